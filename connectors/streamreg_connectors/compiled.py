@@ -1,0 +1,47 @@
+"""The one way to compile a function with numba, with a disk cache that is never stale."""
+
+import functools
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import register_jitable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PROJECT_IMPORT = re.compile(rb"^from (streamreg[\w.]*) import (\w+)", re.MULTILINE)
+
+
+def compiled(function: F, *, variant: str = "", fastmath: frozenset[str] = frozenset()) -> F:
+    """Compile a function that Python calls. It releases the GIL, and division follows numpy's rules.
+
+    A closure made by a factory must name the parts it closes over in `variant`, and its module must import them.
+    """
+    # numba checks only the function's own file, and cannot tell two closures apart, unless the name differs.
+    digest = hashlib.sha256(variant.encode() + _fingerprint(function.__module__)).hexdigest()[:16]
+    function.__qualname__ = f"{function.__name__}_{digest}"
+    jit = functools.partial(numba.njit, nogil=True, error_model="numpy", fastmath=set(fastmath) or False)
+    try:
+        return cast(F, jit(cache=True)(function))
+    except RuntimeError:  # No folder for the cache is writable.
+        return cast(F, jit()(function))
+
+
+def jitable(function: F) -> F:
+    """A plain Python function that compiled code can call too."""
+    return cast(F, register_jitable(error_model="numpy", forceinline=True)(function))
+
+
+@functools.cache
+def _fingerprint(module: str) -> bytes:
+    """A hash of a module's source and of every project module that it imports from, however indirectly."""
+    source = Path(sys.modules[module].__file__ or "").read_bytes()
+    digest = hashlib.sha256(source)
+    for package, name in _PROJECT_IMPORT.findall(source):
+        submodule = f"{package.decode()}.{name.decode()}"
+        digest.update(_fingerprint(submodule if submodule in sys.modules else package.decode()))
+    return digest.digest()

@@ -1,0 +1,1 @@
+"""Streaming online learning of linear models."""

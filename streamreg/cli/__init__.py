@@ -1,0 +1,1 @@
+"""The command line: flags, the config file and terminal output."""

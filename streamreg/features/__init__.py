@@ -1,0 +1,1 @@
+"""An Arrow batch becomes the arrays that the loop reads."""

@@ -1,0 +1,1 @@
+"""Turns options into running jobs: the only place that wires the parts together."""

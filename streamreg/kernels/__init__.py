@@ -1,0 +1,1 @@
+"""The compiled per-event loop and its parts."""

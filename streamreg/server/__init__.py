@@ -1,0 +1,1 @@
+"""Prometheus metrics and the HTTP API, both reading an immutable snapshot."""
