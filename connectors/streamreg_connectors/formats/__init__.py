@@ -1,0 +1,1 @@
+"""Formats: how records become columns."""
