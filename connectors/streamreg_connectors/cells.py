@@ -1,0 +1,126 @@
+"""What a cell of text is: a number, a word, or missing. Each cell is judged alone."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg_connectors.arrays import Texts, strings, texts_of, valid_of
+from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.decimals import scan_number
+
+MISSING, NUMBER, WORD = range(3)
+
+USUAL_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "\\n", "?")
+"""In any case. `None` is not among them, since it is an ordinary category."""
+_SPELLED_NUMBERS = {"true": 1.0, "false": 0.0} | {
+    sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
+}
+_SPACE, _TAB, _CARRIAGE_RETURN, _A, _Z = b" \t\rAZ"
+
+
+class Cells(NamedTuple):
+    """Both arrays are rows by columns."""
+
+    numbers: NDArray[np.float64]
+    """NaN unless the cell is a number."""
+    kinds: NDArray[np.uint8]
+    number_counts: NDArray[np.int64]
+    word_counts: NDArray[np.int64]
+    """By column, as is the one before."""
+
+
+def read_cells(array: pa.StringArray, missing: tuple[str, ...] = (), columns: int = 1) -> Cells:
+    """Read `columns` columns of equal length that lie end to end in `array`. `missing` adds markers."""
+    shape = (len(array) // columns, columns)
+    cells = Cells(np.empty(shape), np.empty(shape, np.uint8), np.zeros(columns, np.int64), np.zeros(columns, np.int64))
+    spellings, meanings, lengths = _special_words(missing)
+    _read(*texts_of(array), valid_of(array), *spellings, meanings, lengths, missing_numbers(missing), *cells)
+    return cells
+
+
+@functools.cache
+def missing_numbers(missing: tuple[str, ...]) -> NDArray[np.float64]:
+    """The markers that are numbers, which match by value: -200 is also -200.0."""
+    numbers = read_cells(strings(missing)).numbers[:, 0] if missing else np.empty(0)
+    return numbers[~np.isnan(numbers)]
+
+
+@functools.cache
+def _special_words(missing: tuple[str, ...]) -> tuple[Texts, NDArray[np.float64], NDArray[np.bool_]]:
+    """Their spellings, their values, and which first letters and lengths they have, to pass most words at once."""
+    words = _SPELLED_NUMBERS | dict.fromkeys((*USUAL_MISSING, *filter(None, map(str.strip, missing))), math.nan)
+    spellings = [word.encode().lower() for word in words]
+    shapes = np.zeros((256, 16), np.bool_)
+    for spelling in spellings:
+        shapes[spelling[0], len(spelling) % 16] = True
+    return texts_of(strings([spelling.decode() for spelling in spellings])), np.array(list(words.values())), shapes
+
+
+@jitable
+def trim(data: NDArray[np.uint8], start: int, end: int) -> tuple[int, int]:
+    """The span without white space around it."""
+    while start < end and _is_space(data[np.uint64(start)]):
+        start += 1
+    while start < end and _is_space(data[np.uint64(end - 1)]):
+        end -= 1
+    return start, end
+
+
+@jitable
+def _is_space(byte: int) -> bool:
+    return byte <= _SPACE and (byte == _SPACE or _TAB <= byte <= _CARRIAGE_RETURN)
+
+
+@jitable
+def lower(byte: int) -> int:
+    return byte + 32 * ((byte >= _A) & (byte <= _Z))
+
+
+@compiled
+def _read(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int32],
+    valid: NDArray[np.bool_],
+    special: NDArray[np.uint8],
+    special_offsets: NDArray[np.int32],
+    meanings: NDArray[np.float64],
+    shapes: NDArray[np.bool_],
+    markers: NDArray[np.float64],
+    numbers: NDArray[np.float64],
+    kinds: NDArray[np.uint8],
+    number_counts: NDArray[np.int64],
+    word_counts: NDArray[np.int64],
+) -> None:
+    rows, columns = numbers.shape
+    for top in range(0, rows, 256):  # A band of rows at a time, so that its output stays in the cache.
+        for column in range(columns):
+            found_numbers = found_words = 0
+            for row in range(top, min(top + 256, rows)):
+                cell = np.uint64(column * rows + row)
+                start, end = trim(data, np.int64(offsets[cell]), np.int64(offsets[cell + np.uint64(1)]))  # type: ignore[arg-type]
+                value, kind = math.nan, MISSING
+                if start < end and valid[cell]:
+                    value, kind = scan_number(data, start, end), NUMBER
+                if kind == NUMBER and value != value:
+                    kind = WORD
+                    for word in range(len(meanings) * shapes[lower(data[start]), (end - start) % 16]):
+                        first = special_offsets[word]
+                        same = special_offsets[word + 1] - first == end - start
+                        for at in range((end - start) * same):
+                            same &= lower(data[start + at]) == special[first + at]
+                        if same:
+                            value = meanings[word]
+                            kind = NUMBER if value == value else MISSING
+                for marker in range(len(markers)):
+                    if value == markers[marker]:
+                        value, kind = math.nan, MISSING
+                numbers[np.uint64(row), np.uint64(column)] = value
+                kinds[np.uint64(row), np.uint64(column)] = kind
+                found_numbers += kind == NUMBER
+                found_words += kind == WORD
+            number_counts[column] += found_numbers
+            word_counts[column] += found_words
