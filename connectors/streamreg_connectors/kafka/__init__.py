@@ -1,0 +1,1 @@
+"""Kafka topics as sources and sinks. Only this package imports kafka-python."""

@@ -1,0 +1,136 @@
+"""The options for Kafka, and the addresses and secrets that they point to."""
+
+import os
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from streamreg_connectors.errors import UsageError, quoted
+from streamreg_connectors.options import option, parse_duration
+
+SCHEME = "kafka://"
+PASSWORD_VARIABLE = "STREAMREG_KAFKA_PASSWORD"
+KEY_PASSWORD_VARIABLE = "STREAMREG_KAFKA_KEY_PASSWORD"
+REGISTRY_LOGIN_VARIABLE = "STREAMREG_SCHEMA_REGISTRY_LOGIN"
+
+# What Kafka's ListOffsets request takes in place of a time.
+LATEST = -1
+EARLIEST = -2
+
+
+@dataclass(frozen=True)
+class KafkaSettings:
+    until_end: bool = option(False, "Stop a topic at the offsets seen at start.")
+    start: str = option(
+        "earliest",
+        "Where to begin a topic that the checkpoint does not know: earliest, latest, a time such as "
+        "2026-05-01T12:00Z, or an age such as 2h.",
+        metavar="WHEN",
+    )
+    group: str | None = option(
+        None, "The consumer group that is told the offsets, for lag tools. Default: one per checkpoint.", metavar="NAME"
+    )
+    skip_gaps: bool = option(False, "Go on when events are gone from a topic, or it was deleted and made again.")
+    avro_schema: str | None = option(None, "Values are Confluent-framed Avro with this schema.", metavar="FILE")
+    schema_registry: str | None = option(None, "Values are Avro with schemas from this registry.", metavar="URL")
+    schema_registry_login_file: str | None = option(
+        None, f"Holds USER:PASSWORD for the registry. Default: ${REGISTRY_LOGIN_VARIABLE}.", metavar="FILE"
+    )
+    kafka_tls: bool = option(False, "Connect with TLS. Implied by --kafka-ca and --kafka-cert.")
+    kafka_ca: str | None = option(None, "PEM certificates to trust in place of the system's.", metavar="FILE")
+    kafka_cert: str | None = option(None, "A PEM client certificate.", metavar="FILE")
+    kafka_key: str | None = option(None, "Its PEM private key, if in a file of its own.", metavar="FILE")
+    kafka_key_password_file: str | None = option(
+        None, f"Holds the private key's password. Default: ${KEY_PASSWORD_VARIABLE}.", metavar="FILE"
+    )
+    kafka_sasl: Literal["plain", "scram-sha-256", "scram-sha-512"] | None = option(None, "Log in with SASL.")
+    kafka_user: str | None = option(None, "The SASL user.", metavar="NAME")
+    kafka_password_file: str | None = option(
+        None, f"Holds the SASL password. Default: ${PASSWORD_VARIABLE}.", metavar="FILE"
+    )
+    kafka_option: tuple[str, ...] = option(
+        (),
+        "Any other client setting, by kafka-python's name. A VALUE of env:NAME is read from the environment.",
+        metavar="NAME=VALUE",
+        commas=False,
+    )
+
+    def __post_init__(self) -> None:
+        start_timestamp(self.start)
+        if self.avro_schema and self.schema_registry:
+            raise UsageError("give --avro-schema or --schema-registry, not both")
+        if self.schema_registry and "@" in self.schema_registry:
+            raise UsageError(f"--schema-registry must not hold a login; put USER:PASSWORD in ${REGISTRY_LOGIN_VARIABLE}")
+        if self.schema_registry and not re.match(r"https?://[^/]", self.schema_registry):
+            raise UsageError(f"--schema-registry {quoted(self.schema_registry)} must start with http:// or https://")
+        if bool(self.kafka_sasl) != bool(self.kafka_user):
+            raise UsageError("--kafka-sasl and --kafka-user go together; give both")
+        if self.kafka_key and not self.kafka_cert:
+            raise UsageError("--kafka-key needs --kafka-cert")
+        for setting in self.kafka_option:
+            name, equals, value = setting.partition("=")
+            if not equals:
+                raise UsageError("write each --kafka-option as NAME=VALUE")
+            if (re.search("password|secret|jaas", name) or re.search(":.*@", value)) and not value.startswith("env:"):
+                raise UsageError(f"--kafka-option {quoted(name)} holds a secret; give its value as env:VARIABLE")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Location(NamedTuple):
+    brokers: tuple[Address, ...]
+    topics: tuple[str, ...]
+    """Sorted, without repeats."""
+
+
+def parse_url(url: str) -> Location:
+    form = "kafka://HOST:PORT[,HOST:PORT]/TOPIC[,TOPIC]"
+    if "@" in url or "?" in url:  # Not repeated, as it may hold a password.
+        raise UsageError(f"a Kafka URL is just {form}; log in with --kafka-user and ${PASSWORD_VARIABLE}")
+    hosts, _, topics = url.removeprefix(SCHEME).partition("/")
+    brokers = []
+    for host in hosts.split(","):
+        match = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]+))(?::(\d{1,5}))?", host)
+        if not url.startswith(SCHEME) or not match or not topics or not 0 < int(match[3] or 9092) < 65536:
+            raise UsageError(f"{quoted(url)} is not a topic's address; write it as {form}")
+        brokers.append(Address(match[1] or match[2], int(match[3] or 9092)))
+    for topic in topics.split(","):
+        if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic) or topic in (".", ".."):
+            raise UsageError(f'{quoted(topic)} cannot name a topic; use letters, digits, ".", "_" and "-"')
+    return Location(tuple(brokers), tuple(sorted(set(topics.split(",")))))
+
+
+def start_timestamp(start: str) -> int:
+    """Unix milliseconds, `EARLIEST` or `LATEST`. A time without a zone is in UTC."""
+    if start in ("earliest", "latest"):
+        return EARLIEST if start == "earliest" else LATEST
+    try:
+        if start.endswith(tuple("smhd")):
+            seconds = datetime.now(UTC).timestamp() - parse_duration(start)
+        else:
+            moment = datetime.fromisoformat(start)
+            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return round(max(0, seconds) * 1000)
+    except ValueError:
+        raise UsageError(
+            f"--start {quoted(start)} is not earliest, latest, a time such as 2026-05-01T12:00Z, or an age such as 2h"
+        ) from None
+
+
+def read_secret(file: str | None, variable: str) -> str | None:
+    if file is None:
+        return os.environ.get(variable) or None
+    try:
+        return Path(file).read_text(encoding="utf-8").rstrip("\r\n")
+    except OSError as error:
+        raise UsageError(f"cannot read the secret in {quoted(file)}: {error.strerror}") from None
+    except UnicodeError:
+        raise UsageError(f"the secret in {quoted(file)} is not UTF-8 text") from None
