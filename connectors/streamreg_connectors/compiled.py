@@ -16,15 +16,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 _PROJECT_IMPORT = re.compile(rb"^from (streamreg[\w.]*) import (\w+)", re.MULTILINE)
 
 
-def compiled(function: F, *, variant: str = "", fastmath: frozenset[str] = frozenset()) -> F:
+def compiled(function: F, *, variant: str = "", fastmath: frozenset[str] = frozenset(), allocates: bool = False) -> F:
     """Compile a function that Python calls. It releases the GIL, and division follows numpy's rules.
+
+    Unless it `allocates` arrays ("NRT required but not enabled"), it counts no references, which makes loops that pass
+    arrays to other functions two to five times as fast. So let the caller make the arrays.
 
     A closure made by a factory must name the parts it closes over in `variant`, and its module must import them.
     """
     # numba checks only the function's own file, and cannot tell two closures apart, unless the name differs.
     digest = hashlib.sha256(variant.encode() + _fingerprint(function.__module__)).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
-    jit = functools.partial(numba.njit, nogil=True, error_model="numpy", fastmath=set(fastmath) or False)
+    flags = set(fastmath) or False
+    jit = functools.partial(numba.njit, nogil=True, error_model="numpy", fastmath=flags, _nrt=allocates)
     try:
         return cast(F, jit(cache=True)(function))
     except RuntimeError:  # No folder for the cache is writable.
@@ -32,8 +36,8 @@ def compiled(function: F, *, variant: str = "", fastmath: frozenset[str] = froze
 
 
 def jitable(function: F) -> F:
-    """A plain Python function that compiled code can call too."""
-    return cast(F, register_jitable(error_model="numpy", forceinline=True)(function))
+    """A plain Python function that compiled code can call too. It must not allocate or return arrays."""
+    return cast(F, register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function))
 
 
 @functools.cache
