@@ -1,13 +1,14 @@
-"""JSON objects as rows of flat columns."""
+"""JSON objects and Python dicts as rows of flat columns. docs/formats.md gives the rules."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from streamreg_connectors.arrays import strings, to_arrow
+from streamreg_connectors.formats.json_cells import FLOAT, KIND, NAME, flatten
+from streamreg_connectors.formats.json_columns import to_columns
+from streamreg_connectors.formats.json_layout import lay_out
+from streamreg_connectors.formats.json_packing import pack_event, pack_exactly, pack_records
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
 
@@ -19,49 +20,21 @@ class JsonDecoder:
         self._reading = reading
 
     def __call__(self, records: Records) -> Decoded:
-        events, faults = [], []
-        for row in range(records.rows):
-            try:
-                events.append(json.loads(records.raw(row)))
-            except (ValueError, RecursionError) as error:
-                events.append({})
-                faults.append(Fault(row, "malformed", f"not JSON: {error}"))
-        decoded = decode_events(events, self._reading)
-        return Decoded(decoded.columns, sorted([*faults, *decoded.faults]))
+        faults: list[Fault] = []
+        packed, keys = pack_records(records, self._reading.verbatim, faults)
+        cells = flatten(packed, keys)
+        layout = lay_out(cells, self._reading)
+        if layout.rounded.any():  # Only now are the dotted names known, and so which floats must keep their spelling.
+            found = np.flatnonzero(layout.rounded[cells.table[:, NAME]] & (cells.table[:, KIND] == FLOAT))
+            for row in set(cells.rows_of(found).tolist()):
+                packed[row] = pack_exactly(records.raw(row), row, faults)
+            cells = flatten(packed, keys)
+            layout = lay_out(cells, self._reading)
+        return to_columns(cells, layout, faults)
 
 
 def decode_events(events: Sequence[Any], reading: Reading) -> Decoded:
     """Python dicts as rows, by the rules for JSON objects."""
-    cells: dict[str, list[Any]] = {}
-    faults = []
-    for row, event in enumerate(events):
-        if not isinstance(event, dict):
-            faults.append(Fault(row, "not_an_object", "the value is not a JSON object"))
-            continue
-        for name, value in _flatten("", event):
-            if reading.wanted(name):
-                if name not in cells:
-                    cells[name] = [None] * len(events)
-                cells[name][row] = value
-    columns = [_column(values, reading.verbatim(name)) for name, values in cells.items()]
-    if not columns:
-        return Decoded(pa.RecordBatch.from_arrays([pa.nulls(len(events))], [""]).select([]), faults)
-    return Decoded(pa.RecordBatch.from_arrays(columns, list(cells)), faults)
-
-
-def _flatten(prefix: str, members: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
-    for key, value in members.items():
-        if isinstance(value, list) and not all(isinstance(member, str) for member in value):
-            value = dict(enumerate(value))
-        if isinstance(value, dict):
-            yield from _flatten(f"{prefix}{key}.", value)
-        elif value is not None and value == value and value != []:
-            yield f"{prefix}{key}", value
-
-
-def _column(values: list[Any], verbatim: bool) -> pa.Array:
-    if not verbatim and all(value is None or isinstance(value, int | float) for value in values):
-        return to_arrow(np.array(values, np.float64), np.array([value is not None for value in values]))
-    if any(isinstance(value, list) for value in values):
-        return pa.array([v if v is None or isinstance(v, list) else [str(v)] for v in values], pa.list_(pa.string()))
-    return pa.array([v if v is None or isinstance(v, str) else json.dumps(v, default=str) for v in values], pa.string())
+    faults: list[Fault] = []
+    cells = flatten([pack_event(event, row, faults) for row, event in enumerate(events)])
+    return to_columns(cells, lay_out(cells, reading), faults)
