@@ -1,0 +1,1 @@
+"""Files, folders and standard input as a source, and a file as a sink."""

@@ -1,0 +1,149 @@
+"""What has been read of each file, and knowing a file again by that content, under any name and compression."""
+
+import zlib
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from streamreg_connectors.files.content import Content
+from streamreg_connectors.source import Position
+
+Entry = Mapping[str, Any]
+"""A file's entry in a position. Offsets count bytes of content, after decompression.
+
+- `path`: where it was last seen; `home`: where it was before it was rotated, if it was
+- `offset`, `line`: the bytes and the line ends (in Parquet, the rows) that have been read
+- `sniffed`, `state`: the bytes that its format was told from, and its cutter's state
+- `first`, `marks`, `check`: its `Fingerprint`; `lot`: a hash of its first record, which picks a follower's share
+- `stamp`: the file's, when it was last read; `unread`: the bytes known to follow `offset`; `done`: none follow
+- `gone`: when it was found to be gone
+"""
+
+_HEAD_BYTES = 1 << 20
+_TAIL_BYTES = 4096
+_MARKS = 8
+
+
+class Fingerprint:
+    """Checksums of the content that has been read: of its start, at doubling lengths, and of its last bytes.
+
+    The first mark reaches the end of the first record, since files that merely share a header are not the same.
+    """
+
+    def __init__(self, first: int = 0) -> None:
+        self.first = first
+        self.offset = 0
+        self.marks: list[int] = []
+        self._head = 0
+        self._tail = b""
+
+    @classmethod
+    def of(cls, content: Content, first: int, offset: int) -> "Fingerprint":
+        """That of the content up to `offset`, or up to its end if that comes sooner. It is left at that place."""
+        fingerprint = cls(first)
+        content.seek(0)
+        fingerprint.add(content.read(min(offset, max(first, _HEAD_BYTES))))
+        if fingerprint.offset >= _HEAD_BYTES and offset - fingerprint.offset > _TAIL_BYTES:
+            content.seek(offset - _TAIL_BYTES)
+            fingerprint.offset = content.offset
+        fingerprint.add(content.read(min(offset - fingerprint.offset, _TAIL_BYTES)))
+        return fingerprint
+
+    def add(self, data: bytes | memoryview) -> None:
+        start, reach = self.offset, max(self.first, _HEAD_BYTES)
+        self.offset += len(data)
+        at, end = start, min(self.offset, reach)
+        while self.first and len(self.marks) < _MARKS and (mark := self.first << len(self.marks)) <= end:
+            self._head = zlib.crc32(data[at - start : mark - start], self._head)
+            self.marks.append(self._head)
+            at = mark
+        if at < end:
+            self._head = zlib.crc32(data[at - start : end - start], self._head)
+        self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+
+    @property
+    def fields(self) -> Entry:
+        check = f"{self._head:08x}{zlib.crc32(self._tail):08x}"
+        return {"offset": self.offset, "first": self.first, "marks": list(self.marks), "check": check}
+
+
+class Match(NamedTuple):
+    key: str
+    whole: bool
+    """The file holds all that was read. If not, it holds just the start of that, as an early copy does."""
+    fingerprint: Fingerprint
+
+
+class Ledger:
+    def __init__(self, position: Position) -> None:
+        self.entries: dict[str, Entry] = {}
+        self._by_mark: defaultdict[int, dict[int, list[str]]] = defaultdict(dict)
+        self._by_path: dict[str, str] = {}
+        self._base: dict[str, Entry] | None = None
+        self._recent: dict[str, Entry] = {}
+        for key, entry in position.items():
+            if isinstance(entry, Mapping) and "marks" in entry:
+                self.put(key, entry)
+        # Another kind of source may have fed this model before, and may again.
+        self.foreign = {key: entry for key, entry in position.items() if key not in self.entries}
+
+    def position(self) -> Position:
+        """A snapshot. It shares all but the recent entries with the last, so that many files do not slow it."""
+        if self._base is None or len(self._recent) ** 2 > len(self._base):
+            self._base, self._recent = {**self.foreign, **self.entries}, {}
+        return ChainMap(dict(self._recent), self._base)
+
+    def new_key(self, entry: Entry) -> str:
+        key = f"{entry['path']}#{entry['lot']:08x}"
+        while key in self.entries:
+            key += "+"
+        return key
+
+    def put(self, key: str, entry: Entry) -> None:
+        if key in self.entries:
+            self._forget_path(key)
+        else:
+            self._by_mark[entry["first"]].setdefault(entry["marks"][0], []).append(key)
+        self.entries[key] = self._recent[key] = entry
+        if "gone" not in entry:
+            self._by_path[entry["path"]] = key
+
+    def remove(self, key: str) -> None:
+        self._forget_path(key)
+        entry = self.entries.pop(key)
+        marks = self._by_mark[entry["first"]]
+        marks[entry["marks"][0]].remove(key)
+        if not marks[entry["marks"][0]]:
+            del marks[entry["marks"][0]]
+        if not marks:
+            del self._by_mark[entry["first"]]
+        self._base = None
+
+    def at(self, path: str) -> str | None:
+        """The key of the file that was last seen at this path."""
+        return self._by_path.get(path)
+
+    def match(self, key: str, content: Content) -> Match | None:
+        entry = self.entries[key]
+        fingerprint = Fingerprint.of(content, entry["first"], entry["offset"])
+        if fingerprint.offset == entry["offset"]:
+            return Match(key, True, fingerprint) if fingerprint.fields["check"] == entry["check"] else None
+        agrees = fingerprint.marks and fingerprint.marks == entry["marks"][: len(fingerprint.marks)]
+        return Match(key, False, fingerprint) if agrees else None
+
+    def matches(self, content: Content) -> Iterator[Match]:
+        """The entries that this content agrees with, those that were read furthest first."""
+        content.seek(0)
+        head = memoryview(content.read(max(self._by_mark, default=0)))
+        keys, checksum, at = [], 0, 0
+        for first in sorted(first for first in self._by_mark if first <= len(head)):
+            checksum, at = zlib.crc32(head[at:first], checksum), first
+            keys += self._by_mark[first].get(checksum, [])
+        for key in sorted(keys, key=lambda key: -self.entries[key]["offset"]):
+            if match := self.match(key, content):
+                yield match
+
+    def _forget_path(self, key: str) -> None:
+        path = self.entries[key]["path"]
+        if self._by_path.get(path) == key:
+            del self._by_path[path]

@@ -1,0 +1,81 @@
+"""The files that a path, a glob or a folder names."""
+
+import fnmatch
+import glob
+import os
+import re
+from pathlib import Path
+
+from streamreg_connectors.files.content import Stamp
+
+_UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".crc", ".swp", "~")
+_ROTATED = re.compile(r"(?P<base>.+?)[._-](?P<number>\d[\d_T-]*)(?P<extension>\.[A-Za-z]+)??(\.(gz|zst|bz2|xz))?")
+
+
+class Location:
+    def __init__(self, text: str) -> None:
+        self.path = os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
+        self.is_folder = Path(self.path).is_dir()
+        self.is_glob = not os.path.lexists(self.path) and glob.escape(text) != text
+        if self.is_glob and not Path(os.path.expanduser(text)).is_absolute():  # noqa: PTH111
+            self.path = os.path.normpath(os.path.join(glob.escape(str(Path.cwd())), text))  # noqa: PTH118
+
+    def files(self) -> list[str]:
+        """In name order. Some may be no regular files."""
+        return self.listing()[0]
+
+    def listing(self) -> tuple[list[str], list[str]]:
+        """The files, and the folders in which a new one may appear."""
+        if not self.is_glob and not self.is_folder:
+            return [self.path], [str(Path(self.path).parent)]
+        roots = glob.glob(self.path, recursive=True) if self.is_glob else [self.path]  # noqa: PTH207
+        files, folders = set(roots), set()
+        for root in filter(os.path.isdir, roots):
+            files.remove(root)
+            for folder, subfolders, names in os.walk(root):
+                subfolders[:] = filter(_is_data, subfolders)
+                folders.add(folder)
+                files.update(f"{folder}{os.sep}{name}" for name in names if _is_data(name))
+        for parent in Path(self.path).parents if self.is_glob else ():
+            folders.update(glob.glob(str(parent), recursive=True))  # noqa: PTH207
+            if "*" not in str(parent) and "?" not in str(parent):
+                break
+        return sorted(files), sorted(folders)
+
+    def covers(self, path: str) -> bool:
+        """Whether a file at this absolute path would be read, now or once it exists."""
+        if not self.is_glob and not self.is_folder:
+            return path == self.path
+        pattern = Path(self.path if self.is_glob else glob.escape(self.path)).parts
+        return _matches(Path(path).parts, pattern)
+
+    def would_read(self, path: str | os.PathLike[str]) -> bool:
+        """Also under another name, through a link."""
+        real = Location(os.path.realpath(self.path))
+        if self.covers(os.path.abspath(path)) or real.covers(os.path.realpath(path)):  # noqa: PTH100
+            return True
+        stamp = Stamp.of(os.fspath(path))
+        return stamp is not None and any(Stamp.of(file) == stamp for file in self.files())
+
+
+def rotated_from(path: str) -> str | None:
+    """The name that a file like `x.log.2.gz`, `x.log-20240131` or `x.1.log` would have had before it was rotated."""
+    folder, name = os.path.split(path)
+    match = _ROTATED.fullmatch(name)
+    return match and os.path.join(folder, match["base"] + (match["extension"] or ""))  # noqa: PTH118
+
+
+def _is_data(name: str) -> bool:
+    """Hidden files, markers such as `_SUCCESS`, and files that are still being copied hold no events."""
+    return not name.startswith((".", "_")) and not name.endswith(_UNFINISHED)
+
+
+def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    if not pattern:
+        return all(map(_is_data, parts))
+    if not parts:
+        return False
+    visible = not parts[0].startswith(".") or pattern[0].startswith(".")
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or (visible and _matches(parts[1:], pattern))
+    return visible and fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])

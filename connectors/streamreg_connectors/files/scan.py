@@ -1,0 +1,50 @@
+"""What all ways of going through files share: the ledger, the counts, and turning a reader's output into chunks."""
+
+import logging
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from streamreg_connectors.errors import UsageError, printable
+from streamreg_connectors.files.ledger import Ledger
+from streamreg_connectors.files.location import Location
+from streamreg_connectors.files.readers import Decode, no_rows
+from streamreg_connectors.files.settings import FileSettings
+from streamreg_connectors.source import Chunk, Reading
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Tally:
+    progress: float | None = None
+    files: int = 0
+    unreadable_files: int = 0
+    lost_files: int = 0
+    lost_bytes: int = 0
+
+
+@dataclass
+class Scan(ABC):
+    location: Location
+    settings: FileSettings
+    share: tuple[int, int]
+    tally: Tally
+    ledger: Ledger
+    reading: Reading
+    stop: threading.Event
+
+    @abstractmethod
+    def chunks(self) -> Iterator[Chunk]: ...
+
+    def chunk(self, decode: Decode = no_rows) -> Chunk:
+        return Chunk(decode, self.ledger.position())
+
+    def give_up(self, path: str, error: Exception, fatal: bool) -> None:
+        """A file that cannot be read at all stops a job that is just starting, and is passed over by any other."""
+        cause = error.strerror if isinstance(error, OSError) else str(error)
+        if fatal:
+            raise UsageError(f"cannot read {printable(path)}: {cause}") from None
+        logger.error("%s is passed over: %s", printable(path), cause)
+        self.tally.unreadable_files += 1

@@ -1,0 +1,63 @@
+"""Events from a file, a glob, a folder or standard input."""
+
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from streamreg_connectors.errors import UsageError, printable
+from streamreg_connectors.files.content import Stamp
+from streamreg_connectors.files.ledger import Ledger
+from streamreg_connectors.files.location import Location
+from streamreg_connectors.files.once import FileScan, PipeScan
+from streamreg_connectors.files.scan import Tally
+from streamreg_connectors.files.settings import FileSettings
+from streamreg_connectors.source import Chunk, Measure, Position, Reading, Source, Status
+
+
+class FileSource(Source):
+    """`share=(i, n)` reads the i-th of n disjoint shares of the files, and returns only that share's entries."""
+
+    def __init__(self, location: str, settings: FileSettings, share: tuple[int, int] = (0, 1)) -> None:
+        self._name, self._settings, self._share = location, settings, share
+        self._location = Location(location)
+        self._tally = Tally()
+        path = Path(self._location.path)
+        self._is_pipe = location == "-" or path.is_fifo() or path.is_char_device() or path.is_socket()
+        self.endless = settings.follow and not self._is_pipe
+        self._files = {} if self._is_pipe else self._list()
+
+    def chunks(self, position: Position, reading: Reading, stop: threading.Event) -> Iterator[Chunk]:
+        common = self._location, self._settings, self._share, self._tally, Ledger(position), reading, stop
+        if self._is_pipe:
+            return PipeScan(*common, self._name).chunks()
+        return FileScan(*common, self._files).chunks()
+
+    def would_read(self, path: str | os.PathLike[str]) -> bool:
+        """Whether this file, or the files in this folder, would be read as events."""
+        if self._name == "-":
+            return Stamp.of(0) is not None and Stamp.of(0) == Stamp.of(os.fspath(path))
+        return self._location.would_read(path)
+
+    def status(self) -> Status:
+        tally = self._tally
+        measures = [
+            Measure("files_opened_total", "Files that were opened for reading.", tally.files),
+            Measure("files_unreadable_total", "Files passed over, as they could not be read.", tally.unreadable_files),
+            Measure("files_lost_total", "Followed files that went before their end was seen.", tally.lost_files),
+            Measure("file_lost_bytes_total", "Bytes known to be unread in files that went.", tally.lost_bytes),
+        ]
+        return Status(progress=tally.progress, measures=measures)
+
+    def _list(self) -> dict[str, Stamp]:
+        """The regular files, each under just one of its names."""
+        location, name = self._location, printable(self._name)
+        paths = {stamp: path for path in reversed(location.files()) if (stamp := Stamp.of(path))}
+        if not paths and not (location.is_folder or location.is_glob):
+            # A followed file is briefly absent while it is rotated, but then its rotated self is there.
+            path = Path(location.path)
+            if not (self.endless and path.parent.is_dir() and any(path.parent.glob(f"{path.name}[._-][0-9]*"))):
+                raise UsageError(f"there is no file {name}; check the path")
+        elif not paths and not self.endless:
+            raise UsageError(f"no file {'is in' if location.is_folder else 'matches'} {name}; --follow waits for some")
+        return {path: stamp for stamp, path in sorted(paths.items(), key=lambda item: item[1])}

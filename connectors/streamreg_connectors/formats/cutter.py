@@ -1,0 +1,59 @@
+"""The contract between a reader of bytes and a text format, which cuts them into records."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg_connectors.records import Decoded, Decoder, Records
+from streamreg_connectors.source import Fault
+
+CHUNK_BYTES = 1 << 20
+
+State = Mapping[str, Any]
+"""What a cutter needs, besides the offset, to go on after a restart. JSON, and empty at the start of the data."""
+
+
+class Piece(NamedTuple):
+    """The records in the first `size` bytes, which hold `line_ends` line ends."""
+
+    size: int
+    line_ends: int
+    records: Records
+    lines: NDArray[np.int64]
+    """For each record, the number of line ends before it."""
+    decoder: Decoder
+    has_header: bool = False
+
+
+class Cutter(ABC):
+    """Where one record ends never depends on how many bytes had arrived when it was cut."""
+
+    chunk_bytes = CHUNK_BYTES
+    state: State = {}
+
+    @abstractmethod
+    def cut(self, data: NDArray[np.uint8], final: bool) -> Piece:
+        """Take whole records from the start of `data`. If `final`, no bytes follow it. A size of 0 asks for more."""
+
+    def no_records(self) -> Piece:
+        """What a file without records still tells: a table's header."""
+        return skipped(0)
+
+
+def no_columns(rows: int) -> pa.RecordBatch:
+    return pa.RecordBatch.from_struct_array(pa.Array.from_buffers(pa.struct([]), rows, [None], children=[]))
+
+
+def skipped(size: int, line_ends: int = 0) -> Piece:
+    """Bytes that hold no record."""
+    return Piece(size, line_ends, Records.of([]), np.zeros(0, np.int64), lambda _: Decoded(no_columns(0)))
+
+
+def refused(size: int, line_ends: int, raw: bytes, reason: str, detail: str) -> Piece:
+    """Bytes that count as one faulty record."""
+    decoded = Decoded(no_columns(1), [Fault(0, reason, detail)])
+    return Piece(size, line_ends, Records.of([raw]), np.zeros(1, np.int64), lambda _: decoded)

@@ -1,0 +1,176 @@
+"""Compiled search for the ends of records: lines, or a table's rows, whose quoted cells may span lines.
+
+A quote carries a row past its line's end only if the result is a well-formed row. Otherwise the line stands alone,
+to be rejected, and the lines after it are read as if it were not there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.records import MAX_RECORD_BYTES
+
+Bytes = NDArray[np.uint8]
+
+TAB, LF, CR, SPACE, QUOTE = b'\t\n\r "'
+NO_DELIMITER = -1
+MAX_ROWS_IN_QUOTES = 32
+"""A quote is unclosed once this many lines in a row after it look like rows of the table."""
+
+_UNCLOSED, _UNDECIDED = -1, -2
+_memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
+
+
+class Frames(NamedTuple):
+    """Record i is `data[starts[i]:ends[i]]`, line end included. Blank lines and byte order marks are left out."""
+
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    lines: NDArray[np.int64]
+    size: int
+    line_ends: int
+    irregular: bool
+    """Some quote is unclosed or follows a space, so that a CSV parser would cut the bytes otherwise."""
+
+
+def frame(data: Bytes, final: bool, max_rows: int, delimiter: int = NO_DELIMITER, widths: range = range(0)) -> Frames:
+    """Stop before a line that has no end yet or is too long. `widths` are a row's possible numbers of cells."""
+    found = np.empty((3, min(max_rows, len(data))), np.int64)
+    rows, size, line_ends, irregular = _frame(data, final, delimiter, widths.start, widths.stop - 1, found)
+    return Frames(found[0, :rows], found[1, :rows], found[2, :rows], size, line_ends, irregular)
+
+
+@jitable
+def find(data: Bytes, byte: int, start: int, end: int) -> int:
+    """The first index of `byte` in `data[start:end]`, or `end`."""
+    base = np.int64(data.ctypes.data)
+    address = _memchr(base + start, np.int32(byte), end - start)
+    return address - base if address else end  # type: ignore[no-any-return]
+
+
+@jitable
+def separates(byte: int, delimiter: int) -> bool:
+    return byte == delimiter or (delimiter == SPACE and byte == TAB)
+
+
+@jitable
+def scan_cell(data: Bytes, start: int, end: int, delimiter: int) -> tuple[int, int, int]:
+    """The cell at `start`: where its text begins, where it stops, and its closing quote (0 if it has no quotes).
+
+    An unclosed quote gives `end` for the last two.
+    """
+    while start < end and data[start] == SPACE:
+        start += 1
+    at, closing = start, 0
+    if at < end and data[at] == QUOTE:
+        at += 1
+        while at < end and (data[at] != QUOTE or (at + 1 < end and data[at + 1] == QUOTE)):
+            at += 2 if data[at] == QUOTE else 1
+        closing = at
+    while at < end and not separates(data[at], delimiter) and data[at] != LF and data[at] != CR:
+        at += 1
+    return start, at, closing
+
+
+@jitable
+def next_cell(data: Bytes, at: int, end: int, delimiter: int) -> int:
+    """Where the cell starts that follows the delimiter at `at`."""
+    at += 1
+    while delimiter == SPACE and at < end and separates(data[at], SPACE):
+        at += 1
+    return at
+
+
+@jitable
+def _is_blank(data: Bytes, at: int, end: int, delimiter: int) -> bool:
+    while at < end:
+        byte = data[at]
+        if byte == QUOTE and delimiter != NO_DELIMITER and data[at + 1] == QUOTE:
+            at += 1
+        elif byte != SPACE and byte != TAB and byte != delimiter and byte != 0x1A:  # DOS ends a file with 0x1A.
+            return False
+        at += 1
+    return True
+
+
+@jitable
+def _row_end(data: Bytes, start: int, final: bool, delimiter: int, fewest: int, most: int) -> tuple[int, int]:
+    """For a row that leaves its first line inside quotes: the index of its own line end, and those within it."""
+    end = min(len(data), start + MAX_RECORD_BYTES + 1)
+    at, cells, line_ends = start, 1, 0
+    inside, closed, fresh = False, False, True
+    delimiters, rowlike = 0, 0
+    while at < end:
+        byte = data[at]
+        if inside:
+            if byte == QUOTE:
+                inside, closed = False, True
+            elif byte == delimiter:
+                delimiters += 1
+            elif byte == CR or (byte == LF and data[at - 1] != CR):
+                rowlike = rowlike + 1 if fewest <= delimiters + 1 <= most else 0
+                if rowlike > MAX_ROWS_IN_QUOTES:
+                    return _UNCLOSED, 0
+                delimiters = 0
+                line_ends += 1
+        elif byte in (LF, CR):
+            return (at if cells >= fewest else _UNCLOSED), line_ends
+        elif separates(byte, delimiter):
+            cells += not (fresh and delimiter == SPACE)
+            if 0 < most < cells - 1:  # One more may be a trailing delimiter.
+                return _UNCLOSED, 0
+            closed, fresh = False, True
+        elif byte == QUOTE and (fresh or (closed and data[at - 1] == QUOTE)):
+            inside, fresh = True, False
+        elif byte != SPACE:
+            if closed:
+                return _UNCLOSED, 0
+            fresh = False
+        at += 1
+    return (_UNCLOSED if final or end - start > MAX_RECORD_BYTES else _UNDECIDED), 0
+
+
+@compiled
+def _frame(
+    data: Bytes, final: bool, delimiter: int, fewest: int, most: int, found: NDArray[np.int64]
+) -> tuple[int, int, int, bool]:
+    size = len(data)
+    at = rows = line_ends = 0
+    irregular = False
+    # Each is searched for again only once it is passed, so a chunk without quotes costs one search for them.
+    lf = cr = -1
+    quote = size if delimiter == NO_DELIMITER else -1
+    while at < size and rows < found.shape[1]:
+        if lf < at:
+            lf = find(data, LF, at, size)
+        if cr < at:
+            cr = find(data, CR, at, size)
+        if quote < at:
+            quote = find(data, QUOTE, at, size)
+        end = min(lf, cr)
+        if end == size or end - at > MAX_RECORD_BYTES:
+            break
+        start, inner = at, 0
+        if data[at] == 0xEF and end - at >= 3 and data[at + 1] == 0xBB and data[at + 2] == 0xBF:
+            start += 3
+        cell = start if quote < end else end
+        while cell < end:
+            text, stop, closing = scan_cell(data, cell, end, delimiter)
+            irregular |= closing > 0 and (text > cell or closing == end)
+            if closing == end:
+                row_end, within = _row_end(data, start, final, delimiter, fewest, most)
+                if row_end == _UNDECIDED:
+                    return rows, at, line_ends, irregular
+                if row_end != _UNCLOSED:
+                    end, inner = row_end, within
+                break
+            cell = next_cell(data, stop, end, delimiter)
+        at = end + 1 + (data[end] == CR and end + 1 < size and data[end + 1] == LF)
+        if not _is_blank(data, start, end, delimiter):
+            found[0, rows], found[1, rows], found[2, rows] = start, at, line_ends
+            rows += 1
+        line_ends += 1 + inner
+    return rows, at, line_ends, irregular

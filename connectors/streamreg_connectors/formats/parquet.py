@@ -1,0 +1,178 @@
+"""Parquet files, as flat columns."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from streamreg_connectors.arrays import to_arrow, valid_of, values_of
+from streamreg_connectors.errors import UsageError, printable
+from streamreg_connectors.formats.cutter import no_columns
+from streamreg_connectors.formats.dialect import MAX_COLUMNS
+from streamreg_connectors.formats.names import unique
+from streamreg_connectors.records import Decoded
+from streamreg_connectors.source import Fault, Reading
+
+MAX_VECTOR_LENGTH = 10_000
+_BATCH_BYTES = 8 << 20
+
+
+class Rows(NamedTuple):
+    first: int
+    size: int
+    decode: Callable[[], Decoded]
+    raw: Callable[[int], bytes]
+
+
+class ParquetReader:
+    def __init__(self, file: pa.NativeFile, reading: Reading) -> None:
+        self._file, self._reading = file, reading
+        try:
+            self._metadata = pyarrow.parquet.read_metadata(file)
+            schema = self._metadata.schema.to_arrow_schema()
+        except (pa.ArrowException, OSError) as error:
+            raise UsageError(f"it is unfinished or damaged Parquet ({printable(str(error))})") from None
+        if self._metadata.num_columns > MAX_COLUMNS:
+            raise UsageError(f"it has {self._metadata.num_columns:,} columns, and the limit is {MAX_COLUMNS:,}")
+        fields = [field for field in schema if not field.name.startswith("__index_level_")]
+        self._names = unique([field.name for field in fields])
+        # A nested column's flat names are known only from its values.
+        used = [pa.types.is_nested(f.type) or reading.wanted(name) for f, name in zip(fields, self._names, strict=True)]
+        self._read = list({field.name: None for field, is_used in zip(fields, used, strict=True) if is_used})
+        self.has_header = not any(_holds_vectors(field.type) for field in fields)
+        self.rows: int = self._metadata.num_rows
+
+    def read(self, start: int) -> Iterator[Rows]:
+        """The rows from `start` on. Small row groups are left for `decode` to read, so that they run in parallel."""
+        first = 0
+        for index in range(self._metadata.num_row_groups):
+            group = self._metadata.row_group(index)
+            end = first + group.num_rows
+            size = max(group.total_byte_size, 8 * group.num_rows * group.num_columns, 1)
+            step = max(1, min(self._reading.batch_size, group.num_rows * _BATCH_BYTES // size))
+            if first >= start and 0 < group.num_rows <= step:
+                yield self._rows(first, group.num_rows, self._batches(index, step))
+            elif end > max(first, start):
+                yield from self._stream(index, step, first, end, start)
+            first = end
+
+    def _stream(self, group: int, step: int, first: int, end: int, start: int) -> Iterator[Rows]:
+        try:
+            for batch in self._batches(group, step):
+                skip = max(start - first, 0)
+                if skip < len(batch):
+                    yield self._rows(first + skip, len(batch) - skip, iter([batch.slice(skip)]))
+                first += len(batch)
+        except (pa.ArrowException, OSError) as error:
+            for row in range(max(first, start), end, step):
+                damaged = _damaged(min(step, end - row), error)
+                yield Rows(row, len(damaged.faults), lambda damaged=damaged: damaged, lambda _: b"")  # type: ignore[misc]
+
+    def _batches(self, group: int, step: int) -> Iterator[pa.RecordBatch]:
+        file = pyarrow.parquet.ParquetFile(self._file, metadata=self._metadata, buffer_size=1 << 16, pre_buffer=False)
+        yield from file.iter_batches(step, [group], self._read, use_threads=False)
+
+    def _rows(self, first: int, count: int, batches: Iterator[pa.RecordBatch]) -> Rows:
+        read: list[pa.RecordBatch] = []
+
+        def decode() -> Decoded:
+            try:
+                read.extend(batches)
+                return self._flatten(read[0] if len(read) == 1 else pa.concat_batches(read))
+            except (pa.ArrowException, OSError) as error:
+                return _damaged(count, error)
+
+        def raw(row: int) -> bytes:
+            try:
+                return msgspec.json.encode(pa.Table.from_batches(read).slice(row, 1).to_pylist()[0], enc_hook=str)
+            except (ValueError, OverflowError, IndexError):  # The row is damaged, or holds a date that Python cannot.
+                return b""
+
+        return Rows(first, count, decode, raw)
+
+    def _flatten(self, batch: pa.RecordBatch) -> Decoded:
+        faults: dict[int, Fault] = {}
+        read = dict(zip(unique(batch.schema.names), batch.columns, strict=True))
+        flat: list[tuple[str, pa.Array]] = []
+        for name in self._names:
+            flat += _flat(name, read[name], faults) if name in read else [(name, pa.nulls(len(batch)))]
+        columns = pa.RecordBatch.from_arrays([array for _, array in flat], unique([name for name, _ in flat]))
+        return Decoded(columns, [faults[row] for row in sorted(faults)])
+
+
+def _flat(name: str, array: pa.Array, faults: dict[int, Fault]) -> Iterator[tuple[str, pa.Array]]:
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        yield from _flat(name, array.storage, faults)
+    elif pa.types.is_dictionary(kind):
+        yield from _flat(name, array.dictionary_decode(), faults)
+    elif pa.types.is_struct(kind):
+        for field, child in zip(kind, array.flatten(), strict=True):
+            yield from _flat(f"{name}.{field.name}", child, faults)
+    elif pa.types.is_map(kind):
+        values = pa.string() if _is_text(kind.item_type) else pa.float64()
+        if not pa.types.is_nested(kind.item_type):
+            yield name, array.cast(pa.map_(pa.string(), values), safe=False)
+    elif _is_list(kind) and _is_text(kind.value_type):
+        yield name, array.cast(pa.list_(pa.string()), safe=False)
+    elif _is_list(kind):
+        yield from _elements(name, array.cast(pa.large_list(kind.value_type)), faults)
+    elif _is_text(kind):
+        yield name, _text(array)
+    elif pa.types.is_decimal(kind) or pa.types.is_time(kind):
+        yield name, array.cast(pa.string())
+    elif pa.types.is_date(kind):
+        yield name, array.cast(pa.timestamp("ms"))
+    elif pa.types.is_duration(kind):
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
+        yield name, to_arrow(values_of(array, np.int64) / per_second, valid_of(array))
+    else:
+        yield name, array.cast(pa.float32()) if pa.types.is_float16(kind) else array
+
+
+def _elements(name: str, array: pa.LargeListArray, faults: dict[int, Fault]) -> Iterator[tuple[str, pa.Array]]:
+    offsets = values_of(array.offsets, np.int64)
+    lengths = np.diff(offsets) * valid_of(array)
+    for row in np.flatnonzero(lengths > MAX_VECTOR_LENGTH).tolist():
+        faults[row] = Fault(row, "too_large", f"{printable(name)} has more than {MAX_VECTOR_LENGTH:,} elements")
+        lengths[row] = 0
+    for index in range(lengths.max(initial=0)):
+        yield from _flat(f"{name}.{index}", array.values.take(to_arrow(offsets[:-1] + index, lengths > index)), faults)
+
+
+def _text(array: pa.Array) -> pa.StringArray:
+    """Old writers mark text as bytes. Bytes that are no text, such as a UUID's, are spelled in hexadecimal."""
+    try:
+        return array.cast(pa.string())
+    except pa.ArrowInvalid:
+        return pa.array([None if cell is None else _spelled(cell) for cell in array.to_pylist()], pa.string())
+
+
+def _spelled(cell: bytes) -> str:
+    try:
+        return cell.decode()
+    except UnicodeDecodeError:
+        return cell.hex()
+
+
+def _damaged(rows: int, error: Exception) -> Decoded:
+    detail = f"its Parquet row group cannot be read: {printable(str(error))}"
+    return Decoded(no_columns(rows), [Fault(row, "damaged_file", detail) for row in range(rows)])
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return "string" in str(kind).partition("<")[0] or "binary" in str(kind).partition("<")[0]
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return "list" in str(kind).partition("<")[0]
+
+
+def _holds_vectors(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return any(_holds_vectors(field.type) for field in kind)
+    return _is_list(kind) and not _is_text(kind.value_type)

@@ -1,0 +1,174 @@
+"""Delimited tables: pyarrow tokenises the rows, and every cell stays text."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from streamreg_connectors.arrays import texts_of, to_strings
+from streamreg_connectors.formats import tidying
+from streamreg_connectors.formats.cutter import CHUNK_BYTES, Piece, skipped
+from streamreg_connectors.formats.decimal_marks import AS_WRITTEN, COMMA, respell
+from streamreg_connectors.formats.dialect import Dialect, split_header
+from streamreg_connectors.formats.framing import CR, QUOTE, Bytes, Frames, frame
+from streamreg_connectors.formats.lines import LineCutter, gather
+from streamreg_connectors.formats.names import unique
+from streamreg_connectors.records import Decoded, Records
+from streamreg_connectors.source import Fault, Reading
+
+_MAX_CELLS = 1 << 22
+_BYTES_PER_COLUMN = 4096
+"""Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
+
+
+class TableDecoder:
+    def __init__(self, dialect: Dialect, reading: Reading) -> None:
+        self._delimiter = dialect.delimiter
+        self._padding = dialect.padding
+        self._names = unique([cell or str(index + 1) for index, cell in enumerate(dialect.header)])
+        # An unnamed first column holds the row labels of pandas or R, which say nothing of new rows.
+        labels = not dialect.header[0] and any(dialect.header) and "1" not in reading.expected
+        self._kept = range(int(labels), len(self._names))
+        self._used = [index for index in self._kept if reading.wanted(self._names[index])]
+        marks = {index: dialect.marks[index] for index in self._used if not reading.verbatim(self._names[index])}
+        self._marks = {index: mark for index, mark in marks.items() if mark != AS_WRITTEN}
+
+    def __call__(self, records: Records, irregular: bool = False) -> Decoded:
+        verdicts = _check_encoding(records)
+        quotes = _holds(records.data, QUOTE)
+        columns = None
+        if not (irregular or verdicts.any() or self._delimiter == " "):
+            columns = self._parse_as_written(records.data, quotes)
+        if columns is None:
+            width = len(self._names)
+            out = np.empty(len(records.data) + records.rows * width, np.uint8)
+            size = tidying.tidy(records.data, records.offsets, ord(self._delimiter), width, verdicts, out)
+            columns = self._parse(out[:size], self._used, width, quotes)
+        commas = quotes if self._delimiter == "," else _holds(records.data, ord(","))
+        for index, mark in self._marks.items():
+            if commas or mark == COMMA:
+                columns[index] = respell(columns[index], mark)
+        unused = pa.nulls(records.rows)
+        arrays = [columns.get(index, unused) for index in self._kept]
+        faults = [self._fault(row, int(verdicts[row])) for row in np.flatnonzero(verdicts).tolist()]
+        return Decoded(pa.RecordBatch.from_arrays(arrays, self._names[self._kept.start :]), faults)
+
+    def _parse_as_written(self, data: Bytes, quotes: bool) -> dict[int, pa.Array] | None:
+        padding = range(len(self._names), len(self._names) + self._padding)
+        try:
+            columns = self._parse(data, [*self._used, *padding], padding.stop, quotes)
+        except pa.ArrowInvalid:
+            return None
+        return None if any(texts_of(columns[index]).offsets[-1] for index in padding) else columns
+
+    def _parse(self, data: Bytes, used: Sequence[int], width: int, quotes: bool) -> dict[int, pa.Array]:
+        if not len(data):
+            return dict.fromkeys(used, pa.nulls(0, pa.string()))
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(data)),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=_numerals(width)),
+            pyarrow.csv.ParseOptions(delimiter=self._delimiter, quote_char=quotes and '"', ignore_empty_lines=False),
+            _as_text(tuple(used) or (0,)),
+        )
+        return dict(zip(used, table.combine_chunks().to_batches()[0].columns, strict=False))
+
+    def _fault(self, row: int, verdict: int) -> Fault:
+        if verdict == tidying.WITHHELD:
+            return Fault(row, "invalid_encoding", "the row is not valid text; name the file's encoding with --encoding")
+        if verdict == tidying.UNCLOSED:
+            return Fault(row, "unclosed_quote", "a quote opens a cell and is not closed")
+        return Fault(row, "wrong_cell_count", f"the row has {verdict} cells, but the table has {len(self._names)}")
+
+
+class TableCutter(LineCutter):
+    """Skips the titles and headers of files joined to the first, and follows a header that reorders the columns."""
+
+    def __init__(self, dialect: Dialect, reading: Reading) -> None:
+        width = len(dialect.header) + dialect.padding
+        self._table = TableDecoder(dialect, reading)
+        super().__init__(self._table, max(1, min(reading.batch_size, _MAX_CELLS // width)))
+        self.chunk_bytes = min(max(CHUNK_BYTES, width * _BYTES_PER_COLUMN), 8 * CHUNK_BYTES)
+        self._dialect, self._reading = dialect, reading
+        self._widths = range(len(dialect.header), width + 1)
+        self._order = dialect.header
+        self._header = split_header(dialect.preamble[-1], dialect.delimiter) if any(dialect.header) else None
+
+    def no_records(self) -> Piece:
+        return skipped(0)._replace(decoder=self._table, has_header=True)
+
+    def _cut_lines(self, data: Bytes, final: bool) -> Piece:
+        self._reorder(tuple(self.state.get("header", self._dialect.header)))
+        frames = frame(data, final, self._max_rows, ord(self._dialect.delimiter), self._widths)
+        frames = self._without_repeats(data, frames)
+        decoder = functools.partial(self._table, irregular=frames.irregular)
+        return Piece(frames.size, frames.line_ends, gather(data, frames), frames.lines, decoder, has_header=True)
+
+    def _without_repeats(self, data: Bytes, frames: Frames) -> Frames:
+        """The frames less repeated titles and headers, and only up to a header that changes the order."""
+        keep = np.ones(len(frames.starts), np.bool_)
+        for row in _anagrams(data, frames, self._dialect.preamble):
+            record = data[frames.starts[row] : frames.ends[row]].tobytes().rstrip(b"\r\n")
+            cells = split_header(record, self._dialect.delimiter)
+            is_header = self._header is not None and sorted(cells) == sorted(self._header)
+            keep[row] = not is_header and record not in self._dialect.preamble
+            header = tuple(cells[: len(self._order)])
+            if is_header and header != self._order and sorted(header) == sorted(self._order):
+                self.state = {**self.state, "header": list(header)}
+                keep[row:] = False
+                line_ends = int(frames.lines[row]) + len(record.splitlines())
+                frames = frames._replace(size=int(frames.ends[row]), line_ends=line_ends)
+                break
+        if keep.all():
+            return frames
+        return frames._replace(starts=frames.starts[keep], ends=frames.ends[keep], lines=frames.lines[keep])
+
+    def _reorder(self, header: tuple[str, ...]) -> None:
+        if header != self._order:
+            mark_of = dict(zip(self._dialect.header, self._dialect.marks, strict=True))
+            dialect = dataclasses.replace(self._dialect, header=header, marks=tuple(map(mark_of.__getitem__, header)))
+            self._order, self._table = header, TableDecoder(dialect, self._reading)
+
+
+def _anagrams(data: Bytes, frames: Frames, lines: Sequence[bytes]) -> list[int]:
+    """The rows that have the length and the sum of bytes of one of these lines."""
+    lengths = frames.ends - frames.starts - 1 - (data[frames.ends - 2] == CR)
+    found: set[int] = set()
+    for line in lines:
+        rows = np.flatnonzero(lengths == len(line))
+        if len(rows):
+            cells = np.lib.stride_tricks.sliding_window_view(data, len(line))[frames.starts[rows]]
+            found.update(rows[cells.sum(axis=1, dtype=np.uint32) == sum(line)].tolist())
+    return sorted(found)
+
+
+def _check_encoding(records: Records) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
+    verdicts = np.zeros(records.rows, np.int64)
+    if records.data.max(initial=0) < 0x80:
+        return verdicts
+    try:
+        to_strings(records.data, records.offsets).validate(full=True)
+    except pa.ArrowInvalid:
+        for row in np.flatnonzero(np.maximum.reduceat(records.data, records.offsets[:-1]) >= 0x80).tolist():
+            try:
+                records.raw(row).decode()
+            except UnicodeDecodeError:
+                verdicts[row] = tidying.WITHHELD
+    return verdicts
+
+
+def _holds(data: Bytes, byte: int) -> bool:
+    return bool((data == byte).any())
+
+
+@functools.lru_cache(maxsize=8)
+def _numerals(count: int) -> list[str]:
+    return list(map(str, range(count)))
+
+
+@functools.lru_cache(maxsize=8)
+def _as_text(used: tuple[int, ...]) -> pyarrow.csv.ConvertOptions:
+    types = dict.fromkeys(map(str, used), pa.string())
+    return pyarrow.csv.ConvertOptions(check_utf8=False, column_types=types, include_columns=list(types))
