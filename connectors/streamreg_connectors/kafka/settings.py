@@ -62,7 +62,9 @@ class KafkaSettings:
         if self.avro_schema and self.schema_registry:
             raise UsageError("give --avro-schema or --schema-registry, not both")
         if self.schema_registry and "@" in self.schema_registry:
-            raise UsageError(f"--schema-registry must not hold a login; put USER:PASSWORD in ${REGISTRY_LOGIN_VARIABLE}")
+            raise UsageError(
+                f"--schema-registry must not hold a login; put USER:PASSWORD in ${REGISTRY_LOGIN_VARIABLE}"
+            )
         if self.schema_registry and not re.match(r"https?://[^/]", self.schema_registry):
             raise UsageError(f"--schema-registry {quoted(self.schema_registry)} must start with http:// or https://")
         if bool(self.kafka_sasl) != bool(self.kafka_user):

@@ -1,0 +1,255 @@
+"""Kafka's record batches (format 2) as Arrow rows, with no Python object for each record."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from streamreg_connectors.arrays import to_arrow, to_strings, view
+from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.kafka.compression import decompress
+
+MAX_BATCH_BYTES = 32 << 20
+"""The most that a batch may decompress to."""
+
+HEADER = np.dtype(
+    [
+        ("base_offset", ">i8"),
+        ("length", ">i4"),
+        ("epoch", ">i4"),
+        ("magic", "i1"),
+        ("crc", ">u4"),
+        ("attributes", ">i2"),
+        ("last_delta", ">i4"),
+        ("base_timestamp", ">i8"),
+        ("max_timestamp", ">i8"),
+        ("producer", ">i8"),
+        ("producer_epoch", ">i2"),
+        ("sequence", ">i4"),
+        ("count", ">i4"),
+    ]
+)
+HEADER_BYTES = HEADER.itemsize
+LENGTH_COVERS_FROM = 12
+CRC_COVERS_FROM = 21
+CODEC_BITS, APPEND_TIME, TRANSACTIONAL, CONTROL = 7, 8, 16, 32
+MIN_RECORD_BYTES = 7
+MAX_UNREADABLE_ROWS = 1 << 16
+"""A batch that cannot be read is not believed if it claims more records than this."""
+
+SOUND, TOMBSTONE, UNREADABLE = range(3)
+COLUMNS = ["offset", "timestamp", "epoch", "flaw", "value"]
+"""All int64 but `value`: bytes and a newline, as in `Records`."""
+
+
+class Cursor(NamedTuple):
+    offset: int
+    """The next to read."""
+    epoch: int = -1
+    """The leader epoch of the record before it, by which a broker tells whether its log is still the one read."""
+
+
+class DamagedBatchError(Exception):
+    def __init__(self, cause: str, resume_at: int) -> None:
+        super().__init__(cause)
+        self.resume_at = resume_at
+
+
+class Batches:
+    """One partition's part of a fetch response, unpacked a piece at a time. True while some is left."""
+
+    def __init__(self, data: bytes, cursor: Cursor, end: int, aborted: Iterable[tuple[int, int]] = ()) -> None:
+        """Keeps records from `cursor` up to `end`. `aborted` has each aborted transaction's producer and first offset.
+
+        Whatever follows a damaged or cut-off batch is dropped; a damaged first batch raises `DamagedBatchError`.
+        """
+        self.cursor = cursor
+        """After what has been taken."""
+        self.size = len(data)
+        self._data = view(data, np.uint8)
+        bounds, headers = _intact(self._data, cursor.offset)
+        base = headers["base_offset"]
+        due = (base + headers["last_delta"] >= cursor.offset) & (base < end)
+        readable = due & (headers["attributes"] & CONTROL == 0) & ~_aborted(headers, aborted)
+        self._headers, self._starts = headers[readable], bounds[:-1][readable] + HEADER_BYTES
+        self._last = _after(headers[due][-1]) if due.any() else cursor
+        if len(base) and base[-1] >= end > self._last.offset:  # Compaction took the records just before the end.
+            self._last = Cursor(end)
+
+    def __bool__(self) -> bool:
+        return self.cursor != self._last
+
+    def take(self, budget: int) -> pa.RecordBatch:
+        """The records of the next batches, up to the one that reaches `budget` bytes."""
+        sizes = self._headers["length"].astype(np.int64) + LENGTH_COVERS_FROM - HEADER_BYTES
+        # The claimed count is charged too, as it decides how much is allocated.
+        claimed = np.clip(self._headers["count"], 0, MAX_UNREADABLE_ROWS).astype(np.int64)
+        count = np.searchsorted(np.cumsum(np.maximum(sizes, MIN_RECORD_BYTES * claimed)), budget) + 1
+        data, starts, sizes = self._data, self._starts[:count], sizes[:count]
+        if (codecs := self._headers["attributes"][:count] & CODEC_BITS).any():
+            data, starts, sizes = _decompressed(data, starts, sizes, codecs, budget)
+        headers, self._headers = self._headers[: len(starts)], self._headers[len(starts) :]
+        self._starts = self._starts[len(starts) :]
+        rows = _rows(data, starts, sizes, headers, self.cursor.offset)
+        self.cursor = _after(headers[-1]) if len(self._headers) else self._last
+        return rows
+
+
+def _after(header: Any) -> Cursor:
+    # Not by the count of records, as compaction leaves holes.
+    return Cursor(int(header["base_offset"]) + int(header["last_delta"]) + 1, int(header["epoch"]))
+
+
+def _intact(data: NDArray[np.uint8], offset: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """The bounds and headers of the batches before the first damaged one."""
+    bounds = np.empty(len(data) // HEADER_BYTES + 1, np.int64)
+    count, misframed = _frame(data, bounds)
+    bounds = bounds[: count + 1]
+    if not count:
+        if misframed:
+            raise DamagedBatchError("has an impossible length, or the format from before Kafka 0.11", offset + 1)
+        return bounds, np.empty(0, HEADER)
+    headers = sliding_window_view(data, HEADER_BYTES)[bounds[:-1]].view(HEADER)[:, 0]
+    memory, checksum, edges = data.data, google_crc32c.value, bounds.tolist()
+    crcs = [checksum(memory[start + CRC_COVERS_FROM : end]) for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+    base = headers["base_offset"]
+    sound = (headers["crc"] == crcs) & (headers["magic"] == 2) & (headers["last_delta"] >= 0)
+    sound &= (base >= 0) & (base < 1 << 62)  # The checksum does not cover the base offset.
+    sound[1:] &= base[1:] > base[:-1] + headers["last_delta"][:-1]
+    if not sound[0]:
+        cause = "is in the format from before Kafka 0.11" if headers["magic"][0] < 2 else "fails its checksum"
+        raise DamagedBatchError(cause, max(offset + 1, int(base[1]) if count > 1 and sound[1] else 0))
+    count = count if sound.all() else int(sound.argmin())
+    return bounds[: count + 1], headers[:count]
+
+
+def _aborted(headers: NDArray[Any], aborted: Iterable[tuple[int, int]]) -> NDArray[np.bool_]:
+    """A transaction lasts from its first offset to its producer's next control batch."""
+    dropped = np.zeros(len(headers), np.bool_)
+    if coming := sorted(aborted, key=lambda transaction: -transaction[1]):
+        producers = set()
+        fields = headers[["base_offset", "last_delta", "attributes", "producer"]].tolist()
+        for index, (base, last_delta, attributes, producer) in enumerate(fields):
+            while coming and coming[-1][1] <= base + last_delta:
+                producers.add(coming.pop()[0])
+            if attributes & CONTROL:
+                producers.discard(producer)
+            elif attributes & TRANSACTIONAL:
+                dropped[index] = producer in producers
+    return dropped
+
+
+def _decompressed(
+    data: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64], codecs: NDArray[Any], budget: int
+) -> tuple[NDArray[np.uint8], NDArray[np.int64], NDArray[np.int64]]:
+    """The first bodies side by side. One that cannot be decompressed is left empty, which makes it unreadable."""
+    out, edges = np.empty(budget + MAX_BATCH_BYTES, np.uint8), [0]  # Only the pages written take memory.
+    for start, size, codec in zip(starts.tolist(), sizes.tolist(), codecs.tolist(), strict=True):
+        at = edges[-1]
+        edges.append(at + (decompress(codec, data[start : start + size], out[at : at + MAX_BATCH_BYTES]) or 0))
+        if edges[-1] >= budget:
+            break
+    out.flags.writeable = False
+    return out, np.array(edges[:-1]), np.diff(edges)
+
+
+def _rows(
+    data: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64], headers: NDArray[Any], first: int
+) -> pa.RecordBatch:
+    counts = np.clip(headers["count"], 0, np.maximum(sizes // MIN_RECORD_BYTES, MAX_UNREADABLE_ROWS))
+    names = ("base_offset", "last_delta", "base_timestamp", "max_timestamp", "attributes", "epoch")
+    batches = np.stack([starts, starts + sizes, counts, *(headers[name] for name in names)], 1, dtype=np.int64)
+    capacity = int(counts.sum())
+    table, bounds = np.empty((4, capacity), np.int64), np.zeros(capacity + 1, np.int64)
+    values = np.empty(int(sizes.sum()) + capacity, np.uint8)
+    rows = _unpack(data, batches, first, table, bounds, values)
+    columns = [*map(to_arrow, table[:, :rows]), to_strings(values, bounds[: rows + 1]).view(pa.large_binary())]
+    return pa.RecordBatch.from_arrays(columns, COLUMNS)
+
+
+@compiled
+def _frame(data: NDArray[np.uint8], bounds: NDArray[np.int64]) -> tuple[int, bool]:
+    """Finds the whole batches. Returns their count, and whether an impossible length ended the search."""
+    count = at = bounds[0] = 0
+    while at + LENGTH_COVERS_FROM <= len(data):
+        length = 0
+        for index in range(at + 8, at + LENGTH_COVERS_FROM):
+            length = length << 8 | int(np.int64(data[index]))
+        if not HEADER_BYTES - LENGTH_COVERS_FROM <= length < 1 << 31:
+            return count, True
+        at += LENGTH_COVERS_FROM + length
+        if at > len(data):
+            break
+        count += 1
+        bounds[count] = at
+    return count, False
+
+
+@jitable
+def _varint(data: NDArray[np.uint8], at: int, end: int) -> tuple[int, int]:
+    """A zigzag varint and the place after it. That is past `end` if this or an earlier read ran out of bytes."""
+    bits = shift = 0
+    while at < end and shift < 64:
+        byte = int(np.int64(data[at]))
+        bits |= (byte & 127) << shift
+        at += 1
+        if byte < 128:
+            return (bits >> 1 & 0x7FFFFFFFFFFFFFFF) ^ -(bits & 1), at
+        shift += 7
+    return 0, end + 1
+
+
+@compiled
+def _unpack(
+    data: NDArray[np.uint8],
+    batches: NDArray[np.int64],
+    first: int,
+    table: NDArray[np.int64],
+    bounds: NDArray[np.int64],
+    values: NDArray[np.uint8],
+) -> int:
+    """Writes the records from offset `first` on, and returns their count. A batch is read whole or not at all."""
+    row = 0
+    for index in range(len(batches)):
+        batch = batches[index]
+        at, end, count, base, last_delta = batch[0], batch[1], batch[2], batch[3], batch[4]
+        base_timestamp, max_timestamp, attributes, epoch = batch[5], batch[6], batch[7], batch[8]
+        first_row, previous, read = row, -1, 0
+        while read < count:
+            length, at = _varint(data, at, end)
+            if not 0 < length <= end - at:
+                break
+            record_end = at + length
+            time_delta, at = _varint(data, at + 1, record_end)
+            delta, at = _varint(data, at, record_end)
+            key_size, at = _varint(data, at, record_end)
+            if not previous < delta <= last_delta or not -1 <= key_size <= record_end - at:
+                break
+            size, at = _varint(data, at + max(key_size, 0), record_end)
+            if not -1 <= size < record_end - at or at >= record_end:  # At least the count of headers follows.
+                break
+            if base + delta >= first:
+                table[0, row] = base + delta
+                table[1, row] = max_timestamp if attributes & APPEND_TIME else base_timestamp + time_delta
+                table[2, row] = epoch
+                table[3, row] = TOMBSTONE if size < 0 else SOUND
+                size = max(size, 0)
+                source, target = data[at : at + size], values[bounds[row] : bounds[row] + size + 1]
+                for byte in range(size):
+                    target[byte] = source[byte]
+                target[size] = 10
+                bounds[row + 1] = bounds[row] + size + 1
+                row += 1
+            at, previous, read = record_end, delta, read + 1
+        if read < count or at != end:
+            row = first_row
+            for offset in range(max(base, first), base + min(count, last_delta + 1, MAX_UNREADABLE_ROWS)):
+                table[0, row], table[1, row], table[2, row], table[3, row] = offset, max_timestamp, epoch, UNREADABLE
+                values[bounds[row]] = 10
+                bounds[row + 1] = bounds[row] + 1
+                row += 1
+    return row

@@ -1,0 +1,245 @@
+"""Requests to a cluster's brokers, over kafka-python's connections and protocol classes.
+
+Its consumer and producer are not used. They make objects for every record, and the consumer fetches by topic name, so
+it cannot tell a topic from a later one of the same name.
+"""
+
+import contextlib
+import logging
+import socket
+import ssl
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from kafka import errors
+from kafka.net import KafkaConnection, KafkaSSLTransport, KafkaTCPTransport, NetworkSelector, create_connection
+from kafka.protocol.consumer import ListOffsetsRequest
+from kafka.protocol.metadata import MetadataRequest
+
+from streamreg_connectors.errors import UsageError, printable, quoted
+from streamreg_connectors.kafka.config import client_config
+from streamreg_connectors.kafka.settings import PASSWORD_VARIABLE, Address, KafkaSettings
+
+# These log every failed attempt, and at debug level the bytes sent, a SASL password among them.
+for _name in ("kafka.net", "kafka.protocol"):
+    logging.getLogger(_name).setLevel(logging.CRITICAL)
+
+STOP_CHECK_SECONDS = 0.1
+
+
+class UnavailableError(Exception):
+    """A request failed in a way that may pass."""
+
+
+class PartitionId(NamedTuple):
+    topic: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"partition {self.number} of topic {quoted(self.topic, 250)}"
+
+
+class Leader(NamedTuple):
+    address: Address | None
+    epoch: int
+
+
+class Topic(NamedTuple):
+    id: UUID | None
+    """None before Kafka 2.8."""
+    leaders: Mapping[int, Leader]
+
+
+class _LargeReads:
+    """kafka-python reads 4 KiB a call, and drops what it has read if the broker then hangs up, as after a bad login."""
+
+    _sock: socket.socket
+
+    def _sock_recv(self) -> tuple[bytes, Exception | None]:
+        pieces = []
+        try:
+            while piece := self._sock.recv(1 << 18):
+                pieces.append(piece)
+            failure: Exception = ConnectionError("the broker hung up")
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            return b"".join(pieces), None
+        except OSError as error:
+            failure = error
+        return b"".join(pieces), None if pieces else failure
+
+
+class _TcpTransport(_LargeReads, KafkaTCPTransport):  # type: ignore[misc]
+    pass
+
+
+class _TlsTransport(_LargeReads, KafkaSSLTransport):  # type: ignore[misc]
+    pass
+
+
+class Cluster:
+    """Used by one thread, which does the I/O while it waits. Connections are made when needed."""
+
+    def __init__(self, bootstrap: Iterable[Address], settings: KafkaSettings, stopped: Callable[[], bool]) -> None:
+        self.config = client_config(settings)
+        self.isolation = int(self.config["isolation_level"] == "read_committed")
+        self.backoff = self.config["retry_backoff_ms"] / 1000
+        self.contact: Address
+        """The broker that last described the cluster."""
+        self._bootstrap = list(bootstrap)
+        self._candidates = self._bootstrap
+        self._settings = settings
+        self._stopped = stopped
+        self._net = NetworkSelector()
+        self._connections: dict[Address, KafkaConnection] = {}
+        self._has_answered = False
+
+    def send(self, address: Address, request: Any) -> Any:
+        """A future, which `wait` brings to its end."""
+        if address not in self._connections or self._connections[address].closed:
+            with contextlib.suppress(UsageError):  # Picks up rotated secrets; half-written ones fail as an outage.
+                self.config = client_config(self._settings)
+            connection = self._connections[address] = KafkaConnection(self._net, str(address), **self.config)
+            opening = self._net.call_soon(self._open(connection, address))
+            timer = self._net.call_later(self._patience, lambda: connection.close(TimeoutError("no answer")))
+            connection.init_future.add_both(lambda _: self._net.cancel(timer))
+            connection.close_future.add_both(lambda _: self._net.cancel(opening))
+        return self._connections[address].send_request(request)
+
+    def wait(self, futures: Iterable[Any], seconds: float) -> None:
+        """Do I/O until one of the futures is done, the time is up, or the job stops."""
+        futures, deadline = list(futures), time.monotonic() + seconds
+        while not self._stopped() and not any(future.is_done for future in futures):
+            left = max(0.0, deadline - time.monotonic())
+            self._net.poll(1000 * min(left, STOP_CHECK_SECONDS))
+            if not left:
+                break
+
+    def call(self, address: Address, request: Any, seconds: float | None = None) -> Any:
+        future = self.send(address, request)
+        self.wait([future], seconds or self._patience)
+        if not future.is_done:
+            self._connections[address].close(TimeoutError("no answer"))
+        if not future.succeeded():
+            if not self._has_answered:
+                _refuse_if_misconfigured(address, future.exception)
+            raise UnavailableError(f"{address}: {printable(str(future.exception))}")
+        self._has_answered = True
+        return future.value
+
+    def topics(self, names: Iterable[str]) -> dict[str, Topic]:
+        """Those of the topics that exist, from the first broker that answers."""
+        failures = []
+        wanted = [MetadataRequest.MetadataRequestTopic(name=name) for name in names]
+        for address in self._candidates:
+            try:
+                response = self.call(address, MetadataRequest(topics=wanted, allow_auto_topic_creation=False))
+            except UnavailableError as error:
+                failures.append(str(error))
+                continue
+            if brokers := {broker.node_id: Address(broker.host, broker.port) for broker in response.brokers}:
+                self.contact = address
+                self._candidates = list(dict.fromkeys([address, *brokers.values(), *self._bootstrap]))
+                return dict(_described(response.topics, brokers))
+            failures.append(f"{address}: no broker is ready")
+        raise UnavailableError("; ".join(failures[:3]))
+
+    def offsets(self, leaders: Mapping[PartitionId, Leader], timestamp: int) -> dict[PartitionId, int]:
+        """The first offset at or after the time, or -1 if there is none. Leaves out partitions that give no answer."""
+        asked: dict[Address, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        for (topic, number), leader in leaders.items():
+            if leader.address:
+                query = ListOffsetsRequest.ListOffsetsTopic.ListOffsetsPartition(
+                    partition_index=number, current_leader_epoch=leader.epoch, timestamp=timestamp
+                )
+                asked[leader.address][topic].append(query)
+        found = {}
+        for address, topics in asked.items():
+            request = ListOffsetsRequest(
+                replica_id=-1, isolation_level=self.isolation, topics=list(topics.items()), max_version=7
+            )
+            with contextlib.suppress(UnavailableError):
+                for answered in self.call(address, request).topics:
+                    for answer in answered.partitions:
+                        if not answer.error_code:
+                            found[PartitionId(answered.name, answer.partition_index)] = answer.offset
+        return found
+
+    def close(self) -> None:
+        for connection in self._connections.values():
+            connection.close(ConnectionError("closed"))
+        self._net.close()
+
+    @property
+    def _patience(self) -> float:
+        return float(self.config["socket_connection_setup_timeout_ms"] / 1000)
+
+    async def _open(self, connection: KafkaConnection, address: Address) -> None:
+        options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+        for name, key in (("receive_buffer_bytes", socket.SO_RCVBUF), ("send_buffer_bytes", socket.SO_SNDBUF)):
+            if self.config[name]:
+                options.append((socket.SOL_SOCKET, key, self.config[name]))
+        try:
+            sock = await create_connection(self._net, *address, options, proxy_url=self.config["proxy_url"])
+            if context := self.config["ssl_context"]:
+                transport = _TlsTransport(self._net, sock, address.host, ssl_context=context)
+            else:
+                transport = _TcpTransport(self._net, sock, address.host)
+            connection.close_future.add_both(lambda _: transport.abort())
+            await transport.handshake()
+            connection.connection_made(transport)
+            await connection.initialize()
+        except Exception as error:
+            connection.close(error)
+
+
+def _described(topics: Iterable[Any], brokers: Mapping[int, Address]) -> Iterable[tuple[str, Topic]]:
+    for topic in topics:
+        if topic.error_code == errors.TopicAuthorizationFailedError.errno:
+            raise UsageError(f"this user may not use topic {quoted(topic.name, 250)}; check the login and the ACLs")
+        if not topic.error_code:
+            leaders = {p.partition_index: Leader(brokers.get(p.leader_id), p.leader_epoch) for p in topic.partitions}
+            yield topic.name, Topic(topic.topic_id, leaders)
+
+
+def _refuse_if_misconfigured(address: Address, error: Exception) -> None:
+    """Only asked before the first answer. Later the options are known to be right, and any failure is an outage."""
+    if isinstance(error, errors.SaslAuthenticationFailedError):
+        advice = f"check --kafka-user, and ${PASSWORD_VARIABLE} or --kafka-password-file"
+    elif isinstance(error, errors.UnsupportedSaslMechanismError | errors.IllegalSaslStateError):
+        advice = "check --kafka-sasl, and that this port takes SASL"
+    elif isinstance(error, ssl.SSLCertVerificationError):
+        advice = "check the host's name, and give its authority's certificate as --kafka-ca"
+    elif isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError):
+        advice = "check that this port speaks TLS, and whether it needs --kafka-cert"
+    elif isinstance(error, errors.InvalidReceiveError):
+        advice = "check that this is a Kafka port, and whether it needs --kafka-tls"
+    elif isinstance(error, ValueError | errors.KafkaConfigurationError | errors.IncompatibleBrokerVersion):
+        advice = "check --kafka-option, and that this is a broker's port"
+    else:
+        return
+    raise UsageError(f"cannot connect to Kafka at {address} ({printable(str(error))}); {advice}")
+
+
+class Outage:
+    """Logs a failure when it starts, once a minute while it lasts, and when it is over."""
+
+    def __init__(self, log: logging.Logger, subject: str) -> None:
+        self._log = log
+        self._subject = subject
+        self._logged_at: float | None = None
+
+    def __bool__(self) -> bool:
+        return self._logged_at is not None
+
+    def report(self, cause: object) -> None:
+        if self._logged_at is None or time.monotonic() - self._logged_at > 60:
+            self._logged_at = time.monotonic()
+            self._log.warning("%s fails, and is being retried: %s", self._subject, cause)
+
+    def end(self) -> None:
+        if self:
+            self._logged_at = None
+            self._log.info("%s works again", self._subject)

@@ -1,0 +1,124 @@
+"""What has been fetched from each partition, and the order in which it is handed on."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg_connectors.arrays import to_arrow, values_of, view
+from streamreg_connectors.kafka.batches import Batches, Cursor
+from streamreg_connectors.kafka.cluster import PartitionId
+
+ENDLESS = sys.maxsize
+CHUNK_BYTES = 1 << 20
+HELD_BYTES = 48 << 20
+"""Fetching pauses when this much is held still packed, and unpacking when as much is held as rows."""
+PATIENCE_SECONDS = 5.0
+"""How long the others wait for a partition that is behind but sends nothing."""
+
+
+class Partition:
+    """Its records pass from `batches` to `rows`, and then on."""
+
+    def __init__(self, id: PartitionId, topic_id: UUID | None, cursor: Cursor, end: int = ENDLESS) -> None:
+        self.id = id
+        self.topic_id = topic_id
+        self.handed = cursor
+        """After the last record handed on."""
+        self.unpacked = cursor
+        self.end = end
+        self.available = end
+        """How far the broker last said that it could be read."""
+        self.batches: Batches | None = None
+        self.rows: pa.RecordBatch | None = None
+        self.row_bytes = 0
+        self.turns: NDArray[np.int64] = np.empty(0, np.int64)
+        """When each row is due: the earliest timestamp from it on, so that one from the future holds none back."""
+        self.waited = 0.0
+        self.served_at = 0.0
+        self.retry_at = 0.0
+        self.failures = 0
+
+    @property
+    def behind(self) -> bool:
+        return self.batches is not None or self.unpacked.offset < min(self.available, self.end)
+
+    @property
+    def awaited(self) -> bool:
+        return self.rows is None and self.behind and self.waited < PATIENCE_SECONDS
+
+    @property
+    def finished(self) -> bool:
+        return self.handed.offset >= self.end
+
+    def refill(self, piece_bytes: int) -> None:
+        while self.batches is not None and self.row_bytes < piece_bytes // 2:
+            rows = self.batches.take(piece_bytes)
+            self._hold(rows if self.rows is None else pa.concat_batches([self.rows, rows]))
+            self.unpacked = self.batches.cursor
+            self.batches = self.batches or None
+            self.turns = np.minimum.accumulate(_column(self.rows, "timestamp")[::-1])[::-1]
+
+    def pop(self, horizon: int) -> tuple[pa.RecordBatch, NDArray[np.int64]] | None:
+        """The rows that are due by then, and their turns."""
+        count = int(np.searchsorted(self.turns, horizon, "right"))
+        if self.rows is None or not count:
+            return None
+        due = self.rows.slice(0, count), self.turns[:count]
+        self._hold(self.rows.slice(count))
+        self.turns = self.turns[count:]
+        return due
+
+    def _hold(self, rows: pa.RecordBatch) -> None:
+        self.rows, self.row_bytes = (rows, rows.nbytes) if rows.num_rows else (None, 0)
+
+
+def packed_bytes(partitions: Sequence[Partition]) -> int:
+    return sum(partition.batches.size for partition in partitions if partition.batches is not None)
+
+
+def interleave(partitions: Sequence[Partition], most_rows: int) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int64]]]:
+    """Chunks of the rows that no unread record should precede, each with its rows' indexes into `partitions`.
+
+    Every partition's `handed` is moved before a chunk is yielded.
+    """
+    piece_bytes = min(CHUNK_BYTES, HELD_BYTES // 4 // max(len(partitions), 1) + 2)
+    held = sum(partition.row_bytes for partition in partitions)
+    for partition in partitions:
+        if partition.batches is not None and held < HELD_BYTES:
+            held -= partition.row_bytes
+            partition.refill(piece_bytes)
+            held += partition.row_bytes
+    if any(partition.awaited for partition in partitions) and max(held, packed_bytes(partitions)) < HELD_BYTES:
+        return
+    horizon = min((p.turns[-1] for p in partitions if p.rows is not None and p.behind), default=ENDLESS)
+    due = {index: popped for index, p in enumerate(partitions) if p.rows is not None and (popped := p.pop(horizon))}
+    if not due:
+        return
+    pieces, turns = zip(*due.values(), strict=True)
+    rows, owners = pieces[0], np.repeat(list(due), [len(turn) for turn in turns])
+    if len(pieces) > 1:
+        order = np.argsort(np.concatenate(turns), kind="stable")
+        rows, owners = pa.concat_batches(pieces).take(to_arrow(order)), owners[order]
+    offsets, epochs, bounds = _column(rows, "offset"), _column(rows, "epoch"), value_bounds(rows)
+    start = 0
+    while start < len(owners):
+        # The slack keeps a piece that is just over the size in one chunk.
+        stop = int(np.searchsorted(bounds, bounds[start] + 3 * CHUNK_BYTES // 2))
+        stop = min(stop, start + most_rows, len(owners))
+        for index, back in zip(*np.unique(owners[start:stop][::-1], return_index=True), strict=True):
+            partitions[index].handed = Cursor(int(offsets[stop - 1 - back]) + 1, int(epochs[stop - 1 - back]))
+        yield rows.slice(start, stop - start), owners[start:stop]
+        start = stop
+
+
+def value_bounds(rows: pa.RecordBatch) -> NDArray[np.int64]:
+    values = rows["value"]
+    return view(values.buffers()[1], np.int64, values.offset, len(values) + 1)
+
+
+def _column(rows: pa.RecordBatch | None, name: str) -> NDArray[np.int64]:
+    return np.empty(0, np.int64) if rows is None else values_of(rows[name], np.int64)

@@ -1,0 +1,220 @@
+"""Appends values to a topic a batch at a time, each acknowledged by all in-sync replicas before the next is sent."""
+
+import contextlib
+import logging
+import math
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+import google_crc32c
+import numpy as np
+from kafka import errors
+from kafka.protocol.admin import CreateTopicsRequest
+from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
+from numpy.typing import NDArray
+
+from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.errors import StreamregError, UsageError, quoted
+from streamreg_connectors.kafka.batches import CRC_COVERS_FROM, HEADER, HEADER_BYTES, LENGTH_COVERS_FROM
+from streamreg_connectors.kafka.cluster import Cluster, Leader, Outage, Topic, UnavailableError
+from streamreg_connectors.kafka.compression import CODECS, compress
+from streamreg_connectors.kafka.settings import KafkaSettings, parse_url
+from streamreg_connectors.records import Records
+from streamreg_connectors.sink import SinkUnavailableError
+
+log = logging.getLogger(__name__)
+
+RECORD_OVERHEAD = 19
+"""The most bytes that a record takes beside its value."""
+STOP_GRACE_SECONDS = 3.0
+"""Once the job is stopping, how long each batch still gets to be acknowledged."""
+LAYOUT_SECONDS = 60.0
+FAILURES_FOR_OUTAGE = 4
+
+_TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
+_FORGOTTEN = (errors.OutOfOrderSequenceNumberError, errors.UnknownProducerIdError, errors.InvalidProducerEpochError)
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+class Producer:
+    """Idempotent, so a batch that is sent again after a lost answer is stored once. Makes the topic if it is missing."""
+
+    def __init__(self, url: str, settings: KafkaSettings) -> None:
+        location = parse_url(url)
+        if len(location.topics) > 1:
+            raise UsageError(f"{quoted(url)} names several topics; write to one")
+        self.topic = location.topics[0]
+        self.outage = Outage(log, f"writing to topic {quoted(self.topic, 250)}")
+        self._stop = threading.Event()
+        self._give_up_at = math.inf
+        self._cluster = Cluster(location.brokers, settings, self._overdue)
+        self._batch_bytes = self._cluster.config["batch_size"]
+        self._codec = CODECS.index(self._cluster.config["compression_type"])
+        self._leaders: Mapping[int, Leader] = {}
+        self._leaders_expire = 0.0
+        self._identity: tuple[int, int] | None = None
+        self._sequences: Counter[int] = Counter()
+        self._turn = random.randrange(1 << 30)
+
+    def open(self, stop: threading.Event) -> None:
+        """Refuses a wrong login or topic now, if the cluster is up."""
+        self._stop = stop
+        with contextlib.suppress(UnavailableError):
+            self._locate()
+
+    def send(self, records: Records, shorten: Callable[[bytes], bytes]) -> None:
+        """Returns once all is stored. `shorten` replaces a value that the broker finds too large, or raises."""
+        sizes = records.offsets + RECORD_OVERHEAD * np.arange(records.rows + 1)
+        start = 0
+        while start < records.rows:
+            stop = max(start + 1, int(np.searchsorted(sizes, sizes[start] + self._batch_bytes, "right")) - 1)
+            try:
+                self._deliver(Records(records.data, records.offsets[start : stop + 1]))
+            except _TooLargeError:
+                if stop > start + 1:
+                    self._batch_bytes = int(sizes[stop] - sizes[start]) // 2
+                    continue
+                self.send(Records.of([shorten(records.raw(start))]), shorten)
+            start = stop
+
+    def close(self) -> None:
+        self._cluster.close()
+
+    def _overdue(self) -> bool:
+        """The last records are written after the stop, so it must not end a wait at once."""
+        if self._stop.is_set():
+            self._give_up_at = min(self._give_up_at, time.monotonic() + STOP_GRACE_SECONDS)
+        return time.monotonic() > self._give_up_at
+
+    def _deliver(self, records: Records) -> None:
+        body = np.empty(int(records.offsets[-1] - records.offsets[0]) + RECORD_OVERHEAD * records.rows, np.uint8)
+        data, offsets = records.data.view(), records.offsets.view()
+        data.flags.writeable = offsets.flags.writeable = False  # One type for compiled code.
+        packed = compress(self._codec, body[: _pack(data, offsets, body)])
+        number, failures, self._give_up_at = None, 0, math.inf
+        while True:
+            try:
+                self._locate()
+                # A retry goes to the same partition, where the sequence number reveals a repeat.
+                if number not in self._leaders:
+                    led = sorted(n for n, leader in self._leaders.items() if leader.address) or list(self._leaders)
+                    self._turn += 1
+                    number = led[self._turn % len(led)]
+                assert number is not None
+                self._produce(number, packed, records.rows)
+            except UnavailableError as error:
+                self._leaders_expire, failures = 0.0, failures + 1
+                if failures >= FAILURES_FOR_OUTAGE:
+                    self.outage.report(error)
+                if self._overdue():
+                    raise SinkUnavailableError(
+                        f"stopped while topic {quoted(self.topic, 250)} could not be written: {error}"
+                    ) from None
+                time.sleep(self._cluster.backoff * (failures > 1))  # The first may be just an idle connection.
+            else:
+                self.outage.end()
+                return
+
+    def _locate(self) -> None:
+        if time.monotonic() >= self._leaders_expire:
+            topic = self._cluster.topics([self.topic]).get(self.topic) or self._create()
+            self._leaders, self._leaders_expire = topic.leaders, time.monotonic() + LAYOUT_SECONDS
+
+    def _create(self) -> Topic:
+        wanted = CreateTopicsRequest.CreatableTopic(name=self.topic, num_partitions=-1, replication_factor=-1)
+        response = self._cluster.call(self._cluster.contact, CreateTopicsRequest(topics=[wanted], timeout_ms=5000))
+        error = errors.for_code(response.topics[0].error_code)
+        if error is errors.NoError:
+            log.info("made topic %s with the cluster's defaults", quoted(self.topic, 250))
+        elif error is not errors.TopicAlreadyExistsError and not issubclass(error, errors.RetriableError):
+            raise UsageError(f"topic {quoted(self.topic, 250)} is missing and cannot be made ({error.__name__})")
+        self._identity = None
+        time.sleep(self._cluster.backoff)  # For the brokers to hear of it.
+        if topic := self._cluster.topics([self.topic]).get(self.topic):
+            return topic
+        raise UnavailableError("the topic is not there yet")
+
+    def _produce(self, number: int, body: bytes, count: int) -> None:
+        if (address := self._leaders[number].address) is None:
+            raise UnavailableError(f"partition {number} has no leader")
+        if self._identity is None:
+            granted = self._cluster.call(address, InitProducerIdRequest(transactional_id=None, max_version=4))
+            self._check(granted.error_code)
+            self._identity, self._sequences = (granted.producer_id, granted.producer_epoch), Counter()
+        now = time.time_ns() // 1_000_000
+        length = HEADER_BYTES - LENGTH_COVERS_FROM + len(body)
+        fields = (
+            0,
+            length,
+            -1,
+            2,
+            0,
+            self._codec,
+            count - 1,
+            now,
+            now,
+            *self._identity,
+            self._sequences[number],
+            count,
+        )
+        header = np.array([fields], HEADER)
+        header["crc"] = google_crc32c.extend(google_crc32c.value(header.tobytes()[CRC_COVERS_FROM:]), body)
+        timeout_ms = self._cluster.config["request_timeout_ms"]
+        data = [(self.topic, [(number, header.tobytes() + body)])]
+        request = ProduceRequest(acks=-1, timeout_ms=timeout_ms, topic_data=data, min_version=3, max_version=9)
+        response = self._cluster.call(address, request, timeout_ms / 1000)
+        self._check(response.responses[0].partition_responses[0].error_code)
+        self._sequences[number] = (self._sequences[number] + count) % (1 << 31)
+
+    def _check(self, code: int) -> None:
+        error = errors.for_code(code)
+        if error in (errors.NoError, errors.DuplicateSequenceNumberError):
+            return
+        if error in _TOO_LARGE:
+            raise _TooLargeError
+        if error in _FORGOTTEN:
+            self._identity = None
+        elif issubclass(error, errors.AuthorizationError):
+            raise UsageError(f"this user may not write to topic {quoted(self.topic, 250)}; check the ACLs")
+        elif error is errors.InvalidRecordError:
+            raise UsageError(f"topic {quoted(self.topic, 250)} refuses records without keys; use one not compacted")
+        elif error in (errors.InvalidTopicError, errors.UnsupportedCompressionTypeError):
+            raise StreamregError(f"topic {quoted(self.topic, 250)} refuses the records: {error.__name__}")
+        raise UnavailableError(error.__name__)
+
+
+@jitable
+def _put_varint(out: NDArray[np.uint8], at: int, number: int) -> int:
+    bits = 2 * number  # The zigzag form of a number that is not negative.
+    while bits >= 128:
+        out[at] = bits & 127 | 128
+        at, bits = at + 1, bits >> 7
+    out[at] = bits
+    return at + 1
+
+
+@compiled
+def _pack(data: NDArray[np.uint8], offsets: NDArray[np.int64], out: NDArray[np.uint8]) -> int:
+    """Writes the values as records without keys or headers, and returns the size."""
+    at = 0
+    for row in range(len(offsets) - 1):
+        value = data[offsets[row] : offsets[row + 1] - 1]
+        # The two varints are written once just to learn their sizes, which the record's length includes.
+        varints = _put_varint(out, _put_varint(out, at, row), len(value)) - at
+        at = _put_varint(out, at, 4 + varints + len(value))
+        out[at] = out[at + 1] = 0  # The attributes and the timestamp's delta.
+        at = _put_varint(out, at + 2, row)
+        out[at] = 1  # A key of length -1.
+        at = _put_varint(out, at + 1, len(value))
+        target = out[at : at + len(value) + 1]
+        for index in range(len(value)):
+            target[index] = value[index]
+        target[len(value)] = 0  # The count of headers.
+        at += len(value) + 1
+    return at

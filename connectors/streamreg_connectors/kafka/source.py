@@ -1,0 +1,238 @@
+"""Events from Kafka topics. The offsets live in the checkpoint; the consumer group is only told of them."""
+
+import contextlib
+import functools
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg_connectors.arrays import strings, to_arrow, values_of, view
+from streamreg_connectors.errors import UsageError, quoted
+from streamreg_connectors.formats.avro import AvroDecoder
+from streamreg_connectors.formats.avro_schemas import RegistryUnavailableError, SchemaFile, SchemaRegistry
+from streamreg_connectors.formats.json_events import JsonDecoder
+from streamreg_connectors.kafka.assignment import Assignment, partition_named
+from streamreg_connectors.kafka.batches import MAX_BATCH_BYTES, TOMBSTONE, UNREADABLE
+from streamreg_connectors.kafka.cluster import STOP_CHECK_SECONDS, Cluster, Outage, PartitionId
+from streamreg_connectors.kafka.config import client_config
+from streamreg_connectors.kafka.fetcher import Fetcher
+from streamreg_connectors.kafka.monitor import Monitor
+from streamreg_connectors.kafka.partition import Partition, interleave, value_bounds
+from streamreg_connectors.kafka.settings import REGISTRY_LOGIN_VARIABLE, KafkaSettings, parse_url, read_secret
+from streamreg_connectors.records import Decoded, Decoder, Records
+from streamreg_connectors.source import Batch, Chunk, Fault, Measure, Position, Reading, Source, Status
+
+log = logging.getLogger(__name__)
+
+MISSING_TOPIC_SECONDS = 2.0
+"""A topic that was just made may not yet be known to every broker."""
+
+FLAWS = {
+    TOMBSTONE: ("tombstone", "the record has no value"),
+    UNREADABLE: ("unreadable_batch", f"its batch is malformed, or decompresses to over {MAX_BATCH_BYTES >> 20} MiB"),
+}
+
+
+class KafkaSource(Source):
+    def __init__(
+        self, url: str, settings: KafkaSettings, default_group: str | None, share: tuple[int, int] = (0, 1)
+    ) -> None:
+        """Commits to no group if `default_group` is None. `share=(i, n)` reads the i-th of n shares of the partitions."""
+        self.endless = not settings.until_end
+        self._location = parse_url(url)
+        self._settings = settings
+        self._group = default_group and (settings.group or default_group)
+        self._share = share
+        client_config(settings)  # Refuses wrong options before the job starts.
+        self._schemas: SchemaFile | SchemaRegistry | None = None
+        if settings.avro_schema:
+            self._schemas = SchemaFile(settings.avro_schema)
+        elif settings.schema_registry:
+            login = read_secret(settings.schema_registry_login_file, REGISTRY_LOGIN_VARIABLE)
+            self._schemas = SchemaRegistry(settings.schema_registry, login)
+        self._registry_outage = Outage(log, "asking the schema registry")
+        self._running: tuple[Monitor, Assignment, Fetcher] | None = None
+        self._monitor: Monitor | None = None
+        self._first_offsets: dict[PartitionId, int] = {}
+        self._newest: float | None = None
+
+    def chunks(self, position: Position, reading: Reading, stop: threading.Event) -> Iterator[Chunk]:
+        self.close()
+        monitor = self._monitor = Monitor(self._location, self._settings, self._group, self._owns)
+        with contextlib.closing(Cluster(self._location.brokers, self._settings, stop.is_set)) as cluster:
+            own = {name: entry for name, entry in position.items() if self._owns(partition_named(name))}
+            assignment = Assignment(position, own, self._settings, cluster)
+            if not self._begin(monitor, assignment, stop):
+                return
+            fetcher = Fetcher(cluster, monitor.refresh)
+            self._first_offsets = {partition.id: partition.handed.offset for partition in assignment.partitions}
+            self._running = monitor, assignment, fetcher
+            decoder = AvroDecoder(self._schemas, reading) if self._schemas else JsonDecoder(reading)
+            for rows, owners in self._read(monitor, assignment, fetcher, reading.batch_size, stop):
+                if rows is None:
+                    yield Chunk(_no_rows, assignment.position())
+                elif decode := self._bind(decoder, records := _records(rows), stop):
+                    self._newest = max(self._newest or 0, values_of(rows["timestamp"], np.int64).max() / 1000) or None
+                    batch = functools.partial(self._batch, decode, records, rows, assignment.partitions, owners)
+                    yield Chunk(batch, assignment.position())
+                if stop.is_set():
+                    return
+
+    def commit(self, position: Position) -> None:
+        if (monitor := self._monitor) and (layout := monitor.layout):
+            entries = ((partition_named(name), entry) for name, entry in position.items())
+            monitor.commit({id: entry["offset"] for id, entry in entries if id and id in layout.leaders})
+
+    def status(self) -> Status:
+        reachable = bool(self._monitor and self._monitor.reachable)
+        measures = [Measure("kafka_broker_reachable", "Whether a broker answered the last probe.", reachable)]
+        if self._running is None:
+            return Status(False, None, measures)
+        monitor, assignment, fetcher = self._running
+        partitions, ends = assignment.partitions, monitor.ends
+        for partition in partitions:
+            if partition.id in ends:  # A lag from before an outage would look healthy.
+                lag = max(0, ends[partition.id] - partition.handed.offset)
+                labels = (("topic", partition.id.topic), ("partition", str(partition.id.number)))
+                measures.append(Measure("kafka_lag_events", "Offsets not yet read.", lag, labels))
+        if self._newest is not None:
+            age = max(0.0, time.time() - self._newest)
+            measures.append(Measure("kafka_newest_event_age_seconds", "The age of the newest record read.", age))
+        measures.append(Measure("kafka_gaps_skipped_total", "Gaps passed under --skip-gaps.", assignment.gaps_skipped))
+        answering = reachable and all(partition.id in ends for partition in partitions)
+        ready = answering and not fetcher.outage and not self._registry_outage
+        return Status(ready, None if self.endless else self._progress(partitions), measures)
+
+    def close(self) -> None:
+        if self._monitor:
+            self._monitor.close()
+
+    def _owns(self, id: PartitionId | None) -> bool:
+        """By a rule that needs no count of partitions, since workers learn of new ones at different times."""
+        index, count = self._share
+        if id is None or id.topic not in self._location.topics:
+            return index == 0
+        return (self._location.topics.index(id.topic) + id.number) % count == index
+
+    def _begin(self, monitor: Monitor, assignment: Assignment, stop: threading.Event) -> bool:
+        """Wait until every partition's start is known. False if stopped first."""
+        missing_for = 0.0
+        outage = Outage(log, "finding where to start")
+        while not stop.is_set():
+            if not monitor.probed.wait(STOP_CHECK_SECONDS):
+                continue
+            if monitor.failure:
+                raise monitor.failure
+            if monitor.reachable and (layout := monitor.layout):
+                if missing := [topic for topic in self._location.topics if topic not in layout.topics]:
+                    missing_for += STOP_CHECK_SECONDS
+                    if missing_for > MISSING_TOPIC_SECONDS:
+                        raise UsageError(
+                            f"Kafka at {self._location.brokers[0]} has no topic {quoted(missing[0], 250)}; "
+                            "check the name, or make the topic first"
+                        )
+                elif assignment.follow(layout):
+                    outage.end()
+                    return True
+                elif not stop.is_set():
+                    leaders = sorted({str(leader.address or "no leader") for leader in layout.leaders.values()})
+                    outage.report(f"not every partition's leader answers ({', '.join(leaders[:5])})")
+                monitor.refresh()
+            stop.wait(STOP_CHECK_SECONDS)
+        return False
+
+    def _read(
+        self, monitor: Monitor, assignment: Assignment, fetcher: Fetcher, most_rows: int, stop: threading.Event
+    ) -> Iterator[tuple[pa.RecordBatch | None, NDArray[np.int64]]]:
+        """Rows and their partitions' indexes; or no rows, when only the position has moved."""
+        told: list[Partition] | None = None
+        deleted = Outage(log, "finding the topics")
+        retry_at, idle = 0.0, False
+        while not stop.is_set():
+            if monitor.failure:
+                raise monitor.failure
+            layout = monitor.layout
+            assert layout is not None
+            if time.monotonic() >= retry_at and not assignment.follow(layout):
+                retry_at = time.monotonic() + 1
+                monitor.refresh()
+            if missing := [topic for topic in self._location.topics if topic not in layout.topics]:
+                deleted.report(f"topic {quoted(missing[0], 250)} is gone")
+            else:
+                deleted.end()
+            partitions = assignment.partitions
+            # Transaction markers and compacted records move a partition on without any rows.
+            moved = [p for p in partitions if p.rows is None and p.handed != p.unpacked]
+            for partition in moved:
+                partition.handed = partition.unpacked
+            if moved or partitions is not told:
+                told = partitions
+                yield None, np.empty(0, np.int64)
+            if not self.endless and all(partition.finished for partition in partitions):
+                return
+            for gap in fetcher.poll(partitions, layout.leaders, wait=idle):
+                assignment.cross(gap)
+            idle = not any(partition.batches is not None and partition.rows is None for partition in partitions)
+            for chunk in interleave(assignment.partitions, most_rows):
+                idle = False
+                yield chunk
+
+    def _bind(self, decoder: Decoder, records: Records, stop: threading.Event) -> Callable[[], Decoded] | None:
+        """Avro's schemas are fetched here, where an outage can be waited out. None if stopped meanwhile."""
+        if not isinstance(decoder, AvroDecoder):
+            return functools.partial(decoder, records)
+        while True:
+            try:
+                decode = decoder.bind(records)
+            except RegistryUnavailableError as error:
+                self._registry_outage.report(error)
+                if stop.wait(0.5):
+                    return None
+            else:
+                self._registry_outage.end()
+                return decode
+
+    def _batch(
+        self,
+        decode: Callable[[], Decoded],
+        records: Records,
+        rows: pa.RecordBatch,
+        partitions: Sequence[Partition],
+        owners: NDArray[np.int64],
+    ) -> Batch:
+        decoded = decode()
+        faults = {fault.row: fault for fault in decoded.faults}
+        flaws = values_of(rows["flaw"], np.int64)
+        faults.update({row: Fault(row, *FLAWS[flaws[row]]) for row in np.flatnonzero(flaws).tolist()})
+        topic: str | pa.Array = self._location.topics[0]
+        if len(self._location.topics) > 1:
+            topic = strings([partition.id.topic for partition in partitions]).take(to_arrow(owners))
+        numbers = np.array([partition.id.number for partition in partitions])[owners]
+        milliseconds = values_of(rows["timestamp"], np.int64)
+        return Batch(
+            decoded.columns,
+            origin={"topic": topic, "partition": to_arrow(numbers), "offset": rows["offset"]},
+            raw=lambda row: records.data[records.offsets[row] : records.offsets[row + 1] - 1].tobytes(),
+            faults=sorted(faults.values()),
+            timestamps=np.where(milliseconds < 0, np.nan, milliseconds / 1000),
+        )
+
+    def _progress(self, partitions: Sequence[Partition]) -> float:
+        total = sum(max(0, p.end - self._first_offsets.get(p.id, 0)) for p in partitions)
+        left = sum(max(0, p.end - p.handed.offset) for p in partitions)
+        return max(0.0, 1 - left / total) if total else 1.0
+
+
+def _records(rows: pa.RecordBatch) -> Records:
+    bounds = value_bounds(rows)
+    data = view(rows["value"].buffers()[2], np.uint8, int(bounds[0]), int(bounds[-1] - bounds[0]))
+    return Records(data.copy(), bounds - bounds[0])  # A copy is writable, and lets go of the rows around it.
+
+
+def _no_rows() -> Batch:
+    return Batch(pa.RecordBatch.from_arrays([], []), {}, lambda row: b"", timestamps=np.empty(0))

@@ -1,0 +1,1 @@
+from tests.broker import broker  # noqa: F401
