@@ -145,6 +145,18 @@ def _same(left: Bytes, left_at: int, right: Bytes, right_at: int, size: int) -> 
 
 
 @jitable
+def write_digits(number: int, text: Bytes, to: int) -> int:
+    """Write a number that is not negative at `to`. Returns where it ends."""
+    power = 1
+    while power * 10 <= number:
+        power *= 10
+    while power:
+        text[to] = ord("0") + number // power % 10
+        to, power = to + 1, power // 10
+    return to
+
+
+@jitable
 def _spell_name(text: Bytes, to: int, prefix: tuple[int, int], data: Bytes, key: tuple[int, int], index: int) -> int:
     """Write a member's dotted name at `to`, ending in its key or else its index. Returns where it ends."""
     for at in range(prefix[0], prefix[1]):
@@ -156,14 +168,7 @@ def _spell_name(text: Bytes, to: int, prefix: tuple[int, int], data: Bytes, key:
     for at in range(key[0], key[1]):
         text[to] = data[at]
         to += 1
-    power = 1 if index >= 0 else 0
-    while 0 < power * 10 <= index:
-        power *= 10
-    while power:
-        text[to] = ord("0") + index // power % 10
-        to += 1
-        power //= 10
-    return to
+    return write_digits(index, text, to) if index >= 0 else to
 
 
 @jitable

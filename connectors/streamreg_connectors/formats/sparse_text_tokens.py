@@ -1,0 +1,255 @@
+"""Splits lines of Vowpal Wabbit or LIBSVM text into labels, weights, tags and features, in compiled code."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg_connectors.arrays import view
+from streamreg_connectors.cells import lower
+from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.decimals import scan_number
+from streamreg_connectors.formats.json_cells import write_digits
+from streamreg_connectors.records import Records
+
+Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int32]
+Floats = NDArray[np.float64]
+
+MAX_NAMESPACE_BYTES = 256
+"""Every key repeats its namespace, so a long one would multiply the line's size."""
+
+_NO_BAR, _LABEL, _WEIGHT, _OFFSET, _VALUE, _PAIR, _NAMESPACE, _EMPTY = range(1, 9)
+PROBLEMS = {
+    _NO_BAR: ("invalid_line", "the line has no | before its features"),
+    _LABEL: ("invalid_line", "{} is not a label, a weight and a tag; labels with costs are not supported"),
+    _WEIGHT: ("invalid_line", "the importance weight {} is not a number; a tag must touch the | or start with '"),
+    _OFFSET: ("invalid_line", "{} follows the weight, but an initial prediction is not supported"),
+    _VALUE: ("invalid_line", "{} has no number after its colon"),
+    _PAIR: ("invalid_line", "{} is not an index and a value, such as 7:0.5"),
+    _NAMESPACE: ("name_too_long", f"the namespace {{}} is longer than {MAX_NAMESPACE_BYTES} bytes"),
+    _EMPTY: ("empty", "the line holds no event"),
+}
+_SPACE, _BAR, _COLON, _HASH, _APOSTROPHE, _CARET, _ZERO, _NINE, _PLUS, _MINUS = b" |:#'^09+-"
+_NAN, _INF, _INFINITY, _QID = (int.from_bytes(word) for word in (b"nan", b"inf", b"infinity", b"qid"))
+_NO_ROOM = -1
+
+
+class Tokens(NamedTuple):
+    """Texts lie end to end, between their offsets. An absent label or tag is empty, and an absent weight is NaN."""
+
+    labels: Bytes
+    label_offsets: Ints
+    tags: Bytes
+    tag_offsets: Ints
+    weights: Floats
+    keys: Bytes
+    key_offsets: Ints
+    values: Floats
+    row_offsets: Ints
+    problems: NDArray[np.int64]
+    """For each row: a key of PROBLEMS or 0, and the start and stop of the text at fault."""
+
+
+def tokenise(records: Records, vowpal: bool) -> Tokens:
+    data, offsets = view(records.data.data, np.uint8), view(records.offsets.data, np.int64)
+    size, rows, key_bytes = len(data), records.rows, 2 * len(data) + 1024
+    while True:
+        tokens = Tokens(
+            labels=np.empty(size, np.uint8),
+            label_offsets=np.zeros(rows + 1, np.int32),
+            tags=np.empty(size, np.uint8),
+            tag_offsets=np.zeros(rows + 1, np.int32),
+            weights=np.full(rows, math.nan),
+            keys=np.empty(key_bytes, np.uint8),
+            key_offsets=np.empty(size // 2 + 2, np.int32),
+            values=np.empty(size // 2 + 1),
+            row_offsets=np.zeros(rows + 1, np.int32),
+            problems=np.zeros((rows, 3), np.int64),
+        )
+        if _tokenise(data, offsets, vowpal, tokens):
+            break
+        key_bytes *= 4
+    count = tokens.row_offsets[-1]
+    return tokens._replace(
+        labels=tokens.labels[: tokens.label_offsets[-1]],
+        tags=tokens.tags[: tokens.tag_offsets[-1]],
+        keys=tokens.keys[: tokens.key_offsets[count]],
+        key_offsets=tokens.key_offsets[: count + 1],
+        values=tokens.values[:count],
+    )
+
+
+@jitable
+def _skip_spaces(data: Bytes, at: int, end: int) -> int:
+    while at < end and data[np.uint64(at)] <= _SPACE:
+        at += 1
+    return at
+
+
+@jitable
+def _word_end(data: Bytes, at: int, end: int, stop: int, other_stop: int) -> int:
+    """The first space or stop."""
+    while at < end:
+        byte = data[np.uint64(at)]
+        if (byte <= _SPACE) | (byte == stop) | (byte == other_stop):
+            break
+        at += 1
+    return at
+
+
+@jitable
+def _append(source: Bytes, start: int, stop: int, target: Bytes, to: int) -> int:
+    while start < stop:
+        target[np.uint64(to)] = source[np.uint64(start)]
+        start, to = start + 1, to + 1
+    return to
+
+
+@jitable
+def _folded(data: Bytes, start: int, stop: int) -> int:
+    """A word of up to eight letters, in lower case, as one integer."""
+    code = 0
+    for at in range(start, stop if stop - start <= 8 else start):
+        code = code << 8 | lower(np.int64(data[at]))
+    return code
+
+
+@jitable
+def _value(data: Bytes, start: int, stop: int) -> float:
+    """A feature's value, or NaN if it is no number. `nan` is missing, which for a sparse feature is zero."""
+    value = scan_number(data, start, stop)
+    if value == value or start == stop:
+        return value
+    word = _folded(data, start + (data[start] in (_PLUS, _MINUS)), stop)
+    infinity = -math.inf if data[start] == _MINUS else math.inf
+    return 0.0 if word == _NAN else infinity if word in (_INF, _INFINITY) else math.nan
+
+
+@jitable
+def _fail(tokens: Tokens, row: int, problem: int, start: int, stop: int) -> int:
+    """Note the problem, and return the count of features without this row's."""
+    tokens.problems[row, 0], tokens.problems[row, 1], tokens.problems[row, 2] = problem, start, stop
+    return int(tokens.row_offsets[row])
+
+
+@jitable
+def _vowpal_head(data: Bytes, first: int, bar: int, tokens: Tokens, row: int) -> None:
+    """What stands before the first bar: `label weight tag`, where a tag touches the bar or starts with a quote."""
+    at, words = first, 0
+    while at < bar:
+        stop = _word_end(data, at, bar, _BAR, _BAR)
+        after = _skip_spaces(data, stop, bar)
+        if stop == bar or (after == bar and data[at] == _APOSTROPHE):
+            start = at + (data[at] == _APOSTROPHE)
+            tokens.tag_offsets[row + 1] = _append(data, start, stop, tokens.tags, np.int64(tokens.tag_offsets[row]))
+        elif words > 2 or _word_end(data, at, stop, _COLON, _COLON) < stop:
+            _fail(tokens, row, _LABEL, first, bar)
+            return
+        elif words == 0:
+            to = np.int64(tokens.label_offsets[row])
+            tokens.label_offsets[row + 1] = _append(data, at, stop, tokens.labels, to)
+        else:
+            number = scan_number(data, at, stop)
+            if number != number or (words == 2 and number != 0):
+                _fail(tokens, row, _WEIGHT if words == 1 else _OFFSET, at, stop)
+                return
+            if words == 1:
+                tokens.weights[row] = number
+        at, words = after, words + 1
+
+
+@jitable
+def _vowpal_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> int:
+    """Returns the count of features up to and including this line's, as `_libsvm_line` does."""
+    keys, count, first = tokens.keys, np.int64(tokens.row_offsets[row]), at
+    while at < end and data[np.uint64(at)] != _BAR:
+        at += 1
+    if at == end:
+        return _fail(tokens, row, _NO_BAR, first, end)
+    _vowpal_head(data, first, at, tokens, row)
+    used, space_start, space_stop, scale, unnamed = np.int64(tokens.key_offsets[count]), at, at, 1.0, 0
+    while at < end:
+        opens = data[np.uint64(at)] == _BAR
+        start = at + opens
+        name_stop = at = _word_end(data, start, end, _BAR, _COLON)
+        value = 1.0
+        if data[np.uint64(name_stop)] == _COLON:
+            at = _word_end(data, name_stop + 1, end, _BAR, _BAR)
+            value = _value(data, name_stop + 1, at)
+            if value != value:
+                if opens or at == name_stop + 1 or _PLUS <= data[name_stop + 1] <= _NINE:
+                    return _fail(tokens, row, _VALUE, start, at)
+                name_stop, value = at, 1.0  # `colour:red` is a category.
+        if opens:
+            if name_stop - start > MAX_NAMESPACE_BYTES:
+                return _fail(tokens, row, _NAMESPACE, start, name_stop)
+            space_start, space_stop, scale, unnamed = start, name_stop, value, 0
+        elif value != 0 and scale != 0:
+            if used + MAX_NAMESPACE_BYTES + 16 + name_stop - start > len(keys):
+                return _NO_ROOM
+            used = _append(data, space_start, space_stop, keys, used)
+            keys[np.uint64(used)] = _CARET
+            used = _append(data, start, name_stop, keys, used + (space_stop > space_start))
+            if start == name_stop:
+                used = write_digits(unnamed, keys, used)
+            tokens.values[np.uint64(count)] = value * scale
+            count += 1
+            tokens.key_offsets[np.uint64(count)] = used
+        unnamed += not opens and start == name_stop
+        at = _skip_spaces(data, at, end)
+    return count
+
+
+@jitable
+def _libsvm_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> int:
+    count, first = np.int64(tokens.row_offsets[row]), at
+    used = np.int64(tokens.key_offsets[count])
+    if data[at] == _HASH:
+        return _fail(tokens, row, _EMPTY, at, at)
+    while at < end and data[np.uint64(at)] != _HASH:
+        start = colon = at
+        while _ZERO <= data[np.uint64(colon)] <= _NINE:
+            colon += 1
+        at = _word_end(data, colon, end, _HASH, _HASH)
+        if colon > start and data[np.uint64(colon)] == _COLON:
+            value = _value(data, colon + 1, at)
+            if value != value:
+                return _fail(tokens, row, _VALUE, start, at)
+            while data[np.uint64(start)] == _ZERO and start + 1 < colon:
+                start += 1
+            if value != 0:
+                used = _append(data, start, colon, tokens.keys, used)
+                tokens.values[np.uint64(count)] = value
+                count += 1
+                tokens.key_offsets[np.uint64(count)] = used
+        else:
+            colon = _word_end(data, start, at, _COLON, _COLON)
+            if colon == at and start == first:
+                to = np.int64(tokens.label_offsets[row])
+                tokens.label_offsets[row + 1] = _append(data, start, at, tokens.labels, to)
+            elif colon == at or _folded(data, start, colon) != _QID:
+                return _fail(tokens, row, _PAIR, start, at)
+        at = _skip_spaces(data, at, end)
+    return count
+
+
+@compiled
+def _tokenise(data: Bytes, offsets: NDArray[np.int64], vowpal: bool, tokens: Tokens) -> bool:
+    """False if the keys do not fit."""
+    tokens.key_offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        tokens.label_offsets[row + 1], tokens.tag_offsets[row + 1] = tokens.label_offsets[row], tokens.tag_offsets[row]
+        end = offsets[row + 1] - 1
+        start = _skip_spaces(data, offsets[row], end)
+        if start == end:
+            count = _fail(tokens, row, _EMPTY, start, end)
+        elif vowpal:
+            count = _vowpal_line(data, start, end, tokens, row)
+        else:
+            count = _libsvm_line(data, start, end, tokens, row)
+        if count == _NO_ROOM:
+            return False
+        tokens.row_offsets[row + 1] = count
+    return True
