@@ -98,10 +98,13 @@ class Content:
 
     def seek(self, offset: int) -> None:
         """Go to an offset, or for want of content to its end. A pipe cannot go back."""
-        self.peek(1)
+        if not self._started:
+            self.peek(1)
         if self.is_plain:
-            self.offset, self.raw_offset = offset, offset
-            self._ready, self._witness = memoryview(b""), b""
+            self.offset = self.raw_offset = min(offset, os.fstat(self.file.fileno()).st_size - self._origin)
+            size = min(self.offset, _WITNESS_BYTES)
+            self._witness = os.pread(self.file.fileno(), size, self._origin + self.offset - size)
+            self._ready = memoryview(b"")
             return
         if offset < self.offset:
             self._rewind()

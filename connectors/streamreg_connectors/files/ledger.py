@@ -77,6 +77,7 @@ class Match(NamedTuple):
 class Ledger:
     def __init__(self, position: Position) -> None:
         self.entries: dict[str, Entry] = {}
+        self.gone: set[str] = set()
         self._by_mark: defaultdict[int, dict[int, list[str]]] = defaultdict(dict)
         self._by_path: dict[str, str] = {}
         self._base: dict[str, Entry] | None = None
@@ -101,15 +102,17 @@ class Ledger:
 
     def put(self, key: str, entry: Entry) -> None:
         if key in self.entries:
-            self._forget_path(key)
+            self._unlist(key)
         else:
             self._by_mark[entry["first"]].setdefault(entry["marks"][0], []).append(key)
         self.entries[key] = self._recent[key] = entry
-        if "gone" not in entry:
+        if "gone" in entry:
+            self.gone.add(key)
+        else:
             self._by_path[entry["path"]] = key
 
     def remove(self, key: str) -> None:
-        self._forget_path(key)
+        self._unlist(key)
         entry = self.entries.pop(key)
         marks = self._by_mark[entry["first"]]
         marks[entry["marks"][0]].remove(key)
@@ -143,7 +146,8 @@ class Ledger:
             if match := self.match(key, content):
                 yield match
 
-    def _forget_path(self, key: str) -> None:
+    def _unlist(self, key: str) -> None:
+        self.gone.discard(key)
         path = self.entries[key]["path"]
         if self._by_path.get(path) == key:
             del self._by_path[path]

@@ -9,7 +9,9 @@ from pathlib import Path
 from streamreg_connectors.files.content import Stamp
 
 _UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".crc", ".swp", "~")
-_ROTATED = re.compile(r"(?P<base>.+?)[._-](?P<number>\d[\d_T-]*)(?P<extension>\.[A-Za-z]+)??(\.(gz|zst|bz2|xz))?")
+_ROTATED = re.compile(
+    r"(?P<base>.+?)(?:\.(?P<age>\d{1,4})|[._-]\d{4}-?\d\d-?\d\d[\d_T-]*)(?P<extension>\.[A-Za-z]+)??(\.(gz|zst|bz2|xz))?"
+)
 
 
 class Location:
@@ -63,6 +65,12 @@ def rotated_from(path: str) -> str | None:
     folder, name = os.path.split(path)
     match = _ROTATED.fullmatch(name)
     return match and os.path.join(folder, match["base"] + (match["extension"] or ""))  # noqa: PTH118
+
+
+def rotation_order(path: str) -> tuple[int, str]:
+    """Sorts a file's rotated selves from the oldest: by falling number, or by rising date."""
+    match = _ROTATED.fullmatch(Path(path).name)
+    return -int(match and match["age"] or 0), path
 
 
 def _is_data(name: str) -> bool:

@@ -93,7 +93,7 @@ class FileScan(Scan):
                 raise RewrittenError
             reader = reader_for(path, content, self.settings, self.reading, entry, match and match.fingerprint)
             self.tally.files += 1
-            for decode in reader.read(final=True):
+            for decode in reader.read():
                 if entry := reader.entry:
                     key = key or self.ledger.new_key(entry)
                     self.ledger.put(key, entry)
@@ -131,7 +131,7 @@ class PipeScan(Scan):
                     content.wait(_HEAD_SECONDS)
             reader = reader_for(self.name, content, self.settings, self.reading)
             while not self.stop.is_set():
-                for decode in reader.read(final=True):
+                for decode in reader.read():
                     yield self.chunk(decode)
                     if self.stop.is_set():
                         return

@@ -18,7 +18,7 @@ from streamreg_connectors.files.content import PARQUET, Content, Stamp
 from streamreg_connectors.files.ledger import Entry, Fingerprint
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
-from streamreg_connectors.formats.detection import detect
+from streamreg_connectors.formats.detection import detect, needs_more_lines
 from streamreg_connectors.formats.dialect import Hints
 from streamreg_connectors.records import MAX_RECORD_BYTES, Decoded
 from streamreg_connectors.source import Batch, Reading
@@ -28,7 +28,6 @@ logger = logging.getLogger(__name__)
 Decode = Callable[[], Batch]
 
 _SNIFF_BYTES = 1 << 16
-_SNIFF_LINES = 20
 
 
 def no_rows() -> Batch:
@@ -50,9 +49,10 @@ class Reader(ABC):
         self._done = False
 
     @abstractmethod
-    def read(self, final: bool) -> Iterator[Decode]:
+    def read(self, final: bool = True, growing: bool = False) -> Iterator[Decode]:
         """Read what has arrived. If `final`, the end of the file is the end of its last record.
 
+        Compressed data that stops short is a fault, unless the file may be `growing`.
         Raises `UsageError`, before any rows, if the format cannot be told.
         """
 
@@ -66,7 +66,11 @@ class Reader(ABC):
 
     @property
     def progress(self) -> float:
-        return min(self.content.raw_offset / max(self.stamp.size, 1), 1) if self.stamp else 0
+        return min(self.content.raw_offset / max(self._size, 1), 1)
+
+    @property
+    def _size(self) -> int:
+        return self.stamp.size if self.stamp else 0
 
 
 class TextReader(Reader):
@@ -78,49 +82,48 @@ class TextReader(Reader):
         super().__init__(*arguments)
         self._settings = settings
 
-    def read(self, final: bool) -> Iterator[Decode]:
+    def read(self, final: bool = True, growing: bool = False) -> Iterator[Decode]:
         content = self.content
         self.stamp, self._done = Stamp.of(content.file.fileno()), False
-        cutter = self._cutter = self._cutter or self._start(final)
+        cutter = self._cutter = self._cutter or self._start(final, growing)
         if cutter is None:
             return
-        starved, drained, rows = True, False, 0
-        while not (starved and drained):
-            if not drained and (starved or len(self._pending) < cutter.chunk_bytes // 2):
+        starved, drained, enough, rows = True, False, False, 0
+        while not (starved and enough):
+            if not enough and (starved or len(self._pending) < cutter.chunk_bytes // 2):
                 drained = self._fill(max(cutter.chunk_bytes, len(self._pending)))
                 # A file that is written faster than it is read must not keep the others waiting.
-                drained |= not final and self.stamp is not None and content.raw_offset > self.stamp.size
-            last = final and drained and content.ended and not content.is_cut_short
-            piece = cutter.cut(self._pending, last)
+                enough = drained or (growing and content.is_plain and content.offset > self._size)
+            piece = cutter.cut(self._pending, drained and self._is_whole(final))
             line = self._advance(piece, cutter)
             starved = not piece.size or not len(self._pending)
             self._done = drained and content.ended and not len(self._pending) and not content.is_cut_short
             if piece.records.rows:
                 rows += piece.records.rows
                 yield functools.partial(_decode, self.path, line, piece)
-        if content.damage or (final and content.ended and content.is_cut_short):
+        if self._is_broken(growing):
             yield self._cut_short()
         elif final and content.ended and not rows and self.entry is None:
             yield functools.partial(_decode, self.path, 0, cutter.no_records())
 
-    def _start(self, final: bool) -> Cutter | None:
+    def _start(self, final: bool, growing: bool) -> Cutter | None:
         """Tell the format from the same bytes as when the file was first read, so that the answer is the same."""
         content, settings, resumed = self.content, self._settings, bool(self._fingerprint.marks)
         if resumed:
             content.seek(0)
         size, whole = self._fields["sniffed"] if resumed else (_SNIFF_BYTES, False)
         head = content.peek(size)
-        while not resumed and len(head) == size <= MAX_RECORD_BYTES and _line_ends(head) < _SNIFF_LINES:
-            size *= 4
+        while not resumed and len(head) == size <= MAX_RECORD_BYTES and needs_more_lines(head):
+            size = min(4 * size, MAX_RECORD_BYTES + 1)
             head = content.peek(size)
-        whole |= len(head) < size and final and content.ended and not content.is_cut_short
-        more = len(head) < size and not (final and content.ended)
+        whole |= len(head) < size and self._is_whole(final)
+        more = len(head) < size and not whole and not self._is_broken(growing)
         hints = Hints(self._reading.expected, settings.separator, settings.decimal, settings.header, settings.skip_rows)
         layout = detect(head, whole, more, settings.format, hints, self._reading)
         if layout is None:
             if len(head) > MAX_RECORD_BYTES:
                 raise UsageError(f"it holds no record that ends within {MAX_RECORD_BYTES >> 20} MiB")
-            if content.damage or (final and content.ended and content.is_cut_short):
+            if self._is_broken(growing):
                 raise UsageError(f"its compressed data is {'damaged' if content.damage else 'cut short'}")
             return None
         if resumed:
@@ -130,6 +133,14 @@ class TextReader(Reader):
             self._preamble = content.read(layout.start)
             self._fields |= {"sniffed": [len(head), whole], "line": _line_ends(self._preamble)}
         return layout.cutter
+
+    def _is_whole(self, final: bool) -> bool:
+        """Whether the last read met the end of the last record. Compressed data marks its own end."""
+        content = self.content
+        return content.ended and not content.is_cut_short and (final or content.is_compressed)
+
+    def _is_broken(self, growing: bool) -> bool:
+        return bool(self.content.damage) or (self.content.ended and self.content.is_cut_short and not growing)
 
     def _fill(self, size: int) -> bool:
         """Read more after the pending bytes. True if that was all for now."""
@@ -159,7 +170,7 @@ class TextReader(Reader):
             raise UsageError(f"it holds no record that ends within {MAX_RECORD_BYTES >> 20} MiB")
         line: int = self._fields["line"]
         self._fields |= {"line": line + piece.line_ends, "state": cutter.state}
-        left = self.stamp.size - self.content.offset if self.stamp and self.content.is_plain else 0
+        left = self._size - self.content.offset if self.content.is_plain else 0
         self._unread = len(self._pending) + max(left, 0)
         return line + 1
 
@@ -175,15 +186,15 @@ class TextReader(Reader):
 class ParquetFileReader(Reader):
     _share = 0.0
 
-    def read(self, final: bool) -> Iterator[Decode]:
+    def read(self, final: bool = True, growing: bool = False) -> Iterator[Decode]:
         from streamreg_connectors.formats.parquet import ParquetReader
 
         content = self.content
         self.stamp = Stamp.of(content.file.fileno())
         if self._done:
             return
-        file = self._random_access(final)
-        if not final and (file is None or file.size() < 12 or file.read_at(4, file.size() - 4) != PARQUET):
+        file = self._random_access()
+        if growing and (file.size() < 12 or file.read_at(4, file.size() - 4) != PARQUET):
             return
         parquet = ParquetReader(file, self._reading)
         if content.regular and not self._fingerprint.marks:
@@ -201,13 +212,11 @@ class ParquetFileReader(Reader):
     def progress(self) -> float:
         return self._share
 
-    def _random_access(self, final: bool) -> Any:
+    def _random_access(self) -> Any:
         """Parquet is read from its end, so a pipe or a compressed file is first copied to a temporary one."""
         content = self.content
         if content.is_plain:
             return pa.OSFile(f"/dev/fd/{content.file.fileno()}")
-        if not final and not content.is_compressed:
-            return None
         content.seek(0)
         with tempfile.NamedTemporaryFile(prefix="streamreg-") as copy:
             while not (content.ended or content.damage) or content.peek(1):

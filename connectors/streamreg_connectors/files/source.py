@@ -7,6 +7,7 @@ from pathlib import Path
 
 from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.files.content import Stamp
+from streamreg_connectors.files.following import FollowScan
 from streamreg_connectors.files.ledger import Ledger
 from streamreg_connectors.files.location import Location
 from streamreg_connectors.files.once import FileScan, PipeScan
@@ -31,6 +32,8 @@ class FileSource(Source):
         common = self._location, self._settings, self._share, self._tally, Ledger(position), reading, stop
         if self._is_pipe:
             return PipeScan(*common, self._name).chunks()
+        if self.endless:
+            return FollowScan(*common).chunks()
         return FileScan(*common, self._files).chunks()
 
     def would_read(self, path: str | os.PathLike[str]) -> bool:

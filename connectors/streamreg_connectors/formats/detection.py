@@ -1,4 +1,4 @@
-"""Tells a text format from the first bytes of a file, whatever its name. A new format is one line in `_FORMATS`."""
+"""Tells a text format from the first bytes of a file, whatever its name. Formats are imported when they are met."""
 
 import re
 from collections.abc import Callable
@@ -6,13 +6,17 @@ from typing import NamedTuple
 
 from streamreg_connectors.errors import UsageError
 from streamreg_connectors.formats.cutter import Cutter
-from streamreg_connectors.formats.dialect import Hints, comments_end, sniff
+from streamreg_connectors.formats.dialect import Hints, sniff
 from streamreg_connectors.formats.lines import LineCutter
 from streamreg_connectors.formats.table import TableCutter
 from streamreg_connectors.source import Reading
 
+_SAMPLE_LINES = 20
 _BOM = b"\xef\xbb\xbf"
 _JSON_OBJECT = re.compile(rb'\s*\{\s*["}]')
+_JSON_ARRAY = re.compile(rb"\s*\[\s*(?:\{|\]\s*$)")
+_JSON_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"')
+_ADJOINING_OBJECTS = re.compile(rb"\}\s*\{")
 
 
 class Layout(NamedTuple):
@@ -33,10 +37,59 @@ class Head(NamedTuple):
     reading: Reading
 
 
-def _json_lines(head: Head) -> Layout | None:
+def _is_json_lines(head: Head) -> bool:
+    """A few damaged lines at the start do not hide the format."""
+    lines = [line.strip() for line in head.lines.lstrip().splitlines()[:10] if line.strip()]
+    objects = [line for line in lines if _JSON_OBJECT.match(line) and line.endswith(b"}")]
+    if not objects or 2 * len(objects) < len(lines) or _JSON_ARRAY.match(head.text):
+        return False
+    return len(lines) > 2 or not _ADJOINING_OBJECTS.search(_JSON_STRING.sub(b"", objects[0]))
+
+
+def _is_json(head: Head) -> bool:
+    # Without a whole line, the start of an object may still be the start of JSON Lines.
+    return bool(_JSON_ARRAY.match(head.text) or (_JSON_OBJECT.match(head.text) and (head.lines or not head.more)))
+
+
+def _is_libsvm(head: Head) -> bool:
+    if b":" not in head.lines:
+        return False
+    from streamreg_connectors.formats.sparse_text import looks_like_libsvm
+
+    return looks_like_libsvm(head.lines)
+
+
+def _is_vowpal(head: Head) -> bool:
+    if b"|" not in head.lines:
+        return False
+    from streamreg_connectors.formats.sparse_text import looks_like_vowpal
+
+    return looks_like_vowpal(head.lines)
+
+
+def _json_lines(head: Head) -> Layout:
     from streamreg_connectors.formats.json_events import JsonDecoder
 
     return Layout(LineCutter(JsonDecoder(head.reading), head.reading.batch_size))
+
+
+def _json(head: Head) -> Layout:
+    from streamreg_connectors.formats.json_array import JsonArrayCutter
+    from streamreg_connectors.formats.json_events import JsonDecoder
+
+    return Layout(JsonArrayCutter(JsonDecoder(head.reading), head.reading.batch_size))
+
+
+def _libsvm(head: Head) -> Layout:
+    from streamreg_connectors.formats.sparse_text import LibsvmCutter, LibsvmDecoder
+
+    return Layout(LibsvmCutter(LibsvmDecoder(head.reading), head.reading.batch_size))
+
+
+def _vowpal(head: Head) -> Layout:
+    from streamreg_connectors.formats.sparse_text import VowpalDecoder
+
+    return Layout(LineCutter(VowpalDecoder(head.reading), head.reading.batch_size))
 
 
 def _table(head: Head) -> Layout | None:
@@ -44,16 +97,18 @@ def _table(head: Head) -> Layout | None:
     return dialect and Layout(TableCutter(dialect, head.reading), dialect.start)
 
 
-def _is_json_lines(head: Head) -> bool:
-    """One damaged line at the start does not hide the format."""
-    lines = head.lines.lstrip().splitlines()[:5]
-    return 2 * sum(bool(_JSON_OBJECT.match(line)) for line in lines) >= max(len(lines), 1)
-
-
 _FORMATS: dict[str, tuple[Callable[[Head], bool], Callable[[Head], Layout | None]]] = {
     "jsonl": (_is_json_lines, _json_lines),
+    "json": (_is_json, _json),
+    "libsvm": (_is_libsvm, _libsvm),
+    "vw": (_is_vowpal, _vowpal),
     "csv": (lambda head: True, _table),
 }
+
+
+def needs_more_lines(text: bytes) -> bool:
+    """Whether a longer start of a file would tell its format better. A JSON array may be all on one line."""
+    return max(text.count(b"\n"), text.count(b"\r")) < _SAMPLE_LINES and not _JSON_ARRAY.match(text.removeprefix(_BOM))
 
 
 def detect(text: bytes, whole: bool, more: bool, format: str, hints: Hints, reading: Reading) -> Layout | None:
