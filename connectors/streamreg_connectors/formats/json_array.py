@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from streamreg_connectors.arrays import view
 from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
+from streamreg_connectors.formats.spans import Bytes, append
 from streamreg_connectors.records import MAX_RECORD_BYTES, Decoder, Records
-
-Bytes = NDArray[np.uint8]
 
 _LOOKAHEAD = 32 << 10
 """Objects that follow one another for this many bytes are elements, not the members of a broken element's list."""
@@ -102,8 +101,8 @@ def _count_lines(data: Bytes) -> int:
 
 def _elements(data: Bytes, at: int, final: bool, inside: bool, most: int) -> _Run:
     spans = np.empty((2, min(most, len(data) - at + 1)), np.int64)
-    count, *rest = _scan(data, at, final, inside, np.empty(_MAX_DEPTH, np.uint8), spans)
-    return _Run(spans[0, :count], spans[1, :count], *rest)
+    found = _scan(data, at, final, inside, np.empty(_MAX_DEPTH, np.uint8), spans)
+    return _Run(spans[0, : found[0]], spans[1, : found[0]], *found[1:])
 
 
 def _indent(data: Bytes, first: int, at: int) -> int:
@@ -160,7 +159,7 @@ def _element_end(data: Bytes, at: int, end: int, closers: Bytes) -> int:
     """Just past the value at `at`. A bracket or quote where none can stand shows at once that it is broken."""
     depth, last = 0, _COMMA
     while at < end:
-        byte = np.int64(data[np.uint64(at)])
+        byte = data[np.uint64(at)]
         if depth == 0 and last != _COMMA and (byte <= _SPACE or byte in (_COMMA, _CLOSE_LIST)):
             return at
         at += 1
@@ -217,7 +216,5 @@ def _scan(
 @compiled
 def _copy(data: Bytes, starts: NDArray[np.int64], offsets: NDArray[np.int64], records: Bytes) -> None:
     for row in range(len(starts)):
-        source, target = starts[row], offsets[row]
-        for byte in range(offsets[row + 1] - target - 1):
-            records[np.uint64(target + byte)] = data[np.uint64(source + byte)]
-        records[offsets[row + 1] - 1] = _LF
+        stop = starts[row] + offsets[row + 1] - offsets[row] - 1
+        records[append(data, starts[row], stop, records, offsets[row])] = _LF

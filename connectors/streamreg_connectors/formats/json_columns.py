@@ -12,21 +12,10 @@ from numpy.typing import NDArray
 from streamreg_connectors.arrays import to_arrow, to_strings, view
 from streamreg_connectors.compiled import compiled
 from streamreg_connectors.errors import quoted
-from streamreg_connectors.formats.json_cells import (
-    CLASH,
-    FLOAT,
-    KIND,
-    MEMBER,
-    NAME,
-    SET,
-    START,
-    STOP,
-    WHOLE,
-    Bytes,
-    Cells,
-    Ints,
-)
+from streamreg_connectors.formats.json_cells import KIND, NAME, START, STOP, Cells
 from streamreg_connectors.formats.json_layout import MAP_NAMES, NUMBERS, SETS, UNWANTED, Layout
+from streamreg_connectors.formats.json_tokens import CLASH, FLOAT, MEMBER, SET, WHOLE
+from streamreg_connectors.formats.spans import Bytes, Ints, append, i64
 from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import NESTED, Fault
 
@@ -117,7 +106,9 @@ def _sets(cells: Cells, chosen: Ints) -> pa.Array:
 
 
 def _gather(data: Bytes, starts: Ints, stops: Ints) -> tuple[Bytes, Ints]:
-    return _join(view(pa.py_buffer(data), np.uint8), starts, stops)
+    joined, offsets = np.empty(np.add.reduce(stops - starts), np.uint8), np.empty(len(starts) + 1, np.int32)
+    _join(view(data.data, np.uint8), starts, stops, joined, offsets)
+    return joined, offsets
 
 
 @compiled
@@ -165,14 +156,8 @@ def _spans(table: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints]:
     return starts, stops, unspelled[:count]
 
 
-@functools.partial(compiled, allocates=True)
-def _join(data: Bytes, starts: Ints, stops: Ints) -> tuple[Bytes, Ints]:
-    offsets = np.zeros(len(starts) + 1, np.int32)
+@compiled
+def _join(data: Bytes, starts: Ints, stops: Ints, joined: Bytes, offsets: Ints) -> None:
+    offsets[0] = end = 0
     for index in range(len(starts)):
-        offsets[index + 1] = offsets[index] + stops[index] - starts[index]
-    joined = np.empty(offsets[-1], np.uint8)
-    for index in range(len(starts)):
-        source, target = starts[index], offsets[index]
-        for byte in range(stops[index] - source):
-            joined[np.uint64(target + byte)] = data[np.uint64(source + byte)]
-    return joined, offsets
+        offsets[index + 1] = end = append(data, i64(starts[index]), i64(stops[index]), joined, end)

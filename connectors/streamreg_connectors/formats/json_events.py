@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from streamreg_connectors.formats.json_cells import FLOAT, KIND, NAME, flatten
+from streamreg_connectors.formats.json_cells import KIND, NAME, flatten
 from streamreg_connectors.formats.json_columns import to_columns
 from streamreg_connectors.formats.json_layout import lay_out
 from streamreg_connectors.formats.json_packing import pack_event, pack_exactly, pack_records
+from streamreg_connectors.formats.json_tokens import FLOAT
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
 

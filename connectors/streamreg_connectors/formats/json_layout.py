@@ -6,7 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_connectors.formats.json_cells import CLASH, FLOAT, NAME_END, NUMBER, TEXT, Cells, Ints
+from streamreg_connectors.formats.json_cells import Cells
+from streamreg_connectors.formats.json_names import NAME_END
+from streamreg_connectors.formats.json_tokens import CLASH, FLOAT, NUMBER, TEXT
+from streamreg_connectors.formats.spans import Ints
 from streamreg_connectors.source import Reading
 
 MAX_COLUMNS = 256
@@ -18,6 +21,9 @@ MAP_NAMES = ("", ".", "..")
 
 _WANTED, _VERBATIM, _EXPECTED = (CLASH << bit for bit in (1, 2, 3))
 _MAX_REMEMBERED_BYTES = 32 << 20
+_SPARSE = 16
+"""Where columns would be mostly empty, a name needs a value in one row out of this many to get one."""
+_FEW_CELLS = 1 << 16
 
 
 class Layout(NamedTuple):
@@ -35,9 +41,9 @@ def lay_out(cells: Cells, reading: Reading) -> Layout:
     traits = np.fromiter(map(_roles_in(reading).__getitem__, names), np.int32, len(names)) | cells.kinds
     types = _TYPES[traits]
     chosen = (types != UNWANTED).nonzero()[0]
-    if len(chosen) > MAX_COLUMNS:
+    if len(chosen) > MAX_COLUMNS or len(chosen) * cells.rows > _SPARSE * len(cells.table) + _FEW_CELLS:
         counts = cells.counts[chosen]
-        frequent = np.flatnonzero(counts * 16 >= cells.rows)
+        frequent = np.flatnonzero(counts * _SPARSE >= cells.rows)
         keep = traits[chosen] & _EXPECTED != 0
         keep[frequent[np.argsort(-counts[frequent], kind="stable")[:MAX_COLUMNS]]] = True
         chosen = chosen[keep]

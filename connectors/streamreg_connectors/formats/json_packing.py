@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 
 from streamreg_connectors.arrays import view
 from streamreg_connectors.compiled import compiled
-from streamreg_connectors.formats.json_cells import MAX_DEPTH, MAX_FIELDS, TOO_DEEP, TOO_MANY, Bytes, spelled
+from streamreg_connectors.formats.json_cells import MAX_DEPTH, MAX_FIELDS, TOO_DEEP, TOO_MANY
+from streamreg_connectors.formats.json_tokens import spelled
+from streamreg_connectors.formats.spans import Bytes
 from streamreg_connectors.records import Records
 from streamreg_connectors.source import Fault
 

@@ -10,11 +10,9 @@ from streamreg_connectors.arrays import view
 from streamreg_connectors.cells import lower
 from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.decimals import scan_number
-from streamreg_connectors.formats.json_cells import write_digits
+from streamreg_connectors.formats.spans import Bytes, Ints, append, i64, write_digits
 from streamreg_connectors.records import Records
 
-Bytes = NDArray[np.uint8]
-Ints = NDArray[np.int32]
 Floats = NDArray[np.float64]
 
 MAX_NAMESPACE_BYTES = 256
@@ -100,19 +98,11 @@ def _word_end(data: Bytes, at: int, end: int, stop: int, other_stop: int) -> int
 
 
 @jitable
-def _append(source: Bytes, start: int, stop: int, target: Bytes, to: int) -> int:
-    while start < stop:
-        target[np.uint64(to)] = source[np.uint64(start)]
-        start, to = start + 1, to + 1
-    return to
-
-
-@jitable
 def _folded(data: Bytes, start: int, stop: int) -> int:
     """A word of up to eight letters, in lower case, as one integer."""
     code = 0
     for at in range(start, stop if stop - start <= 8 else start):
-        code = code << 8 | lower(np.int64(data[at]))
+        code = code << 8 | lower(i64(data[at]))
     return code
 
 
@@ -143,13 +133,13 @@ def _vowpal_head(data: Bytes, first: int, bar: int, tokens: Tokens, row: int) ->
         after = _skip_spaces(data, stop, bar)
         if stop == bar or (after == bar and data[at] == _APOSTROPHE):
             start = at + (data[at] == _APOSTROPHE)
-            tokens.tag_offsets[row + 1] = _append(data, start, stop, tokens.tags, np.int64(tokens.tag_offsets[row]))
+            tokens.tag_offsets[row + 1] = append(data, start, stop, tokens.tags, i64(tokens.tag_offsets[row]))
         elif words > 2 or _word_end(data, at, stop, _COLON, _COLON) < stop:
             _fail(tokens, row, _LABEL, first, bar)
             return
         elif words == 0:
-            to = np.int64(tokens.label_offsets[row])
-            tokens.label_offsets[row + 1] = _append(data, at, stop, tokens.labels, to)
+            to = i64(tokens.label_offsets[row])
+            tokens.label_offsets[row + 1] = append(data, at, stop, tokens.labels, to)
         else:
             number = scan_number(data, at, stop)
             if number != number or (words == 2 and number != 0):
@@ -163,13 +153,13 @@ def _vowpal_head(data: Bytes, first: int, bar: int, tokens: Tokens, row: int) ->
 @jitable
 def _vowpal_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> int:
     """Returns the count of features up to and including this line's, as `_libsvm_line` does."""
-    keys, count, first = tokens.keys, np.int64(tokens.row_offsets[row]), at
+    keys, count, first = tokens.keys, i64(tokens.row_offsets[row]), at
     while at < end and data[np.uint64(at)] != _BAR:
         at += 1
     if at == end:
         return _fail(tokens, row, _NO_BAR, first, end)
     _vowpal_head(data, first, at, tokens, row)
-    used, space_start, space_stop, scale, unnamed = np.int64(tokens.key_offsets[count]), at, at, 1.0, 0
+    used, space_start, space_stop, scale, unnamed = i64(tokens.key_offsets[count]), at, at, 1.0, 0
     while at < end:
         opens = data[np.uint64(at)] == _BAR
         start = at + opens
@@ -189,9 +179,9 @@ def _vowpal_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> in
         elif value != 0 and scale != 0:
             if used + MAX_NAMESPACE_BYTES + 16 + name_stop - start > len(keys):
                 return _NO_ROOM
-            used = _append(data, space_start, space_stop, keys, used)
+            used = append(data, space_start, space_stop, keys, used)
             keys[np.uint64(used)] = _CARET
-            used = _append(data, start, name_stop, keys, used + (space_stop > space_start))
+            used = append(data, start, name_stop, keys, used + (space_stop > space_start))
             if start == name_stop:
                 used = write_digits(unnamed, keys, used)
             tokens.values[np.uint64(count)] = value * scale
@@ -204,8 +194,8 @@ def _vowpal_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> in
 
 @jitable
 def _libsvm_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> int:
-    count, first = np.int64(tokens.row_offsets[row]), at
-    used = np.int64(tokens.key_offsets[count])
+    count, first = i64(tokens.row_offsets[row]), at
+    used = i64(tokens.key_offsets[count])
     if data[at] == _HASH:
         return _fail(tokens, row, _EMPTY, at, at)
     while at < end and data[np.uint64(at)] != _HASH:
@@ -220,15 +210,15 @@ def _libsvm_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> in
             while data[np.uint64(start)] == _ZERO and start + 1 < colon:
                 start += 1
             if value != 0:
-                used = _append(data, start, colon, tokens.keys, used)
+                used = append(data, start, colon, tokens.keys, used)
                 tokens.values[np.uint64(count)] = value
                 count += 1
                 tokens.key_offsets[np.uint64(count)] = used
         else:
             colon = _word_end(data, start, at, _COLON, _COLON)
             if colon == at and start == first:
-                to = np.int64(tokens.label_offsets[row])
-                tokens.label_offsets[row + 1] = _append(data, start, at, tokens.labels, to)
+                to = i64(tokens.label_offsets[row])
+                tokens.label_offsets[row + 1] = append(data, start, at, tokens.labels, to)
             elif colon == at or _folded(data, start, colon) != _QID:
                 return _fail(tokens, row, _PAIR, start, at)
         at = _skip_spaces(data, at, end)

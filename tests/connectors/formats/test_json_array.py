@@ -87,7 +87,7 @@ def test_a_broken_element_costs_no_other(layout):
 
 def test_the_members_of_a_broken_element_are_no_events():
     found = cut('[{"n":0},{"s":"open,"items":[{"n":-1},{"n":-2}],"o":{"n":-3}},{"n":1}]')
-    assert [raw if not fault else fault for _, raw, fault in found] == ['{"n":0}', "invalid_json", '{"n":1}']
+    assert [fault or raw for _, raw, fault in found] == ['{"n":0}', "invalid_json", '{"n":1}']
 
 
 def test_a_file_cut_short():
