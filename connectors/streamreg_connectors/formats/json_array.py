@@ -102,7 +102,8 @@ def _count_lines(data: Bytes) -> int:
 def _elements(data: Bytes, at: int, final: bool, inside: bool, most: int) -> _Run:
     spans = np.empty((2, min(most, len(data) - at + 1)), np.int64)
     found = _scan(data, at, final, inside, np.empty(_MAX_DEPTH, np.uint8), spans)
-    return _Run(spans[0, : found[0]], spans[1, : found[0]], *found[1:])
+    starts, ends = spans[:, : found[0]].copy()  # A view would hold on to all the room, once for each broken element.
+    return _Run(starts, ends, *found[1:])
 
 
 def _indent(data: Bytes, first: int, at: int) -> int:
