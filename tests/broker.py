@@ -85,7 +85,8 @@ class Broker:
 
         def serving():
             assert self.process.poll() is None, f"the broker stopped:\n{log.read_text()[-4000:]}"
-            with contextlib.suppress(OSError, KafkaError), socket.create_connection(("127.0.0.1", self.port)):
+            with contextlib.suppress(OSError, KafkaError):
+                socket.create_connection(("127.0.0.1", self.port)).close()
                 with self.admin() as admin:
                     return self.port in [node["port"] for node in admin.describe_cluster()["brokers"]]
 

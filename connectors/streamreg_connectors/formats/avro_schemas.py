@@ -47,6 +47,8 @@ class SchemaRegistry:
 
     def schema(self, id: int) -> Any:
         """A refusal is not remembered, since the id may be registered later."""
+        if id < 0:  # Not every registry answers such an id with its code for an unknown one.
+            raise UnusableSchemaError("is not in the registry")
         return self._cached(id)
 
     def _fetch(self, id: int) -> Any:
@@ -83,6 +85,8 @@ class SchemaRegistry:
                 status, body = error.code, error.read(MAX_SCHEMA_BYTES)
         except (OSError, http.client.HTTPException) as error:
             raise RegistryUnavailableError(f"{self._url}: {printable(str(error))}") from None
+        if status == 200 and len(body) == MAX_SCHEMA_BYTES:
+            raise UnusableSchemaError(f"is over {MAX_SCHEMA_BYTES >> 20} MiB")
         try:
             answer = dict(json.loads(body))
         except (ValueError, TypeError):
@@ -143,4 +147,4 @@ def _takes_bytes(schema: Any, named: dict[str, Any], records: dict[str, bool | N
         raise UnusableSchemaError("has an array of items that are always empty, which is not supported")
     if kind == "map":
         _takes_bytes(schema["values"], named, records)
-    return kind != "null" and schema.get("size") != 0
+    return bool(kind != "null" and schema.get("size") != 0)

@@ -62,7 +62,8 @@ class Assignment:
             known[id] = Partition(id, layout.topics[id.topic].id, cursor, ends[id])
         for topic in remade:
             self._skip(f"topic {quoted(topic, 250)} was deleted and made again", "from its start")
-        self._kept = {n: e for n, e in self._kept.items() if not (id := partition_named(n)) or id.topic not in remade}
+        for id in self._stored.keys() - stored.keys():
+            self._kept.pop(entry_name(id), None)
         self.partitions, self._stored, self._followed = list(known.values()), stored, layout
         self._begun.update(layout.topics)
         for id in new.keys() - fresh.keys():

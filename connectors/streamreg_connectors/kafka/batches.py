@@ -83,6 +83,11 @@ class Batches:
     def __bool__(self) -> bool:
         return self.cursor != self._last
 
+    @property
+    def next_timestamp(self) -> int:
+        """The latest in the next batch."""
+        return int(self._headers["max_timestamp"][0]) if len(self._headers) else 0
+
     def take(self, budget: int) -> pa.RecordBatch:
         """The records of the next batches, up to the one that reaches `budget` bytes."""
         sizes = self._headers["length"].astype(np.int64) + LENGTH_COVERS_FROM - HEADER_BYTES

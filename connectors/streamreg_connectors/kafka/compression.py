@@ -29,11 +29,11 @@ def decompress(codec: int, body: NDArray[np.uint8], out: NDArray[np.uint8]) -> i
 
 def _unsnappy(body: NDArray[np.uint8], out: NDArray[np.uint8]) -> int:
     if body[: len(_XERIAL)].tobytes() != _XERIAL:
-        return int(cramjam.snappy.decompress_raw_into(body, out))
+        return int(cramjam.snappy.decompress_raw_into(body.data, out.data))
     at, size = len(_XERIAL) + 8, 0
     while at < len(body):
         end = at + 4 + int.from_bytes(body[at : at + 4].tobytes(), "big")
-        size += cramjam.snappy.decompress_raw_into(body[at + 4 : end], out[size:])
+        size += cramjam.snappy.decompress_raw_into(body.data[at + 4 : end], out.data[size:])
         at = end
     return size
 
@@ -41,7 +41,7 @@ def _unsnappy(body: NDArray[np.uint8], out: NDArray[np.uint8]) -> int:
 def compress(codec: int, body: NDArray[np.uint8]) -> bytes:
     packed: Any = body
     if CODECS[codec] == "snappy":
-        packed = cramjam.snappy.compress_raw(body)
+        packed = cramjam.snappy.compress_raw(body.data)
     elif CODECS[codec] == "lz4":
         compressor = cramjam.lz4.Compressor(level=1, block_linked=False)  # Brokers refuse linked blocks.
         compressor.compress(body.tobytes())

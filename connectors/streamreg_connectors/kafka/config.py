@@ -58,6 +58,8 @@ def client_config(settings: KafkaSettings) -> dict[str, Any]:
         raise UsageError(f"--kafka-sasl needs a password; set ${PASSWORD_VARIABLE} or give --kafka-password-file")
     if config["security_protocol"].startswith("SASL") and not config["sasl_mechanism"]:
         raise UsageError("a SASL security_protocol needs --kafka-sasl, or --kafka-option sasl_mechanism=NAME")
+    if config["request_timeout_ms"] <= config["fetch_max_wait_ms"]:
+        raise UsageError(f"request_timeout_ms must be more than fetch_max_wait_ms, {config['fetch_max_wait_ms']}")
     config["ssl_context"] = _tls_context(settings, config) if config["security_protocol"].endswith("SSL") else None
     return config
 

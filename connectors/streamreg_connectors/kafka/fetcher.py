@@ -82,16 +82,16 @@ class Fetcher:
             wanted = [p for p in candidates if p.batches is None and p.retry_at <= now]
             # A fetch that waits at the broker would hold up a partition that is left out but soon needs more.
             may_wait = all(partition.batches is None for partition in candidates)
-            sent_at = self._sent_at[address]
-            if any(partition.behind and partition.served_at >= sent_at for partition in wanted):
+            sent_at, behind = self._sent_at[address], [partition for partition in wanted if partition.behind]
+            due_in = sent_at + (LINGER_SECONDS if may_wait or behind else STOP_CHECK_SECONDS) - now
+            if any(partition.served_at >= sent_at for partition in behind):
                 due_in = 0.0
-            else:
-                due_in = sent_at + (1 if may_wait or any(p.behind for p in wanted) else 10) * LINGER_SECONDS - now
             if wanted and due_in > 0:
                 pause = min(pause, due_in)
             elif wanted:
                 self._sent_at[address] = now
-                self._in_flight[address] = self._fetch(address, wanted, leaders, may_wait, len(partitions))
+                wait = may_wait and not any(partition.awaited for partition in wanted)
+                self._in_flight[address] = self._fetch(address, wanted, leaders, wait, len(partitions))
         return pause
 
     def _fetch(

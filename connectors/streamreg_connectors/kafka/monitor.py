@@ -45,7 +45,7 @@ class Monitor:
         self._group = group
         self._owns = owns
         self._wanted: Mapping[PartitionId, int] = {}
-        self._committed = self._wanted
+        self._committed: Mapping[PartitionId, int] = self._wanted
         self._commit_failures = 0
         self._commit_outage = Outage(log, f"telling the group {quoted(group or '', 250)} its offsets")
         self._outage = Outage(log, "reaching Kafka")
@@ -77,11 +77,12 @@ class Monitor:
                 self._probe()
                 if self.reachable and self._wanted is not self._committed:
                     self._commit(self._wanted)
-                self._closing.wait(self._cluster.backoff)
-                if self._closing.is_set() and self._commit_failures:
+                if not self.reachable or 0 < self._commit_failures < FAILURES_FOR_OUTAGE:
                     self._abort.wait(self._cluster.backoff)
-                elif self.reachable and not 0 < self._commit_failures < FAILURES_FOR_OUTAGE:
-                    self._wake.wait(0 if self._closing.is_set() else PROBE_SECONDS)
+                elif not self._closing.wait(self._cluster.backoff):
+                    self._wake.wait(PROBE_SECONDS)
+                elif self._commit_failures:  # The group has long refused, so the exit does not wait for it.
+                    break
         except Exception as error:  # The source raises it on its own thread.
             self.failure = error
         finally:
@@ -101,8 +102,8 @@ class Monitor:
             leaders = {PartitionId(name, n): at for name, topic in topics.items() for n, at in topic.leaders.items()}
             self.layout = Layout(topics, {id: leader for id, leader in sorted(leaders.items()) if self._owns(id)})
         self.reachable = True
-        self.probed.set()
         self.ends = self._cluster.offsets(self.layout.leaders, LATEST)
+        self.probed.set()
 
     def _commit(self, offsets: Mapping[PartitionId, int]) -> None:
         topics = defaultdict(list)

@@ -35,6 +35,8 @@ class Partition:
         self.batches: Batches | None = None
         self.rows: pa.RecordBatch | None = None
         self.row_bytes = 0
+        self.held_bytes = 0
+        """More than `row_bytes`, as the rows keep alive those that were unpacked with them."""
         self.turns: NDArray[np.int64] = np.empty(0, np.int64)
         """When each row is due: the earliest timestamp from it on, so that one from the future holds none back."""
         self.waited = 0.0
@@ -73,7 +75,9 @@ class Partition:
         return due
 
     def _hold(self, rows: pa.RecordBatch) -> None:
-        self.rows, self.row_bytes = (rows, rows.nbytes) if rows.num_rows else (None, 0)
+        self.rows, self.row_bytes, self.held_bytes = None, 0, 0
+        if rows.num_rows:
+            self.rows, self.row_bytes, self.held_bytes = rows, rows.nbytes, rows.get_total_buffer_size()
 
 
 def packed_bytes(partitions: Sequence[Partition]) -> int:
@@ -86,12 +90,13 @@ def interleave(partitions: Sequence[Partition], most_rows: int) -> Iterator[tupl
     Every partition's `handed` is moved before a chunk is yielded.
     """
     piece_bytes = min(CHUNK_BYTES, HELD_BYTES // 4 // max(len(partitions), 1) + 2)
-    held = sum(partition.row_bytes for partition in partitions)
-    for partition in partitions:
+    held = sum(partition.held_bytes for partition in partitions)
+    # If there is no room for every partition's next batch, the oldest go first.
+    for partition in sorted(partitions, key=lambda p: p.batches.next_timestamp if p.batches else 0):
         if partition.batches is not None and held < HELD_BYTES:
-            held -= partition.row_bytes
+            held -= partition.held_bytes
             partition.refill(piece_bytes)
-            held += partition.row_bytes
+            held += partition.held_bytes
     if any(partition.awaited for partition in partitions) and max(held, packed_bytes(partitions)) < HELD_BYTES:
         return
     horizon = min((p.turns[-1] for p in partitions if p.rows is not None and p.behind), default=ENDLESS)

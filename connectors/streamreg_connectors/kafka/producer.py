@@ -43,7 +43,7 @@ class _TooLargeError(Exception):
 
 
 class Producer:
-    """Idempotent, so a batch that is sent again after a lost answer is stored once. Makes the topic if it is missing."""
+    """Idempotent: a batch sent again after a lost answer is stored once. Makes the topic if it is missing."""
 
     def __init__(self, url: str, settings: KafkaSettings) -> None:
         location = parse_url(url)

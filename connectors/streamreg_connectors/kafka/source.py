@@ -42,7 +42,7 @@ class KafkaSource(Source):
     def __init__(
         self, url: str, settings: KafkaSettings, default_group: str | None, share: tuple[int, int] = (0, 1)
     ) -> None:
-        """Commits to no group if `default_group` is None. `share=(i, n)` reads the i-th of n shares of the partitions."""
+        """Commits nothing if `default_group` is None. `share=(i, n)` reads the i-th of n shares of the partitions."""
         self.endless = not settings.until_end
         self._location = parse_url(url)
         self._settings = settings
@@ -59,7 +59,7 @@ class KafkaSource(Source):
         self._running: tuple[Monitor, Assignment, Fetcher] | None = None
         self._monitor: Monitor | None = None
         self._first_offsets: dict[PartitionId, int] = {}
-        self._newest: float | None = None
+        self._newest = 0.0
 
     def chunks(self, position: Position, reading: Reading, stop: threading.Event) -> Iterator[Chunk]:
         self.close()
@@ -77,7 +77,9 @@ class KafkaSource(Source):
                 if rows is None:
                     yield Chunk(_no_rows, assignment.position())
                 elif decode := self._bind(decoder, records := _records(rows), stop):
-                    self._newest = max(self._newest or 0, values_of(rows["timestamp"], np.int64).max() / 1000) or None
+                    # A timestamp from the future must not make a silent topic look fresh until then.
+                    newest = min(int(values_of(rows["timestamp"], np.int64).max()) / 1000, time.time())
+                    self._newest = max(self._newest, newest)
                     batch = functools.partial(self._batch, decode, records, rows, assignment.partitions, owners)
                     yield Chunk(batch, assignment.position())
                 if stop.is_set():
@@ -100,7 +102,7 @@ class KafkaSource(Source):
                 lag = max(0, ends[partition.id] - partition.handed.offset)
                 labels = (("topic", partition.id.topic), ("partition", str(partition.id.number)))
                 measures.append(Measure("kafka_lag_events", "Offsets not yet read.", lag, labels))
-        if self._newest is not None:
+        if self._newest:
             age = max(0.0, time.time() - self._newest)
             measures.append(Measure("kafka_newest_event_age_seconds", "The age of the newest record read.", age))
         measures.append(Measure("kafka_gaps_skipped_total", "Gaps passed under --skip-gaps.", assignment.gaps_skipped))

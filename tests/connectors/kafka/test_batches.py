@@ -93,7 +93,7 @@ def test_equals_kafka_python(seed):
     offset = rng.choice(theirs(b"".join(log)))[0]
     expected = theirs(b"".join(log), offset)
     cut_off = plain(1 << 50, b"late")[: rng.randrange(70)]
-    last = list(iter(MemoryRecords(log[-1]).next_batch, None))[0]
+    last = MemoryRecords(log[-1]).next_batch()
     for batches in (log, [packed(batch, rng.randrange(5)) for batch in log]):
         rows, cursor = ours(b"".join(batches) + cut_off, offset, rng.choice([1, 500, 1 << 20]))
         assert rows == expected

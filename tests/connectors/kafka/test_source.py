@@ -66,6 +66,18 @@ def test_catching_up_interleaves_partitions_by_time(broker, monkeypatch, held_by
     assert times == sorted(times)
 
 
+def test_partitions_take_turns_when_their_batches_do_not_all_fit(broker, monkeypatch):
+    monkeypatch.setattr(partition, "HELD_BYTES", 200_000)
+    topic, now = broker.topic(8), int(time.time() * 1000)
+    with broker.producer(compression_type="gzip", linger_ms=1000, batch_size=1 << 20) as producer:
+        for turn in range(5):
+            for number in range(8):
+                value = json.dumps({"n": turn, "pad": "x" * 90_000}).encode()
+                producer.send(topic, value, partition=number, timestamp_ms=now + turn)
+            producer.flush()
+    assert read(broker.url(topic)).numbers == [turn for turn in range(5) for _ in range(8)]
+
+
 def test_a_timestamp_from_the_future_holds_nothing_back(broker):
     topic, now = broker.topic(2), int(time.time() * 1000)
     broker.produce(topic, events(0, 100), 0, [now + 3_000_000, *range(now + 1, now + 100)])

@@ -1,0 +1,208 @@
+"""Learning from a real Kafka broker, beside loops that only read: `python -m benchmarks.kafka [--events N]`.
+
+streamreg is timed as a whole process, with start-up and checkpoints. Each peer is timed from its first record to its
+last, so it pays for neither. Needs the `dev` and `bench` extras, Java and Maven.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import confluent_kafka
+import msgspec
+import numpy as np
+import psutil
+from kafka import KafkaConsumer, TopicPartition
+
+from tests.broker import Broker
+
+PARTITIONS = 4
+NAMES = [*(f"x{index}" for index in range(11)), "y"]
+RIVER_EVENTS = 200_000
+LIVE_RATE = 1000
+WARM_UP_SECONDS = 2
+# The script's own flags give up speed for a quick start.
+BROKER_ENVIRONMENT = {"KAFKA_JAVA_OPTIONS": "-Xmx1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20"}
+
+
+def events(count):
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=len(NAMES) - 1)
+    for start in range(0, count, 50_000):
+        x = rng.normal(size=(min(50_000, count - start), len(weights)))
+        for row in np.column_stack([x, x @ weights + rng.normal(0, 0.3, len(x))]).round(4).tolist():
+            yield msgspec.json.encode(dict(zip(NAMES, row, strict=True)))
+
+
+def filled_topic(broker, count, per_batch):
+    topic = broker.topic(PARTITIONS)
+    config = {"linger.ms": 100, "batch.num.messages": per_batch, "enable.idempotence": True}
+    producer = confluent_kafka.Producer({"bootstrap.servers": broker.address, **config})
+    for index, event in enumerate(events(count)):
+        producer.produce(topic, event, partition=index % PARTITIONS)
+        if index % 50_000 == 0:
+            producer.flush()
+    producer.flush()
+    return topic
+
+
+def rate_of(polls, count):
+    """Events a second, from an iterator over the sizes of polls."""
+    while not (first := next(polls)):
+        pass
+    seen, began = first, time.perf_counter()
+    while seen < count:
+        seen += next(polls)
+    return (seen - first) / (time.perf_counter() - began)
+
+
+def kafka_python_polls(address, topic):
+    import crc32c  # noqa: F401  kafka-python uses it if it is there, and is three times slower if not.
+
+    consumer = KafkaConsumer(bootstrap_servers=address, auto_offset_reset="earliest", max_poll_records=500)
+    consumer.assign([TopicPartition(topic, number) for number in range(PARTITIONS)])
+    while True:
+        yield [record for records in consumer.poll(1000).values() for record in records]
+
+
+def kafka_python_reading(address, topic, count):
+    return rate_of(map(len, kafka_python_polls(address, topic)), count)
+
+
+def kafka_python_with_river(address, topic, count):
+    from river import linear_model, metrics, preprocessing
+
+    model, error = preprocessing.StandardScaler() | linear_model.LinearRegression(), metrics.MSE()
+
+    def learn(records):
+        for record in records:
+            x = json.loads(record.value)
+            y = x.pop("y")
+            error.update(y, model.predict_one(x))
+            model.learn_one(x, y)
+        return len(records)
+
+    return rate_of(map(learn, kafka_python_polls(address, topic)), min(count, RIVER_EVENTS))
+
+
+def confluent_consumer(address, topic, partitions):
+    config = {"group.id": "benchmark", "enable.auto.commit": False, "check.crcs": True, "fetch.queue.backoff.ms": 1}
+    consumer = confluent_kafka.Consumer({"bootstrap.servers": address, **config})
+    consumer.assign([confluent_kafka.TopicPartition(topic, number, 0) for number in range(partitions)])
+    return consumer
+
+
+def confluent_kafka_reading(address, topic, count):
+    consumer = confluent_consumer(address, topic, PARTITIONS)
+    return rate_of(iter(lambda: len([record.value() for record in consumer.consume(500, 0.01)]), None), count)
+
+
+PEERS = [
+    ("kafka-python, only reading", kafka_python_reading, 2),
+    ("kafka-python with river", kafka_python_with_river, 10),
+    ("confluent-kafka, only reading", confluent_kafka_reading, None),
+]
+
+
+def start_streamreg(url, folder, *options):
+    command = [sys.executable, "-m", "streamreg", "run", url, "--target", "y", "--json", *options]
+    with (folder / "streamreg.log").open("w") as log:
+        checkpoint = tempfile.mkdtemp(dir=folder)
+        return subprocess.Popen([*command, "--checkpoint", checkpoint], stdout=subprocess.PIPE, stderr=log)
+
+
+def streamreg_learning(url, count, folder):
+    """Events a second, and the peak memory in bytes."""
+    began = time.perf_counter()
+    with start_streamreg(url, folder, "--until-end") as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+    if status or json.loads(output)["events"] != count:
+        sys.exit(f"streamreg did not learn {count} events: {output}\n{(folder / 'streamreg.log').read_text()}")
+    return count / seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def in_a_new_process(function, *arguments):
+    # streamreg is started from one too: a child's peak memory begins at its parent's size.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def compare(broker, count, per_batch, folder):
+    topic = filled_topic(broker, count, per_batch)
+    in_a_new_process(confluent_kafka_reading, broker.address, topic, count)  # Warms the broker for everyone.
+    rate, memory = in_a_new_process(streamreg_learning, broker.url(topic), count, folder)
+    print(f"\nA backlog of {count:,} events in {PARTITIONS} partitions, up to {per_batch} a batch")
+    print(f"  {'streamreg, learning':32}{rate:12,.0f} events/s   peak memory {memory / 1e6:.0f} MB (goal: under 600)")
+    for name, peer, goal in PEERS:
+        theirs = in_a_new_process(peer, broker.address, topic, count)
+        goal = f" (goal: {goal})" if goal and per_batch > 1 else ""
+        print(f"  {name:32}{theirs:12,.0f} events/s   streamreg is {rate / theirs:.1f} times that{goal}", flush=True)
+
+
+def live(broker, seconds, folder):
+    """From just before an event is produced until its prediction has been read back from a second topic."""
+    topic, predictions = broker.topic(PARTITIONS), broker.topic()
+    producer = confluent_kafka.Producer({"bootstrap.servers": broker.address, "linger.ms": 0})
+    consumer = confluent_consumer(broker.address, predictions, 1)
+    count, sent_at, delays = (seconds + WARM_UP_SECONDS) * LIVE_RATE, {}, []
+
+    def receive():
+        if (record := consumer.poll(60)) is None:
+            sys.exit(f"no prediction came:\n{(folder / 'streamreg.log').read_text()}")
+        return record.value(), time.perf_counter()
+
+    def produce(first, values):
+        began = time.perf_counter()
+        for index, event in enumerate(values, first):
+            time.sleep(max(0, began + (index - first) / LIVE_RATE - time.perf_counter()))
+            sent_at[index % PARTITIONS, index // PARTITIONS] = time.perf_counter()
+            producer.produce(topic, event, partition=index % PARTITIONS)
+
+    options = "--predictions", broker.url(predictions), "--listen", "127.0.0.1:0"
+    with start_streamreg(broker.url(topic), folder, *options) as process:
+        try:
+            produce(0, events(1))
+            receive()
+            threading.Thread(target=produce, args=(1, list(events(count))), daemon=True).start()
+            for _ in range(count):
+                line, now = receive()
+                prediction = json.loads(line)
+                delays.append(now - sent_at[prediction["partition"], prediction["offset"]])
+            daemon = psutil.Process(process.pid)
+            daemon.cpu_percent(1)
+            idle = daemon.cpu_percent(10)
+        finally:
+            process.terminate()
+    median, p99, most = 1000 * np.percentile(delays[WARM_UP_SECONDS * LIVE_RATE :], [50, 99, 100])
+    print(f"\nFrom produce to prediction at {LIVE_RATE:,} events/s, over {seconds} s after {WARM_UP_SECONDS} s warm-up")
+    print(f"  median {median:.1f} ms, p99 {p99:.1f} ms (goal: under 50), worst {most:.1f} ms")
+    print(f"  then idle: {idle:.1f}% of a core")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, default=2_000_000, help="the backlog; half as many go one to a batch")
+    parser.add_argument("--seconds", type=int, default=30, help="how long latency is measured")
+    options = parser.parse_args()
+    if options.events < 10_000 or options.seconds < 1:
+        parser.error("give at least 10000 events and 1 second")
+    with tempfile.TemporaryDirectory() as name, Broker(Path(name) / "broker", environment=BROKER_ENVIRONMENT) as broker:
+        folder = Path(name)
+        streamreg_learning(broker.url(filled_topic(broker, 1000, 100)), 1000, folder)  # Fills numba's cache.
+        compare(broker, options.events, 100, folder)
+        compare(broker, options.events // 2, 1, folder)
+        live(broker, options.seconds, folder)
+
+
+if __name__ == "__main__":
+    main()

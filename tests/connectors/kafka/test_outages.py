@@ -1,0 +1,140 @@
+"""These tests stop their broker, so it is not the shared one."""
+
+import json
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from kafka import TopicPartition
+
+from streamreg_connectors.arrays import strings
+from streamreg_connectors.errors import UsageError
+from streamreg_connectors.kafka.settings import KafkaSettings
+from streamreg_connectors.kafka.sink import KafkaSink
+from streamreg_connectors.sink import SinkUnavailableError
+from tests.broker import Broker, eventually, free_port
+from tests.connectors.kafka.reading import Reader, events, read
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("outages")) as broker:
+        yield broker
+
+
+def lines(start, stop):
+    return strings([json.dumps(event) + "\n" for event in events(start, stop)], np.int64)
+
+
+def stored(broker, topic):
+    return [json.loads(record.value)["n"] for record in broker.records(topic)]
+
+
+def leader_of(broker, topic):
+    with broker.admin() as admin:
+        return admin.describe_topics([topic])[0]["partitions"][0]["leader_id"]
+
+
+def test_sources_and_sinks_wait_for_a_killed_broker(own, caplog):
+    topic, output, cut_short = own.topic(2), own.topic(), own.topic()
+    own.produce(topic, events(0, 100))
+    own.produce(cut_short, events(0, 2))
+    log = next((own.folder / "data" / f"{cut_short}-0").glob("*.log"))
+    size_on_disk = log.stat().st_size
+    own.produce(cut_short, events(2, 5))
+    beyond_the_cut = read(own.url(cut_short)).position
+    sink, stop = KafkaSink(own.url(output), KafkaSettings()), threading.Event()
+    sink.open(None, stop)
+    sink.write(lines(0, 10))
+    with Reader(own.url(topic)) as running, ThreadPoolExecutor() as pool:
+        running.until_rows(100).until(lambda: running.ready)
+        own.kill()
+        with log.open("r+b") as file:  # As when the power fails before the page cache is written.
+            file.truncate(size_on_disk)
+        running.until(lambda: not running.ready and running.measure("kafka_broker_reachable") == {(): 0})
+        assert running.measure("kafka_lag_events") == {}
+        writing = pool.submit(lambda: (sink.write(lines(10, 20)), sink.flush()))
+        with Reader(own.url(topic)) as starting:
+            eventually(lambda: not sink.status().ready)
+            assert not writing.done()
+            assert not starting.ready
+            own.start()
+            own.produce(topic, events(100, 200))
+            for reader in (running, starting):
+                reader.until_rows(200).until(lambda reader=reader: reader.ready)
+                assert sorted(reader.numbers) == list(range(200))
+        writing.result(60)
+    assert sink.status().ready
+    sink.close()
+    assert stored(own, output) == list(range(20))
+    assert "reaching Kafka fails" in caplog.text
+
+    # The log has grown past the position again, so only the leader epoch shows that it is another log.
+    own.produce(cut_short, events(5, 15))
+    with pytest.raises(UsageError, match=r"up to offset 5.*from offset 2 on.*--skip-gaps"):
+        read(own.url(cut_short), beyond_the_cut)
+    assert read(own.url(cut_short), beyond_the_cut, skip_gaps=True).numbers == list(range(5, 15))
+
+
+def test_a_frozen_broker_is_noticed_and_a_repeated_batch_stored_once(own):
+    topic = own.topic()
+    impatient = ("socket_connection_setup_timeout_ms=700", "request_timeout_ms=700", "retry_backoff_ms=20")
+    sink = KafkaSink(own.url(topic), KafkaSettings(kafka_option=impatient))
+    sink.open(None, threading.Event())
+    sink.write(lines(0, 5))
+    with Reader(own.url(topic), kafka_option=impatient) as reader, ThreadPoolExecutor() as pool:
+        reader.until_rows(5).until(lambda: reader.ready)
+        own.process.send_signal(signal.SIGSTOP)
+        try:
+            writing = pool.submit(sink.write, lines(5, 10))
+            eventually(lambda: not reader.ready and not sink.status().ready)
+        finally:
+            own.process.send_signal(signal.SIGCONT)
+        writing.result(60)
+        sink.write(lines(10, 11))
+        reader.until_rows(11).until(lambda: reader.ready)
+    sink.close()
+    assert reader.numbers == stored(own, topic) == list(range(11))
+
+
+def test_a_change_of_leader(own, tmp_path):
+    with own.peer(tmp_path) as peer:
+        topic = own.topic(replicas=[[1, 2], [2, 1]])
+        sink = KafkaSink(own.url(topic), KafkaSettings())
+        sink.open(None, threading.Event())
+
+        def write(start, stop):
+            for n in range(start, stop, 10):
+                sink.write(lines(n, n + 10))
+
+        # The only broker that this reader is given is the one that will die.
+        with Reader(peer.url(topic)) as reader:
+            write(0, 100)
+            reader.until_rows(100)
+            with own.admin() as admin:
+                admin.alter_partition_reassignments({TopicPartition(topic, 0): [2, 1]})
+                admin.elect_leaders(0, {topic: [0]})
+            eventually(lambda: leader_of(own, topic) == 2)
+            write(100, 200)
+            reader.until_rows(200)
+            peer.kill()
+            write(200, 300)
+            reader.until_rows(300).until(lambda: reader.ready)
+        sink.close()
+    assert leader_of(own, topic) == 1
+    assert sorted(reader.numbers) == list(range(300))
+    assert read(own.url(topic), reader.position).rows == []
+
+
+def test_stopping_without_a_broker_fails_the_sink_and_ends_the_source():
+    url = f"kafka://127.0.0.1:{free_port()}/events"
+    with Reader(url, group="group") as reader:
+        sink = KafkaSink(url, KafkaSettings())
+        sink.open(None, reader.stop)
+        reader.stop.set()
+        with pytest.raises(SinkUnavailableError, match='topic "events"'):
+            sink.write(lines(0, 1))
+        sink.close()
+    assert (reader.error, reader.positions) == (None, [])
