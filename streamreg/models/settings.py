@@ -82,6 +82,13 @@ class ModelSettings:
         return "binary" if self.model == "logistic" else "multiclass" if self.model == "softmax" else "regression"
 
     @property
+    def link(self) -> str:
+        """What the margin stands for. Models of one task and one link can exchange weights."""
+        if self.task != "regression":
+            return "logit"
+        return {"poisson": "log", "gamma": "log", "tweedie": "log", "log-linear": "log-label"}.get(self.model, "identity")
+
+    @property
     def loss_name(self) -> str:
         """The key in `streamreg.kernels.losses.LOSSES`."""
         return self.loss or _LOSSES[self.model][0]
