@@ -24,6 +24,7 @@ Pointer: TypeAlias = Any
 
 _DOUBLES, _LONGS = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(ir.IntType(64), WIDTH)
 _BITS, _INDICES = ir.VectorType(ir.IntType(1), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
+_POSITIONS = _DOUBLES([float(i) for i in range(WIDTH)])
 _FUSE = ("contract",)
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in a float's low bits.
 
@@ -128,11 +129,16 @@ def _fold(b: Any, x: Any, combine: Callable[..., Any]) -> Any:
     return b.extract_element(x, ir.IntType(32)(0))
 
 
-def _load(b: Any, address: Any, count: Any) -> Any:
-    mask = b.fcmp_ordered("<", _DOUBLES([float(i) for i in range(WIDTH)]), _splat(b, b.sitofp(count, ir.DoubleType())))
+def _load(b: Any, address: Any, first: Any, last: Any) -> Any:
+    first, last = (_splat(b, b.sitofp(end, ir.DoubleType())) for end in (first, last))
+    mask = b.and_(b.fcmp_ordered(">=", _POSITIONS, first), b.fcmp_ordered("<", _POSITIONS, last))
     arguments = [address, ir.IntType(32)(8), mask, _all(math.nan)]
     kind = ir.FunctionType(_DOUBLES, [argument.type for argument in arguments])
     return b.call(cgutils.get_or_insert_function(b.module, kind, "llvm.masked.load.v8f64.p0"), arguments)
+
+
+def _cast(item: Any, layout: Any) -> Any:
+    return _primitive(lambda _: _A(item), lambda b, p: b.bitcast(p, layout.as_pointer()), (_A,))
 
 
 def _widest(*given: Any) -> Any:
@@ -147,6 +153,7 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
         _define(_operator, _widest, lambda b, x, y, i=_instruction: getattr(b, i)(x, y, flags=_FUSE), *_MIXED)
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
     _define(getattr(operator, _name), lambda *_: _MASK, lambda b, x, y, s=_sign: b.fcmp_ordered(s, x, y), *_MIXED)
+_define(operator.or_, lambda *_: _MASK, lambda b, x, y: b.or_(x, y), (_P, _P))
 _define(operator.neg, _widest, lambda b, x: b.fneg(x), (_P,))
 _define(abs, _widest, lambda b, x: _call(b, "fabs", x), (_P,))
 _define(operator.add, lambda p, _: p, lambda b, p, n: b.gep(p, [n]), (_A, types.Integer))
@@ -165,10 +172,15 @@ least = _primitive(lambda _: _FLOAT, lambda b, x: _fold(b, x, _minimum), (_P,))
 anywhere = _primitive(
     lambda _: types.boolean, lambda b, m: b.icmp_unsigned("!=", b.bitcast(m, ir.IntType(8)), ir.IntType(8)(0)), (_P,)
 )
-load = _primitive(lambda *_: _VECTOR, _load, (_A, types.Integer))
-"""`load(floats, count)`: the first `count` floats at any address, then NaN."""
+load = _primitive(lambda *_: _VECTOR, _load, (_A, types.Integer, types.Integer))
+"""`load(floats, first, last)`: a vector at any address. Only items `first:last` are read; the others are NaN."""
+first_of = _primitive(lambda _: _FLOAT, lambda b, x: b.extract_element(x, ir.IntType(32)(0)), (_P,))
+with_first = _primitive(lambda *_: _VECTOR, lambda b, x, y: b.select(_BITS([1] + [0] * (WIDTH - 1)), y, x), (_P, _N))
+"""`with_first(vector, value)`: the vector with its first item replaced."""
 pointer = _primitive(lambda a: _A(a.dtype), lambda b, a: b.extract_value(a, 4), (types.Array,))
 """A contiguous array's first item. It does not keep the array alive."""
-vectors = _primitive(lambda _: _A(_VECTOR), lambda b, p: b.bitcast(p, _DOUBLES.as_pointer()), (_A,))
-"""The same address, which must be a multiple of 64, read as vectors."""
-floats = _primitive(lambda _: _A(_FLOAT), lambda b, p: b.bitcast(p, ir.DoubleType().as_pointer()), (_A,))
+
+# The same address, read as another type. For vectors it must be a multiple of 64.
+vectors, floats = _cast(_VECTOR, _DOUBLES), _cast(_FLOAT, ir.DoubleType())
+longs, ints = _cast(types.int64, ir.IntType(64)), _cast(types.int32, ir.IntType(32))
+addresses = _cast(_A(_FLOAT), ir.DoubleType().as_pointer())

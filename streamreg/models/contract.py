@@ -1,6 +1,7 @@
 """What every learner offers. Learners work on arrays and know no names."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,6 +107,14 @@ class Learner(ABC):
 
         A target is a number or a class's index; NaN only predicts. A prediction is in the target's units, or is the
         probability of class 1 (binary), or of each class (multiclass).
+        """
+
+    @abstractmethod
+    def bind(self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats) -> Callable[[], None]:
+        """`learn` for buffers that are refilled: each call of the result learns what they hold, at almost no fixed cost.
+
+        `slots` and `values` may be longer than `starts` says. Bind again once the columns or outputs have grown. One
+        result serves one thread.
         """
 
     def predict(self, rows: Rows) -> Floats:

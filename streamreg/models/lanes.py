@@ -1,89 +1,172 @@
-"""The default learner."""
+"""The default learner: its lanes, and the care of their state. The update rule is in `streamreg.kernels.lanes`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.kernels import lanes
-from streamreg.kernels.rows import Floats, Rows
-from streamreg.models.contract import Coefficients, Learner, Summary
-from streamreg.models.settings import ModelSettings
+from streamreg.kernels import lanes as kernel
+from streamreg.kernels import layout as at
+from streamreg.kernels import mixer
+from streamreg.kernels.covariance import MAX_SIDE
+from streamreg.kernels.features import typical_curvature
+from streamreg.kernels.rows import Floats
+from streamreg.kernels.vector import WIDTH
+from streamreg.models.blocks import Block, Capacity
+from streamreg.models.hyperplane import HyperplaneLearner
 
 
-class LanesLearner(Learner):
-    def __init__(self, settings: ModelSettings) -> None:
-        super().__init__(settings)
-        self._moments = np.zeros((1, 3))
-        self._theta = np.zeros((1, self.outputs, lanes.LANES))
-        self._variance = np.ones_like(self._theta)
-        self._losses = np.zeros(lanes.LANES)
+class Lane(NamedTuple):
+    """Variances are of standardised weights, as multiples of the noise's variance."""
 
-    def reserve(self, columns: int, terms: int, classes: int) -> None:
-        more, at = max(columns - self.columns, 0), 1 + self.columns
-        if not more and terms <= self.terms and classes <= self.classes:
-            return
-        self.columns, self.terms, self.classes = self.columns + more, max(terms, self.terms), max(classes, self.classes)
-        self._moments = np.pad(self._moments, ((0, more), (0, 0)))
+    name: str
+    column_prior: float
+    term_prior: float
+    intercept_noise: float
+    column_noise: float
+    term_noise: float
+    memory: float = 0.0
+    """If not 0, the lane steps along the shared covariance, and remembers about this many events."""
 
-        def grown(old: Floats, start: float) -> Floats:
-            new = np.full((1 + self.columns + self.terms, self.outputs, lanes.LANES), start)
-            new[:at, : old.shape[1]] = old[:at]
-            new[at + more : len(old) + more, : old.shape[1]] = old[at:]
-            return new
 
-        self._theta, self._variance = grown(self._theta, 0.0), grown(self._variance, 1.0)
+REGRESSION_LANES = (
+    Lane("steady", 0, 1, 0, 0, 0, memory=np.inf),
+    Lane("whitened", 0, 0.3, 0, 0, 1e-5, memory=100),
+    Lane("whitened-fast", 0, 1, 1, 0, 1e-2, memory=30),
+    Lane("slow", 0.01, 0.01, 1e-7, 1e-8, 1e-8),
+    Lane("medium", 0.1, 0.1, 1e-5, 1e-5, 1e-3),
+    Lane("fast", 0.01, 0.1, 100, 1e-3, 1e-4),
+    Lane("level", 0.003, 30, 100, 1e-6, 0.1),
+    Lane("terms", 0.1, 1, 1e-2, 0.1, 100),
+)
+CLASSIFIER_LANES = (
+    Lane("steady", 0, 1, 0, 0, 0, memory=np.inf),
+    Lane("whitened", 0, 0.3, 0, 0, 1e-5, memory=100),
+    Lane("whitened-fast", 0, 1, 1, 0, 0.1, memory=10),
+    Lane("slow", 0.01, 0.1, 1e-7, 1e-8, 1e-8),
+    Lane("medium", 10, 3, 1e-4, 1e-5, 1e-4),
+    Lane("fast", 0.01, 0.1, 1e-3, 1e-3, 1e-4),
+    Lane("level", 0.1, 0.1, 0.1, 1e-5, 1e-5),
+    Lane("level-fast", 0.01, 1, 1, 1e-7, 1e-4),
+)
+COLUMN_PRIOR, INTERCEPT_PRIOR = 0.1, 10.0
+"""Of the shared covariance."""
+STEADY_USE = 1.5
+"""Steps of 1.5/n cost a little efficiency, and outgrow the poor curvature of the first events."""
+IDLE_EVENTS = 1000
+"""A variance that no event informs stops growing after this many."""
 
-    def learn(self, rows: Rows, targets: Floats, weights: Floats) -> Floats:
-        out = np.empty((len(targets), self.outputs))
-        task = ("regression", "binary", "multiclass").index(self.settings.task)
-        lanes.learn(*rows, targets, weights, task, self._moments, self._theta, self._variance, self._losses, out)
-        return out
+
+class LanesLearner(HyperplaneLearner):
+    _lanes = WIDTH
+
+    @property
+    def _table_of_lanes(self) -> tuple[Lane, ...]:
+        return REGRESSION_LANES if self.settings.task == "regression" else CLASSIFIER_LANES
+
+    def _constants(self) -> Floats:
+        column_prior, term_prior, intercept_noise, column_noise, term_noise, memory = np.array(
+            [lane[1:] for lane in self._table_of_lanes]
+        ).T
+        whitened, floor = memory > 0, kernel.MEMORY**-2
+        rate = whitened / np.maximum(memory, 1)
+        # Where the covariance does not reach, a whitened lane needs a variance per weight like the others.
+        uncovered = column_prior + whitened * COLUMN_PRIOR, column_noise + (rate / 10) ** 2 + floor
+        intercept = (
+            (1.0 + 0 * rate, intercept_noise + uncovered[1]) if self._penalised else (~whitened, intercept_noise)
+        )
+        kinds = intercept, (column_prior, column_noise), uncovered, (term_prior, term_noise + floor)
+        rows = [row for prior, noise in kinds for row in (prior, noise, prior + IDLE_EVENTS * noise)]
+        return np.array([*rows, whitened * np.where(rate > 0, 1, STEADY_USE), rate], float)
+
+    def _constant(self, row: int) -> Floats:
+        return self._options[at.OPTIONS_SIZE :].reshape(-1, WIDTH)[row]
+
+    def _matrix_shape(self, width: int) -> tuple[int, int]:
+        # A penalty acts on each weight alone, which a step along the covariance would undo.
+        side = 0 if self._penalised else min(width, MAX_SIDE)
+        return side, side
+
+    def _new_block(self, capacity: Capacity) -> Block:
+        block = Block(capacity, kernel.CELL, kernel.CELL, self._matrix_shape(capacity.width))
+        _mixer(block)[mixer.SHARES] = 1 / WIDTH
+        block.weights[..., WIDTH:] = self._by_position(block, kernel.PRIOR)
+        _start_matrix(block.matrix, 0.0)
+        return block
+
+    def _by_position(self, block: Block, row: int) -> Floats:
+        """Positions by lanes."""
+        values = np.tile(self._constant(kernel.UNCOVERED + row), (block.capacity.width, 1))
+        values[: len(block.matrix)] = self._constant(kernel.COVERED + row)
+        values[0] = self._constant(kernel.INTERCEPT + row)
+        return values
+
+    def _mix(self, cells: Floats) -> Floats:
+        return np.asarray(np.einsum("...l,l", cells[..., :WIDTH], _mixer(self._block)[mixer.SHARES]))
 
     def lane_weights(self) -> dict[str, float]:
-        share = np.exp(-0.5 * (self._losses - self._losses.min()))
-        return {f"noise {noise:g}": float(s) for noise, s in zip(lanes.NOISE, share / share.sum(), strict=True)}
+        shares = _mixer(self._block)[mixer.SHARES]
+        return {lane.name: float(share) for lane, share in zip(self._table_of_lanes, shares, strict=True)}
 
-    def _mixed(self) -> Floats:
-        return self._theta @ np.array(list(self.lane_weights().values()))
-
-    def _target(self) -> tuple[float, float]:
-        regression = self.settings.task == "regression"
-        return (self._moments[0, 1], np.sqrt(self._moments[0, 2])) if regression else (0.0, 1.0)
-
-    def standardised_weights(self) -> tuple[Floats, Floats]:
-        theta = self._mixed()
-        return theta[1 : 1 + self.columns], theta[1 + self.columns :]
-
-    def column_moments(self) -> tuple[Floats, Floats]:
-        return self._moments[1:, 1].copy(), np.sqrt(self._moments[1:, 2])
-
-    def coefficients(self) -> Coefficients:
-        (mean, deviation), (centre, scale) = self.column_moments(), self._target()
-        theta = self._mixed() * scale
-        columns = theta[1 : 1 + self.columns] / np.where(deviation > 0, deviation, np.inf)[:, None]
-        return Coefficients(centre + theta[0] - mean @ columns, columns, theta[1 + self.columns :], mean)
-
-    def summary(self) -> Summary:
-        ones, (centre, scale), count = np.ones(self.terms), self._target(), self._moments[:, 0]
-        classes = np.ones({"regression": 0, "binary": 2}.get(self.settings.task, self.classes))
-        deviations = self.column_moments()[1]
-        return Summary(self.coefficients(), deviations, count[1:], ones, ones, classes, centre, scale, scale, count[0])
-
-    def load_coefficients(self, summary: Summary) -> None:
-        intercept, columns, terms, fill = summary.coefficients
-        self.reserve(len(columns), len(terms), len(summary.class_evidence))
-        self._moments[0] = summary.evidence, summary.target_mean, summary.target_deviation**2
-        self._moments[1:] = np.column_stack([summary.column_evidence, fill, summary.deviations**2])
-        centre, scale = self._target()
-        theta = np.vstack([intercept + fill @ columns - centre, columns * summary.deviations[:, None], terms])
-        self._theta[:] = theta[..., None] / (scale or 1.0)
-        self._variance[:] = 1 / (1 + summary.evidence)
-
-    def state(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, f"_{name}") for name in ("moments", "theta", "variance", "losses")}
-        return {"shape": [self.columns, self.terms, self.classes], "arrays": arrays}
+    def _take_evidence(self) -> None:
+        block, curvature = self._block, typical_curvature(self.settings.task)
+        if self.settings.task == "multiclass":
+            curvature = min(curvature, 0.5 / max(self.outputs, 1))
+        events = block.header[at.EVENTS]
+        counts = block.statistics[at.COUNT] * (block.statistics[at.DEVIATION] > 0)
+        information = curvature * np.minimum([events, *counts[1:]], kernel.MEMORY)
+        _start_matrix(block.matrix, information[: len(block.matrix)])
+        prior, noise = self._by_position(block, kernel.PRIOR), self._by_position(block, kernel.NOISE)
+        block.weights[..., WIDTH:] = _variance(prior, noise, information[:, None])
+        seen = block.term_statistics[: self.terms, at.TERM_COUNT, None, None]
+        prior, noise = self._constant(kernel.TERM + kernel.PRIOR), self._constant(kernel.TERM + kernel.NOISE)
+        block.term_weights[: self.terms, :, WIDTH:] = _variance(prior, noise, curvature * seen) * (seen > 0)
+        # A θ that was good for so long is trusted at first, and the faster lanes must earn their share.
+        state = _mixer(block)
+        state[mixer.RECENT], state[mixer.LASTING] = 0.0, min(events / 100, mixer.MAX_LASTING) * (np.arange(WIDTH) > 0)
+        state[mixer.SHARES] = np.exp(-state[mixer.LASTING]) / np.exp(-state[mixer.LASTING]).sum()
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.columns, self.terms, self.classes = state["shape"]
-        for name, array in state["arrays"].items():
-            setattr(self, f"_{name}", np.array(array))
+        arrays = state["arrays"]
+        if bool(arrays["matrix"].size) != self._penalised:
+            super().restore(state)
+            return
+        # A penalty was added or dropped, and with it the covariance. The weights stay, and their variances start anew.
+        super().restore({**state, "arrays": {name: array for name, array in arrays.items() if name != "matrix"}})
+        for cells in self._cells():
+            cells[..., :WIDTH] = self._mix(cells)[..., None]
+        self._take_evidence()
+
+    def _heal(self, limit: float) -> int:
+        block, parts = self._block, self._cells()
+        shares = _mixer(block)[mixer.SHARES]
+        with np.errstate(over="ignore", invalid="ignore"):
+            if all(np.abs(part).max(initial=0) <= limit for part in (block.header, block.matrix, parts[0])) and (
+                -limit <= parts[1].min(initial=0) and parts[1].max(initial=0) <= limit
+            ):
+                return 0
+        sound = np.all([(np.abs(part) <= limit).reshape(-1, 2, WIDTH).all((0, 1)) for part in parts], axis=0)
+        donor, fresh = int(np.argmax(np.where(sound, np.nan_to_num(shares), -1))), self._new_block(block.capacity)
+        for lane in np.flatnonzero(~sound):
+            for cells in parts:
+                cells[..., lane] = cells[..., donor] if sound.any() else 0.0
+            block.weights[..., WIDTH + lane], parts[1][..., WIDTH + lane] = fresh.weights[..., WIDTH + lane], 0.0
+        if not (np.abs(block.matrix) <= limit).all() or not sound[0]:
+            block.matrix[:] = fresh.matrix
+        if not (np.abs(block.header) <= limit).all():
+            block.header[at.ERRORS_SEEN : at.GRADIENT_SCALE + 1] = fresh.header[at.ERRORS_SEEN : at.GRADIENT_SCALE + 1]
+            _mixer(block)[:] = _mixer(fresh)
+        return max(int((~sound).sum()), 1)
+
+
+def _mixer(block: Block) -> Floats:
+    return block.header[at.HEADER_SIZE :].reshape(-1, WIDTH)
+
+
+def _start_matrix(matrix: Floats, information: Floats | float) -> None:
+    priors = np.where(np.arange(len(matrix)) == 0, INTERCEPT_PRIOR, COLUMN_PRIOR)
+    matrix[:] = np.diag(1 / (1 / priors + information))
+
+
+def _variance(prior: Floats, noise: Floats, information: Floats) -> Floats:
+    """Where a lane's variance would be by now: what the evidence leaves of the prior, or what the noise keeps up."""
+    return np.asarray(np.maximum(prior / (1 + prior * information), np.minimum(np.sqrt(noise), prior)))

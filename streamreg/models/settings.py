@@ -86,7 +86,9 @@ class ModelSettings:
         """What the margin stands for. Models of one task and one link can exchange weights."""
         if self.task != "regression":
             return "logit"
-        return {"poisson": "log", "gamma": "log", "tweedie": "log", "log-linear": "log-label"}.get(self.model, "identity")
+        return {"poisson": "log", "gamma": "log", "tweedie": "log", "log-linear": "log-label"}.get(
+            self.model, "identity"
+        )
 
     @property
     def loss_name(self) -> str:

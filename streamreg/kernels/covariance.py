@@ -1,0 +1,49 @@
+"""The inverse of Σ curvature · z zᵀ over the intercept and the first columns, kept up by Sherman and Morrison's rule."""
+
+from streamreg_connectors.compiled import jitable
+
+from streamreg.kernels.layout import Model, Work, padded
+from streamreg.kernels.vector import WIDTH, Pointer, splat, total, vectors
+
+MAX_SIDE = 128
+"""The cost is this squared, so later columns get a variance each instead."""
+
+
+@jitable
+def whiten(model: Model, work: Work) -> float:
+    """Write the direction u = M z, and return zᵀu."""
+    size, step, z = min(model.width, model.side), model.side // WIDTH, work.scaled
+    leverage = splat(0.0)
+    for v in range(padded(size) // WIDTH):
+        column, a, b = vectors(model.matrix) + v, splat(0.0), splat(0.0)
+        for j in range(0, size, 2):  # Two sums, as each addition waits for the last. Past the end z is 0.
+            a += column[j * step] * z[j]
+            b += column[(j + 1) * step] * z[j + 1]
+        vectors(work.direction)[v] = a + b
+        leverage += (a + b) * vectors(z)[v]
+    return max(float(total(leverage)), 0.0)
+
+
+@jitable
+def downdate(model: Model, direction: Pointer, root_gain: float, spare: Pointer) -> None:
+    """M −= gain · u uᵀ. Both factors carry the gain's root, so that M stays symmetric to the bit."""
+    size, step = min(model.width, model.side), model.side // WIDTH
+    for v in range(padded(size) // WIDTH):
+        vectors(spare)[v] = vectors(direction)[v] * root_gain
+    for v in range(padded(size) // WIDTH):
+        column, factor = vectors(model.matrix) + v, vectors(spare)[v]
+        for j in range(size):
+            column[j * step] -= factor * spare[j]
+
+
+@jitable
+def forget(model: Model, retention: float, ceiling: float, spare: Pointer) -> None:
+    """Discount the evidence. Where a column brings none, the prior is renewed, or its variance would grow for ever."""
+    size = min(model.width, model.side)
+    for j in range(size):
+        for k in range(size):
+            model.matrix[j * model.side + k] *= 1 / retention
+    for j in range(size):
+        row = model.matrix + j * model.side
+        if row[j] > 2 * ceiling:
+            downdate(model, row, (row[j] + ceiling) ** -0.5, spare)

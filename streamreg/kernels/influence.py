@@ -1,0 +1,75 @@
+"""Bounds what one label or one event weight can do, and puts every loss on one scale."""
+
+from streamreg_connectors.compiled import jitable
+
+from streamreg.kernels import layout as at
+from streamreg.kernels.layout import Model
+from streamreg.kernels.scaling import HORIZON, HUGE, TINY, target_scale
+
+MIN_TRUST = 1e-3
+"""An event whose inputs are further out than this only informs the statistics."""
+MAX_WEIGHT = 1000.0
+"""Relative to the mean weight."""
+WEIGHT_HORIZON, CLASS_HORIZON, ERROR_HORIZON = 1024.0, 131072.0, 128.0
+
+
+@jitable
+def relative_weight(model: Model, weight: float) -> float:
+    """A weight over the running mean of the weights, so that their unit does not matter."""
+    header = model.header
+    header[at.WEIGHTS_SEEN] += 1
+    seen, mean = header[at.WEIGHTS_SEEN], header[at.MEAN_WEIGHT]
+    if weight == mean:
+        return 1.0
+    if seen <= 4:  # The mean rises much faster than it falls, so it starts from the least of the first few.
+        mean = weight if seen == 1 else min(mean, weight)
+    weight = min(weight, MAX_WEIGHT * mean)
+    header[at.MEAN_WEIGHT] = mean + (weight - mean) / min(seen, WEIGHT_HORIZON)
+    return float(weight / mean)
+
+
+@jitable
+def count_class(model: Model, label: int, classes: int) -> float:
+    """Count a label. Returns the weight that makes its class count as much as any other, if that was asked for."""
+    header, counts = model.header, model.class_counts
+    if header[at.CLASS_TOTAL] >= CLASS_HORIZON:
+        header[at.CLASS_TOTAL] /= 2
+        for k in range(classes):
+            counts[k] = counts[k] / 2 if counts[k] > TINY else 0.0
+    header[at.CLASS_TOTAL] += 1
+    counts[label] += 1
+    return float(header[at.CLASS_TOTAL] / (classes * counts[label])) if model.options[at.BALANCE] else 1.0
+
+
+@jitable
+def bounded_label(model: Model, y: float, prediction: float, trust: float) -> float:
+    """The label, brought within 1.5 times the largest recent error. An error that recurs raises that bound."""
+    header = model.header
+    header[at.ERRORS_SEEN] += 1
+    rate, reach = 1 / min(header[at.ERRORS_SEEN], HORIZON), header[at.ERROR_REACH]
+    limit = max(reach * (1.5 + 16 * rate), 1e-3 * target_scale(model)) if reach > 0 else HUGE
+    if abs(y - prediction) * trust > limit:
+        y = prediction + limit / trust if y > prediction else prediction - limit / trust
+    header[at.ERROR_REACH] = max(abs(y - prediction) * trust, reach - reach * rate if reach > TINY else reach)
+    return y
+
+
+@jitable
+def _follow(mean: float, value: float, rate: float) -> float:
+    value = min(value, 1e4 * mean) if mean > TINY * TINY else value
+    return max(mean + (value - mean) * rate, TINY * TINY)
+
+
+@jitable
+def track_errors(model: Model, error: float, loss: float, slope: float, log_link: bool) -> None:
+    """Follow the typical error and loss of a regression, and from them the factor for the loss's gradient.
+
+    With that factor every loss steps like the squared one: a gradient is about the size of an error in the margin.
+    `slope` is the size of the gradient, or under a log link the curvature.
+    """
+    header = model.header
+    rate = 1 / min(header[at.ERRORS_SEEN], ERROR_HORIZON)
+    header[at.MEAN_ERROR] = _follow(header[at.MEAN_ERROR], error, rate)
+    header[at.MEAN_LOSS] = _follow(header[at.MEAN_LOSS], loss, rate)
+    header[at.MEAN_SLOPE] = _follow(header[at.MEAN_SLOPE], slope, rate)
+    header[at.GRADIENT_SCALE] = min((1.0 if log_link else header[at.MEAN_ERROR]) / header[at.MEAN_SLOPE], 1 / TINY)

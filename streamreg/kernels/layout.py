@@ -1,0 +1,131 @@
+"""Where the loop finds a model and its events.
+
+A call into compiled code pays for each array it is handed, so the loop gets two tables of addresses and sizes, in the
+order of the fields of `Model` and `Events`. A model's state is one block of floats, from `header` to `weights`, and
+two arrays that grow with the term slots.
+
+Position 0 of every per-column array belongs to the intercept, and in `statistics` to the target. Column j is at j + 1.
+"""
+
+from typing import NamedTuple
+
+from streamreg_connectors.compiled import jitable
+
+from streamreg.kernels.rows import Integers
+from streamreg.kernels.vector import WIDTH, Pointer, addresses, ints, longs, pointer
+
+# Model.options: what every method may read. A method's own constants follow from OPTIONS_SIZE on.
+LOSS_PARAMETER, L1, L2, BALANCE, STANDARDISE, RANDOM_START = range(6)
+STEP_SIZE, STEP_DECAY, MINI_BATCH, MOMENTUM, FORGETTING, BANDWIDTH = range(6, 12)
+OPTIONS_SIZE = 16
+
+# Model.header. A method's own state follows from HEADER_SIZE on.
+EVENTS = 0
+OFFSET, ANCHORED = 1, 2
+"""A regression's margin is counted from its first label, so that adding 1e9 to the target costs no precision."""
+WEIGHTS_SEEN, MEAN_WEIGHT = 3, 4
+ERRORS_SEEN, ERROR_REACH, MEAN_ERROR, MEAN_SLOPE, MEAN_LOSS, GRADIENT_SCALE = range(5, 11)
+CLASS_TOTAL = 11
+HEADER_SIZE = 16
+METHOD_HEADER_SIZE = 3 * WIDTH
+
+# Model.statistics: one row of Model.stride floats for each.
+COUNT, MEAN, VARIANCE, DEVIATION, REACH, LAST, CHANGES, DUE, LOW, HIGH, NEED = range(11)
+STATISTICS = 11
+COLLAPSED, FIRST_SCALED = 1.0, 2.0
+"""Why a column needs a restart, in NEED."""
+
+# Model.term_statistics: one record for each slot. The last two are 0 between steps.
+TERM_COUNT, TERM_SCALE, TERM_IN_ROW, TERM_NEXT = range(4)
+TERM_STATISTICS = 4
+
+# What the loop returns beside the number of events that it finished.
+DONE, NEEDS_RESTART, NOT_FINITE, WRONG_SHAPE = range(4)
+
+
+class Model(NamedTuple):
+    options: Pointer
+    header: Pointer
+    class_counts: Pointer
+    statistics: Pointer
+    matrix: Pointer
+    weights: Pointer
+    """Outputs by `stride` cells. A cell is a weight in the input's units, then what the method keeps beside it."""
+    term_statistics: Pointer
+    term_weights: Pointer
+    """Slots by `output_stride` cells."""
+    width: int
+    """The columns, plus one."""
+    terms: int
+    outputs: int
+    stride: int
+    output_stride: int
+    side: int
+    """The length of a row of `matrix`."""
+    cell: int
+    """The floats in a cell."""
+
+
+class Events(NamedTuple):
+    numbers: Pointer
+    starts: Pointer
+    slots: Pointer
+    values: Pointer
+    targets: Pointer
+    weights: Pointer
+    predictions: Pointer
+    scratch: Pointer
+    rows: int
+    width: int
+    outputs: int
+    capacity: int
+    """The length of `slots` and `values`."""
+
+
+class Work(NamedTuple):
+    """What is known of the current event. It belongs to the call, so that predicting writes nothing to the model."""
+
+    centred: Pointer
+    scaled: Pointer
+    inverse: Pointer
+    """1 over each column's scale."""
+    shift: Pointer
+    """How far this event moved each column's mean."""
+    growth: Pointer
+    """The factor by which an outlier has just grown each column's scale."""
+    direction: Pointer
+    raw_step: Pointer
+    squares: Pointer
+    mixed: Pointer
+    """The margins of the prediction, one float per output. The next three have room for a vector per output."""
+    margins: Pointer
+    gradients: Pointer
+    curvatures: Pointer
+    spare: Pointer
+    """A float per column, then whatever more the method asked for."""
+
+
+@jitable
+def padded(size: int) -> int:
+    return (size + WIDTH - 1) & -WIDTH
+
+
+def scratch_size(width: int, outputs: int) -> int:
+    return 9 * padded(width) + 4 * WIDTH * outputs
+
+
+@jitable
+def unpack(model_table: Integers, events_table: Integers) -> tuple[Model, Events, Work]:
+    n = pointer(model_table)
+    a = addresses(n)
+    model = Model(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], n[8], n[9], n[10], n[11], n[12], n[13], n[14])
+    n = pointer(events_table)
+    a = addresses(n)
+    events = Events(a[0], longs(a[1]), ints(a[2]), a[3], a[4], a[5], a[6], a[7], n[8], n[9], n[10], n[11])
+    s, w, k = events.scratch, padded(events.width), WIDTH * events.outputs
+    t = s + 8 * w
+    work = Work(
+        s, s + w, s + 2 * w, s + 3 * w, s + 4 * w, s + 5 * w, s + 6 * w, s + 7 * w,
+        t, t + k, t + 2 * k, t + 3 * k, t + 4 * k,
+    )  # fmt: skip
+    return model, events, work

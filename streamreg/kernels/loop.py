@@ -1,0 +1,99 @@
+"""The per-event loop: predict, then learn."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from streamreg_connectors.compiled import compiled, jitable
+
+from streamreg.kernels import layout as at
+from streamreg.kernels.descent import first_order, second_order
+from streamreg.kernels.families import make_family
+from streamreg.kernels.influence import MAX_WEIGHT, MIN_TRUST, relative_weight
+from streamreg.kernels.lanes import mixed_lanes
+from streamreg.kernels.layout import Events, Model, unpack
+from streamreg.kernels.local import locally_weighted
+from streamreg.kernels.rows import Integers
+from streamreg.kernels.scaling import centre, finish_terms, limit_weights, observe_columns, observe_terms, review
+
+Loop = Callable[[Integers, Integers, int], int]
+"""`loop(model_table, events_table, first)` goes on from event `first`, until it is done or needs Python's help.
+
+It returns 0 when it is done, and otherwise 4 times the event to go on from, plus the reason.
+"""
+
+
+class Recipe(NamedTuple):
+    """All that a loop is specialised for. Other settings travel in `Model.options`, and compile nothing."""
+
+    task: str
+    loss: str
+    log_label: bool
+    method: str
+    penalised: bool
+
+
+@jitable
+def _fits(model: Model, events: Events, i: int, classes: int) -> bool:
+    """Whether every index that the event holds is in bounds, which nothing else checks."""
+    first, last, y = events.starts[i], events.starts[i + 1], events.targets[i]
+    if not 0 <= first <= last <= events.capacity:
+        return False
+    fits = not (classes > 0 and (y < 0 or y >= classes))
+    for t in range(first, last):
+        fits &= 0 <= events.slots[t] < model.terms
+    return fits
+
+
+@functools.cache
+def make_loop(recipe: Recipe) -> Loop:
+    family = make_family(recipe.task, recipe.loss, recipe.log_label)
+    build = {"auto": mixed_lanes, "local": locally_weighted, "rls": second_order, "newton": second_order}
+    margins, recentre, update, lanes = build.get(recipe.method, first_order)(
+        family, recipe.task, recipe.method, recipe.penalised
+    )
+    predict, transform, admit, unit = family.predict, family.transform, family.admit, family.unit
+    fixed_classes = {"regression": 0, "binary": 2}.get(recipe.task)
+    classes_vary, classes = fixed_classes is None, fixed_classes or 0
+
+    def loop(model_table: Integers, events_table: Integers, first: int) -> int:
+        model, events, work = unpack(model_table, events_table)
+        if events.width != model.width or events.outputs != model.outputs or model.outputs == 0:
+            return at.WRONG_SHAPE
+        guarded = model.options[at.STANDARDISE] > 0
+        for i in range(first, events.rows):
+            if not _fits(model, events, i, model.outputs if classes_vary else classes):
+                return 4 * i + at.WRONG_SHAPE
+            centre(model, events, work, i)
+            margins(model, events, work, i)
+            for k in range(model.outputs):
+                if not math.isfinite(work.mixed[k]):
+                    return 4 * i + at.NOT_FINITE
+            out = events.predictions + i * model.outputs
+            predict(model, work, out)
+            y, weight = events.targets[i], events.weights[i]
+            if math.isnan(y) or not weight > 0:
+                continue
+
+            model.header[at.EVENTS] += 1
+            trust, notable = observe_columns(model, events, work, i, transform(y))
+            trust = min(trust, observe_terms(model, events, i))
+            if guarded:
+                recentre(model, work)
+                weight = relative_weight(model, weight)
+            else:
+                trust = 1.0
+            if trust >= MIN_TRUST:
+                y, balance = admit(model, work, y, trust)
+                weight = min(weight * balance, MAX_WEIGHT) if guarded else weight * balance
+                update(model, events, work, i, y, weight * trust * trust)
+            finish_terms(model, events, i)
+            if notable or trust < 1:
+                if guarded and lanes:
+                    limit_weights(model, events, work, i, unit(model), lanes)
+                if review(model, work):
+                    return 4 * (i + 1) + at.NEEDS_RESTART
+        return at.DONE
+
+    return compiled(loop, variant=repr(recipe))

@@ -1,0 +1,69 @@
+"""The learner for a chosen optimizer. The update rules are in `streamreg.kernels.optimizers`."""
+
+import numpy as np
+
+from streamreg.kernels import descent as kernel
+from streamreg.kernels import layout as at
+from streamreg.kernels.covariance import MAX_SIDE
+from streamreg.kernels.features import typical_curvature
+from streamreg.kernels.rows import Floats
+from streamreg.models.blocks import Block, Capacity
+from streamreg.models.hyperplane import HyperplaneLearner
+
+
+class DescentLearner(HyperplaneLearner):
+    _lanes = 1
+
+    @property
+    def _second_order(self) -> bool:
+        return self.settings.optimizer in ("rls", "newton")
+
+    @property
+    def _prior_variance(self) -> float:
+        # Least squares is exact at any distance, but Newton's parabola only holds near the present weights.
+        return 100.0 if self.settings.loss_name == "squared" else 1.0
+
+    def _constants(self) -> Floats:
+        return np.array([self._prior_variance])
+
+    def _matrix_shape(self, width: int) -> tuple[int, int]:
+        side = min(width, MAX_SIDE) if self._second_order else 0
+        return side, side
+
+    def _new_block(self, capacity: Capacity) -> Block:
+        block = Block(capacity, kernel.CELL, kernel.CELL, self._matrix_shape(capacity.width))
+        np.fill_diagonal(block.matrix, self._prior_variance)
+        return block
+
+    def _mix(self, cells: Floats) -> Floats:
+        return cells[..., kernel.FREE].copy()
+
+    def _stiffness(self, cells: Floats, rarity: Floats) -> Floats | float:
+        if self.settings.optimizer != "ftrl":
+            return super()._stiffness(cells, rarity)
+        size, steps = self._options[at.STEP_SIZE], self._block.header[kernel.STEPS]
+        return np.asarray(kernel.ftrl_stiffness(cells[..., kernel.SECOND], size, steps, rarity))
+
+    def _take_evidence(self) -> None:
+        block, optimizer = self._block, self.settings.optimizer
+        events, curvature = block.header[at.EVENTS], typical_curvature(self.settings.task)
+        counts = np.array([events, *block.statistics[at.COUNT, 1:]])
+        block.header[kernel.STEPS] = events // self.settings.mini_batch
+        np.fill_diagonal(block.matrix, 1 / (1 / self._prior_variance + curvature * counts[: len(block.matrix)]))
+        square = curvature  # Of a gradient: for a classifier, about the curvature.
+        if self.settings.task == "regression" and self.settings.link != "log":
+            unit = self._unit() if self.settings.standardise else 1.0
+            square = (block.header[at.MEAN_ERROR] / (unit or 1.0)) ** 2
+        per_event = {"averaged": 1.0, "adagrad": square, "ftrl": square, "rls": 1.0, "newton": curvature}.get(optimizer)
+        seen = counts[: self.columns + 1], block.term_statistics[: self.terms, at.TERM_COUNT, None]
+        for cells, count in zip(self._cells(), seen, strict=True):
+            cells[..., kernel.SECOND] = square * (count > 0) if per_event is None else per_event * count
+
+    def _heal(self, limit: float) -> int:
+        block = self._block
+        if all(np.abs(part).max(initial=0) <= limit for part in self._cells()) and np.isfinite(block.matrix).all():
+            return 0
+        fresh = self._new_block(block.capacity)
+        block.weights[:], block.matrix[:], block.term_weights[: self.terms] = 0.0, fresh.matrix, 0.0
+        block.header[at.ERRORS_SEEN : at.GRADIENT_SCALE + 1] = fresh.header[at.ERRORS_SEEN : at.GRADIENT_SCALE + 1]
+        return 1

@@ -1,0 +1,194 @@
+"""What the learners share: their state, the calls into the compiled loop, and the rare work that the loop hands back."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.kernels import layout as at
+from streamreg.kernels.loop import Recipe, make_loop
+from streamreg.kernels.rows import Floats, Rows
+from streamreg.kernels.scaling import FIRST_REVIEW, HUGE, scale_of
+from streamreg.kernels.vector import WIDTH
+from streamreg.models.blocks import Block, Capacity, aligned_zeros
+from streamreg.models.contract import Learner
+from streamreg.models.settings import DEFAULT_STEP_SIZE, ModelSettings
+
+log = logging.getLogger(__name__)
+
+MAX_WEIGHT_MAGNITUDE = 1e200
+"""A larger weight times the largest input could overflow."""
+_DTYPES = tuple(map(np.dtype, (np.float64, np.int64, np.int32, np.float64, np.float64, np.float64, np.float64)))
+
+
+class LoopedLearner(Learner):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        method = "local" if settings.model == "local" else settings.optimizer
+        log_label, self._penalised = settings.model == "log-linear", any(settings.penalties)
+        self._loop = make_loop(Recipe(settings.task, settings.loss_name, log_label, method, self._penalised))
+        own = self._constants()
+        self._options = aligned_zeros(at.OPTIONS_SIZE + own.size)
+        self._options[at.OPTIONS_SIZE :] = own.ravel()
+        for index, value in {
+            at.LOSS_PARAMETER: settings.loss_parameter,
+            at.L1: settings.penalties[0],
+            at.L2: settings.penalties[1],
+            at.BALANCE: settings.balance,
+            at.STANDARDISE: settings.standardise,
+            at.RANDOM_START: settings.init == "random",
+            at.STEP_SIZE: settings.step_size or DEFAULT_STEP_SIZE,
+            at.STEP_DECAY: settings.step_decay,
+            at.MINI_BATCH: settings.mini_batch,
+            at.MOMENTUM: settings.momentum,
+            at.FORGETTING: settings.forgetting,
+            at.BANDWIDTH: settings.bandwidth,
+        }.items():
+            self._options[index] = value
+        self._table = np.zeros(len(at.Model._fields), np.int64)
+        self._resets = 0
+        self._adopt(self._new_block(Capacity(WIDTH, 0, 1)))
+
+    @abstractmethod
+    def _constants(self) -> Floats:
+        """The method's own options."""
+
+    @abstractmethod
+    def _new_block(self, capacity: Capacity) -> Block:
+        """A block that has learned nothing."""
+
+    @abstractmethod
+    def _matrix_shape(self, width: int) -> tuple[int, int]: ...
+
+    def _extra_scratch(self) -> int:
+        return 0
+
+    def _restart_column(self, j: int, need: float, shift: float) -> None:
+        """Position j's statistics were started afresh, and its mean moved by `shift`, or it has its first scale."""
+
+    def _restart_target(self, middle: float, span: float) -> None:
+        """The labels' statistics were started afresh, and lately the labels had this middle and range."""
+
+    def _heal(self, limit: float) -> int:
+        """Reset the weights that are not within ± `limit`. Returns the number of resets."""
+        return 0
+
+    def _adopt(self, block: Block) -> None:
+        self._block = block
+        block.describe(self._table, self._options, self.columns + 1, self.terms, self.outputs)
+
+    def _in_use(self) -> dict[str, Floats]:
+        return self._block.in_use(self.columns + 1, self.terms, self.outputs, self._matrix_shape(self.columns + 1))
+
+    def reserve(self, columns: int, terms: int, classes: int) -> None:
+        if columns <= self.columns and terms <= self.terms and classes <= self.classes:
+            return
+        block, arrays = self._block, self._in_use()
+        self.columns, self.terms = max(columns, self.columns), max(terms, self.terms)
+        self.classes = max(classes, self.classes)
+        capacity = block.capacity.holding(self.columns + 1, self.terms, self.outputs)
+        if capacity != block.capacity:
+            block = self._new_block(capacity)
+            block.fill(arrays)
+        self._adopt(block)
+
+    def learn(self, rows: Rows, targets: Floats, weights: Floats) -> Floats:
+        predictions = np.empty((len(targets), self.outputs))
+        given = (np.ascontiguousarray(a, t) for a, t in zip((*rows, targets, weights), _DTYPES, strict=False))
+        numbers, starts, slots, values, targets, weights = given
+        self.bind(Rows(numbers, starts, slots, values), targets, weights, predictions)()
+        return predictions
+
+    def bind(self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats) -> Callable[[], None]:
+        count, arrays = len(targets), (*rows, targets, weights, predictions)
+        shapes = rows.numbers.shape, rows.starts.shape, weights.shape, predictions.shape
+        if shapes != ((count, self.columns), (count + 1,), (count,), (count, self.outputs)):
+            raise ValueError(
+                f"arrays of shapes {shapes} for {count} rows, {self.columns} columns, {self.outputs} outputs"
+            )
+        if not all(array.flags.c_contiguous and array.dtype == t for array, t in zip(arrays, _DTYPES, strict=True)):
+            raise ValueError("the arrays must be contiguous, and of the types that Rows names")
+        buffers = (*arrays, aligned_zeros(at.scratch_size(self.columns + 1, self.outputs) + self._extra_scratch()))
+        sizes = count, self.columns + 1, self.outputs, min(len(rows.slots), len(rows.values))
+        events = np.array([*(array.ctypes.data for array in buffers), *sizes], np.int64)
+        loop, model = self._loop, self._table
+
+        def run(_kept_alive: object = buffers) -> None:
+            status = loop(model, events, 0)
+            while status:
+                self._attend(status % 4)
+                status = loop(model, events, status // 4)
+
+        return run
+
+    def _attend(self, reason: int) -> None:
+        if reason == at.NEEDS_RESTART:
+            self._restart_columns()
+        elif reason == at.WRONG_SHAPE:
+            raise ValueError("an event has a column, term or class that was not reserved, or the learner has grown")
+        elif not self._guard(MAX_WEIGHT_MAGNITUDE):
+            raise ValueError("an event has a number that is infinite or too large")
+
+    def _restart_columns(self) -> None:
+        statistics = self._block.statistics
+        for j in np.flatnonzero(statistics[at.NEED]):
+            s = statistics[:, j]
+            need, s[at.NEED], shift = s[at.NEED], 0.0, 0.0
+            if need == at.COLLAPSED:
+                middle, span = (s[at.LOW] + s[at.HIGH]) / 2, s[at.HIGH] - s[at.LOW]
+                shift, s[at.MEAN], s[at.REACH] = middle - s[at.MEAN], middle, span
+                s[at.VARIANCE], s[at.DEVIATION] = span**2 / 16, span / 4
+                s[[at.COUNT, at.CHANGES, at.DUE, at.LOW, at.HIGH]] = 4, FIRST_REVIEW, 2 * FIRST_REVIEW, HUGE, -HUGE
+                if j == 0:
+                    self._restart_target(middle, span)
+            if j > 0:
+                self._restart_column(int(j), need, shift)
+
+    def _guard(self, limit: float = float(np.finfo(float).max)) -> bool:
+        """The last guard. Returns whether anything had to be reset."""
+        before = self._resets
+        self._resets += self._heal(limit)
+        if self._resets.bit_length() > before.bit_length():  # A diverging optimizer would flood the log.
+            advice = "" if self.settings.optimizer == "auto" else "; try a smaller --step-size"
+            log.warning("weights were no longer finite and were reset (%d times so far)%s", self._resets, advice)
+        return self._resets > before
+
+    @property
+    def resets(self) -> int:
+        return self._resets
+
+    def label_problem(self, targets: Floats) -> tuple[NDArray[np.bool_], str]:
+        if self.settings.model in ("gamma", "log-linear"):
+            return targets <= 0, "above 0"
+        if self.settings.model in ("poisson", "tweedie"):
+            return targets < 0, "0 or more"
+        return super().label_problem(targets)
+
+    def column_moments(self) -> tuple[Floats, Floats]:
+        means, deviations = self._block.statistics[[at.MEAN, at.DEVIATION], 1 : self.columns + 1]
+        return means, deviations
+
+    def _scales(self) -> Floats:
+        """The target's scale, then each column's."""
+        return np.asarray(scale_of(*self._block.statistics[[at.DEVIATION, at.REACH], : self.columns + 1]))
+
+    def state(self) -> dict[str, Any]:
+        self._guard()
+        shape = {"columns": self.columns, "terms": self.terms, "classes": self.classes}
+        return {**shape, "resets": self._resets, "arrays": self._in_use()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.columns, self.terms, self.classes = state["columns"], state["terms"], state["classes"]
+        self._resets = state["resets"]
+        block = self._new_block(Capacity(WIDTH, 0, 1).holding(self.columns + 1, self.terms, self.outputs))
+        block.fill(state["arrays"])
+        self._adopt(block)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[ModelSettings], dict[str, Any]]:
+        return type(self), (self.settings,), self.state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.restore(state)
