@@ -1,7 +1,7 @@
 """What has been fetched from each partition, and the order in which it is handed on."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from uuid import UUID
 
 import numpy as np
@@ -101,22 +101,35 @@ def interleave(partitions: Sequence[Partition], most_rows: int) -> Iterator[tupl
         return
     horizon = min((p.turns[-1] for p in partitions if p.rows is not None and p.behind), default=ENDLESS)
     due = {index: popped for index, p in enumerate(partitions) if p.rows is not None and (popped := p.pop(horizon))}
-    if not due:
-        return
-    pieces, turns = zip(*due.values(), strict=True)
-    rows, owners = pieces[0], np.repeat(list(due), [len(turn) for turn in turns])
-    if len(pieces) > 1:
-        order = np.argsort(np.concatenate(turns), kind="stable")
-        rows, owners = pa.concat_batches(pieces).take(to_arrow(order)), owners[order]
-    offsets, epochs, bounds = _column(rows, "offset"), _column(rows, "epoch"), value_bounds(rows)
+    if due:
+        yield from _merge(partitions, due, most_rows)
+
+
+def _merge(
+    partitions: Sequence[Partition], due: Mapping[int, tuple[pa.RecordBatch, NDArray[np.int64]]], most_rows: int
+) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int64]]]:
+    """Rows are copied a chunk at a time, or all that is held could be in memory three times."""
+    pieces = {index: rows for index, (rows, _) in due.items()}
+    order = np.argsort(np.concatenate([turns for _, turns in due.values()]), kind="stable")
+    owners = np.repeat(list(pieces), [len(rows) for rows in pieces.values()])[order]
+    sizes = np.concatenate([np.diff(value_bounds(rows)) for rows in pieces.values()])[order]
+    bounds = np.cumsum(sizes) - sizes
     start = 0
     while start < len(owners):
         # The slack keeps a piece that is just over the size in one chunk.
-        stop = int(np.searchsorted(bounds, bounds[start] + 3 * CHUNK_BYTES // 2))
-        stop = min(stop, start + most_rows, len(owners))
-        for index, back in zip(*np.unique(owners[start:stop][::-1], return_index=True), strict=True):
-            partitions[index].handed = Cursor(int(offsets[stop - 1 - back]) + 1, int(epochs[stop - 1 - back]))
-        yield rows.slice(start, stop - start), owners[start:stop]
+        stop = min(int(np.searchsorted(bounds, bounds[start] + 3 * CHUNK_BYTES // 2)), start + most_rows)
+        chunk_owners, parts = owners[start:stop], []
+        counts = np.bincount(chunk_owners)
+        for index in np.flatnonzero(counts).tolist():
+            part, pieces[index] = pieces[index].slice(0, counts[index]), pieces[index].slice(counts[index])
+            partitions[index].handed = Cursor(part["offset"][-1].as_py() + 1, part["epoch"][-1].as_py())
+            parts.append(part)
+        rows = pa.concat_batches(parts)
+        if len(parts) > 1:
+            places = np.empty(len(rows), np.int64)
+            places[np.argsort(chunk_owners, kind="stable")] = np.arange(len(rows))
+            rows = rows.take(to_arrow(places))
+        yield rows, chunk_owners
         start = stop
 
 

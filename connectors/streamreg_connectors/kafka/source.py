@@ -94,7 +94,7 @@ class KafkaSource(Source):
         reachable = bool(self._monitor and self._monitor.reachable)
         measures = [Measure("kafka_broker_reachable", "Whether a broker answered the last probe.", reachable)]
         if self._running is None:
-            return Status(False, None, measures)
+            return Status(ready=False, behind=True, measures=measures)
         monitor, assignment, fetcher = self._running
         partitions, ends = assignment.partitions, monitor.ends
         for partition in partitions:
@@ -108,7 +108,9 @@ class KafkaSource(Source):
         measures.append(Measure("kafka_gaps_skipped_total", "Gaps passed under --skip-gaps.", assignment.gaps_skipped))
         answering = reachable and all(partition.id in ends for partition in partitions)
         ready = answering and not fetcher.outage and not self._registry_outage
-        return Status(ready, None if self.endless else self._progress(partitions), measures)
+        behind = not answering or any(p.behind or p.handed.offset < ends[p.id] for p in partitions)
+        progress = None if self.endless else self._progress(partitions)
+        return Status(ready=ready, behind=behind, progress=progress, measures=measures)
 
     def close(self) -> None:
         if self._monitor:
@@ -233,7 +235,7 @@ class KafkaSource(Source):
 def _records(rows: pa.RecordBatch) -> Records:
     bounds = value_bounds(rows)
     data = view(rows["value"].buffers()[2], np.uint8, int(bounds[0]), int(bounds[-1] - bounds[0]))
-    return Records(data.copy(), bounds - bounds[0])  # A copy is writable, and lets go of the rows around it.
+    return Records(data.copy(), bounds - bounds[0])  # Writable like a file's, so that decoders compile once.
 
 
 def _no_rows() -> Batch:

@@ -171,6 +171,11 @@ def test_lag_is_measured_while_the_reader_is_held_up(broker):
     assert 600 <= reader.measure("kafka_newest_event_age_seconds")[()] < 700
     assert reader.measure("kafka_broker_reachable") == {(): 1}
     assert reader.ready
+    assert reader.source.status().behind
+    unread = 7
+    while unread:
+        unread -= len(next(chunks).decode())
+    assert not reader.source.status().behind
     chunks.close()
     reader.source.close()
 
