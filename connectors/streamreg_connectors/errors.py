@@ -1,5 +1,7 @@
 """Failures that are told to the user in one message, without a traceback."""
 
+from collections.abc import Sequence
+
 
 class StreamregError(Exception):
     """The job cannot go on, through no fault in its options or input. Exit status 1."""
@@ -14,6 +16,10 @@ def quoted(text: str | bytes, limit: int = 80) -> str:
     if isinstance(text, bytes):
         text = text[: 4 * limit + 4].decode(errors="replace")
     return f'"{printable(text[:limit])}{"..." if len(text) > limit else ""}"'
+
+
+def listing(names: Sequence[str]) -> str:
+    return ", ".join(map(quoted, names[:20])) + (", ..." if len(names) > 20 else "")
 
 
 def printable(text: str) -> str:

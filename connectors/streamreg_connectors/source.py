@@ -27,7 +27,10 @@ class Fault(NamedTuple):
 
 
 NESTED = {b"nested": b""}
-"""Field metadata of a map column `m` that is just a compact form of columns of numbers named `m.KEY`."""
+"""Field metadata of a map column that is just a compact form of many columns, whose full names are its keys.
+
+Its values are numbers, text or lists of text. Its own name is made of dots alone.
+"""
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,8 @@ class Measure(NamedTuple):
     help: str
     value: float
     labels: tuple[tuple[str, str], ...] = ()
+    personal: bool = False
+    """A label holds a value from the data, such as a category or a key."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,8 @@ class Status:
     progress: float | None = None
     """The share of a finite source that has been read, if known."""
     measures: Sequence[Measure] = ()
+    behind: bool = False
+    """An endless source has events waiting unread, or cannot tell."""
 
 
 class Source(ABC):

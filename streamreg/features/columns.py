@@ -1,0 +1,104 @@
+"""An Arrow column of any type as numbers or as text, so that the format changes nothing."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg.features.hashing import EMPTY, Keys, absorb, finish
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_connectors.arrays import Texts, strings, texts_of, to_strings, valid_of, values_of
+from streamreg_connectors.cells import MISSING, NUMBER, missing_numbers, read_cells, trim
+from streamreg_connectors.compiled import compiled, jitable
+
+_POINT, _ZERO, _NINE = b".09"
+
+
+def holds_numbers(column: pa.Array) -> bool:
+    kind = column.type
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_null(kind))
+
+
+def as_numbers(column: pa.Array, missing: tuple[str, ...]) -> Floats:
+    """For a column that `holds_numbers`. NaN is missing."""
+    if column.null_count == len(column):
+        return np.full(len(column), math.nan)
+    kind = "f" if pa.types.is_floating(column.type) else "i" if pa.types.is_signed_integer(column.type) else "u"
+    numbers = values_of(column, f"{kind}{column.type.byte_width}").astype(np.float64, copy=False)
+    if column.null_count or missing:
+        numbers = np.where(valid_of(column) & ~np.isin(numbers, missing_numbers(missing)), numbers, math.nan)
+    return numbers
+
+
+def as_text(column: pa.Array) -> pa.StringArray:
+    if column.type == pa.string():
+        return column
+    try:
+        return column.cast(pa.string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Lists, maps and bytes, where one value is expected.
+        return strings(["" if value is None else repr(value) for value in column.to_pylist()])
+
+
+def joined_text(columns: Sequence[pa.Array]) -> pa.StringArray:
+    return as_text(columns[0]) if len(columns) == 1 else pa.concat_arrays([as_text(column) for column in columns])
+
+
+@jitable
+def category_span(data: NDArray[np.uint8], start: int, end: int) -> tuple[int, int]:
+    """A category's text: trimmed, and 7.0 is 7, as it would be in a typed format. 007 and 1.10 stay as they are."""
+    start, end = trim(data, start, end)
+    point = end - 1
+    while point > start and data[np.uint64(point)] == _ZERO:
+        point -= 1
+    if point <= start or point == end - 1 or data[np.uint64(point)] != _POINT:
+        return start, end
+    for at in range(start + (data[start] == ord("-")), point):
+        if not _ZERO <= data[at] <= _NINE:
+            return start, end
+    return start, point
+
+
+class Names(NamedTuple):
+    """A column of ids, model keys or class labels."""
+
+    keys: Keys
+    """Equal for equal names; 0 where there is none."""
+    texts: Texts
+
+    def spelling(self, row: int) -> str:
+        data, offsets = self.texts
+        return data[offsets[row] : offsets[row + 1]].tobytes().decode(errors="replace").strip()
+
+    def spellings(self, rows: Integers) -> list[str | None]:
+        texts = to_strings(*self.texts, self.keys != 0).to_pylist()
+        return [texts[row] and texts[row].strip() for row in rows.tolist()]
+
+
+def read_names(column: pa.Array) -> Names:
+    """Only an empty name is missing: NA is a fine id."""
+    text = as_text(column)
+    names = Names(np.empty(len(text), np.uint64), texts_of(text))
+    _hash_names(*names.texts, valid_of(text), names.keys)
+    return names
+
+
+def read_labels(column: pa.Array, missing: tuple[str, ...]) -> Names:
+    """Labels that are numbers are equal by value: 1, +1, 1.0 and true are one class."""
+    text = as_text(column)
+    cells = read_cells(text, missing)
+    names = read_names(text)
+    numbers, kinds = cells.numbers[:, 0] + 0.0, cells.kinds[:, 0]
+    exact = (kinds == NUMBER) & (np.abs(numbers) < 2.0**53)
+    keys = np.where(exact, ~numbers.view(np.uint64), names.keys)
+    keys[kinds == MISSING] = 0
+    return Names(keys, names.texts)
+
+
+@compiled
+def _hash_names(data: NDArray[np.uint8], offsets: NDArray[np.int32], valid: NDArray[np.bool_], keys: Keys) -> None:
+    for row in range(len(keys)):
+        start, end = category_span(data, np.int64(offsets[row]), np.int64(offsets[row + 1]))  # type: ignore[arg-type]
+        keys[row] = finish(absorb(np.uint64(EMPTY), data, start, end)) if start < end and valid[row] else np.uint64(0)

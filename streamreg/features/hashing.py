@@ -1,0 +1,42 @@
+"""A name's 64-bit key: FNV-1a over its UTF-8 bytes, then a mix. Checkpoints hold keys, so this must never change."""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg_connectors.compiled import jitable
+
+Keys = NDArray[np.uint64]
+
+EMPTY = 0xCBF29CE484222325
+"""The state before any byte."""
+_PRIME = 0x100000001B3
+NAMED = 1 << 63
+"""Set in every key. So 0 can mean none, and small numbers can stand for hash buckets."""
+
+
+@jitable
+def absorb(state: np.uint64, data: NDArray[np.uint8], start: int, end: int) -> np.uint64:
+    for at in range(start, end):
+        state = (state ^ np.uint64(data[np.uint64(at)])) * np.uint64(_PRIME)
+    return state
+
+
+@jitable
+def finish(state: np.uint64) -> np.uint64:
+    """FNV's low bits are weak, and tables are indexed by them."""
+    state = (state ^ state >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+    return state ^ state >> np.uint64(32) | np.uint64(NAMED)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def state_after(prefix: str) -> np.uint64:
+    with np.errstate(over="ignore"):
+        data = np.frombuffer(prefix.encode(errors="replace"), np.uint8)
+        return absorb(np.uint64(EMPTY), data, 0, len(data))
+
+
+def key_of(name: str) -> int:
+    with np.errstate(over="ignore"):
+        return int(finish(state_after(name)))

@@ -1,0 +1,237 @@
+"""Gives each term a slot: its own while there is room, then one shared by hash."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.hashing import NAMED, Keys, key_of
+from streamreg.features.terms import FAMILY, FIRST, LAST, Terms
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.errors import quoted
+
+log = logging.getLogger(__name__)
+
+MAX_NAME_BYTES = 200
+"""A longer name is shown cut short, with its key."""
+_FAMILIES = 4096
+"""Names are counted by a hash of their column, so that the counts are bounded too."""
+_SUSPECT_COUNT, _SUSPECT_SHARE = 5000, 0.9
+_KEY, _SLOT = range(2)
+_SLOTS, _NAMED_SLOTS, _ROWS_SEEN = range(3)
+
+
+class Vocabulary:
+    """Up to `limit` names, at most half of them from one column; then a quarter as many hash buckets."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._keys = np.zeros(64, np.uint64)
+        self._name_ends = np.zeros(65, np.int64)
+        self._name_data = np.zeros(4096, np.uint8)
+        self._counts = np.zeros(3, np.int64)
+        self._family_counts = np.zeros(_FAMILIES, np.int64)
+        self._warned: set[int] = set()
+        self._table = _table_of(self._keys, 0)
+
+    def __len__(self) -> int:
+        return int(self._counts[_SLOTS])
+
+    @property
+    def keys(self) -> Keys:
+        """By slot. The same feature has the same key in every model."""
+        return self._keys[: len(self)]
+
+    def names(self, slots: Integers | None = None) -> list[str]:
+        data, ends, names = self._name_data.data, self._name_ends, []
+        for slot in range(len(self)) if slots is None else slots:
+            name, key = bytes(data[ends[slot] : ends[slot + 1]]), int(self._keys[slot])
+            if key < NAMED:
+                names.append(f"#{key}")
+            else:
+                names.append(name.decode(errors="replace") + (f"…#{key:x}" if len(name) == MAX_NAME_BYTES else ""))
+        return names
+
+    def assign(
+        self, terms: Terms, rows: Integers, admits: NDArray[np.bool_]
+    ) -> tuple[Integers, NDArray[np.int32], Floats]:
+        """The starts, slots and values of these rows. Only a row that `admits` adds terms; others' new terms vanish."""
+        starts = np.zeros(len(rows) + 1, np.int64)
+        slots, values = np.empty(len(terms.keys), np.int32), np.empty(len(terms.keys))
+        if len(slots):
+            prefixes = [prefix.encode(errors="replace") for prefix in terms.prefixes]
+            families = np.array([key_of(prefix) % _FAMILIES for prefix in terms.prefixes])
+            prefix_data = np.frombuffer(bytearray(b"".join(prefixes)), np.uint8)
+            source = (*terms[:5], families, prefix_data, np.cumsum([0, *map(len, prefixes)]))
+            done = 0
+            while True:
+                own = (self._table, self._keys, self._name_data, self._name_ends, self._counts, self._family_counts)
+                done = _assign(*source, *own, self.limit, rows, admits, done, starts, slots, values)
+                if done == len(rows):
+                    break
+                self._grow(terms.starts[rows[done] + 1] - terms.starts[rows[done]])
+        if admitted := np.count_nonzero(admits):
+            self._counts[_ROWS_SEEN] += admitted
+            if len(slots):
+                self._warn(terms, families)
+        return starts, slots, values
+
+    def state(self) -> dict[str, Any]:
+        ends = self._name_ends[: len(self) + 1]
+        return {
+            "keys": self.keys,
+            "name_ends": ends,
+            "name_data": self._name_data[: ends[-1]],
+            "counts": self._counts,
+            "family_counts": self._family_counts,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._keys, self._name_ends, self._name_data = (state[n].copy() for n in ("keys", "name_ends", "name_data"))
+        self._counts, self._family_counts = state["counts"].copy(), state["family_counts"].copy()
+        self._table = _table_of(self._keys, len(self))
+
+    def adopt(self, source: "Vocabulary", keeps: Callable[[str], bool]) -> Integers:
+        """Take on the chosen terms of another, as far as there is room, and return the source's slot for each."""
+        named = source.keys >= NAMED
+        chosen = named & np.array([keeps(name) for name in source.names()], np.bool_)
+        chosen &= np.cumsum(chosen) <= self.limit
+        slots = np.flatnonzero(chosen | (~named & (source.limit == self.limit)))
+        state = source.state()
+        lengths = np.diff(state["name_ends"])
+        state["name_data"] = state["name_data"][np.repeat(chosen, lengths)]
+        state["keys"], state["name_ends"] = source.keys[slots], np.append(0, np.cumsum(lengths[slots]))
+        state["counts"] = np.array([len(slots), np.count_nonzero(chosen), source._counts[_ROWS_SEEN]])
+        self.restore(state)
+        return slots
+
+    def _grow(self, more: int) -> None:
+        needed = len(self) + more
+        if needed > len(self._keys):
+            self._keys = _padded(self._keys, 2 * needed)
+            self._name_ends = _padded(self._name_ends, 2 * needed + 1)
+            self._table = _table_of(self._keys, len(self))
+        room = self._name_ends[len(self)] + more * MAX_NAME_BYTES
+        if room > len(self._name_data):
+            self._name_data = _padded(self._name_data, 2 * room)
+
+    def _warn(self, terms: Terms, families: Integers) -> None:
+        counts = self._family_counts[families]
+        full = (counts >= _family_limit(self.limit)) | (self._counts[_NAMED_SLOTS] >= self.limit)
+        unique = counts >= max(_SUSPECT_COUNT, _SUSPECT_SHARE * self._counts[_ROWS_SEEN])
+        for index in np.flatnonzero(full | unique):
+            prefix = terms.prefixes[index]
+            if families[index] not in self._warned and counts[index] and (full[index] or prefix.endswith("=")):
+                self._warned.add(int(families[index]))
+                log.warning(
+                    "Column %s has had %d different values; past --max-categories, new ones share weights by hash. "
+                    "If it is an id, name it with --id or --ignore.",
+                    quoted(prefix[:-1]),
+                    counts[index],
+                )
+
+
+def _padded(array: NDArray[Any], size: int) -> NDArray[Any]:
+    larger = np.zeros(size, array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+def _table_of(keys: Keys, count: int) -> Keys:
+    """An open-addressed table that is at most half full when `keys` is full."""
+    table = np.zeros((1 << (2 * len(keys)).bit_length(), 2), np.uint64)
+    if count:
+        _insert_all(table, keys[:count])
+    return table
+
+
+@jitable
+def _family_limit(limit: int) -> int:
+    return (limit + 1) // 2
+
+
+@jitable
+def _place(table: Keys, key: np.uint64) -> np.uint64:
+    """Where the key is, or belongs."""
+    mask = np.uint64(len(table) - 1)
+    place = (key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
+    while table[place, _KEY] != key and table[place, _KEY] != 0:
+        place = (place + np.uint64(1)) & mask
+    return place
+
+
+@compiled
+def _insert_all(table: Keys, keys: Keys) -> None:
+    for slot in range(len(keys)):
+        place = _place(table, keys[slot])
+        table[place, _KEY], table[place, _SLOT] = keys[slot], slot
+
+
+@compiled
+def _assign(
+    term_starts: Integers,
+    term_keys: Keys,
+    term_values: Floats,
+    spans: NDArray[np.int32],
+    data: NDArray[np.uint8],
+    families: Integers,
+    prefix_data: NDArray[np.uint8],
+    prefix_ends: Integers,
+    table: Keys,
+    keys: Keys,
+    name_data: NDArray[np.uint8],
+    name_ends: Integers,
+    counts: Integers,
+    family_counts: Integers,
+    limit: int,
+    rows: Integers,
+    admits: NDArray[np.bool_],
+    done: int,
+    starts: Integers,
+    slots: NDArray[np.int32],
+    values: Floats,
+) -> int:
+    """Goes on from row `done`, and returns early before a row that might not fit."""
+    for index in range(done, len(rows)):
+        first, last = term_starts[rows[index]], term_starts[rows[index] + 1]
+        room = min(len(keys) - counts[_SLOTS], (len(name_data) - name_ends[counts[_SLOTS]]) // MAX_NAME_BYTES)
+        if admits[index] and last - first > room:
+            return index
+        out = np.uint64(starts[index])
+        for term in range(np.uint64(first), np.uint64(last)):
+            key = term_keys[term]
+            place = _place(table, key)
+            if table[place, _KEY] == 0:
+                family = spans[term, FAMILY]
+                named = counts[_NAMED_SLOTS] < limit and family_counts[families[family]] < _family_limit(limit)
+                if not named:
+                    key = key % np.uint64(limit // 4 + 1) + np.uint64(1)
+                    place = _place(table, key)
+                if table[place, _KEY] == 0:
+                    if not admits[index]:
+                        continue
+                    slot = counts[_SLOTS]
+                    end = name_ends[slot]
+                    if named:
+                        most = end + MAX_NAME_BYTES
+                        end = _append(name_data, end, most, prefix_data, prefix_ends[family], prefix_ends[family + 1])
+                        end = _append(name_data, end, most, data, spans[term, FIRST], spans[term, LAST])
+                        counts[_NAMED_SLOTS] += 1
+                        family_counts[families[family]] += 1
+                    table[place, _KEY], table[place, _SLOT], keys[slot], name_ends[slot + 1] = key, slot, key, end
+                    counts[_SLOTS] += 1
+            slots[out], values[out] = table[place, _SLOT], term_values[term]
+            out += np.uint64(1)
+        starts[index + 1] = out
+    return len(rows)
+
+
+@jitable
+def _append(target: NDArray[np.uint8], end: int, most: int, data: NDArray[np.uint8], first: int, last: int) -> int:
+    count = min(last - first, most - end)
+    for at in range(count):
+        target[end + at] = data[first + at]
+    return end + count
