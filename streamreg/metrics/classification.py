@@ -1,0 +1,155 @@
+"""Scores of predicted classes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streamreg.kernels.rows import Floats, Integers
+from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
+from streamreg.metrics.settings import MetricSettings
+from streamreg.metrics.window import Window
+from streamreg_connectors.compiled import compiled
+
+# An event's record; in the window, its probabilities follow. The totals hold the sum of the weights, then the
+# weighted sums.
+WEIGHT, LOSS, PRIOR_LOSS, LAST_LOSS, HIT, PRIOR_HIT, LAST_HIT, TARGET, CHOSEN = range(9)
+# In the totals, TARGET is the latest target, CHOSEN the commonest, and these follow.
+EVENTS, REPEATS = 9, 10
+# For each class: its events, and the weight of the events that were it, were called it, and both.
+COUNT, ACTUAL, CALLED, CORRECT = range(4)
+FLOOR = float(np.finfo(np.float64).eps)
+"""The least probability that log-loss charges for, as in scikit-learn."""
+NO_CLASS = -1
+
+
+def choose(probabilities: Floats, cut: float, binary: bool) -> Integers:
+    """Each row's predicted class. NaN stands for a class that is not yet known."""
+    if not probabilities.shape[1]:
+        return np.full(len(probabilities), NO_CLASS)
+    if binary and probabilities.shape[1] == 2:
+        chosen = (probabilities[:, 1] >= cut).astype(np.int64)
+    else:
+        chosen = np.fmax(probabilities, 0).argmax(axis=1)
+    return np.where(np.isnan(probabilities[:, 0]), NO_CLASS, chosen)
+
+
+class ClassificationScoreboard(Scoreboard):
+    """One baseline predicts the classes' shares so far. The other repeats the last label, as surely as labels have
+    repeated so far. Both add one to each count. A class that a prediction did not know costs a uniform guess.
+    """
+
+    loss_name = "log_loss"
+
+    def __init__(self, settings: MetricSettings, binary: bool) -> None:
+        self._binary = binary
+        self.totals, self.window = np.zeros(REPEATS + 1), Window(settings.window, CHOSEN + 1)
+        self.totals[TARGET] = self.totals[CHOSEN] = NO_CLASS
+        self._by_class = np.zeros((2, 4))
+        self._size = settings.window
+
+    def score(self, predictions: Floats, targets: Floats, weights: Floats, cut: float = 0.5) -> Floats:
+        """A probability is NaN for a class that was not yet known when its row was predicted."""
+        more = max(predictions.shape[1], int(targets.max(initial=0)) + 1) - len(self._by_class)
+        if more > 0:
+            self._by_class = np.pad(self._by_class, ((0, more), (0, 0)))
+        records = np.empty((len(targets), CHOSEN + 1))
+        chosen = choose(predictions, cut, self._binary)
+        _score(predictions, chosen, targets, weights, self.totals, self._by_class, records)
+        self.window.push(np.hstack([records[-self._size :], np.fmax(predictions[-self._size :], 0)]))
+        return records[:, LOSS]
+
+    def overall(self, positive: int = 1) -> Scores:
+        return self._scores(self.totals, self._by_class[:, ACTUAL:].T, positive)
+
+    def rolling(self, positive: int = 1) -> Scores:
+        records = self.window.rows()
+        weights, targets, chosen = records[:, WEIGHT], records[:, TARGET].astype(int), records[:, CHOSEN].astype(int)
+        classes = len(self._by_class)
+        counted = (
+            (targets, weights),
+            (chosen % classes, weights * (chosen >= 0)),
+            (targets, weights * records[:, HIT]),
+        )
+        confusion = np.array([np.bincount(which, weight, classes) for which, weight in counted])
+        probabilities = np.pad(records[:, CHOSEN + 1 :], ((0, 0), (0, classes)))
+        scored = [positive] if self._binary else np.flatnonzero(confusion[0])
+        areas = [_roc_area(probabilities[:, number], targets == number, weights) for number in scored]
+        defined = [area for area in areas if area is not None]
+        sums = np.append(weights.sum(), weights @ records[:, LOSS:TARGET])
+        return self._scores(sums, confusion, positive) | {"roc_auc": ratio(sum(defined), len(defined))}
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"by_class": self._by_class}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._by_class = state["by_class"].copy()
+
+    def _scores(self, sums: Floats, confusion: Floats, positive: int) -> Scores:
+        actual, called, correct = confusion
+
+        def of_classes(top: Floats, bottom: Floats) -> float | None:
+            """The positive class's ratio, or the mean over the classes that occur or are called."""
+            if self._binary:
+                return ratio(top[positive], bottom[positive])
+            return ratio(np.sum(top[bottom > 0] / bottom[bottom > 0]), np.count_nonzero(actual + called))
+
+        return {
+            "log_loss": ratio(sums[LOSS], sums[WEIGHT]),
+            "accuracy": ratio(sums[HIT], sums[WEIGHT]),
+            "precision": of_classes(correct, called),
+            "recall": of_classes(correct, actual),
+            "f1": of_classes(2 * correct, actual + called),
+            "baseline_prior_log_loss": ratio(sums[PRIOR_LOSS], sums[WEIGHT]),
+            "baseline_last_log_loss": ratio(sums[LAST_LOSS], sums[WEIGHT]),
+            "baseline_prior_accuracy": ratio(sums[PRIOR_HIT], sums[WEIGHT]),
+            "baseline_last_accuracy": ratio(sums[LAST_HIT], sums[WEIGHT]),
+        }
+
+
+def _roc_area(scores: Floats, actual: np.ndarray, weights: Floats) -> float | None:
+    """The chance that a positive scores above a negative, a tie counting half."""
+    _, rank = np.unique(scores, return_inverse=True)
+    positives, negatives = np.bincount(rank, weights * actual), np.bincount(rank, weights * ~actual)
+    return ratio(positives @ (negatives.cumsum() - negatives / 2), positives.sum() * negatives.sum())
+
+
+@compiled
+def _score(
+    predictions: Floats,
+    chosen: Integers,
+    targets: Floats,
+    weights: Floats,
+    totals: Floats,
+    by_class: Floats,
+    records: Floats,
+) -> None:
+    for row in range(len(targets)):
+        target, weight, known = int(targets[row]), weights[row], predictions.shape[1]
+        while known and math.isnan(predictions[row, known - 1]):
+            known -= 1
+        classes = max(known + (target >= known), 2)
+        repeated, repeat_rate = target == totals[TARGET], (totals[REPEATS] + 1) / (totals[EVENTS] + 2)
+        records[row, WEIGHT] = weight
+        records[row, LOSS] = -math.log(max(predictions[row, target], FLOOR) if target < known else 1 / classes)
+        records[row, PRIOR_LOSS] = -math.log((by_class[target, COUNT] + 1) / (totals[EVENTS] + classes))
+        records[row, LAST_LOSS] = -math.log(repeat_rate if repeated else (1 - repeat_rate) / (classes - 1))
+        records[row, HIT] = chosen[row] == target
+        records[row, PRIOR_HIT] = totals[CHOSEN] == target
+        records[row, LAST_HIT] = repeated
+        records[row, TARGET] = totals[TARGET] = target
+        records[row, CHOSEN] = chosen[row]
+
+        totals[WEIGHT] += weight
+        for column in range(LOSS, TARGET):
+            totals[column] += weight * records[row, column]
+        totals[EVENTS] += 1
+        totals[REPEATS] += repeated
+        by_class[target, COUNT] += 1
+        by_class[target, ACTUAL] += weight
+        by_class[target, CORRECT] += weight * records[row, HIT]
+        if chosen[row] != NO_CLASS:
+            by_class[chosen[row], CALLED] += weight
+        if totals[CHOSEN] == NO_CLASS or by_class[target, COUNT] > by_class[int(totals[CHOSEN]), COUNT]:
+            totals[CHOSEN] = target

@@ -1,0 +1,86 @@
+"""Scores of predicted numbers."""
+
+import math
+
+import numpy as np
+
+from streamreg.kernels.rows import Floats
+from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
+from streamreg.metrics.settings import MetricSettings
+from streamreg.metrics.window import Window
+from streamreg_connectors.compiled import compiled
+
+# An event's record. The totals hold the sum of the weights, then the weighted sums.
+WEIGHT, SQUARED, ABSOLUTE, BEYOND, MEAN_SQUARED, LAST_SQUARED, TARGET = range(7)
+# In the totals, TARGET is the latest target, and these follow.
+MEAN, TSS = 7, 8
+_LARGEST = 1e280
+"""Caps a weighted square, so that a sum of them stays finite."""
+
+
+class RegressionScoreboard(Scoreboard):
+    """The baselines predict the mean of the earlier targets, and the last one."""
+
+    loss_name = "mse"
+
+    def __init__(self, settings: MetricSettings) -> None:
+        self._tolerance = settings.tolerance
+        self.totals, self.window = np.zeros(TSS + 1), Window(settings.window, TARGET + 1)
+
+    def score(self, predictions: Floats, targets: Floats, weights: Floats, cut: float = 0.5) -> Floats:
+        records = np.empty((len(targets), TARGET + 1))
+        _score(predictions, targets, weights, float(self._tolerance or 0), self.totals, records)
+        self.window.push(records)
+        return records[:, SQUARED]
+
+    def overall(self, positive: int = 1) -> Scores:
+        return self._scores(self.totals, self.totals[TSS])
+
+    def rolling(self, positive: int = 1) -> Scores:
+        records = self.window.rows()
+        records = records[records[:, WEIGHT] > 0]
+        weights = records[:, WEIGHT]
+        # Measured from one of the targets, so that a constant target has no spread at all.
+        spread = records[:, TARGET] - records[:1, TARGET]
+        with np.errstate(all="ignore"):
+            tss = weights @ (spread - weights @ spread / weights.sum()) ** 2
+            return self._scores(np.append(weights.sum(), weights @ records[:, SQUARED:]), tss)
+
+    def _scores(self, sums: Floats, tss: float) -> Scores:
+        weight = sums[WEIGHT]
+        mse, unexplained = ratio(sums[SQUARED], weight), ratio(sums[SQUARED], tss)
+        scores = {
+            "mse": mse,
+            "rmse": None if mse is None else math.sqrt(mse),
+            "mae": ratio(sums[ABSOLUTE], weight),
+            "r2": None if unexplained is None else 1 - unexplained,
+            "rss": ratio(sums[SQUARED], weight > 0),
+            "tss": ratio(tss, weight > 0),
+            "baseline_mean_mse": ratio(sums[MEAN_SQUARED], weight),
+            "baseline_last_mse": ratio(sums[LAST_SQUARED], weight),
+        }
+        return scores if self._tolerance is None else scores | {"beyond_tolerance": ratio(sums[BEYOND], weight)}
+
+
+@compiled
+def _score(
+    predictions: Floats, targets: Floats, weights: Floats, tolerance: float, totals: Floats, records: Floats
+) -> None:
+    for row in range(len(targets)):
+        target, weight = targets[row], weights[row]
+        error, surprise = abs(target - predictions[row, 0]), target - totals[MEAN]
+        records[row, WEIGHT] = weight
+        records[row, SQUARED] = min(error**2, _LARGEST)
+        records[row, ABSOLUTE] = error
+        records[row, BEYOND] = error > tolerance
+        records[row, MEAN_SQUARED] = surprise**2
+        records[row, LAST_SQUARED] = (target - totals[TARGET]) ** 2
+        records[row, TARGET] = totals[TARGET] = target
+        if weight > 0:
+            for column in range(SQUARED, TARGET):
+                totals[column] += min(weight * records[row, column], _LARGEST)
+            earlier = totals[WEIGHT]
+            totals[WEIGHT] += weight
+            share = weight / totals[WEIGHT]
+            totals[MEAN] += share * surprise
+            totals[TSS] += min(earlier * share * surprise**2, _LARGEST)
