@@ -1,0 +1,126 @@
+"""A model's θ by name, in the input's units."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamreg.features.encoder import Lesson
+from streamreg.kernels.rows import Floats, Integers
+from streamreg.models.contract import Coefficients
+from streamreg.models.model import Model
+
+
+class Weight(NamedTuple):
+    name: str
+    label: str | None
+    """The class, for softmax."""
+    value: float
+    effect: float
+    """The change in the margin per typical change in the feature, by which weights are ranked."""
+    is_term: bool
+    """A category, word or sparse feature, whose name comes from the data."""
+
+
+def coefficients(model: Model) -> Coefficients | None:
+    """For a binary model, those of the positive class's log-odds."""
+    found = model.learner.coefficients()
+    if found is None or _sign(model) > 0:
+        return found
+    return Coefficients(0.0 - found.intercept, 0.0 - found.columns, 0.0 - found.terms, found.fill)
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """With `fill` for missing numbers, these reproduce a prediction by hand."""
+    description: dict[str, Any] = {"events": model.events, "model": model.learner.settings.model}
+    description["target"] = model.features.target
+    if model.encoder.classifies:
+        description["classes"] = model.labels
+    if model.settings.task == "binary":
+        positive = model.encoder.classes.positive
+        description["positive"] = model.labels[positive] if positive < len(model.labels) else None
+    found = coefficients(model)
+    if found is None:
+        return description | {"intercept": None, "weights": None, "fill": None}
+    names = [*model.encoder.columns, *model.encoder.vocabulary.names()]
+    by_output = [_by_name(names, weights) for weights in np.vstack([found.columns, found.terms]).T]
+    fill = dict(zip(model.encoder.columns, found.fill.tolist(), strict=True))
+    return description | {
+        "intercept": by_label(model, found.intercept.tolist()),
+        "weights": by_label(model, by_output),
+        "fill": fill,
+    }
+
+
+def by_label(model: Model, by_output: list[Any]) -> Any:
+    """For softmax a value for each class; else the one value."""
+    return dict(zip(model.labels, by_output, strict=False)) if model.settings.task == "multiclass" else by_output[0]
+
+
+def standardised(model: Model) -> tuple[Floats, Floats]:
+    columns, terms = model.learner.standardised_weights()
+    return _sign(model) * columns, _sign(model) * terms
+
+
+def largest(model: Model, count: int, terms: bool = True) -> list[Weight]:
+    """The weights with the largest effect, largest first."""
+    found = coefficients(model)
+    if found is None:
+        return []
+    parts = 2 if terms else 1
+    values, effects = np.vstack([found.columns, found.terms][:parts]), np.vstack(standardised(model)[:parts])
+    sizes = np.abs(effects).reshape(-1)
+    top = np.argpartition(-sizes, count)[:count] if count < len(sizes) else np.arange(len(sizes))
+    features, outputs = np.divmod(top[np.argsort(-sizes[top], kind="stable")], max(effects.shape[1], 1))
+    multiclass = model.settings.task == "multiclass"
+    return [
+        Weight(
+            name,
+            model.labels[output] if multiclass else None,
+            float(values[feature, output]),
+            float(effects[feature, output]),
+            bool(feature >= len(found.columns)),
+        )
+        for name, feature, output in zip(feature_names(model, features), features, outputs, strict=True)
+    ]
+
+
+def feature_names(model: Model, features: Integers) -> list[str]:
+    """Features are numbered with the columns first, then the slots."""
+    columns = list(model.encoder.columns)
+    terms = iter(model.encoder.vocabulary.names(features[features >= len(columns)] - len(columns)))
+    return [columns[feature] if feature < len(columns) else next(terms) for feature in features]
+
+
+def _sign(model: Model) -> float:
+    return -1.0 if model.settings.task == "binary" and model.encoder.classes.positive == 0 else 1.0
+
+
+def _by_name(names: list[str], weights: Floats) -> dict[str, float]:
+    named = dict(zip(names, weights.tolist(), strict=True))
+    if len(named) < len(names):  # A column may be called `a=b`, like a category.
+        named = dict.fromkeys(names, 0.0)
+        for name, weight in zip(names, weights.tolist(), strict=True):
+            named[name] += weight
+    return named
+
+
+def contributions(model: Model, lesson: Lesson) -> list[dict[str, Any]] | None:
+    """For each event, a `baseline` and each feature's part, which add up to the margin.
+
+    The baseline is the margin with every number at its mean and no category, so a number's part is by its distance.
+    """
+    found = coefficients(model)
+    if found is None:
+        return None
+    numbers, starts, slots, values = lesson.rows
+    baseline = by_label(model, (found.intercept + found.fill @ found.columns).tolist())
+    explained = []
+    for row, own in enumerate(numbers):
+        present, terms = np.flatnonzero(~np.isnan(own)), slice(starts[row], starts[row + 1])
+        names = feature_names(model, np.append(present, len(own) + slots[terms]))
+        amounts = np.append(own[present] - found.fill[present], values[terms])
+        parts = amounts[:, None] * np.vstack([found.columns[present], found.terms[slots[terms]]])
+        explained.append(
+            {"baseline": baseline, "contributions": by_label(model, [_by_name(names, p) for p in parts.T])}
+        )
+    return explained

@@ -1,0 +1,149 @@
+"""A job's checkpoints on disk: written atomically, read beside a running job, and thinned out with age."""
+
+import datetime
+import fcntl
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from streamreg.storage.format import DamagedError, Tree, parse, serialise
+from streamreg_connectors.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+KEEP_RECENT, KEEP_HOURLY, KEEP_DAILY = 3, 24, 7
+_NAME = re.compile(r"(\d+)-(\d{8}T\d{6}Z)-(\d+)\.safetensors")
+_TIME = "%Y%m%dT%H%M%SZ"
+
+
+class Saved(NamedTuple):
+    number: int
+    time: datetime.datetime
+    events: int
+    path: Path
+
+
+def kept(folder: Path) -> list[Saved]:
+    """Newest first, by number, since clocks may go back."""
+    matches = filter(None, (_NAME.fullmatch(path.name) for path in folder.iterdir()))
+    found = [Saved(int(m[1]), datetime.datetime.fromisoformat(m[2]), int(m[3]), folder / m[0]) for m in matches]
+    return sorted(found, reverse=True)
+
+
+def read(path: Path) -> Tree:
+    """A checkpoint file, or the newest whole one in a folder."""
+    if not path.exists():
+        raise UsageError(f"there is no checkpoint at {path}")
+    tree = _newest(path)[0] if path.is_dir() else parse(path.read_bytes(), str(path))
+    if tree is None:
+        raise UsageError(f"there is no checkpoint in {path}; `streamreg run --checkpoint {path}` writes them")
+    return tree
+
+
+def write(path: Path, tree: Tree) -> None:
+    """The file is either as it was, or whole and durable."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(serialise(tree))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+class Folder:
+    """The right to write a folder's checkpoints, which one process holds at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._lock = (path / "lock").open("a")
+        except OSError as error:
+            raise UsageError(f"--checkpoint {path} must be a folder that can be written: {error.strerror}") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise UsageError(
+                f"another process is using {path}; stop it, or give this job its own --checkpoint"
+            ) from None
+        _sync_folder(path.absolute().parent)
+        for leftover in path.glob(".*.partial"):
+            leftover.unlink()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.close()
+
+    def load(self) -> Tree | None:
+        """The newest whole checkpoint, or None in a new folder."""
+        tree, damaged = _newest(self.path)
+        for path in damaged:
+            # Out of the way, so that they take no whole checkpoint's place among those kept.
+            path.rename(path.with_suffix(".damaged"))
+        return tree
+
+    def save(self, tree: Tree, events: int, undoes: Sequence[Saved] = ()) -> None:
+        """The checkpoints that this one `undoes` move to `rolled-back/`, where no fallback will find them."""
+        earlier = kept(self.path)
+        number, now = earlier[0].number + 1 if earlier else 1, datetime.datetime.now(datetime.UTC)
+        saved = Saved(number, now, events, self.path / f"{number:08d}-{now:{_TIME}}-{events}.safetensors")
+        write(saved.path, tree)
+        for undone in undoes:
+            (self.path / "rolled-back").mkdir(exist_ok=True)
+            undone.path.rename(self.path / "rolled-back" / undone.path.name)
+            earlier.remove(undone)
+        for old in set(earlier) - worth_keeping([saved, *earlier]):
+            old.path.unlink(missing_ok=True)
+
+
+def worth_keeping(saved: Sequence[Saved]) -> set[Saved]:
+    """The latest few, and the first of each recent hour and day. An empty model is nothing to fall back to."""
+    if saved[0].events:
+        saved = [one for one in saved if one.events]
+    keep = set(saved[:KEEP_RECENT])
+    for period, count in (("%Y%m%d%H", KEEP_HOURLY), ("%Y%m%d", KEEP_DAILY)):
+        firsts = {f"{one.time:{period}}": one for one in saved}
+        keep.update(list(firsts.values())[:count])
+    return keep
+
+
+def _newest(folder: Path) -> tuple[Tree | None, list[Path]]:
+    """The newest whole checkpoint, and the damaged ones after it."""
+    damaged: list[Path] = []
+    for saved in kept(folder):
+        try:
+            tree = parse(saved.path.read_bytes(), str(saved.path))
+        except FileNotFoundError:
+            if saved not in kept(folder):  # The running job has just replaced it with newer ones.
+                return _newest(folder)
+            raise
+        except DamagedError as error:
+            log.error("%s.", error)
+            damaged.append(saved.path)
+        else:
+            if damaged:
+                log.error("Falling back to the earlier checkpoint %s, of %d events.", saved.path, saved.events)
+            return tree, damaged
+    if damaged:
+        raise DamagedError(
+            f"every checkpoint in {folder} is damaged; restore one, or move the folder away to start anew"
+        )
+    return None, damaged
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
