@@ -1,0 +1,98 @@
+"""The one commit: sinks, then the checkpoint, then the sources."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamreg.engine.outputs import Outputs
+from streamreg.engine.trainer import Trainer
+from streamreg.storage.folder import Folder
+from streamreg.storage.format import Tree
+from streamreg_connectors.errors import StreamregError
+from streamreg_connectors.source import Measure, Position, Source
+
+log = logging.getLogger(__name__)
+
+EVENTS, LABELS = "events", "labels"
+"""The roles of a job's sources."""
+
+
+@dataclass
+class Progress:
+    """How far a job has read and written."""
+
+    job: str
+    """Unique to the job, and the same in all its checkpoints."""
+    positions: dict[str, Position] = field(default_factory=dict)
+    sinks: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By role: the sink's `file` (None for a topic) and its `mark`."""
+    start: dict[str, Any] | None = None
+    """The positions and sinks that it began with, until it has learned something."""
+
+
+def checkpoint_tree(trainer: Trainer, progress: Progress) -> Tree:
+    return {"model": trainer.model.state(), "trainer": trainer.state(), "progress": vars(progress), "time": time.time()}
+
+
+class Committer:
+    def __init__(
+        self,
+        trainer: Trainer,
+        progress: Progress,
+        sources: Mapping[str, Source],
+        outputs: Outputs,
+        folder: Folder | None,
+        interval: tuple[float, float],
+    ) -> None:
+        self._trainer, self._progress, self._sources = trainer, progress, sources
+        self._outputs, self.folder = outputs, folder
+        self._every_seconds, self._every_events = interval
+        self._tried_at, self._tried_read, self._saved_read = time.monotonic(), trainer.read, trainer.read
+        self.changed = False
+        """Set by whoever changes what a checkpoint holds."""
+        self._failures, self._saved_at, self._seconds = 0, math.nan, math.nan
+
+    @property
+    def is_due(self) -> bool:
+        waited, read = time.monotonic() - self._tried_at, self._trainer.read - self._tried_read
+        return bool(self.folder) and self.changed and (waited >= self._every_seconds or read >= self._every_events)
+
+    def commit(self, must_succeed: bool = False) -> None:
+        began = time.monotonic()
+        # 1. Whatever the checkpoint covers must be in the sinks first.
+        for role, mark in self._outputs.flush().items():
+            self._progress.sinks[role] = self._progress.sinks[role] | {"mark": mark}
+        if self.folder is None:
+            return
+        # 2. The model, its scores and the positions are one file, so they cannot disagree.
+        try:
+            self.folder.save(checkpoint_tree(self._trainer, self._progress), self._trainer.model.events)
+        except OSError as error:
+            self._failures += 1
+            message = f"cannot save a checkpoint in {self.folder.path}: {error.strerror}"
+            if must_succeed:
+                raise StreamregError(f"{message}; any earlier checkpoint stands") from None
+            log.error("Learning goes on and the previous checkpoint stands, but %s.", message)
+            return
+        finally:
+            self._tried_at, self._tried_read = time.monotonic(), self._trainer.read
+        self.changed, self._saved_read = False, self._trainer.read
+        self._saved_at, self._seconds = time.time(), time.monotonic() - began
+        # 3. The sources hear last. They only tell onlookers; a restart never asks them.
+        for role, position in self._progress.positions.items():
+            if role in self._sources:
+                self._sources[role].commit(position)
+
+    def measures(self) -> list[Measure]:
+        if self.folder is None:
+            return []
+        unsaved = self._trainer.read - self._saved_read
+        return [
+            Measure("checkpoint_timestamp_seconds", "When this process last saved a checkpoint.", self._saved_at),
+            Measure("checkpoint_duration_seconds", "How long that took, with flushing the sinks.", self._seconds),
+            Measure("checkpoint_failures_total", "Checkpoints that could not be saved.", self._failures),
+            Measure("checkpoint_unsaved_events", "Events read since the last checkpoint.", unsaved),
+        ]

@@ -1,0 +1,87 @@
+"""Reads a source on one thread and decodes on others, a few chunks ahead of the learner."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, Self
+
+from streamreg.features.events import Events
+from streamreg_connectors.source import Batch, Chunk, Position, Reading, Source
+
+_DECODERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 6)
+TICK = 0.1
+"""Seconds between looks at whether to stop, while waiting."""
+
+
+class Delivery(NamedTuple):
+    batch: Batch
+    events: Events
+    position: Position
+
+
+class Feed:
+    def __init__(
+        self,
+        source: Source,
+        position: Position,
+        reading: Reading,
+        read: Callable[[Batch], Events],
+        stop: threading.Event,
+    ) -> None:
+        self.source, self.ended = source, False
+        self._read, self._stop = read, stop
+        self._closed = threading.Event()
+        self._ahead: queue.Queue[Future[Delivery | None]] = queue.Queue(2 * _DECODERS)
+        self._pool = ThreadPoolExecutor(_DECODERS, "decode")
+        # A daemon, since a read from stdin cannot be interrupted.
+        self._reader = threading.Thread(target=self._pump, args=(position, reading), name="read", daemon=True)
+        self._reader.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        while not self._ahead.empty():
+            self._ahead.get().cancel()
+        self._pool.shutdown(cancel_futures=True)
+
+    def __iter__(self) -> Iterator[Delivery]:
+        while not self.ended:
+            if delivery := self.next(TICK):
+                yield delivery
+
+    def next(self, timeout: float) -> Delivery | None:
+        """None if nothing came in time, or if the feed has `ended`. Raises what the source raised.
+
+        After a stop, what was already read is still delivered, since stdin could not give it again.
+        """
+        if self.ended:
+            return None
+        stopping = self._stop.is_set()
+        try:
+            delivery = self._ahead.get(timeout=TICK if stopping else timeout).result()
+        except queue.Empty:
+            self.ended = stopping
+            return None
+        self.ended = delivery is None
+        return delivery
+
+    def _pump(self, position: Position, reading: Reading) -> None:
+        last: Future[Delivery | None] = Future()
+        try:
+            for chunk in self.source.chunks(position, reading, self._stop):
+                self._ahead.put(self._pool.submit(self._decode, chunk))
+                if self._closed.is_set():
+                    return
+            last.set_result(None)
+        except BaseException as error:
+            last.set_exception(error)
+        if not self._closed.is_set():
+            self._ahead.put(last)
+
+    def _decode(self, chunk: Chunk) -> Delivery:
+        batch = chunk.decode()
+        return Delivery(batch, self._read(batch), chunk.position)

@@ -1,0 +1,1 @@
+"""Late labels: events are held by id until their labels come."""

@@ -1,0 +1,214 @@
+"""Who waits for whom: ids in order of arrival, and what each record does to them."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.engine.join.fifo import Fifo
+from streamreg.features.hashing import Keys
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_connectors.compiled import compiled, jitable
+
+ENTRY = np.dtype([("id", "u8"), ("time", "f8"), ("target", "f8"), ("weight", "f8"), ("status", "u1")], align=True)
+WAITING_EVENT, WAITING_LABEL, JOINED = range(3)
+"""A joined id stays until it is old, so that a second label for it is known for one."""
+
+OUTCOMES = ("joined", "joined_early", "repeated_label", "repeated_event", "expired_event", "expired_label")
+_JOINED, _JOINED_EARLY, _REPEATED_LABEL, _REPEATED_EVENT, _EXPIRED_EVENT, _EXPIRED_LABEL = range(len(OUTCOMES))
+_EVENTS_WAITING, _LABELS_WAITING = len(OUTCOMES), len(OUTCOMES) + 1
+_FIRST, _END, _BASE = range(3)
+_NOBODY = -1
+_WRAP = 0x7FFFFFFF
+"""The table holds entry numbers modulo 2^31, which is more than ever wait at once."""
+
+
+class Plan(NamedTuple):
+    """The steps for the learner, in order."""
+
+    rows: Integers
+    """The record whose features a step takes, or -1 for an event held from before these records."""
+    entries: Integers
+    """The entry of the held event that a step learns, or -1 if the step is a record's own."""
+    targets: Floats
+    weights: Floats
+    entered: Integers
+    """For each new entry, its record."""
+
+
+class Ledger:
+    def __init__(self, most: int, age: float, expired_target: float) -> None:
+        self._rules = (most, float(age), expired_target)
+        self.entries = Fifo(ENTRY)
+        self.counts = np.zeros(len(OUTCOMES) + 2, np.int64)
+        self.recent_times = np.full(2, math.nan)
+        self._table = np.full(2, _NOBODY, np.int32)
+
+    @property
+    def waiting(self) -> tuple[int, int]:
+        """Events, and labels."""
+        return int(self.counts[_EVENTS_WAITING]), int(self.counts[_LABELS_WAITING])
+
+    def plan(
+        self, ids: Keys, bare: NDArray[np.bool_], targets: Floats, weights: Floats, times: Floats, ceiling: float
+    ) -> Plan:
+        """`bare` records have no features. The clock goes no further than `ceiling`; if that is NaN it stands still."""
+        entries, count = self.entries, len(ids)
+        entries.reserve(count)
+        if 2 * (entries.end - entries.first + count) > len(self._table):
+            self._index(count)
+        most = count + (0 if math.isnan(self._rules[2]) else count + self.waiting[0])
+        plan = Plan(*np.empty((2, most), np.int64), *np.empty((2, most)), np.empty(count, np.int64))
+        span = self._span()
+        own = (entries.array, span, self._table, self.counts, self.recent_times, *self._rules)
+        steps = _plan(*own, ceiling, ids, bare, targets, weights, times, *plan)
+        entered = plan.entered[: span[_END] - entries.end]
+        entries.first, entries.end = int(span[_FIRST]), int(span[_END])
+        return Plan(*(part[:steps] for part in plan[:4]), entered)  # type: ignore[call-arg]
+
+    def state(self) -> dict[str, Any]:
+        rows = self.entries.rows
+        waiting = rows[rows["status"] != JOINED]
+        entries = {name: (waiting if name in ("target", "weight") else rows)[name] for name in ENTRY.names or ()}
+        return {"entries": entries, "counts": self.counts, "recent_times": self.recent_times}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        rows = np.zeros(len(state["entries"]["id"]), ENTRY)
+        waiting = state["entries"]["status"] != JOINED
+        for name, values in state["entries"].items():
+            rows[name][waiting if name in ("target", "weight") else slice(None)] = values
+        self.entries.extend(rows)
+        self.counts, self.recent_times = state["counts"].copy(), state["recent_times"].copy()
+        self._index(0)
+
+    def _span(self) -> Integers:
+        return np.array([self.entries.first, self.entries.end, self.entries.base], np.int64)
+
+    def _index(self, more: int) -> None:
+        self._table = np.full(1 << (3 * (len(self.entries.rows) + more)).bit_length(), _NOBODY, np.int32)
+        _index_all(self.entries.array, self._span(), self._table)
+
+
+@jitable
+def _number(span: Integers, stored: int) -> int:
+    return int(span[_FIRST] + ((stored - span[_FIRST]) & _WRAP))
+
+
+@jitable
+def _place(entries: NDArray[Any], span: Integers, table: NDArray[np.int32], key: np.uint64) -> int:
+    """Where the id's latest entry is noted, or would be."""
+    place = int(key & np.uint64(len(table) - 1))
+    while table[place] != _NOBODY and entries[_number(span, table[place]) - span[_BASE]]["id"] != key:
+        place = (place + 1) & (len(table) - 1)
+    return place
+
+
+@jitable
+def _remove(entries: NDArray[Any], span: Integers, table: NDArray[np.int32], place: int) -> None:
+    """Later ids of the same run move back, so that no marks of deletion pile up."""
+    mask, later = len(table) - 1, place
+    while table[later := (later + 1) & mask] != _NOBODY:
+        home = int(entries[_number(span, table[later]) - span[_BASE]]["id"] & np.uint64(mask))
+        if (later - home) & mask >= (later - place) & mask:
+            table[place], place = table[later], later
+    table[place] = _NOBODY
+
+
+@compiled
+def _index_all(entries: NDArray[Any], span: Integers, table: NDArray[np.int32]) -> None:
+    for number in range(span[_FIRST], span[_END]):
+        table[_place(entries, span, table, entries[number - span[_BASE]]["id"])] = number & _WRAP
+
+
+@jitable
+def _is_due(entries: NDArray[Any], span: Integers, most: int, deadline: float) -> bool:
+    """Whether the oldest entry must go. One with no time, or one from the future, goes when the next two would."""
+    first, count = span[_FIRST] - span[_BASE], span[_END] - span[_FIRST]
+    if count > most or (count > 0 and entries[first]["time"] < deadline):
+        return True
+    return bool(count > 2 and entries[first + 1]["time"] < deadline and entries[first + 2]["time"] < deadline)
+
+
+@compiled
+def _plan(
+    entries: NDArray[Any],
+    span: Integers,
+    table: NDArray[np.int32],
+    counts: Integers,
+    recent_times: Floats,
+    most: int,
+    age: float,
+    expired_target: float,
+    ceiling: float,
+    ids: Keys,
+    bare: NDArray[np.bool_],
+    targets: Floats,
+    weights: Floats,
+    times: Floats,
+    step_rows: Integers,
+    step_entries: Integers,
+    step_targets: Floats,
+    step_weights: Floats,
+    entered: Integers,
+) -> int:
+    steps, earlier_end = 0, span[_END]
+    for row in range(len(ids)):
+        target, weight, labelled = targets[row], weights[row], not math.isnan(targets[row])
+        place = _place(entries, span, table, ids[row])
+        number = _number(span, table[place]) if table[place] != _NOBODY else _NOBODY
+        status = entries[number - span[_BASE]]["status"] if number != _NOBODY else _NOBODY
+        learns, own_step, enters = _NOBODY, True, False
+        if ids[row] == 0:
+            pass
+        elif status == (WAITING_EVENT if labelled else WAITING_LABEL):
+            entry = entries[number - span[_BASE]]
+            entry["status"] = JOINED
+            learns, target = (number, target) if labelled else (_NOBODY, entry["target"])
+            weight = weight if weight != 1 else entry["weight"]
+            counts[_JOINED if labelled else _JOINED_EARLY] += 1
+            counts[_EVENTS_WAITING + status] -= 1
+        elif labelled and bare[row]:
+            own_step, enters = False, status == _NOBODY
+            counts[_REPEATED_LABEL] += not enters
+        elif not labelled:
+            enters = status != WAITING_EVENT
+            counts[_REPEATED_EVENT] += not enters
+        if own_step:
+            source = row if learns == _NOBODY else entered[learns - earlier_end] if learns >= earlier_end else _NOBODY
+            step_rows[steps], step_entries[steps], step_targets[steps], step_weights[steps] = (
+                source,
+                learns,
+                target,
+                weight,
+            )
+            steps += 1
+        if enters:
+            entry = entries[span[_END] - span[_BASE]]
+            entry["id"], entry["time"], entry["target"], entry["weight"] = ids[row], times[row], target, weight
+            entry["status"] = WAITING_LABEL if labelled else WAITING_EVENT
+            counts[_EVENTS_WAITING + entry["status"]] += 1
+            table[place], entered[span[_END] - earlier_end] = span[_END] & _WRAP, row
+            span[_END] += 1
+
+        # The clock is the earlier of the last two times, so that one wild time expires nothing.
+        deadline = -math.inf
+        if not math.isnan(ceiling) and not math.isnan(times[row]):
+            recent_times[0], recent_times[1] = recent_times[1], times[row]
+            if not math.isnan(recent_times[0]):
+                deadline = min(recent_times[0], recent_times[1], ceiling) - age
+        while _is_due(entries, span, most, deadline):
+            number = span[_FIRST]
+            entry = entries[number - span[_BASE]]
+            if entry["status"] != JOINED:
+                counts[_EXPIRED_EVENT + entry["status"]] += 1
+                counts[_EVENTS_WAITING + entry["status"]] -= 1
+            if entry["status"] == WAITING_EVENT and not math.isnan(expired_target):
+                step_rows[steps] = entered[number - earlier_end] if number >= earlier_end else _NOBODY
+                step_entries[steps], step_targets[steps], step_weights[steps] = number, expired_target, entry["weight"]
+                steps += 1
+            place = _place(entries, span, table, entry["id"])
+            if _number(span, table[place]) == number:
+                _remove(entries, span, table, place)
+            span[_FIRST] += 1
+    return steps

@@ -1,0 +1,105 @@
+"""Predictions and rejected events as JSON records."""
+
+import base64
+import functools
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamreg.features.columns import Names
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_connectors.arrays import to_arrow, to_strings, values_of
+from streamreg_connectors.errors import printable
+from streamreg_connectors.source import Batch, Fault
+
+MAX_KEPT_BYTES = 128 << 10
+"""Of a rejected event. Even escaped, it then fits in a Kafka record."""
+
+
+class Predicted(NamedTuple):
+    index: Integers
+    """Rows of a batch."""
+    values: Floats
+    labels: tuple[str, ...]
+    chosen: Integers | None
+    """Each row's class; None for a regression."""
+
+
+def prediction_records(predicted: Predicted, ids: Names | None, origin: Mapping[str, str | pa.Array]) -> list[Any]:
+    index, values, labels, chosen = predicted
+    fields: dict[str, Iterable[object]] = {}
+    if chosen is None:
+        fields["prediction"] = values[:, 0].tolist()
+    else:
+        fields["prediction"] = np.array([*labels, None], object)[chosen].tolist()
+        fields["probabilities"] = _objects(dict(zip(labels, values.T.tolist(), strict=True)), len(index))
+    if ids is not None:
+        fields["id"] = ids.spellings(index)
+    return _objects(fields | _places(origin, index), len(index))
+
+
+def rejection_records(batch: Batch, faults: Sequence[Fault]) -> list[dict[str, object]]:
+    places = _places(batch.origin, np.array([fault.row for fault in faults]))
+    records = []
+    for fault, *place in zip(faults, *places.values(), strict=False):
+        record: dict[str, object] = {"reason": fault.reason, "detail": printable(fault.detail)}
+        record.update(zip(places, place, strict=True))
+        raw = batch.raw(fault.row)
+        try:
+            record["event"] = raw[:MAX_KEPT_BYTES].decode()
+        except UnicodeDecodeError:
+            record["event_base64"] = base64.b64encode(raw[:MAX_KEPT_BYTES]).decode()
+        if len(raw) > MAX_KEPT_BYTES:
+            record["truncated"] = True
+        records.append(record)
+    return records
+
+
+def as_lines(records: Sequence[object]) -> pa.LargeStringArray:
+    data = msgspec.json.Encoder().encode_lines(records)
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
+    return to_strings(data, np.append(0, ends))
+
+
+def describe_fault(batch: Batch, fault: Fault) -> str:
+    """Such as: sales.csv line 12: target "price" is "n/a", not a number."""
+    return f"{describe_place(batch, fault.row)}: {printable(fault.detail)}"
+
+
+def describe_place(batch: Batch, row: int) -> str:
+    place = {name: next(iter(values)) for name, values in _places(batch.origin, np.array([row])).items()}
+    return printable(" ".join(f"{value}" if name == "file" else f"{name} {value}" for name, value in place.items()))
+
+
+def _places(origin: Mapping[str, str | pa.Array], index: Integers) -> dict[str, Iterable[object]]:
+    places: dict[str, Iterable[object]] = {}
+    for name, values in origin.items():
+        if isinstance(values, str):
+            places[name] = itertools.repeat(values.encode(errors="replace").decode())
+        elif values.type == pa.int64():
+            places[name] = values_of(values, np.int64)[index].tolist()
+        else:
+            places[name] = values.take(to_arrow(index)).to_pylist()
+    return places
+
+
+def _objects(fields: Mapping[str, Iterable[object]], count: int) -> list[Any]:
+    """Structs, which are made and encoded several times faster than dicts."""
+    kind = _struct(tuple(fields))
+    if kind is None:
+        return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=False)]
+    return list(map(kind, *fields.values())) if fields else [kind()] * count
+
+
+@functools.lru_cache(maxsize=16)
+def _struct(keys: tuple[str, ...]) -> type[Any] | None:
+    """None if a key needs escaping, which a struct's keys cannot."""
+    names = [f"field{number}" for number in range(len(keys))]
+    try:
+        return msgspec.defstruct("Record", names, rename=dict(zip(names, keys, strict=True)), gc=False)
+    except ValueError:
+        return None

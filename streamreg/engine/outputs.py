@@ -1,0 +1,77 @@
+"""Writes predictions and rejected events to their sinks, in order, on a thread of its own."""
+
+import collections
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+from streamreg.engine.feed import Delivery
+from streamreg.engine.lines import Predicted, as_lines, describe_fault, prediction_records, rejection_records
+from streamreg_connectors.errors import quoted
+from streamreg_connectors.sink import Mark, Sink
+from streamreg_connectors.source import Fault
+
+log = logging.getLogger(__name__)
+
+PREDICTIONS, DEAD_LETTER = "predictions", "dead_letter"
+_MAX_PENDING = 3
+_LOG_BURST, _LOG_SECONDS = 20, 3.0
+"""Rejections are logged up to a burst, and then one in so many seconds."""
+
+
+class Outputs:
+    def __init__(self, sinks: Mapping[str, Sink]) -> None:
+        """The sinks are open, and keyed by PREDICTIONS or DEAD_LETTER."""
+        self.sinks = sinks
+        self._writer = ThreadPoolExecutor(1, "write")
+        self._pending: collections.deque[Future[None]] = collections.deque()
+        self._allowance, self._allowed_at, self._unlogged = float(_LOG_BURST), time.monotonic(), 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.shutdown(cancel_futures=True)
+        if self._unlogged:
+            log.warning("%d more rejected events were not logged.%s", self._unlogged, self._where_they_are())
+
+    def write(self, delivery: Delivery, predicted: Sequence[Predicted], faults: Sequence[Fault]) -> None:
+        """Blocks while the sinks are far behind, and raises what an earlier write raised."""
+        batch, ids = delivery.batch, delivery.events.ids
+        if predicted and PREDICTIONS in self.sinks:
+            origin = batch.origin
+            self._submit(PREDICTIONS, lambda: [r for part in predicted for r in prediction_records(part, ids, origin)])
+        if faults:
+            self._log(delivery, faults)
+            if DEAD_LETTER in self.sinks:
+                self._submit(DEAD_LETTER, lambda: rejection_records(batch, faults))
+
+    def flush(self) -> dict[str, Mark]:
+        self._wait(0)
+        return self._writer.submit(lambda: {role: sink.flush() for role, sink in self.sinks.items()}).result()
+
+    def _submit(self, role: str, records: Callable[[], Sequence[object]]) -> None:
+        self._wait(_MAX_PENDING - 1)
+        self._pending.append(self._writer.submit(lambda: self.sinks[role].write(as_lines(records()))))
+
+    def _wait(self, most: int) -> None:
+        while len(self._pending) > most or (self._pending and self._pending[0].done()):
+            # A failed write stays in the queue, so that no later flush can pass it.
+            self._pending[0].result()
+            self._pending.popleft()
+
+    def _log(self, delivery: Delivery, faults: Sequence[Fault]) -> None:
+        now = time.monotonic()
+        self._allowance = min(_LOG_BURST, self._allowance + (now - self._allowed_at) / _LOG_SECONDS)
+        self._allowed_at = now
+        shown = faults[: int(self._allowance)]
+        for fault in shown:
+            raw = "" if DEAD_LETTER in self.sinks else f"; the event: {quoted(delivery.batch.raw(fault.row), 500)}"
+            log.warning("Rejected %s%s", describe_fault(delivery.batch, fault), raw)
+        self._allowance -= len(shown)
+        self._unlogged += len(faults) - len(shown)
+
+    def _where_they_are(self) -> str:
+        return " All are in the dead letters." if DEAD_LETTER in self.sinks else " --dead-letter FILE keeps them all."

@@ -1,0 +1,98 @@
+"""Options of the run loop."""
+
+import math
+from dataclasses import dataclass
+
+from streamreg_connectors.errors import UsageError, quoted
+from streamreg_connectors.options import Duration, option, parse_duration
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    """Checkpoints"""
+
+    checkpoint: str | None = option(None, "Keep checkpoints in this folder, and resume from it.", metavar="DIR")
+    checkpoint_every: str = option("10s", "A time, or a count of events.", metavar="WHEN")
+    init_from: str | None = option(
+        None, "Start a new job from this checkpoint's weights, matched by name.", metavar="CHECKPOINT"
+    )
+    keep_positions: bool = option(False, "With --init-from, also go on from where that checkpoint had read to.")
+
+    def __post_init__(self) -> None:
+        if self.keep_positions and not self.init_from:
+            raise UsageError("--keep-positions needs --init-from")
+        if min(self.interval) <= 0:
+            raise UsageError("--checkpoint-every must be more than 0")
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """In seconds and in events; one of them is infinite."""
+        try:
+            return math.inf, int(self.checkpoint_every)
+        except ValueError:
+            pass
+        try:
+            return parse_duration(self.checkpoint_every), math.inf
+        except UsageError:
+            every = quoted(self.checkpoint_every)
+            raise UsageError(
+                f"--checkpoint-every is {every}, not a time such as 10s or a count such as 50000"
+            ) from None
+
+
+@dataclass(frozen=True)
+class OutputSettings:
+    """Output"""
+
+    predictions: str | None = option(
+        None, "Write each prediction to this JSON Lines file or kafka:// topic; - is stdout.", metavar="SINK"
+    )
+    dead_letter: str | None = option(
+        None, "Write rejected events there. Default: in the checkpoint folder, or else the log.", metavar="SINK"
+    )
+    overwrite: bool = option(False, "Let a new job replace what those files hold.")
+
+
+@dataclass(frozen=True)
+class BatchSettings:
+    """Reading"""
+
+    batch_size: int = option(65_536, "The most events decoded at once. It changes no result.", metavar="N")
+
+    def __post_init__(self) -> None:
+        if self.batch_size < 1:
+            raise UsageError(f"--batch-size is {self.batch_size}; give 1 or more")
+
+
+@dataclass(frozen=True)
+class LabelSettings:
+    """Late labels, joined by --id"""
+
+    labels: str | None = option(None, "Also read labels from this source.", metavar="SOURCE")
+    hold_events: int = option(1_000_000, "An event waits for its label until this many more have come.", metavar="N")
+    hold_for: Duration = option(
+        Duration(7 * 86400.0), "It waits no longer than this, by the events' own times.", metavar="TIME"
+    )
+    expired_label: str | None = option(
+        None, "Learn an event whose label never came with this label, as for clicks.", metavar="LABEL"
+    )
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.hold_events <= 1 << 30:
+            raise UsageError(f"--hold-events is {self.hold_events}, not between 1 and {1 << 30}")
+        if self.hold_for <= 0:
+            raise UsageError("--hold-for must be more than 0")
+
+
+@dataclass(frozen=True)
+class WatchSettings:
+    """Challengers and drift"""
+
+    challenger: tuple[str, ...] = option(
+        (),
+        "Also learn a model that differs in these options, such as lean:model=lasso,penalty=0.01.",
+        metavar="NAME:OPTION=VALUE,...",
+        commas=False,
+    )
+    auto_promote: bool = option(False, "Serve a challenger once it has been reliably better.")
+    drift: bool | None = option(None, "Watch the loss and the inputs for drift. Default: for an endless source.")

@@ -1,0 +1,116 @@
+"""A job at one moment, for readers on other threads."""
+
+import copy
+import functools
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from streamreg.engine.commit import Progress
+from streamreg.engine.trainer import SERVED, Trainer
+from streamreg.kernels.rows import Floats
+from streamreg.metrics.scoreboard import Scoreboard, Scores
+from streamreg.metrics.settings import MetricSettings
+from streamreg.models.model import Model
+from streamreg.models.weights import describe, standardised
+from streamreg.storage.format import Tree
+from streamreg_connectors.options import build
+from streamreg_connectors.source import Measure, Position
+
+_MAX_DUTY = 0.05
+"""The share of the learner's time that taking snapshots may cost."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Nothing in it changes."""
+
+    model: Model
+    scoreboards: Mapping[str, Scoreboard]
+    counts: Mapping[str, Any]
+    positions: Mapping[str, Position]
+    measures: Sequence[Measure] = ()
+    earlier: Model | None = None
+    """The model at least a window of events ago."""
+
+    @classmethod
+    def of(cls, trainer: Trainer, positions: Mapping[str, Position]) -> Self:
+        """Shares the trainer's state, so the trainer must learn no more."""
+        return cls(trainer.model, trainer.scoreboards, trainer.counts(), dict(positions), trainer.measures())
+
+    @classmethod
+    def from_checkpoint(cls, tree: Tree) -> Self:
+        state = tree.get("trainer")
+        trainer = Trainer(Model.from_state(tree["model"]), build(MetricSettings, state["metrics"] if state else {}))
+        trainer.start(state)
+        return cls.of(trainer, tree.get("progress", {}).get("positions", {}))
+
+    @functools.cached_property
+    def scores(self) -> dict[str, dict[str, Scores]]:
+        """By model, `overall` and `rolling`."""
+        positive = self.model.encoder.classes.positive
+        boards = self.scoreboards.items()
+        return {name: {"overall": b.overall(positive), "rolling": b.rolling(positive)} for name, b in boards}
+
+    @property
+    def loss_name(self) -> str:
+        return self.scoreboards[SERVED].loss_name
+
+    def summary(self) -> dict[str, Any]:
+        """What `run --json` prints."""
+        summary = {**self.counts, **self.scores[SERVED]}
+        if len(self.scores) > 1:
+            models = {name: scores for name, scores in self.scores.items() if name != SERVED}
+            summary |= {"serving": self.model.serving, "models": models}
+        return summary
+
+    def description(self) -> dict[str, Any]:
+        """What `inspect --json` prints."""
+        positions = {role: dict(position) for role, position in self.positions.items()}
+        return describe(self.model) | self.summary() | {"positions": positions}
+
+    def theta_size(self) -> tuple[float, float]:
+        """The norm of the standardised weights, and of their recent change."""
+        now = standardised(self.model)
+        size = math.hypot(*map(np.linalg.norm, now))
+        if self.earlier is None:
+            return size, math.nan
+        return size, math.hypot(*map(_distance, now, standardised(self.earlier)))
+
+
+def _distance(now: Floats, earlier: Floats) -> float:
+    change = now.copy()
+    rows, outputs = np.minimum(now.shape, earlier.shape)
+    change[:rows, :outputs] -= earlier[:rows, :outputs]
+    return float(np.linalg.norm(change))
+
+
+class Publisher:
+    """Hands out snapshots no more often than they are wanted, or than they can be afforded."""
+
+    def __init__(self, receive: Callable[[Snapshot], None], every: float) -> None:
+        self._receive, self._every = receive, every
+        self._next_at = 0.0
+        self._marks: list[Model] = []
+        self.changed = True
+        """Set by whoever changes what a snapshot holds."""
+
+    @property
+    def is_due(self) -> bool:
+        return self.changed and time.monotonic() >= self._next_at
+
+    def publish(self, trainer: Trainer, progress: Progress, measures: Sequence[Measure]) -> None:
+        began = time.monotonic()
+        model, scoreboards = copy.deepcopy((trainer.model, trainer.scoreboards))
+        if not self._marks or model.events - self._marks[-1].events >= trainer.metrics.window:
+            self._marks = [*self._marks[-1:], model]
+        measures = [*trainer.measures(), *measures]
+        self._receive(
+            Snapshot(model, scoreboards, trainer.counts(), dict(progress.positions), measures, self._marks[0])
+        )
+        self.changed = False
+        self._next_at = began + max(self._every, (time.monotonic() - began) / _MAX_DUTY)
