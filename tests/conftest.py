@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.broker"]
+
 
 @pytest.fixture(scope="session")
 def shared():

@@ -1,0 +1,81 @@
+"""Makes a command's flags from settings dataclasses, and merges them with the config file."""
+
+import dataclasses
+import itertools
+import typing
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import click
+
+from streamreg.job.options import Options, names, read_config
+from streamreg_connectors.errors import UsageError
+from streamreg_connectors.options import SECONDS_PER, Duration, fields, flag, split_at_commas, without_none
+
+_GENERAL = "Options"
+
+source_argument = click.argument("source", required=False)
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
+
+
+class Flag(click.Option):
+    """Takes its value as text: a config file's values are converted by the same code."""
+
+    def __init__(self, field: dataclasses.Field[Any], hint: Any, heading: str) -> None:
+        self.heading, self.commas = heading, field.metadata["commas"]
+        hint, name, text = without_none(hint), flag(field.name), field.metadata["help"]
+        if hint is bool:
+            both = name if field.default is False else f"{name}/--no-{name[2:]}"
+            super().__init__([both, field.name], is_flag=True, default=None, help=text)
+            return
+        if typing.get_origin(hint) is Literal:
+            text += f" One of: {', '.join(typing.get_args(hint))}."
+        if field.default not in (None, ()):
+            text += f" Default: {_spelled(field.default, hint)}."
+        metavar = field.metadata["metavar"] or "NAME"
+        super().__init__([name, field.name], multiple=typing.get_origin(hint) is tuple, metavar=metavar, help=text)
+
+
+class Command(click.Command):
+    """Its function gets the flags of its groups, merged with `--config`, as one `options` argument."""
+
+    def __init__(self, *args: Any, groups: Sequence[type] = (), unconfigured: Sequence[type] = (), **more: Any) -> None:
+        """`unconfigured` groups ignore the file, since what it says of them is meant for `run`."""
+        super().__init__(*args, **more)
+        self.groups = groups
+        self._configured = names([group for group in groups if group not in unconfigured])
+        if groups:
+            help = "A TOML file whose keys are these options, and `source`. A flag beats the file."
+            self.params.append(click.Option(["--config"], metavar="FILE", help=help))
+        for group in groups:
+            hints, heading = typing.get_type_hints(group), (group.__doc__ or "").partition("\n")[0].rstrip(".")
+            self.params += [Flag(field, hints[field.name], heading) for field in fields(group)]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if self.groups:
+            config = ctx.params.pop("config")
+            stored = read_config(config) if config else {}
+            values = {name: stored[name] for name in self._configured if name in stored}
+            for param in self.params:
+                if isinstance(param, Flag) and (value := ctx.params.pop(str(param.name))) not in (None, ()):
+                    values[str(param.name)] = split_at_commas(value) if param.multiple and param.commas else value
+            if "source" in ctx.params:
+                ctx.params["source"] = ctx.params["source"] or stored.get("source")
+                if not isinstance(ctx.params["source"], str):
+                    raise UsageError("name a SOURCE: a file, a glob, a folder, - or kafka://HOST:PORT/TOPIC")
+            ctx.params["options"] = Options(self.groups, values)
+        return super().invoke(ctx)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        ordered = sorted(self.get_params(ctx), key=lambda param: isinstance(param, Flag))
+        for heading, params in itertools.groupby(ordered, lambda param: getattr(param, "heading", _GENERAL)):
+            rows = [row for param in params if isinstance(param, click.Option) and (row := param.get_help_record(ctx))]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
+def _spelled(default: Any, hint: Any) -> str:
+    if hint is Duration:
+        unit = max((unit for unit in SECONDS_PER if default >= SECONDS_PER[unit]), key=SECONDS_PER.__getitem__)
+        return f"{default / SECONDS_PER[unit]:g}{unit}"
+    return str(default)

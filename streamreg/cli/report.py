@@ -1,0 +1,90 @@
+"""Results as text for people."""
+
+from collections.abc import Iterable, Sequence
+
+from streamreg.engine.snapshot import Snapshot
+from streamreg.engine.trainer import SERVED
+from streamreg.metrics.scoreboard import Scores
+from streamreg.models.weights import coefficients, largest
+from streamreg_connectors.errors import printable
+
+_HEADLINES = ("mse", "r2", "log_loss", "accuracy")
+
+
+def number(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.5g}"
+
+
+def table(rows: Iterable[Sequence[str]], left: int = 1) -> str:
+    """The first `left` columns are aligned left, and the rest right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligned = (
+        [c.ljust(w) if i < left else c.rjust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))]
+        for row in cells
+    )
+    return "\n".join("  ".join(row).rstrip() for row in aligned)
+
+
+def counts_line(snapshot: Snapshot) -> str:
+    counts = snapshot.counts
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts["rejected_by_reason"].items())
+    line = f"{counts['events']:,} events learned, {counts['rejected']:,} rejected" + (
+        f" ({reasons})" if reasons else ""
+    )
+    if counts["unlabelled"]:
+        line += f", {counts['unlabelled']:,} predicted without a label"
+    return line + (f", {counts['join']['held_events']:,} held" if "join" in counts else "")
+
+
+def headline(snapshot: Snapshot) -> Scores:
+    return {name: value for name, value in snapshot.scores[SERVED]["rolling"].items() if name in _HEADLINES}
+
+
+def scores_table(snapshot: Snapshot) -> str:
+    overall, rolling = snapshot.scores[SERVED].values()
+    rows = [(name, number(overall[name]) if name in overall else "", number(rolling[name])) for name in rolling]
+    loss = snapshot.loss_name
+    for name, own in snapshot.scores.items():
+        if name != SERVED:
+            title = f"{loss} of {name}" + (" (serving)" if name == snapshot.model.serving else "")
+            rows.append((title, number(own["overall"][loss]), number(own["rolling"][loss])))
+    return table([("", "overall", "rolling"), *rows])
+
+
+def weights_table(snapshot: Snapshot, count: int) -> str:
+    model = snapshot.model
+    found = coefficients(model)
+    if found is None:
+        return "A locally weighted model has no one set of weights."
+    by_class = model.settings.task == "multiclass"
+    labels = model.labels if by_class else ("",)
+    rows = [(w.name, w.label or "", number(w.value), number(w.effect)) for w in largest(model, count)]
+    total = found.columns.size + found.terms.size
+    title = "weights" if total <= count else f"largest of {total:,} weights"
+    positive = model.encoder.classes.positive
+    if model.settings.task == "binary" and positive < len(model.labels):
+        title += f", for {model.labels[positive]}"
+    if len(labels) <= count:
+        rows += [
+            ("(intercept)", label, number(value), "") for label, value in zip(labels, found.intercept, strict=False)
+        ]
+    rows.insert(0, (title, "class", "per unit", "standardised"))
+    return table(rows, left=2) if by_class else table((name, *rest) for name, _, *rest in rows)
+
+
+def report(snapshot: Snapshot, weights: int) -> str:
+    return "\n\n".join([counts_line(snapshot), scores_table(snapshot), weights_table(snapshot, weights)])
+
+
+def positions_table(snapshot: Snapshot, most: int = 20) -> str:
+    def spelled(entry: object) -> str:
+        values = entry.items() if isinstance(entry, dict) else [("at", entry)]
+        return ", ".join(f"{name} {value}" for name, value in values if name in ("at", "path", "offset", "line", "row"))
+
+    rows = [
+        (role, name, spelled(entry))
+        for role, position in snapshot.positions.items()
+        for name, entry in position.items()
+    ]
+    return table([("read to", "", ""), *rows[-most:]], left=3) if rows else ""

@@ -1,0 +1,94 @@
+"""Which options each kind of job takes. Light enough for `--help`."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar, cast
+
+from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSettings, OutputSettings, WatchSettings
+from streamreg.features.settings import FeatureSettings
+from streamreg.metrics.settings import MetricSettings
+from streamreg.models.settings import ModelSettings
+from streamreg.server.settings import ServerSettings
+from streamreg_connectors.errors import UsageError, quoted
+from streamreg_connectors.files.settings import FileSettings
+from streamreg_connectors.kafka.settings import KafkaSettings
+from streamreg_connectors.options import build, fields, option, refuse_unknown, split_at_commas
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    """Logs"""
+
+    log_format: Literal["text", "json"] = option("text", "How log lines are written to stderr.")
+    log_level: Literal["debug", "info", "warning", "error"] = option("info", "The least that is logged.")
+
+
+SOURCE_GROUPS: tuple[type, ...] = (BatchSettings, FileSettings, KafkaSettings)
+RUN_GROUPS: tuple[type, ...] = (
+    FeatureSettings,
+    ModelSettings,
+    MetricSettings,
+    CheckpointSettings,
+    OutputSettings,
+    ServerSettings,
+    LabelSettings,
+    WatchSettings,
+    *SOURCE_GROUPS,
+)
+ALL_GROUPS = (*RUN_GROUPS, LogSettings)
+"""One config file serves every command; each takes from it what it knows."""
+
+
+class Options:
+    """Settings by their class, all checked at once."""
+
+    def __init__(self, groups: Sequence[type], values: Mapping[str, object]) -> None:
+        refuse_unknown(values, names(groups), "options")
+        self.values = dict(values)
+        self._settings: dict[type, object] = {group: build(group, values) for group in groups}
+
+    def __getitem__(self, group: type[T]) -> T:
+        return cast(T, self._settings[group])
+
+    def challengers(self) -> dict[str, ModelSettings]:
+        """Each starts from the job's kind of model and its threshold, with every other option at its default."""
+        main, found = self[ModelSettings], {}
+        for text in self[WatchSettings].challenger:
+            name, _, rest = text.partition(":")
+            pairs = [item.partition("=") for item in split_at_commas([rest])]
+            if not re.fullmatch(r"[\w.-]+", name) or name == "main" or name in found or not all(p[1] for p in pairs):
+                raise UsageError(f"write --challenger {quoted(text)} as NAME:OPTION=VALUE,... with a name of its own")
+            truths = {"true": True, "false": False}
+            values = {key.lstrip("-").replace("-", "_"): truths.get(value, value) for key, _, value in pairs}
+            try:
+                refuse_unknown(values, names([ModelSettings]), "among a model's options")
+                found[name] = build(ModelSettings, {"model": main.model} | values)
+            except UsageError as error:
+                raise UsageError(f"--challenger {name}: {error}") from None
+            if found[name].task != main.task or "threshold" in values:
+                raise UsageError(f"--challenger {name} must predict the same kind of thing as --model {main.model}")
+        if self[WatchSettings].auto_promote and not found:
+            raise UsageError("--auto-promote needs a --challenger")
+        return found
+
+
+def names(groups: Sequence[type]) -> list[str]:
+    return [field.name for group in groups for field in fields(group)]
+
+
+def read_config(path: str | Path) -> dict[str, Any]:
+    """A TOML file's options, and its `source`. Keys may have dashes or underscores."""
+    try:
+        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read --config {path}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise UsageError(f"{path} is not TOML: {error}") from None
+    values = {key.replace("-", "_"): value for key, value in table.items()}
+    refuse_unknown(values, ["source", *names(ALL_GROUPS)], str(path))
+    return values

@@ -1,0 +1,57 @@
+"""Takes a stopped job back to one of its kept checkpoints."""
+
+import logging
+import time
+from pathlib import Path
+
+from streamreg.storage.folder import Folder, Saved, kept, read
+from streamreg.storage.format import Tree
+from streamreg_connectors.errors import UsageError
+from streamreg_connectors.files.sink import FileSink
+
+log = logging.getLogger(__name__)
+
+
+def choices(path: Path) -> list[Saved]:
+    if not path.is_dir() or not kept(path):
+        raise UsageError(f"{path} is not a folder of checkpoints")
+    return kept(path)
+
+
+def roll_back(path: Path, number: int, skip: bool) -> Saved:
+    """The job then replays what followed that checkpoint or, with `skip`, reads on from where it had got to."""
+    choices(path)
+    with Folder(path) as folder:
+        saved = choices(path)
+        chosen = next((one for one in saved if one.number == number), None)
+        if chosen is None:
+            raise UsageError(f"{path} keeps no checkpoint {number}; `streamreg rollback {path}` lists them")
+        tree, newest = read(chosen.path), read(path)
+        if "progress" in newest:
+            tree["progress"] = newest["progress"] if skip else _replaying(tree, newest)
+            if skip and "trainer" in tree:
+                _skip(tree["trainer"], newest["trainer"], newest["model"]["events"] - tree["model"]["events"])
+        # Saved as the newest, so that replicas and a restart both take it.
+        folder.save(tree | {"time": time.time()}, chosen.events, undoes=[one for one in saved if one.number > number])
+    return chosen
+
+
+def _replaying(tree: Tree, newest: Tree) -> Tree:
+    """The earlier progress. Whatever the sinks got after it is moved aside, as it will be written again."""
+    progress: Tree = tree.get("progress") or newest["progress"] | {"positions": {}, "sinks": {}}
+    for role, later in newest["progress"]["sinks"].items():
+        earlier = progress["sinks"].get(role)
+        aside = earlier and earlier["file"] and FileSink(earlier["file"]).set_aside_tail(earlier["mark"])
+        if aside:
+            log.info("The later %s records are now in %s", role.replace("_", "-"), aside)
+        elif not earlier or earlier["file"] != later["file"]:
+            progress["sinks"][role] = later
+    return progress
+
+
+def _skip(trainer: Tree, newest: Tree, unlearned: int) -> None:
+    """Every record read stays accounted for."""
+    trainer |= {name: newest[name] for name in ("read", "unlabelled")}
+    trainer["rejected"] = newest["rejected"] | {"rolled_back": newest["rejected"].get("rolled_back", 0) + unlearned}
+    # The labels of the events held then are in the stretch that is skipped, so they would wrongly expire.
+    trainer["join"] = None

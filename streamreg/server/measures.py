@@ -1,0 +1,101 @@
+"""The figures that Prometheus is given."""
+
+import math
+from collections.abc import Iterator
+
+from streamreg.engine.snapshot import Snapshot
+from streamreg.engine.trainer import SERVED
+from streamreg.models.weights import largest
+from streamreg.server.view import View
+from streamreg_connectors.source import Measure
+
+LARGEST_WEIGHTS = 15
+_SCORES = {
+    "mse": "Mean squared error",
+    "rmse": "Root mean squared error",
+    "mae": "Mean absolute error",
+    "r2": "R squared",
+    "rss": "Residual sum of squares",
+    "tss": "Total sum of squares",
+    "beyond_tolerance": "Share of errors larger than --tolerance",
+    "baseline_mean_mse": "Mean squared error of predicting the running mean",
+    "baseline_last_mse": "Mean squared error of predicting the last label",
+    "log_loss": "Log-loss",
+    "accuracy": "Accuracy",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "roc_auc": "Area under the ROC curve",
+    "baseline_prior_log_loss": "Log-loss of predicting the classes' shares so far",
+    "baseline_last_log_loss": "Log-loss of predicting the last label",
+    "baseline_prior_accuracy": "Accuracy of predicting the commonest class so far",
+    "baseline_last_accuracy": "Accuracy of predicting the last label",
+}
+_SPANS = {"rolling": "over the latest events", "overall": "over all events"}
+
+
+def measures(view: View, personal: bool) -> Iterator[Measure]:
+    """Without `personal`, none shows a value from the data. Undefined figures are left out."""
+    for measure in _all(view, personal):
+        if not math.isnan(measure.value) and (personal or not measure.personal):
+            yield measure
+
+
+def _all(view: View, personal: bool) -> Iterator[Measure]:
+    yield Measure("ready", "Whether the model, the sources and the sinks are all at work.", not view.not_ready())
+    for role, status in view.statuses():
+        yield from (measure._replace(labels=(("role", role), *measure.labels)) for measure in status.measures)
+    if snapshot := view.snapshot:
+        yield from _counts(snapshot)
+        yield from _scores(snapshot)
+        yield from _model(snapshot, personal)
+        yield from snapshot.measures
+
+
+def _counts(snapshot: Snapshot) -> Iterator[Measure]:
+    counts = snapshot.counts
+    yield Measure("events_read_total", "Records read.", counts["read"])
+    yield Measure("events_learned_total", "Events learned.", counts["events"])
+    yield Measure("events_unlabelled_total", "Events predicted without a label.", counts["unlabelled"])
+    # A counter that first appears at 1 has no rate, so the commonest reasons are there from the start.
+    usual = dict.fromkeys(("malformed", "out_of_range", "target_not_a_number", "unknown_class"), 0)
+    for reason, count in (usual | counts["rejected_by_reason"]).items():
+        yield Measure("events_rejected_total", "Events set aside.", count, (("reason", reason),))
+    join = dict(counts.get("join", {}))
+    if join:
+        yield Measure("held_events", "Events that wait for their labels.", join.pop("held_events"))
+        yield Measure("held_labels", "Labels that wait for their events.", join.pop("held_labels"))
+        for outcome, count in join.items():
+            yield Measure(
+                "join_outcomes_total", "What became of held events and labels.", count, (("outcome", outcome),)
+            )
+
+
+def _scores(snapshot: Snapshot) -> Iterator[Measure]:
+    for model, spans in snapshot.scores.items():
+        prefix, whose, labels = ("", "", ()) if model == SERVED else ("model_", " of one model", (("model", model),))
+        for span, scores in spans.items():
+            for name, value in scores.items():
+                if value is not None and (model == SERVED or name == snapshot.loss_name):
+                    yield Measure(f"{prefix}{span}_{name}", f"{_SCORES[name]}{whose} {_SPANS[span]}.", value, labels)
+
+
+def _model(snapshot: Snapshot, personal: bool) -> Iterator[Measure]:
+    model = snapshot.model
+    size, change = snapshot.theta_size()
+    yield Measure("theta_norm", "The length of the standardised weights.", size)
+    yield Measure("theta_change_norm", "How far they have moved over at least the last window of events.", change)
+    for name, learner in model.learners.items():
+        own = (("model", name),)
+        about = (*own, ("kind", learner.settings.model), ("target", model.features.target or ""))
+        yield Measure(
+            "model_serving", "1 for the model that serves, 0 for its challengers.", name == model.serving, about
+        )
+        yield Measure("lane_resets_total", "Resets of weights that were no longer finite.", learner.resets, own)
+        for lane, share in learner.lane_weights().items():
+            yield Measure("lane_weight", "A lane's share in the prediction.", share, (*own, ("lane", lane)))
+    for weight in largest(model, LARGEST_WEIGHTS, terms=personal):
+        label = weight.label if personal or weight.label is None else f"#{model.labels.index(weight.label)}"
+        labels = (("feature", weight.name), *([] if label is None else [("class", label)]))
+        yield Measure("weight", "The largest standardised weights.", weight.effect, labels, weight.is_term)
+    yield from model.encoder.measures()

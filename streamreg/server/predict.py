@@ -1,0 +1,49 @@
+"""Answers the body of a POST to /predict."""
+
+import json
+from typing import Any
+
+import msgspec
+from starlette.exceptions import HTTPException
+
+from streamreg.engine.lines import prediction_records
+from streamreg.engine.scoring import predict_events
+from streamreg.models.model import Model
+from streamreg.models.weights import contributions
+from streamreg_connectors.formats.json_events import JsonDecoder
+from streamreg_connectors.records import Records
+from streamreg_connectors.source import Batch
+
+MAX_EVENTS = 10_000
+
+
+def answer(model: Model, body: bytes, explain: bool) -> bytes:
+    """One object for one event, a list for a list. One bad event fails the request."""
+    many = body.lstrip().startswith(b"[")
+    records = Records.of(_elements(body) if many else [body])
+    if not records.rows:
+        return b"[]"
+    columns, faults, _ = JsonDecoder(model.encoder.roles.reading(MAX_EVENTS))(records)
+    events = model.encoder.read_unlabelled(Batch(columns, {}, records.raw, faults))
+    predicted, lesson, faults = predict_events(model, events)
+    if faults:
+        place = f"the event at index {faults[0].row}: " if many else ""
+        raise HTTPException(422 if faults[0].reason == "out_of_range" else 400, place + faults[0].detail)
+    answers: list[Any] = prediction_records(predicted, events.ids, {})
+    if explain:
+        parts = contributions(model, lesson)
+        if parts is None:
+            raise HTTPException(400, "a locally weighted model has no weights to explain a prediction with")
+        answers = [msgspec.to_builtins(record) | part for record, part in zip(answers, parts, strict=True)]
+    return msgspec.json.encode(answers if many else answers[0])
+
+
+def _elements(body: bytes) -> list[bytes]:
+    try:
+        # Not msgspec, which refuses the bare NaN that Python clients send for a missing number.
+        elements = json.loads(body)
+        if len(elements) > MAX_EVENTS:
+            raise HTTPException(413, f"the list has {len(elements)} events, and the limit is {MAX_EVENTS}")
+        return [json.dumps(element).encode() for element in elements]
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"the body is not JSON: {error}") from None

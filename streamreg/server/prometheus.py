@@ -1,0 +1,37 @@
+"""Measures in Prometheus's text format."""
+
+from collections.abc import Callable, Iterable
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.registry import Collector
+
+from streamreg_connectors.errors import printable
+from streamreg_connectors.source import Measure
+
+CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
+PREFIX = "streamreg_"
+
+
+class Exporter(Collector):
+    def __init__(self, measures: Callable[[], Iterable[Measure]]) -> None:
+        self._measures = measures
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        seen = set()
+        for measure in self._measures():
+            name = PREFIX + measure.name
+            if name not in families:
+                kind = "counter" if name.endswith("_total") else "gauge"
+                families[name] = Metric(name.removesuffix("_total"), measure.help, kind)
+            labels = tuple((label, printable(value)) for label, value in measure.labels)
+            if (name, labels) not in seen:  # Prometheus refuses a series that comes twice.
+                seen.add((name, labels))
+                families[name].add_sample(name, dict(labels), float(measure.value))
+        return families.values()
+
+    def scrape(self) -> bytes:
+        return generate_latest(self._registry)
