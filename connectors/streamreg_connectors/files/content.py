@@ -24,7 +24,7 @@ _BLOCK_BYTES = 1 << 18
 _WITNESS_BYTES = 1024
 
 # Undecodable bytes become a byte that is not UTF-8, so that the record which holds them is rejected, and no other.
-codecs.register_error("streamreg_invalid", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("streamreg_invalid", lambda error: ("\udcff", error.end))
 
 
 class Stamp(NamedTuple):
@@ -48,6 +48,10 @@ class RewrittenError(Exception):
 
 
 class Content:
+    offset: int
+    _ready: memoryview
+    _started: bool
+
     def __init__(self, path: str | int, encoding: str | None) -> None:
         """`encoding` is None for UTF-8, which passes as it is."""
         self.file = io.FileIO(path, closefd=isinstance(path, str), opener=_open_without_waiting)

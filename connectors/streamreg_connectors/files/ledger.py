@@ -16,7 +16,8 @@ Entry = Mapping[str, Any]
 - `sniffed`, `state`: the bytes that its format was told from, and its cutter's state
 - `first`, `marks`, `check`: its `Fingerprint`; `lot`: a hash of its first record, which picks a follower's share
 - `stamp`: the file's, when it was last read; `unread`: the bytes known to follow `offset`; `done`: none follow
-- `gone`: when it was found to be gone
+- `gone`: when it was found to be gone; `since`: the time before which its rotated selves are not this job's
+- `header`: a table's column names, in the latest entry only; `inherited`: those that it took from the file before
 """
 
 _HEAD_BYTES = 1 << 20
@@ -82,6 +83,9 @@ class Ledger:
         self._by_path: dict[str, str] = {}
         self._base: dict[str, Entry] | None = None
         self._recent: dict[str, Entry] = {}
+        self._latest = ""
+        self.header: tuple[str, ...] = ()
+        """That of the last table, for a file that goes on without one."""
         for key, entry in position.items():
             if isinstance(entry, Mapping) and "marks" in entry:
                 self.put(key, entry)
@@ -101,6 +105,11 @@ class Ledger:
         return key
 
     def put(self, key: str, entry: Entry) -> None:
+        if "header" in entry:
+            if self._latest != key and (latest := self.entries.get(self._latest)):
+                latest = {name: value for name, value in latest.items() if name != "header"}
+                self.entries[self._latest] = self._recent[self._latest] = latest
+            self._latest, self.header = key, tuple(entry["header"])
         if key in self.entries:
             self._unlist(key)
         else:
@@ -125,6 +134,9 @@ class Ledger:
     def at(self, path: str) -> str | None:
         """The key of the file that was last seen at this path."""
         return self._by_path.get(path)
+
+    def knows_start(self, entry: Entry) -> bool:
+        return entry["marks"][0] in self._by_mark.get(entry["first"], ())
 
     def match(self, key: str, content: Content) -> Match | None:
         entry = self.entries[key]

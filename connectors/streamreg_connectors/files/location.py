@@ -70,7 +70,7 @@ def rotated_from(path: str) -> str | None:
 def rotation_order(path: str) -> tuple[int, str]:
     """Sorts a file's rotated selves from the oldest: by falling number, or by rising date."""
     match = _ROTATED.fullmatch(Path(path).name)
-    return -int(match and match["age"] or 0), path
+    return -int((match and match["age"]) or 0), path
 
 
 def _is_data(name: str) -> bool:

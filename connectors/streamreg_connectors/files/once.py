@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.files.content import PARQUET, RewrittenError, Stamp
-from streamreg_connectors.files.readers import open_content, reader_for
+from streamreg_connectors.files.readers import open_content
 from streamreg_connectors.files.scan import Scan
 from streamreg_connectors.source import Chunk
 
@@ -91,7 +91,7 @@ class FileScan(Scan):
             match = self.ledger.match(key, content) if key else None
             if key and not (match and match.whole):
                 raise RewrittenError
-            reader = reader_for(path, content, self.settings, self.reading, entry, match and match.fingerprint)
+            reader = self.reader(path, content, match)
             self.tally.files += 1
             for decode in reader.read():
                 if entry := reader.entry:
@@ -129,7 +129,7 @@ class PipeScan(Scan):
             for _ in range(3):
                 if len(content.peek(1 << 16)) < 1 << 16:
                     content.wait(_HEAD_SECONDS)
-            reader = reader_for(self.name, content, self.settings, self.reading)
+            reader = self.reader(self.name, content)
             while not self.stop.is_set():
                 for decode in reader.read():
                     yield self.chunk(decode)

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import shutil
 import tempfile
 import zlib
 from abc import ABC, abstractmethod
@@ -17,7 +16,7 @@ from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.files.content import PARQUET, Content, Stamp
 from streamreg_connectors.files.ledger import Entry, Fingerprint
 from streamreg_connectors.files.settings import FileSettings
-from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
+from streamreg_connectors.formats.cutter import CHUNK_BYTES, Cutter, Piece, refused, skipped
 from streamreg_connectors.formats.detection import detect, needs_more_lines
 from streamreg_connectors.formats.dialect import Hints
 from streamreg_connectors.records import MAX_RECORD_BYTES, Decoded
@@ -36,12 +35,19 @@ def no_rows() -> Batch:
 
 class Reader(ABC):
     def __init__(
-        self, path: str, content: Content, reading: Reading, entry: Entry, fingerprint: Fingerprint | None
+        self,
+        path: str,
+        content: Content,
+        settings: FileSettings,
+        reading: Reading,
+        entry: Entry,
+        fingerprint: Fingerprint,
     ) -> None:
         self.path, self.content = path, content
         self.stamp: Stamp | None = None
-        self._reading = reading
-        self._fingerprint = fingerprint or Fingerprint()
+        self._settings, self._reading = settings, reading
+        self._inherited = tuple(entry.get("inherited", ()))
+        self._fingerprint = fingerprint
         self._fields: dict[str, Any] = {
             name: entry[name] for name in ("line", "lot", "sniffed", "state") if name in entry
         }
@@ -77,10 +83,6 @@ class TextReader(Reader):
     _cutter: Cutter | None = None
     _preamble = b""
     _pending = np.zeros(0, np.uint8)
-
-    def __init__(self, settings: FileSettings, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._settings = settings
 
     def read(self, final: bool = True, growing: bool = False) -> Iterator[Decode]:
         content = self.content
@@ -118,7 +120,14 @@ class TextReader(Reader):
             head = content.peek(size)
         whole |= len(head) < size and self._is_whole(final)
         more = len(head) < size and not whole and not self._is_broken(growing)
-        hints = Hints(self._reading.expected, settings.separator, settings.decimal, settings.header, settings.skip_rows)
+        hints = Hints(
+            self._reading.expected,
+            settings.separator,
+            settings.decimal,
+            settings.header,
+            settings.skip_rows,
+            self._inherited,
+        )
         layout = detect(head, whole, more, settings.format, hints, self._reading)
         if layout is None:
             if len(head) > MAX_RECORD_BYTES:
@@ -126,6 +135,10 @@ class TextReader(Reader):
             if self._is_broken(growing):
                 raise UsageError(f"its compressed data is {'damaged' if content.damage else 'cut short'}")
             return None
+        if layout.header:
+            self._fields["header"] = list(layout.header)
+        if layout.inherits:
+            self._fields["inherited"] = list(self._inherited)
         if resumed:
             layout.cutter.state = self._fields.get("state", {})
             content.seek(self._fingerprint.offset)
@@ -221,7 +234,7 @@ class ParquetFileReader(Reader):
         with tempfile.NamedTemporaryFile(prefix="streamreg-") as copy:
             while not (content.ended or content.damage) or content.peek(1):
                 content.wait(0.1)
-                shutil.copyfileobj(content, copy)
+                copy.write(content.read(CHUNK_BYTES))
             copy.flush()
             return pa.OSFile(copy.name)
 
@@ -231,19 +244,11 @@ def open_content(path: str | int, settings: FileSettings) -> Content:
 
 
 def reader_for(
-    path: str,
-    content: Content,
-    settings: FileSettings,
-    reading: Reading,
-    entry: Entry | None = None,
-    fingerprint: Fingerprint | None = None,
+    path: str, content: Content, settings: FileSettings, reading: Reading, entry: Entry, fingerprint: Fingerprint
 ) -> Reader:
-    """A reader that starts afresh, or goes on from an entry that the content matches."""
     content.seek(0)
-    arguments = path, content, reading, entry or {}, fingerprint
-    if settings.format == "parquet" or (settings.format == "auto" and content.peek(len(PARQUET)) == PARQUET):
-        return ParquetFileReader(*arguments)
-    return TextReader(settings, *arguments)
+    is_parquet = settings.format == "parquet" or (settings.format == "auto" and content.peek(len(PARQUET)) == PARQUET)
+    return (ParquetFileReader if is_parquet else TextReader)(path, content, settings, reading, entry, fingerprint)
 
 
 def _decode(path: str, line: int, piece: Piece) -> Batch:

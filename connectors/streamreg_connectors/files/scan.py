@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from streamreg_connectors.errors import UsageError, printable
-from streamreg_connectors.files.ledger import Ledger
+from streamreg_connectors.files.content import Content
+from streamreg_connectors.files.ledger import Fingerprint, Ledger, Match
 from streamreg_connectors.files.location import Location
-from streamreg_connectors.files.readers import Decode, no_rows
+from streamreg_connectors.files.readers import Decode, Reader, no_rows, reader_for
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.source import Chunk, Reading
 
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Tally:
     progress: float | None = None
+    behind: bool = True
     files: int = 0
     unreadable_files: int = 0
     lost_files: int = 0
@@ -37,6 +39,14 @@ class Scan(ABC):
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]: ...
+
+    def reader(self, path: str, content: Content, match: Match | None = None) -> Reader:
+        """A reader that starts afresh, or goes on from the entry that the content matches."""
+        if match:
+            entry, fingerprint = self.ledger.entries[match.key], match.fingerprint
+        else:
+            entry, fingerprint = {"inherited": self.ledger.header}, Fingerprint()
+        return reader_for(path, content, self.settings, self.reading, entry, fingerprint)
 
     def chunk(self, decode: Decode = no_rows) -> Chunk:
         return Chunk(decode, self.ledger.position())

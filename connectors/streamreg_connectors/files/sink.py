@@ -1,6 +1,8 @@
 """JSON Lines written to a file, which is cut back to the checkpoint's length on resume."""
 
+import contextlib
 import errno
+import functools
 import io
 import logging
 import os
@@ -14,12 +16,13 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamreg_connectors.arrays import view
 from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.files.content import Stamp
 from streamreg_connectors.sink import Mark, Sink, SinkUnavailableError
-from streamreg_connectors.source import Status
+from streamreg_connectors.source import Measure, Status
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +33,10 @@ _RETRY_SECONDS = 0.5
 
 
 class FileSink(Sink):
-    """`-` is standard output. With `max_bytes`, a full file moves to `PATH.1`, in place of the one before."""
+    """`-` is standard output. With `max_bytes`, a full file moves to `PATH.1`, in place of the one before.
+
+    Such a file keeps only recent records anyway, so while it cannot be written they are dropped, not waited for.
+    """
 
     def __init__(self, path: str | os.PathLike[str], overwrite: bool = False, max_bytes: int | None = None) -> None:
         self._path = Path(path).absolute()
@@ -40,6 +46,7 @@ class FileSink(Sink):
         self._file: io.FileIO | None = None
         self._stop = threading.Event()
         self._ready = True
+        self._dropping, self._dropped = False, 0
 
     def open(self, mark: Mark | None, stop: threading.Event) -> None:
         self._stop = stop
@@ -55,27 +62,30 @@ class FileSink(Sink):
             return
         offsets = view(lines.buffers()[1], np.int64, lines.offset, len(lines) + 1)
         data = memoryview(lines.buffers()[2])
-        while len(offsets) > 1:
-            count = len(offsets) - 1
-            if not self._is_stream():
-                size = self._retry(self._follow_rotation)
-                if self._max_bytes is not None:
-                    count = int(np.searchsorted(offsets, offsets[0] + self._max_bytes - size, "right")) - 1
-                    if count < 1 and size:
-                        self._retry(lambda: self._path.replace(self._older))
-                        continue
-            count = max(count, 1)
-            self._write(data[offsets[0] : offsets[count]])
-            offsets = offsets[count:]
+        if self._max_bytes is not None and not self._is_stream():
+            self._write_bounded(data, offsets, self._max_bytes)
+            return
+        if not self._is_stream():
+            self._retry(self._follow_rotation)
+        data = data[offsets[0] : offsets[-1]]
+        while len(data):
+            written = self._retry(functools.partial(self._opened.write, data))
+            if written is None and not select.select([], [self._opened], [], _RETRY_SECONDS)[1] and self._stop.is_set():
+                raise SinkUnavailableError(f"nothing is reading {self._name}")
+            data = data[written or 0 :]
 
     def flush(self) -> Mark:
         if self._is_stream():
             return {}
-        size = self._retry(self._follow_rotation)
+        if self._max_bytes is None:
+            self._retry(self._sync)
+        else:
+            with contextlib.suppress(OSError):
+                self._sync()
         descriptor = self._opened.fileno()
-        self._retry(lambda: os.fsync(descriptor))
-        inode = os.fstat(descriptor).st_ino
-        return {"path": str(self._path), "inode": inode, "length": size, "check": _check(descriptor, size)}
+        status = os.fstat(descriptor)
+        check = _check(descriptor, status.st_size)
+        return {"path": str(self._path), "inode": status.st_ino, "length": status.st_size, "check": check}
 
     def set_aside_tail(self, mark: Mark) -> Path | None:
         """Move what follows the mark to a new file beside this one. None if nothing does, or the file is another."""
@@ -94,7 +104,8 @@ class FileSink(Sink):
         return aside
 
     def status(self) -> Status:
-        return Status(ready=self._ready)
+        dropped = Measure("sink_dropped_records_total", "Records that a bounded file had no disk for.", self._dropped)
+        return Status(ready=self._ready, measures=[] if self._max_bytes is None else [dropped])
 
     def close(self) -> None:
         if self._file:
@@ -157,12 +168,29 @@ class FileSink(Sink):
             old.close()
         return os.fstat(self._opened.fileno()).st_size
 
-    def _write(self, data: memoryview) -> None:
-        while len(data):
-            written = self._retry(lambda: self._opened.write(data))  # noqa: B023
-            if written is None and not select.select([], [self._opened], [], _RETRY_SECONDS)[1] and self._stop.is_set():
-                raise SinkUnavailableError(f"nothing is reading {self._name}")
-            data = data[written or 0 :]
+    def _sync(self) -> None:
+        self._follow_rotation()
+        os.fsync(self._opened.fileno())
+
+    def _write_bounded(self, data: memoryview, offsets: NDArray[np.int64], max_bytes: int) -> None:
+        try:
+            while len(offsets) > 1:
+                size = self._follow_rotation()
+                count = int(np.searchsorted(offsets, offsets[0] + max_bytes - size, "right")) - 1
+                if count < 1 and size:
+                    self._path.replace(self._older)
+                    continue
+                count = max(count, 1)
+                if self._opened.write(data[offsets[0] : offsets[count]]) != offsets[count] - offsets[0]:
+                    self._opened.truncate(size)  # No half of a line may stay.
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                offsets = offsets[count:]
+            self._dropping = False
+        except OSError as error:
+            if not self._dropping:
+                logger.error("cannot write to %s: %s; its records are dropped meanwhile", self._name, error.strerror)
+            self._dropping = True
+            self._dropped += len(offsets) - 1
 
     def _retry(self, action: Callable[[], T], only: int | None = None) -> T:
         while True:

@@ -50,7 +50,7 @@ class FileSource(Source):
             Measure("files_lost_total", "Followed files that went before their end was seen.", tally.lost_files),
             Measure("file_lost_bytes_total", "Bytes known to be unread in files that went.", tally.lost_bytes),
         ]
-        return Status(progress=tally.progress, measures=measures)
+        return Status(progress=tally.progress, measures=measures, behind=self.endless and tally.behind)
 
     def _list(self) -> dict[str, Stamp]:
         """The regular files, each under just one of its names."""

@@ -1,16 +1,17 @@
 """Notices which files have changed, by polling, which also works on network and container mounts."""
 
+import contextlib
 import heapq
 import os
 import time
 from collections.abc import Iterable
 
 from streamreg_connectors.files.content import Stamp
-from streamreg_connectors.files.location import Location
+from streamreg_connectors.files.location import Location, rotated_from
 
 _HOT = 12
 """This many of the most recently changed files, and folders, are looked at in every poll."""
-_SWEEP_SHARE = 0.002
+_SWEEP_SHARE = 0.003
 """The share of a core spent on looking at all the others."""
 _CLOCK_STEP_NS = 20_000_000
 
@@ -23,6 +24,7 @@ class Watcher:
         self._hot: list[str] = []
         self._folders: dict[str, int | None] = {}
         self._next_sweep = 0.0
+        self._neighbours: dict[str, bool] = {}
 
     def add(self, path: str) -> None:
         """Watch a file until it is gone, be it outside the location."""
@@ -45,6 +47,10 @@ class Watcher:
             self._hot = heapq.nlargest(_HOT, stamps, key=lambda path: stamps[path].modified_ns)
         return changed
 
+    def rotated_outside(self) -> list[str]:
+        """The files beside the location that are named as if rotated out of it."""
+        return [path for path in self._list() if self._neighbours.get(path)]
+
     def _list(self) -> list[str]:
         now = time.time_ns()
         files, folders = self._location.listing()
@@ -54,7 +60,17 @@ class Watcher:
             folder: None if now - _CLOCK_STEP_NS < times[folder] < time.time_ns() else times[folder]
             for folder in heapq.nlargest(_HOT, times, key=times.__getitem__)
         }
-        return files
+        listed, names = set(files), []
+        for folder in () if self._location.is_folder else folders:
+            with contextlib.suppress(OSError):
+                names += [path for name in os.listdir(folder) if (path := os.path.join(folder, name)) not in listed]  # noqa: PTH118, PTH208
+        known = self._neighbours
+        self._neighbours = {path: known[path] if path in known else self._is_rotated(path) for path in names}
+        return files + [path for path, rotated in self._neighbours.items() if rotated]
+
+    def _is_rotated(self, path: str) -> bool:
+        home = rotated_from(path)
+        return home is not None and self._location.covers(home)
 
     def _check(self, paths: Iterable[str]) -> list[str]:
         changed = []

@@ -33,7 +33,7 @@ class Cutter(ABC):
     """Where one record ends never depends on how many bytes had arrived when it was cut."""
 
     chunk_bytes = CHUNK_BYTES
-    state: State = {}
+    state: State = {}  # noqa: RUF012  # It is replaced, never changed.
 
     @abstractmethod
     def cut(self, data: NDArray[np.uint8], final: bool) -> Piece:

@@ -16,7 +16,7 @@ AS_WRITTEN, POINT, COMMA, EITHER = range(4)
 _COMMA, _POINT, _SPACE, _PLUS, _MINUS, _ZERO, _NINE, _E = b",. +-09e"
 _SPELLING = r"[+-]?(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|(?={mark}\d))(?:{mark}\d+)?(?:[eE][+-]?\d+)?"
 _WITH_POINT = re.compile(_SPELLING.format(mark=r"\.", group=","))
-_WITH_COMMA = re.compile(_SPELLING.format(mark=",", group=r"\."))
+_WITH_COMMA = re.compile(_SPELLING.format(mark=",", group=r"[. \u00a0\u202f]"))
 
 
 def is_number(cell: str) -> bool:
@@ -24,7 +24,7 @@ def is_number(cell: str) -> bool:
 
 
 def mark_shown(cells: Iterable[str]) -> int | None:
-    """The mark that a column's cells prove; `EITHER` if they prove both, and `AS_WRITTEN` if its commas are in words."""
+    """The mark that a column's cells prove: `EITHER` for both, and `AS_WRITTEN` if its commas are in words."""
     points = commas = words = 0
     for cell in cells:
         point, comma = bool(_WITH_POINT.fullmatch(cell)), bool(_WITH_COMMA.fullmatch(cell))
@@ -59,13 +59,27 @@ def _digits_end(data: NDArray[np.uint8], at: int, end: int) -> int:
 
 
 @jitable
+def _group_size(data: NDArray[np.uint8], at: int, end: int, group: int) -> int:
+    """The length of the thousands separator here, if any. Beside a decimal comma it may be a space of any kind."""
+    if at + 3 >= end:
+        return 0
+    if group == _COMMA or data[at] < 0x80:
+        return 1 if data[at] == group or (group == _POINT and data[at] == _SPACE) else 0
+    if data[at] == 0xC2 and data[at + 1] == 0xA0:
+        return 2
+    return 3 if data[at] == 0xE2 and data[at + 1] == 0x80 and data[at + 2] == 0xAF else 0
+
+
+@jitable
 def _is_spelled(data: NDArray[np.uint8], at: int, end: int, mark: int, group: int) -> bool:
     """The compiled twin of `_SPELLING`."""
     at += at < end and (data[at] == _PLUS or data[at] == _MINUS)
     first, at = at, _digits_end(data, at, end)
     if 1 <= at - first <= 3 and data[first] != _ZERO:
-        while at < end and data[at] == group and _digits_end(data, at + 1, end) == at + 4:
-            at += 4
+        digits = at + _group_size(data, at, end, group)
+        while at < digits and _digits_end(data, digits, end) == digits + 3:
+            at = digits + 3
+            digits = at + _group_size(data, at, end, group)
     if at + 1 < end and data[at] == mark and _ZERO <= data[at + 1] <= _NINE:
         at = _digits_end(data, at + 1, end)
     if first < at < end - 1 and data[at] | 0x20 == _E:
@@ -89,7 +103,7 @@ def _respell(
         point = mark != COMMA and _is_spelled(data, start, end, _POINT, _COMMA)  # type: ignore[arg-type]
         dropped = -1 if comma == point else _POINT if comma else _COMMA
         for at in range(start, end):
-            if data[at] != dropped:
+            if data[at] != dropped and (dropped == -1 or _SPACE < data[at] < 0x80):
                 out[size] = _POINT if dropped == _POINT and data[at] == _COMMA else data[at]
                 size += 1
         ends[row + 1] = size

@@ -23,6 +23,9 @@ class Layout(NamedTuple):
     cutter: Cutter
     start: int = 0
     """The offset of the first record."""
+    header: tuple[str, ...] = ()
+    inherits: bool = False
+    """The header is that of the file before."""
 
 
 class Head(NamedTuple):
@@ -94,7 +97,10 @@ def _vowpal(head: Head) -> Layout:
 
 def _table(head: Head) -> Layout | None:
     dialect = sniff(head.lines, head.hints, head.more)
-    return dialect and Layout(TableCutter(dialect, head.reading), dialect.start)
+    if dialect is None:
+        return None
+    header = dialect.header if any(dialect.header) else ()
+    return Layout(TableCutter(dialect, head.reading), dialect.start, header, dialect.inherits)
 
 
 _FORMATS: dict[str, tuple[Callable[[Head], bool], Callable[[Head], Layout | None]]] = {
@@ -119,7 +125,7 @@ def detect(text: bytes, whole: bool, more: bool, format: str, hints: Hints, read
         raise UsageError("it starts like UTF-16 text; add --encoding utf-16")
     if text.startswith(b"PK\x03\x04"):
         raise UsageError("it is a zip archive or a spreadsheet; unpack it, or save it as CSV")
-    if b"\0" in text[:256]:
+    if text.count(0, 0, 256) > 2:
         raise UsageError("it is neither Parquet nor UTF-8 text; if it is text, name its encoding with --encoding")
     lines = text[: max(text.rfind(b"\n"), text.rfind(b"\r")) + 1]
     if whole and lines != text:
@@ -128,4 +134,4 @@ def detect(text: bytes, whole: bool, more: bool, format: str, hints: Hints, read
     if format == "auto":
         format = "csv" if hints.delimiter else next(name for name, (looks, _) in _FORMATS.items() if looks(head))
     layout = _FORMATS[format][1](head)
-    return layout and Layout(layout.cutter, min(layout.start, len(text)) + skipped)
+    return layout and layout._replace(start=min(layout.start, len(text)) + skipped)

@@ -27,13 +27,15 @@ _COMMENT_SIGN = re.compile(r"^(?:#+|%|//) *(?=[^\s,;|])")
 
 
 class Hints(NamedTuple):
-    """What the options settle."""
+    """What is known besides the content."""
 
     expected: tuple[str, ...] = ()
     delimiter: str | None = None
     decimal: str = "auto"
     header: str = "auto"
     skip_rows: int | None = None
+    earlier: tuple[str, ...] = ()
+    """The header of the file before, for one that was split or rotated off it and has none."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Dialect:
     """The titles, then the header."""
     start: int
     """The offset of the first row."""
+    inherits: bool = False
 
 
 class _Row(NamedTuple):
@@ -96,7 +99,8 @@ def sniff(head: bytes, hints: Hints, more: bool) -> Dialect | None:
         return None
     top, header = _find_header(head, guess, hints)
     body = [row.cells for row in guess.rows[top + bool(header) :]]
-    if more and not _is_settled(guess, body, hints):
+    inherits = not header and _may_inherit(guess.width, hints)
+    if more and not inherits and not _is_settled(guess, body, hints):
         return None
     if any(re.search("[\udc80-\udcff]", cell) for cell in header):
         raise UsageError("its header is not UTF-8 text; name its encoding, as in --encoding cp1252")
@@ -106,11 +110,12 @@ def sniff(head: bytes, hints: Hints, more: bool) -> Dialect | None:
     preamble = guess.rows[: top + bool(header)]
     return Dialect(
         guess.delimiter,
-        tuple((header + [""] * width)[:width]),
+        hints.earlier if inherits else tuple((header + [""] * width)[:width]),
         max(guess.width - width, 0),
         _find_marks([cells for cells in body if len(cells) >= width], width, guess.delimiter, hints),
         tuple(head[row.start : row.end].rstrip(b"\r\n") for row in preamble),
         preamble[-1].end if header else guess.rows[top].start,
+        inherits,
     )
 
 
@@ -185,15 +190,15 @@ def _is_title(head: bytes, guess: _Guess, index: int) -> bool:
     if comments_end(head[row.start : row.end]):
         cells = split_header(head[row.start : row.end], guess.delimiter)
         return len(cells) != guess.width or not any(map(is_number, below[0].cells))
-    usual = max(sum(map(bool, other.cells)) for other in below)
-    if any(map(is_number, row.cells[:1])):
+    if is_number(row.cells[0]):
         return 2 * len(row.cells) <= guess.width
-    short = not guess.width - 1 <= len(row.cells) or _filled(row.cells) > guess.width
-    return (
-        short
-        or (2 * sum(map(bool, row.cells)) <= usual and not any(map(is_number, below[0].cells)))
-        or len(row.cells) == 1 < usual
-    )
+    if _filled(row.cells) > guess.width or len(row.cells) < guess.width - 1:
+        return True
+    # A header may lack a cell or have empty ones, but then data follows it, not a fuller line of words.
+    used, usual = sum(map(bool, row.cells)), max(sum(map(bool, other.cells)) for other in below)
+    following = below[0].cells
+    in_words = not any(map(is_number, following)) and any(any(map(is_number, other.cells)) for other in below)
+    return len(row.cells) == 1 < usual or (used < usual and (in_words or len(following) < guess.width))
 
 
 def _is_header(cells: list[str], body: list[list[str]], hints: Hints) -> bool:
@@ -207,8 +212,15 @@ def _is_header(cells: list[str], body: list[list[str]], hints: Hints) -> bool:
     numbers = sum(map(is_number, cells))
     if over_numbers or numbers:
         return over_numbers > numbers
-    by_position = any(_is_position(name, len(cells)) for name in hints.expected)
-    return not by_position and not any(cell and cell in column for cell, column in zip(cells, columns, strict=True))
+    if any(_is_position(name, len(cells)) for name in hints.expected):
+        return False
+    if _may_inherit(len(cells), hints) and hints.expected and not set(cells) & set(hints.earlier):
+        return False
+    return not any(cell and cell in column for cell, column in zip(cells, columns, strict=True))
+
+
+def _may_inherit(width: int, hints: Hints) -> bool:
+    return hints.header == "auto" and width == len(hints.earlier)
 
 
 def _is_settled(guess: _Guess, body: list[list[str]], hints: Hints) -> bool:
@@ -242,9 +254,9 @@ def _find_marks(body: list[list[str]], width: int, delimiter: str, hints: Hints)
     usual = customary if not proven else proven.pop() if len(proven) == 1 else EITHER
     marks = tuple(usual if mark is None else mark for mark in shown)
     for index, column in enumerate(columns):
-        if marks[index] == EITHER and (cell := min(filter(decimal_marks.is_ambiguous, column), default=None)):
+        if marks[index] == EITHER and (unclear := min(filter(decimal_marks.is_ambiguous, column), default=None)):
             raise UsageError(
-                f"the comma of {quoted(cell)} in column {index + 1} may be a decimal mark or separate thousands; "
+                f"the comma of {quoted(unclear)} in column {index + 1} may be a decimal mark or separate thousands; "
                 "settle it with --decimal comma or --decimal point"
             )
     return marks  # type: ignore[return-value]

@@ -20,6 +20,9 @@ NO_DELIMITER = -1
 MAX_ROWS_IN_QUOTES = 32
 """A quote is unclosed once this many lines in a row after it look like rows of the table."""
 
+UNQUOTED, QUOTED, IRREGULAR = range(3)
+"""The worst in a chunk. An irregular quote is unclosed or follows a space, so a CSV parser would misread it."""
+
 _UNCLOSED, _UNDECIDED = -1, -2
 _memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
 
@@ -32,15 +35,14 @@ class Frames(NamedTuple):
     lines: NDArray[np.int64]
     size: int
     line_ends: int
-    irregular: bool
-    """Some quote is unclosed or follows a space, so that a CSV parser would cut the bytes otherwise."""
+    quoting: int
 
 
 def frame(data: Bytes, final: bool, max_rows: int, delimiter: int = NO_DELIMITER, widths: range = range(0)) -> Frames:
     """Stop before a line that has no end yet or is too long. `widths` are a row's possible numbers of cells."""
     found = np.empty((3, min(max_rows, len(data))), np.int64)
-    rows, size, line_ends, irregular = _frame(data, final, delimiter, widths.start, widths.stop - 1, found)
-    return Frames(found[0, :rows], found[1, :rows], found[2, :rows], size, line_ends, irregular)
+    rows, size, line_ends, quoting = _frame(data, final, delimiter, widths.start, widths.stop - 1, found)
+    return Frames(found[0, :rows], found[1, :rows], found[2, :rows], size, line_ends, quoting)
 
 
 @jitable
@@ -48,7 +50,7 @@ def find(data: Bytes, byte: int, start: int, end: int) -> int:
     """The first index of `byte` in `data[start:end]`, or `end`."""
     base = np.int64(data.ctypes.data)
     address = _memchr(base + start, np.int32(byte), end - start)
-    return address - base if address else end  # type: ignore[no-any-return]
+    return address - base if address else end
 
 
 @jitable
@@ -136,10 +138,10 @@ def _row_end(data: Bytes, start: int, final: bool, delimiter: int, fewest: int, 
 @compiled
 def _frame(
     data: Bytes, final: bool, delimiter: int, fewest: int, most: int, found: NDArray[np.int64]
-) -> tuple[int, int, int, bool]:
+) -> tuple[int, int, int, int]:
     size = len(data)
     at = rows = line_ends = 0
-    irregular = False
+    quoting = UNQUOTED
     # Each is searched for again only once it is passed, so a chunk without quotes costs one search for them.
     lf = cr = -1
     quote = size if delimiter == NO_DELIMITER else -1
@@ -154,16 +156,17 @@ def _frame(
         if end == size or end - at > MAX_RECORD_BYTES:
             break
         start, inner = at, 0
-        if data[at] == 0xEF and end - at >= 3 and data[at + 1] == 0xBB and data[at + 2] == 0xBF:
+        while data[start] == 0xEF and end - start >= 3 and data[start + 1] == 0xBB and data[start + 2] == 0xBF:
             start += 3
         cell = start if quote < end else end
         while cell < end:
             text, stop, closing = scan_cell(data, cell, end, delimiter)
-            irregular |= closing > 0 and (text > cell or closing == end)
+            if closing:
+                quoting = max(quoting, IRREGULAR if text > cell or closing == end else QUOTED)
             if closing == end:
                 row_end, within = _row_end(data, start, final, delimiter, fewest, most)
                 if row_end == _UNDECIDED:
-                    return rows, at, line_ends, irregular
+                    return rows, at, line_ends, quoting
                 if row_end != _UNCLOSED:
                     end, inner = row_end, within
                 break
@@ -173,4 +176,4 @@ def _frame(
             found[0, rows], found[1, rows], found[2, rows] = start, at, line_ends
             rows += 1
         line_ends += 1 + inner
-    return rows, at, line_ends, irregular
+    return rows, at, line_ends, quoting

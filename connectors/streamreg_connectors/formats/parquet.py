@@ -145,10 +145,11 @@ def _elements(name: str, array: pa.LargeListArray, faults: dict[int, Fault]) -> 
 
 def _text(array: pa.Array) -> pa.StringArray:
     """Old writers mark text as bytes. Bytes that are no text, such as a UUID's, are spelled in hexadecimal."""
+    cells = array.cast(pa.binary())  # Only a cast from bytes checks the text.
     try:
-        return array.cast(pa.string())
+        return cells.cast(pa.string())
     except pa.ArrowInvalid:
-        return pa.array([None if cell is None else _spelled(cell) for cell in array.to_pylist()], pa.string())
+        return pa.array([None if cell is None else _spelled(cell) for cell in cells.to_pylist()], pa.string())
 
 
 def _spelled(cell: bytes) -> str:

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from streamreg_connectors.arrays import texts_of, to_strings
 from streamreg_connectors.formats import tidying
 from streamreg_connectors.formats.cutter import CHUNK_BYTES, Piece, skipped
 from streamreg_connectors.formats.decimal_marks import AS_WRITTEN, COMMA, respell
 from streamreg_connectors.formats.dialect import Dialect, split_header
-from streamreg_connectors.formats.framing import CR, QUOTE, Bytes, Frames, frame
+from streamreg_connectors.formats.framing import CR, IRREGULAR, UNQUOTED, Bytes, Frames, frame
 from streamreg_connectors.formats.lines import LineCutter, gather
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.records import Decoded, Records
@@ -36,18 +37,18 @@ class TableDecoder:
         marks = {index: dialect.marks[index] for index in self._used if not reading.verbatim(self._names[index])}
         self._marks = {index: mark for index, mark in marks.items() if mark != AS_WRITTEN}
 
-    def __call__(self, records: Records, irregular: bool = False) -> Decoded:
+    def __call__(self, records: Records, quoting: int = UNQUOTED) -> Decoded:
         verdicts = _check_encoding(records)
-        quotes = _holds(records.data, QUOTE)
+        quotes = quoting != UNQUOTED
         columns = None
-        if not (irregular or verdicts.any() or self._delimiter == " "):
+        if not (quoting == IRREGULAR or verdicts.any() or self._delimiter == " "):
             columns = self._parse_as_written(records.data, quotes)
         if columns is None:
             width = len(self._names)
             out = np.empty(len(records.data) + records.rows * width, np.uint8)
             size = tidying.tidy(records.data, records.offsets, ord(self._delimiter), width, verdicts, out)
             columns = self._parse(out[:size], self._used, width, quotes)
-        commas = quotes if self._delimiter == "," else _holds(records.data, ord(","))
+        commas = quotes if self._delimiter == "," else (records.data == ord(",")).any()
         for index, mark in self._marks.items():
             if commas or mark == COMMA:
                 columns[index] = respell(columns[index], mark)
@@ -94,7 +95,8 @@ class TableCutter(LineCutter):
         self._dialect, self._reading = dialect, reading
         self._widths = range(len(dialect.header), width + 1)
         self._order = dialect.header
-        self._header = split_header(dialect.preamble[-1], dialect.delimiter) if any(dialect.header) else None
+        own_header = any(dialect.header) and not dialect.inherits
+        self._header = split_header(dialect.preamble[-1], dialect.delimiter) if own_header else None
 
     def no_records(self) -> Piece:
         return skipped(0)._replace(decoder=self._table, has_header=True)
@@ -103,7 +105,7 @@ class TableCutter(LineCutter):
         self._reorder(tuple(self.state.get("header", self._dialect.header)))
         frames = frame(data, final, self._max_rows, ord(self._dialect.delimiter), self._widths)
         frames = self._without_repeats(data, frames)
-        decoder = functools.partial(self._table, irregular=frames.irregular)
+        decoder = functools.partial(self._table, quoting=frames.quoting)
         return Piece(frames.size, frames.line_ends, gather(data, frames), frames.lines, decoder, has_header=True)
 
     def _without_repeats(self, data: Bytes, frames: Frames) -> Frames:
@@ -144,7 +146,7 @@ def _anagrams(data: Bytes, frames: Frames, lines: Sequence[bytes]) -> list[int]:
     return sorted(found)
 
 
-def _check_encoding(records: Records) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
+def _check_encoding(records: Records) -> NDArray[np.int64]:
     verdicts = np.zeros(records.rows, np.int64)
     if records.data.max(initial=0) < 0x80:
         return verdicts
@@ -157,10 +159,6 @@ def _check_encoding(records: Records) -> np.ndarray[tuple[int], np.dtype[np.int6
             except UnicodeDecodeError:
                 verdicts[row] = tidying.WITHHELD
     return verdicts
-
-
-def _holds(data: Bytes, byte: int) -> bool:
-    return bool((data == byte).any())
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,0 +1,40 @@
+"""Short ways to read files in tests."""
+
+from streamreg_connectors.files.settings import FileSettings
+from streamreg_connectors.files.source import FileSource
+from tests.connectors.source_contract import read_chunks, rows_of
+
+
+def source(location, share=(0, 1), **settings):
+    return FileSource(str(location), FileSettings(**settings), share)
+
+
+def table(start, end, header=True):
+    """CSV whose column `n` counts from `start`."""
+    return ("n,word\n" * header + "".join(f"{n},w{n % 7}\n" for n in range(start, end))).encode()
+
+
+def append(path, data):
+    with path.open("ab") as file:
+        file.write(data)
+
+
+def batches(path, *expected, batch_size=65_536, **settings):
+    return [chunk.decode() for chunk in read_chunks(source(path, **settings), expected=expected, batch_size=batch_size)]
+
+
+def rows(path, *expected, **settings):
+    """As the engine sees them: a cell's outer spaces do not count."""
+    return [
+        row if isinstance(row, str) else {name: c.strip(" ") if isinstance(c, str) else c for name, c in row.items()}
+        for batch in batches(path, *expected, **settings)
+        for row in rows_of(batch)
+    ]
+
+
+def lines(found):
+    return [line for batch in found for line in batch.origin["line"].to_pylist()]
+
+
+def measure(of, name):
+    return next(measure.value for measure in of.status().measures if measure.name == name)

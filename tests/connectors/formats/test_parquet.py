@@ -1,0 +1,97 @@
+import datetime
+import decimal
+import gzip
+import json
+import os
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from streamreg_connectors.errors import UsageError
+from tests.connectors.files.reading import batches, rows, source
+from tests.connectors.source_contract import Running, numbers_in, read_chunks, read_numbers
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(columns, **options):
+        pyarrow.parquet.write_table(pa.table(columns), tmp_path / "data", **options)
+        return tmp_path / "data"
+
+    return write
+
+
+@pytest.mark.parametrize("group", [4, 25, 1000])
+def test_each_position_resumes_at_its_row(write, group):
+    path, seen = write({"n": range(60)}, row_group_size=group), 0
+    for chunk in read_chunks(source(path), batch_size=10):
+        seen += len(chunk.decode())
+        rest = [chunk.decode() for chunk in read_chunks(source(path), chunk.position, batch_size=7)]
+        assert numbers_in(rest) == list(range(seen, 60))
+        assert [row for batch in rest if batch for row in batch.origin["row"].to_pylist()] == [*range(seen + 1, 61)]
+        assert all(len(batch) <= 7 for batch in rest)
+    assert seen == 60
+
+
+def test_nested_and_unusual_types_become_flat_plain_columns(write):
+    path = write(
+        {
+            "user": [{"age": 3, "home": {"city": "Oslo"}}, None],
+            "vector": [[1.5, 2.5], [3.5]],
+            "fixed": pa.array([[1, 2], [3, 4]], pa.list_(pa.int8(), 2)),
+            "tags": pa.array([["a", "b"], None], pa.large_list(pa.large_string())),
+            "counts": pa.array([[("k", 2)], None], pa.map_(pa.string(), pa.int32())),
+            "kind": pa.array(["x", None]).dictionary_encode(),
+            "price": [decimal.Decimal("1.50"), None],
+            "day": [datetime.date(2024, 1, 2), None],
+            "wait": [datetime.timedelta(seconds=90), None],
+            "key": [b"\xff\x00", b"ok"],
+            "__index_level_0__": [7, 8],
+        }
+    )
+    first = {"user.age": 3, "user.home.city": "Oslo", "vector.0": 1.5, "vector.1": 2.5, "fixed.0": 1, "fixed.1": 2}
+    first |= {"tags": ["a", "b"], "counts": [("k", 2.0)], "kind": "x", "price": "1.50", "wait": 90, "key": "ff00"}
+    first["day"] = datetime.datetime(2024, 1, 2)
+    assert rows(path) == [first, {"vector.0": 3.5, "fixed.0": 3, "fixed.1": 4, "key": "ok"}]
+    assert rows(path, batch_size=1) == rows(path)
+    assert json.loads(batches(path)[0].raw(1))["vector"] == [3.5]
+
+
+@pytest.mark.parametrize(("wanted", "row"), [("b", {"a": None, "b": 2}), ("c", {"a": None, "b": None})])
+def test_unwanted_columns_are_null(write, wanted, row):
+    (chunk,) = read_chunks(source(write({"a": [1], "b": [2]})), wanted=wanted.__eq__)
+    assert chunk.decode().columns.to_pylist() == [row]
+
+
+def test_too_long_a_vector_is_a_fault(write):
+    assert rows(write({"v": [[1], [0] * 10_001, [2]]})) == [{"v.0": 1}, "too_large", {"v.0": 2}]
+
+
+@pytest.mark.parametrize("batch_size", [3, 100])
+def test_a_damaged_row_group_is_rejected_and_the_others_are_read(write, batch_size):
+    path = write({"n": range(30)}, row_group_size=10, use_dictionary=False)
+    with path.open("r+b") as file:
+        file.seek(pyarrow.parquet.read_metadata(path).row_group(1).column(0).data_page_offset)
+        file.write(b"\xff" * 12)
+    assert read_numbers(source(path), batch_size=batch_size) == [*range(10), *[None] * 10, *range(20, 30)]
+
+
+def test_a_truncated_or_replaced_file_is_refused(write):
+    path = write({"n": range(30)})
+    position = read_chunks(source(path))[-1].position
+    with pytest.raises(UsageError, match="not the file"):
+        read_chunks(source(write({"n": range(31)})), position)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(UsageError, match="damaged Parquet"):
+        rows(path)
+
+
+def test_it_may_be_compressed_or_piped(write, tmp_path):
+    data = write({"n": range(50_000)}).read_bytes()
+    (tmp_path / "packed").write_bytes(gzip.compress(data))
+    assert read_numbers(source(tmp_path / "packed")) == list(range(50_000))
+    os.mkfifo(tmp_path / "pipe")
+    with Running(source(tmp_path / "pipe")) as running:
+        (tmp_path / "pipe").write_bytes(data)
+        assert numbers_in(running.take(50_000)) == list(range(50_000))
