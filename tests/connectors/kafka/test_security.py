@@ -2,6 +2,7 @@ import contextlib
 import json
 import logging
 import subprocess
+import sys
 import threading
 from types import SimpleNamespace
 
@@ -88,6 +89,18 @@ def test_a_wrong_password_is_refused_at_once(secure, mechanism, tmp_path, caplog
     assert "not-the-secret" not in caplog.text + str(refusal.value)
     (tmp_path / "password").write_text(PASSWORD + "\n")
     assert len(read(secure.urls["SASL_PLAINTEXT"], **settings).rows) == 5000
+
+
+def test_the_command_refuses_a_wrong_password_and_stores_no_right_one(secure, tmp_path, monkeypatch):
+    command = [sys.executable, "-m", "streamreg", "run", secure.urls["SASL_SSL"], "--target", "n", "--until-end"]
+    command += ["--checkpoint", tmp_path, "--kafka-sasl", "plain", "--kafka-user", "ada", "--kafka-ca", secure.ca]
+    for password, status, said in [("not-the-secret", 2, PASSWORD_VARIABLE), (PASSWORD, 0, '"events":5000')]:
+        monkeypatch.setenv(PASSWORD_VARIABLE, password)
+        done = subprocess.run([*command, "--json"], capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        assert said in done.stderr + done.stdout.replace(" ", "")
+        assert password not in done.stderr + done.stdout
+        assert not any(password.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 
 def test_a_client_certificate_with_an_encrypted_key(secure, monkeypatch):
