@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from streamreg_connectors.arrays import texts_of, to_strings
 from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.formats.framing import byte_at
 
 AS_WRITTEN, POINT, COMMA, EITHER = range(4)
 """A column's decimal mark. Under `EITHER`, a cell is respelled only if it has just one reading."""
@@ -53,7 +54,7 @@ def respell(column: pa.StringArray, mark: int) -> pa.StringArray:
 
 @jitable
 def _digits_end(data: NDArray[np.uint8], at: int, end: int) -> int:
-    while at < end and _ZERO <= data[at] <= _NINE:
+    while at < end and _ZERO <= byte_at(data, at) <= _NINE:
         at += 1
     return at
 
@@ -103,7 +104,7 @@ def _respell(
         point = mark != COMMA and _is_spelled(data, start, end, _POINT, _COMMA)  # type: ignore[arg-type]
         dropped = -1 if comma == point else _POINT if comma else _COMMA
         for at in range(start, end):
-            if data[at] != dropped and (dropped == -1 or _SPACE < data[at] < 0x80):
-                out[size] = _POINT if dropped == _POINT and data[at] == _COMMA else data[at]
-                size += 1
+            byte = byte_at(data, at)
+            out[np.uint64(size)] = _POINT if (dropped == _POINT) & (byte == _COMMA) else byte
+            size += (dropped == -1) | ((byte != dropped) & (byte > _SPACE) & (byte < 0x80))
         ends[row + 1] = size

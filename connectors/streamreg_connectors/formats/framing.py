@@ -54,6 +54,12 @@ def find(data: Bytes, byte: int, start: int, end: int) -> int:
 
 
 @jitable
+def byte_at(data: Bytes, at: int) -> int:
+    """An unsigned index spares the test for a negative one."""
+    return data[np.uint64(at)]  # type: ignore[no-any-return]
+
+
+@jitable
 def separates(byte: int, delimiter: int) -> bool:
     return byte == delimiter or (delimiter == SPACE and byte == TAB)
 
@@ -64,15 +70,15 @@ def scan_cell(data: Bytes, start: int, end: int, delimiter: int) -> tuple[int, i
 
     An unclosed quote gives `end` for the last two.
     """
-    while start < end and data[start] == SPACE:
+    while start < end and byte_at(data, start) == SPACE:
         start += 1
     at, closing = start, 0
-    if at < end and data[at] == QUOTE:
+    while at < end and byte_at(data, at) == QUOTE:  # A doubled quote closes and opens again.
         at += 1
-        while at < end and (data[at] != QUOTE or (at + 1 < end and data[at + 1] == QUOTE)):
-            at += 2 if data[at] == QUOTE else 1
-        closing = at
-    while at < end and not separates(data[at], delimiter) and data[at] != LF and data[at] != CR:
+        while at < end and byte_at(data, at) != QUOTE:
+            at += 1
+        closing, at = at, min(at + 1, end)
+    while at < end and not separates(byte_at(data, at), delimiter):
         at += 1
     return start, at, closing
 
