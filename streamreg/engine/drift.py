@@ -1,0 +1,91 @@
+"""Tells the log and Prometheus when the loss has risen, and which inputs have moved."""
+
+import logging
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from streamreg.engine.drift_inputs import InputWatch, Shift
+from streamreg.engine.drift_loss import LossWatch
+from streamreg.features.encoder import Shape
+from streamreg.kernels.rows import Floats, Rows
+from streamreg.models.model import Model
+from streamreg_connectors.errors import quoted
+from streamreg_connectors.source import Measure
+
+log = logging.getLogger(__name__)
+
+SHOWN = 10
+LOG_EVERY = 10.0
+"""Seconds. A backlog can hold a year of seasons, and be read in a minute."""
+
+
+class Drift:
+    def __init__(self) -> None:
+        self._loss, self._inputs = LossWatch(), InputWatch()
+        self.drifts = self.shifts = 0
+        self._drifted_at: float | None = None
+        self._latest: list[Shift] = []
+        """The features that shifted last, newest first. On a fast stream a score can fade between two scrapes."""
+        self._logged_at: dict[str, float] = {}
+
+    def observe(self, model: Model, rows: Rows, losses: Floats, shape: Shape) -> None:
+        """Takes the events that were just read, and the losses of those that were just scored."""
+        for rise in self._loss.rises(losses, model.encoder.classifies):
+            self.drifts += 1
+            self._drifted_at = time.time()
+            self._warn("Drift: the loss has risen to %.3g times what it was, by event %d.", rise, model.events)
+        for shifts in self._inputs.shifts(rows, shape.columns):
+            self.shifts += len(shifts)
+            again = {shift[:2] for shift in shifts}
+            self._latest = (shifts + [shift for shift in self._latest if shift[:2] not in again])[:SHOWN]
+            named = ", ".join(f"{quoted(_name(model, shift))} {shift.score:.2f}" for shift in shifts[:SHOWN])
+            self._warn("Inputs have shifted, on a scale of 0 to 1: %s.", named)
+
+    def measures(self, model: Model) -> list[Measure]:
+        drifted_at = math.nan if self._drifted_at is None else self._drifted_at
+        by_feature = (
+            ("shift_score", "How far the inputs that moved most are from their past.", self._inputs.highest(SHOWN)),
+            ("last_shift_score", "The scores that the inputs which shifted last had then.", self._latest),
+        )
+        return [
+            Measure("drifts_total", "Lasting rises in the loss.", self.drifts),
+            Measure("drift_timestamp_seconds", "When the latest was found, by the clock.", drifted_at),
+            Measure("shifts_total", "Times that an input moved far from its past.", self.shifts),
+            *(
+                Measure(name, about, shift.score, (("feature", _name(model, shift)),), shift.is_term)
+                for name, about, shifts in by_feature
+                for shift in shifts
+            ),
+        ]
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "loss": self._loss.state(),
+            "inputs": self._inputs.state(),
+            "drifts": self.drifts,
+            "shifts": self.shifts,
+            "drifted_at": self._drifted_at,
+            "latest": self._latest,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._loss.restore(state["loss"])
+        self._inputs.restore(state["inputs"])
+        self.drifts, self.shifts, self._drifted_at = state["drifts"], state["shifts"], state["drifted_at"]
+        self._latest = [Shift(*shift) for shift in state["latest"]]
+
+    def _warn(self, message: str, *values: object) -> None:
+        now = time.monotonic()
+        if now - self._logged_at.get(message, -math.inf) >= LOG_EVERY:
+            self._logged_at[message] = now
+            log.warning(message, *values)
+
+
+def _name(model: Model, shift: Shift) -> str:
+    encoder = model.encoder
+    return (
+        encoder.vocabulary.names(np.array([shift.number]))[0] if shift.is_term else list(encoder.columns)[shift.number]
+    )
