@@ -62,14 +62,12 @@ class FollowScan(Scan):
         for path in self._watcher.rotated_outside():
             if (home := rotated_from(path)) and (stamp := Stamp.of(path)):
                 self._since[home] = max(self._since.get(home, 0), stamp.modified_ns + 1)
-        for key, entry in list(self.ledger.entries.items()):
-            self._since[_home(entry)] = entry.get("since", entry["stamp"][2])
-            if not self._owns(entry):
-                self.ledger.remove(key)
-            elif "gone" not in entry and self.location.covers(_home(entry)):
+        entries = self.ledger.entries
+        self._since |= {_home(entry): entry.get("since", entry["stamp"][2]) for entry in entries.values()}
+        self.keep_share(lambda key: self._owner(entries[key]))
+        for entry in entries.values():
+            if "gone" not in entry and self.location.covers(_home(entry)):
                 self._watcher.add(entry["path"])
-        if self.share[0]:
-            self.ledger.foreign = {}
 
     def _round(self) -> Iterator[Chunk]:
         changed = set(self._watcher.poll())
@@ -193,7 +191,7 @@ class FollowScan(Scan):
                 if key is None and (entry := reader.entry):
                     # A copy that was still empty when it was judged has to be judged again.
                     changed = Stamp.of(content.file.fileno()) != judged
-                    if not self._owns(entry) or (changed and self.ledger.knows_start(entry)):
+                    if self._owner(entry) != self.share[0] or (changed and self.ledger.knows_start(entry)):
                         return
                     key = self.ledger.new_key(entry)
                     self.tally.files += 1
@@ -252,9 +250,9 @@ class FollowScan(Scan):
             self._unreadable.add(path)
             self.give_up(path, error, fatal=self._starting)
 
-    def _owns(self, entry: Entry) -> bool:
+    def _owner(self, entry: Entry) -> int:
         """Shares go by content, since names change."""
-        return bool(entry["lot"] % self.share[1] == self.share[0])
+        return int(entry["lot"]) % self.share[1]
 
 
 def _home(entry: Entry) -> str:

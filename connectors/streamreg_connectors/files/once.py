@@ -28,11 +28,8 @@ class FileScan(Scan):
         keys = self._recognise()
         own = dict(list(self.files.items())[index::count])
         fresh = not self.ledger.entries and not self.ledger.foreign
-        others = {key for path, key in keys.items() if path not in own}
-        for key in others if index == 0 else set(self.ledger.entries) - (set(keys.values()) - others):
-            self.ledger.remove(key)
-        if index:
-            self.ledger.foreign = {}
+        owners = {keys[path]: place % count for place, path in enumerate(self.files) if path in keys}
+        self.keep_share(lambda key: owners.get(key, 0))
         if not fresh:
             yield self.chunk()
         total, passed = max(sum(stamp.size for stamp in own.values()), 1), 0
@@ -132,6 +129,7 @@ class PipeScan(Scan):
             reader = self.reader(self.name, content)
             while not self.stop.is_set():
                 for decode in reader.read():
+                    self.tally.progress = reader.progress if content.regular else None
                     yield self.chunk(decode)
                     if self.stop.is_set():
                         return

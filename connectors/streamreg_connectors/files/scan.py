@@ -3,7 +3,7 @@
 import logging
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from streamreg_connectors.errors import UsageError, printable
@@ -39,6 +39,13 @@ class Scan(ABC):
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]: ...
+
+    def keep_share(self, owner: Callable[[str], int]) -> None:
+        """Drop the entries that other shares return. Those of other kinds of source stay with the first."""
+        for key in [key for key in self.ledger.entries if owner(key) != self.share[0]]:
+            self.ledger.remove(key)
+        if self.share[0]:
+            self.ledger.foreign = {}
 
     def reader(self, path: str, content: Content, match: Match | None = None) -> Reader:
         """A reader that starts afresh, or goes on from the entry that the content matches."""

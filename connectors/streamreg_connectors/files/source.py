@@ -20,6 +20,7 @@ class FileSource(Source):
     """`share=(i, n)` reads the i-th of n disjoint shares of the files, and returns only that share's entries."""
 
     def __init__(self, location: str, settings: FileSettings, share: tuple[int, int] = (0, 1)) -> None:
+        location = "-" if location == "/dev/stdin" else location
         self._name, self._settings, self._share = location, settings, share
         self._location = Location(location)
         self._tally = Tally()

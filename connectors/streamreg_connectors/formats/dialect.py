@@ -51,7 +51,10 @@ class Dialect:
     """The titles, then the header."""
     start: int
     """The offset of the first row."""
-    inherits: bool = False
+    inherits: bool
+    """The header is that of the file before."""
+    numbered: bool
+    """Rows start with a number or a date, so one that starts with "Total" is not of their kind."""
 
 
 class _Row(NamedTuple):
@@ -116,6 +119,7 @@ def sniff(head: bytes, hints: Hints, more: bool) -> Dialect | None:
         tuple(head[row.start : row.end].rstrip(b"\r\n") for row in preamble),
         preamble[-1].end if header else guess.rows[top].start,
         inherits,
+        2 * sum(bool(cells) and cells[0].lstrip("+-.")[:1].isdecimal() for cells in body) > len(body),
     )
 
 

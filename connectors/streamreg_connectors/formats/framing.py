@@ -20,9 +20,6 @@ NO_DELIMITER = -1
 MAX_ROWS_IN_QUOTES = 32
 """A quote is unclosed once this many lines in a row after it look like rows of the table."""
 
-UNQUOTED, QUOTED, IRREGULAR = range(3)
-"""The worst in a chunk. An irregular quote is unclosed or follows a space, so a CSV parser would misread it."""
-
 _UNCLOSED, _UNDECIDED = -1, -2
 _memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
 
@@ -35,14 +32,13 @@ class Frames(NamedTuple):
     lines: NDArray[np.int64]
     size: int
     line_ends: int
-    quoting: int
 
 
 def frame(data: Bytes, final: bool, max_rows: int, delimiter: int = NO_DELIMITER, widths: range = range(0)) -> Frames:
     """Stop before a line that has no end yet or is too long. `widths` are a row's possible numbers of cells."""
     found = np.empty((3, min(max_rows, len(data))), np.int64)
-    rows, size, line_ends, quoting = _frame(data, final, delimiter, widths.start, widths.stop - 1, found)
-    return Frames(found[0, :rows], found[1, :rows], found[2, :rows], size, line_ends, quoting)
+    rows, size, line_ends = _frame(data, final, delimiter, widths.start, widths.stop - 1, found)
+    return Frames(found[0, :rows], found[1, :rows], found[2, :rows], size, line_ends)
 
 
 @jitable
@@ -144,10 +140,9 @@ def _row_end(data: Bytes, start: int, final: bool, delimiter: int, fewest: int, 
 @compiled
 def _frame(
     data: Bytes, final: bool, delimiter: int, fewest: int, most: int, found: NDArray[np.int64]
-) -> tuple[int, int, int, int]:
+) -> tuple[int, int, int]:
     size = len(data)
     at = rows = line_ends = 0
-    quoting = UNQUOTED
     # Each is searched for again only once it is passed, so a chunk without quotes costs one search for them.
     lf = cr = -1
     quote = size if delimiter == NO_DELIMITER else -1
@@ -166,13 +161,11 @@ def _frame(
             start += 3
         cell = start if quote < end else end
         while cell < end:
-            text, stop, closing = scan_cell(data, cell, end, delimiter)
-            if closing:
-                quoting = max(quoting, IRREGULAR if text > cell or closing == end else QUOTED)
+            _, stop, closing = scan_cell(data, cell, end, delimiter)
             if closing == end:
                 row_end, within = _row_end(data, start, final, delimiter, fewest, most)
                 if row_end == _UNDECIDED:
-                    return rows, at, line_ends, quoting
+                    return rows, at, line_ends
                 if row_end != _UNCLOSED:
                     end, inner = row_end, within
                 break
@@ -182,4 +175,4 @@ def _frame(
             found[0, rows], found[1, rows], found[2, rows] = start, at, line_ends
             rows += 1
         line_ends += 1 + inner
-    return rows, at, line_ends, quoting
+    return rows, at, line_ends

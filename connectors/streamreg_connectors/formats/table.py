@@ -1,20 +1,19 @@
-"""Delimited tables: pyarrow tokenises the rows, and every cell stays text."""
+"""Delimited tables: every cell stays text."""
 
 import dataclasses
-import functools
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import texts_of, to_strings
-from streamreg_connectors.formats import tidying
+from streamreg_connectors.arrays import to_strings
+from streamreg_connectors.formats import splitting
 from streamreg_connectors.formats.cutter import CHUNK_BYTES, Piece, skipped
 from streamreg_connectors.formats.decimal_marks import AS_WRITTEN, COMMA, respell
 from streamreg_connectors.formats.dialect import Dialect, split_header
-from streamreg_connectors.formats.framing import CR, IRREGULAR, UNQUOTED, Bytes, Frames, frame
+from streamreg_connectors.formats.framing import CR, QUOTE, Bytes, Frames, frame
 from streamreg_connectors.formats.lines import LineCutter, gather
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.records import Decoded, Records
@@ -23,12 +22,13 @@ from streamreg_connectors.source import Fault, Reading
 _MAX_CELLS = 1 << 22
 _BYTES_PER_COLUMN = 4096
 """Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
+_TOTALS = re.compile(rb'(?i)"?(?:(?:grand |sub)?totals?|sum):?"?[,;|\s]')
+_OPENS_TOTALS = np.isin(np.arange(256), list(b"TtSsGg"))
 
 
 class TableDecoder:
     def __init__(self, dialect: Dialect, reading: Reading) -> None:
-        self._delimiter = dialect.delimiter
-        self._padding = dialect.padding
+        self._delimiter, self._numbered = dialect.delimiter, dialect.numbered
         self._names = unique([cell or str(index + 1) for index, cell in enumerate(dialect.header)])
         # An unnamed first column holds the row labels of pandas or R, which say nothing of new rows.
         labels = not dialect.header[0] and any(dialect.header) and "1" not in reading.expected
@@ -37,18 +37,13 @@ class TableDecoder:
         marks = {index: dialect.marks[index] for index in self._used if not reading.verbatim(self._names[index])}
         self._marks = {index: mark for index, mark in marks.items() if mark != AS_WRITTEN}
 
-    def __call__(self, records: Records, quoting: int = UNQUOTED) -> Decoded:
+    def __call__(self, records: Records) -> Decoded:
         verdicts = _check_encoding(records)
-        quotes = quoting != UNQUOTED
-        columns = None
-        if not (quoting == IRREGULAR or verdicts.any() or self._delimiter == " "):
-            columns = self._parse_as_written(records.data, quotes)
-        if columns is None:
-            width = len(self._names)
-            out = np.empty(len(records.data) + records.rows * width, np.uint8)
-            size = tidying.tidy(records.data, records.offsets, ord(self._delimiter), width, verdicts, out)
-            columns = self._parse(out[:size], self._used, width, quotes)
-        commas = quotes if self._delimiter == "," else (records.data == ord(",")).any()
+        if self._numbered:
+            verdicts[_totals(records)] = splitting.TOTALS
+        split = splitting.split_rows(records, self._delimiter, len(self._names), self._used, verdicts)
+        columns = dict(zip(self._used, split, strict=True))
+        commas = (records.data == (QUOTE if self._delimiter == "," else ord(","))).any()
         for index, mark in self._marks.items():
             if commas or mark == COMMA:
                 columns[index] = respell(columns[index], mark)
@@ -57,29 +52,12 @@ class TableDecoder:
         faults = [self._fault(row, int(verdicts[row])) for row in np.flatnonzero(verdicts).tolist()]
         return Decoded(pa.RecordBatch.from_arrays(arrays, self._names[self._kept.start :]), faults)
 
-    def _parse_as_written(self, data: Bytes, quotes: bool) -> dict[int, pa.Array] | None:
-        padding = range(len(self._names), len(self._names) + self._padding)
-        try:
-            columns = self._parse(data, [*self._used, *padding], padding.stop, quotes)
-        except pa.ArrowInvalid:
-            return None
-        return None if any(texts_of(columns[index]).offsets[-1] for index in padding) else columns
-
-    def _parse(self, data: Bytes, used: Sequence[int], width: int, quotes: bool) -> dict[int, pa.Array]:
-        if not len(data):
-            return dict.fromkeys(used, pa.nulls(0, pa.string()))
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(data)),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=_numerals(width)),
-            pyarrow.csv.ParseOptions(delimiter=self._delimiter, quote_char=quotes and '"', ignore_empty_lines=False),
-            _as_text(tuple(used) or (0,)),
-        )
-        return dict(zip(used, table.combine_chunks().to_batches()[0].columns, strict=False))
-
     def _fault(self, row: int, verdict: int) -> Fault:
-        if verdict == tidying.WITHHELD:
+        if verdict == splitting.NOT_TEXT:
             return Fault(row, "invalid_encoding", "the row is not valid text; name the file's encoding with --encoding")
-        if verdict == tidying.UNCLOSED:
+        if verdict == splitting.TOTALS:
+            return Fault(row, "totals_row", "the row sums up others, and is no event")
+        if verdict == splitting.UNCLOSED:
             return Fault(row, "unclosed_quote", "a quote opens a cell and is not closed")
         return Fault(row, "wrong_cell_count", f"the row has {verdict} cells, but the table has {len(self._names)}")
 
@@ -105,8 +83,7 @@ class TableCutter(LineCutter):
         self._reorder(tuple(self.state.get("header", self._dialect.header)))
         frames = frame(data, final, self._max_rows, ord(self._dialect.delimiter), self._widths)
         frames = self._without_repeats(data, frames)
-        decoder = functools.partial(self._table, quoting=frames.quoting)
-        return Piece(frames.size, frames.line_ends, gather(data, frames), frames.lines, decoder, has_header=True)
+        return Piece(frames.size, frames.line_ends, gather(data, frames), frames.lines, self._table, has_header=True)
 
     def _without_repeats(self, data: Bytes, frames: Frames) -> Frames:
         """The frames less repeated titles and headers, and only up to a header that changes the order."""
@@ -146,6 +123,12 @@ def _anagrams(data: Bytes, frames: Frames, lines: Sequence[bytes]) -> list[int]:
     return sorted(found)
 
 
+def _totals(records: Records) -> list[int]:
+    starts = records.offsets[:-1]
+    initials = records.data[starts + (records.data[starts] == QUOTE)]
+    return [row for row in np.flatnonzero(_OPENS_TOTALS[initials]).tolist() if _TOTALS.match(records.raw(row))]
+
+
 def _check_encoding(records: Records) -> NDArray[np.int64]:
     verdicts = np.zeros(records.rows, np.int64)
     if records.data.max(initial=0) < 0x80:
@@ -157,16 +140,5 @@ def _check_encoding(records: Records) -> NDArray[np.int64]:
             try:
                 records.raw(row).decode()
             except UnicodeDecodeError:
-                verdicts[row] = tidying.WITHHELD
+                verdicts[row] = splitting.NOT_TEXT
     return verdicts
-
-
-@functools.lru_cache(maxsize=8)
-def _numerals(count: int) -> list[str]:
-    return list(map(str, range(count)))
-
-
-@functools.lru_cache(maxsize=8)
-def _as_text(used: tuple[int, ...]) -> pyarrow.csv.ConvertOptions:
-    types = dict.fromkeys(map(str, used), pa.string())
-    return pyarrow.csv.ConvertOptions(check_utf8=False, column_types=types, include_columns=list(types))

@@ -131,6 +131,29 @@ def test_bad_rows_are_faults_on_their_own_lines(write, batch_size):
     assert raws == [b"1", b"2,b,c", b'3,"open', b"6,\xff", b'8,"open']
 
 
+def test_a_row_of_totals_is_rejected_unless_it_may_be_a_category(write):
+    assert rows(write('day,y\n2024-01-01,1\n2024-01-02,2\n"Grand Total",3\n'))[-1] == "totals_row"
+    assert rows(write("firm,y\nShell,1\nBP,2\nTotal,3\n"))[-1] == {"firm": "Total", "y": "3"}
+
+
+@pytest.mark.parametrize("delimiter", ",;\t ")
+def test_each_line_is_split_as_pythons_csv_splits_it(write, delimiter):
+    generator = random.Random(delimiter)
+    pieces = ["a", "é", "b" * 17, '"', '""', '"c d"', " ", delimiter, delimiter]
+    texts = ["z" + "".join(generator.choices(pieces, k=generator.randrange(12))) for _ in range(3000)]
+    wanted = {}
+    for text in texts:
+        line = text.strip(" ") if delimiter == " " else text
+        parsed = list(csv.reader([line + "\n", "end\n"], delimiter=delimiter, skipinitialspace=True))
+        if len(parsed) == 2:  # Otherwise a quote is left open.
+            cells = [cell.strip(" ") for cell in parsed[0]]
+            fits = len(cells) >= 3 and not any(cells[3:])
+            wanted[text] = dict(zip("abc", cells, strict=False)) if fits else "wrong_cell_count"
+    path = write("\n".join([delimiter.join("abc"), *[delimiter.join("123")] * 100, *wanted]))
+    assert rows(path, "c", delimiter=delimiter)[100:] == list(wanted.values())
+    assert 100 < sum(row == "wrong_cell_count" for row in wanted.values()) < len(wanted) - 100
+
+
 def test_an_unclosed_quote_does_not_stall_a_live_stream(write):
     with Running(source(write(table(0, 9) + b'9,"open\n' + table(10, 50, header=False)), follow=True)) as running:
         assert numbers_in(running.take(50)) == [*range(9), None, *range(10, 50)]
