@@ -1,0 +1,52 @@
+"""The learning curve of a stream of any length, in fixed memory.
+
+Events are summed in blocks of equal length. When the blocks run out, neighbours merge and the length doubles.
+"""
+
+import numpy as np
+
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_connectors.compiled import jitable
+
+BLOCKS = 512
+_LARGEST = 1e280
+# A row of the table is a block's weight and three weighted losses. The row after the blocks holds these instead.
+_BLOCK, _FILLED, _LENGTH = range(3)
+
+
+class Curve:
+    def __init__(self, table: Floats | None = None) -> None:
+        """`table` is that of a curve to go on from."""
+        self.table = np.zeros((BLOCKS + 1, 4)) if table is None else table.copy()
+        self.table[BLOCKS, _LENGTH] = max(self.table[BLOCKS, _LENGTH], 1)
+
+    def means(self, span: int = 1) -> tuple[Integers, Floats]:
+        """The events up to each block's end, and the three mean losses over it and the `span - 1` blocks before it."""
+        block, filled, length = self.table[BLOCKS, :3].astype(np.int64)
+        sums = self.table[: block + (filled > 0)]
+        ends = np.minimum(np.arange(1, len(sums) + 1) * length, block * length + filled)
+        # Not differences of running totals, in which one huge loss would drown all that follow.
+        padded = np.pad(sums, ((span - 1, 0), (0, 0)))
+        sums = np.sum([padded[lag : lag + len(sums)] for lag in range(span)], axis=0)
+        weighed = sums[:, 0] > 0
+        return ends[weighed], sums[weighed, 1:] / sums[weighed, :1]
+
+
+@jitable
+def extend(table: Floats, weight: float, loss: float, steady_loss: float, last_loss: float) -> None:
+    """Add an event to a curve's table: the model's loss, that of the mean or the prior, and that of the last label."""
+    block = int(table[BLOCKS, _BLOCK])
+    table[block, 0] += weight
+    table[block, 1] += min(weight * loss, _LARGEST)
+    table[block, 2] += min(weight * steady_loss, _LARGEST)
+    table[block, 3] += min(weight * last_loss, _LARGEST)
+    table[BLOCKS, _FILLED] += 1
+    if table[BLOCKS, _FILLED] < table[BLOCKS, _LENGTH]:
+        return
+    table[BLOCKS, _BLOCK], table[BLOCKS, _FILLED] = block + 1, 0
+    if block + 1 == BLOCKS:
+        for row in range(BLOCKS):
+            for column in range(4):
+                table[row, column] = table[2 * row, column] + table[2 * row + 1, column] if 2 * row < BLOCKS else 0.0
+        table[BLOCKS, _BLOCK] = BLOCKS // 2
+        table[BLOCKS, _LENGTH] *= 2
