@@ -44,7 +44,7 @@ def events(count):
 
 def filled_topic(broker, count, per_batch):
     topic = broker.topic(PARTITIONS)
-    config = {"linger.ms": 100, "batch.num.messages": per_batch, "enable.idempotence": True}
+    config = {"linger.ms": 100, "batch.num.messages": per_batch}
     producer = confluent_kafka.Producer({"bootstrap.servers": broker.address, **config})
     for index, event in enumerate(events(count)):
         producer.produce(topic, event, partition=index % PARTITIONS)
@@ -150,11 +150,14 @@ def compare(broker, count, per_batch, folder):
 
 
 def live(broker, seconds, folder):
-    """From just before an event is produced until its prediction has been read back from a second topic."""
+    """From just before an event is produced until its prediction has been read back from a second topic.
+
+    The producer has its default settings, so the delay includes the 5 ms that it lingers.
+    """
     topic, predictions = broker.topic(PARTITIONS), broker.topic()
-    producer = confluent_kafka.Producer({"bootstrap.servers": broker.address, "linger.ms": 0})
+    producer = confluent_kafka.Producer({"bootstrap.servers": broker.address})
     consumer = confluent_consumer(broker.address, predictions, 1)
-    count, sent_at, delays = (seconds + WARM_UP_SECONDS) * LIVE_RATE, {}, []
+    count, sent_at, delays = (seconds + WARM_UP_SECONDS) * LIVE_RATE, [[] for _ in range(PARTITIONS)], []
 
     def receive():
         if (record := consumer.poll(60)) is None:
@@ -165,8 +168,10 @@ def live(broker, seconds, folder):
         began = time.perf_counter()
         for index, event in enumerate(values, first):
             time.sleep(max(0, began + (index - first) / LIVE_RATE - time.perf_counter()))
-            sent_at[index % PARTITIONS, index // PARTITIONS] = time.perf_counter()
-            producer.produce(topic, event, partition=index % PARTITIONS)
+            number = index // 10 % PARTITIONS  # In short runs, as a producer spreads records without keys.
+            sent_at[number].append(time.perf_counter())
+            producer.produce(topic, event, partition=number)
+            producer.poll(0)
 
     options = "--predictions", broker.url(predictions), "--listen", "127.0.0.1:0"
     with start_streamreg(broker.url(topic), folder, *options) as process:
@@ -177,7 +182,8 @@ def live(broker, seconds, folder):
             for _ in range(count):
                 line, now = receive()
                 prediction = json.loads(line)
-                delays.append(now - sent_at[prediction["partition"], prediction["offset"]])
+                delays.append(now - sent_at[prediction["partition"]][prediction["offset"]])
+            producer.flush()
             daemon = psutil.Process(process.pid)
             daemon.cpu_percent(1)
             idle = daemon.cpu_percent(10)

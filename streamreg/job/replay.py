@@ -43,7 +43,7 @@ def replay(
         contextlib.closing(FileSource(file, files)) as source,
         contextlib.closing(Producer(url, kafka)) as producer,
     ):
-        producer.open(stop)
+        producer.open(stop.is_set)
 
         def refuse(event: bytes) -> bytes:
             raise UsageError(f"the topic refuses {len(event):,} bytes of {quoted(event)}; raise its max.message.bytes")

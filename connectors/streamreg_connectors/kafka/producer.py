@@ -4,7 +4,6 @@ import contextlib
 import logging
 import math
 import random
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -51,7 +50,7 @@ class Producer:
             raise UsageError(f"{quoted(url)} names several topics; write to one")
         self.topic = location.topics[0]
         self.outage = Outage(log, f"writing to topic {quoted(self.topic, 250)}")
-        self._stop = threading.Event()
+        self._stopped: Callable[[], bool] = lambda: False
         self._give_up_at = math.inf
         self._cluster = Cluster(location.brokers, settings, self._overdue)
         self._batch_bytes = self._cluster.config["batch_size"]
@@ -62,9 +61,9 @@ class Producer:
         self._sequences: Counter[int] = Counter()
         self._turn = random.randrange(1 << 30)
 
-    def open(self, stop: threading.Event) -> None:
+    def open(self, stopped: Callable[[], bool]) -> None:
         """Refuses a wrong login or topic now, if the cluster is up."""
-        self._stop = stop
+        self._stopped = stopped
         with contextlib.suppress(UnavailableError):
             self._locate()
 
@@ -88,7 +87,7 @@ class Producer:
 
     def _overdue(self) -> bool:
         """The last records are written after the stop, so it must not end a wait at once."""
-        if self._stop.is_set():
+        if self._stopped():
             self._give_up_at = min(self._give_up_at, time.monotonic() + STOP_GRACE_SECONDS)
         return time.monotonic() > self._give_up_at
 

@@ -12,7 +12,7 @@ from kafka import TopicPartition
 from streamreg_connectors.arrays import strings
 from streamreg_connectors.errors import UsageError
 from streamreg_connectors.kafka.settings import KafkaSettings
-from streamreg_connectors.kafka.sink import KafkaSink
+from streamreg_connectors.kafka.sink import HELD_BYTES, KafkaSink
 from streamreg_connectors.sink import SinkUnavailableError
 from tests.broker import Broker, eventually, free_port
 from tests.connectors.kafka.reading import Reader, events, read
@@ -26,6 +26,11 @@ def own(tmp_path_factory):
 
 def lines(start, stop):
     return strings([json.dumps(event) + "\n" for event in events(start, stop)], np.int64)
+
+
+def deliver(sink, start, stop):
+    sink.write(lines(start, stop))
+    sink.flush()
 
 
 def stored(broker, topic):
@@ -47,7 +52,7 @@ def test_sources_and_sinks_wait_for_a_killed_broker(own, caplog):
     beyond_the_cut = read(own.url(cut_short)).position
     sink, stop = KafkaSink(own.url(output), KafkaSettings()), threading.Event()
     sink.open(None, stop)
-    sink.write(lines(0, 10))
+    deliver(sink, 0, 10)
     with Reader(own.url(topic)) as running, ThreadPoolExecutor() as pool:
         running.until_rows(100).until(lambda: running.ready)
         own.kill()
@@ -55,7 +60,7 @@ def test_sources_and_sinks_wait_for_a_killed_broker(own, caplog):
             file.truncate(size_on_disk)
         running.until(lambda: not running.ready and running.measure("kafka_broker_reachable") == {(): 0})
         assert running.measure("kafka_lag_events") == {}
-        writing = pool.submit(lambda: (sink.write(lines(10, 20)), sink.flush()))
+        writing = pool.submit(deliver, sink, 10, 20)
         with Reader(own.url(topic)) as starting:
             eventually(lambda: not sink.status().ready)
             assert not writing.done()
@@ -88,7 +93,7 @@ def test_a_frozen_broker_is_noticed_and_a_repeated_batch_stored_once(own):
         reader.until_rows(5).until(lambda: reader.ready)
         own.process.send_signal(signal.SIGSTOP)
         try:
-            writing = pool.submit(sink.write, lines(5, 10))
+            writing = pool.submit(deliver, sink, 5, 10)
             eventually(lambda: not reader.ready and not sink.status().ready)
         finally:
             own.process.send_signal(signal.SIGCONT)
@@ -107,7 +112,7 @@ def test_a_change_of_leader(own, tmp_path):
 
         def write(start, stop):
             for n in range(start, stop, 10):
-                sink.write(lines(n, n + 10))
+                deliver(sink, n, n + 10)
 
         # The only broker that this reader is given is the one that will die.
         with Reader(peer.url(topic)) as reader:
@@ -128,13 +133,19 @@ def test_a_change_of_leader(own, tmp_path):
     assert read(own.url(topic), reader.position).rows == []
 
 
-def test_stopping_without_a_broker_fails_the_sink_and_ends_the_source():
+def test_without_a_broker_a_sink_fills_and_blocks_until_the_job_stops():
     url = f"kafka://127.0.0.1:{free_port()}/events"
     with Reader(url, group="group") as reader:
         sink = KafkaSink(url, KafkaSettings())
         sink.open(None, reader.stop)
-        reader.stop.set()
+        threading.Timer(0.5, reader.stop.set).start()
+        piece, taken = lines(0, 10_000), 0
         with pytest.raises(SinkUnavailableError, match='topic "events"'):
-            sink.write(lines(0, 1))
+            while taken < 100 * HELD_BYTES:
+                sink.write(piece)
+                taken += piece.nbytes
+        assert taken <= HELD_BYTES + piece.nbytes
+        with pytest.raises(SinkUnavailableError):
+            sink.flush()
         sink.close()
     assert (reader.error, reader.positions) == (None, [])

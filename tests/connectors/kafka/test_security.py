@@ -112,6 +112,7 @@ def test_a_client_certificate_with_an_encrypted_key(secure, monkeypatch):
     with contextlib.closing(KafkaSink(url, KafkaSettings(**settings))) as sink:
         sink.open(None, threading.Event())
         sink.write(strings([json.dumps({"n": n, "pad": "x" * 500}) + "\n" for n in range(9000)], np.int64))
+        sink.flush()
     assert read(url, **settings).numbers == list(range(9000))
 
 
