@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from streamreg.cli.flags import Command, json_flag, source_argument
+from streamreg.cli.plot import check_plot, plot_flag, save_plot
 from streamreg.cli.process import exit_with, running
 from streamreg.engine.settings import OutputSettings
 from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, LogSettings, Options
@@ -33,10 +34,11 @@ def streamreg() -> None:
 
 @streamreg.command(cls=Command, groups=(*RUN_GROUPS, LogSettings))
 @source_argument
+@plot_flag
 @json_flag
-def run(source: str, options: Options, as_json: bool) -> None:
+def run(source: str, options: Options, plot: Path | None, as_json: bool) -> None:
     """Predict, score, then learn, one event at a time."""
-    _learn(source, options, as_json)
+    _learn(source, options, as_json, plot)
 
 
 @streamreg.command(cls=Command, groups=(ServerSettings, LogSettings))
@@ -51,10 +53,12 @@ def demo(options: Options, rate: float, as_json: bool) -> None:
     _learn(demo.DemoSource(rate), options, as_json)
 
 
-def _learn(source: "str | Source", options: Options, as_json: bool) -> None:
+def _learn(source: "str | Source", options: Options, as_json: bool, plot: Path | None = None) -> None:
     to_stdout = "-" in (options[OutputSettings].predictions, options[OutputSettings].dead_letter)
     if as_json and to_stdout:
         raise UsageError("--json and a sink named - would both write to stdout; send the sink to a file")
+    if plot:
+        check_plot(plot)
     with running(options) as stop:
         from streamreg.cli.progress import watching
         from streamreg.cli.report import report
@@ -63,6 +67,8 @@ def _learn(source: "str | Source", options: Options, as_json: bool) -> None:
         with watching(options[LogSettings], plain=to_stdout) as watcher:
             snapshot = run_job(source, options, stop, [watcher])
     click.echo(json.dumps(snapshot.summary()) if as_json else report(snapshot, 10), err=to_stdout)
+    if plot:
+        save_plot(snapshot, plot)
 
 
 @streamreg.command(cls=Command, groups=(OutputSettings, *SOURCE_GROUPS, LogSettings), unconfigured=(OutputSettings,))

@@ -53,6 +53,11 @@ class Feed:
             if delivery := self.next(TICK):
                 yield delivery
 
+    @property
+    def exhausted(self) -> bool:
+        """It has ended because the source had no more."""
+        return self.ended and not self._stop.is_set()
+
     def next(self, timeout: float) -> Delivery | None:
         """None if nothing came in time, or if the feed has `ended`. Raises what the source raised.
 

@@ -1,6 +1,7 @@
 """Reads a second source, of labels, in step with the events."""
 
 import math
+import time
 
 import numpy as np
 
@@ -8,36 +9,44 @@ from streamreg.engine.feed import TICK, Delivery, Feed
 from streamreg.engine.join.join import Join
 from streamreg.features.events import Events
 
+PATIENCE = 10.0
+"""Seconds that events wait for an endless source of labels that is behind. Then they go on, and none expires by age."""
+
 
 class LabelFeed:
-    """Labels run just ahead of the events, so that no event expires while its label lies unread."""
+    """Labels are read just ahead of the events, so that no event expires while its label lies unread."""
 
     def __init__(self, feed: Feed, join: Join) -> None:
         self.feed, self._join = feed, join
         self._reached = -math.inf
-        self._dry = False
+        self._caught_up, self._heard_at = False, time.monotonic()
 
     @property
     def ceiling(self) -> float:
         """The time up to which all labels have been seen."""
-        source = self.feed.source
-        caught_up = self._dry and not source.status().behind if source.endless else self.feed.ended
-        return math.inf if caught_up else self._reached
+        return math.inf if self._caught_up else self._reached
 
     def next(self, coming: Events | None) -> Delivery | None:
-        """Labels to take before the coming events, if any; with none coming, all that there are."""
-        self._dry = False
-        if coming is not None:
-            crowded = 2 * self._join.ledger.waiting[1] >= self._join.settings.hold_events
-            if crowded or self._reached > _latest(coming, math.inf):
+        """Labels to queue before the coming events, if any."""
+        self._caught_up = self.feed.exhausted
+        queued = len(self._join.queue) if coming is None else self._join.waiting[1]
+        if queued > self._join.settings.hold_events // 2:
+            return None
+        if coming is not None and self._reached > _latest(coming, math.inf):
+            return None
+        source, wait = self.feed.source, 0.0
+        while True:
+            behind = not source.endless or source.status().behind  # Asked first, or a chunk could slip between.
+            if delivery := self.feed.next(wait):
+                self._reached, self._heard_at = _latest(delivery.events, self._reached), time.monotonic()
+                return delivery
+            self._caught_up = self.feed.exhausted or not (behind or self.feed.ended)
+            if self._caught_up:
+                self._heard_at = time.monotonic()
+            gives_up = source.endless and (coming is None or time.monotonic() > self._heard_at + PATIENCE)
+            if self._caught_up or self.feed.ended or gives_up:
                 return None
-        finite = not self.feed.source.endless
-        while (delivery := self.feed.next(TICK if finite else 0)) is None and finite and not self.feed.ended:
-            pass
-        self._dry = delivery is None
-        if delivery:
-            self._reached = _latest(delivery.events, self._reached)
-        return delivery
+            wait = TICK / 10
 
 
 def _latest(events: Events, otherwise: float) -> float:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import threading
 import time
 from collections.abc import Sequence
 
@@ -12,8 +11,7 @@ from streamreg.engine.labels import LabelFeed
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.probation import Probation
 from streamreg.engine.snapshot import Publisher
-from streamreg.engine.trainer import Trainer
-from streamreg.features.events import Events
+from streamreg.engine.trainer import Outcome, Trainer
 from streamreg.storage.requests import finish_promotion, requested_promotion
 from streamreg_connectors.errors import StreamregError, quoted
 
@@ -28,45 +26,44 @@ class Loop:
         outputs: Outputs,
         committer: Committer,
         publishers: Sequence[Publisher],
-        stop: threading.Event,
     ) -> None:
         self._trainer, self._progress, self._outputs = trainer, progress, outputs
-        self._committer, self._publishers, self._stop = committer, publishers, stop
+        self._committer, self._publishers = committer, publishers
         self._probation = Probation(trainer)
 
     def run(self, feed: Feed, labels: LabelFeed | None) -> None:
-        """Until the sources end or `stop` is set. After a failure in learning or writing, nothing is committed."""
+        """Until the sources end or are stopped. After a failure in learning or writing, nothing is committed."""
         self._keep_up()
-        while not feed.ended or (labels and not labels.feed.ended):
+        while not feed.ended or (labels and feed.exhausted and not labels.feed.ended):
             try:
                 delivery = feed.next(TICK)
             except StreamregError:
                 self._finish()
                 raise
             if labels:
-                self._take_labels(labels, delivery and delivery.events, waits=feed.ended)
+                self._take_labels(labels, feed, delivery)
             if delivery:
                 self._probation.check_columns(delivery.batch)
-                self._take(EVENTS, delivery, labels.ceiling if labels else math.inf)
+                outcome = self._trainer.take(delivery.events, labels.ceiling if labels else math.inf)
+                self._probation.check_outcome(delivery.batch, outcome)
+                self._record(EVENTS, delivery, outcome)
             self._keep_up()
-        if not self._stop.is_set():
+        if feed.exhausted:
             self._probation.check_end()
         self._finish()
 
-    def _take_labels(self, labels: LabelFeed, coming: Events | None, waits: bool) -> None:
-        if coming is None and not waits and not labels.feed.source.endless:
-            return  # A file of labels keeps in step with the events, however slowly they come.
-        while delivery := labels.next(coming):
+    def _take_labels(self, labels: LabelFeed, feed: Feed, coming: Delivery | None) -> None:
+        while delivery := labels.next(coming and coming.events):
             self._probation.check_labels(delivery.batch)
-            self._take(LABELS, delivery, math.nan)
-            self._keep_up()
-        if waits and not labels.feed.ended:
+            self._record(LABELS, delivery, self._trainer.queue_labels(delivery.events))
+        idle = feed.exhausted or (feed.source.endless and not feed.ended and not feed.source.status().behind)
+        if coming is None and idle and self._trainer.join and len(self._trainer.join.queue):
+            self._trainer.release_labels(labels.ceiling)
+            self._note_change()
+        elif feed.ended and not labels.feed.ended:
             time.sleep(TICK)
 
-    def _take(self, role: str, delivery: Delivery, ceiling: float) -> None:
-        outcome = self._trainer.take(delivery.events, ceiling)
-        if role == EVENTS:
-            self._probation.check_outcome(delivery.batch, outcome)
+    def _record(self, role: str, delivery: Delivery, outcome: Outcome) -> None:
         self._outputs.write(delivery, outcome.predicted, outcome.faults)
         progress = self._progress
         # A source that starts from "now" reports where that is before any event, and a restart must not move it.

@@ -81,4 +81,5 @@ class Probation:
 
     def _no_target(self) -> str:
         target = self._roles.settings.target or ""
-        return f"no event has the --target {quoted(target)}{suggestion(target, self._names) or '.'} They have: {listing(self._names)}"
+        hint = suggestion(target, self._names) or "."
+        return f"no event has the --target {quoted(target)}{hint} They have: {listing(self._names)}"

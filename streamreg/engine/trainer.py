@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamreg.engine.drift import Drift
 from streamreg.engine.join.join import Join
+from streamreg.engine.join.store import take
 from streamreg.engine.lines import Predicted
 from streamreg.engine.referee import Referee
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encoder import Lesson
 from streamreg.features.events import Events
-from streamreg.kernels.rows import MAX_MAGNITUDE, Floats
+from streamreg.features.hashing import Keys
+from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Rows
 from streamreg.metrics.classification import ClassificationScoreboard
 from streamreg.metrics.regression import RegressionScoreboard
 from streamreg.metrics.scoreboard import Scoreboard
@@ -46,8 +49,9 @@ class Trainer:
         metrics: MetricSettings,
         labels: LabelSettings = LabelSettings(),  # noqa: B008
         auto_promote: bool = False,
+        drift: Drift | None = None,
     ) -> None:
-        self.model, self.metrics, self._labels = model, metrics, labels
+        self.model, self.metrics, self._labels, self.drift = model, metrics, labels, drift
         contenders = list(model.learners) if len(model.learners) > 1 else []
         self.scoreboards = {name: self._scoreboard() for name in (SERVED, *contenders)}
         self.referee = Referee(contenders) if auto_promote and contenders else None
@@ -71,6 +75,8 @@ class Trainer:
             self.referee.restore(state["referee"])
         if self.join and state["join"]:
             self.join.restore(state["join"], set(self.scoreboards))
+        if self.drift and state["drift"]:
+            self.drift.restore(state["drift"])
 
     def state(self) -> dict[str, Any]:
         return {
@@ -83,12 +89,13 @@ class Trainer:
             "scoreboards": {name: scoreboard.state() for name, scoreboard in self.scoreboards.items()},
             "referee": self.referee and self.referee.state(),
             "join": self.join and self.join.state(),
+            "drift": self.drift and self.drift.state(),
         }
 
     @property
     def has_learned(self) -> bool:
         """Held events count, as their labels are yet to come."""
-        return self.model.events > 0 or bool(self.join and any(self.join.ledger.waiting))
+        return self.model.events > 0 or bool(self.join and any(self.join.waiting))
 
     def counts(self) -> dict[str, Any]:
         counts = {
@@ -99,7 +106,7 @@ class Trainer:
             "rejected_by_reason": dict(self.rejected),
         }
         if self.join:
-            events, labels = self.join.ledger.waiting
+            events, labels = self.join.waiting
             counts["join"] = {"held_events": events, "held_labels": labels, **self.join.outcomes}
         return counts
 
@@ -109,34 +116,51 @@ class Trainer:
         measures = [Measure("last_event_timestamp_seconds", "When the latest event was read, by the clock.", last)]
         if len(self.model.learners) > 1:
             measures.append(Measure("promotions_total", "Changes of the model that serves.", self.promotions))
-        return measures
+        return measures + (self.drift.measures(self.model) if self.drift else [])
 
     def take(self, events: Events, ceiling: float = math.inf) -> Outcome:
-        """Predict, score and learn. `ceiling` is how far the join's clock may go; NaN for a source of labels."""
-        model = self.model
-        lessons, faults = model.encoder.encode(events, model.learners[MAIN].label_problem, self.join is not None)
+        """Predict, score and learn. `ceiling` is how far the join's clock may go."""
+        lessons, faults = self._encode(events)
         predicted, first_learned = [], len(events)
         for lesson in lessons:
             useful = lesson.index if self.join else lesson.index[lesson.targets == lesson.targets]
             first_learned = min([first_learned, *useful[:1].tolist()])
             predicted.append(self._teach(lesson, events, ceiling))
-        self.read += len(events)
-        self.rejected.update(fault.reason for fault in faults)
-        if len(events):
-            self.last_event_at = time.time()
         return Outcome([part for part in predicted if len(part.index)], faults, first_learned)
+
+    def queue_labels(self, events: Events) -> Outcome:
+        """Take records of the source of labels. They are learned as the events catch up with them."""
+        assert self.join
+        lessons, faults = self._encode(events)
+        for lesson in lessons:
+            self.join.queue.add(lesson, *_ids_and_times(lesson, events))
+        self.model.reserve()
+        return Outcome([], faults, len(events))
+
+    def release_labels(self, ceiling: float) -> None:
+        """No event is on its way, so the queued labels need not wait for one."""
+        shape, nothing = self.model.encoder.shape, np.empty(0)
+        rows = Rows(np.empty((0, shape.columns)), np.zeros(1, np.int64), np.empty(0, np.int32), nothing)
+        self._teach(Lesson(np.empty(0, np.int64), rows, nothing, nothing, shape, self.model.labels), None, ceiling)
 
     def promote(self, name: str) -> None:
         log.warning("Model %s now serves in place of %s.", quoted(name), quoted(self.model.serving))
         self.model.serving = name
         self.promotions += 1
 
-    def _teach(self, lesson: Lesson, events: Events, ceiling: float) -> Predicted:
+    def _encode(self, events: Events) -> tuple[list[Lesson], list[Fault]]:
+        check = self.model.learners[MAIN].label_problem
+        lessons, faults = self.model.encoder.encode(events, check, self.join is not None)
+        self.read += len(events)
+        self.rejected.update(fault.reason for fault in faults)
+        if len(events):
+            self.last_event_at = time.time()
+        return lessons, faults
+
+    def _teach(self, lesson: Lesson, events: Events | None, ceiling: float) -> Predicted:
         model, join, joined = self.model, self.join, None
         if join:
-            ids = events.ids.keys[lesson.index] if events.ids else np.zeros(len(lesson.index), np.uint64)
-            times = np.full(len(ids), math.nan) if events.times is None else events.times[lesson.index]
-            joined = join.arrange(lesson, ids, times, ceiling)
+            joined = join.arrange(lesson, *_ids_and_times(lesson, events), ceiling)
             lesson = joined.lesson
         labelled = np.flatnonzero(lesson.targets == lesson.targets)
         self.unlabelled += len(lesson.targets) - len(labelled)
@@ -153,18 +177,19 @@ class Trainer:
         predictions = model.learn(lesson)
         served = predictions[model.serving]
         if len(predictions) > 1:
-            losses = np.column_stack([score(name, own) for name, own in predictions.items()])
+            weighted = np.column_stack([score(name, own) * lesson.weights[scored] for name, own in predictions.items()])
             served = served.copy()
-            for count, name in (
-                self.referee.judge(losses * lesson.weights[scored, None], model.serving) if self.referee else ()
-            ):
+            for count, name in self.referee.judge(weighted, model.serving) if self.referee else ():
                 self.promote(name)
                 served[labelled[count - 1] + 1 :] = predictions[name][labelled[count - 1] + 1 :]
-        score(SERVED, served)
-        index = lesson.index
+        losses = score(SERVED, served)
+        index, rows = lesson.index, lesson.rows
         if join and joined:
             join.settle()
             index, served = index[joined.fresh], served[joined.fresh]
+            rows = take(rows, joined.fresh) if self.drift else rows
+        if self.drift:
+            self.drift.observe(model, rows, losses, lesson.shape)
         return Predicted(index, served, lesson.labels, model.choose(served, lesson.labels))
 
     def _scoreboard(self) -> Scoreboard:
@@ -192,3 +217,9 @@ class Trainer:
         if not abs(target[0]) <= MAX_MAGNITUDE or outside[0]:
             raise UsageError(f"--expired-label is {quoted(label)}, and this model's labels are {allowed}")
         return float(target[0])
+
+
+def _ids_and_times(lesson: Lesson, events: Events | None) -> tuple[Keys, Floats]:
+    index = lesson.index
+    ids = np.zeros(len(index), np.uint64) if events is None or events.ids is None else events.ids.keys[index]
+    return ids, np.full(len(index), math.nan) if events is None or events.times is None else events.times[index]

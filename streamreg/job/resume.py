@@ -6,6 +6,7 @@ import uuid
 from pathlib import Path
 
 from streamreg.engine.commit import Progress
+from streamreg.engine.drift import Drift
 from streamreg.engine.settings import CheckpointSettings, LabelSettings, WatchSettings
 from streamreg.engine.trainer import Trainer
 from streamreg.features.settings import FeatureSettings
@@ -22,12 +23,14 @@ from streamreg_connectors.options import build, fields, flag
 log = logging.getLogger(__name__)
 
 
-def prepare(options: Options, folder: Folder | None) -> tuple[Trainer, Progress]:
+def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Trainer, Progress]:
     features, labels = options[FeatureSettings], options[LabelSettings]
     if features.id is None and labels != LabelSettings():
         raise UsageError("late labels are joined to their events by id; name its column with --id")
     model = Model(features, options[ModelSettings], options.challengers())
-    trainer = Trainer(model, options[MetricSettings], labels, options[WatchSettings].auto_promote)
+    watch = options[WatchSettings]
+    drift = Drift() if watch.drift or (watch.drift is None and endless) else None
+    trainer = Trainer(model, options[MetricSettings], labels, watch.auto_promote, drift)
     tree = folder and folder.load()
     progress = Progress(**tree["progress"]) if tree and "progress" in tree else Progress(uuid.uuid4().hex[:12])
     if folder and tree:
@@ -40,7 +43,7 @@ def prepare(options: Options, folder: Folder | None) -> tuple[Trainer, Progress]
         if progress.start is None:
             raise UsageError(
                 f"{folder.path} was made with other options: {'; '.join(changes)}. Use the same ones, or carry its "
-                f"weights to a new --checkpoint with --init-from {folder.path} (add --keep-positions to read on from there)"
+                f"weights to a new --checkpoint with --init-from {folder.path}, and its positions with --keep-positions"
             )
         log.info("The options have changed and nothing was learned yet, so the job starts again.")
         progress.positions = dict(progress.start["positions"])

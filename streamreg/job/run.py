@@ -58,7 +58,7 @@ def run_job(
         folder = path and stack.enter_context(Folder(path))
         view, endless = View(), is_endless(location, options)
         served = stack.enter_context(serving(options, endless, view))
-        trainer, progress = prepare(options, folder)
+        trainer, progress = prepare(options, folder, endless)
         log.info(f"Checkpoints are in {path}" if path else "There is no --checkpoint, so no state is read or written.")
         sources = {role: make_source(own, options, f"streamreg-{progress.job}") for role, own in locations.items()}
         sinks = {role: make_sink(role, place, options) for role, place in places.items()}
@@ -87,7 +87,7 @@ def run_job(
             for (role, source), read in zip(sources.items(), (encoder.read, encoder.read_labels), strict=False)
         }
         label_feed = LabelFeed(feeds[LABELS], trainer.join) if trainer.join and LABELS in feeds else None
-        Loop(trainer, progress, outputs, committer, publishers, stop).run(feeds[EVENTS], label_feed)
+        Loop(trainer, progress, outputs, committer, publishers).run(feeds[EVENTS], label_feed)
         return Snapshot.of(trainer, progress.positions)
 
 

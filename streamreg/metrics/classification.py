@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.kernels.rows import Floats, Integers
+from streamreg.metrics.curve import Curve, extend
 from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
 from streamreg.metrics.settings import MetricSettings
 from streamreg.metrics.window import Window
@@ -43,6 +44,7 @@ class ClassificationScoreboard(Scoreboard):
 
     def __init__(self, settings: MetricSettings, binary: bool) -> None:
         self._binary = binary
+        self.curve = Curve()
         self.totals, self.window = np.zeros(REPEATS + 1), Window(settings.window, CHOSEN + 1)
         self.totals[TARGET] = self.totals[CHOSEN] = NO_CLASS
         self._by_class = np.zeros((2, 4))
@@ -55,7 +57,7 @@ class ClassificationScoreboard(Scoreboard):
             self._by_class = np.pad(self._by_class, ((0, more), (0, 0)))
         records = np.empty((len(targets), CHOSEN + 1))
         chosen = choose(predictions, cut, self._binary)
-        _score(predictions, chosen, targets, weights, self.totals, self._by_class, records)
+        _score(predictions, chosen, targets, weights, self.totals, self._by_class, self.curve.table, records)
         self.window.push(np.hstack([records[-self._size :], np.fmax(predictions[-self._size :], 0)]))
         return records[:, LOSS]
 
@@ -123,6 +125,7 @@ def _score(
     weights: Floats,
     totals: Floats,
     by_class: Floats,
+    curve: Floats,
     records: Floats,
 ) -> None:
     for row in range(len(targets)):
@@ -140,6 +143,7 @@ def _score(
         records[row, LAST_HIT] = repeated
         records[row, TARGET] = totals[TARGET] = target
         records[row, CHOSEN] = chosen[row]
+        extend(curve, weight, records[row, LOSS], records[row, PRIOR_LOSS], records[row, LAST_LOSS])
 
         totals[WEIGHT] += weight
         for column in range(LOSS, TARGET):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from streamreg.kernels.rows import Floats
+from streamreg.metrics.curve import Curve, extend
 from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
 from streamreg.metrics.settings import MetricSettings
 from streamreg.metrics.window import Window
@@ -25,11 +26,12 @@ class RegressionScoreboard(Scoreboard):
 
     def __init__(self, settings: MetricSettings) -> None:
         self._tolerance = settings.tolerance
+        self.curve = Curve()
         self.totals, self.window = np.zeros(TSS + 1), Window(settings.window, TARGET + 1)
 
     def score(self, predictions: Floats, targets: Floats, weights: Floats, cut: float = 0.5) -> Floats:
         records = np.empty((len(targets), TARGET + 1))
-        _score(predictions, targets, weights, float(self._tolerance or 0), self.totals, records)
+        _score(predictions, targets, weights, float(self._tolerance or 0), self.totals, self.curve.table, records)
         self.window.push(records)
         return records[:, SQUARED]
 
@@ -64,7 +66,13 @@ class RegressionScoreboard(Scoreboard):
 
 @compiled
 def _score(
-    predictions: Floats, targets: Floats, weights: Floats, tolerance: float, totals: Floats, records: Floats
+    predictions: Floats,
+    targets: Floats,
+    weights: Floats,
+    tolerance: float,
+    totals: Floats,
+    curve: Floats,
+    records: Floats,
 ) -> None:
     for row in range(len(targets)):
         target, weight = targets[row], weights[row]
@@ -76,6 +84,7 @@ def _score(
         records[row, MEAN_SQUARED] = surprise**2
         records[row, LAST_SQUARED] = (target - totals[TARGET]) ** 2
         records[row, TARGET] = totals[TARGET] = target
+        extend(curve, weight, records[row, SQUARED], records[row, MEAN_SQUARED], records[row, LAST_SQUARED])
         if weight > 0:
             for column in range(SQUARED, TARGET):
                 totals[column] += min(weight * records[row, column], _LARGEST)

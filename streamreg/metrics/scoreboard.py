@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from streamreg.kernels.rows import Floats
+from streamreg.metrics.curve import Curve
 from streamreg.metrics.window import Window
 
 Scores = dict[str, float | None]
@@ -18,6 +19,7 @@ class Scoreboard(ABC):
     """The score that models are compared by."""
     totals: Floats
     window: Window
+    curve: Curve
 
     @abstractmethod
     def score(self, predictions: Floats, targets: Floats, weights: Floats, cut: float = 0.5) -> Floats:
@@ -31,10 +33,11 @@ class Scoreboard(ABC):
         """`positive` is the number of a binary model's positive class."""
 
     def state(self) -> dict[str, Any]:
-        return {"totals": self.totals, "window": self.window.rows()}
+        return {"totals": self.totals, "window": self.window.rows(), "curve": self.curve.table}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.totals = state["totals"].copy()
+        self.curve = Curve(state["curve"])
         self.window.push(state["window"])
 
 

@@ -1,6 +1,7 @@
 """The HTTP routes."""
 
 import hmac
+import ipaddress
 
 import msgspec
 from starlette.applications import Starlette
@@ -14,7 +15,7 @@ from streamreg.engine.snapshot import Snapshot
 from streamreg.server.measures import measures
 from streamreg.server.predict import answer
 from streamreg.server.prometheus import CONTENT_TYPE, Exporter
-from streamreg.server.settings import TOKEN_VARIABLE
+from streamreg.server.settings import TOKEN_VARIABLE, ServerSettings
 from streamreg.server.view import View
 
 MAX_BODY_BYTES = 4 << 20
@@ -23,9 +24,11 @@ _INLINE_BYTES = 4096
 _JSON = "application/json"
 
 
-def make_app(view: View, token: str | None, anonymous: bool, personal: bool) -> Starlette:
-    """Without a token, the model's routes answer only if `anonymous`. `personal` lets /metrics show values."""
-    exporter = Exporter(lambda: measures(view, personal))
+def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
+    """`host` is the IP address that it is served on."""
+    local, token = ipaddress.ip_address(host).is_loopback, settings.token()
+    anonymous = local or settings.allow_anonymous
+    exporter = Exporter(lambda: measures(view, personal=local or settings.expose_values))
 
     def authorised_snapshot(request: Request) -> Snapshot:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")

@@ -1,7 +1,6 @@
 """Runs the HTTP server on a thread."""
 
 import contextlib
-import ipaddress
 import logging
 import socket
 import threading
@@ -10,23 +9,18 @@ from collections.abc import Iterator
 import uvicorn
 
 from streamreg.server.app import make_app
-from streamreg.server.settings import TOKEN_VARIABLE, ServerSettings
+from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
 from streamreg_connectors.errors import UsageError
-from streamreg_connectors.kafka.settings import read_secret
 
 log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def listening(address: tuple[str, int], settings: ServerSettings, view: View) -> Iterator[None]:
-    token = read_secret(settings.token_file, TOKEN_VARIABLE)
-    if token is not None and not (token := token.strip()):
-        raise UsageError("the token is empty; put one in --token-file, or leave the option out")
     with _bind(*address) as listener:
         host, port = listener.getsockname()[:2]
-        local = ipaddress.ip_address(host).is_loopback
-        app = make_app(view, token, local or settings.allow_anonymous, local or settings.expose_values)
+        app = make_app(view, settings, host)
         config = uvicorn.Config(
             app,
             log_config=None,

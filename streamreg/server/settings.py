@@ -2,6 +2,7 @@ import re
 from dataclasses import dataclass
 
 from streamreg_connectors.errors import UsageError, quoted
+from streamreg_connectors.kafka.settings import read_secret
 from streamreg_connectors.options import option
 
 DEFAULT_ADDRESS = "127.0.0.1:9470"
@@ -23,6 +24,12 @@ class ServerSettings:
 
     def __post_init__(self) -> None:
         self.address(endless=False)
+
+    def token(self) -> str | None:
+        token = read_secret(self.token_file, TOKEN_VARIABLE)
+        if token is not None and not token.strip():
+            raise UsageError("the token is empty; put one in --token-file, or leave the option out")
+        return token and token.strip()
 
     def address(self, endless: bool) -> tuple[str, int] | None:
         listen = self.listen or (DEFAULT_ADDRESS if endless else "off")

@@ -8,7 +8,8 @@ import numpy as np
 
 from streamreg.engine.join.fifo import Fifo
 from streamreg.engine.join.ledger import OUTCOMES, WAITING_EVENT, Ledger, Plan
-from streamreg.engine.join.store import RowStore, take
+from streamreg.engine.join.queue import LabelQueue
+from streamreg.engine.join.store import RowStore, spread, spread_values, take
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encoder import Lesson
 from streamreg.features.hashing import Keys
@@ -30,6 +31,7 @@ class Join:
     def __init__(self, settings: LabelSettings, expired_target: float) -> None:
         self.settings = settings
         self.ledger = Ledger(settings.hold_events, settings.hold_for, expired_target)
+        self.queue = LabelQueue()
         self._rows = RowStore()
         self._predictions: dict[str, Fifo] = {}
 
@@ -37,7 +39,16 @@ class Join:
     def outcomes(self) -> dict[str, int]:
         return dict(zip(OUTCOMES, self.ledger.counts.tolist(), strict=False))
 
+    @property
+    def waiting(self) -> tuple[int, int]:
+        """Events, and labels."""
+        events, labels = self.ledger.waiting
+        return events, labels + len(self.queue)
+
     def arrange(self, lesson: Lesson, ids: Keys, times: Floats, ceiling: float) -> Joined:
+        """Queued labels take their turns among the records; in a lesson of no records, they all do."""
+        if len(self.queue):
+            lesson, ids, times = self.queue.merge_into(lesson, ids, times)
         rows = lesson.rows
         bare = np.diff(rows.starts) == 0
         if rows.numbers.shape[1]:
@@ -90,22 +101,20 @@ class Join:
             }
             for name, held in self._predictions.items()
         }
-        return {"ledger": self.ledger.state(), "rows": self._rows.take(waiting)._asdict(), "predictions": predictions}
+        return {
+            "ledger": self.ledger.state(),
+            "rows": self._rows.take(waiting)._asdict(),
+            "predictions": predictions,
+            "queue": self.queue.state(),
+        }
 
     def restore(self, state: dict[str, Any], names: set[str]) -> None:
         """`names` are the predictions that are still wanted."""
         self.ledger.restore(state["ledger"])
         waiting = self.ledger.entries.rows["status"] == WAITING_EVENT
-        rows = Rows(**state["rows"])
-        starts = rows.starts[np.append(0, np.cumsum(waiting))]
-        self._rows.append(rows._replace(numbers=_spread(rows.numbers, waiting), starts=starts))
+        self._rows.append(spread(Rows(**state["rows"]), waiting))
+        self.queue.restore(state["queue"])
         for name in names & state["predictions"].keys():
             first, values = state["predictions"][name]["first"], state["predictions"][name]["values"]
             self._predictions[name] = Fifo(np.float64, values.shape[1], first=first)
-            self._predictions[name].extend(_spread(values, waiting[first:]))
-
-
-def _spread(values: Floats, places: np.ndarray) -> Floats:
-    spread = np.zeros((len(places), values.shape[1]))
-    spread[places] = values
-    return spread
+            self._predictions[name].extend(spread_values(values, waiting[first:]))

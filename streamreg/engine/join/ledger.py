@@ -53,7 +53,7 @@ class Ledger:
     def plan(
         self, ids: Keys, bare: NDArray[np.bool_], targets: Floats, weights: Floats, times: Floats, ceiling: float
     ) -> Plan:
-        """`bare` records have no features. The clock goes no further than `ceiling`; if that is NaN it stands still."""
+        """`bare` records have no features. The clock goes no further than `ceiling`."""
         entries, count = self.entries, len(ids)
         entries.reserve(count)
         if 2 * (entries.end - entries.first + count) > len(self._table):
@@ -98,20 +98,22 @@ def _number(span: Integers, stored: int) -> int:
 @jitable
 def _place(entries: NDArray[Any], span: Integers, table: NDArray[np.int32], key: np.uint64) -> int:
     """Where the id's latest entry is noted, or would be."""
-    place = int(key & np.uint64(len(table) - 1))
+    place = np.int64(key & np.uint64(len(table) - 1))
     while table[place] != _NOBODY and entries[_number(span, table[place]) - span[_BASE]]["id"] != key:
         place = (place + 1) & (len(table) - 1)
-    return place
+    return int(place)
 
 
 @jitable
 def _remove(entries: NDArray[Any], span: Integers, table: NDArray[np.int32], place: int) -> None:
     """Later ids of the same run move back, so that no marks of deletion pile up."""
-    mask, later = len(table) - 1, place
-    while table[later := (later + 1) & mask] != _NOBODY:
-        home = int(entries[_number(span, table[later]) - span[_BASE]]["id"] & np.uint64(mask))
+    mask = len(table) - 1
+    later = (place + 1) & mask
+    while table[later] != _NOBODY:
+        home = np.int64(entries[_number(span, table[later]) - span[_BASE]]["id"] & np.uint64(mask))
         if (later - home) & mask >= (later - place) & mask:
             table[place], place = table[later], later
+        later = (later + 1) & mask
     table[place] = _NOBODY
 
 
@@ -193,7 +195,7 @@ def _plan(
 
         # The clock is the earlier of the last two times, so that one wild time expires nothing.
         deadline = -math.inf
-        if not math.isnan(ceiling) and not math.isnan(times[row]):
+        if not math.isnan(times[row]):
             recent_times[0], recent_times[1] = recent_times[1], times[row]
             if not math.isnan(recent_times[0]):
                 deadline = min(recent_times[0], recent_times[1], ceiling) - age

@@ -1,5 +1,8 @@
 """The features of held events, by the numbers of their entries."""
 
+import math
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -41,6 +44,19 @@ class RowStore:
 
 def take(rows: Rows, picks: Integers) -> Rows:
     return _gathered(rows, picks, rows, picks, 0)
+
+
+def spread(rows: Rows, places: NDArray[np.bool_]) -> Rows:
+    """The rows at these places, and rows without features between them."""
+    starts = rows.starts[np.append(0, np.cumsum(places))]
+    return rows._replace(numbers=spread_values(rows.numbers, places), starts=starts)
+
+
+def spread_values(values: NDArray[Any], places: NDArray[np.bool_], filler: Any = math.nan) -> NDArray[Any]:
+    """`filler` is one value, or one for each other place."""
+    result = np.empty((len(places), *values.shape[1:]), values.dtype)
+    result[places], result[~places] = values, filler
+    return result
 
 
 def _gathered(rows: Rows, picks: Integers, others: Rows, other_picks: Integers, other_base: int) -> Rows:

@@ -1,0 +1,118 @@
+"""Generated events, written alike in every format."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+
+_BLOCK_CELLS = 10_000_000
+_LEVELS = (3, 12, 50, 400, 5000)
+
+
+class Stream(NamedTuple):
+    rows: int
+    numbers: int = 20
+    strings: int = 0
+    classes: int = 0
+    """0 for a regression."""
+    positive: bool = False
+    """The target of a regression is above 0."""
+    words: int = 0
+    """In a column `text`."""
+    keys: int = 0
+    """Distinct values of a column `key`."""
+    bad: float = 0.0
+    """The share of rows whose target is a word."""
+    label_delay: int = 0
+    """Each label is a record of its own, this many events later."""
+    decimals: int = 4
+
+    def file(self, folder: Path, format: str) -> Path:
+        """Written if it is not there yet. The formats: csv, csv.gz, csv.zst, jsonl, parquet, libsvm, vw, vw.json."""
+        path = folder / f"{'-'.join(map(str, self))}.{format}"
+        if not path.exists():
+            partial = folder / f"partial.{format}"
+            _write(self, partial, format)
+            partial.rename(path)
+        return path
+
+    def blocks(self) -> Iterator[pl.DataFrame]:
+        rng = np.random.default_rng(0)
+        outputs = max(self.classes, 1)
+        theta = rng.normal(size=(self.numbers, outputs)) * 3 / np.sqrt(max(self.numbers, 1))
+        effects = rng.normal(size=(max(_LEVELS), outputs)) / 2
+        step = max(_BLOCK_CELLS // (self.numbers + self.strings + self.words + outputs), self.label_delay)
+        for first in range(0, self.rows, step):
+            count = min(step, self.rows - first)
+            x = rng.normal(size=(count, self.numbers)).round(self.decimals)
+            margin = x @ theta
+            columns = {f"x{j}": pl.Series(x[:, j]) for j in range(self.numbers)}
+            for j in range(self.strings):
+                level = _skewed(rng, _LEVELS[j % len(_LEVELS)], count)
+                margin += effects[(level + j) % len(effects)]
+                columns[f"s{j}"] = "value" + pl.Series(level).cast(pl.String)
+            if self.words:
+                words = _skewed(rng, len(effects), (count, self.words))
+                margin += effects[words[:, :4]].sum(axis=1)
+                columns["text"] = pl.Series(words).cast(pl.List(pl.String)).list.eval("w" + pl.element()).list.join(" ")
+            if self.keys:
+                key = rng.integers(0, self.keys, count)
+                margin += effects[key % len(effects)]
+                columns["key"] = "k" + pl.Series(key).cast(pl.String)
+            yield self._delayed(pl.DataFrame(columns | {"y": self._targets(rng, margin)}), first)
+
+    def _targets(self, rng: np.random.Generator, margin: np.ndarray) -> pl.Series:
+        if self.classes:
+            return pl.Series((margin + rng.gumbel(size=margin.shape)).argmax(axis=1) + 1)
+        y = margin[:, 0] + rng.normal(size=len(margin))
+        targets = pl.Series((np.exp(y / 4) if self.positive else y).round(self.decimals))
+        return (
+            targets.cast(pl.String).scatter(np.flatnonzero(rng.random(len(y)) < self.bad), "oops")
+            if self.bad
+            else targets
+        )
+
+    def _delayed(self, frame: pl.DataFrame, first: int) -> pl.DataFrame:
+        if not self.label_delay:
+            return frame
+        frame = frame.with_row_index("id", first)
+        events = frame.drop("y").with_columns(at=pl.col("id"))
+        labels = frame.select("id", "y", at=pl.col("id") + self.label_delay)
+        return pl.concat([events, labels], how="diagonal").sort("at", maintain_order=True).drop("at")
+
+
+def _skewed(rng: np.random.Generator, levels: int, size: int | tuple[int, int]) -> np.ndarray:
+    return (levels * rng.random(size) ** 2).astype(np.int64)
+
+
+def _write(stream: Stream, path: Path, format: str) -> None:
+    if format == "parquet":
+        with pq.ParquetWriter(path, next(stream._replace(rows=1).blocks()).to_arrow().schema) as writer:
+            for block in stream.blocks():
+                writer.write_table(block.to_arrow())
+        return
+    with path.open("wb") as file:
+        for number, block in enumerate(stream.blocks()):
+            if format.startswith("csv"):
+                codec = {"csv": "uncompressed", "csv.gz": "gzip", "csv.zst": "zstd"}[format]
+                block.write_csv(file, include_header=not number, compression=codec, check_extension=False)
+            elif format == "jsonl":
+                block.write_ndjson(file)
+            elif format == "vw.json":
+                block.with_columns(_vowpal_label(stream)).rename({"y": "_label"}).write_ndjson(file)
+            else:
+                _sparse_lines(stream, block, format).write_csv(file, include_header=False, quote_style="never")
+
+
+def _vowpal_label(stream: Stream) -> pl.Expr:
+    return 2 * pl.col("y") - 3 if stream.classes == 2 else pl.col("y")
+
+
+def _sparse_lines(stream: Stream, block: pl.DataFrame, format: str) -> pl.DataFrame:
+    names = [f"x{j}" for j in range(stream.numbers)]
+    parts = [pl.format(f"{j + 1 if format == 'libsvm' else name}:{{}}", name) for j, name in enumerate(names)]
+    parts += [pl.format(f"s{j}={{}}", f"s{j}") for j in range(stream.strings)] + [pl.col("text")] * bool(stream.words)
+    return block.select(pl.concat_str(_vowpal_label(stream), *[pl.lit("|")] * (format == "vw"), *parts, separator=" "))

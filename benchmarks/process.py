@@ -1,0 +1,38 @@
+"""Times a whole process."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from typing import NamedTuple
+
+STREAMREG = (sys.executable, "-m", "streamreg")
+VOWPAL = (sys.executable, "-m", "vowpalwabbit", "--quiet")
+
+# A child's peak memory starts from its parent's, so a small process stands between this one and the command.
+_SPAWN = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[2], sys.argv[2:]), 0)
+with open(sys.argv[1], "w") as file:
+    print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=file)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    megabytes: float
+    stdout: str
+
+
+def measure(command: Sequence[object], **environment: str) -> Cost:
+    with tempfile.NamedTemporaryFile("r") as figures:
+        arguments = [sys.executable, "-S", "-c", _SPAWN, figures.name, *map(str, command)]
+        done = subprocess.run(arguments, capture_output=True, text=True, env=os.environ | environment)
+        if done.returncode:
+            raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+        wall, cpu, peak = map(float, figures.read().split())
+    return Cost(wall, cpu, peak / (1e6 if sys.platform == "darwin" else 1e3), done.stdout)

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+from streamreg.engine.referee import Referee
+from streamreg_connectors.errors import UsageError
+from tests.commands import as_json, read_lines, streamreg
+from tests.streams import learned, make_events, run, write_csv
+
+WEAK = {"optimizer": "sgd", "step_size": 1e-6}
+
+
+@pytest.fixture
+def stream(tmp_path):
+    return write_csv(tmp_path / "in.csv", make_events(7000))
+
+
+def test_each_model_scores_as_it_would_alone(stream):
+    both = run(stream, challenger=["strong:"], **WEAK).summary()
+    assert both["serving"] == "main"
+    assert both["overall"] == both["models"]["main"]["overall"] == run(stream, **WEAK).summary()["overall"]
+    assert both["models"]["strong"]["rolling"] == run(stream).summary()["rolling"]
+
+
+def test_a_reliably_better_challenger_serves_from_the_same_event_whatever_the_batches(stream, tmp_path):
+    def predictions(**options):
+        snapshot = run(stream, predictions=tmp_path / "out", overwrite=True, **options)
+        return learned(snapshot), [line["prediction"] for line in read_lines(tmp_path / "out")]
+
+    options = {"challenger": ["strong:"], "auto_promote": True, **WEAK}
+    summary, served = predictions(**options)
+    assert summary["serving"] == "strong"
+    assert served == predictions(**WEAK)[1][:5000] + predictions()[1][5000:]
+    assert predictions(batch_size=333, **options) == (summary, served)
+
+
+def test_an_equally_good_challenger_is_not_promoted():
+    losses = np.random.default_rng(0).chisquare(1, (200_000, 2))
+    assert Referee(["main", "twin"]).judge(losses, "main") == []
+
+
+def test_promote_and_challengers_that_come_and_go(stream, tmp_path):
+    state = tmp_path / "state"
+    run(stream, checkpoint=state)
+    write_csv(stream, make_events(500, seed=1), "a")
+    both = run(stream, checkpoint=state, challenger=["new:optimizer=adam"]).summary()
+    assert both["models"]["new"]["overall"]["mse"] > both["models"]["main"]["overall"]["mse"]
+    assert "nosuch" in streamreg("promote", state, "nosuch", status=2).stderr
+    streamreg("promote", state, "new")
+    run(stream, checkpoint=state, challenger=["new:optimizer=adam"])
+    assert as_json("inspect", state)["serving"] == "new"
+    with pytest.raises(UsageError, match="it is the model that serves"):
+        run(stream, checkpoint=state)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("a:optimiser=sgd", 'did you mean "optimizer"'), ("a:model=logistic", "same kind"), ("main:", "name of its own")],
+)
+def test_a_wrong_challenger_is_refused(stream, text, message):
+    with pytest.raises(UsageError, match=message):
+        run(stream, challenger=[text])

@@ -1,0 +1,122 @@
+import collections
+import itertools
+
+import numpy as np
+import pytest
+
+from streamreg.engine.join.fifo import Fifo
+from streamreg_connectors.errors import UsageError
+from tests.commands import read_lines
+from tests.streams import learned, make_events, run, without_places, write_csv, write_jsonl
+
+
+def tangled(model, seed):
+    """Events and labels, with labels that come first, twice, late or never, and events that come twice."""
+    rng, timed = np.random.default_rng(seed), []
+    for number, event in enumerate(make_events(600, model, seed)):
+        label = {"id": f"e{number}", "y": event.pop("y")}
+        copies = [event | {"id": f"e{number}"}] * (2 if rng.random() < 0.03 else 1)
+        copies += [label] * int(rng.choice(3, p=[0.1, 0.8, 0.1]))
+        timed += [(number + (rng.uniform(-10, 90) if "y" in one else rng.random()), one) for one in copies]
+    return [record | {"t": at} for at, record in sorted(timed, key=lambda pair: pair[0])]
+
+
+def by_hand(records, most, age, expired):
+    """The stream with the labels joined, as the docs define it; for each record, whose prediction it is scored on."""
+    queue, latest, steps, counts, times = collections.deque(), {}, [], collections.Counter(), []
+    for record in records:
+        entry, is_label = latest.get(record["id"]), "y" in record
+        waiting = entry and not entry["joined"] and ("y" in entry["record"]) != is_label
+        if waiting:
+            entry["joined"] = True
+            counts["joined" if is_label else "joined_early"] += 1
+            steps.append((entry["record"] | record, entry["step"] if is_label else len(steps)))
+        elif entry and (is_label or not entry["joined"]):
+            counts["repeated_label" if is_label else "repeated_event"] += 1
+            steps += [] if is_label else [(record, len(steps))]
+        else:
+            latest[record["id"]] = {"record": record, "joined": False, "step": len(steps)}
+            queue.append(latest[record["id"]])
+            steps += [] if is_label else [(record, len(steps))]
+        times.append(record["t"])
+        while len(queue) > most or (queue and len(times) > 1 and queue[0]["record"]["t"] < times[-2] - age):
+            old = queue.popleft()
+            if latest[old["record"]["id"]] is old:
+                del latest[old["record"]["id"]]
+            if not old["joined"]:
+                counts["expired_label" if "y" in old["record"] else "expired_event"] += 1
+                if expired is not None and "y" not in old["record"]:
+                    steps.append((old["record"] | {"y": expired}, old["step"]))
+    return steps, counts
+
+
+@pytest.mark.parametrize(("most", "age", "expired"), [(10_000, 1e6, None), (40, 1e6, 0), (10_000, 50, 0), (1, 5, None)])
+def test_the_join_agrees_with_one_done_by_hand(tmp_path, most, age, expired):
+    records = tangled("linear", most)
+    steps, counts = by_hand(records, most, age, expired)
+    options = {"id": "id", "time": "t", "hold_events": most, "hold_for": age, "expired_label": expired}
+    late = run(write_jsonl(tmp_path / "late", records), predictions=tmp_path / "late.out", batch_size=97, **options)
+    plain_file = write_jsonl(tmp_path / "plain", [record for record, _ in steps])
+    plain = run(plain_file, ignore="id,t", predictions=tmp_path / "plain.out")
+
+    found, expected = late.description(), plain.description()
+    assert {name: count for name, count in found["join"].items() if count and "held" not in name} == counts
+    assert found["events"] == expected["events"]
+    assert {name: found["weights"][name] for name in expected["weights"]} == pytest.approx(
+        expected["weights"], abs=0.05
+    )
+    # Each event is scored on the prediction made when it came.
+    written = iter(read_lines(tmp_path / "late.out"))
+    first = {step: next(written) for step, (_, origin) in enumerate(steps) if origin == step}
+    assert next(written, None) is None
+    assert [line["id"] for line in first.values()] == [steps[step][0]["id"] for step in first]
+    errors = [record["y"] - first[origin]["prediction"] for record, origin in steps if "y" in record]
+    assert found["overall"]["mse"] == pytest.approx(np.mean(np.square(errors)), rel=1e-12)
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic", "softmax"])
+def test_batches_and_restarts_change_nothing(tmp_path, model):
+    records = tangled(model, 0)[:1000]
+    expired = {"linear": 0, "logistic": "no", "softmax": "class0"}[model]
+    options = {"model": model, "id": "id", "time": "t", "hold_for": 60, "expired_label": expired}
+    options["challenger"] = ["plain:optimizer=sgd"]
+    whole = run(write_jsonl(tmp_path / "whole", records), predictions=tmp_path / "whole.out", **options)
+    for first, last in itertools.pairwise([0, 1, 2, 30, 31, 500, 700, len(records)]):
+        path = write_jsonl(tmp_path / "growing", records[first:last], "a")
+        parts = run(path, predictions=tmp_path / "parts.out", checkpoint=tmp_path / "state", batch_size=13, **options)
+    assert whole.counts["join"]["held_events"] > 0
+    assert learned(parts) == learned(whole)
+    assert without_places(read_lines(tmp_path / "parts.out")) == without_places(read_lines(tmp_path / "whole.out"))
+
+
+@pytest.mark.parametrize("batch_size", [7, 65_536])
+def test_a_source_of_labels_is_merged_by_time(tmp_path, batch_size):
+    events = [event | {"id": n, "t": n} for n, event in enumerate(make_events(3000, "logistic"))]
+    clicks = [{"id": e["id"], "y": "yes", "t": e["t"] + 20.5} for e in events if e.pop("y") == "yes"]
+    options = {"model": "logistic", "classes": "no,yes", "id": "id", "time": "t", "hold_for": 30, "expired_label": "no"}
+    options["ignore"] = "late"  # A new column reaches the learner with, not after, the labels just before it.
+    one = run(write_jsonl(tmp_path / "both", sorted(events + clicks, key=lambda record: record["t"])), **options)
+    labels = write_csv(tmp_path / "clicks", [click | {"page": "thanks"} for click in clicks])
+    two = run(write_csv(tmp_path / "views", events), labels=labels, batch_size=batch_size, **options)
+    assert two.counts["join"]["joined"] == len(clicks)
+    assert learned(two) == learned(one)
+
+
+def test_one_wild_time_expires_nothing_and_blocks_nothing(tmp_path):
+    events = [{"id": n, "t": 1e12 if n == 5 else n, "a": n % 3} for n in range(100)]
+    found = run(write_jsonl(tmp_path / "in", events), id="id", time="t", hold_for=50, expired_label=0)
+    assert found.counts["join"]["expired_event"] == 48
+
+
+def test_late_label_options_need_an_id(tmp_path):
+    with pytest.raises(UsageError, match="--id"):
+        run(write_csv(tmp_path / "in", make_events(3)), expired_label=0)
+
+
+def test_a_fifo_keeps_its_rows_through_moves():
+    fifo, rng = Fifo(np.int64), np.random.default_rng(0)
+    for _ in range(300):
+        fifo.extend(np.arange(fifo.end, fifo.end + rng.integers(5000)))
+        fifo.first = max(fifo.first, fifo.end - int(rng.integers(20_000, 30_000)))
+        np.testing.assert_array_equal(fifo.rows, np.arange(fifo.first, fifo.end))
+    assert len(fifo.array) < 100_000

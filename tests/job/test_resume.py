@@ -1,0 +1,126 @@
+import base64
+import errno
+
+import pytest
+
+from streamreg.job.rollback import roll_back
+from streamreg.storage import folder
+from streamreg_connectors.errors import StreamregError, UsageError
+from tests.commands import read_lines
+from tests.streams import learned, make_events, run, write_csv, write_jsonl
+
+
+@pytest.fixture
+def stream(tmp_path):
+    return write_csv(tmp_path / "in.csv", make_events(2000))
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state"
+
+
+def test_the_same_command_learns_nothing_twice_and_a_new_file_continues(stream, state, tmp_path):
+    first = learned(run(stream, checkpoint=state))
+    assert learned(run(stream, checkpoint=state)) == first
+    other = write_jsonl(tmp_path / "more.jsonl", make_events(100, seed=1))
+    assert run(other, checkpoint=state, window=50, checkpoint_every="1m").counts["events"] == 2100
+    assert run(stream, checkpoint=state).counts["events"] == 2100
+
+
+def test_other_options_are_refused_and_init_from_carries_the_weights_over(stream, state, tmp_path):
+    before = run(stream, checkpoint=state).description()
+    with pytest.raises(UsageError, match=r'--ignore was unset and is now "city".*--init-from'):
+        run(stream, checkpoint=state, ignore="city")
+    after = run(stream, checkpoint=tmp_path / "new", ignore="city", init_from=state, keep_positions=True).description()
+    assert after["events"] == 0
+    assert after["weights"] == pytest.approx({name: before["weights"][name] for name in ("a", "b", "late")})
+    assert run(stream, checkpoint=tmp_path / "again", init_from=state).counts["events"] == 2000
+
+
+def test_init_from_matches_classes_by_name(tmp_path, state):
+    stream = write_csv(tmp_path / "in.csv", make_events(1000, "softmax"))
+    before = run(stream, model="softmax", checkpoint=state).description()
+    classes = sorted(before["classes"], reverse=True)
+    after = run(stream, model="softmax", classes=classes, init_from=state, keep_positions=True).description()
+    for label in classes:
+        assert after["weights"][label] == pytest.approx(before["weights"][label])
+
+
+def test_a_wrong_job_leaves_nothing_in_the_way_of_the_right_one(tmp_path, state):
+    stream = write_csv(tmp_path / "in.csv", make_events(1500, "logistic"))
+    options = {"checkpoint": state, "checkpoint_every": 100, "dead_letter": tmp_path / "bad"}
+    with pytest.raises(UsageError, match=r'in.csv line 2: target "y" is "\w+", not a number.*--model logistic'):
+        run(stream, **options)
+    counts = run(stream, model="logistic", **options).counts
+    assert (counts["events"], counts["rejected"], read_lines(tmp_path / "bad")) == (1500, 0, [])
+
+
+def test_once_a_job_has_learned_no_data_stops_it(tmp_path, state):
+    run(write_csv(tmp_path / "1.csv", make_events(1)), checkpoint=state)
+    write_csv(tmp_path / "2.csv", make_events(1500, "logistic"))
+    write_csv(tmp_path / "3.csv", [{"a": 1, "b": 2}] * 3)
+    counts = run(tmp_path / "*.csv", checkpoint=state).counts
+    assert (counts["events"], counts["rejected"], counts["unlabelled"]) == (1, 1500, 3)
+
+
+def test_a_bad_event_is_set_aside_with_its_place_bytes_and_reason(tmp_path, state):
+    lines = [b'{"a":1,"y":2}', b'{"a":1,"y":"x"}', b"\xff\xfe", b'{"a":1e300,"y":2}', b'{"a":NaN,"y":3}']
+    (tmp_path / "in").write_bytes(b"\n".join(lines) + b"\n")
+    assert run(tmp_path / "in", checkpoint=state).counts["events"] == 2
+    word, binary, huge = read_lines(state / "rejected.jsonl")
+    assert (word["line"], word["reason"], word["event"]) == (2, "target_not_a_number", lines[1].decode())
+    assert (binary["line"], base64.b64decode(binary["event_base64"])) == (3, lines[2])
+    assert (huge["line"], huge["reason"]) == (4, "out_of_range")
+
+
+def test_a_sink_is_not_overwritten_or_read_back(stream, tmp_path):
+    (tmp_path / "mine").write_text("precious\n")
+    with pytest.raises(UsageError, match="--overwrite"):
+        run(stream, predictions=tmp_path / "mine")
+    for source, sink in ((stream, stream), (tmp_path / "*.csv", tmp_path / "out.csv")):
+        with pytest.raises(UsageError, match="would read"):
+            run(source, predictions=sink, overwrite=True)
+    assert (tmp_path / "mine").read_text() == "precious\n"
+    assert run(stream).counts["events"] == 2000
+
+
+def test_a_full_disk_keeps_the_old_checkpoint_and_learning_goes_on(stream, state, monkeypatch, caplog):
+    run(stream, checkpoint=state)
+    write_csv(stream, make_events(1000, seed=1), "a")
+    serialise, failures = folder.serialise, 3
+
+    def failing(tree):
+        nonlocal failures
+        if (failures := failures - 1) >= 0:
+            assert folder.read(state)["model"]["events"] <= tree["model"]["events"]
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return serialise(tree)
+
+    monkeypatch.setattr(folder, "serialise", failing)
+    assert run(stream, checkpoint=state, checkpoint_every=100).counts["events"] == 3000
+    assert caplog.text.count("No space left") == 3
+    write_csv(stream, make_events(10, seed=2), "a")
+    failures = 1
+    with pytest.raises(StreamregError, match="No space left"):
+        run(stream, checkpoint=state)
+    assert folder.read(state)["model"]["events"] == 3000
+
+
+@pytest.mark.parametrize("skip", [False, True])
+def test_rollback(stream, state, tmp_path, skip):
+    options = {"checkpoint": state, "predictions": tmp_path / "out"}
+    good = run(stream, **options).description()
+    number = folder.kept(state)[0].number
+    write_csv(stream, [event | {"y": -event["y"]} for event in make_events(500, seed=1)], "a")
+    bad, written = learned(run(stream, **options)), read_lines(tmp_path / "out")
+
+    roll_back(state, number, skip)
+    assert folder.read(state)["model"]["events"] == 2000
+    after = learned(run(stream, **options))
+    assert read_lines(tmp_path / "out") == written
+    if skip:
+        assert (after["weights"], after["rejected_by_reason"]) == (good["weights"], {"rolled_back": 500})
+    else:
+        assert after == bad
+        assert read_lines(tmp_path / "out.rolled-back-1") == written[2000:]

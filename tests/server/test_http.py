@@ -1,0 +1,109 @@
+import json
+import math
+import os
+import shutil
+import subprocess
+
+import pytest
+from starlette.testclient import TestClient
+
+from streamreg.server.app import MAX_BODY_BYTES, make_app
+from streamreg.server.settings import ServerSettings
+from streamreg.server.view import View
+from tests.commands import as_json, daemon, streamreg, wait_for
+from tests.streams import make_events, run, without_places, write_csv, write_jsonl
+
+EVENTS = make_events(1500, "logistic")
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("job")
+    write_csv(folder / "in.csv", [*EVENTS, EVENTS[0] | {"y": "maybe"}])
+    arguments = ["--target", "y", "--model", "logistic", "--checkpoint", "state", "--checkpoint-every", "50ms"]
+    with daemon(folder, "run", "in.csv", "--follow", *arguments) as running:
+        running.wait_until_learned(len(EVENTS))
+        wait_for(lambda: running.metric("checkpoint_unsaved_events") == 0)
+        running.state = folder / "state"
+        yield running
+
+
+def test_metrics_agree_with_the_checkpoint(job):
+    found = as_json("inspect", job.state)
+    assert json.loads(job.request("/model")[1]) == found
+    assert job.metric("rolling_log_loss") == found["rolling"]["log_loss"]
+    assert job.metric("overall_baseline_prior_log_loss") == found["overall"]["baseline_prior_log_loss"]
+    assert job.metric("events_rejected_total", reason="unknown_class") == 1
+    assert job.metric("lane_weight") == pytest.approx(1)
+    for name in ("theta_norm", "theta_change_norm", "last_event_timestamp_seconds", "checkpoint_duration_seconds"):
+        assert job.metric(name) > 0
+    assert job.metric("checkpoint_failures_total") == 0
+    assert job.request("/healthz")[0] == job.request("/readyz")[0] == 200
+
+
+@pytest.mark.skipif(not shutil.which("promtool") and not os.environ.get("CI"), reason="promtool is not installed")
+def test_promtool_accepts_the_metrics(job):
+    subprocess.run(["promtool", "check", "metrics"], input=job.request("/metrics")[1], text=True, check=True)
+
+
+def test_predict_answers_as_the_command_does(job, tmp_path):
+    events = EVENTS[740:760]
+    lines = streamreg("predict", job.state, write_jsonl(tmp_path / "in", events)).stdout.splitlines()
+    expected = without_places(map(json.loads, lines))
+    assert json.loads(job.request("/predict", events)[1]) == expected
+    assert json.loads(job.request("/predict", events[0] | {"late": float("nan")})[1]) == expected[0]
+    assert job.request("/predict", []) == (200, "[]")
+
+
+def test_contributions_add_up_to_the_margin(job):
+    answer = json.loads(job.request("/predict?contributions=true", EVENTS[1000])[1])
+    assert set(answer["contributions"]) == {"a", "b", "late", f"city={EVENTS[1000]['city']}"}
+    odds = answer["probabilities"]["yes"] / answer["probabilities"]["no"]
+    assert odds == pytest.approx(math.exp(answer["baseline"] + sum(answer["contributions"].values())))
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        (b"", 400, "empty"),
+        (b"{", 400, "JSON"),
+        (b"[" * 100_000, 400, "JSON"),
+        (b"[{}, 7]", 400, "index 1"),
+        (b'{"a": 1e300}', 422, "beyond the limit"),
+        (b"[" + b"{}," * 10_000 + b"{}]", 413, "limit is 10000"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_request_is_told_the_cause(job, body, status, cause):
+    found, text = job.request("/predict", body)
+    assert (found, cause in json.loads(text)["error"]) == (status, True)
+
+
+def test_a_large_body_is_refused_unread(job):
+    assert job.request("/predict", b"{}", {"Content-Length": str(MAX_BODY_BYTES + 1)})[0] == 413
+
+
+def test_a_replica_picks_up_new_checkpoints_and_asks_for_its_token(tmp_path):
+    stream = write_csv(tmp_path / "in.csv", make_events(100))
+    run(stream, checkpoint=tmp_path / "state")
+    (tmp_path / "token").write_text("sesame\n")
+    with daemon(tmp_path, "serve", "state", "--token-file", "token") as replica:
+        assert (
+            replica.request("/predict", {})[0]
+            == replica.request("/model", None, {"Authorization": "Bearer no"})[0]
+            == 401
+        )
+        later = run(write_csv(stream, make_events(50, seed=1), "a"), checkpoint=tmp_path / "state")
+        replica.wait_until_learned(150)
+        found = json.loads(replica.request("/model", None, {"Authorization": "Bearer sesame"})[1])
+        assert found["weights"] == later.description()["weights"]
+        replica.stop()
+
+
+@pytest.mark.parametrize("waived", [False, True])
+def test_off_loopback_the_model_and_its_categories_are_private_unless_waived(tmp_path, waived):
+    view = View(run(write_csv(tmp_path / "in.csv", make_events(300))))
+    client = TestClient(make_app(view, ServerSettings(allow_anonymous=waived, expose_values=waived), "0.0.0.0"))
+    assert client.get("/model").status_code == client.post("/predict", json={}).status_code == (200 if waived else 401)
+    assert 'feature="a"' in client.get("/metrics").text
+    assert ("Paris" in client.get("/metrics").text) == waived
