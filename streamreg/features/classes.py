@@ -83,6 +83,9 @@ class Classes:
             self._counts[seat] = max(self._counts[seat], FEW + 1)
         return seat
 
+    def tally(self, counts: Integers) -> None:
+        self._counts[: len(counts)] += counts
+
     def state(self) -> dict[str, Any]:
         return {"labels": self.labels, "counts": self._counts[: len(self.labels)], "waiting": [*self._waiting.items()]}
 

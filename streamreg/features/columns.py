@@ -1,7 +1,6 @@
 """An Arrow column of any type as numbers or as text, so that the format changes nothing."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +9,20 @@ from numpy.typing import NDArray
 
 from streamreg.features.hashing import EMPTY, Keys, absorb, finish
 from streamreg.kernels.rows import Floats, Integers
-from streamreg_connectors.arrays import Texts, strings, texts_of, to_strings, valid_of, values_of
+from streamreg_connectors.arrays import Texts, strings, texts_of, to_strings, valid_of, values_of, view
 from streamreg_connectors.cells import MISSING, NUMBER, missing_numbers, read_cells, trim
 from streamreg_connectors.compiled import compiled, jitable
 
 _POINT, _ZERO, _NINE = b".09"
+_STRING = pa.string()
 
 
-def holds_numbers(column: pa.Array) -> bool:
-    kind = column.type
+def holds_numbers(kind: pa.DataType) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_null(kind))
+
+
+def holds_sets(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
 
 def as_numbers(column: pa.Array, missing: tuple[str, ...]) -> Floats:
@@ -28,22 +31,27 @@ def as_numbers(column: pa.Array, missing: tuple[str, ...]) -> Floats:
         return np.full(len(column), math.nan)
     kind = "f" if pa.types.is_floating(column.type) else "i" if pa.types.is_signed_integer(column.type) else "u"
     numbers = values_of(column, f"{kind}{column.type.byte_width}").astype(np.float64, copy=False)
-    if column.null_count or missing:
-        numbers = np.where(valid_of(column) & ~np.isin(numbers, missing_numbers(missing)), numbers, math.nan)
-    return numbers
+    if column.null_count:
+        numbers = np.where(valid_of(column), numbers, math.nan)
+    return np.where(np.isin(numbers, missing_numbers(missing)), math.nan, numbers) if missing else numbers
+
+
+def entries_of(column: pa.Array) -> tuple[Integers, Integers]:
+    """For each member of a list or entry of a map, its row and its place among the column's values."""
+    width = np.int64 if pa.types.is_large_list(column.type) else np.int32
+    bounds = view(column.buffers()[1], width, column.offset, len(column) + 1)
+    rows, places = np.repeat(np.arange(len(column)), np.diff(bounds)), np.arange(bounds[0], bounds[-1], dtype=np.int64)
+    kept = valid_of(column)[rows] if column.null_count else slice(None)
+    return rows[kept], places[kept]
 
 
 def as_text(column: pa.Array) -> pa.StringArray:
-    if column.type == pa.string():
+    if column.type == _STRING:
         return column
     try:
-        return column.cast(pa.string())
+        return column.cast(_STRING)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Lists, maps and bytes, where one value is expected.
         return strings(["" if value is None else repr(value) for value in column.to_pylist()])
-
-
-def joined_text(columns: Sequence[pa.Array]) -> pa.StringArray:
-    return as_text(columns[0]) if len(columns) == 1 else pa.concat_arrays([as_text(column) for column in columns])
 
 
 @jitable
@@ -67,6 +75,10 @@ class Names(NamedTuple):
     keys: Keys
     """Equal for equal names; 0 where there is none."""
     texts: Texts
+
+    @classmethod
+    def none(cls, rows: int) -> "Names":
+        return cls(np.zeros(rows, np.uint64), Texts(view(b"", np.uint8), view(bytes(4 * rows + 4), np.int32)))
 
     def spelling(self, row: int) -> str:
         data, offsets = self.texts

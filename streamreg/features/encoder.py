@@ -1,10 +1,10 @@
 """Gives features and classes their numbers, in the order of the events, whatever the batches."""
 
+import bisect
 import dataclasses
 import itertools
-import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,18 +13,17 @@ from numpy.typing import NDArray
 
 from streamreg.features.classes import Classes
 from streamreg.features.columns import Names
+from streamreg.features.dense import DenseColumns, Placed
 from streamreg.features.events import Events, read_events
-from streamreg.features.roles import Roles
+from streamreg.features.expansion import Expansion
+from streamreg.features.health import Health
+from streamreg.features.roles import PLAIN, ROLE, SPARSE, roles_of
 from streamreg.features.settings import FeatureSettings
+from streamreg.features.terms import Terms, merge
 from streamreg.features.vocabulary import Vocabulary
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_connectors.errors import UsageError, quoted
 from streamreg_connectors.source import Batch, Fault, Measure, Reading
-
-log = logging.getLogger(__name__)
-
-MAX_COLUMNS = 10_000
-_MAX_COLUMN_SERIES = 50
 
 LabelCheck = Callable[[Floats], tuple[NDArray[np.bool_], str]]
 """Which targets are outside the model's range, and what that range is."""
@@ -57,22 +56,46 @@ class Encoder:
         self.settings, self.classifies = settings, task != "regression"
         if settings.classes and not self.classifies:
             raise UsageError("--classes needs a classifier: add --model logistic or --model softmax")
-        self.roles = Roles(settings, self.classifies)
+        self.roles = roles_of(settings, self.classifies)
         self.classes = Classes(task == "binary", settings.classes)
         # Softmax keeps a weight per class for each term.
-        self.vocabulary = Vocabulary(settings.max_categories or (1 << 15 if task == "multiclass" else 1 << 18))
-        self.columns: dict[str, int] = {}
-        self.missing_counts = np.zeros(0, np.int64)
-        """By column, the events that have lacked it since it first came."""
+        limit = settings.max_categories or (1 << 15 if task == "multiclass" else 1 << 18)
+        self.vocabulary = Vocabulary(limit, self.roles)
+        self.health = Health()
+        self._dense = DenseColumns(self.roles)
+        expands = settings.expand or settings.cross or settings.bins
+        self._expansion = Expansion(self.roles, self._dense) if expands else None
         self._events = 0
+
+    @property
+    def columns(self) -> dict[str, int]:
+        """Each numeric column's number. Powers and products are columns too."""
+        return self._dense.places
 
     @property
     def shape(self) -> Shape:
         return Shape(len(self.columns), len(self.vocabulary), len(self.classes.labels))
 
+    @property
+    def separable(self) -> bool:
+        """Whether an event's features are just those of each of its values, taken alone."""
+        return not (self._expansion or self.settings.poly or self._dense.zero_filled)
+
+    @property
+    def revision(self) -> int:
+        """Rises whenever a value may come to mean something else, other than by a new column or term."""
+        return len(self._dense.open_objects)
+
+    def tally(self, events: int, missing: Integers, classes: Integers) -> None:
+        """Count events that were learned without `encode`, which would have changed nothing else."""
+        self._events += events
+        self.health.missing[: len(missing)] += missing
+        self.vocabulary.tally(events)
+        self.classes.tally(classes)
+
     def read(self, batch: Batch) -> Events:
         """Safe on any thread, beside `encode`."""
-        return read_events(batch, self.roles, self.classifies)
+        return read_events(batch, self.roles)
 
     def encode(
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
@@ -99,47 +122,59 @@ class Encoder:
         targets, weights = targets[index], events.weights[index]
         admits = ~np.isnan(targets) | admit_unlabelled
 
-        width = len(self.columns)
-        births = self._add_columns(events, index[admits])
-        rows = self._rows(events, index, admits)
-        widths = width + np.searchsorted(births, index, side="right")
+        self.health.note_unsettled(events.unsettled)
         relabelled = {int(np.searchsorted(index, change.row)): change.labels for change in changes}
-        cuts = {0, len(index), *np.searchsorted(index, births).tolist(), *relabelled, *(at + 1 for at in relabelled)}
+        relabellings = {*relabelled, *(at + 1 for at in relabelled)}
         lessons = []
-        for first, last in itertools.pairwise(sorted(cuts)):
-            part, after = rows.between(first, last), relabelled.get(first, labels)
-            part = part._replace(numbers=np.ascontiguousarray(part.numbers[:, : widths[first]]))
-            self._count_missing(part.numbers)
-            shape = Shape(int(widths[first]), len(self.vocabulary), len(after))
-            known = labels if len(after) > len(labels) else after
-            lessons.append(Lesson(index[first:last], part, targets[first:last], weights[first:last], shape, known))
-            labels = after
+        for start, stop in self._periods(admits):
+            width = len(self.columns)
+            rows, births = self._admit(events, index[start:stop], admits[start:stop], targets[start:stop])
+            cuts = {
+                start,
+                stop,
+                *(start + birth for birth in births),
+                *(at for at in relabellings if start < at < stop),
+            }
+            for first, last in itertools.pairwise(sorted(cuts)):
+                part, after = rows.between(first - start, last - start), relabelled.get(first, labels)
+                shape = Shape(width + bisect.bisect_right(births, first - start), len(self.vocabulary), len(after))
+                part = part._replace(numbers=np.ascontiguousarray(part.numbers[:, : shape.columns]))
+                self.health.count_missing(part.numbers)
+                known = labels if len(after) > len(labels) else after
+                lessons.append(Lesson(index[first:last], part, targets[first:last], weights[first:last], shape, known))
+                labels = after
         return lessons, faults
 
     def encode_for_prediction(self, events: Events) -> tuple[Lesson, list[Fault]]:
         """Changes nothing. Read the events with `read_unlabelled`, so that a bad target rejects none."""
         faults, accepted = _first_faults(events.faults, len(events))
         index = np.flatnonzero(accepted)
-        rows = self._rows(events, index, np.zeros(len(index), np.bool_))
+        admits = np.zeros(len(index), np.bool_)
+        rows, _ = self._rows(events, index, admits, self._dense.place(events, index, admits, self._events))
         unlabelled = np.full(len(index), math.nan)
         return Lesson(index, rows, unlabelled, events.weights[index], self.shape, self.classes.labels), faults
 
     def reading_for_prediction(self, batch_size: int) -> Reading:
         """A file to be scored may lack the target, so the model's columns help to find its header."""
         reading = self.roles.reading(batch_size)
-        return dataclasses.replace(reading, expected=(*reading.expected, *itertools.islice(self.columns, 100)))
+        return dataclasses.replace(reading, expected=(*reading.expected, *self._dense.inputs[:100]))
 
     def absent_columns(self, names: Sequence[str]) -> list[str]:
         """The model's numeric columns that a header lacks."""
-        return sorted(self.columns.keys() - set(names))
+        return sorted((self.filled_columns().keys() & self._dense.inputs) - set(names))
+
+    def filled_columns(self) -> dict[str, int]:
+        """The columns in which a missing number stands for the mean. In the others it is zero."""
+        zeros = set(self._dense.zero_filled)
+        return {name: column for name, column in self.columns.items() if column not in zeros}
 
     def read_unlabelled(self, batch: Batch) -> Events:
-        return read_events(batch, self.roles, self.classifies, labelled=False)
+        return read_events(batch, self.roles, labelled=False)
 
     def read_labels(self, batch: Batch) -> Events:
         """From a source that holds only labels: whatever else its records have is no feature."""
-        layout = self.roles.layout(batch.columns.schema.names, batch.roles)
-        columns = batch.columns.select([name for name in batch.columns.schema.names if name in layout.roles.values()])
+        names = batch.columns.schema.names
+        columns = batch.columns.select([n for n in names if self.roles.kind(n) == ROLE or n in batch.roles.values()])
         events = self.read(dataclasses.replace(batch, columns=columns))
         targets = events.targets
         unlabelled = targets.keys == 0 if isinstance(targets, Names) else np.isnan(targets)
@@ -149,71 +184,77 @@ class Encoder:
         return events
 
     def measures(self) -> list[Measure]:
-        worst = np.argsort(-self.missing_counts, kind="stable")[:_MAX_COLUMN_SERIES]
-        names = list(self.columns)
-        lacking = "Events without a number in a column, for the columns that lack most."
         return [
             Measure("columns", "Numeric columns in the model.", len(self.columns)),
             Measure("terms", "Categories, words and sparse features in the model.", len(self.vocabulary)),
-            *(Measure("missing_total", lacking, self.missing_counts[j], (("column", names[j]),)) for j in worst),
+            *self.health.measures(self.columns, self._dense.inputs),
         ]
 
     def state(self) -> dict[str, Any]:
         return {
-            "columns": list(self.columns),
-            "missing_counts": self.missing_counts,
+            "columns": self._dense.state(),
+            "health": self.health.state(),
             "events": self._events,
             "vocabulary": self.vocabulary.state(),
             "classes": self.classes.state(),
+            "expansion": self._expansion and self._expansion.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.columns = {name: column for column, name in enumerate(state["columns"])}
-        self.missing_counts, self._events = state["missing_counts"].copy(), state["events"]
+        self._events = state["events"]
+        self._dense.restore(state["columns"])
+        self.health.restore(state["health"])
         self.vocabulary.restore(state["vocabulary"])
         self.classes.restore(state["classes"])
+        if self._expansion:
+            self._expansion.restore(state["expansion"])
 
     def adopt(self, source: "Encoder") -> tuple[Integers, Integers, list[int]]:
         """Take on the features and classes of another encoder that this new one's options allow.
 
-        Returns the source's number for each column, slot and class; -1 for a class that it lacks.
+        Returns the source's number for each column, slot and class; -1 for one that it lacks.
         """
-        plain = set(self.roles.layout(list(source.columns), {}).plain)
-        names = [name for name in source.columns if name in plain]
-        self.columns = {name: column for column, name in enumerate(names)}
-        self.missing_counts = np.zeros(len(names), np.int64)
-        slots = self.vocabulary.adopt(source.vocabulary, self.roles.keeps_term)
-        return np.array([source.columns[name] for name in names], np.int64), slots, self.classes.adopt(source.classes)
+        self._dense.adopt(source._dense, [n for n in source._dense.inputs if self.roles.kind(n) in (PLAIN, SPARSE)])
+        self.health.widen(len(self.columns))
+        slots = self.vocabulary.adopt(source.vocabulary, lambda name: self.roles.kind(name.partition("=")[0]) >= PLAIN)
+        columns = np.array([source.columns.get(name, -1) for name in self.columns], np.int64)
+        return columns, slots, self.classes.adopt(source.classes)
 
-    def _add_columns(self, events: Events, admitted: Integers) -> Integers:
-        """Number the new columns by their first value, and return the rows of those values."""
-        arrivals = []
-        for column, name in enumerate(events.names):
-            if name not in self.columns and len(present := admitted[~np.isnan(events.numbers[admitted, column])]):
-                arrivals.append((int(present[0]), name))
-        arrivals = sorted(arrivals)[: MAX_COLUMNS - len(self.columns)]
-        for row, name in arrivals:
-            if self._events + row >= 100:
-                log.info("New column %s at event %d: it is learned from here on.", quoted(name), self._events + row + 1)
-            self.columns[name] = len(self.columns)
-        if arrivals:
-            self.missing_counts = np.pad(self.missing_counts, (0, len(arrivals)))
-        self._events += len(events)
-        return np.array([row for row, _ in arrivals], np.int64)
+    def _periods(self, admits: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
+        """Runs of rows, each ending at the latest with the event after which bins and crosses are reviewed."""
+        start = 0
+        while start < len(admits):
+            stop, due = len(admits), self._expansion and self._expansion.until_review
+            if due and len(admitted := np.flatnonzero(admits[start:])) >= due:
+                stop = start + int(admitted[due - 1]) + 1
+            yield start, stop
+            start = stop
 
-    def _rows(self, events: Events, index: Integers, admits: NDArray[np.bool_]) -> Rows:
-        numbers = events.numbers if len(index) == len(events) else events.numbers[index]
-        if events.names != list(self.columns):
-            known = [column for column, name in enumerate(events.names) if name in self.columns]
-            arranged = np.full((len(index), len(self.columns)), math.nan)
-            arranged[:, [self.columns[events.names[column]] for column in known]] = numbers[:, known]
-            numbers = arranged
-        return Rows(numbers, *self.vocabulary.assign(events.terms, index, admits))
+    def _admit(
+        self, events: Events, index: Integers, admits: NDArray[np.bool_], targets: Floats
+    ) -> tuple[Rows, list[int]]:
+        placed = self._dense.place(events, index, admits, self._events)
+        self._events += len(index)
+        self.health.count_strays(events, index, self.columns, placed.births)
+        rows, terms = self._rows(events, index, admits, placed)
+        if self._expansion:
+            self._expansion.observe(terms, placed.numbers, index, targets, np.flatnonzero(admits))
+        self.health.widen(len(self.columns))
+        return rows, placed.births
 
-    def _count_missing(self, numbers: Floats) -> None:
-        missing = np.isnan(numbers)
-        if missing.any():
-            self.missing_counts[: numbers.shape[1]] += missing.sum(axis=0)
+    def _rows(self, events: Events, index: Integers, admits: NDArray[np.bool_], placed: Placed) -> tuple[Rows, Terms]:
+        """Also the batch's terms, without bins and crosses."""
+        terms = merge([events.terms, *placed.sparse], len(events)) if placed.sparse else events.terms
+        if not self._expansion or not len(index):
+            return Rows(placed.numbers, *self.vocabulary.assign(terms, index, admits)), terms
+        pieces, done = [], 0
+        for piece in self._expansion.expand(terms, placed.numbers, index):
+            count = len(piece.starts) - 1
+            starts, slots, values = self.vocabulary.assign(piece, np.arange(count), admits[done : done + count])
+            pieces.append((np.diff(starts), slots, values))
+            done += count
+        sizes, slots, values = map(np.concatenate, zip(*pieces, strict=True))
+        return Rows(placed.numbers, np.append(0, np.cumsum(sizes)), slots, values), terms
 
 
 def _first_faults(faults: Iterable[Fault], rows: int) -> tuple[list[Fault], NDArray[np.bool_]]:

@@ -1,20 +1,28 @@
-"""Reads a batch's values. Nothing here depends on earlier events, so batches are read side by side."""
+"""Reads a batch's events. Nothing here depends on earlier events, so batches are read side by side."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from streamreg.features.columns import Names, as_numbers, as_text, holds_numbers, joined_text, read_labels, read_names
-from streamreg.features.roles import Layout, Roles
-from streamreg.features.terms import FAMILY, FIRST, LAST, Terms, cell_terms, map_terms, merge, set_terms
-from streamreg.features.times import read_times
-from streamreg.kernels.rows import MAX_MAGNITUDE, Floats
-from streamreg_connectors.cells import MISSING, WORD, read_cells
+from streamreg.features.columns import Names, as_numbers, as_text, holds_numbers, read_labels, read_names
+from streamreg.features.plan import plan_for
+from streamreg.features.roles import Roles
+from streamreg.features.terms import Terms
+from streamreg.features.times import STATUS, UNSETTLED, read_moments
+from streamreg.features.values import Entries, Values
+from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
+from streamreg_connectors.arrays import texts_of, valid_of
+from streamreg_connectors.cells import WORD, read_cells
 from streamreg_connectors.errors import quoted
 from streamreg_connectors.source import Batch, Fault
+
+_ONLY_FOR_LEARNING = ("target", "weight", "time")
+_FINER_UNITS = np.array([1e11, 1e14, 1e17])
+"""As seconds these are past the year 5000, so from each on a Unix time is in units a thousand times smaller."""
 
 
 @dataclass
@@ -24,6 +32,8 @@ class Events:
     names: list[str]
     numbers: Floats
     """Rows by `names`; NaN is missing."""
+    entries: list[Entries]
+    """The numbers of other columns, which few rows have."""
     terms: Terms
     targets: Floats | Names
     """Numbers, with NaN for none; or class labels."""
@@ -34,107 +44,122 @@ class Events:
     model_keys: Names | None
     faults: list[Fault]
     """A row may have several; the first counts."""
+    unsettled: list[str]
+    """Columns with dates that need `--date-order`."""
 
     def __len__(self) -> int:
         return len(self.numbers)
 
 
-def read_events(batch: Batch, roles: Roles, classifies: bool, labelled: bool = True) -> Events:
-    columns = dict(zip(batch.columns.schema.names, batch.columns.columns, strict=True))
-    layout = roles.layout(list(columns), batch.roles)
-    rows, missing = len(batch), roles.settings.missing
-    special = {role: columns[name] for role, name in layout.roles.items() if name in columns}
-    if not labelled:
-        special = {role: column for role, column in special.items() if role not in ("target", "weight")}
-    faults = list(batch.faults)
+def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
+    plan, settings, rows = plan_for(batch, roles), roles.settings, len(batch)
+    values = Values(batch.columns, plan, roles)
+    faults, special, misplaced = list(batch.faults), {}, values.misplaced
+    for role, names in plan.roles.items():
+        if labelled or role not in _ONLY_FOR_LEARNING:
+            special[role] = _role_column(batch, names, misplaced)
+    for row, name in misplaced:
+        if role := next((r for r in roles.spellings([name]) if labelled or r not in _ONLY_FOR_LEARNING), ""):
+            faults.append(Fault(row, "not_one_value", f"{role} {quoted(name)} is a list, not one value"))
+    faults += _out_of_range(values)
 
-    names, numbers, terms = _read_features(columns, layout, rows, missing)
-    faults += _out_of_range(names, numbers, terms)
+    def numbers_of(role: str, least: float) -> Floats:
+        name = settings.roles.get(role) or plan.roles[role][0]
+        return _read_numbers(role, name, special[role], settings.missing, least, faults)
 
-    target = special.get("target", pa.nulls(rows))
     targets: Floats | Names
-    if classifies:
-        targets = read_labels(target, missing)
+    if not roles.classifies:
+        targets = numbers_of("target", -MAX_MAGNITUDE) if "target" in special else np.full(rows, math.nan)
     else:
-        targets = _read_numbers("target", layout.roles.get("target", ""), target, missing, -MAX_MAGNITUDE, faults)
-    weights = np.ones(rows)
-    if "weight" in special:
-        weights = _read_numbers("weight", layout.roles["weight"], special["weight"], missing, 0.0, faults)
-        weights[np.isnan(weights)] = 1.0
-
-    times = read_times(special["time"]) if "time" in special else batch.timestamps
+        targets = read_labels(special["target"], settings.missing) if "target" in special else Names.none(rows)
+    weights = np.nan_to_num(numbers_of("weight", 0.0), nan=1.0) if "weight" in special else np.ones(rows)
+    times = batch.timestamps
+    if settings.time is not None:
+        times = _read_times(special["time"], roles, faults) if "time" in special else np.full(rows, math.nan)
     ids = read_names(special["id"]) if "id" in special else None
     model_keys = read_names(special["by"]) if "by" in special else None
-    return Events(names, numbers, terms, targets, weights, times, ids, model_keys, faults)
+    features = values.names, values.numbers, values.entries, values.terms
+    return Events(*features, targets, weights, times, ids, model_keys, faults, values.unsettled)
 
 
-def _read_features(
-    columns: dict[str, pa.Array], layout: Layout, rows: int, missing: tuple[str, ...]
-) -> tuple[list[str], Floats, Terms]:
-    categorical = set(layout.categorical)
-    typed, spelled, parts = [], [], []
-    for name in sorted(layout.plain + layout.categorical):
-        column = columns[name]
-        if pa.types.is_map(column.type):
-            parts.append(map_terms(name, column, missing))
-        elif pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
-            parts.append(set_terms(name, column, missing))
-        elif name not in categorical and holds_numbers(column):
-            typed.append(name)
-        else:
-            spelled.append(name)
-
-    names, numbers = [], np.empty((rows, 0))
-    if spelled and rows:
-        text = joined_text([columns[name] for name in spelled])
-        cells = read_cells(text, missing, len(spelled))
-        declared = np.array([name in categorical for name in spelled])
-        if declared.any() or cells.word_counts.any():
-            chosen = np.where(declared, cells.kinds != MISSING, cells.kinds == WORD)
-            parts.insert(0, cell_terms(text, chosen, [f"{name}=" for name in spelled]))
-        numeric = np.flatnonzero((cells.number_counts > 0) & ~declared)
-        names = [spelled[index] for index in numeric]
-        numbers = cells.numbers if len(names) == len(spelled) else cells.numbers.take(numeric, axis=1)
-    if typed:
-        block = np.array([as_numbers(columns[name], missing) for name in typed]).T
-        names, numbers = names + typed, np.ascontiguousarray(np.hstack([numbers, block]) if names else block)
-    return names, numbers, merge(parts, rows)
+def _role_column(batch: Batch, names: list[str], misplaced: list[tuple[int, str]]) -> pa.Array:
+    """Without a header, each event may spell the name in its own way."""
+    columns = []
+    for name in names[:1] if batch.has_header else names:
+        column = batch.columns.column(name)
+        if pa.types.is_nested(column.type):
+            misplaced += [(row, name) for row in np.flatnonzero(valid_of(column)).tolist()]
+            column = pa.nulls(len(column))
+        columns.append(column)
+    return functools.reduce(lambda first, second: as_text(first).fill_null(as_text(second)), columns)
 
 
-def _out_of_range(names: Sequence[str], numbers: Floats, terms: Terms) -> Iterator[Fault]:
-    def fault(row: int, name: str, value: float) -> Fault:
-        return Fault(row, "out_of_range", f"{quoted(name)} is {value:g}, beyond the limit of ±{MAX_MAGNITUDE:g}")
+def _out_of_range(values: Values) -> list[Fault]:
+    def found() -> Iterator[tuple[int, str, float]]:
+        for cell in _too_large(values.numbers):
+            row, column = divmod(cell, len(values.names))
+            yield row, values.names[column], values.numbers[row, column]
+        for names, rows, which, numbers in values.entries:
+            yield from ((rows[at], names[which[at]], numbers[at]) for at in _too_large(numbers))
+        terms = values.terms
+        for term in _too_large(terms.values) if values.has_sparse else ():
+            yield int(np.searchsorted(terms.starts, term, side="right")) - 1, terms.name(term), terms.values[term]
 
-    for row, column in zip(*np.unravel_index(_too_large(numbers), numbers.shape), strict=True):
-        yield fault(int(row), names[column], numbers[row, column])
-    for term in _too_large(terms.values):
-        span = terms.spans[term]
-        text = terms.data[span[FIRST] : span[LAST]].tobytes().decode(errors="replace")
-        yield fault(int(terms.row_of(term)), terms.prefixes[span[FAMILY]] + text, terms.values[term])
+    return [
+        Fault(int(row), "out_of_range", f"{quoted(name)} is {value:g}, beyond the limit of ±{MAX_MAGNITUDE:g}")
+        for row, name, value in sorted(found())
+    ]
 
 
-def _too_large(values: Floats) -> np.ndarray:
+def _too_large(values: Floats) -> list[int]:
     flat = values.reshape(-1)
     if np.fmax.reduce(flat, initial=0) <= MAX_MAGNITUDE and np.fmin.reduce(flat, initial=0) >= -MAX_MAGNITUDE:
-        return np.empty(0, np.int64)
-    return np.flatnonzero(np.abs(flat) > MAX_MAGNITUDE)
+        return []
+    return np.flatnonzero(np.abs(flat) > MAX_MAGNITUDE).tolist()  # type: ignore[no-any-return]
+
+
+def _numbers_and_words(column: pa.Array, missing: tuple[str, ...]) -> tuple[Floats, Integers]:
+    if holds_numbers(column.type):
+        return as_numbers(column, missing).copy(), np.empty(0, np.int64)
+    cells = read_cells(as_text(column), missing)
+    return cells.numbers[:, 0], np.flatnonzero(cells.kinds == WORD)
+
+
+def _cell(column: pa.Array, row: int) -> str:
+    return quoted(column[row].as_buffer().to_pybytes())
 
 
 def _read_numbers(
     role: str, name: str, column: pa.Array, missing: tuple[str, ...], least: float, faults: list[Fault]
 ) -> Floats:
     """A column in which a word, or a number out of range, is a fault."""
-    if holds_numbers(column):
-        numbers = as_numbers(column, missing).copy()
-    else:
-        text = as_text(column)
-        cells = read_cells(text, missing)
-        numbers = cells.numbers[:, 0]
-        for row in np.flatnonzero(cells.kinds == WORD).tolist():
-            word = quoted(text[row].as_buffer().to_pybytes())
-            faults.append(Fault(row, f"{role}_not_a_number", f"{role} {quoted(name)} is {word}, not a number"))
+    column = column if holds_numbers(column.type) else as_text(column)
+    numbers, words = _numbers_and_words(column, missing)
+    for row in words.tolist():
+        detail = f"{role} {quoted(name)} is {_cell(column, row)}, not a number"
+        faults.append(Fault(row, f"{role}_not_a_number", detail))
     for row in np.flatnonzero((numbers < least) | (numbers > MAX_MAGNITUDE)).tolist():
         detail = f"{role} {quoted(name)} is {numbers[row]:g}, not between {least:g} and {MAX_MAGNITUDE:g}"
         faults.append(Fault(row, "out_of_range", detail))
         numbers[row] = math.nan
     return numbers
+
+
+def _read_times(column: pa.Array, roles: Roles, faults: list[Fault]) -> Floats:
+    settings, name = roles.settings, quoted(roles.settings.time or "")
+    column = column if holds_numbers(column.type) else as_text(column)
+    times, words = _numbers_and_words(column, settings.missing)
+    for row in np.flatnonzero(np.isinf(times)).tolist():
+        faults.append(Fault(row, "out_of_range", f"time {name} is {times[row]:g}"))
+    times /= 1000.0 ** np.searchsorted(_FINER_UNITS, np.abs(times), side="right")
+    if len(words):
+        data, offsets = texts_of(column)
+        seconds, parts = read_moments(data, np.column_stack([offsets[words], offsets[words + 1]]), settings.date_order)
+        times[words] = seconds
+        for at in np.flatnonzero(np.isnan(seconds)).tolist():
+            problem = "not a date such as 2024-03-10 18:00:00, nor a Unix time"
+            if parts[at, STATUS] == UNSETTLED:
+                problem = "and day and month are never guessed; add --date-order dmy or --date-order mdy"
+            row = int(words[at])
+            faults.append(Fault(row, "unreadable_time", f"time {name} is {_cell(column, row)}, {problem}"))
+    return times

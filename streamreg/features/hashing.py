@@ -1,7 +1,5 @@
 """A name's 64-bit key: FNV-1a over its UTF-8 bytes, then a mix. Checkpoints hold keys, so this must never change."""
 
-import functools
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,13 +28,13 @@ def finish(state: np.uint64) -> np.uint64:
     return state ^ state >> np.uint64(32) | np.uint64(NAMED)
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def state_after(prefix: str) -> np.uint64:
-    with np.errstate(over="ignore"):
-        data = np.frombuffer(prefix.encode(errors="replace"), np.uint8)
-        return absorb(np.uint64(EMPTY), data, 0, len(data))
+@jitable
+def combine(first: np.uint64, second: np.uint64) -> np.uint64:
+    """The key of a cross, whichever factor comes first."""
+    return finish(first + second)
 
 
 def key_of(name: str) -> int:
+    data = np.frombuffer(name.encode(errors="replace"), np.uint8)
     with np.errstate(over="ignore"):
-        return int(finish(state_after(name)))
+        return int(finish(absorb(np.uint64(EMPTY), data, 0, len(data))))

@@ -3,102 +3,139 @@
 import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamreg.features.settings import ROLES, FeatureSettings
 from streamreg_connectors.errors import UsageError, listing, quoted
 from streamreg_connectors.options import flag, suggestion
 from streamreg_connectors.source import Reading
 
-NAMING_OPTIONS = (*ROLES, "features", "categorical", "ignore")
+MAX_COLUMNS = 10_000
+"""The most numbers that are centred, and so cost time in every event."""
+
+_LISTS = ("features", "categorical", "text", "sparse", "ignore", "cross", "poly", "bins")
+NAMING_OPTIONS = (*ROLES, *_LISTS)
+
+IGNORED, ROLE, PLAIN, SPARSE, CATEGORICAL, TEXT = range(6)
+"""What the options make of a name. From PLAIN on, it is a feature."""
+_MAX_REMEMBERED = 1 << 17
 
 
 class Layout(NamedTuple):
     roles: dict[str, str]
     """The column for each role that has one."""
-    plain: list[str]
-    categorical: list[str]
-    """Both are sorted, so that the order of a file's columns changes nothing."""
+    features: list[str]
 
 
 class Roles:
     """Names match regardless of case and outer spaces. A pattern also matches all that is nested under it."""
 
     def __init__(self, settings: FeatureSettings, classifies: bool) -> None:
-        self.settings = settings
-        self._special = {_fold(name) for name in settings.roles.values()}
+        self.settings, self.classifies = settings, classifies
+        self._special = {fold(name) for name in settings.roles.values()}
         spelled = ("id", "by", "target") if classifies else ("id", "by")
-        self._spelled = {_fold(name) for role, name in settings.roles.items() if role in spelled}
+        self._spelled = {fold(name) for role, name in settings.roles.items() if role in spelled}
+        self._kinds: dict[str, int] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return roles_of, (self.settings, self.classifies)
 
     def reading(self, batch_size: int) -> Reading:
-        settings = self.settings
-        names = (*settings.roles.values(), *settings.features, *settings.ignore, *settings.categorical)
-        return Reading(self.is_wanted, self.is_verbatim, tuple(n for n in names if not _is_pattern(n)), batch_size)
+        listed = (name for option in _LISTS for name in self._named_by(option) if not _is_pattern(name))
+        return Reading(self.is_wanted, self.is_verbatim, (*self.settings.roles.values(), *listed), batch_size)
+
+    def kind(self, name: str) -> int:
+        kind = self._kinds.get(name)
+        if kind is None:
+            if len(self._kinds) >= _MAX_REMEMBERED:
+                self._kinds = {}
+            kind = self._find_kind(name)
+            if len(name) <= 256:
+                self._kinds[name] = kind
+        return kind
 
     def is_wanted(self, name: str) -> bool:
-        return _fold(name) in self._special or self.is_feature(name)
+        """A map is wanted if `--features` names one of its keys."""
+        return self.kind(name) != IGNORED or any(fold(p).startswith(f"{fold(name)}.") for p in self.settings.features)
 
     def is_verbatim(self, name: str) -> bool:
-        return _fold(name) in self._spelled or _matches(self.settings.categorical, name)
-
-    def is_feature(self, name: str) -> bool:
-        chosen = not self.settings.features or _matches(self.settings.features, name)
-        return chosen and not _matches(self.settings.ignore, name)
-
-    def keeps_term(self, name: str) -> bool:
-        """Whether a term's column is a feature."""
-        column = name.partition("=")[0]
-        return _fold(column) not in self._special and self.is_feature(column)
+        return fold(name) in self._spelled or self.kind(name) >= CATEGORICAL
 
     def layout(self, names: Sequence[str], marked: Mapping[str, str]) -> Layout:
         """`marked` holds the roles that the format gives, which the options override."""
-        roles = dict(marked)
-        for role, wanted in self.settings.roles.items():
-            found = [wanted] if wanted in names else [name for name in names if _fold(name) == _fold(wanted)]
-            if found:
-                roles[role] = min(found)
-        # Another spelling of the target is no feature either, or it would leak the label.
-        rest = (name for name in names if name not in roles.values() and _fold(name) not in self._special)
-        features = sorted(filter(self.is_feature, rest))
-        categorical = {name for name in features if _matches(self.settings.categorical, name)}
-        return Layout(roles, [name for name in features if name not in categorical], sorted(categorical))
+        roles = dict(marked) | {role: found[0] for role, found in self.spellings(names).items()}
+        return Layout(roles, [name for name in names if self.kind(name) >= PLAIN and name not in roles.values()])
+
+    def spellings(self, names: Sequence[str]) -> dict[str, list[str]]:
+        """For each role that has any, the names that match it, the exact one first."""
+        special = sorted(name for name in names if self.kind(name) == ROLE)
+        found = {
+            role: sorted((name for name in special if fold(name) == fold(wanted)), key=wanted.__ne__)
+            for role, wanted in self.settings.roles.items()
+        }
+        return {role: own for role, own in found.items() if own}
 
     def check_header(self, names: Sequence[str], where: str, only: Collection[str] = NAMING_OPTIONS) -> None:
-        """Refuse a header that lacks a column that these options name."""
-        wanted = []
+        """Refuse a header that lacks a column that these options name, or that has too many."""
+        spellings = self.spellings(names)
         for option in only:
-            value = getattr(self.settings, option) or ()
-            wanted += [
-                (option, name) for name in ([value] if isinstance(value, str) else value) if not _is_pattern(name)
-            ]
-        for option, name in wanted:
-            found = [column for column in names if _matches((name,), column)]
-            if not found:
-                hint = suggestion(name, names) or "."
-                raise UsageError(
-                    f"{where} has no column {quoted(name)} for {flag(option)}{hint} It has: {listing(names)}"
-                )
-            twins = [column for column in found if _fold(column) == _fold(name)]
-            if option in self.settings.roles and len(twins) > 1 and name not in twins:
-                raise UsageError(
-                    f"{where}: {flag(option)} {quoted(name)} could be {' or '.join(map(quoted, twins))}; spell it exactly"
-                )
+            for name in self._named_by(option):
+                found = spellings.get(option, []) if option in ROLES else _is_pattern(name) or _has(names, name)
+                if not found:
+                    hint = suggestion(name, names) or "."
+                    raise UsageError(
+                        f"{where} has no column {quoted(name)} for {flag(option)}{hint} It has: {listing(names)}"
+                    )
+                if len(twins := spellings.get(option, [])) > 1 and name not in twins:
+                    choices = " or ".join(map(quoted, twins))
+                    raise UsageError(f"{where}: {flag(option)} {quoted(name)} could be {choices}; spell it exactly")
+        if len(names) > MAX_COLUMNS and (count := sum(self.kind(name) == PLAIN for name in names)) > MAX_COLUMNS:
+            raise UsageError(
+                f"{where} has {count:,} columns, past the limit of {MAX_COLUMNS:,}. Choose some with --features, "
+                "or learn them as sparse features, where empty is zero, with --sparse '*'"
+            )
+
+    def _named_by(self, option: str) -> Sequence[str]:
+        if option == "cross":
+            return [side for sides in self.settings.crosses for side in sides]
+        value = getattr(self.settings, option)
+        return [value] if isinstance(value, str) else value or ()
+
+    def _find_kind(self, name: str) -> int:
+        settings = self.settings
+        if fold(name) in self._special:  # Another spelling of the target is no feature either, or it would leak.
+            return ROLE
+        if (settings.features and not matches(settings.features, name)) or matches(settings.ignore, name):
+            return IGNORED
+        declared = (TEXT, settings.text), (CATEGORICAL, settings.categorical), (SPARSE, settings.sparse)
+        return next((kind for kind, patterns in declared if matches(patterns, name)), PLAIN)
 
 
-def _fold(name: str) -> str:
+@functools.lru_cache(maxsize=16)
+def roles_of(settings: FeatureSettings, classifies: bool) -> Roles:
+    """Copies of a model share one, with what it has remembered."""
+    return Roles(settings, classifies)
+
+
+def fold(name: str) -> str:
     return name.strip().casefold()
+
+
+def matches(patterns: tuple[str, ...], name: str) -> bool:
+    return bool(patterns) and _expression(patterns).fullmatch(fold(name)) is not None
 
 
 def _is_pattern(name: str) -> bool:
     return "*" in name or "?" in name
 
 
-def _matches(patterns: tuple[str, ...], name: str) -> bool:
-    return bool(patterns) and _expression(patterns).fullmatch(_fold(name)) is not None
+def _has(names: Sequence[str], wanted: str) -> bool:
+    """A name may also be something within a column: the hour of a time, or a key of a map."""
+    return any(matches((wanted,), name) or fold(wanted).startswith(f"{fold(name)}.") for name in names)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def _expression(patterns: tuple[str, ...]) -> re.Pattern[str]:
     # Not fnmatch: brackets are common in column names.
-    choices = (re.escape(_fold(pattern)).replace(r"\*", ".*").replace(r"\?", ".") for pattern in patterns)
+    choices = (re.escape(fold(pattern)).replace(r"\*", ".*").replace(r"\?", ".") for pattern in patterns)
     return re.compile(rf"(?:{'|'.join(choices)})(?:[.^].*)?", re.DOTALL)

@@ -1,12 +1,14 @@
 """Which columns play which part."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from streamreg_connectors.errors import UsageError, quoted
 from streamreg_connectors.options import flag, option
 
 ROLES = ("target", "id", "time", "weight", "by")
 """Options that name one column, which is then no feature."""
+MAX_CROSSES, MAX_DEGREE = 32, 9
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,12 @@ class FeatureSettings:
     categorical: tuple[str, ...] = option(
         (), "Columns whose values are categories even when they are numbers.", metavar="NAMES", fixed=True
     )
+    text: tuple[str, ...] = option(
+        (), "Columns of free text, learned as words and word pairs.", metavar="NAMES", fixed=True
+    )
+    sparse: tuple[str, ...] = option(
+        (), "Columns or objects in which an absent number is zero, not missing.", metavar="NAMES", fixed=True
+    )
     classes: tuple[str, ...] = option(
         (), "Fix the labels; for logistic, negative then positive.", metavar="LABELS", fixed=True
     )
@@ -31,6 +39,16 @@ class FeatureSettings:
     missing: tuple[str, ...] = option(
         (), "More spellings of a missing value, such as -200.", metavar="MARKERS", fixed=True
     )
+    date_order: Literal["dmy", "mdy", "ymd"] | None = option(
+        None, "How to read a date such as 10/03/2004, which is never guessed.", metavar="ORDER", fixed=True
+    )
+    cross: tuple[str, ...] = option((), "Also learn the product of two columns.", metavar="A:B", fixed=True)
+    poly: tuple[str, ...] = option((), "Also learn powers of these columns.", metavar="NAMES", fixed=True)
+    degree: int = option(2, "The highest power for --poly.", metavar="N", fixed=True)
+    bins: tuple[str, ...] = option(
+        (), "Also learn a weight for each range of these columns' values.", metavar="NAMES", fixed=True
+    )
+    expand: bool = option(False, "Choose bins and crosses automatically.", fixed=True)
     max_categories: int | None = option(
         None,
         "How many categories and words keep their names; later ones are hashed. Default: 262144, or 32768 for softmax.",
@@ -41,6 +59,15 @@ class FeatureSettings:
     def __post_init__(self) -> None:
         if self.max_categories is not None and not 1 <= self.max_categories <= 1 << 26:
             raise UsageError(f"--max-categories is {self.max_categories}, not between 1 and {1 << 26}")
+        if not 2 <= self.degree <= MAX_DEGREE:
+            raise UsageError(f"--degree is {self.degree}, not between 2 and {MAX_DEGREE}")
+        if self.degree != 2 and not self.poly:
+            raise UsageError("--degree needs --poly, with the columns to raise; --poly '*' takes all")
+        if len(self.cross) > MAX_CROSSES:
+            raise UsageError(f"there are {len(self.cross)} crosses, past the limit of {MAX_CROSSES}; use * in names")
+        for cross, sides in zip(self.cross, self.crosses, strict=True):
+            if len(sides) != 2 or not all(sides):
+                raise UsageError(f"write --cross {quoted(cross)} as two names, A:B; ? stands for a colon in a name")
         for role, name in self.roles.items():
             if role != "target" and name == self.target:
                 raise UsageError(f"{quoted(name)} is both --target and {flag(role)}; name another column for one")
@@ -48,3 +75,7 @@ class FeatureSettings:
     @property
     def roles(self) -> dict[str, str]:
         return {role: name for role in ROLES if (name := getattr(self, role)) is not None}
+
+    @property
+    def crosses(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(tuple(side.strip() for side in cross.split(":")) for cross in self.cross)

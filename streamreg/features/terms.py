@@ -1,118 +1,164 @@
 """Sparse features by name, before the vocabulary gives them slots."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.features.columns import as_numbers, as_text, category_span
-from streamreg.features.hashing import Keys, absorb, finish, state_after
+from streamreg.features.hashing import EMPTY, Keys, absorb, finish
 from streamreg.kernels.rows import Floats, Integers
-from streamreg_connectors.arrays import texts_of, valid_of, view
-from streamreg_connectors.cells import MISSING, read_cells
+from streamreg_connectors.arrays import Texts, strings, texts_of, view
 from streamreg_connectors.compiled import compiled
 
 FAMILY, FIRST, LAST = range(3)
+CROSS = -1
+"""In place of a family: the term is the product of the terms FIRST and LAST."""
+TIMES = " × "
+
+GROUPS = 4096
+"""Names are counted by a hash of their column, so that the counts are bounded too."""
+SPARSE_GROUP, CROSS_GROUP = range(2)
+NO_DATA = view(b"", np.uint8)
+_EQUALS = ord("=")
+
+
+class Families(NamedTuple):
+    """What the names of terms begin with: `city=` for a column's categories, or all of a sparse feature's name."""
+
+    prefixes: tuple[str, ...]
+    texts: Texts
+    seeds: Keys
+    """The hash's state after each prefix."""
+    groups: Integers
+
+
+def families_of(prefixes: Sequence[str]) -> Families:
+    return (_remembered_families if len(prefixes) <= GROUPS else _families)(tuple(prefixes))
+
+
+def _families(prefixes: tuple[str, ...]) -> Families:
+    count = len(prefixes)
+    families = Families(prefixes, texts_of(strings(prefixes)), np.empty(count, np.uint64), np.empty(count, np.int64))
+    if count:
+        _seed(*families.texts, families.seeds, families.groups)
+    return families
+
+
+_remembered_families = functools.lru_cache(maxsize=32)(_families)
+
+
+def join_families(parts: Sequence[Families]) -> Families:
+    sizes = np.cumsum([0, *(part.texts.offsets[-1] for part in parts)], dtype=np.int32)
+    offsets = np.concatenate([sizes[:1], *(p.texts.offsets[1:] + size for p, size in zip(parts, sizes, strict=False))])
+    return Families(
+        sum((part.prefixes for part in parts), ()),
+        Texts(view(b"".join(part.texts.data.data for part in parts), np.uint8), view(offsets.tobytes(), np.int32)),
+        np.concatenate([part.seeds for part in parts]),
+        np.concatenate([part.groups for part in parts]),
+    )
 
 
 class Terms(NamedTuple):
-    """Row i's terms are `starts[i]:starts[i + 1]`. A term's name is its family's prefix and then its text."""
+    """Row i's terms are `starts[i]:starts[i + 1]`. A term's name is its family's prefix and then its text.
+
+    The order within a row decides how sums round, so it must follow from the event alone.
+    """
 
     starts: Integers
     keys: Keys
+    """0 for one that is only a factor of crosses."""
     values: Floats
     spans: NDArray[np.int32]
     """For each term, its FAMILY, and the FIRST and LAST bound of its text in `data`."""
     data: NDArray[np.uint8]
-    prefixes: Sequence[str]
-    """By family: `city=` for a column's categories."""
+    families: Families
 
     @classmethod
-    def none(cls, rows: int) -> "Terms":
-        return cls.blank(rows, 0, view(b"", np.uint8), ())
+    def blank(
+        cls, rows: int, count: int = 0, data: NDArray[np.uint8] = NO_DATA, families: Families | None = None
+    ) -> "Terms":
+        arrays = np.empty(count, np.uint64), np.empty(count), np.empty((count, 3), np.int32)
+        return cls(np.zeros(rows + 1, np.int64), *arrays, data, families or families_of(()))
 
-    @classmethod
-    def blank(cls, rows: int, count: int, data: NDArray[np.uint8], prefixes: Sequence[str]) -> "Terms":
-        spans = np.empty((count, 3), np.int32)
-        return cls(np.zeros(rows + 1, np.int64), np.empty(count, np.uint64), np.ones(count), spans, data, prefixes)
+    def rows(self) -> Integers:
+        """The row of each term."""
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
-    def row_of(self, terms: Integers) -> Integers:
-        return np.searchsorted(self.starts, terms, side="right") - 1
+    def without(self, terms: Integers) -> "Terms":
+        """`terms` are sorted."""
+        kept = np.delete(np.arange(len(self.keys)), terms)
+        starts = self.starts - np.searchsorted(terms, self.starts)
+        return Terms(starts, self.keys[kept], self.values[kept], self.spans.take(kept, axis=0), *self[4:])
 
-
-def cell_terms(text: pa.StringArray, chosen: NDArray[np.bool_], prefixes: Sequence[str]) -> Terms:
-    """A term for each chosen cell of the columns that lie end to end in `text`. `chosen` is rows by columns."""
-    data, offsets = texts_of(text)
-    terms = Terms.blank(len(chosen), np.count_nonzero(chosen), data, prefixes)
-    seeds = np.array([state_after(prefix) for prefix in prefixes], np.uint64)
-    _gather(data, offsets, chosen, seeds, terms.starts, terms.keys, terms.spans)
-    return terms
-
-
-def set_terms(name: str, column: pa.Array, missing: tuple[str, ...]) -> Terms:
-    """`name=member` for each member of a list."""
-    text = as_text(column.values)
-    return _entry_terms(column, text, read_cells(text, missing).kinds[:, 0] != MISSING, f"{name}=")[0]
+    def name(self, term: int) -> str:
+        family, first, last = self.spans[term].tolist()
+        return str(self.families.prefixes[family] + self.data[first:last].tobytes().decode(errors="replace"))
 
 
-def map_terms(name: str, column: pa.MapArray, missing: tuple[str, ...]) -> Terms:
-    """`name.key` with its value, for each entry of a map that is neither missing nor zero."""
-    values = as_numbers(column.items, missing)
-    terms, kept = _entry_terms(column, as_text(column.keys), np.abs(values) > 0, f"{name}." if name else "")
-    return terms._replace(values=values[kept])
+def starts_of(rows: Integers, count: int) -> Integers:
+    """From the sorted rows of entries."""
+    return np.searchsorted(rows, np.arange(count + 1))
 
 
-def _entry_terms(
-    column: pa.Array, text: pa.StringArray, kept: NDArray[np.bool_], prefix: str
-) -> tuple[Terms, NDArray[np.bool_]]:
-    width = np.int64 if pa.types.is_large_list(column.type) else np.int32
-    bounds = view(column.buffers()[1], width, column.offset, len(column) + 1)
-    kept[: bounds[0]] = kept[bounds[-1] :] = False
-    if column.null_count:
-        kept[bounds[0] : bounds[-1]] &= np.repeat(valid_of(column), np.diff(bounds))
-    terms = cell_terms(text, kept.reshape(-1, 1), [prefix])
-    return terms._replace(starts=terms.starts[bounds]), kept
+def named_terms(names: Sequence[str], which: Integers, values: Floats, starts: Integers) -> Terms:
+    """A term for each value, called `names[which]`."""
+    families, spans = families_of(names), np.zeros((len(which), 3), np.int32)
+    spans[:, FAMILY] = which
+    return Terms(starts, finish(families.seeds)[which], values, spans, NO_DATA, families)  # type: ignore[arg-type, index]
 
 
 def merge(parts: Sequence[Terms], rows: int) -> Terms:
     """Each row's terms from all the parts, in the parts' order."""
     parts = [part for part in parts if len(part.keys)]
     if len(parts) < 2:
-        return parts[0] if parts else Terms.none(rows)
-    data = view(b"".join(part.data.data for part in parts), np.uint8)
-    prefixes = [prefix for part in parts for prefix in part.prefixes]
-    merged = Terms.blank(rows, sum(len(part.keys) for part in parts), data, prefixes)
+        return parts[0] if parts else Terms.blank(rows)
+    data, count = view(b"".join(part.data.data for part in parts), np.uint8), sum(len(part.keys) for part in parts)
+    merged = Terms.blank(rows, count, data, join_families([part.families for part in parts]))
     merged.starts[:] = sum(part.starts for part in parts)
-    ends, shift = merged.starts[:-1].copy(), np.zeros(3, np.int32)
+    ends, family, byte = merged.starts[:-1].copy(), 0, 0
     for part in parts:
-        counts = np.diff(part.starts)
-        places = np.repeat(ends - part.starts[:-1], counts) + np.arange(len(part.keys))
-        merged.keys[places], merged.values[places], merged.spans[places] = part.keys, part.values, part.spans + shift
-        ends += counts
-        shift += np.array([len(part.prefixes), len(part.data), len(part.data)], np.int32)
+        _spread(*part[:4], family, byte, ends, *merged[1:4])  # type: ignore[call-arg]
+        family, byte = family + len(part.families.prefixes), byte + len(part.data)
     return merged
 
 
+def by_family(terms: Terms) -> Terms:
+    """Each row's terms in the order of their prefixes, which is the order that a table's columns are read in."""
+    prefixes = terms.families.prefixes
+    ranks = np.argsort(sorted(range(len(prefixes)), key=prefixes.__getitem__))
+    order = np.argsort(terms.rows() * len(ranks) + ranks[terms.spans[:, FAMILY]], kind="stable")
+    return terms._replace(keys=terms.keys[order], values=terms.values[order], spans=terms.spans.take(order, axis=0))
+
+
 @compiled
-def _gather(
-    data: NDArray[np.uint8],
-    offsets: NDArray[np.int32],
-    chosen: NDArray[np.bool_],
-    seeds: Keys,
+def _seed(data: NDArray[np.uint8], offsets: NDArray[np.int32], seeds: Keys, groups: Integers) -> None:
+    for family in range(len(seeds)):
+        start, end = offsets[family], offsets[family + 1]
+        seeds[family], groups[family] = absorb(np.uint64(EMPTY), data, start, end), SPARSE_GROUP
+        if start < end and data[end - 1] == _EQUALS:
+            groups[family] = np.int64(finish(seeds[family]) % np.uint64(GROUPS - 2)) + 2
+
+
+@compiled
+def _spread(
     starts: Integers,
     keys: Keys,
+    values: Floats,
     spans: NDArray[np.int32],
+    family: int,
+    byte: int,
+    ends: Integers,
+    all_keys: Keys,
+    all_values: Floats,
+    all_spans: NDArray[np.int32],
 ) -> None:
-    rows, columns = chosen.shape
-    term = np.uint64(0)
-    for row in range(rows):
-        for column in range(columns):
-            if chosen[row, column]:
-                cell = column * rows + row
-                start, end = category_span(data, np.int64(offsets[cell]), np.int64(offsets[cell + 1]))  # type: ignore[arg-type]
-                keys[term] = finish(absorb(seeds[column], data, start, end))
-                spans[term, FAMILY], spans[term, FIRST], spans[term, LAST] = column, start, end
-                term += np.uint64(1)
-        starts[row + 1] = term
+    for row in range(len(ends)):
+        out = np.uint64(ends[row])
+        for term in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            all_keys[out], all_values[out] = keys[term], values[term]
+            all_spans[out, FAMILY] = spans[term, FAMILY] + family
+            all_spans[out, FIRST], all_spans[out, LAST] = spans[term, FIRST] + byte, spans[term, LAST] + byte
+            out += np.uint64(1)
+        ends[row] = out

@@ -7,8 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.hashing import NAMED, Keys, key_of
-from streamreg.features.terms import FAMILY, FIRST, LAST, Terms
+from streamreg.features.hashing import NAMED, Keys
+from streamreg.features.roles import TEXT, Roles
+from streamreg.features.terms import (
+    CROSS,
+    CROSS_GROUP,
+    FAMILY,
+    FIRST,
+    GROUPS,
+    LAST,
+    SPARSE_GROUP,
+    TIMES,
+    Families,
+    Terms,
+)
 from streamreg.kernels.rows import Floats, Integers
 from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.errors import quoted
@@ -17,8 +29,7 @@ log = logging.getLogger(__name__)
 
 MAX_NAME_BYTES = 200
 """A longer name is shown cut short, with its key."""
-_FAMILIES = 4096
-"""Names are counted by a hash of their column, so that the counts are bounded too."""
+_TIMES = np.frombuffer(TIMES.encode(), np.uint8)
 _SUSPECT_COUNT, _SUSPECT_SHARE = 5000, 0.9
 _KEY, _SLOT = range(2)
 _SLOTS, _NAMED_SLOTS, _ROWS_SEEN = range(3)
@@ -27,13 +38,13 @@ _SLOTS, _NAMED_SLOTS, _ROWS_SEEN = range(3)
 class Vocabulary:
     """Up to `limit` names, at most half of them from one column; then a quarter as many hash buckets."""
 
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
+    def __init__(self, limit: int, roles: Roles) -> None:
+        self.limit, self._roles = limit, roles
         self._keys = np.zeros(64, np.uint64)
         self._name_ends = np.zeros(65, np.int64)
         self._name_data = np.zeros(4096, np.uint8)
         self._counts = np.zeros(3, np.int64)
-        self._family_counts = np.zeros(_FAMILIES, np.int64)
+        self._group_counts = np.zeros(GROUPS, np.int64)
         self._warned: set[int] = set()
         self._table = _table_of(self._keys, 0)
 
@@ -61,23 +72,22 @@ class Vocabulary:
         """The starts, slots and values of these rows. Only a row that `admits` adds terms; others' new terms vanish."""
         starts = np.zeros(len(rows) + 1, np.int64)
         slots, values = np.empty(len(terms.keys), np.int32), np.empty(len(terms.keys))
-        if len(slots):
-            prefixes = [prefix.encode(errors="replace") for prefix in terms.prefixes]
-            families = np.array([key_of(prefix) % _FAMILIES for prefix in terms.prefixes])
-            prefix_data = np.frombuffer(bytearray(b"".join(prefixes)), np.uint8)
-            source = (*terms[:5], families, prefix_data, np.cumsum([0, *map(len, prefixes)]))
-            done = 0
-            while True:
-                own = (self._table, self._keys, self._name_data, self._name_ends, self._counts, self._family_counts)
-                done = _assign(*source, *own, self.limit, rows, admits, done, starts, slots, values)
-                if done == len(rows):
-                    break
-                self._grow(terms.starts[rows[done] + 1] - terms.starts[rows[done]])
+        before, done = len(self), 0
+        while len(slots):
+            source = (*terms[:5], terms.families.groups, *terms.families.texts)
+            own = (self._table, self._keys, self._name_data, self._name_ends, self._counts, self._group_counts)
+            done = _assign(*source, *own, self.limit, rows, admits, done, starts, slots, values)  # type: ignore[call-arg]
+            if done == len(rows):
+                break
+            self._grow(terms.starts[rows[done] + 1] - terms.starts[rows[done]])
         if admitted := np.count_nonzero(admits):
-            self._counts[_ROWS_SEEN] += admitted
-            if len(slots):
-                self._warn(terms, families)
-        return starts, slots, values
+            self.tally(admitted)
+            if len(self) > before:
+                self._warn(terms.families)
+        return starts, slots[: starts[-1]], values[: starts[-1]]
+
+    def tally(self, rows: int) -> None:
+        self._counts[_ROWS_SEEN] += rows
 
     def state(self) -> dict[str, Any]:
         ends = self._name_ends[: len(self) + 1]
@@ -86,12 +96,12 @@ class Vocabulary:
             "name_ends": ends,
             "name_data": self._name_data[: ends[-1]],
             "counts": self._counts,
-            "family_counts": self._family_counts,
+            "group_counts": self._group_counts,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self._keys, self._name_ends, self._name_data = (state[n].copy() for n in ("keys", "name_ends", "name_data"))
-        self._counts, self._family_counts = state["counts"].copy(), state["family_counts"].copy()
+        self._counts, self._group_counts = state["counts"].copy(), state["group_counts"].copy()
         self._table = _table_of(self._keys, len(self))
 
     def adopt(self, source: "Vocabulary", keeps: Callable[[str], bool]) -> Integers:
@@ -118,20 +128,24 @@ class Vocabulary:
         if room > len(self._name_data):
             self._name_data = _padded(self._name_data, 2 * room)
 
-    def _warn(self, terms: Terms, families: Integers) -> None:
-        counts = self._family_counts[families]
-        full = (counts >= _family_limit(self.limit)) | (self._counts[_NAMED_SLOTS] >= self.limit)
-        unique = counts >= max(_SUSPECT_COUNT, _SUSPECT_SHARE * self._counts[_ROWS_SEEN])
-        for index in np.flatnonzero(full | unique):
-            prefix = terms.prefixes[index]
-            if families[index] not in self._warned and counts[index] and (full[index] or prefix.endswith("=")):
-                self._warned.add(int(families[index]))
-                log.warning(
-                    "Column %s has had %d different values; past --max-categories, new ones share weights by hash. "
-                    "If it is an id, name it with --id or --ignore.",
-                    quoted(prefix[:-1]),
-                    counts[index],
-                )
+    def _warn(self, families: Families) -> None:
+        groups = np.append(families.groups, CROSS_GROUP)
+        counts = self._group_counts[groups]
+        full = (counts >= _group_limit(self.limit)) | (self._counts[_NAMED_SLOTS] >= self.limit)
+        unique = (counts >= max(_SUSPECT_COUNT, _SUSPECT_SHARE * self._counts[_ROWS_SEEN])) & (groups > CROSS_GROUP)
+        for index in np.flatnonzero((full | unique) & (counts > 0)).tolist():
+            group = int(groups[index])
+            if group in self._warned or (not full[index] and self._roles.kind(families.prefixes[index][:-1]) == TEXT):
+                continue
+            self._warned.add(group)
+            hashed = "past --max-categories, new ones share weights by hash"
+            if group > CROSS_GROUP:
+                column = quoted(families.prefixes[index][:-1])
+                advice = "If it is an id, name it with --id or --ignore; if it is free text, with --text."
+                log.warning("Column %s has had %d different values; %s. %s", column, counts[index], hashed, advice)
+            else:
+                kind = "sparse features" if group == SPARSE_GROUP else "crosses"
+                log.warning("There have been %d different %s; %s.", counts[index], kind, hashed)
 
 
 def _padded(array: NDArray[Any], size: int) -> NDArray[Any]:
@@ -149,7 +163,7 @@ def _table_of(keys: Keys, count: int) -> Keys:
 
 
 @jitable
-def _family_limit(limit: int) -> int:
+def _group_limit(limit: int) -> int:
     return (limit + 1) // 2
 
 
@@ -177,15 +191,15 @@ def _assign(
     term_values: Floats,
     spans: NDArray[np.int32],
     data: NDArray[np.uint8],
-    families: Integers,
+    groups: Integers,
     prefix_data: NDArray[np.uint8],
-    prefix_ends: Integers,
+    prefix_ends: NDArray[np.int32],
     table: Keys,
     keys: Keys,
     name_data: NDArray[np.uint8],
     name_ends: Integers,
     counts: Integers,
-    family_counts: Integers,
+    group_counts: Integers,
     limit: int,
     rows: Integers,
     admits: NDArray[np.bool_],
@@ -203,10 +217,13 @@ def _assign(
         out = np.uint64(starts[index])
         for term in range(np.uint64(first), np.uint64(last)):
             key = term_keys[term]
+            if key == 0:
+                continue
             place = _place(table, key)
             if table[place, _KEY] == 0:
-                family = spans[term, FAMILY]
-                named = counts[_NAMED_SLOTS] < limit and family_counts[families[family]] < _family_limit(limit)
+                crossed = spans[term, FAMILY] == CROSS
+                group = CROSS_GROUP if crossed else groups[spans[term, FAMILY]]
+                named = counts[_NAMED_SLOTS] < limit and group_counts[group] < _group_limit(limit)
                 if not named:
                     key = key % np.uint64(limit // 4 + 1) + np.uint64(1)
                     place = _place(table, key)
@@ -217,10 +234,14 @@ def _assign(
                     end = name_ends[slot]
                     if named:
                         most = end + MAX_NAME_BYTES
-                        end = _append(name_data, end, most, prefix_data, prefix_ends[family], prefix_ends[family + 1])
-                        end = _append(name_data, end, most, data, spans[term, FIRST], spans[term, LAST])
+                        for factor in range(1 + crossed):
+                            own = spans[term, FIRST + factor] if crossed else np.int64(term)
+                            prefix = prefix_ends[spans[own, FAMILY]], prefix_ends[spans[own, FAMILY] + 1]
+                            end = _append(name_data, end, most, _TIMES, 0, factor * len(_TIMES))
+                            end = _append(name_data, end, most, prefix_data, prefix[0], prefix[1])
+                            end = _append(name_data, end, most, data, spans[own, FIRST], spans[own, LAST])
                         counts[_NAMED_SLOTS] += 1
-                        family_counts[families[family]] += 1
+                        group_counts[group] += 1
                     table[place, _KEY], table[place, _SLOT], keys[slot], name_ends[slot + 1] = key, slot, key, end
                     counts[_SLOTS] += 1
             slots[out], values[out] = table[place, _SLOT], term_values[term]

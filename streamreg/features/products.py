@@ -1,0 +1,70 @@
+"""Powers and products of numeric columns. They are columns too, since a learner decorrelates only columns."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.features.roles import matches
+from streamreg.features.settings import FeatureSettings
+from streamreg.features.terms import TIMES
+from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
+from streamreg_connectors.compiled import compiled
+
+
+class Factor(NamedTuple):
+    column: str
+    centre: float = 0.0
+
+    @property
+    def name(self) -> str:
+        if not self.centre:
+            return self.column
+        return f"({self.column} {'-' if self.centre > 0 else '+'} {spelled(abs(self.centre))})"
+
+
+class Product(NamedTuple):
+    name: str
+    first: Factor
+    second: Factor
+
+    @classmethod
+    def of(cls, *factors: Factor) -> "Product":
+        first, second = sorted(factors)
+        return cls(f"{first.name}^2" if first == second else f"{first.name}{TIMES}{second.name}", first, second)
+
+
+def spelled(number: float) -> str:
+    """In full, so that a name says exactly what its feature is."""
+    return repr(float(number) + 0.0).removesuffix(".0")
+
+
+def declared_products(settings: FeatureSettings, name: str, earlier: Sequence[str]) -> Iterator[Product]:
+    """What `--poly` and `--cross` make of a new column. A column with `--bins` is crossed by its bins instead."""
+    own = Factor(name)
+    if matches(settings.poly, name):
+        for power in range(2, settings.degree + 1):
+            yield Product(f"{name}^{power}", Factor(f"{name}^{power - 1}") if power > 2 else own, own)
+    for sides in () if matches(settings.bins, name) else settings.crosses:
+        for near, far in (sides, sides[::-1]):
+            for other in earlier if matches((near,), name) else ():
+                if matches((far,), other) and not matches(settings.bins, other):
+                    names = (name, other) if near == sides[0] else (other, name)
+                    if not (matches((far,), name) and matches((near,), other)):
+                        yield Product(TIMES.join(names), *map(Factor, names))
+                    else:
+                        yield Product.of(own, Factor(other))
+        if sides[0] == sides[1] == name:
+            yield Product.of(own, own)
+
+
+@compiled
+def multiply(numbers: Floats, places: Integers, centres: Floats) -> None:
+    """Each row of `places` has a product's column and those of its factors, which may be earlier products."""
+    for row in range(len(numbers)):
+        for product in range(len(places)):
+            first = numbers[row, np.uint64(places[product, 1])] - centres[product, 0]
+            value = first * (numbers[row, np.uint64(places[product, 2])] - centres[product, 1])
+            if abs(value) > MAX_MAGNITUDE:
+                value = MAX_MAGNITUDE if value > 0 else -MAX_MAGNITUDE
+            numbers[row, np.uint64(places[product, 0])] = value
