@@ -1,0 +1,49 @@
+"""The `fit` command."""
+
+import json
+import logging
+from typing import Any
+
+import click
+
+from streamreg.cli.flags import Command, Flag, json_flag, source_argument
+from streamreg.cli.process import running
+from streamreg.engine.settings import OutputSettings
+from streamreg.job.fit_options import FIT_GROUPS, RUN_ONLY
+from streamreg.job.options import LogSettings, Options
+from streamreg_connectors.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+
+class FitCommand(Command):
+    """What only `run` takes is absent from the help and ignored in a config file. As a flag it is refused by name."""
+
+    def __init__(self, *args: Any, **more: Any) -> None:
+        super().__init__(*args, **more)
+        self._configured = [name for name in self._configured if name not in RUN_ONLY]
+        for param in self.params:
+            if isinstance(param, Flag) and param.name in RUN_ONLY:
+                param.hidden = True
+
+
+@click.command(cls=FitCommand, groups=(*FIT_GROUPS, LogSettings))
+@source_argument
+@click.option("--top", type=click.IntRange(0), default=50, metavar="N", help="Weights to list. Default: 50.")
+@json_flag
+def fit(source: str, options: Options, top: int, as_json: bool) -> None:
+    """Solve for the weights of a whole file. `run` goes on from its checkpoint."""
+    to_stdout = options[OutputSettings].dead_letter == "-"
+    if as_json and to_stdout:
+        raise UsageError("--json and a sink named - would both write to stdout; send the sink to a file")
+    with running(options) as stop:
+        from streamreg.cli.fit_report import fit_report
+        from streamreg.job.fit import fit_job
+        from streamreg.models.batch.spill import StoppedError
+
+        try:
+            fitted = fit_job(source, options, stop)
+        except StoppedError:
+            log.warning("Stopped before the fit had ended. No state was written.")
+            return
+    click.echo(json.dumps(fitted.description()) if as_json else fit_report(fitted, top), err=to_stdout)

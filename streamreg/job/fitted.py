@@ -1,0 +1,126 @@
+"""The result of a batch fit, by name."""
+
+import logging
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamreg.engine.snapshot import Snapshot
+from streamreg.engine.trainer import SERVED, Trainer
+from streamreg.features.encoder import Lesson
+from streamreg.kernels.losses import LOSSES
+from streamreg.metrics.scoreboard import ratio
+from streamreg.models.batch.solve import Solution
+from streamreg.models.batch.spill import Spill, widened
+from streamreg.models.weights import by_label, feature_names
+from streamreg_connectors.errors import listing
+
+log = logging.getLogger(__name__)
+
+_MAX_LOG_ODDS = 700.0
+
+
+@dataclass(frozen=True)
+class Fitted:
+    snapshot: Snapshot
+    """The fitted model, with its scores on the events that it was fitted to."""
+    solution: Solution
+
+    def description(self) -> dict[str, Any]:
+        """What `fit --json` prints."""
+        description, solution = self.snapshot.description(), self.solution
+        description |= {name: getattr(solution, name) for name in ("solver", "converged", "iterations", "passes")}
+        description |= {
+            "objective": ratio(solution.objective, 1),
+            "separable": solution.ridge is not None,
+            "added_penalty": solution.ridge,
+            "collinear": None if solution.collinear is None else self._names(solution.collinear[1:]),
+            **self.sums_of_squares(),
+            **self._errors(),
+        }
+        if self.has_odds:
+            description["odds_ratios"] = {name: odds_ratio(own) for name, own in description["weights"].items()}
+        return description
+
+    @property
+    def has_odds(self) -> bool:
+        settings = self.snapshot.model.settings
+        return settings.task == "binary" and settings.loss_name == "log"
+
+    def sums_of_squares(self) -> dict[str, float | None]:
+        """A log-linear model's are those of ln y."""
+        if self.solution.sums_of_squares is None:
+            return {}
+        rss, tss = self.solution.sums_of_squares
+        return {"r2": ratio(tss - rss, tss), "rss": ratio(rss, 1), "tss": ratio(tss, 1)}
+
+    def log_findings(self) -> None:
+        """Whatever makes the weights mean something other than they seem to."""
+        solution, settings = self.solution, self.snapshot.model.settings
+        columns, evidence = len(self.snapshot.model.encoder.columns), solution.summary.evidence
+        if solution.ridge:
+            cause = (
+                "Some features have only labels of 0" if settings.task == "regression" else "The classes are separable"
+            )
+            log.warning(
+                "%s, wholly or in part, so the best weights are infinite. These were fitted with --penalty %g "
+                "instead, and have no standard errors. A larger --penalty may predict better.",
+                *(cause, solution.ridge),
+            )
+        if solution.collinear is not None:
+            numeric = np.arange(len(solution.collinear) - 1) < columns
+            if names := self._names(solution.collinear[1:] & numeric):
+                log.warning(
+                    "Collinear or constant columns: %s. Many weights fit equally well; these are the smallest, "
+                    "once standardised, and have no standard errors.",
+                    listing(names),
+                )
+            if names := self._names(solution.collinear[1:] & ~numeric):
+                log.info(
+                    "Collinear categories: %s. Of the weights that fit equally well these are the smallest, so those "
+                    "of a column add up to 0.",
+                    listing(names),
+                )
+        elif not any(settings.penalties) and not solution.ridge:
+            log.warning(
+                "With so many features there is no check for collinear ones, and no standard errors. Where weights fit "
+                "equally well these are the first that were reached. A --penalty may predict better."
+            )
+        if not any(settings.penalties) and columns + len(solution.summary.term_scales) >= evidence:
+            log.warning("There are no more events than features, so the scores flatter. Add a --penalty.")
+        if not solution.converged:
+            log.warning(
+                "--solver %s had not converged after %d iterations; these are the best weights that it found. "
+                "Raise --max-iterations, or add a --penalty.",
+                *(solution.solver, solution.iterations),
+            )
+        elif not LOSSES[settings.loss_name].smooth and settings.loss_name != "huber":
+            log.info("--loss %s has kinks, so these weights are near the best, not exactly it.", settings.loss_name)
+
+    def _names(self, chosen: np.ndarray) -> list[str]:
+        return feature_names(self.snapshot.model, np.flatnonzero(chosen))
+
+    def _errors(self) -> dict[str, Any]:
+        if self.solution.errors is None:
+            return {"intercept_standard_error": None, "standard_errors": None}
+        model, names = self.snapshot.model, self._names(np.ones(len(self.solution.errors) - 1))
+        by_output = [[ratio(error, 1) for error in own] for own in self.solution.errors.T]
+        return {
+            "intercept_standard_error": by_label(model, [own[0] for own in by_output]),
+            "standard_errors": by_label(model, [dict(zip(names, own[1:], strict=True)) for own in by_output]),
+        }
+
+
+def odds_ratio(weight: float) -> float | None:
+    """None if it is too large to write."""
+    return math.exp(weight) if weight < _MAX_LOG_ODDS else None
+
+
+def score_in_sample(trainer: Trainer, spill: Spill) -> None:
+    """With the predictions of the online learner, so the scores are those of the model that is handed on."""
+    model, shape = trainer.model, trainer.model.encoder.shape
+    for rows, targets, weights in spill:
+        lesson = Lesson(np.arange(len(targets)), widened(rows, shape.columns), targets, weights, shape, model.labels)
+        trainer.scoreboards[SERVED].score(model.predict(lesson), targets, weights, model.cut(model.labels))

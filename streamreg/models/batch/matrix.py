@@ -1,0 +1,87 @@
+"""A block of the design matrix, dense on the left and sparse on the right, and its products."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.kernels.rows import Floats, Integers, Rows
+from streamreg.models.batch.spill import take
+from streamreg_connectors.compiled import compiled
+
+
+class Part(NamedTuple):
+    """X is `rows`. Its numbers begin with the intercept's 1, and its slots count on from them."""
+
+    rows: Rows
+    labels: Floats
+    weights: Floats
+
+    def take(self, chosen: Integers) -> "Part":
+        return Part(take(self.rows, chosen), self.labels[chosen], self.weights[chosen])
+
+    def margins(self, theta: Floats) -> Floats:
+        """Xθ, rows by outputs."""
+        numbers, starts, slots, values = self.rows
+        margins = numbers @ theta[: numbers.shape[1]]
+        if len(slots):
+            _add_margins(starts, slots, values, np.ascontiguousarray(theta), margins)
+        return margins
+
+    def add_sums(self, by_row: Floats, total: Floats) -> None:
+        """Add Xᵀ·`by_row` to the first columns of `total`."""
+        numbers, starts, slots, values = self.rows
+        total[: numbers.shape[1], : by_row.shape[1]] += (by_row.T @ numbers).T
+        if len(slots):
+            _add_sums(starts, slots, values, np.ascontiguousarray(by_row), total)
+
+    def add_gram(self, weights: Floats | None, total: Floats) -> None:
+        """Add Xᵀ·diag(weights)·X, but for its upper right block, which `mirror` fills in at the end."""
+        numbers, starts, slots, values = self.rows
+        self.add_sums(numbers if weights is None else numbers * weights[:, None], total)
+        if len(slots):
+            _add_gram(starts, slots, values, np.ones(len(numbers)) if weights is None else weights, total)
+
+    def mapped(self, function: np.ufunc) -> "Part":
+        """With a function of each entry of X."""
+        rows = self.rows
+        return self._replace(rows=rows._replace(numbers=function(rows.numbers), values=function(rows.values)))
+
+
+def mirror(gram: Floats, dense: int) -> None:
+    gram[:dense, dense:] = gram[dense:, :dense].T
+
+
+@compiled
+def standardise(numbers: Floats, means: Floats, inverses: Floats, out: Floats) -> None:
+    """A missing number stands for its column's mean, so it becomes 0."""
+    for row in range(len(numbers)):
+        values, scaled = numbers[row], out[row]
+        scaled[0] = 1.0
+        for j in range(len(values)):
+            scaled[j + 1] = (values[j] - means[j]) * inverses[j] if values[j] == values[j] else 0.0
+
+
+@compiled
+def _add_margins(starts: Integers, slots: NDArray[np.int32], values: Floats, theta: Floats, margins: Floats) -> None:
+    for row in range(len(margins)):
+        for entry in range(starts[row], starts[row + 1]):
+            for k in range(margins.shape[1]):
+                margins[row, k] += values[entry] * theta[slots[entry], k]
+
+
+@compiled
+def _add_sums(starts: Integers, slots: NDArray[np.int32], values: Floats, by_row: Floats, total: Floats) -> None:
+    for row in range(len(by_row)):
+        for entry in range(starts[row], starts[row + 1]):
+            for k in range(by_row.shape[1]):
+                total[slots[entry], k] += values[entry] * by_row[row, k]
+
+
+@compiled
+def _add_gram(starts: Integers, slots: NDArray[np.int32], values: Floats, weights: Floats, total: Floats) -> None:
+    for row in range(len(weights)):
+        for entry in range(starts[row], starts[row + 1]):
+            line, value = total[slots[entry]], weights[row] * values[entry]
+            for other in range(starts[row], starts[row + 1]):
+                line[slots[other]] += value * values[other]

@@ -1,0 +1,121 @@
+"""What is minimised: mean loss + a‖θ‖₁ + b‖θ‖₂², with its derivatives."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.kernels.losses import INVERSE_LINKS, LOSSES, softmax
+from streamreg.kernels.rows import Floats
+from streamreg.models.batch.design import Design
+from streamreg.models.batch.matrix import Part, mirror
+
+
+class Evaluation(NamedTuple):
+    value: float
+    gradient: Floats
+    """Of all but the L1 penalty, shaped like θ."""
+    hessian: Floats
+    """Of the loss alone, for θ flattened output by output. Empty unless it was asked for."""
+
+
+class Result(NamedTuple):
+    """What a solver returns."""
+
+    theta: Floats
+    value: float
+    iterations: int
+    converged: bool
+    hessian: Floats | None = None
+    """At θ, if the solver has it anyway."""
+
+
+class Objective:
+    def __init__(self, design: Design, penalties: tuple[float, float], every: int = 1) -> None:
+        """With `every`, it covers only that sample of the blocks."""
+        self.design, self.penalties, self._every = design, penalties, every
+        self.loss, self._parameter = LOSSES[design.settings.loss_name], design.settings.loss_parameter
+        self._multiclass = design.settings.task == "multiclass"
+        sizes = design.penalty_sizes()[:, None]
+        self.l1, self.l2 = penalties[0] * sizes, penalties[1] * sizes**2
+
+    def start(self) -> Floats:
+        """The intercept that fits the labels' mean, and no other weight."""
+        design = self.design
+        theta, moments = np.zeros((design.size, design.outputs)), design.moments
+        if self.loss.link == "log":
+            theta[0] = math.log(moments.target_mean)
+        elif self.loss.link == "logit" and self.loss.smooth and not design.settings.balance:
+            logs = np.log(moments.class_weights)
+            theta[0] = logs - logs.mean() if self._multiclass else logs[1] - logs[0]
+        return theta
+
+    def curvature(self) -> float:
+        """The loss's typical curvature near the start. For one with kinks, how fast its slope changes overall."""
+        design = self.design
+        margin = float(self.start()[0, 0])
+        if self._multiclass:
+            return (1 - 1 / design.outputs) / design.outputs
+        if self.loss.smooth:
+            return float(self.derivatives(np.array(margin), INVERSE_LINKS[self.loss.link](margin))[2])
+        reach = design.unit + self._parameter * (design.settings.loss_name == "epsilon-insensitive")
+        slopes = self.derivatives(np.array([-2.0, 2.0]) * reach, np.array(float(self.loss.link == "logit")))[1]
+        return float(slopes[1] - slopes[0]) / (4 * reach)
+
+    def derivatives(self, margins: Floats, labels: Floats) -> tuple[Floats, Floats, Floats]:
+        return self.loss.derivatives(margins, labels, self._parameter)
+
+    def penalty(self, theta: Floats) -> float:
+        return float((self.l1 * np.abs(theta) + self.l2 * theta * theta).sum()) if any(self.penalties) else 0.0
+
+    def evaluate(self, theta: Floats, hessian: bool = False, expected: bool = False) -> Evaluation:
+        """`expected` gives Fisher's information: the Hessian if each label were its prediction."""
+        size, outputs = theta.shape
+
+        def add_up(parts: Iterator[Part]) -> tuple[Floats, ...]:
+            sums, gradient = np.zeros(2), np.zeros(theta.shape)
+            blocks = np.zeros((outputs, outputs, size, size) if hessian else 0)
+            for part in parts:
+                sums += self.add_part(part, theta, gradient, blocks, expected), part.weights.sum()
+            return sums, gradient, blocks
+
+        (value, weight), gradient, blocks = self.design.total(add_up, self._every)
+        if hessian:
+            for k, m in itertools.combinations_with_replacement(range(outputs), 2):
+                mirror(blocks[k, m], self.design.dense)
+                blocks[m, k] = blocks[k, m]
+            blocks = blocks.transpose(0, 2, 1, 3).reshape(theta.size, theta.size)
+        with np.errstate(all="ignore"):
+            value = float(value / weight + self.penalty(theta))
+            gradient = gradient / weight + 2 * self.l2 * theta
+            return Evaluation(value if math.isfinite(value) else math.inf, gradient, blocks / weight)
+
+    def add_part(
+        self, part: Part, theta: Floats, gradient: Floats, blocks: Floats | None = None, expected: bool = False
+    ) -> float:
+        """Add a part's weighted sums to the gradient and to the Hessian's blocks. Returns that of the loss."""
+        margins, weights = part.margins(theta), part.weights
+        if self._multiclass:
+            return _add_softmax(part, margins, gradient, blocks)
+        values, slopes, curvatures = self.derivatives(margins[:, 0], part.labels)
+        part.add_sums((weights * slopes)[:, None], gradient)
+        if blocks is not None and blocks.size:
+            if expected:
+                curvatures = self.derivatives(margins[:, 0], INVERSE_LINKS[self.loss.link](margins[:, 0]))[2]
+            part.add_gram(weights * curvatures, blocks[0, 0])
+        return float(weights @ values)
+
+
+def _add_softmax(part: Part, margins: Floats, gradient: Floats, blocks: Floats | None) -> float:
+    by_class, weights = np.ascontiguousarray(margins.T), part.weights
+    probabilities, own = np.empty_like(by_class), (part.labels.astype(np.int64), np.arange(len(weights)))
+    values = softmax(by_class, probabilities, len(by_class)) - by_class[own]
+    slopes = probabilities * weights
+    if blocks is not None and blocks.size:
+        for k, m in itertools.combinations_with_replacement(range(len(by_class)), 2):
+            part.add_gram(slopes[k] * ((k == m) - probabilities[m]), blocks[k, m])
+    slopes[own] -= weights
+    part.add_sums(slopes.T, gradient)
+    return float(weights @ values)

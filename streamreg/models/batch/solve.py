@@ -1,0 +1,191 @@
+"""Picks the solver for a model, and turns its answer into what an online learner goes on from."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.kernels.losses import LOSSES
+from streamreg.kernels.rows import Floats
+from streamreg.models.batch.descent import descend
+from streamreg.models.batch.design import Design
+from streamreg.models.batch.geometry import Geometry
+from streamreg.models.batch.inference import Residuals, residuals, standard_errors
+from streamreg.models.batch.matrix import Part
+from streamreg.models.batch.newton import SeparableError, newton
+from streamreg.models.batch.objective import Objective, Result
+from streamreg.models.batch.settings import FitSettings, Solver
+from streamreg.models.contract import Coefficients, Summary
+from streamreg.models.settings import ModelSettings
+from streamreg_connectors.errors import UsageError
+
+MAX_DENSE = 2000
+"""The most weights for which a Hessian is formed."""
+SEPARABLE_RIDGE = 0.01
+"""Over the number of events, the penalty that stands in where the loss has no minimum."""
+_MAX_SOFTMAX_WORK = 2e10
+"""The multiplications in one Hessian beyond which L-BFGS is quicker."""
+_EXACT = ("normal", "newton", "coordinate")
+
+
+class Solution(NamedTuple):
+    summary: Summary
+    solver: Solver
+    objective: float
+    iterations: int
+    passes: int
+    converged: bool
+    ridge: float | None
+    """The penalty that was added because the loss had no minimum."""
+    collinear: NDArray[np.bool_] | None
+    """For the intercept, each column and each term. None if that was not examined, or a penalty settles it."""
+    errors: Floats | None
+    """Standard errors, of the intercept, columns and terms by outputs."""
+    sums_of_squares: tuple[float, float] | None
+    """A regression's RSS and TSS."""
+
+
+def check_solver(settings: ModelSettings, fit: FitSettings) -> None:
+    """Refuse, before anything is read, what no solver or not this one can fit."""
+    if settings.model == "local":
+        raise UsageError("--model local has no weights to fit, only its recent events; use `streamreg run`")
+    if settings.loss_name == "perceptron":
+        raise UsageError("--loss perceptron is least when all weights are 0; fit --loss hinge, or use `streamreg run`")
+    if fit.solver in _EXACT:
+        if not LOSSES[settings.loss_name].smooth:
+            raise UsageError(
+                f"--solver {fit.solver} needs a loss with curvature, and --loss {settings.loss_name} has none; "
+                "leave --solver out"
+            )
+        exact = _exact_solver(settings)
+        if fit.solver != exact and (fit.solver, exact) != ("newton", "normal"):
+            penalty = "an" if settings.penalties[0] else "no"
+            raise UsageError(
+                f"--solver {fit.solver} does not fit --model {settings.model} with {penalty} L1 penalty; "
+                f"use --solver {exact}, or leave it out"
+            )
+
+
+def solve(design: Design, fit: FitSettings) -> Solution:
+    settings, solver = design.settings, _choose(design, fit.solver)
+    penalised, smooth = any(settings.penalties), LOSSES[settings.loss_name].smooth
+    geometry = Geometry(design, _worst_condition(settings, solver)) if design.size <= MAX_DENSE else None
+
+    def run(objective: Objective) -> Result:
+        if geometry and solver in _EXACT:
+            return newton(objective, geometry, fit.max_iterations)
+        if solver == "lbfgs":
+            from streamreg.models.batch.lbfgs import lbfgs
+
+            return lbfgs(objective, fit.max_iterations)
+        return descend(objective, fit)
+
+    objective, ridge = Objective(design, settings.penalties), None
+    unbounded = not penalised and settings.loss_name in ("log", "poisson", "tweedie")
+    try:
+        if unbounded and _has_one_sided_term(design):
+            raise SeparableError
+        result = run(objective)
+        # So small a total loss leaves no event on the wrong side.
+        if unbounded and settings.task != "regression" and result.hessian is None and _fits_all(design, result):
+            raise SeparableError
+    except SeparableError:
+        ridge = float(f"{SEPARABLE_RIDGE / design.moments.events:.1g}")
+        objective = Objective(design, (0.0, ridge))
+        result = run(objective)
+
+    theta = geometry.settle(result.theta) if geometry and not settings.penalties[0] else result.theta
+    if design.outputs > 1:
+        shared = slice(1) if settings.penalties[0] else slice(None)
+        theta[shared] -= theta[shared].mean(axis=1, keepdims=True)
+    misfit = residuals(objective, theta) if settings.task == "regression" else Residuals(0.0, 0.0)
+    errors, moments = None, design.moments
+    likelihood = smooth and result.converged and not (penalised or ridge or settings.balance)
+    if geometry and likelihood and _affords_hessian(design):
+        errors = standard_errors(objective, geometry, result._replace(theta=theta), misfit.pearson)
+    squares = misfit.squared * moments.weight, moments.target_deviation**2 * moments.weight
+    return Solution(
+        summary=_summary(design, theta, math.sqrt(misfit.squared)),
+        solver=solver,
+        objective=result.value,
+        iterations=result.iterations,
+        passes=design.passes,
+        converged=result.converged,
+        ridge=ridge,
+        collinear=geometry.collinear if geometry and not penalised else None,
+        errors=errors,
+        sums_of_squares=squares if settings.task == "regression" else None,
+    )
+
+
+def _exact_solver(settings: ModelSettings) -> Solver:
+    return "coordinate" if settings.penalties[0] else "normal" if settings.loss_name == "squared" else "newton"
+
+
+def _choose(design: Design, asked: Solver) -> Solver:
+    if asked in _EXACT and (weights := design.size * design.outputs) > MAX_DENSE:
+        raise UsageError(
+            f"--solver {asked} takes at most {MAX_DENSE:,} weights, and this model has {weights:,}; leave --solver out"
+        )
+    if asked != "auto":
+        return asked
+    exact = LOSSES[design.settings.loss_name].smooth and _affords_hessian(design)
+    return _exact_solver(design.settings) if exact else "lbfgs"
+
+
+def _affords_hessian(design: Design) -> bool:
+    per_row = design.dense + design.spill.entries / design.spill.events
+    work = design.spill.events * (design.outputs * (per_row + 8)) ** 2 / 2
+    return design.size * design.outputs <= MAX_DENSE and (design.outputs <= 5 or work <= _MAX_SOFTMAX_WORK)
+
+
+def _worst_condition(settings: ModelSettings, solver: Solver) -> float:
+    """Up to which the columns are solved for as they are. These penalties and steps act on each weight alone."""
+    if settings.penalties[0] or not settings.standardise or solver in ("gd", "sgd"):
+        return math.inf
+    return 1e7 if solver in _EXACT else 10.0
+
+
+def _has_one_sided_term(design: Design) -> bool:
+    """Whether some category never has one of the classes, or only counts of 0: the usual way to have no minimum."""
+    classes = len(design.moments.class_counts)
+
+    def add_up(parts: Iterator[Part]) -> tuple[Floats, ...]:
+        signed, sizes = np.zeros((2, design.size, classes or 1))
+        for part in parts:
+            labels = part.labels[:, None]
+            has = (labels == np.arange(classes) if classes else labels > 0) * np.sign(part.weights)[:, None]
+            part.mapped(np.abs).add_sums(has, sizes)
+            signs = part.mapped(np.sign)
+            signs.add_sums(np.sign(part.weights)[:, None], signed)
+        return signed[:, 0], sizes
+
+    if design.size == design.dense:
+        return False
+    signed, sizes = (own[design.dense :] for own in design.total(add_up))
+    counts = design.moments.term_counts
+    return bool(((counts > 0) & (np.abs(signed) == counts) & (sizes == 0).any(axis=1)).any())
+
+
+def _fits_all(design: Design, result: Result) -> bool:
+    return result.value * design.moments.events < math.log(2)
+
+
+def _summary(design: Design, theta: Floats, residual_deviation: float) -> Summary:
+    moments, weights = design.moments, design.in_input_units(theta)
+    columns, terms = np.split(weights[1:], [len(moments.means)])
+    regression = design.settings.task == "regression"
+    return Summary(
+        coefficients=Coefficients(weights[0] + design.offset, columns, terms, moments.means),
+        deviations=moments.deviations,
+        column_evidence=moments.column_counts,
+        term_scales=moments.term_scales,
+        term_evidence=moments.term_counts,
+        class_evidence=moments.class_counts,
+        target_mean=moments.target_mean * regression,
+        target_deviation=moments.target_deviation * regression,
+        residual_deviation=residual_deviation,
+        evidence=moments.events,
+    )

@@ -1,0 +1,154 @@
+"""Labelled events in a temporary file, so that a source is decoded once and memory stays bounded."""
+
+import logging
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.kernels.rows import Floats, Rows
+from streamreg_connectors.errors import StreamregError
+
+log = logging.getLogger(__name__)
+
+_LOG_EVERY = 10.0
+_BLOCK_CELLS, _LEAST_ROWS, _MOST_ROWS = 1 << 18, 128, 8192
+
+
+class StoppedError(StreamregError):
+    """The fit was asked to stop."""
+
+    def __init__(self) -> None:
+        super().__init__("the fit was stopped before its end, so it has no result")
+
+
+class Block(NamedTuple):
+    rows: Rows
+    """They lack the columns that first came after them."""
+    targets: Floats
+    weights: Floats
+
+
+class _Place(NamedTuple):
+    offset: int
+    first_row: int
+    rows: int
+    columns: int
+    entries: int
+
+
+class Spill:
+    """Its blocks depend on the events alone and not on their batches, and so does every sum over them."""
+
+    def __init__(self, stop: threading.Event) -> None:
+        self.events = self.entries = 0
+        self._stop = stop
+        self._file = tempfile.TemporaryFile(prefix="streamreg-")  # noqa: SIM115
+        self._places: list[_Place] = []
+        self._pending: list[Block] = []
+        self._pending_rows = 0
+        self._retired: dict[int, int] = {}
+        self._logged_at = time.monotonic()
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __iter__(self) -> Iterator[Block]:
+        return map(self.read, range(len(self)))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def append(self, rows: Rows, targets: Floats, weights: Floats) -> None:
+        """Rows without a label are left out."""
+        labelled = ~np.isnan(targets)
+        if not labelled.all():
+            rows, targets, weights = take(rows, np.flatnonzero(labelled)), targets[labelled], weights[labelled]
+        size = min(max(_BLOCK_CELLS // (rows.numbers.shape[1] + 1), _LEAST_ROWS), _MOST_ROWS)
+        first = 0
+        while first < len(targets):
+            if self._pending_rows >= size:
+                self.flush()
+            last = min(first + size - self._pending_rows, len(targets))
+            self._pending.append(Block(rows.between(first, last), targets[first:last], weights[first:last]))
+            self._pending_rows += last - first
+            self.events += last - first
+            first = last
+
+    def retire(self, target: int) -> None:
+        """The events of this class so far had a label that has lost its place, so they get no weight."""
+        self._retired[target] = self.events
+
+    def flush(self) -> None:
+        """End the block. Call it before reading."""
+        if not self._pending:
+            return
+        rows, targets, weights = zip(*self._pending, strict=True)
+        columns = max(part.numbers.shape[1] for part in rows)
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in rows)]))
+        values = [part.values[part.starts[0] : part.starts[-1]] for part in rows]
+        slots = [part.slots[part.starts[0] : part.starts[-1]] for part in rows]
+        place = _Place(
+            self._file.tell(), self.events - self._pending_rows, self._pending_rows, columns, int(starts[-1])
+        )
+        try:
+            for array in (
+                *(widened(part, columns).numbers for part in rows),
+                starts,
+                *slots,
+                *values,
+                *targets,
+                *weights,
+            ):
+                self._file.write(np.ascontiguousarray(array).data)
+            self._file.flush()
+        except OSError as error:
+            raise StreamregError(
+                f"cannot keep the events in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a folder with room"
+            ) from None
+        self._places.append(place)
+        self.entries += place.entries
+        self._pending, self._pending_rows = [], 0
+        self.note_progress(0)
+
+    def note_progress(self, passes: int) -> None:
+        if time.monotonic() - self._logged_at >= _LOG_EVERY:
+            self._logged_at = time.monotonic()
+            log.info(f"Pass {passes:,} over {self.events:,} events." if passes else f"{self.events:,} events are read.")
+
+    def check_stop(self) -> None:
+        if self._stop.is_set():
+            raise StoppedError
+
+    def read(self, index: int) -> Block:
+        """Safe on any thread."""
+        self.check_stop()
+        offset, first_row, count, columns, entries = self._places[index]
+        rows = Rows(
+            np.empty((count, columns)), np.empty(count + 1, np.int64), np.empty(entries, np.int32), np.empty(entries)
+        )
+        targets, weights = np.empty(count), np.empty(count)
+        arrays = [array for array in (*rows, targets, weights) if array.size]
+        if os.preadv(self._file.fileno(), [array.data for array in arrays], offset) != sum(a.nbytes for a in arrays):
+            raise StreamregError("the temporary file of events was cut short")
+        for target, until in self._retired.items():
+            early = slice(max(until - first_row, 0))
+            weights[early][targets[early] == target] = 0.0
+        return Block(rows, targets, weights)
+
+
+def widened(rows: Rows, columns: int) -> Rows:
+    """With the later columns, as missing."""
+    more = columns - rows.numbers.shape[1]
+    return rows._replace(numbers=np.pad(rows.numbers, ((0, 0), (0, more)), constant_values=np.nan)) if more else rows
+
+
+def take(rows: Rows, chosen: np.ndarray) -> Rows:
+    counts = np.diff(rows.starts)[chosen]
+    starts = np.append(0, np.cumsum(counts))
+    entries = np.repeat(rows.starts[chosen] - starts[:-1], counts) + np.arange(starts[-1])
+    return Rows(rows.numbers[chosen], starts, rows.slots[entries], rows.values[entries])
