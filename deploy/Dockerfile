@@ -1,0 +1,22 @@
+# From the top of the checkout: docker build -f deploy/Dockerfile -t streamreg .
+FROM python:3.11-slim AS build
+ARG EXTRAS=avro
+WORKDIR /src
+COPY . .
+RUN python -m venv /opt/streamreg
+RUN /opt/streamreg/bin/pip install --no-cache-dir ".[${EXTRAS}]"
+
+FROM python:3.11-slim
+RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin streamreg \
+    && install -d -o streamreg -g streamreg /var/lib/streamreg
+COPY --from=build /opt/streamreg /opt/streamreg
+# Compiled kernels suit only the CPU that made them, so they are made on first use and kept on the volume.
+ENV PATH=/opt/streamreg/bin:$PATH \
+    NUMBA_CACHE_DIR=/var/lib/streamreg/kernels
+USER 10001:10001
+WORKDIR /var/lib/streamreg
+VOLUME /var/lib/streamreg
+EXPOSE 9470
+ENTRYPOINT ["streamreg"]
+# Nothing outside a container can reach its loopback. Off loopback, /predict and /model need $STREAMREG_TOKEN.
+CMD ["run", "--config", "/etc/streamreg/job.toml", "--checkpoint", "/var/lib/streamreg/checkpoints", "--listen", "0.0.0.0:9470"]

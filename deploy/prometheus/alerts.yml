@@ -1,0 +1,123 @@
+# Counts of events are part of the checkpoint, so after a crash or a rollback they step back a little. rate() and
+# increase() would take that for a restart from zero and show a huge spike, which is why delta() stands in for them.
+groups:
+  - name: streamreg
+    rules:
+      - alert: StreamregDown
+        expr: |
+          up{job=~"streamreg.*"} == 0
+          or (group by (job) (last_over_time(streamreg_ready[1h]))
+            unless on (job) streamreg_ready unless on (job) up{job=~"streamreg.*"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} cannot be scraped"
+          runbook: docs/runbook.md#streamregdown
+
+      - alert: StreamregRestarting
+        expr: changes(process_start_time_seconds[15m]) > 3 and count_over_time(streamreg_ready[15m])
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} keeps restarting"
+          runbook: docs/runbook.md#streamregrestarting
+
+      - alert: StreamregNotReady
+        expr: streamreg_ready == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} cannot reach a source or a sink"
+          runbook: docs/runbook.md#streamregnotready
+
+      - alert: StreamregStalled
+        expr: |
+          changes(streamreg_events_read_total[2m]) == 0
+          and on (job, instance) streamreg_kafka_lag_events{role="events"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} has events waiting and reads none"
+          runbook: docs/runbook.md#streamregstalled
+
+      - alert: StreamregLearningNothing
+        expr: changes(streamreg_events_learned_total[5m]) == 0 unless streamreg_replica_timestamp_seconds
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} is learning nothing"
+          runbook: docs/runbook.md#streamreglearningnothing
+
+      - alert: StreamregLagGrowing
+        expr: |
+          sum by (job, instance) (streamreg_kafka_lag_events) > 1000
+          and sum by (job, instance) (deriv(streamreg_kafka_lag_events[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} is falling behind its topic"
+          runbook: docs/runbook.md#streamreglaggrowing
+
+      - alert: StreamregRejectsHigh
+        expr: |
+          sum without (reason) (delta(streamreg_events_rejected_total{reason!="rolled_back"}[5m]))
+          / (delta(streamreg_events_read_total[5m]) > 0) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} rejects over 5% of its events"
+          runbook: docs/runbook.md#streamregrejectshigh
+
+      - alert: StreamregEventsLost
+        expr: |
+          increase(streamreg_kafka_gaps_skipped_total[1h]) > 0
+          or increase(streamreg_files_lost_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has passed over events that were gone"
+          runbook: docs/runbook.md#streamregeventslost
+
+      - alert: StreamregCheckpointFailing
+        expr: increase(streamreg_checkpoint_failures_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} cannot save checkpoints"
+          runbook: docs/runbook.md#streamregcheckpointfailing
+
+      - alert: StreamregCheckpointStale
+        expr: |
+          streamreg_checkpoint_unsaved_events > 0
+          unless changes(streamreg_checkpoint_timestamp_seconds[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has events that no checkpoint holds"
+          runbook: docs/runbook.md#streamregcheckpointstale
+
+      - alert: StreamregWorseThanBaseline
+        expr: |
+          streamreg_rolling_mse > 1.05 * streamreg_rolling_baseline_mean_mse
+          or streamreg_rolling_mse > 1.05 * streamreg_rolling_baseline_last_mse
+          or streamreg_rolling_log_loss > 1.05 * streamreg_rolling_baseline_prior_log_loss
+          or streamreg_rolling_log_loss > 1.05 * streamreg_rolling_baseline_last_log_loss
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} predicts worse than a naive baseline"
+          runbook: docs/runbook.md#streamregworsethanbaseline
+
+      - alert: StreamregDrift
+        expr: streamreg_drifts_total > min_over_time(streamreg_drifts_total[15m])
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.job }} has seen its loss rise"
+          runbook: docs/runbook.md#streamregdrift
+
+      - alert: StreamregLabelsNotArriving
+        expr: |
+          streamreg_held_events > 0
+          unless ignoring (outcome) changes(streamreg_join_outcomes_total{outcome=~"joined|joined_early"}[5m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} holds events and gets no labels for them"
+          runbook: docs/runbook.md#streamreglabelsnotarriving

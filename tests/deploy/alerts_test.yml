@@ -1,0 +1,218 @@
+# For `promtool test rules`. Each case has jobs that must fire, beside jobs that look similar and must not.
+rule_files:
+  - ../../deploy/prometheus/alerts.yml
+evaluation_interval: 1m
+tests:
+  - name: a job that fails its scrapes, or whose target has gone
+    interval: 1m
+    input_series:
+      - {series: 'up{job="streamreg-dead"}', values: 1x4 0x15}
+      - {series: 'streamreg_ready{job="streamreg-dead"}', values: 1x4 stale}
+      - {series: 'up{job="streamreg-blip"}', values: 1x4 0 1x14}
+      - {series: 'up{job="database"}', values: 0x20}
+      - {series: 'streamreg_ready{job="gone"}', values: 1x4 stale}
+      - {series: 'streamreg_ready{job="fine"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregDown", alertstate="firing"})
+        eval_time: 6m
+        exp_samples: []
+      - expr: count by (job) (ALERTS{alertname="StreamregDown", alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{job="streamreg-dead"}', value: 1}
+          - {labels: '{job="gone"}', value: 1}
+
+  - name: a crash loop, but not one restart or another program
+    interval: 1m
+    input_series:
+      - {series: 'process_start_time_seconds{job="loop"}', values: 0+60x10}
+      - {series: 'streamreg_ready{job="loop"}', values: 0x10}
+      - {series: 'process_start_time_seconds{job="once"}', values: 0x4 300x5}
+      - {series: 'streamreg_ready{job="once"}', values: 1x10}
+      - {series: 'process_start_time_seconds{job="database"}', values: 0+60x10}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregRestarting", alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{job="loop"}', value: 1}
+
+  - name: a lasting outage
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_ready{job="out"}', values: 1 0x10}
+      - {series: 'streamreg_ready{job="blip"}', values: 1 0 0 1x8}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregNotReady", alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: count by (job) (ALERTS{alertname="StreamregNotReady", alertstate="firing"})
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{job="out"}', value: 1}
+
+  - name: unread events, but not a quiet topic
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_events_read_total{job="stuck"}', values: 500x15}
+      - {series: 'streamreg_kafka_lag_events{job="stuck", role="events", partition="0"}', values: 0x15}
+      - {series: 'streamreg_kafka_lag_events{job="stuck", role="events", partition="1"}', values: 7x15}
+      - {series: 'streamreg_events_read_total{job="quiet"}', values: 500x15}
+      - {series: 'streamreg_kafka_lag_events{job="quiet", role="events", partition="0"}', values: 0x15}
+      - {series: 'streamreg_events_read_total{job="busy"}', values: 0+500x15}
+      - {series: 'streamreg_kafka_lag_events{job="busy", role="events", partition="0"}', values: 7x15}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregStalled", alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{job="stuck"}', value: 1}
+
+  - name: nothing learned, except by a replica
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_events_learned_total{job="idle"}', values: 0+9x5 45x30}
+      - {series: 'streamreg_events_learned_total{job="slow"}', values: 0+1x35}
+      - {series: 'streamreg_events_learned_total{job="replica"}', values: 45x35}
+      - {series: 'streamreg_replica_timestamp_seconds{job="replica"}', values: 1x35}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregLearningNothing", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+      - expr: count by (job) (ALERTS{alertname="StreamregLearningNothing", alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{job="idle"}', value: 1}
+
+  - name: a growing lag, but not a backlog being worked off
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_kafka_lag_events{job="slow", role="events", partition="0"}', values: 0+400x20}
+      - {series: 'streamreg_kafka_lag_events{job="slow", role="events", partition="1"}', values: 0+400x20}
+      - {series: 'streamreg_kafka_lag_events{job="catching-up", role="events", partition="0"}', values: 900000-9000x20}
+      - {series: 'streamreg_kafka_lag_events{job="small", role="events", partition="0"}', values: 0+5x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregLagGrowing", alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{job="slow"}', value: 1}
+
+  - name: many rejects, but not a few, a crash or a rollback
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_events_read_total{job="bad"}', values: 0+1000x20}
+      - {series: 'streamreg_events_rejected_total{job="bad", reason="malformed"}', values: 0+30x20}
+      - {series: 'streamreg_events_rejected_total{job="bad", reason="out_of_range"}', values: 0+30x20}
+      - {series: 'streamreg_events_read_total{job="crashed"}', values: 0+1000x20}
+      - {series: 'streamreg_events_rejected_total{job="crashed", reason="malformed"}', values: 90000+10x5 90040+10x15}
+      - {series: 'streamreg_events_read_total{job="undone"}', values: 0+1000x20}
+      - {series: 'streamreg_events_rejected_total{job="undone", reason="rolled_back"}', values: 0+900x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregRejectsHigh", alertstate="firing"})
+        eval_time: 11m
+        exp_samples:
+          - {labels: '{job="bad"}', value: 1}
+
+  - name: a gap or a lost file
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_kafka_gaps_skipped_total{job="gap"}', values: 0x4 1x80}
+      - {series: 'streamreg_files_lost_total{job="file"}', values: 0x4 1x80}
+      - {series: 'streamreg_files_lost_total{job="fine"}', values: 0x85}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregEventsLost", alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{job="gap"}', value: 1}
+          - {labels: '{job="file"}', value: 1}
+      - expr: count by (job) (ALERTS{alertname="StreamregEventsLost", alertstate="firing"})
+        eval_time: 80m
+        exp_samples: []
+
+  - name: a failed save
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_checkpoint_failures_total{job="full"}', values: 0x4 3x20}
+      - {series: 'streamreg_checkpoint_failures_total{job="fine"}', values: 0x25}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregCheckpointFailing", alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{job="full"}', value: 1}
+      - expr: count by (job) (ALERTS{alertname="StreamregCheckpointFailing", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+
+  - name: no save, but not on an idle job
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_checkpoint_unsaved_events{job="stale"}', values: 0+10x20}
+      - {series: 'streamreg_checkpoint_timestamp_seconds{job="stale"}', values: 1x20}
+      - {series: 'streamreg_checkpoint_unsaved_events{job="never"}', values: 0+10x20}
+      - {series: 'streamreg_checkpoint_unsaved_events{job="idle"}', values: 0x20}
+      - {series: 'streamreg_checkpoint_timestamp_seconds{job="idle"}', values: 1x20}
+      - {series: 'streamreg_checkpoint_unsaved_events{job="fine"}', values: 10x20}
+      - {series: 'streamreg_checkpoint_timestamp_seconds{job="fine"}', values: 0+60x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregCheckpointStale", alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{job="stale"}', value: 1}
+          - {labels: '{job="never"}', value: 1}
+
+  - name: the served model loses to either baseline; a challenger may
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_rolling_mse{job="mean"}', values: 2x20}
+      - {series: 'streamreg_rolling_baseline_mean_mse{job="mean"}', values: 1x20}
+      - {series: 'streamreg_rolling_mse{job="last"}', values: 2x20}
+      - {series: 'streamreg_rolling_baseline_last_mse{job="last"}', values: 1x20}
+      - {series: 'streamreg_rolling_log_loss{job="prior"}', values: 2x20}
+      - {series: 'streamreg_rolling_baseline_prior_log_loss{job="prior"}', values: 1x20}
+      - {series: 'streamreg_rolling_log_loss{job="repeat"}', values: 2x20}
+      - {series: 'streamreg_rolling_baseline_last_log_loss{job="repeat"}', values: 1x20}
+      - {series: 'streamreg_rolling_mse{job="fine"}', values: 0.5x20}
+      - {series: 'streamreg_rolling_baseline_mean_mse{job="fine"}', values: 1x20}
+      - {series: 'streamreg_model_rolling_mse{job="fine", model="wild"}', values: 9x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregWorseThanBaseline", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: []
+      - expr: count by (job) (ALERTS{alertname="StreamregWorseThanBaseline", alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{job="mean"}', value: 1}
+          - {labels: '{job="last"}', value: 1}
+          - {labels: '{job="prior"}', value: 1}
+          - {labels: '{job="repeat"}', value: 1}
+
+  - name: a new drift, but not an old one or one undone
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_drifts_total{job="new"}', values: 2x4 3x25}
+      - {series: 'streamreg_drifts_total{job="old"}', values: 2x30}
+      - {series: 'streamreg_drifts_total{job="undone"}', values: 3x4 2x25}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregDrift", alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{job="new"}', value: 1}
+      - expr: count by (job) (ALERTS{alertname="StreamregDrift", alertstate="firing"})
+        eval_time: 25m
+        exp_samples: []
+
+  - name: events expire and none is joined
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_held_events{job="silent"}', values: 100x45}
+      - {series: 'streamreg_join_outcomes_total{job="silent", outcome="joined"}', values: 9x45}
+      - {series: 'streamreg_join_outcomes_total{job="silent", outcome="expired_event"}', values: 0+9x45}
+      - {series: 'streamreg_held_events{job="fine"}', values: 100x45}
+      - {series: 'streamreg_join_outcomes_total{job="fine", outcome="joined"}', values: 0+9x45}
+      - {series: 'streamreg_held_events{job="empty"}', values: 0x45}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregLabelsNotArriving", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+      - expr: count by (job) (ALERTS{alertname="StreamregLabelsNotArriving", alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{job="silent"}', value: 1}
