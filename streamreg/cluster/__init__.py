@@ -1,0 +1,1 @@
+"""One model learned by many workers, on Ray."""
