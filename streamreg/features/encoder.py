@@ -79,7 +79,7 @@ class Encoder:
     @property
     def separable(self) -> bool:
         """Whether an event's features are just those of each of its values, taken alone."""
-        return not (self._expansion or self.settings.poly or self._dense.zero_filled)
+        return not (self._expansion or self.settings.poly)
 
     @property
     def revision(self) -> int:
