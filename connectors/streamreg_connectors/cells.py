@@ -37,8 +37,10 @@ def read_cells(array: pa.StringArray, missing: tuple[str, ...] = (), columns: in
     """Read `columns` columns of equal length that lie end to end in `array`. `missing` adds markers."""
     shape = (len(array) // columns, columns)
     cells = Cells(np.empty(shape), np.empty(shape, np.uint8), np.zeros(columns, np.int64), np.zeros(columns, np.int64))
-    spellings, meanings, lengths = _special_words(missing)
-    _read(*texts_of(array), valid_of(array), *spellings, meanings, lengths, missing_numbers(missing), *cells)
+    spellings, meanings, shapes = _special_words(missing)
+    numbers, kinds, number_counts, word_counts = cells
+    special = (*spellings, meanings, shapes, missing_numbers(missing))
+    _read(*texts_of(array), valid_of(array), *special, numbers, kinds, number_counts, word_counts)
     return cells
 
 

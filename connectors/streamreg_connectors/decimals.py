@@ -58,10 +58,10 @@ def scan_number(data: NDArray[np.uint8], start: int, end: int) -> float:
     start += (sign == _MINUS) | (sign == _PLUS)
     value = math.nan
     if 0 < end - start <= 8 and start + 8 <= len(data):
-        value = _scan_short(_eight_bytes(data, start), end - start)  # type: ignore[call-arg]
+        value = _scan_short(_eight_bytes(data, start), end - start)
     if value != value:
         value = _scan_long(data, start, end)
-    return value * (1.0 - 2.0 * (sign == _MINUS))
+    return float(value * (1.0 - 2.0 * (sign == _MINUS)))
 
 
 @jitable
@@ -137,4 +137,4 @@ def _scaled(mantissa: np.uint64, power: int) -> float:
     product = float(high * scale)
     if product == math.inf:
         return product
-    return float(product + (_multiply_add(high, scale, -product) + (high * rest + low * scale)))  # type: ignore[call-arg]
+    return float(product + (_multiply_add(high, scale, -product) + (high * rest + low * scale)))

@@ -21,8 +21,8 @@ MAX_KEPT_BYTES = 128 << 10
 
 
 class Predicted(NamedTuple):
-    index: Integers
-    """Rows of a batch."""
+    rows: Integers
+    """Of a batch."""
     values: Floats
     labels: tuple[str, ...]
     chosen: Integers | None

@@ -126,7 +126,7 @@ class Trainer:
             useful = lesson.index if self.join else lesson.index[lesson.targets == lesson.targets]
             first_learned = min([first_learned, *useful[:1].tolist()])
             predicted.append(self._teach(lesson, events, ceiling))
-        return Outcome([part for part in predicted if len(part.index)], faults, first_learned)
+        return Outcome([part for part in predicted if len(part.rows)], faults, first_learned)
 
     def queue_labels(self, events: Events) -> Outcome:
         """Take records of the source of labels. They are learned as the events catch up with them."""

@@ -55,7 +55,7 @@ def run_job(
         refuse_loops(own, make_source(own, options), places | ({"checkpoint": str(path)} if path else {}))
 
     with contextlib.ExitStack() as stack:
-        folder = path and stack.enter_context(Folder(path))
+        folder = stack.enter_context(Folder(path)) if path else None
         view, endless = View(), is_endless(location, options)
         served = stack.enter_context(serving(options, endless, view))
         trainer, progress = prepare(options, folder, endless)

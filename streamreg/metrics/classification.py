@@ -73,7 +73,7 @@ class ClassificationScoreboard(Scoreboard):
             (chosen % classes, weights * (chosen >= 0)),
             (targets, weights * records[:, HIT]),
         )
-        confusion = np.array([np.bincount(which, weight, classes) for which, weight in counted])
+        confusion = np.array([np.bincount(which, weight, classes) for which, weight in counted], np.float64)
         probabilities = np.pad(records[:, CHOSEN + 1 :], ((0, 0), (0, classes)))
         scored = [positive] if self._binary else np.flatnonzero(confusion[0])
         areas = [_roc_area(probabilities[:, number], targets == number, weights) for number in scored]
@@ -95,7 +95,7 @@ class ClassificationScoreboard(Scoreboard):
             """The positive class's ratio, or the mean over the classes that occur or are called."""
             if self._binary:
                 return ratio(top[positive], bottom[positive])
-            return ratio(np.sum(top[bottom > 0] / bottom[bottom > 0]), np.count_nonzero(actual + called))
+            return ratio(np.sum(top[bottom > 0] / bottom[bottom > 0]), int(np.count_nonzero(actual + called)))
 
         return {
             "log_loss": ratio(sums[LOSS], sums[WEIGHT]),

@@ -59,13 +59,14 @@ class Ledger:
         if 2 * (entries.end - entries.first + count) > len(self._table):
             self._index(count)
         most = count + (0 if math.isnan(self._rules[2]) else count + self.waiting[0])
-        plan = Plan(*np.empty((2, most), np.int64), *np.empty((2, most)), np.empty(count, np.int64))
+        (rows, learned), (step_targets, step_weights) = np.empty((2, most), np.int64), np.empty((2, most))
+        plan = Plan(rows, learned, step_targets, step_weights, np.empty(count, np.int64))
         span = self._span()
         own = (entries.array, span, self._table, self.counts, self.recent_times, *self._rules)
         steps = _plan(*own, ceiling, ids, bare, targets, weights, times, *plan)
         entered = plan.entered[: span[_END] - entries.end]
         entries.first, entries.end = int(span[_FIRST]), int(span[_END])
-        return Plan(*(part[:steps] for part in plan[:4]), entered)  # type: ignore[call-arg]
+        return Plan(rows[:steps], learned[:steps], step_targets[:steps], step_weights[:steps], entered)
 
     def state(self) -> dict[str, Any]:
         rows = self.entries.rows

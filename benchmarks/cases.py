@@ -1,0 +1,85 @@
+"""The rows of the speed table."""
+
+from typing import NamedTuple
+
+from benchmarks.events import Stream
+
+OUT = "{scratch}/out"
+STATE = "{scratch}/state"
+
+
+class Case(NamedTuple):
+    name: str
+    stream: Stream
+    peer: str
+    """`vw` or `river` and then its options or model, or `scikit-learn` and a model; or empty."""
+    target: float | None
+    """The least ratio aimed at."""
+    options: str = ""
+    format: str = "csv"
+    command: str = "run"
+
+
+_5M, _2M, _1M = Stream(5_000_000), Stream(2_000_000), Stream(1_000_000)
+_POSITIVE = _2M._replace(positive=True)
+_LOGISTIC = "vw --loss_function logistic --link logistic"
+
+
+def _softmax(classes: int, rows: int, target: float | None = None) -> Case:
+    peer = f"vw --oaa {classes} --probabilities --loss_function logistic"
+    return Case(f"softmax, {classes} classes", Stream(rows, 16, classes=classes), peer, target, "--model softmax")
+
+
+HEADLINE = [
+    Case("CSV, 20 numbers", _5M, "vw", 2),
+    Case("CSV, 10 numbers and 15 strings", Stream(5_000_000, 10, 15), "vw", 2),
+    Case("Parquet", _5M, "vw", 3, format="parquet"),
+    Case("JSON Lines", _5M, "vw --json", 2, format="jsonl"),
+    _softmax(26, 5_000_000, 2),
+    Case("with --predictions", _5M, f"vw -p {OUT}", 2, f"--predictions {OUT}"),
+    Case("Vowpal Wabbit's format", _5M, "vw", 1, format="vw"),
+    Case("CSV, 20 numbers", _5M, "river linear", 25),
+]
+INPUTS = [
+    Case("gzip", _2M, "vw", None, format="csv.gz"),
+    Case("zstd", _2M, "vw", None, format="csv.zst"),
+    Case("LIBSVM", _2M, "vw", None, format="libsvm"),
+    Case("17-digit numbers", _2M._replace(decimals=17), "vw", None),
+    Case("5 columns", Stream(5_000_000, 5), "vw", None),
+    Case("200 columns", Stream(500_000, 200), "vw", None),
+    Case("2,000 columns", Stream(50_000, 2000), "vw", None),
+    Case("2,000 columns", Stream(50_000, 2000), "river linear", 10),
+    Case("10 numbers and 15 strings", Stream(5_000_000, 10, 15), "river strings", 10),
+    Case("text, 20 words", Stream(1_000_000, 0, classes=2, words=20), "river text", 10, "--model logistic --text text"),
+    Case("1% bad rows", _5M._replace(bad=0.01), "river linear", 10, f"--dead-letter {OUT}"),
+    Case("10,000 events", Stream(10_000), "river linear", None),
+    Case("100 events", Stream(100), "river linear", None),
+]
+MODELS = [
+    Case("logistic", _5M._replace(classes=2), _LOGISTIC, None, "--model logistic"),
+    _softmax(3, 2_000_000),
+    _softmax(200, 300_000),
+    *(Case(model, _2M, f"river {model}", 10, f"--model {model}") for model in ("ridge", "lasso")),
+    Case("elastic-net", _2M, "river lasso", 10, "--model elastic-net"),
+    *(Case(model, _POSITIVE, "river poisson", 10, f"--model {model}") for model in ("poisson", "gamma", "tweedie")),
+    Case("log-linear", _POSITIVE, "river linear", 10, "--model log-linear"),
+    Case("local", Stream(50_000, 5), "river local", 10, "--model local"),
+    *(Case(f"{loss} loss", _2M, f"river {loss}", 10, f"--loss {loss}") for loss in ("huber", "quantile")),
+    *(
+        Case(f"--optimizer {name}", _2M, f"river {name}", 10, f"--optimizer {name} --step-size 0.001")
+        for name in ("sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "ftrl", "averaged")
+    ),
+    Case("--optimizer rls", _2M, "river rls", 10, "--optimizer rls"),
+]
+FEATURES = [
+    Case("late labels, 1M held", _5M._replace(label_delay=1_000_000), "river linear", 10, "--id id --hold-events 2e6"),
+    Case("100,000 keys", _5M._replace(keys=100_000), "river linear", 20, "--by key"),
+    Case("--expand", _1M, "river expand", 10, "--expand"),
+    Case("two challengers", _2M, "", None, "--challenger a:optimizer=adam --challenger b:model=lasso"),
+    Case("--drift", _5M, "", None, "--drift"),
+    Case("predict", _5M, f"vw -t -p {OUT}", None, f"--predictions {OUT}", command="predict"),
+    Case("fit, linear", _1M, "scikit-learn linear", 2, command="fit"),
+    Case("fit, logistic", _1M._replace(classes=2), "scikit-learn logistic", 2, "--model logistic", command="fit"),
+    Case("100,000 keys, with a checkpoint", _5M._replace(keys=100_000), "", None, f"--by key --checkpoint {STATE}"),
+]
+GROUPS = {"headline": HEADLINE, "inputs": INPUTS, "models": MODELS, "features": FEATURES}
