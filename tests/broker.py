@@ -24,7 +24,7 @@ LOCAL_BROKER = Path(__file__).resolve().parents[1] / "deploy" / "kafka" / "local
 def require(*programs):
     """Skip without these programs; in CI, fail."""
     if missing := [program for program in programs if not shutil.which(program)]:
-        reason = f"the Kafka broker tests need {' and '.join(missing)} on the PATH"
+        reason = f"these tests need {' and '.join(missing)} on the PATH"
         if os.environ.get("CI", "").lower() in ("true", "1"):
             pytest.fail(reason, pytrace=False)
         pytest.skip(reason)

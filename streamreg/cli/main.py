@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streamreg.cli.fit import fit
 from streamreg.cli.flags import Command, json_flag, source_argument
 from streamreg.cli.plot import check_plot, plot_flag, save_plot
 from streamreg.cli.process import exit_with, running
@@ -62,10 +63,10 @@ def _learn(source: "str | Source", options: Options, as_json: bool, plot: Path |
     with running(options) as stop:
         from streamreg.cli.progress import watching
         from streamreg.cli.report import report
-        from streamreg.job.run import run_job
+        from streamreg.job.workers import job_for
 
         with watching(options[LogSettings], plain=to_stdout) as watcher:
-            snapshot = run_job(source, options, stop, [watcher])
+            snapshot = job_for(options)(source, options, stop, [watcher])
     click.echo(json.dumps(snapshot.summary()) if as_json else report(snapshot, 10), err=to_stdout)
     if plot:
         save_plot(snapshot, plot)
@@ -162,6 +163,9 @@ def promote(folder: Path, model: str) -> None:
         )
     request_promotion(folder, model)
     click.echo(f"{model} serves from now on if the job is running, and otherwise from its next start.")
+
+
+streamreg.add_command(fit)
 
 
 def main() -> None:

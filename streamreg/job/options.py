@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
+from streamreg.cluster.settings import ClusterSettings
 from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSettings, OutputSettings, WatchSettings
 from streamreg.features.settings import FeatureSettings
 from streamreg.metrics.settings import MetricSettings
+from streamreg.models.batch.settings import FitSettings
 from streamreg.models.settings import ModelSettings
 from streamreg.server.settings import ServerSettings
 from streamreg_connectors.errors import UsageError, quoted
@@ -38,9 +40,10 @@ RUN_GROUPS: tuple[type, ...] = (
     ServerSettings,
     LabelSettings,
     WatchSettings,
+    ClusterSettings,
     *SOURCE_GROUPS,
 )
-ALL_GROUPS = (*RUN_GROUPS, LogSettings)
+ALL_GROUPS = (*RUN_GROUPS, FitSettings, LogSettings)
 """One config file serves every command; each takes from it what it knows."""
 
 

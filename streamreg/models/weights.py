@@ -43,7 +43,7 @@ def describe(model: Model) -> dict[str, Any]:
         return description | {"intercept": None, "weights": None, "fill": None}
     names = [*model.encoder.columns, *model.encoder.vocabulary.names()]
     by_output = [_by_name(names, weights) for weights in np.vstack([found.columns, found.terms]).T]
-    fill = dict(zip(model.encoder.columns, found.fill.tolist(), strict=True))
+    fill = {name: float(found.fill[column]) for name, column in model.encoder.filled_columns().items()}
     return description | {
         "intercept": by_label(model, found.intercept.tolist()),
         "weights": by_label(model, by_output),

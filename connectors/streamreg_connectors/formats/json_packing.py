@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import decimal
+import numbers
 import enum
 import functools
 import io
@@ -141,6 +142,8 @@ def _plain(value: Any, depth: int) -> Any:
             return _plain(value.item(), depth + 1)
         case decimal.Decimal():
             return None if value.is_nan() else spelled(str(value))
+        case numbers.Real():
+            return _plain(float(value), depth)
         case datetime.date() | datetime.time():
             return value.isoformat() if value == value else None  # pandas' NaT is a date that differs from itself.
         case bytes() | bytearray():
