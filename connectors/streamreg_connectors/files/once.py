@@ -133,7 +133,7 @@ class PipeScan(Scan):
                     yield self.chunk(decode)
                     if self.stop.is_set():
                         return
-                if content.ended or content.damage:
+                if content.regular or content.ended or content.damage:
                     return
                 while not content.wait(_TICK_SECONDS) and not self.stop.is_set():
                     pass

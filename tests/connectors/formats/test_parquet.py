@@ -95,3 +95,14 @@ def test_it_may_be_compressed_or_piped(write, tmp_path):
     with Running(source(tmp_path / "pipe")) as running:
         (tmp_path / "pipe").write_bytes(data)
         assert numbers_in(running.take(50_000)) == list(range(50_000))
+
+
+def test_it_may_be_redirected_to_standard_input(write):
+    stdin = os.dup(0)
+    try:
+        with write({"n": range(50_000)}).open("rb") as file:
+            os.dup2(file.fileno(), 0)
+        assert read_numbers(source("-")) == list(range(50_000))
+    finally:
+        os.dup2(stdin, 0)
+        os.close(stdin)
