@@ -3,8 +3,8 @@
 import contextlib
 import datetime
 import decimal
-import numbers
 import enum
+import fractions
 import functools
 import io
 import json
@@ -136,14 +136,12 @@ def _plain(value: Any, depth: int) -> Any:
             return None if np.isnat(value) else str(value)
         case np.timedelta64() | datetime.timedelta():
             return float(value / np.timedelta64(1, "s"))
-        case np.floating():
+        case np.floating() | fractions.Fraction():
             return float(value)
         case np.generic():
             return _plain(value.item(), depth + 1)
         case decimal.Decimal():
             return None if value.is_nan() else spelled(str(value))
-        case numbers.Real():
-            return _plain(float(value), depth)
         case datetime.date() | datetime.time():
             return value.isoformat() if value == value else None  # pandas' NaT is a date that differs from itself.
         case bytes() | bytearray():
