@@ -1,0 +1,108 @@
+"""The Python calls beside river's and scikit-learn's, in one run: `python -m benchmarks.python_calls [--events N]`.
+
+Each figure is the CPU time of the best of a few rounds, each with a new model that first sees a few events untimed.
+Exits with 1 if a ratio is below its target. Needs the `dev` extra.
+"""
+
+import argparse
+import sys
+import time
+
+import numpy as np
+from river import compose, linear_model, preprocessing
+from sklearn.linear_model import SGDClassifier, SGDRegressor
+from sklearn.preprocessing import StandardScaler
+
+import streamreg
+
+WIDTH, WARM_UP, ROUNDS = 20, 200, 3
+ROWS_PER_EVENT, ROWS_PER_CALL = 25, 50_000
+
+
+def sample(count):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(count, WIDTH)) * rng.uniform(1, 10, WIDTH)
+    return x, x @ rng.normal(size=WIDTH) / 20 + rng.normal(size=count)
+
+
+def one_at_a_time(model, events, labels):
+    def feed(part):
+        for x, y in zip(events[part], labels[part], strict=True):
+            model.predict_one(x)
+            model.learn_one(x, y)
+
+    feed(slice(WARM_UP))
+    began = time.process_time()
+    feed(slice(WARM_UP, None))
+    return (time.process_time() - began) / (len(events) - WARM_UP)
+
+
+def many_at_a_time(learn, x, y):
+    learn(x[:WARM_UP], y[:WARM_UP])
+    began = time.process_time()
+    for start in range(0, len(x), ROWS_PER_CALL):
+        learn(x[start : start + ROWS_PER_CALL], y[start : start + ROWS_PER_CALL])
+    return (time.process_time() - began) / len(x)
+
+
+def scaled(model, **more):
+    scaler = StandardScaler()
+    return lambda x, y: model.partial_fit(scaler.partial_fit(x).transform(x), y, **more)
+
+
+def river_model(kind, words):
+    if not words:
+        return preprocessing.StandardScaler() | kind()
+    numbers = compose.SelectType(float) | preprocessing.StandardScaler()
+    return (numbers + (compose.SelectType(str) | preprocessing.OneHotEncoder(drop_zeros=True))) | kind()
+
+
+def cases(count):
+    """The name, the peer, the target, and a function to time each side."""
+    x, y = sample(count)
+    numbers = [{f"x{j}": value for j, value in enumerate(row)} for row in x.tolist()]
+    mixed = [{k: v if j < WIDTH // 2 else f"w{round(v)}" for j, (k, v) in enumerate(row.items())} for row in numbers]
+    classes = [f"c{k}" for k in np.digitize(y, np.quantile(y, [0.2, 0.4, 0.6, 0.8]))]
+    for name, kind, events, labels in [
+        ("linear, 20 numbers", "LinearRegression", numbers, y.tolist()),
+        ("logistic, 20 numbers", "LogisticRegression", numbers, (y > 0).tolist()),
+        ("softmax, 20 numbers, 5 classes", "SoftmaxRegression", numbers, classes),
+        ("logistic, 10 numbers, 10 strings", "LogisticRegression", mixed, (y > 0).tolist()),
+    ]:
+        own, peer = getattr(streamreg, kind), getattr(linear_model, kind)
+        models = own, lambda peer=peer, words=events is mixed: river_model(peer, words)
+        timers = [lambda make=make, e=events, t=labels: one_at_a_time(make(), e, t) for make in models]
+        yield f"predict_one + learn_one: {name}", "river", 5, *timers
+
+    x, y = sample(count * ROWS_PER_EVENT)
+    sgd = {"learning_rate": "constant", "eta0": 0.01, "penalty": None, "shuffle": False}
+    yield (
+        "learn_many: linear, plain SGD",
+        "scikit-learn",
+        1,
+        lambda: many_at_a_time(streamreg.LinearRegression(optimizer="sgd").learn_many, x, y),
+        lambda: many_at_a_time(scaled(SGDRegressor(**sgd)), x, y),
+    )
+    yield (
+        "learn_many: logistic, plain SGD",
+        "scikit-learn",
+        1,
+        lambda: many_at_a_time(streamreg.LogisticRegression(optimizer="sgd").learn_many, x, y > 0),
+        lambda: many_at_a_time(scaled(SGDClassifier("log_loss", **sgd), classes=[False, True]), x, y > 0),
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, default=40_000, help=f"learn_many gets {ROWS_PER_EVENT} times as many")
+    print(f"{'':58}{'µs/event':>9}  {'peer':13}{'µs/event':>9}{'ratio':>7}{'target':>7}")
+    missed = False
+    for name, peer, target, *timers in cases(parser.parse_args().events):
+        own, other = np.min([[timer() for timer in timers] for _ in range(ROUNDS)], axis=0) * 1e6
+        print(f"{name:58}{own:9.2f}  {peer:13}{other:9.2f}{other / own:7.1f}{target:7}", flush=True)
+        missed |= other / own < target
+    sys.exit(int(missed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The Python interface: estimators, and jobs."""

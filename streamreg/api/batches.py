@@ -1,0 +1,163 @@
+"""Dicts, arrays and data frames as the batches that a source would deliver."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg_connectors.arrays import to_arrow
+from streamreg_connectors.errors import UsageError, quoted
+from streamreg_connectors.formats.cutter import no_columns
+from streamreg_connectors.formats.json_events import decode_events
+from streamreg_connectors.source import Batch, Reading
+
+_CELLS, _MIN_ROWS = 1 << 18, 2048
+"""A batch is small enough to stay in the cache, and long enough to pay for the work on each column."""
+
+Column = pa.Array | pa.ChunkedArray | NDArray[Any]
+
+
+def batch_of(events: Sequence[Any], reading: Reading, first: int = 1) -> Batch:
+    """Dicts as a batch. In messages and outputs they are numbered from `first`."""
+    columns, faults, _ = decode_events(events, reading)
+    return Batch(columns, numbered(first, len(events)), lambda row: _as_json(events[row]), faults)
+
+
+def numbered(first: int, count: int) -> dict[str, pa.Array]:
+    return {"item": to_arrow(np.arange(first, first + count))}
+
+
+def batches_of(table: Any, reading: Reading, is_dense: Callable[[int], bool]) -> Iterator[Batch]:
+    """`is_dense` says whether a sparse matrix of some width is read like an array."""
+    if isinstance(table, list | tuple) and (not table or isinstance(table[0], Mapping)):
+        return (batch_of(table[rows], reading, rows.start + 1) for rows in slices(len(table), 32))
+    if hasattr(table, "tocsr"):
+        return _sparse_batches(table.tocsr(), reading, is_dense(table.shape[-1]))
+    if library_of(table) == "pandas" and table.ndim == 2:
+        return batches_of_columns([(name, _from_pandas(series)) for name, series in table.items()], len(table), reading)
+    if hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
+        table = pa.table(table)
+        return batches_of_columns(list(zip(table.column_names, table.columns, strict=True)), len(table), reading)
+    array = np.array(table, object) if isinstance(table, list | tuple) else np.asanyarray(table)
+    if array.dtype.names and array.ndim == 1:
+        return batches_of_columns([(name, array[name]) for name in array.dtype.names], len(array), reading)
+    if array.ndim != 2:
+        found = f"has the shape {array.shape}" if array.ndim else f"is of type {type(table).__name__}"
+        raise UsageError(f"X {found}; give rows by columns, a data frame or a list of dicts")
+    array = np.asarray(array) if isinstance(array, np.matrix) else array
+    return batches_of_columns(list(enumerate(array.T)), len(array), reading)
+
+
+def with_role(batch: Batch, role: str, name: str | None, values: pa.Array) -> Batch:
+    """The batch with its targets or weights, which replace any column of the `name` that the options give them."""
+    columns = batch.columns
+    if name is None:
+        name = {"target": "y", "weight": "w"}[role]
+        while name in columns.schema.names:
+            name += "'"
+    elif name in columns.schema.names:
+        columns = columns.drop_columns([name])
+    return dataclasses.replace(batch, columns=columns.append_column(name, values), roles={**batch.roles, role: name})
+
+
+def library_of(table: object) -> str:
+    """Tells whose table this is without importing any of them."""
+    libraries = (kind.__module__.partition(".")[0] for kind in type(table).__mro__)
+    return next((library for library in libraries if library in ("pandas", "polars", "pyarrow")), "numpy")
+
+
+def slices(rows: int, width: int) -> Iterator[slice]:
+    step = max(_CELLS // max(width, 1), _MIN_ROWS)
+    return itertools.starmap(slice, itertools.pairwise([*range(0, rows, step), rows]))
+
+
+def batches_of_columns(named: Sequence[tuple[object, Column]], length: int, reading: Reading) -> Iterator[Batch]:
+    columns = {str(name): column for name, column in named}
+    _refuse_twins([str(name) for name, _ in named])
+    for rows in slices(length, len(columns)):
+        fields, arrays, objects = [], [], {}
+        for name, column in columns.items():
+            if (array := _flat(column[rows])) is not None:
+                fields.append(pa.field(name, array.type))
+                arrays.append(array)
+            else:
+                objects[name] = _objects(column[rows])
+        batch = Batch(no_columns(rows.stop - rows.start), {}, lambda _: b"")
+        if objects:  # Whatever a cell holds, it is read as it would be in a dict.
+            events = [dict(zip(objects, row, strict=True)) for row in zip(*objects.values(), strict=True)]
+            batch = batch_of(events, reading)
+            fields += batch.columns.schema
+            arrays += batch.columns.columns
+            _refuse_twins([field.name for field in fields])
+        if arrays:
+            batch = dataclasses.replace(batch, columns=pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields)))
+        yield batch
+
+
+def _sparse_batches(matrix: Any, reading: Reading, dense: bool) -> Iterator[Batch]:
+    if matrix.ndim != 2:
+        raise UsageError(f"X has the shape {matrix.shape}; give rows by columns")
+    length, width = matrix.shape
+    for rows in slices(length, width if dense else matrix.nnz // max(length, 1)):
+        part = matrix[rows].astype(np.float64)
+        if dense:
+            yield from batches_of_columns(list(enumerate(part.toarray(order="F").T)), part.shape[0], reading)
+        else:
+            part.sum_duplicates()
+            names = to_arrow(part.indices).cast(pa.string())
+            entries = pa.MapArray.from_arrays(to_arrow(part.indptr.astype(np.int32)), names, to_arrow(part.data))
+            yield Batch(pa.RecordBatch.from_arrays([entries], [""]), {}, lambda _: b"")
+
+
+def _from_pandas(series: Any) -> Column:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return series.to_numpy()
+    with contextlib.suppress(pa.ArrowException, TypeError, UnicodeError):
+        # Arrow would guess one type for a column of objects, and so make 1.0 of a 1 beside a 2.5.
+        return pa.array(series, pa.string() if series.dtype == object else None)
+    return np.asarray(series)
+
+
+def _flat(column: Column) -> pa.Array | None:
+    """The column as numbers, times or text, or None if its cells are anything else."""
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind not in "biuf" or column.ndim > 1 or np.ma.isMaskedArray(column):
+            return None
+        if column.dtype.kind == "b":
+            return to_arrow(column.view(np.uint8)).cast(pa.bool_())
+        return to_arrow(column.astype(np.float64 if column.dtype.kind == "f" else column.dtype.newbyteorder("=")))
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if pa.types.is_dictionary(array.type):
+        values = _flat(array.dictionary)
+        return None if values is None else values.take(array.indices)
+    if array.type in (pa.string(), pa.large_string(), pa.string_view()):
+        return array.cast(pa.string())
+    if pa.types.is_floating(array.type):
+        return array.cast(pa.float64())
+    kinds = pa.types.is_integer, pa.types.is_boolean, pa.types.is_null
+    return array if any(is_kind(array.type) for is_kind in kinds) else None
+
+
+def _objects(column: Column) -> list[Any]:
+    if isinstance(column, np.ndarray):
+        return list(column) if column.dtype.kind in "mM" else column.tolist()  # type: ignore[no-any-return]
+    return column.to_pylist(maps_as_pydicts="lossy")  # type: ignore[no-any-return]
+
+
+def _refuse_twins(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        twin = next(name for name, after in itertools.pairwise(sorted(names)) if name == after)
+        raise UsageError(f"X has two columns called {quoted(twin)}; rename one")
+
+
+def _as_json(event: object) -> bytes:
+    try:
+        return msgspec.json.encode(event, enc_hook=str)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return ascii(event).encode()

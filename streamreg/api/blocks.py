@@ -1,0 +1,69 @@
+"""A table of plain numbers goes to the encoder as one array, since Arrow's columns would cost three more copies."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.api.batches import batches_of_columns, library_of, slices
+from streamreg.features.encoder import Encoder
+from streamreg.features.events import Events
+from streamreg.kernels.rows import MAX_MAGNITUDE, Integers
+from streamreg_connectors.formats.cutter import no_columns
+from streamreg_connectors.source import Batch, Reading
+
+_MIN_ROWS = 2048
+"""Below this, finding out costs more than it saves."""
+
+
+class Block(NamedTuple):
+    array: NDArray[Any]
+    names: list[str]
+    order: Integers
+    """The array's column for each name."""
+
+    @classmethod
+    def of(cls, table: Any, encoder: Encoder, reading: Reading) -> Self | None:
+        """None unless the encoder, shown a row of marked numbers, reads each as it is or not at all."""
+        if type(table) is np.ndarray and table.ndim == 2:
+            labels, kinds = range(table.shape[1]), [table.dtype]
+        elif library_of(table) == "pandas" and table.ndim == 2:
+            labels, kinds = table.columns, list(table.dtypes)
+        else:
+            return None
+        plain = all(isinstance(kind, np.dtype) and kind.kind in "iuf" for kind in kinds)
+        if (
+            len(table) < _MIN_ROWS
+            or not plain
+            or encoder.settings.missing
+            or encoder.settings.roles.keys() - {"target"}
+        ):
+            return None
+        marks = np.arange(len(labels)) + 0.5
+        (batch,) = batches_of_columns(list(zip(labels, marks[:, None], strict=True)), 1, reading)
+        seen = encoder.read_unlabelled(batch)
+        if not seen.names or len(seen.terms.values) or not np.isin(seen.numbers, marks).all():
+            return None
+        array, order = np.asarray(table), seen.numbers[0].astype(np.int64)
+        if seen.names != [str(labels[column]) for column in order.tolist()]:
+            return None
+        # In the model's own order, the encoder need not rearrange them.
+        ranked = sorted(
+            zip(seen.names, order, strict=True), key=lambda pair: (encoder.columns.get(pair[0], 0), pair[0])
+        )
+        for rows in slices(*array.shape):
+            part = array[rows]
+            if float(np.fmax.reduce(part, None)) > MAX_MAGNITUDE or float(np.fmin.reduce(part, None)) < -MAX_MAGNITUDE:
+                return None
+        return cls(array, [name for name, _ in ranked], np.array([column for _, column in ranked]))
+
+    def batches(self) -> Iterator[Batch]:
+        """Without the numbers, which `into` adds once they are read."""
+        return (Batch(no_columns(rows.stop - rows.start), {}, lambda _: b"") for rows in slices(*self.array.shape))
+
+    def into(self, events: Events, first: int) -> Events:
+        part = self.array[first : first + len(events)]
+        numbers = np.ascontiguousarray(part.take(self.order, axis=1, mode="clip"), np.float64)
+        return dataclasses.replace(events, names=self.names, numbers=numbers)

@@ -1,0 +1,209 @@
+"""A model that is taught by calls rather than from a source."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.api.batches import batch_of, batches_of, with_role
+from streamreg.api.blocks import Block
+from streamreg.api.labels import Objects, as_column, as_vector, matched, read_classes
+from streamreg.api.shortcut import Shortcut
+from streamreg.engine.settings import BatchSettings
+from streamreg.features.columns import Names
+from streamreg.features.encoder import Lesson
+from streamreg.features.events import Events
+from streamreg.kernels.rows import Floats
+from streamreg.models.model import MAIN, Model
+from streamreg.models.settings import ModelSettings
+from streamreg_connectors.errors import UsageError, printable
+from streamreg_connectors.options import fields
+from streamreg_connectors.source import Batch, Fault
+
+MAX_DENSE_WIDTH = 256
+"""A sparse matrix that is no wider is read like the array that it stands for."""
+
+
+class EventError(UsageError):
+    """An event that a job would have rejected. Nothing of the call was learned."""
+
+    reason: str = ""
+    """As in a job's metrics and dead letters, such as `out_of_range`."""
+    row: int | None = None
+    """Its position in a table, from 0."""
+
+
+class DirectModel:
+    """Safe to share between threads."""
+
+    def __init__(self, model: Model, objects: Objects) -> None:
+        self._model, self._objects = model, objects
+        self._reading = model.encoder.roles.reading(BatchSettings().batch_size)
+        self.shortcut = Shortcut(model, self._reading)
+        """Try it before `learn_one` and `predict_one`, which give the same result."""
+        self._lock = self.shortcut.lock
+        self._name_classes()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Model, Objects]]:
+        return type(self), self.snapshot()
+
+    def snapshot(self) -> tuple[Model, Objects]:
+        """A copy."""
+        with self._lock:
+            self.shortcut.settle()
+            return copy.deepcopy(self._model), dict(self._objects)
+
+    @property
+    def model(self) -> Model:
+        """Up to date, and only to be looked at."""
+        with self._lock:
+            self.shortcut.settle()
+            return self._model
+
+    def retune(self, settings: ModelSettings) -> None:
+        """Go on under another step size, penalty or the like."""
+        with self._lock:
+            self.shortcut.settle()
+            old = self._model
+            for field in fields(settings):
+                if field.metadata["fixed"] and getattr(settings, field.name) != getattr(old.settings, field.name):
+                    raise UsageError(f"{field.name} shapes what is learned, so only a new model can change it")
+            others = {name: learner.settings for name, learner in old.learners.items() if name != MAIN}
+            model = Model(old.features, settings, others)
+            model.restore(old.state())
+            self._model = model
+            self.shortcut.resume(model)
+            self._name_classes()
+
+    def name_classes(self, labels: Sequence[Any]) -> None:
+        """Have these objects stand for the known classes that they spell."""
+        with self._lock:
+            self._objects |= matched(self._model.encoder.classes, labels)
+            self._name_classes()
+
+    def learn_one(self, x: Any, y: Any, w: Any) -> None:
+        with self._lock:
+            weights = None if type(w) in (int, float) and w == 1 else as_vector([w], "w", 1)
+            lessons = self._learn([batch_of([x], self._reading)], None, as_vector([y], "y", 1), weights, single=True)
+            if self.labels and (seat := lessons[0].targets[0]) >= 0:
+                self.shortcut.remember_class(y, int(seat))
+
+    def predict_one(self, x: Any) -> list[float]:
+        """A regression's prediction, or the probability of each of `labels`."""
+        with self._lock:
+            self.shortcut.make_room()
+            events = self._model.encoder.read_unlabelled(batch_of([x], self._reading))
+            return self._predict(events, None)[0].tolist()  # type: ignore[no-any-return]
+
+    def learn_many(self, table: Any, y: Any, w: Any) -> None:
+        with self._lock:
+            batches, block = self._cut(table)
+            held = list(batches)
+            rows = sum(map(len, held))
+            weights = None if w is None else as_vector(np.full(rows, w) if np.isscalar(w) else w, "w", rows)
+            self._learn(held, block, as_vector(y, "y", rows), weights, single=False)
+
+    def predict_many(self, table: Any) -> Floats:
+        """Rows like that of `predict_one`."""
+        with self._lock:
+            encoder, (batches, block) = self._model.encoder, self._cut(table)
+            parts, first = [np.empty((0, len(self.labels) if encoder.classifies else 1))], 0
+            for events in map(encoder.read_unlabelled, batches):
+                parts.append(self._predict(block.into(events, first) if block else events, first))
+                first += len(events)
+            return np.concatenate(parts)
+
+    def _cut(self, table: Any) -> tuple[Iterator[Batch], Block | None]:
+        block = Block.of(table, self._model.encoder, self._reading)
+        return block.batches() if block else batches_of(table, self._reading, self._is_dense), block
+
+    def _predict(self, events: Events, first: int | None) -> Floats:
+        lesson, faults = self._model.encoder.encode_for_prediction(events)
+        _refuse(faults, first)
+        return self._model.predict(lesson)
+
+    def _learn(
+        self, batches: list[Batch], block: Block | None, y: NDArray[Any], w: NDArray[Any] | None, single: bool
+    ) -> list[Lesson]:
+        """Returns the last batch's lessons. Every event is checked before any is learned."""
+        model = self._model
+        lessons: list[Lesson] = []
+        self.shortcut.settle()
+        checked = list(self._checked(batches, y, w, single))
+        try:
+            for first, events in checked:
+                whole = block.into(events, first) if block else events
+                lessons, _ = model.encoder.encode(whole, model.learners[MAIN].label_problem)
+                for lesson in lessons:
+                    model.learn(lesson)
+                    if isinstance(events.targets, Names):
+                        self._meet_classes(lesson, events.targets, y[first:])
+        finally:
+            model.reserve()
+            self.shortcut.resume(model)
+            self._name_classes()
+        return lessons
+
+    def _checked(
+        self, batches: list[Batch], y: NDArray[Any], w: NDArray[Any] | None, single: bool
+    ) -> Iterator[tuple[int, Events]]:
+        model, first = self._model, 0
+        classes = copy.deepcopy(model.encoder.classes) if model.encoder.classifies else None
+        while batches:
+            batch = batches.pop(0)  # So that the table is not held three times over.
+            rows = slice(first, first + len(batch))
+            if not classes:
+                batch = with_role(batch, "target", model.features.target, as_column(y[rows]))
+            if w is not None:
+                batch = with_role(batch, "weight", model.features.weight, as_column(w[rows]))
+            events = model.encoder.read(batch)
+            if classes:
+                events.targets = read_classes(y[rows], model.features.missing)
+            faults, targets, everyone = events.faults, events.targets, np.ones(len(events), np.bool_)
+            if not isinstance(targets, Names):
+                outside, allowed = model.learners[MAIN].label_problem(targets)
+                faults += [
+                    Fault(row, "label_out_of_range", f"the target is {targets[row]:g}, not {allowed}")
+                    for row in np.flatnonzero(outside)[:1].tolist()
+                ]
+            elif classes and (refused := classes.assign(targets, everyone)[2]):
+                if single and not faults:  # It is counted, as in a job, or a stray first label would stay for good.
+                    model.encoder.classes.assign(targets, everyone)
+                faults += refused
+            _refuse(faults, None if single else first)
+            yield first, events
+            first = rows.stop
+
+    def _meet_classes(self, lesson: Lesson, names: Names, y: NDArray[Any]) -> None:
+        if lesson.shape.classes == len(lesson.labels) and self._objects.keys() >= set(lesson.labels):
+            return
+        for seat, at in zip(*np.unique(lesson.targets, return_index=True), strict=True):
+            if seat >= 0:
+                row = int(lesson.index[at])
+                text = lesson.labels[int(seat)] if seat < len(lesson.labels) else names.spelling(row)
+                self._objects.setdefault(text, y[row : row + 1].tolist()[0])
+
+    def _name_classes(self) -> None:
+        texts = self._model.labels
+        self._objects = {text: self._objects[text] for text in texts if text in self._objects}
+        self.labels: tuple[Any, ...] = tuple(self._objects.get(text, text) for text in texts)
+        """The user's objects, by class number."""
+        self.cut = self._model.cut(texts)
+
+    def _is_dense(self, width: int) -> bool:
+        """A model goes on as it began."""
+        encoder = self._model.encoder
+        if encoder.columns.keys() & {"0", "1"} or encoder.settings.categorical:
+            return True
+        return width <= MAX_DENSE_WIDTH and not encoder.shape.terms
+
+
+def _refuse(faults: Sequence[Fault], first: int | None) -> None:
+    if faults:
+        fault = min(faults, key=lambda fault: fault.row)
+        row = None if first is None else first + fault.row
+        error = EventError(("" if row is None else f"row {row}: ") + printable(fault.detail))
+        error.reason, error.row = fault.reason, row
+        raise error

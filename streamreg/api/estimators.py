@@ -1,0 +1,201 @@
+"""What the estimators of every kind can do, on river's base classes."""
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from river import base
+
+from streamreg.api import checkpoints
+from streamreg.api.answers import as_frame, as_series, class_order, label_array
+from streamreg.api.direct import DirectModel
+from streamreg.api.keywords import DEFAULTS, FIELDS, constructor, model_settings, new_model, options_of
+from streamreg.kernels.rows import Floats
+from streamreg.models.weights import describe
+from streamreg_connectors.errors import UsageError
+from streamreg_connectors.options import refuse_unknown
+
+Event = Mapping[Any, Any]
+
+KINDS: dict[str, type["Estimator"]] = {}
+"""By the `model` option."""
+_KEYWORDS = {name: default for name, default in DEFAULTS.items() if name != "model"}
+
+
+class Estimator(base.Estimator):
+    """Its keyword options are those of `streamreg run` for the model and its features."""
+
+    _kind: ClassVar[str]
+    _direct: DirectModel
+    _descent: checkpoints.Descent = None
+
+    def _start(self) -> None:
+        for name, value in self._options().items():
+            if isinstance(value, Iterable) and not isinstance(value, str):
+                vars(self)[name] = tuple(value) or None
+        self._direct = new_model(self._options())
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **options: Any) -> None: ...
+
+        def __getattr__(self, option: str) -> Any: ...
+    else:
+        __init__ = constructor(_KEYWORDS, _start)
+
+    def __init_subclass__(cls, model: str | None = None) -> None:
+        super().__init_subclass__()
+        if model:
+            cls._kind, KINDS[model] = model, cls
+
+    def learn_one(self, x: Event, y: Any, w: float = 1.0) -> None:
+        """Learn one event of weight `w`. If `y` is None or NaN, there is nothing to learn."""
+        if not self._direct.shortcut.learn(x, y, w):
+            self._direct.learn_one(x, y, w)
+
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        """Learn a table's rows in order, just as `learn_one` would. If any row is bad, none is learned."""
+        self._direct.learn_many(X, y, w)
+
+    @property
+    def events(self) -> int:
+        """How many were learned."""
+        return self._direct.model.events
+
+    @property
+    def weights(self) -> Any:
+        """By feature name, in the input's units; for softmax, by class first. None for a local model."""
+        return self._described("weights")
+
+    @property
+    def intercept(self) -> Any:
+        """For softmax, by class. None for a local model."""
+        return self._described("intercept")
+
+    @property
+    def fill(self) -> dict[str, float] | None:
+        """What a missing number stands for in each column: its running mean."""
+        return describe(self._direct.model)["fill"]  # type: ignore[no-any-return]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint: one file if the path has an extension, else into a folder that a job can go on from."""
+        checkpoints.save(Path(path), self._direct, self._descent)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], labels: Iterable[Any] = ()) -> Self:
+        """From a checkpoint or a folder of them. A job knows classes as text; `labels` are objects to stand for them."""
+        direct, descent = checkpoints.load(Path(path))
+        direct.name_classes(list(labels))
+        return cls._around(direct, descent)
+
+    @classmethod
+    def _around(cls, direct: DirectModel, descent: checkpoints.Descent) -> Self:
+        options = options_of(direct.model)
+        found = KINDS[options.pop("model")]
+        if not issubclass(found, cls) and getattr(cls, "_kind", None) != found._kind:
+            raise UsageError(f"the checkpoint holds a {found.__name__}, not a {cls.__name__}; use streamreg.load")
+        kind: Any = found if issubclass(found, cls) else cls
+        estimator: Self = kind.__new__(kind)
+        options["classes"] = options["classes"] and direct.labels
+        vars(estimator).update(options, _direct=direct, _descent=descent)
+        return estimator
+
+    def mutate(self, new_attrs: dict[str, Any]) -> None:
+        """Change options such as `step_size` and `penalty`, and keep what was learned."""
+        refuse_unknown(new_attrs, _KEYWORDS, type(self).__name__)
+        if fixed := new_attrs.keys() - self._mutable_attributes:
+            raise UsageError(f"{min(fixed)} shapes what is learned, so it cannot change; make a new model with clone")
+        self._direct.retune(model_settings(self._options() | new_attrs))
+        vars(self).update(new_attrs)
+
+    def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
+        """A model that has learned nothing; or, with `include_attributes`, all that this one has."""
+        if not include_attributes:
+            return super().clone(new_params)
+        twin = copy.deepcopy(self)
+        twin.mutate({name: value for name, value in (new_params or {}).items() if value != vars(self).get(name)})
+        return twin
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _KEYWORDS and "_direct" in vars(self):
+            self.mutate({name: value})
+        else:
+            super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        given = (f"{name}={vars(self)[name]!r}" for name, default in _KEYWORDS.items() if vars(self)[name] != default)
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return {name for name in _KEYWORDS if not FIELDS[name].metadata["fixed"]}
+
+    def _options(self) -> dict[str, Any]:
+        return {"model": self._kind} | {name: vars(self)[name] for name in _KEYWORDS}
+
+    def _described(self, key: str) -> Any:
+        model = self._direct.model
+        found = describe(model)[key]
+        if model.settings.task != "multiclass":
+            return found
+        return dict(zip(self._direct.labels, found.values(), strict=True))
+
+
+class Regressor(Estimator, base.Regressor):
+    def predict_one(self, x: Event) -> float:
+        return (self._direct.shortcut.predict(x) or self._direct.predict_one(x))[0]
+
+    def predict_many(self, X: Any) -> Any:
+        """A series of the table's own library, or else a numpy array."""
+        return as_series(self._direct.predict_many(X)[:, 0], X)
+
+
+class Classifier(Estimator, base.Classifier):
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        """The classes so far, in the order of the columns of `predict_proba_many`."""
+        labels = self._direct.labels
+        return tuple(labels[seat] for seat in class_order(self._direct.model, labels))
+
+    def predict_one(self, x: Event, **kwargs: Any) -> Any:
+        """None before any label."""
+        direct = self._direct
+        probabilities = direct.shortcut.predict(x) or direct.predict_one(x)
+        if len(probabilities) == 2 and self._kind == "logistic":
+            return direct.labels[probabilities[1] >= direct.cut]
+        return direct.labels[probabilities.index(max(probabilities))] if probabilities else None
+
+    def predict_proba_one(self, x: Event, **kwargs: Any) -> dict[Any, float]:
+        direct = self._direct
+        probabilities = direct.shortcut.predict(x) or direct.predict_one(x)
+        if len(probabilities) > 1 or self._multiclass:
+            return dict(zip(direct.labels, probabilities))  # noqa: B905
+        labels, completed = self._completed(np.array([probabilities]))
+        return dict(zip(labels, completed[0].tolist(), strict=True))
+
+    def predict_many(self, X: Any) -> Any:
+        """A series of the table's own library, or else a numpy array."""
+        probabilities, model = self._direct.predict_many(X), self._direct.model
+        return as_series(label_array(self._direct.labels or (None,))[model.choose(probabilities, model.labels)], X)
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """A frame of the table's own library, or else a numpy array, with a column for each of `labels`."""
+        labels, probabilities = self._completed(self._direct.predict_many(X))
+        return as_frame(probabilities, labels, X)
+
+    @property
+    def _multiclass(self) -> bool:
+        return self._kind == "softmax"
+
+    def _completed(self, probabilities: Floats) -> tuple[tuple[Any, ...], Floats]:
+        """In the order of `labels`. river expects a binary model to name both False and True from the start."""
+        labels = self._direct.labels[: probabilities.shape[1]]
+        if self._multiclass or len(labels) == 2 or not all(label in (False, True) for label in labels):
+            order = class_order(self._direct.model, labels)
+            return tuple(labels[seat] for seat in order), probabilities[:, order]
+        truth = float(labels[0]) if labels else 0.5
+        kind = type(labels[0]) if labels and type(labels[0]) in (int, float) else bool
+        return (kind(0), kind(1)), np.tile([1 - truth, truth], (len(probabilities), 1))

@@ -1,0 +1,118 @@
+"""Puts one dict's row together from what is remembered of its values."""
+
+import functools
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+from streamreg.api.form import Fill, form_of
+from streamreg.api.recall import ANY_NUMBER, NUMBER_TYPES, SCALAR_TYPES, Cell, Path, Recall, address, token
+from streamreg.kernels.rows import MAX_MAGNITUDE, Rows
+
+MAX_TERMS = 1024
+_MAX_DEPTH = 8
+_NUMBER = token(ANY_NUMBER)
+_FORM_EVERY = 16
+"""Making a form costs several events' time, so a stream whose events all differ does so only this often."""
+
+
+class Row:
+    """Buffers for one event, which `fill` rewrites."""
+
+    def __init__(self, recall: Recall, width: int, markers: frozenset[float]) -> None:
+        """`markers` are the numbers that may stand for something else."""
+        self._recall, self._markers = recall, markers
+        self.rows = Rows(np.empty((1, width)), np.zeros(2, np.int64), np.zeros(MAX_TERMS, np.int32), np.ones(MAX_TERMS))
+        self._pack_numbers = functools.partial(struct.Struct(f"{width}d").pack_into, self.rows.numbers[0].data, 0)
+        self.fill: Fill = self._fill_by_key
+        """False if the event has to go to the encoder."""
+        self.teachable = self.has_gaps = False
+        self._misses = 0
+
+    def _prepare(self, categories: int) -> None:
+        self.rows.starts[1], self.rows.values[:categories] = categories, 1.0
+        self.teachable, self.has_gaps = True, False
+
+    def _fill_by_key(self, x: Any) -> bool:
+        if not isinstance(x, dict):
+            return False
+        for may_ask in (True, False):
+            numbers = list(self._recall.blank or ())
+            cells: list[tuple[str, Cell]] = []
+            unknown: list[tuple[Path, Any]] = []
+            if not self._gather(x, (), numbers, cells, unknown):
+                return False
+            if not unknown and self._recall.blank is not None:
+                break
+            if not may_ask or self._recall.is_full:
+                return False
+            self._recall.ask(unknown)
+        slots, values, self.teachable = [], [], True
+        for _, cell in sorted(cells):
+            for column, number in cell.columns:
+                numbers[column] = number
+            slots += cell.slots
+            values += cell.values
+            self.teachable &= cell.teachable
+        if len(slots) > MAX_TERMS:
+            return False
+        self._pack_numbers(*numbers)
+        self.rows.starts[1], self.has_gaps = len(slots), math.isnan(sum(numbers))
+        if slots:
+            self.rows.slots[: len(slots)], self.rows.values[: len(slots)] = slots, values
+        if self.teachable and not self.has_gaps:
+            if self._misses % _FORM_EVERY == 0:
+                form = form_of(x, self._recall, self.rows, self._markers, self._prepare, self._fill_by_key)
+                self.fill = form or self.fill
+            self._misses += 1
+        return True
+
+    def _gather(
+        self,
+        x: dict[Any, Any],
+        above: Path,
+        numbers: list[float],
+        cells: list[tuple[str, Cell]],
+        unknown: list[tuple[Path, Any]],
+    ) -> bool:
+        fields, markers = self._recall.fields, self._markers
+        for key, value in x.items():
+            kind = type(value)
+            if kind is dict:
+                # Below a key that is not text, two paths might spell one name.
+                if type(key) is not str or len(above) == _MAX_DEPTH:
+                    return False
+                if not self._gather(value, (*above, key), numbers, cells, unknown):
+                    return False
+                continue
+            field = fields.get(address((*above, key)) if above else key)
+            if field and not field.used and kind in SCALAR_TYPES:
+                continue
+            if field and field.refused:
+                return False
+            if kind in NUMBER_TYPES:
+                number = float(value) if kind is not int or abs(value) <= MAX_MAGNITUDE else math.inf
+                if -MAX_MAGNITUDE <= number <= MAX_MAGNITUDE and number not in markers:
+                    if field and field.column >= 0:
+                        numbers[field.column] = number
+                        continue
+                    if not field or _NUMBER not in field.cells:
+                        unknown.append(((*above, key), ANY_NUMBER))
+                        continue
+                    if (route := field.cells[_NUMBER]) and route.verbatim and not route.columns:
+                        slots = route.slots if number else []  # A sparse feature, or a column that is yet to come.
+                        cells.append((field.name, Cell([], slots, [number] * len(slots), route.teachable, True)))
+                        continue
+                elif math.isinf(number):
+                    return False
+            if (known_by := token(value)) is None:
+                return False
+            if not field or known_by not in field.cells:
+                unknown.append(((*above, key), value))
+            elif cell := field.cells[known_by]:
+                cells.append((field.name, cell))
+            else:
+                return False
+        return True

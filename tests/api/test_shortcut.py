@@ -1,0 +1,126 @@
+"""The quick path for one dict gives what the encoder gives, whatever comes."""
+
+import copy
+import datetime
+import decimal
+import fractions
+import math
+import random
+
+import numpy as np
+import pytest
+
+import streamreg
+from streamreg.api import recall
+from streamreg.api.direct import DirectModel
+from tests.api.events import assert_same_tree, state
+
+ODD = [
+    *(None, math.nan, math.inf, -1e101, 10**400, 2**70, 0, -0.0, 1, 1.0, True, False, -200, -200.0),
+    *("", "NA", " red ", "3.5", "true", "1", "blue", "gone", "2024-03-10 18:00", "two words"),
+    *(np.float64(2.5), np.float32(0.1), np.int64(3), np.bool_(True), np.str_("red"), np.timedelta64(5, "ns")),
+    *(decimal.Decimal("1.10"), fractions.Fraction(1, 2), datetime.datetime(2024, 3, 10, 18), datetime.timedelta(1)),
+    *([], {}, [1.0, 2.0], ["p", "q"], {"p"}, np.array([4.0, 5.0]), {"deep": 1.5}, {"deep": "word"}, b"raw"),
+]
+OPTIONS = [
+    {},
+    {"missing": ["-200", "gone"]},
+    {"categorical": ["n", "colour"], "ignore": ["note"], "max_categories": 8},
+    {"features": ["a", "colour", "user.age"], "target": "b", "id": "note"},
+    {"text": ["colour"], "sparse": ["n", "7"], "weight": "mass", "time": "when"},
+    {"cross": ["a:colour"], "poly": ["b"]},
+]
+MODELS = [
+    (streamreg.LinearRegression, None),
+    (streamreg.LogisticRegression, [True, False, 1, 0.0]),
+    (streamreg.SoftmaxRegression, ["x", "y", 3]),
+    (streamreg.PoissonRegression, None),
+]
+
+
+def wild_stream(seed, count, labels):
+    rng = random.Random(seed)
+    x = {}
+    for step in range(count):
+        if rng.random() > 0.1:  # Else the very same dict, perhaps changed below.
+            colour = rng.choice(["red", "green", "blue", f"tint{step // 40}"])
+            x = {"a": rng.gauss(0, 1), "b": rng.gauss(5, 2), "n": rng.randrange(3), 7: rng.random(), "colour": colour}
+            x["note"] = "same"
+            if step % 150 > 110:
+                x |= {"user": {"age": rng.randrange(90)}, "words": {f"w{rng.randrange(30)}": rng.randrange(3)}}
+        chance = rng.random()
+        if chance < 0.15:
+            x[rng.choice(list(x))] = rng.choice(ODD)
+        elif chance < 0.19:
+            del x[rng.choice(list(x))]
+        elif chance < 0.22:
+            x[rng.choice(["7", "user.age", "mass", "when", "late", ("a", 1)])] = rng.choice(ODD)
+        elif chance < 0.25:
+            x = dict(rng.sample(list(x.items()), len(x)))
+        y = rng.choice(labels) if labels else rng.randrange(4) * rng.random()
+        yield x, rng.choice(ODD) if rng.random() < 0.03 else y, rng.choice([1, 1, 1, 1, 1.0, 0, 2.5, rng.choice(ODD)])
+
+
+def outcome(call, *arguments):
+    try:
+        return call(*arguments)
+    except streamreg.EventError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("seed", range(2 * len(OPTIONS)))
+def test_it_equals_the_encoder(seed):
+    options, (kind, labels) = OPTIONS[seed % len(OPTIONS)], MODELS[(seed + seed // 12) % len(MODELS)]
+    quick, general = kind(**options), kind(**options)
+    quickly = 0
+    for x, y, w in wild_stream(seed, 300, labels):
+        expected = outcome(general._direct.predict_one, x)
+        if found := quick._direct.shortcut.predict(x):
+            assert found == pytest.approx(expected, rel=1e-9, abs=1e-11), x
+            quickly += 1
+        assert outcome(quick.learn_one, x, y, w) == outcome(general._direct.learn_one, x, y, w), (x, y, w)
+    assert_same_tree(state(quick), state(general))
+    assert quickly > 200 or "cross" in options
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        lambda i: {"a": i / 7, "b": i % 5, "flag": i % 2 == 0},
+        lambda i: {0: np.float64(i / 7), 1: np.float32(i % 5)},
+        lambda i: {"a": i / 7, "city": f"c{i % 3}", "row": f"unique {i}", "zip": i % 4},
+        lambda i: {"a": None if i % 3 else i / 7, "tags": ["p", "q"][: i % 3], "user": {"age": i, "sex": "fm"[i % 2]}},
+        lambda i: {"words": {f"w{i % 25}": 1 + i % 2}},
+    ],
+)
+def test_familiar_events_do_not_reach_the_encoder(event, monkeypatch):
+    model = streamreg.LogisticRegression(ignore="row", categorical="zip")
+    for i in range(200):
+        if i == 100:
+            monkeypatch.delattr(DirectModel, "learn_one")
+            monkeypatch.delattr(DirectModel, "predict_one")
+            monkeypatch.delattr(recall.Recall, "ask")
+        model.predict_one(event(i))
+        model.learn_one(event(i), i % 2)
+    assert model.events == 200
+
+
+def test_a_dict_changed_between_predicting_and_learning_is_read_again():
+    model = streamreg.LinearRegression()
+    for i in range(20):
+        model.learn_one({"a": float(i), "b": i % 3}, i)
+    twin, x = copy.deepcopy(model), {"a": 1.0, "b": 2.0}
+    model.predict_one(x)
+    x["a"] = 5.0
+    model.learn_one(x, 3)
+    twin.learn_many([x], [3])
+    assert model.weights == twin.weights
+
+
+def test_what_is_remembered_is_bounded(monkeypatch):
+    monkeypatch.setattr(recall, "_MAX_ENTRIES", 20)
+    model = streamreg.LinearRegression()
+    model.learn_one({"user": "first"}, 1)
+    for i in range(200):
+        model.predict_one({"user": f"u{i}"})
+    assert sum(len(field.cells) for field in model._direct.shortcut._recall.fields.values()) < 25
