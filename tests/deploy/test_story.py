@@ -50,6 +50,7 @@ def clicks_job(broker, folder, address):
         stack.callback(feeder.kill)
         stack.callback(source.kill)
         options = ["--config", JOBS / "clicks.toml", "--checkpoint", "clicks", "--checkpoint-every", "1s"]
+        options += ["--challenger", "twin:seed=1"]  # For the panel of a classifier's challengers.
         yield stack.enter_context(daemon(folder, "run", url, *options, listen=address))
 
 
@@ -73,9 +74,9 @@ def test_learn_drift_alert_recover_kill_resume_and_roll_back(broker, tmp_path):
             return watch.value(f'streamreg_{name}{{job="{DELIVERIES}"}}')
 
         def catch_up(missing=0):
-            wait_for(
-                lambda: job.process.poll() is not None or seen("events_learned_total") == deliveries.good - missing
-            )
+            expected = deliveries.good - missing
+            # The first wait may be for the kernels to compile.
+            wait_for(lambda: job.process.poll() is not None or seen("events_learned_total") == expected, 400)
             assert job.process.poll() is None, job.log.read_text()
 
         def wait_for_alert(alert, firing):
