@@ -1,5 +1,6 @@
 """The one way to compile a function with numba, with a disk cache that is never stale."""
 
+import contextlib
 import functools
 import hashlib
 import re
@@ -9,11 +10,31 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _PROJECT_IMPORT = re.compile(rb"^from (streamreg[\w.]*) import (\w+)", re.MULTILINE)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """numba's disk cache, but quicker to load from, and a full disk only leaves it unwritten."""
+
+    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
+        super().__init__(function)
+        self._allocates = allocates
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first import its whole compiler, and scipy: two fifths of the start-up, for code that is ready.
+        if self._allocates:
+            rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, data)
 
 
 def compiled(function: F, *, variant: str = "", fastmath: frozenset[str] = frozenset(), allocates: bool = False) -> F:
@@ -28,11 +49,10 @@ def compiled(function: F, *, variant: str = "", fastmath: frozenset[str] = froze
     digest = hashlib.sha256(variant.encode() + _fingerprint(function.__module__)).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
     flags = set(fastmath) or False
-    jit = functools.partial(numba.njit, nogil=True, error_model="numpy", fastmath=flags, _nrt=allocates)
-    try:
-        return cast(F, jit(cache=True)(function))
-    except RuntimeError:  # No folder for the cache is writable.
-        return cast(F, jit()(function))
+    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=flags, _nrt=allocates)(function)
+    with contextlib.suppress(RuntimeError):  # No folder for the cache is writable.
+        dispatcher._cache = _Cache(function, allocates)
+    return cast(F, dispatcher)
 
 
 def jitable(function: F) -> F:
