@@ -1,5 +1,6 @@
 """Events from a file, a glob, a folder or standard input."""
 
+import copy
 import os
 import threading
 from collections.abc import Iterator
@@ -25,17 +26,23 @@ class FileSource(Source):
         self._location = Location(location)
         self._tally = Tally()
         path = Path(self._location.path)
-        self._is_pipe = location == "-" or path.is_fifo() or path.is_char_device() or path.is_socket()
-        self.endless = settings.follow and not self._is_pipe
-        self._files = {} if self._is_pipe else self._list()
+        self.is_pipe = location == "-" or path.is_fifo() or path.is_char_device() or path.is_socket()
+        self.endless = settings.follow and not self.is_pipe
+        self._files = {} if self.is_pipe else self._list()
 
     def chunks(self, position: Position, reading: Reading, stop: threading.Event) -> Iterator[Chunk]:
         common = self._location, self._settings, self._share, self._tally, Ledger(position), reading, stop
-        if self._is_pipe:
+        if self.is_pipe:
             return PipeScan(*common, self._name).chunks()
         if self.endless:
             return FollowScan(*common).chunks()
         return FileScan(*common, self._files).chunks()
+
+    def for_share(self, share: tuple[int, int]) -> "FileSource":
+        """Another share of the same listing, so that files which arrive meanwhile cannot shift the shares."""
+        twin = copy.copy(self)
+        twin._share, twin._tally = share, Tally()
+        return twin
 
     def would_read(self, path: str | os.PathLike[str]) -> bool:
         """Whether this file, or the files in this folder, would be read as events."""
