@@ -2,42 +2,48 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.features.products import spelled
 from streamreg.kernels.rows import Floats
 
-LEVELS = ((4, 32), (16, 256), (64, 2048))
-"""The number of bins, and the number of values that they are made from."""
-
-Edges = list[float]
+LEVELS = {4: 24, 16: 192, 64: 1536}
+"""For each number of bins, the fewest values that they are made from."""
 
 
-def next_edges(values: Floats, levels: Sequence[Edges]) -> Edges | None:
-    """The edges of a column's next level, or None while its sample is too small or shows nothing new."""
-    values = values[~np.isnan(values)]
-    if len(levels) == len(LEVELS) or 2 * len(values) <= LEVELS[len(levels)][1]:
-        return None
-    edges = quantile_edges(values, LEVELS[len(levels)][0])
-    # One edge between a flag's two values would say what its own weight says.
-    return edges if len(edges) > max(1, len(levels[-1]) if levels else 0) else None
+class Bins(NamedTuple):
+    column: str
+    level: int
+    edges: tuple[float, ...]
+    """Each is the least value of a bin."""
+
+    @property
+    def names(self) -> list[str]:
+        bounds = itertools.pairwise(map(spelled, [-math.inf, *self.edges, math.inf]))
+        return [f"{self.column}=[{low}, {high})" for low, high in bounds]
 
 
-def quantile_edges(values: Floats, count: int) -> Edges:
-    """Each is the least value of a bin. A very common value, as 0 often is, uses up only one bin."""
+def levels_of(column: str, values: Floats, known: Sequence[Bins]) -> Iterator[Bins]:
+    """A column's bins, coarse to fine: those that are `known`, and the others that this sample allows."""
+    values, own = values[~np.isnan(values)], {bins.level: bins for bins in known if bins.column == column}
+    coarser = 1  # One edge, between a flag's two values, would say what the flag's own weight says.
+    for level, needed in LEVELS.items():
+        bins = own.get(level) or Bins(column, level, quantile_edges(values, level) if len(values) >= needed else ())
+        if level in own or len(bins.edges) > coarser:
+            coarser = len(bins.edges)
+            yield bins
+
+
+def quantile_edges(values: Floats, count: int) -> tuple[float, ...]:
+    """A very common value, as 0 often is, uses up only one bin."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= count:
-        return distinct[1:].tolist()  # type: ignore[no-any-return]
+        return tuple(distinct[1:].tolist())
     shares = counts.astype(float)
     for _ in range(8):
         shares = np.minimum(shares, shares.sum() / count)
     middles = (np.cumsum(shares) - shares / 2) * count // shares.sum()
-    return distinct[1:][np.diff(middles) > 0].tolist()  # type: ignore[no-any-return]
-
-
-def bin_names(column: str, edges: Edges) -> list[str]:
-    return [
-        f"{column}=[{spelled(low)}, {spelled(high)})" for low, high in itertools.pairwise([-math.inf, *edges, math.inf])
-    ]
+    return tuple(distinct[1:][np.diff(middles) > 0].tolist())

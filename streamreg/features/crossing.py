@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.hashing import Keys, combine
+from streamreg.features.products import bounded
 from streamreg.features.terms import CROSS, FAMILY, FIRST, LAST
 from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_connectors.compiled import compiled, jitable
@@ -92,7 +93,7 @@ def expand_rows(
 
 @jitable
 def _bounded(value: float) -> float:
-    return min(max(value, -MAX_MAGNITUDE), MAX_MAGNITUDE)
+    return bounded(value, -MAX_MAGNITUDE, MAX_MAGNITUDE)
 
 
 @jitable

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from streamreg.features.events import Events
 from streamreg.features.objects import Objects
+from streamreg.features.plan import order_of
 from streamreg.features.products import Factor, Product, declared_products, multiply
 from streamreg.features.roles import MAX_COLUMNS, SPARSE, Roles
 from streamreg.features.terms import Terms, by_family, named_terms, starts_of
@@ -53,18 +54,20 @@ class DenseColumns:
         self.zero_filled: list[int] = []
         """Columns of an object that proved sparse. They keep their weights, and absent is zero in them."""
         self._objects = Objects()
-        self._factors = np.empty((0, 3), np.int64), np.empty((0, 2))
+        self._factors = np.empty((0, 3), np.int64), np.empty((0, 6))
 
     @property
-    def open_objects(self) -> tuple[str, ...]:
-        return self._objects.open
+    def revision(self) -> int:
+        return self._objects.found_open
 
     def place(self, events: Events, index: Integers, admits: NDArray[np.bool_], seen: int) -> Placed:
         """Arrange the numbers of the rows `index`. Only those that `admits` add columns. `seen` came before them."""
         block = events.numbers if len(index) == len(events) else events.numbers[index]
+        changes, sparse = Changes([], {}, {}), []
+        if events.maps and admits.any():  # The same names are then sparse in JSON and in tables too.
+            changes.opened.update(dict.fromkeys(self._objects.declare(events.maps), int(admits.argmax())))
         if events.names == self.inputs and not (events.entries or self.products or self.zero_filled):
             return Placed(block, [], [])
-        changes, sparse = Changes([], {}, {}), []
         places = self._places_of(events.names)
         entries = _gathered(events, index, block, places < 0)
         if entries and admits.any():
@@ -108,7 +111,7 @@ class DenseColumns:
         self.inputs = [name for name in self.places if name not in derived]
         self.zero_filled = list(state["zero_filled"])
         self._objects.restore(state["objects"])
-        self._factors = np.empty((0, 3), np.int64), np.empty((0, 2))
+        self._factors = np.empty((0, 3), np.int64), np.empty((0, 6))
 
     def adopt(self, source: "DenseColumns", inputs: Sequence[str]) -> None:
         """Take on these columns of another. Those that are now declared sparse keep their weights."""
@@ -128,10 +131,10 @@ class DenseColumns:
     def _factor_arrays(self) -> tuple[Integers, Floats]:
         if len(self._factors[0]) < len(self.products):
             places = [self._places_of((name, first.column, second.column)) for name, first, second in self.products]
-            self._factors = np.array(places), np.array([(a.centre, b.centre) for _, a, b in self.products], float)
+            self._factors = np.array(places), np.array([(*a[1:], *b[1:]) for _, a, b in self.products], float)
         return self._factors
 
-    def _is_sparse(self, name: str) -> bool:
+    def is_sparse(self, name: str) -> bool:
         """For a name that is no column. Once it is true, it stays so."""
         return (
             name.startswith(self._objects.open) or len(self.places) >= MAX_COLUMNS or self._roles.kind(name) == SPARSE
@@ -150,12 +153,12 @@ class DenseColumns:
         names, firsts = entries.names, np.full(len(entries.names), len(admits))
         np.minimum.at(firsts, entries.which[admits[entries.rows]], entries.rows[admits[entries.rows]])
         arrivals = sorted(
-            (row, name)
+            (row, order_of(name), name)
             for name, row in zip(names, firsts.tolist(), strict=True)
-            if row < len(admits) and name not in self.places and not self._is_sparse(name)
+            if row < len(admits) and name not in self.places and not self.is_sparse(name)
         )
         for row, group in itertools.groupby(arrivals, operator.itemgetter(0)):
-            new = [name for _, name in group if name not in self.places and not self._is_sparse(name)]
+            new = [name for _, _, name in group if name not in self.places and not self.is_sparse(name)]
             if not new:
                 continue
             first, last = np.searchsorted(entries.rows, (row, row + 1))
@@ -165,7 +168,7 @@ class DenseColumns:
             for prefix in self._objects.observe(new, held):
                 self._open(prefix, row, changes, seen + row + 1)
             for name in new:
-                if not self._is_sparse(name):
+                if not self.is_sparse(name):
                     self._add_input(name)
                     if seen + row >= _QUIET_EVENTS:
                         log.info("New column %s at event %d: it is learned from here on.", quoted(name), seen + row + 1)
@@ -207,7 +210,7 @@ class DenseColumns:
 
         def since(name: str) -> int:
             """An unlabelled event may have a name that is neither a column nor sparse as yet."""
-            if not self._is_sparse(name):
+            if not self.is_sparse(name):
                 return len(index)
             earlier = tuple(prefix for prefix in self._objects.open if prefix not in changes.opened)
             if name.startswith(earlier) or self._roles.kind(name) == SPARSE:
@@ -217,7 +220,7 @@ class DenseColumns:
         if changes.opened:
             starts = np.fromiter(map(since, entries.names), np.int64, len(entries.names))
         else:
-            starts = len(index) * ~np.fromiter(map(self._is_sparse, entries.names), np.bool_, len(entries.names))
+            starts = len(index) * ~np.fromiter(map(self.is_sparse, entries.names), np.bool_, len(entries.names))
         chosen = chosen[entries.rows[chosen] >= starts[entries.which[chosen]]]
         bounds = starts_of(index[entries.rows[chosen]], count)
         return [by_family(named_terms(entries.names, entries.which[chosen], entries.values[chosen], bounds))]

@@ -17,9 +17,9 @@ from streamreg.features.dense import DenseColumns, Placed
 from streamreg.features.events import Events, read_events
 from streamreg.features.expansion import Expansion
 from streamreg.features.health import Health
-from streamreg.features.roles import PLAIN, ROLE, SPARSE, roles_of
+from streamreg.features.roles import PLAIN, ROLE, SPARSE, TEXT, roles_of
 from streamreg.features.settings import FeatureSettings
-from streamreg.features.terms import Terms, merge
+from streamreg.features.terms import TIMES, Terms, merge
 from streamreg.features.vocabulary import Vocabulary
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_connectors.errors import UsageError, quoted
@@ -84,7 +84,7 @@ class Encoder:
     @property
     def revision(self) -> int:
         """Rises whenever a value may come to mean something else, other than by a new column or term."""
-        return len(self._dense.open_objects)
+        return self._dense.revision
 
     def tally(self, events: int, missing: Integers, classes: Integers) -> None:
         """Count events that were learned without `encode`, which would have changed nothing else."""
@@ -168,6 +168,11 @@ class Encoder:
         zeros = set(self._dense.zero_filled)
         return {name: column for name, column in self.columns.items() if column not in zeros}
 
+    def is_sparse(self, name: str) -> bool:
+        """Whether an absent number of this name is zero, as things stand."""
+        column = self.columns.get(name)
+        return self._dense.is_sparse(name) if column is None else column in self._dense.zero_filled
+
     def read_unlabelled(self, batch: Batch) -> Events:
         return read_events(batch, self.roles, labelled=False)
 
@@ -215,8 +220,19 @@ class Encoder:
         Returns the source's number for each column, slot and class; -1 for one that it lacks.
         """
         self._dense.adopt(source._dense, [n for n in source._dense.inputs if self.roles.kind(n) in (PLAIN, SPARSE)])
+        if self._expansion and source._expansion:
+            self._expansion.adopt(source._expansion)
         self.health.widen(len(self.columns))
-        slots = self.vocabulary.adopt(source.vocabulary, lambda name: self.roles.kind(name.partition("=")[0]) >= PLAIN)
+        bins = {name for own in source._expansion.choice.bins for name in own.names} if source._expansion else set()
+
+        def keeps(name: str) -> bool:
+            factors = name.split(TIMES) if source._expansion else [name]
+            if len(factors) > 1 or name in bins:
+                return self._expansion is not None and self._expansion.makes(factors, bins)
+            now, before = (encoder.roles.kind(name.partition("=")[0]) for encoder in (self, source))
+            return now >= PLAIN and (now == TEXT) == (before == TEXT)
+
+        slots = self.vocabulary.adopt(source.vocabulary, keeps)
         columns = np.array([source.columns.get(name, -1) for name in self.columns], np.int64)
         return columns, slots, self.classes.adopt(source.classes)
 

@@ -34,6 +34,8 @@ class Events:
     """Rows by `names`; NaN is missing."""
     entries: list[Entries]
     """The numbers of other columns, which few rows have."""
+    maps: list[str]
+    """The prefixes of names that the format itself calls sparse."""
     terms: Terms
     targets: Floats | Names
     """Numbers, with NaN for none; or class labels."""
@@ -78,7 +80,7 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
         times = _read_times(special["time"], roles, faults) if "time" in special else np.full(rows, math.nan)
     ids = read_names(special["id"]) if "id" in special else None
     model_keys = read_names(special["by"]) if "by" in special else None
-    features = values.names, values.numbers, values.entries, values.terms
+    features = values.names, values.numbers, values.entries, values.maps, values.terms
     return Events(*features, targets, weights, times, ids, model_keys, faults, values.unsettled)
 
 
@@ -102,7 +104,7 @@ def _out_of_range(values: Values) -> list[Fault]:
         for names, rows, which, numbers in values.entries:
             yield from ((rows[at], names[which[at]], numbers[at]) for at in _too_large(numbers))
         terms = values.terms
-        for term in _too_large(terms.values) if values.has_sparse else ():
+        for term in _too_large(terms.values) if values.maps else ():
             yield int(np.searchsorted(terms.starts, term, side="right")) - 1, terms.name(term), terms.values[term]
 
     return [

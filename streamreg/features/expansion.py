@@ -1,20 +1,20 @@
 """Bins and crosses: those that the options name, and those that `--expand` chooses as events come."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.bins import Edges, bin_names, next_edges
-from streamreg.features.crossing import MAX_FACTORS, Derivations, expand_rows
+from streamreg.features.bins import levels_of
+from streamreg.features.choice import Choice, Field, column_of
+from streamreg.features.crossing import IS, MAX_FACTORS, WANTS, Derivations, expand_rows
 from streamreg.features.dense import DenseColumns
 from streamreg.features.hashing import finish
-from streamreg.features.interactions import Choice, Field, choose_crosses
 from streamreg.features.products import Factor
-from streamreg.features.roles import TEXT, Roles, matches
-from streamreg.features.sample import Sample
+from streamreg.features.roles import PLAIN, TEXT, Roles, matches
+from streamreg.features.sample import RUN, Sample
 from streamreg.features.settings import MAX_CROSSES
 from streamreg.features.terms import Families, Terms, families_of, join_families
 from streamreg.kernels.rows import Floats, Integers
@@ -23,6 +23,8 @@ MAX_BINNED = 128
 """The columns that `--expand` looks at."""
 _PIECE = 1 << 17
 """About this many terms are made at a time, so that they stay in the cache."""
+_BLIND_EVENTS = 128
+"""Nothing is chosen without labels from fewer events."""
 _RAW_NUMBERS = 1
 """The owner of all numbers, since the product of two is a column."""
 
@@ -33,6 +35,8 @@ class Tables(NamedTuple):
     derivations: Derivations
     families: Families
     rules: NDArray[np.uint64]
+    places: dict[str, int]
+    """Each name's family."""
     columns: int
     """How many there were."""
 
@@ -41,8 +45,7 @@ class Expansion:
     def __init__(self, roles: Roles, dense: DenseColumns) -> None:
         self._roles, self._settings, self._dense = roles, roles.settings, dense
         self.sample = Sample()
-        self.levels: dict[str, list[Edges]] = {}
-        self.choice = Choice([], [], [])
+        self.choice = Choice()
         self._tables: Tables | None = None
 
     @property
@@ -52,13 +55,9 @@ class Expansion:
 
     def expand(self, terms: Terms, numbers: Floats, index: Integers) -> Iterator[Terms]:
         """The terms of the rows `index`, whose numbers these are, some rows at a time."""
-        if self._tables is None or self._tables.columns != len(self._dense.places):
-            self._tables = self._make_tables()
-        derivations, derived, rules, _ = self._tables
+        derivations, derived, rules, *_ = self._current_tables()
         families = join_families([terms.families, derived])
-        own = _base_rules(
-            terms.families.prefixes, self._settings.crosses, tuple(self.choice.fields), tuple(self.choice.pairs)
-        )
+        own = self._rules_of(terms.families.prefixes)
         rules, factors = np.concatenate([own, rules]), np.empty((MAX_FACTORS, 4), np.uint64)
         room = _PIECE + int(np.diff(terms.starts).max(initial=0)) + len(derivations.table)
         piece, done = Terms.blank(len(index), room, terms.data, families), 0
@@ -78,74 +77,121 @@ class Expansion:
             columns = [self._dense.places[name] for name in self._watched()]
             self.sample.put_numbers(rows, numbers[admitted[chosen]][:, columns], targets[admitted[chosen]])
             if self._settings.expand:
-                self.sample.put_categories(rows, terms, index[admitted[chosen]], self._is_category)
+                self.sample.put_terms(rows, terms, index[admitted[chosen]], self._may_cross)
         if len(admitted) == due:
             self._review()
 
     def state(self) -> dict[str, Any]:
-        return {"sample": self.sample.state(), "levels": [*self.levels.items()], "choice": self.choice}
+        return {"sample": self.sample.state(), "choice": self.choice.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.sample.restore(state["sample"])
-        self.levels = {name: list(levels) for name, levels in state["levels"]}
-        fields, pairs, products = state["choice"]
-        self.choice = Choice([Field(*field) for field in fields], list(map(tuple, pairs)), list(map(tuple, products)))
-        self._tables = None
+        self.choice, self._tables = Choice.from_state(state["choice"]), None
+
+    def adopt(self, source: "Expansion") -> None:
+        """Take on what another has chosen, as far as these options allow. The columns are adopted first."""
+        settings, places = self._settings, self._dense.places
+
+        def allows(field: Field) -> bool:
+            if isinstance(field, str):
+                return self._may_cross(field)
+            return field.column in places and (settings.expand or matches(settings.bins, field.column))
+
+        self.choice.bins = [bins for bins in source.choice.bins if allows(bins)]
+        if settings.expand:
+            self.choice.crosses = [cross for cross in source.choice.crosses if all(map(allows, cross))]
+            for product in source._dense.products:
+                self._dense.add_products([product] if allows(product.first) and allows(product.second) else [])
+
+    def makes(self, factors: Sequence[str], bins: Collection[str]) -> bool:
+        """Whether it would make the bin of this name, or the cross of these two. Names among `bins` are no categories."""
+        derived, rules = self._current_tables().places, []
+        for name in factors:
+            column, equals, _ = name.partition("=")
+            if name in derived:
+                rules.append(self._current_tables().rules[derived[name]])
+            elif name not in bins and self._roles.kind(column) >= PLAIN:
+                rules.append(self._rules_of((column + equals,))[0])
+        if not len(rules) == len(factors) <= 2:
+            return False
+        return len(rules) == 1 or bool(rules[0][IS] & rules[1][WANTS] or rules[1][IS] & rules[0][WANTS])
+
+    def _current_tables(self) -> Tables:
+        if self._tables is None or self._tables.columns != len(self._dense.places):
+            self._tables = self._make_tables()
+        return self._tables
+
+    def _rules_of(self, prefixes: tuple[str, ...]) -> NDArray[np.uint64]:
+        return _base_rules(prefixes, self._settings.crosses, tuple(self.choice.crosses))
 
     def _watched(self) -> list[str]:
         automatic = MAX_BINNED * self._settings.expand
         return [n for at, n in enumerate(self._dense.inputs) if at < automatic or matches(self._settings.bins, n)]
 
-    def _is_category(self, prefix: str) -> bool:
-        return prefix.endswith("=") and self._roles.kind(prefix[:-1]) != TEXT
+    def _may_cross(self, prefix: str) -> bool:
+        return PLAIN <= self._roles.kind(column_of(prefix)) != TEXT
 
     def _review(self) -> None:
-        sample = self.sample
-        columns = dict(zip(self._watched(), sample.numbers[: len(sample)].T, strict=False))
-        for name, values in columns.items():
-            if edges := next_edges(values, self.levels.get(name, [])):
-                self.levels.setdefault(name, []).append(edges)
+        sample, bins = self.sample, self.choice.bins
+        for name, values in zip(self._watched(), sample.numbers[: len(sample)].T, strict=False):
+            if matches(self._settings.bins, name):
+                bins += [level for level in levels_of(name, values, bins) if level not in bins]
         if self._settings.expand:
-            categories = dict(zip(sample.prefixes, sample.categories[: len(sample)].T, strict=True))
-            products = choose_crosses(
-                self.choice, columns, categories, self.levels, sample.targets[: len(sample)], self._roles.classifies
-            )
-            self._dense.add_products(products)
+            self._select()
         self._tables = None
+
+    def _select(self) -> None:
+        from streamreg.features.selection import Selection  # It imports scipy.
+
+        sample, rows = self.sample, np.arange(len(self.sample))
+        # A label that comes by itself, to be joined by id, has no features.
+        rows = rows[~np.isnan(sample.numbers[rows]).all(axis=1) | sample.keys[rows].any(axis=1)]
+        labelled = rows[~np.isnan(sample.targets[rows])]
+        blind = 2 * len(labelled) <= len(rows)
+        rows = rows if blind else labelled
+        numbers = dict(zip(self._watched(), np.ascontiguousarray(sample.numbers[rows].T), strict=False))
+        terms = {prefix: (sample.keys[rows, at], sample.values[rows, at]) for at, prefix in enumerate(sample.prefixes)}
+        products = list(self._dense.products)
+        selection = Selection(numbers, terms, self.choice, products)
+        if not blind:
+            selection.choose(sample.targets[rows], rows // RUN, self._roles.classifies)
+        elif len(rows) >= _BLIND_EVENTS:
+            selection.choose_blindly()
+        self._dense.add_products(products)
 
     def _make_tables(self) -> Tables:
         settings, places = self._settings, self._dense.places
-        chosen = _chosen_rules(self.choice.fields, self.choice.pairs)
-        table, bounds, names, rules = [], list[float](), list[str](), list[Rule]()
-        for column, levels in self.levels.items():
-            declared = _declared_rule(column, settings.crosses) if matches(settings.bins, column) else (0, 0)
-            known = set[str]()
-            for level, edges in enumerate(levels):
-                table.append((places[column], len(bounds), len(edges), len(names)))
-                own = chosen.get(Field(column, level), (0, 0))
-                for name in bin_names(column, edges):  # A bin that a coarser level has too must not count twice.
-                    names.append("" if name in known else name)
-                    rules.append((declared[0] | own[0], declared[1] | own[1], _RAW_NUMBERS + 1 + places[column]))
-                    known.add(name)
-                bounds += edges
+        chosen = _chosen_rules(self.choice.crosses)
+        table, bounds, names, rules, known = [], list[float](), list[str](), list[Rule](), dict[str, int]()
+        for bins in self.choice.bins:
+            declared = _declared_rule(bins.column, settings.crosses) if matches(settings.bins, bins.column) else (0, 0)
+            own, owner = chosen.get(bins, (0, 0)), _RAW_NUMBERS + 1 + places[bins.column]
+            table.append((places[bins.column], len(bounds), len(bins.edges), len(names)))
+            bounds += bins.edges
+            for name in bins.names:
+                first = known.setdefault(name, len(names))  # A bin that two levels share must not count twice.
+                names.append(name if first == len(names) else "")
+                rules.append((*declared, owner))
+                rules[first] = rules[first][0] | own[0], rules[first][1] | own[1], owner
         factors = {
             Factor(column): rule
             for column in (self._dense.inputs if settings.cross else ())
             if any(rule := _declared_rule(column, settings.crosses)) and not matches(settings.bins, column)
         }
         for field, own in chosen.items():
-            if field.centre is not None:
-                declared = factors.get(factor := Factor(field.name, field.centre), (0, 0))
-                factors[factor] = declared[0] | own[0], declared[1] | own[1]
+            if isinstance(field, Factor):
+                declared = factors.get(field, (0, 0))
+                factors[field] = declared[0] | own[0], declared[1] | own[1]
         for factor, rule in factors.items():
             table.append((places[factor.column], len(bounds), 0, len(names)))
             bounds.append(factor.centre)
+            known[factor.name] = len(names)
             names.append(factor.name)
             rules.append((*rule, _RAW_NUMBERS))
         families = families_of(names)
         keys = np.where([bool(name) for name in names], finish(families.seeds), np.uint64(0))  # type: ignore[arg-type]
         derivations = Derivations(np.array(table, np.int64).reshape(-1, 4), np.array(bounds, float), keys)
-        return Tables(derivations, families, np.array(rules, np.uint64).reshape(-1, 3), len(places))
+        return Tables(derivations, families, np.array(rules, np.uint64).reshape(-1, 3), known, len(places))
 
 
 def _declared_rule(column: str, crosses: tuple[tuple[str, ...], ...]) -> tuple[int, int]:
@@ -154,18 +200,20 @@ def _declared_rule(column: str, crosses: tuple[tuple[str, ...], ...]) -> tuple[i
     return second, first
 
 
-def _chosen_rules(fields: Any, pairs: Any) -> dict[Field, tuple[int, int]]:
+def _chosen_rules(crosses: Sequence[tuple[Field, Field]]) -> dict[Field, tuple[int, int]]:
     """Each chosen field has a bit after those."""
-    wants = [0] * len(fields)
-    for first, second in pairs:
-        wants[first] |= 1 << MAX_CROSSES + second
-    return {field: (1 << MAX_CROSSES + at, wants[at]) for at, field in enumerate(fields)}
+    bits = {field: 1 << MAX_CROSSES + at for at, field in enumerate(Choice([], list(crosses)).fields)}
+    return {
+        field: (bit, sum(bits[second] for first, second in crosses if first == field)) for field, bit in bits.items()
+    }
 
 
 @functools.lru_cache(maxsize=8)
-def _base_rules(prefixes: tuple[str, ...], crosses: Any, fields: Any, pairs: Any) -> NDArray[np.uint64]:
-    chosen, rules = _chosen_rules(fields, pairs), []
+def _base_rules(
+    prefixes: tuple[str, ...], declared: tuple[tuple[str, ...], ...], chosen: tuple[tuple[Field, Field], ...]
+) -> NDArray[np.uint64]:
+    by_field, rules = _chosen_rules(chosen), []
     for prefix in prefixes:
-        declared, own = _declared_rule(prefix.removesuffix("="), crosses), chosen.get(Field(prefix), (0, 0))
-        rules.append((declared[0] | own[0], declared[1] | own[1], 0))
+        first, second = _declared_rule(column_of(prefix), declared), by_field.get(prefix, (0, 0))
+        rules.append((first[0] | second[0], first[1] | second[1], 0))
     return np.array(rules, np.uint64).reshape(-1, 3)

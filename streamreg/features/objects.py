@@ -24,6 +24,16 @@ class Objects:
         self._keys: dict[str, set[str]] = {}
         self._widest: dict[str, int] = {}
 
+    @property
+    def found_open(self) -> int:
+        return sum(prefix in self._widest for prefix in self.open)
+
+    def declare(self, prefixes: Sequence[str]) -> list[str]:
+        """Open these, and return those that were not yet."""
+        opened = [prefix for prefix in prefixes if prefix not in self.open]
+        self.open += tuple(opened)
+        return opened
+
     def observe(self, new: Sequence[str], held: Sequence[str]) -> list[str]:
         """Take in an event that holds these names, of which some are new. Returns the objects that it shows open."""
         self.steady = set(held) if self.steady is None else self.steady.intersection(held)

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from streamreg.features.columns import holds_numbers, holds_sets
 from streamreg.features.roles import CATEGORICAL, TEXT, Roles
-from streamreg.features.terms import Families, families_of
 from streamreg_connectors.source import NESTED, Batch
 
 
 class Group(NamedTuple):
-    """Columns in the order of their terms' prefixes, so that their order in a file changes nothing."""
+    """Sorted columns, so that their order in a file changes nothing."""
 
     places: list[int]
     names: list[str]
@@ -24,10 +23,6 @@ class Group(NamedTuple):
     """Whether a number in it is a term too."""
     is_uniform: bool
     """All are already of the type that they are read as: strings, or 64-bit floats."""
-
-    @property
-    def families(self) -> Families:
-        return _families(tuple(self.names))
 
 
 class Plan(NamedTuple):
@@ -39,6 +34,11 @@ class Plan(NamedTuple):
     sets: Group
     nested: list[int]
     maps: list[int]
+
+
+def order_of(name: str) -> str:
+    """Columns are sorted as the prefixes of their terms are."""
+    return f"{name}="
 
 
 def plan_for(batch: Batch, roles: Roles) -> Plan:
@@ -57,16 +57,11 @@ def _recent(_: Roles) -> collections.deque[tuple[pa.Schema, Mapping[str, str], P
     return collections.deque(maxlen=4)
 
 
-@functools.lru_cache(maxsize=16)
-def _families(names: tuple[str, ...]) -> Families:
-    return families_of([f"{name}=" for name in names])
-
-
 def _plan(schema: pa.Schema, marked: Mapping[str, str], roles: Roles) -> Plan:
     names, types = schema.names, schema.types
     special = {role: [name] for role, name in marked.items() if name in names} | roles.spellings(names)
     features, places = set(roles.layout(names, marked).features), collections.defaultdict(list)
-    for place in sorted(range(len(names)), key=lambda place: f"{names[place]}="):
+    for place in sorted(range(len(names)), key=lambda place: order_of(names[place])):
         name, kind = names[place], types[place]
         if pa.types.is_map(kind):
             if schema.field(place).metadata == NESTED:

@@ -1,5 +1,6 @@
 """Powers and products of numeric columns. They are columns too, since a learner decorrelates only columns."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,18 +10,21 @@ from streamreg.features.roles import matches
 from streamreg.features.settings import FeatureSettings
 from streamreg.features.terms import TIMES
 from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
-from streamreg_connectors.compiled import compiled
+from streamreg_connectors.compiled import compiled, jitable
 
 
 class Factor(NamedTuple):
     column: str
     centre: float = 0.0
+    low: float = -math.inf
+    high: float = math.inf
 
     @property
     def name(self) -> str:
-        if not self.centre:
-            return self.column
-        return f"({self.column} {'-' if self.centre > 0 else '+'} {spelled(abs(self.centre))})"
+        name = self.column
+        if self.low > -math.inf:
+            name = f"clip({name}, {spelled(self.low)}, {spelled(self.high)})"
+        return f"({name} {'-' if self.centre > 0 else '+'} {spelled(abs(self.centre))})" if self.centre else name
 
 
 class Product(NamedTuple):
@@ -59,12 +63,19 @@ def declared_products(settings: FeatureSettings, name: str, earlier: Sequence[st
 
 
 @compiled
-def multiply(numbers: Floats, places: Integers, centres: Floats) -> None:
-    """Each row of `places` has a product's column and those of its factors, which may be earlier products."""
+def multiply(numbers: Floats, places: Integers, factors: Floats) -> None:
+    """Each row of `places` has a product's column and those of its factors, which may be earlier products.
+
+    Each row of `factors` has the centre and the bounds of one, then of the other.
+    """
     for row in range(len(numbers)):
-        for product in range(len(places)):
-            first = numbers[row, np.uint64(places[product, 1])] - centres[product, 0]
-            value = first * (numbers[row, np.uint64(places[product, 2])] - centres[product, 1])
-            if abs(value) > MAX_MAGNITUDE:
-                value = MAX_MAGNITUDE if value > 0 else -MAX_MAGNITUDE
-            numbers[row, np.uint64(places[product, 0])] = value
+        for at in range(len(places)):
+            first = bounded(numbers[row, np.uint64(places[at, 1])], factors[at, 1], factors[at, 2]) - factors[at, 0]
+            second = bounded(numbers[row, np.uint64(places[at, 2])], factors[at, 4], factors[at, 5]) - factors[at, 3]
+            numbers[row, np.uint64(places[at, 0])] = bounded(first * second, -MAX_MAGNITUDE, MAX_MAGNITUDE)
+
+
+@jitable
+def bounded(value: float, low: float, high: float) -> float:
+    """NaN stays NaN."""
+    return low if value < low else high if value > high else value

@@ -36,6 +36,10 @@ class Roles:
         spelled = ("id", "by", "target") if classifies else ("id", "by")
         self._spelled = {fold(name) for role, name in settings.roles.items() if role in spelled}
         self._kinds: dict[str, int] = {}
+        for option in ("text", "cross", "poly", "bins"):
+            for name in self._named_by(option):
+                if not _is_pattern(name) and (self.kind(name) == ROLE or matches(settings.ignore, name)):
+                    raise UsageError(f"{flag(option)} names {quoted(name)}, which another option makes no feature")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return roles_of, (self.settings, self.classifies)
@@ -105,7 +109,9 @@ class Roles:
         settings = self.settings
         if fold(name) in self._special:  # Another spelling of the target is no feature either, or it would leak.
             return ROLE
-        if (settings.features and not matches(settings.features, name)) or matches(settings.ignore, name):
+        parts = {f"{fold(name)}.hour", f"{fold(name)}.weekday"} if settings.features else set()
+        chosen = matches(settings.features, name) or not parts.isdisjoint(map(fold, settings.features))
+        if (settings.features and not chosen) or matches(settings.ignore, name):
             return IGNORED
         declared = (TEXT, settings.text), (CATEGORICAL, settings.categorical), (SPARSE, settings.sparse)
         return next((kind for kind, patterns in declared if matches(patterns, name)), PLAIN)

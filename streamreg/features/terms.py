@@ -87,9 +87,10 @@ class Terms(NamedTuple):
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
     def without(self, terms: Integers) -> "Terms":
-        """`terms` are sorted."""
-        kept = np.delete(np.arange(len(self.keys)), terms)
-        starts = self.starts - np.searchsorted(terms, self.starts)
+        kept, starts = (
+            np.delete(np.arange(len(self.keys)), terms),
+            self.starts - starts_of(self.rows()[terms], len(self.starts) - 1),
+        )
         return Terms(starts, self.keys[kept], self.values[kept], self.spans.take(kept, axis=0), *self[4:])
 
     def name(self, term: int) -> str:
@@ -99,7 +100,9 @@ class Terms(NamedTuple):
 
 def starts_of(rows: Integers, count: int) -> Integers:
     """From the sorted rows of entries."""
-    return np.searchsorted(rows, np.arange(count + 1))
+    starts = np.zeros(count + 1, np.int64)
+    np.cumsum(np.bincount(rows, minlength=count), out=starts[1:])
+    return starts
 
 
 def named_terms(names: Sequence[str], which: Integers, values: Floats, starts: Integers) -> Terms:

@@ -25,7 +25,7 @@ def with_calendar(terms: Terms, roles: Roles) -> tuple[Terms, list[str]]:
     found = found[undeclared[terms.spans[found, FAMILY]]]
     if not len(found):
         return terms, []
-    parts, rows = parts[found], np.searchsorted(terms.starts, found, side="right") - 1
+    parts, rows = parts[found], terms.rows()[found]
     timed, which = np.unique(terms.spans[found, FAMILY], return_inverse=True)
     unsettled = [columns[family] for family in timed[np.unique(which[parts[:, STATUS] == UNSETTLED])]]
     added, count = [terms.without(found)], len(terms.starts) - 1
@@ -43,7 +43,7 @@ def _spelled(
     """Hashes each spelling once for each family, rather than once for each event."""
     size, count = len(spellings), len(families.prefixes)
     every = np.arange(size * count)
-    table, _ = entry_terms(_repeated(spellings, count), every, every[:0], every // size, families, 0)
+    table, _ = entry_terms(_repeated(spellings, count), every, every // size, families, every[:1])
     places = which * size + chosen
     spans = table.spans.take(places, axis=0)
     return Terms(starts, table.keys[places], np.ones(len(places)), spans, table.data, families)

@@ -40,10 +40,12 @@ class Values:
         """Columns with dates that need `--date-order`."""
         self.misplaced: list[tuple[int, str]] = []
         """The rows and names of sets that stand where a role's one value belongs."""
+        self.maps = [f"{name}." if name else "" for name in (columns.field(place).name for place in plan.maps)]
+        """The prefixes of the maps that the format itself calls sparse."""
         self._categories: list[Terms] = []
         self._sets: list[Terms] = []
         self._texts: list[Terms] = []
-        self._timely, self.has_sparse = False, bool(plan.maps)
+        self._timely = False
         self.terms = self._read(plan) if self._rows else Terms.blank(0)
 
     def _read(self, plan: Plan) -> Terms:
@@ -52,15 +54,13 @@ class Values:
         if plan.typed.places:
             self._read_typed(plan.typed)
         if plan.texts.places:
-            self._texts.append(self._cell_terms(plan.texts, *self._cells(plan.texts))[0])
+            self._texts.append(cell_terms(*self._cells(plan.texts), plan.texts.names, plan.texts.declared)[0])
         for place, name in zip(plan.sets.places, plan.sets.names, strict=True):
             rows = np.arange(self._rows)
             self._read_sets(self._columns.column(place), rows, np.zeros_like(rows), [name])
         for place in plan.nested:
             self._read_nested(self._columns.column(place))
-        sparse = [
-            self._read_sparse(self._columns.field(place).name, self._columns.column(place)) for place in plan.maps
-        ]
+        sparse = list(map(self._read_sparse, self.maps, map(self._columns.column, plan.maps)))
 
         def joined(parts: list[Terms], in_order: bool) -> Terms:
             return merge(parts, self._rows) if in_order else by_family(merge(parts, self._rows))
@@ -82,15 +82,9 @@ class Values:
     def _select(self, group: Group) -> list[pa.Array]:
         return self._columns.select(group.places).columns  # type: ignore[no-any-return]
 
-    def _cell_terms(self, group: Group, text: pa.StringArray, cells: Cells) -> tuple[Terms, bool]:
-        count = int(np.add.reduce(cells.word_counts + cells.number_counts * group.declared))
-        if not count:
-            return Terms.blank(self._rows), False
-        return cell_terms(text, cells.kinds, group.declared, group.families, count)
-
     def _read_spelled(self, group: Group) -> None:
         text, cells = self._cells(group)
-        terms, self._timely = self._cell_terms(group, text, cells)
+        terms, self._timely = cell_terms(text, cells, group.names, group.declared)
         self._categories.append(terms)
         numeric = (cells.number_counts * ~group.declared).nonzero()[0]
         if len(numeric) == len(group.names):
@@ -141,20 +135,16 @@ class Values:
         kept = np.flatnonzero(undeclared & (numbers == numbers))
         self.entries.append(Entries(names, rows[kept], which[kept], numbers[kept]))
 
-    def _read_sparse(self, name: str, column: pa.MapArray) -> Terms:
-        """A map that the format itself calls sparse. Its entries stay in their order."""
+    def _read_sparse(self, prefix: str, column: pa.MapArray) -> Terms:
+        """Its entries stay in their order."""
         rows, places = entries_of(column)
-        values, prefix, settings = (
-            as_numbers(column.items, self._missing),
-            f"{name}." if name else "",
-            self._roles.settings,
-        )
+        values, settings = as_numbers(column.items, self._missing), self._roles.settings
         kept = np.abs(values[places]) > 0
         if not kept.all():
             rows, places = rows[kept], places[kept]
-        if not (settings.features or settings.ignore or settings.categorical or settings.cross):
+        if not (settings.features or settings.ignore or settings.categorical or settings.cross or settings.expand):
             text, family = as_text(column.keys), np.zeros(len(places), np.int64)
-            terms, _ = entry_terms(text, places, rows, family, families_of([prefix]), self._rows)
+            terms, _ = entry_terms(text, places, family, families_of([prefix]), starts_of(rows, self._rows))
             return terms._replace(values=values[places])
         keys, which = _distinct(column.keys, places)
         names = [prefix + key for key in keys]
@@ -182,7 +172,8 @@ class Values:
         if not chosen.any():
             return False
         families = families_of([f"{name}=" for name in names])
-        terms, timely = entry_terms(text, places[chosen], rows[chosen], which[chosen], families, self._rows)
+        starts = starts_of(rows[chosen], self._rows)
+        terms, timely = entry_terms(text, places[chosen], which[chosen], families, starts)
         parts.append(terms)
         return timely
 

@@ -1,0 +1,60 @@
+"""The `peek` command."""
+
+import json
+import logging
+from typing import Any
+
+import click
+
+from streamreg.cli.flags import Command, json_flag, source_argument
+from streamreg.cli.process import running
+from streamreg.features.settings import FeatureSettings
+from streamreg.job.options import LogSettings, Options
+from streamreg.models.settings import ModelSettings
+from streamreg_connectors.errors import printable
+from streamreg_connectors.files.settings import FileSettings
+from streamreg_connectors.kafka.settings import KafkaSettings
+
+_MAX_SHOWN = 100
+
+
+@click.command(cls=Command, groups=(FeatureSettings, ModelSettings, FileSettings, KafkaSettings, LogSettings))
+@source_argument
+@click.option(
+    "--events", type=click.IntRange(1, 100_000), default=1000, metavar="N", help="Read at most N. Default: 1000."
+)
+@click.option("--wait", type=click.FloatRange(0), default=2, metavar="SECONDS", help="For a live source. Default: 2.")
+@json_flag
+def peek(source: str, options: Options, events: int, wait: float, as_json: bool) -> None:
+    """Show how a source's first events would be read. Nothing is learned or written."""
+    with running(options) as stop:
+        from streamreg.job.peek import peek_job
+
+        logging.getLogger("streamreg.features").setLevel(logging.ERROR)  # The report says the same.
+        report = peek_job(source, options, events, wait, stop)
+    click.echo(json.dumps(report) if as_json else _as_text(report))
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    from streamreg.cli.report import table
+
+    columns = report["columns"]
+    lines = [f"{report['events']:,} events read, {len(columns):,} columns; {report['rejected']:,} would be rejected"]
+    rows = [
+        (
+            column["name"],
+            column["read_as"],
+            str(column["missing"] or ""),
+            str(column["distinct"]),
+            " | ".join(column["examples"]) + (f"  ({column['note']})" if column["note"] else ""),
+        )
+        for column in columns[:_MAX_SHOWN]
+    ]
+    if rows:
+        lines += ["", table([("column", "read as", "missing", "distinct", "examples"), *rows], left=5)]
+    if len(columns) > _MAX_SHOWN:
+        lines.append(f"... and {len(columns) - _MAX_SHOWN:,} more, which --json lists")
+    notes = [f"Classes: {', '.join(report['classes'][:_MAX_SHOWN])}"] if report.get("classes") else []
+    notes += [f"A run would stop: {problem}" for problem in report["problems"]]
+    notes += [f"Rejected {rejection['where']}: {rejection['detail']}" for rejection in report["rejections"]]
+    return "\n".join(lines + [""] * bool(notes) + list(map(printable, notes)))

@@ -1,0 +1,96 @@
+"""Fits a sample's targets quickly, and says how surely a further set of features explains what is left."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from streamreg.kernels.rows import Floats, Integers
+
+_RIDGE, _STEPS = 2.0, 40
+_PRICE = 2.0
+"""Of a weight, as in Akaike's criterion."""
+
+
+class Cells(NamedTuple):
+    """Features of which each row has one: `values[i]` in the feature `codes[i]`."""
+
+    codes: Integers
+    values: Floats
+
+    def times(self, other: "Cells") -> "Cells":
+        codes = self.codes * (other.codes.max() + 1) + other.codes
+        return Cells(
+            codes if codes.max() < len(codes) else np.unique(codes, return_inverse=True)[1], self.values * other.values
+        )
+
+
+class Score(NamedTuple):
+    gain: float
+    """What the features explain, less the price of learning their weights. It favours few weights over many."""
+    sureness: float
+    """In deviations of what noise would explain."""
+
+
+def residuals_of(targets: Floats, features: Sequence[Cells]) -> Floats:
+    """What a ridge regression leaves of the targets, which are rows by outputs."""
+    offsets = np.cumsum([0, *(cells.codes.max() + 1 for cells in features)])
+    codes = np.column_stack([cells.codes for cells in features]) + offsets[:-1]
+    values = np.column_stack([cells.values for cells in features])
+    starts = np.arange(len(targets) + 1) * len(features)
+    design = scipy.sparse.csr_array((values.ravel(), codes.ravel(), starts), (len(targets), offsets[-1]))
+    transposed, outputs = design.T, targets.shape[1]
+    diagonal = np.repeat(np.bincount(codes.ravel(), values.ravel() ** 2, offsets[-1]) + _RIDGE, outputs)
+
+    def normal(weights: Floats) -> Floats:
+        return (transposed @ (design @ weights.reshape(-1, outputs))).ravel() + _RIDGE * weights  # type: ignore[no-any-return]
+
+    shape = (len(diagonal), len(diagonal))
+    scaling = LinearOperator(shape, lambda gradient: gradient / diagonal, dtype=float)
+    weights, _ = cg(
+        LinearOperator(shape, normal, dtype=float), (transposed @ targets).ravel(), maxiter=_STEPS, M=scaling
+    )
+    return targets - design @ weights.reshape(-1, outputs)  # type: ignore[no-any-return]
+
+
+class ScoreTest:
+    """A feature's sum of residuals is set against their own squares, or against the average where that is more.
+
+    So neither one wild row nor a run of small errors of one sign passes for a pattern.
+    """
+
+    def __init__(self, residuals: Floats) -> None:
+        self.residuals, self.squares = residuals, np.einsum("ij,ij->i", residuals, residuals)
+        self._outputs = np.ascontiguousarray(residuals.T)
+        variances = np.einsum("ij,ij->j", residuals, residuals)
+        self._freedom = max(variances.sum() ** 2 / max(variances @ variances, 1e-300), 1.0)
+
+    def score(self, cells: Cells) -> Score:
+        codes, squared = cells.codes, cells.values**2
+        own, pooled = np.bincount(codes, squared * self.squares), np.bincount(codes, squared) * self.squares.mean()
+        used = np.bincount(codes, squared > 0) > 1
+        if not used.any():
+            return Score(-math.inf, -math.inf)
+        sums = sum(np.bincount(codes, cells.values * output)[used] ** 2 for output in self._outputs)
+        scale = np.maximum(own, pooled)[used] + 1e-300
+        found, expected = float((sums / scale).sum()), max(float((own[used] / scale).sum()), 1.0)
+        # Wilson and Hilferty's cube root makes a chi-squared normal.
+        variance = 2 / (9 * expected * self._freedom)
+        sureness = (math.cbrt(found / expected) - 1 + variance) / math.sqrt(variance)
+        return Score(found - _PRICE * expected, sureness)
+
+    def products(self, numbers: Floats) -> Floats:
+        """For each two columns, a figure that rises with their product's score."""
+        squared = numbers**2
+        sums = sum((numbers.T @ (numbers * output[:, None])) ** 2 for output in self._outputs)
+        return sums / (squared.T @ (squared * (self.squares + self.squares.mean())[:, None]) + 1e-300)  # type: ignore[no-any-return]
+
+    def after(self, cells: Cells) -> "ScoreTest":
+        """The test once these features have taken their part."""
+        codes, values = cells
+        sums = np.column_stack([np.bincount(codes, values * output) for output in self._outputs])
+        weights = sums / (np.bincount(codes, values**2) + _RIDGE)[:, None]
+        return ScoreTest(self.residuals - values[:, None] * weights[codes])

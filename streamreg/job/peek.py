@@ -1,0 +1,80 @@
+"""Says how a source's first events would be read. It learns nothing and writes nothing."""
+
+import collections
+import contextlib
+import dataclasses
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from streamreg.engine.feed import TICK, Delivery, Feed
+from streamreg.engine.lines import describe_place
+from streamreg.features.encoder import Encoder
+from streamreg.features.settings import FeatureSettings
+from streamreg.features.survey import Survey
+from streamreg.job.endpoints import is_topic, make_source
+from streamreg.job.options import Options
+from streamreg.models.model import Model
+from streamreg.models.settings import ModelSettings
+from streamreg_connectors.errors import UsageError, printable
+
+MAX_REJECTIONS = 10
+"""Are listed. All are counted."""
+
+
+def peek_job(location: str, options: Options, events: int, wait: float, stop: threading.Event) -> dict[str, Any]:
+    """What `peek --json` prints, for up to this many events. A live source is given `wait` seconds to deliver them."""
+    model = Model(options[FeatureSettings], options[ModelSettings])
+    encoder, survey, read = model.encoder, Survey(model.encoder), 0
+    reasons, rejections, problems = collections.Counter[str](), [], []
+    for delivery in _deliveries(location, options, encoder, events, wait, stop):
+        batch, count = delivery.batch, min(len(delivery.batch), events - read)
+        if batch.has_header and not problems:
+            try:
+                encoder.roles.check_header(batch.columns.schema.names, printable(str(batch.origin.get("file"))))
+            except UsageError as error:
+                problems.append(str(error))
+        first = dataclasses.replace(
+            batch, columns=batch.columns.slice(0, count), faults=[f for f in batch.faults if f.row < count]
+        )
+        found = encoder.read(first)
+        _, faults = encoder.encode(found, model.learner.label_problem, admit_unlabelled=True)
+        survey.add(first, found)
+        reasons.update(fault.reason for fault in faults)
+        for fault in faults[: MAX_REJECTIONS - len(rejections)]:
+            rejections.append(
+                {"where": describe_place(batch, fault.row), "reason": fault.reason, "detail": fault.detail}
+            )
+        read += count
+    report = {
+        "events": read,
+        "rejected": reasons.total(),
+        "rejected_by_reason": dict(reasons),
+        "rejections": rejections,
+    }
+    if encoder.classifies:
+        report["classes"] = model.labels
+    return report | {"problems": problems, "columns": survey.columns()}
+
+
+def _deliveries(
+    location: str, options: Options, encoder: Encoder, events: int, wait: float, stop: threading.Event
+) -> Iterator[Delivery]:
+    # Columns that the options leave out are shown too.
+    reading = dataclasses.replace(encoder.roles.reading(events), wanted=lambda _: True)
+    with contextlib.ExitStack() as stack:
+        source = stack.enter_context(contextlib.closing(make_source(location, options)))
+        stack.callback(stop.set)
+        feed = stack.enter_context(Feed(source, {}, reading, encoder.read, stop))
+        piped = location == "-" or Path(location).is_fifo() or Path(location).is_char_device()
+        live, waited = source.endless or is_topic(location) or piped, 0.0
+        while events > 0 and not feed.ended and not (live and waited >= wait):
+            began, worked = time.monotonic(), time.process_time()
+            delivery = feed.next(TICK)
+            if time.process_time() - worked < TICK / 10:  # Compiling, as on a first run, is not waiting.
+                waited += time.monotonic() - began
+            if delivery:
+                events -= len(delivery.batch)
+                yield delivery
