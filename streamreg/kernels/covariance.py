@@ -1,4 +1,4 @@
-"""The inverse of Σ curvature · z zᵀ over the intercept and the first columns, kept up by Sherman and Morrison's rule."""
+"""The inverse of Σ curvature · z zᵀ over the intercept and the first columns, by Sherman and Morrison's rule."""
 
 from streamreg_connectors.compiled import jitable
 
@@ -9,10 +9,22 @@ MAX_SIDE = 128
 """The cost is this squared, so later columns get a variance each instead."""
 
 
+def matrix_shape(width: int) -> tuple[int, int]:
+    """A row is an odd number of vectors long, so that a walk down the rows spreads over the whole cache."""
+    side = min(width, MAX_SIDE)
+    return side, padded(side) | WIDTH
+
+
+@jitable
+def coverage(model: Model) -> int:
+    """The positions that the matrix covers."""
+    return min(model.width, model.side, MAX_SIDE)
+
+
 @jitable
 def whiten(model: Model, work: Work) -> float:
     """Write the direction u = M z, and return zᵀu."""
-    size, step, z = min(model.width, model.side), model.side // WIDTH, work.scaled
+    size, step, z = coverage(model), model.side // WIDTH, work.scaled
     leverage = splat(0.0)
     for v in range(padded(size) // WIDTH):
         column, a, b = vectors(model.matrix) + v, splat(0.0), splat(0.0)
@@ -27,7 +39,7 @@ def whiten(model: Model, work: Work) -> float:
 @jitable
 def downdate(model: Model, direction: Pointer, root_gain: float, spare: Pointer) -> None:
     """M −= gain · u uᵀ. Both factors carry the gain's root, so that M stays symmetric to the bit."""
-    size, step = min(model.width, model.side), model.side // WIDTH
+    size, step = coverage(model), model.side // WIDTH
     for v in range(padded(size) // WIDTH):
         vectors(spare)[v] = vectors(direction)[v] * root_gain
     for v in range(padded(size) // WIDTH):
@@ -39,7 +51,7 @@ def downdate(model: Model, direction: Pointer, root_gain: float, spare: Pointer)
 @jitable
 def forget(model: Model, retention: float, ceiling: float, spare: Pointer) -> None:
     """Discount the evidence. Where a column brings none, the prior is renewed, or its variance would grow for ever."""
-    size = min(model.width, model.side)
+    size = coverage(model)
     for j in range(size):
         for k in range(size):
             model.matrix[j * model.side + k] *= 1 / retention

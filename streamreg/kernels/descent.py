@@ -8,7 +8,7 @@ from collections.abc import Callable
 from streamreg_connectors.compiled import jitable
 
 from streamreg.kernels import layout as at
-from streamreg.kernels.covariance import downdate, forget, whiten
+from streamreg.kernels.covariance import coverage, downdate, forget, whiten
 from streamreg.kernels.families import Family, Method
 from streamreg.kernels.features import (
     Feature,
@@ -25,7 +25,7 @@ from streamreg.kernels.optimizers import OPTIMIZERS, Step, ftrl_precision, make_
 from streamreg.kernels.vector import Pointer, Real, maximum, sqrt
 
 FREE, FIRST, SECOND, PENDING = range(4)
-"""A cell: the weight (see `features` for what a penalty makes of it), the rule's state, and the mini-batch's gradient."""
+"""A cell: the weight (under a penalty, its free value), the rule's state, and the mini-batch's gradient."""
 CELL = 4
 
 IN_BATCH, STEPS, LAST_TOUCHED = range(at.HEADER_SIZE, at.HEADER_SIZE + 3)
@@ -82,7 +82,7 @@ def _unscale(model: Model, work: Work) -> None:
     if not model.options[at.STANDARDISE]:
         model.header[at.GRADIENT_SCALE] = 1.0
         for j in range(model.width):
-            work.scaled[j], work.inverse[j] = work.centred[j], 1.0
+            work.scaled[j], work.inverse[j], work.shift[j] = work.centred[j], 1.0, 0.0
 
 
 def first_order(family: Family, task: str, name: str, penalised: bool) -> Method:
@@ -107,6 +107,7 @@ def first_order(family: Family, task: str, name: str, penalised: bool) -> Method
     def update(model: Model, events: Events, work: Work, i: int, y: float, weight: float) -> None:
         options, header = model.options, model.header
         _unscale(model, work)
+        recentre(model, work)
         unit = unit_of(model) if options[at.STANDARDISE] else 1.0
         for k in range(model.outputs):
             ahead = 0.0
@@ -159,8 +160,9 @@ def second_order(family: Family, task: str, name: str, _: bool) -> Method:
     @jitable
     def update(model: Model, events: Events, work: Work, i: int, y: float, weight: float) -> None:
         retention, prior = model.options[at.FORGETTING], model.options[PRIOR_VARIANCE]
-        covered, count = min(model.width, model.side), feature_count(model, events, i)
+        covered, count = coverage(model), feature_count(model, events, i)
         _unscale(model, work)
+        recentre(model, work)
         derive(model, work.mixed, work.gradients, work.curvatures, y)
         if retention < 1:
             forget(model, retention, prior, work.spare)

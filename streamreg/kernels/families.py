@@ -6,12 +6,25 @@ from typing import NamedTuple
 from streamreg_connectors.compiled import jitable
 
 from streamreg.kernels import layout as at
-from streamreg.kernels.influence import bounded_label, count_class, track_errors
+from streamreg.kernels.influence import bounded_label, count_class, track_errors, track_slope
 from streamreg.kernels.layout import Events, Model, Work, padded
 from streamreg.kernels.losses import LOSSES, clip, exponential, identity, sigmoid, softmax
 from streamreg.kernels.rows import MAX_MAGNITUDE
 from streamreg.kernels.scaling import HUGE, TINY, target_scale
-from streamreg.kernels.vector import WIDTH, Pointer, Real, exp, least, log, maximum, minimum, splat, total, vectors
+from streamreg.kernels.vector import (
+    WIDTH,
+    Pointer,
+    Real,
+    exp,
+    least,
+    log,
+    maximum,
+    minimum,
+    same,
+    splat,
+    total,
+    vectors,
+)
 
 MAX_CURVATURE = 100.0
 """Under a log link, an event counts as at most this many typical ones."""
@@ -30,13 +43,15 @@ class Family(NamedTuple):
     """From margins (floats or vectors) and a label, write gradients and curvatures. Returns the loss."""
     derive_mixture: Callable[[Model, Work, Pointer, int, float], tuple[float, float]]
     """Given the prediction, an output and the label: the gradient and the curvature at the prediction's margin."""
+    importance: Callable[[Model, Work, float], float]
+    """How much the label says, as a multiple of the usual. Among rare counts, the few that are not 0 say it all."""
     unit: Callable[[Model], float]
     """The size of a typical margin."""
 
 
 def regression(loss_name: str, log_label: bool) -> Family:
     derivatives, log_link = LOSSES[loss_name].derivatives, LOSSES[loss_name].link == "log"
-    inverse_link = exponential if log_link else identity
+    inverse_link, rescaled = exponential if log_link else identity, loss_name != "squared"
 
     @jitable
     def predict(model: Model, work: Work, out: Pointer) -> None:
@@ -51,14 +66,17 @@ def regression(loss_name: str, log_label: bool) -> Family:
     @jitable
     def admit(model: Model, work: Work, y: float, trust: float) -> tuple[float, float]:
         header, y = model.header, transform(y)
-        if not header[at.ANCHORED] and (not log_link or y > TINY):
+        guarded = model.options[at.STANDARDISE] > 0
+        if guarded and not header[at.ANCHORED] and (not log_link or y > TINY):
             header[at.ANCHORED], header[at.OFFSET] = 1.0, log(y / header[at.EVENTS]) if log_link else y
         margin = clip(work.mixed[0] + header[at.OFFSET], MAX_MAGNITUDE)
         prediction = inverse_link(margin)
-        y = bounded_label(model, y, prediction, trust)
+        bounded = bounded_label(model, y, prediction, trust)
+        y = bounded if guarded else y
         value, gradient, curvature = derivatives(margin, y, model.options[at.LOSS_PARAMETER])
-        slope = trust * (curvature if log_link else abs(gradient))
-        track_errors(model, trust * abs(y - prediction), trust * trust * value, slope, log_link)
+        track_errors(model, trust * abs(y - prediction), trust * trust * value)
+        if rescaled:
+            track_slope(model, trust * (curvature if log_link else abs(gradient)), log_link)
         return y, 1.0
 
     @jitable
@@ -66,11 +84,11 @@ def regression(loss_name: str, log_label: bool) -> Family:
         margin, scale = margins[0] + model.header[at.OFFSET], model.header[at.GRADIENT_SCALE]
         value, gradient, curvature = derivatives(margin, y, model.options[at.LOSS_PARAMETER])
         if not log_link:
-            gradients[0], curvatures[0] = gradient * scale, 0 * gradient + 1
+            gradients[0], curvatures[0] = gradient * scale if rescaled else gradient, same(gradient, 1.0)
             return value
         # An exponential bends away from Newton's parabola. With this curvature no step moves the margin by over 1.
         curvature = maximum(curvature, abs(gradient))
-        factor = minimum(MAX_CURVATURE / curvature, scale) if model.options[at.STANDARDISE] else 0 * value + 1
+        factor = minimum(MAX_CURVATURE / curvature, scale) if model.options[at.STANDARDISE] else same(value, 1.0)
         gradients[0], curvatures[0] = gradient * factor, curvature * factor
         return value
 
@@ -81,10 +99,15 @@ def regression(loss_name: str, log_label: bool) -> Family:
         return gradient, min(curvature * model.header[at.GRADIENT_SCALE], MAX_CURVATURE) if log_link else 1.0
 
     @jitable
+    def importance(model: Model, work: Work, y: float) -> float:
+        value = derivatives(work.mixed[0] + model.header[at.OFFSET], y, model.options[at.LOSS_PARAMETER])[0]
+        return min(abs(float(value)) / (2 * model.header[at.MEAN_LOSS]), MAX_CURVATURE)
+
+    @jitable
     def unit(model: Model) -> float:
         return 1.0 if log_link else max(target_scale(model), TINY)
 
-    return Family(predict, transform, admit, derive, derive_mixture, unit)
+    return Family(predict, transform, admit, derive, derive_mixture, importance, unit)
 
 
 @jitable
@@ -95,6 +118,11 @@ def _no_target(y: float) -> float:
 @jitable
 def _admit_class(model: Model, work: Work, y: float, trust: float) -> tuple[float, float]:
     return y, count_class(model, int(y), max(model.outputs, 2))
+
+
+@jitable
+def _equal_importance(model: Model, work: Work, y: float) -> float:
+    return 1.0
 
 
 @jitable
@@ -119,7 +147,7 @@ def binary(loss_name: str) -> Family:
     def derive_mixture(model: Model, work: Work, out: Pointer, k: int, y: float) -> tuple[float, float]:
         return derivatives(work.mixed[0], y, 0.0)[1], out[0] * (1 - out[0])
 
-    return Family(predict, _no_target, _admit_class, derive, derive_mixture, _one)
+    return Family(predict, _no_target, _admit_class, derive, derive_mixture, _equal_importance, _one)
 
 
 @jitable
@@ -157,7 +185,9 @@ def _derive_class_mixture(model: Model, work: Work, out: Pointer, k: int, y: flo
 
 def make_family(task: str, loss_name: str, log_label: bool) -> Family:
     if task == "multiclass":
-        return Family(_predict_classes, _no_target, _admit_class, _derive_classes, _derive_class_mixture, _one)
+        return Family(
+            _predict_classes, _no_target, _admit_class, _derive_classes, _derive_class_mixture, _equal_importance, _one
+        )
     return binary(loss_name) if task == "binary" else regression(loss_name, log_label)
 
 
@@ -169,6 +199,6 @@ class Method(NamedTuple):
     recentre: Callable[[Model, Work], None]
     """Move the intercept so that the shift of the means changes no margin."""
     update: Callable[[Model, Events, Work, int, float, float], None]
-    """Learn event i, given its label and weight."""
+    """Recentre, and learn event i, given its label and weight."""
     lanes: int
     """The weights at the start of each cell."""

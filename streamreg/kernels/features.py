@@ -41,9 +41,9 @@ def column(model: Model, work: Work, j: int) -> Feature:
 def term(model: Model, slot: int) -> Feature:
     s = model.term_statistics + slot * at.TERM_STATISTICS
     size = s[at.TERM_SCALE] if model.options[at.STANDARDISE] else 1.0
-    cells = model.term_weights + slot * model.output_stride * model.cell
+    cells = model.term_weights + slot * model.output_stride * model.term_cell
     rarity = model.header[at.EVENTS] / max(s[at.TERM_COUNT], 1.0)
-    return Feature(cells, model.cell, 1 / size if size > 0 else 0.0, size, rarity)
+    return Feature(cells, model.term_cell, 1 / size if size > 0 else 0.0, size, rarity)
 
 
 @jitable

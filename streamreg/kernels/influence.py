@@ -23,7 +23,7 @@ def relative_weight(model: Model, weight: float) -> float:
         return 1.0
     if seen <= 4:  # The mean rises much faster than it falls, so it starts from the least of the first few.
         mean = weight if seen == 1 else min(mean, weight)
-    weight = min(weight, MAX_WEIGHT * mean)
+    weight = min(weight, min(MAX_WEIGHT, 8 * seen) * mean)
     header[at.MEAN_WEIGHT] = mean + (weight - mean) / min(seen, WEIGHT_HORIZON)
     return float(weight / mean)
 
@@ -55,21 +55,25 @@ def bounded_label(model: Model, y: float, prediction: float, trust: float) -> fl
 
 
 @jitable
-def _follow(mean: float, value: float, rate: float) -> float:
-    value = min(value, 1e4 * mean) if mean > TINY * TINY else value
-    return max(mean + (value - mean) * rate, TINY * TINY)
+def _follow(model: Model, index: int, value: float, horizon: float = ERROR_HORIZON) -> None:
+    mean, rate = model.header[index], 1 / min(model.header[at.ERRORS_SEEN], horizon)
+    value = min(value, 1e4 * mean if mean > TINY * TINY else HUGE)
+    model.header[index] = max(mean - mean * rate + value * rate, TINY * TINY)
 
 
 @jitable
-def track_errors(model: Model, error: float, loss: float, slope: float, log_link: bool) -> None:
-    """Follow the typical error and loss of a regression, and from them the factor for the loss's gradient.
+def track_errors(model: Model, error: float, loss: float) -> None:
+    _follow(model, at.MEAN_ERROR, error)
+    # Where a few events carry most of the loss, the mean must span several of them.
+    _follow(model, at.MEAN_LOSS, loss, ERROR_HORIZON * min(max(model.header[at.BURSTINESS], 1.0), 16.0))
 
-    With that factor every loss steps like the squared one: a gradient is about the size of an error in the margin.
+
+@jitable
+def track_slope(model: Model, slope: float, log_link: bool) -> None:
+    """Follow the factor that makes a loss step like the squared one, whose gradient is the error in the margin.
+
     `slope` is the size of the gradient, or under a log link the curvature.
     """
     header = model.header
-    rate = 1 / min(header[at.ERRORS_SEEN], ERROR_HORIZON)
-    header[at.MEAN_ERROR] = _follow(header[at.MEAN_ERROR], error, rate)
-    header[at.MEAN_LOSS] = _follow(header[at.MEAN_LOSS], loss, rate)
-    header[at.MEAN_SLOPE] = _follow(header[at.MEAN_SLOPE], slope, rate)
+    _follow(model, at.MEAN_SLOPE, slope)
     header[at.GRADIENT_SCALE] = min((1.0 if log_link else header[at.MEAN_ERROR]) / header[at.MEAN_SLOPE], 1 / TINY)

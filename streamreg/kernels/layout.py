@@ -17,7 +17,9 @@ from streamreg.kernels.vector import WIDTH, Pointer, addresses, ints, longs, poi
 # Model.options: what every method may read. A method's own constants follow from OPTIONS_SIZE on.
 LOSS_PARAMETER, L1, L2, BALANCE, STANDARDISE, RANDOM_START = range(6)
 STEP_SIZE, STEP_DECAY, MINI_BATCH, MOMENTUM, FORGETTING, BANDWIDTH = range(6, 12)
-OPTIONS_SIZE = 16
+PLAUSIBLE = 16
+"""A vector: for each lane, the standardised weight above which a growing scale may not lift a weight."""
+OPTIONS_SIZE = 24
 
 # Model.header. A method's own state follows from HEADER_SIZE on.
 EVENTS = 0
@@ -26,17 +28,21 @@ OFFSET, ANCHORED = 1, 2
 WEIGHTS_SEEN, MEAN_WEIGHT = 3, 4
 ERRORS_SEEN, ERROR_REACH, MEAN_ERROR, MEAN_SLOPE, MEAN_LOSS, GRADIENT_SCALE = range(5, 11)
 CLASS_TOTAL = 11
-HEADER_SIZE = 16
+TERMS_SEEN, REPEATS = 12, 13
+"""REPEATS is the most times that the current row has any one slot."""
+MEAN_LEVERAGE, BURSTINESS = 14, 15
+CALM = 16
+HEADER_SIZE = 24
 METHOD_HEADER_SIZE = 3 * WIDTH
 
 # Model.statistics: one row of Model.stride floats for each.
-COUNT, MEAN, VARIANCE, DEVIATION, REACH, LAST, CHANGES, DUE, LOW, HIGH, NEED = range(11)
-STATISTICS = 11
-COLLAPSED, FIRST_SCALED = 1.0, 2.0
+COUNT, MEAN, VARIANCE, DEVIATION, INVERSE, REACH, LAST, CHANGES, DUE, LOW, HIGH, REVIEWED, STRIKES, NEED = range(14)
+STATISTICS = 14
+COLLAPSED, GREW, FIRST_SCALED = 1.0, 2.0, 3.0
 """Why a column needs a restart, in NEED."""
 
-# Model.term_statistics: one record for each slot. The last two are 0 between steps.
-TERM_COUNT, TERM_SCALE, TERM_IN_ROW, TERM_NEXT = range(4)
+# Model.term_statistics: one record for each slot.
+TERM_COUNT, TERM_SCALE, TERM_STAMP, TERM_NEXT = range(4)
 TERM_STATISTICS = 4
 
 # What the loop returns beside the number of events that it finished.
@@ -49,6 +55,8 @@ class Model(NamedTuple):
     class_counts: Pointer
     statistics: Pointer
     matrix: Pointer
+    variances: Pointer
+    """For the lanes: a vector per position, then one for each output's intercept."""
     weights: Pointer
     """Outputs by `stride` cells. A cell is a weight in the input's units, then what the method keeps beside it."""
     term_statistics: Pointer
@@ -63,7 +71,8 @@ class Model(NamedTuple):
     side: int
     """The length of a row of `matrix`."""
     cell: int
-    """The floats in a cell."""
+    """The floats in a column's cell."""
+    term_cell: int
 
 
 class Events(NamedTuple):
@@ -94,7 +103,11 @@ class Work(NamedTuple):
     growth: Pointer
     """The factor by which an outlier has just grown each column's scale."""
     direction: Pointer
+    """The covariance times `scaled`."""
+    whitened: Pointer
+    """`direction` times `inverse`."""
     raw_step: Pointer
+    """`scaled` times `inverse`, which turns a step in a standardised weight into one in the input's units."""
     squares: Pointer
     mixed: Pointer
     """The margins of the prediction, one float per output. The next three have room for a vector per output."""
@@ -102,7 +115,7 @@ class Work(NamedTuple):
     gradients: Pointer
     curvatures: Pointer
     spare: Pointer
-    """A float per column, then whatever more the method asked for."""
+    """A vector per position, then whatever more the method asked for."""
 
 
 @jitable
@@ -111,21 +124,23 @@ def padded(size: int) -> int:
 
 
 def scratch_size(width: int, outputs: int) -> int:
-    return 9 * padded(width) + 4 * WIDTH * outputs
+    return (9 + WIDTH) * padded(width) + 4 * WIDTH * outputs
 
 
 @jitable
 def unpack(model_table: Integers, events_table: Integers) -> tuple[Model, Events, Work]:
     n = pointer(model_table)
     a = addresses(n)
-    model = Model(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], n[8], n[9], n[10], n[11], n[12], n[13], n[14])
+    model = Model(
+        a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], n[9], n[10], n[11], n[12], n[13], n[14], n[15], n[16]
+    )
     n = pointer(events_table)
     a = addresses(n)
     events = Events(a[0], longs(a[1]), ints(a[2]), a[3], a[4], a[5], a[6], a[7], n[8], n[9], n[10], n[11])
     s, w, k = events.scratch, padded(events.width), WIDTH * events.outputs
-    t = s + 8 * w
+    t = s + 9 * w
     work = Work(
-        s, s + w, s + 2 * w, s + 3 * w, s + 4 * w, s + 5 * w, s + 6 * w, s + 7 * w,
+        s, s + w, s + 2 * w, s + 3 * w, s + 4 * w, s + 5 * w, s + 6 * w, s + 7 * w, s + 8 * w,
         t, t + k, t + 2 * k, t + 3 * k, t + 4 * k,
     )  # fmt: skip
     return model, events, work

@@ -54,8 +54,12 @@ def _weigh(model: Model, events: Events, work: Work, i: int, weights: Pointer, t
     distances = vectors(weights)
     for j in range(model.width):
         s = model.statistics + j
-        mean, limit, deviation = s[at.MEAN * model.stride], s[at.REACH * model.stride], s[at.DEVIATION * model.stride]
-        inverse = 1.0 if j == 0 else 1 / deviation if deviation > 0 else 0.0
+        mean, limit, deviation = (
+            s[at.MEAN * model.stride],
+            s[at.REACH * model.stride],
+            s[at.VARIANCE * model.stride] ** 0.5,
+        )
+        inverse = 1.0 if j == 0 else 1 / deviation if limit > 0 else 0.0
         work.inverse[j], here = inverse, clip(work.centred[j] * inverse, 1e50)
         for v in range(count):
             raw = vectors(model.weights + j * model.cell)[v]

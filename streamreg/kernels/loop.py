@@ -3,8 +3,9 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
+from numba import int64
 from streamreg_connectors.compiled import compiled, jitable
 
 from streamreg.kernels import layout as at
@@ -15,7 +16,8 @@ from streamreg.kernels.lanes import mixed_lanes
 from streamreg.kernels.layout import Events, Model, unpack
 from streamreg.kernels.local import locally_weighted
 from streamreg.kernels.rows import Integers
-from streamreg.kernels.scaling import centre, finish_terms, limit_weights, observe_columns, observe_terms, review
+from streamreg.kernels.scaling import centre, limit_weights, observe_columns, observe_terms, review
+from streamreg.kernels.vector import WIDTH, prefetch
 
 Loop = Callable[[Integers, Integers, int], int]
 """`loop(model_table, events_table, first)` goes on from event `first`, until it is done or needs Python's help.
@@ -40,14 +42,29 @@ def _fits(model: Model, events: Events, i: int, classes: int) -> bool:
     first, last, y = events.starts[i], events.starts[i + 1], events.targets[i]
     if not 0 <= first <= last <= events.capacity:
         return False
-    fits = not (classes > 0 and (y < 0 or y >= classes))
     for t in range(first, last):
-        fits &= 0 <= events.slots[t] < model.terms
-    return fits
+        if not 0 <= events.slots[t] < model.terms:
+            return False
+    return not (classes > 0 and (y < 0 or y >= classes))
+
+
+@jitable
+def _fetch_ahead(model: Model, events: Events, i: int) -> None:
+    """Ask for the terms of the next few events, when there are too many terms for the cache to hold."""
+    if model.terms > 4096:
+        for t in range(events.starts[i] + 32, min(events.starts[i + 1] + 32, events.capacity)):
+            prefetch(model.term_statistics + events.slots[t] * at.TERM_STATISTICS)
+            prefetch(prefetch(model.term_weights + events.slots[t] * model.output_stride * model.term_cell) + WIDTH)
 
 
 @functools.cache
 def make_loop(recipe: Recipe) -> Loop:
+    """The compiled code itself: the types never vary, and looking them up would cost as much as an event."""
+    return cast(Loop, _dispatcher(recipe).compile((int64[::1], int64[::1], int64)))
+
+
+@functools.cache
+def _dispatcher(recipe: Recipe) -> Any:
     family = make_family(recipe.task, recipe.loss, recipe.log_label)
     build = {"auto": mixed_lanes, "local": locally_weighted, "rls": second_order, "newton": second_order}
     margins, recentre, update, lanes = build.get(recipe.method, first_order)(
@@ -65,6 +82,7 @@ def make_loop(recipe: Recipe) -> Loop:
         for i in range(first, events.rows):
             if not _fits(model, events, i, model.outputs if classes_vary else classes):
                 return 4 * i + at.WRONG_SHAPE
+            _fetch_ahead(model, events, i)
             centre(model, events, work, i)
             margins(model, events, work, i)
             for k in range(model.outputs):
@@ -79,16 +97,13 @@ def make_loop(recipe: Recipe) -> Loop:
             model.header[at.EVENTS] += 1
             trust, notable = observe_columns(model, events, work, i, transform(y))
             trust = min(trust, observe_terms(model, events, i))
-            if guarded:
-                recentre(model, work)
-                weight = relative_weight(model, weight)
-            else:
-                trust = 1.0
+            weight, trust = (relative_weight(model, weight), trust) if guarded else (weight, 1.0)
             if trust >= MIN_TRUST:
                 y, balance = admit(model, work, y, trust)
                 weight = min(weight * balance, MAX_WEIGHT) if guarded else weight * balance
                 update(model, events, work, i, y, weight * trust * trust)
-            finish_terms(model, events, i)
+            else:
+                recentre(model, work)
             if notable or trust < 1:
                 if guarded and lanes:
                     limit_weights(model, events, work, i, unit(model), lanes)

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from streamreg_connectors.compiled import jitable
 
-from streamreg.kernels.vector import Pointer, Real, exp, log, maximum, minimum, where
+from streamreg.kernels.vector import Pointer, Real, exp, log, maximum, minimum, same, where
 
 Derivatives = tuple[Real, Real, Real]
 Link = Literal["identity", "log", "logit"]
@@ -50,7 +50,7 @@ def softmax(margins: Pointer, probabilities: Pointer, classes: int) -> Real:
     top = margins[0]
     for k in range(1, classes):
         top = maximum(top, margins[k])
-    mass = top - top
+    mass = same(top, 0.0)
     for k in range(classes):
         probabilities[k] = exp(margins[k] - top)
         mass += probabilities[k]
@@ -64,7 +64,7 @@ def softmax(margins: Pointer, probabilities: Pointer, classes: int) -> Real:
 def squared(margin: Real, y: Real, _: float) -> Derivatives:
     """½(m − y)²"""
     error = margin - y
-    return 0.5 * error * error, error, 0 * error + 1
+    return 0.5 * error * error, error, same(error, 1.0)
 
 
 @jitable
@@ -86,7 +86,7 @@ def quantile(margin: Real, y: Real, tau: float) -> Derivatives:
     """τ(y − m) below y, and (1 − τ)(m − y) above"""
     error = margin - y
     gradient = where(error > 0, 1 - tau, where(error < 0, -tau, 0.0))
-    return gradient * error, gradient, 0 * error
+    return gradient * error, gradient, same(error, 0.0)
 
 
 @jitable
@@ -94,7 +94,7 @@ def epsilon_insensitive(margin: Real, y: Real, epsilon: float) -> Derivatives:
     """max(0, |m − y| − ε)"""
     error = margin - y
     gradient = where(error > epsilon, 1.0, where(error < -epsilon, -1.0, 0.0))
-    return maximum(abs(error) - epsilon, 0.0), gradient, 0 * error
+    return maximum(abs(error) - epsilon, 0.0), gradient, same(error, 0.0)
 
 
 @jitable
@@ -111,14 +111,14 @@ def logistic(margin: Real, y: Real, _: float) -> Derivatives:
 def hinge(margin: Real, y: Real, _: float) -> Derivatives:
     """max(0, 1 − sm)"""
     sign = 2 * y - 1
-    return maximum(1 - sign * margin, 0.0), where(sign * margin <= 1, -sign, 0.0), 0 * margin
+    return maximum(1 - sign * margin, 0.0), where(sign * margin <= 1, -sign, 0.0), same(margin, 0.0)
 
 
 @jitable
 def perceptron(margin: Real, y: Real, _: float) -> Derivatives:
     """max(0, −sm)"""
     sign = 2 * y - 1
-    return maximum(-sign * margin, 0.0), where(sign * margin <= 0, -sign, 0.0), 0 * margin
+    return maximum(-sign * margin, 0.0), where(sign * margin <= 0, -sign, 0.0), same(margin, 0.0)
 
 
 @jitable

@@ -16,6 +16,8 @@ SHARES, RECENT, LASTING = range(3)
 
 RECENT_RETENTION, RECENT_GRADIENT_RATE = 0.97, 0.25
 LASTING_LOSS_RATE, LASTING_GRADIENT_RATE = 0.05, 0.1
+CALM_SHARE, CALM_PERIOD = 0.5, 8
+CALM_RATE, MAX_CALM = 1 / 4096, 9.0
 MAX_LASTING = 7.0
 MAX_EVIDENCE = 8.0
 """The most that one event may count, in nats."""
@@ -27,12 +29,44 @@ def shares(model: Model) -> Real:
 
 
 @jitable
-def reweigh(model: Model, losses: Real, gradients: Real) -> None:
+def _calm(model: Model) -> bool:
+    """Whether the two quiet lanes, which come first, lead."""
+    return bool(model.header[at.HEADER_SIZE] + model.header[at.HEADER_SIZE + 1] >= CALM_SHARE)
+
+
+@jitable
+def temper(model: Model, importance: float) -> float:
+    """The factor for an event's evidence, given its importance as a multiple of the usual.
+
+    When a few events carry most of the importance, the others say little, and the few must not be lost to the cap.
+    """
+    header = model.header
+    header[at.BURSTINESS] += (importance * importance - header[at.BURSTINESS]) / min(header[at.EVENTS], 1024.0)
+    return 1 / max(float(header[at.BURSTINESS]), 1.0)
+
+
+@jitable
+def judge(model: Model, losses: Real, gradients: Real) -> Real:
+    """Take in one event. Returns the logarithms of the new shares, but for a constant."""
     state, excess = vectors(model.header + at.HEADER_SIZE), losses - least(losses)
     # A lane that is far off gets no credit for happening to err on the useful side.
     gradients = where(excess < MAX_EVIDENCE, minimum(maximum(gradients, -MAX_EVIDENCE), MAX_EVIDENCE), MAX_EVIDENCE)
     recent = RECENT_RETENTION * state[RECENT] + RECENT_GRADIENT_RATE * gradients
-    lasting = state[LASTING] + LASTING_LOSS_RATE * minimum(excess, MAX_EVIDENCE) + LASTING_GRADIENT_RATE * gradients
-    lasting = minimum(lasting - least(lasting), MAX_LASTING)
-    odds = exp(-recent - lasting)
-    state[SHARES], state[RECENT], state[LASTING] = odds / total(odds), where(abs(recent) > 1e-100, recent, 0.0), lasting
+    # A poor lane has lucky spells, above all between rare events that matter. The longer the quiet lanes have led, the
+    # less likely a real change is, and the further back the others may fall.
+    header = model.header
+    header[at.CALM] = min(header[at.CALM] + (CALM_RATE if _calm(model) else -16 * CALM_RATE), MAX_CALM)
+    header[at.CALM] = max(header[at.CALM], 0.0)
+    ceiling = MAX_LASTING + header[at.CALM] + min(max(header[at.BURSTINESS] - 1, 0.0), 3.0)
+    lasting = minimum(state[LASTING] - least(state[LASTING]), ceiling)
+    lasting += LASTING_LOSS_RATE * minimum(excess, MAX_EVIDENCE) + LASTING_GRADIENT_RATE * gradients
+    state[RECENT], state[LASTING] = where(abs(recent) > 1e-100, recent, 0.0), lasting
+    return -recent - lasting
+
+
+@jitable
+def share_out(model: Model, log_odds: Real) -> None:
+    """While the quiet lanes lead, little changes, and the shares are worked out less often."""
+    if not _calm(model) or int(model.header[at.EVENTS]) % CALM_PERIOD == 0:
+        odds = exp(log_odds)
+        vectors(model.header + at.HEADER_SIZE)[SHARES] = odds / total(odds)

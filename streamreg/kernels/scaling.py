@@ -17,10 +17,12 @@ from streamreg.kernels.vector import (
     Pointer,
     Real,
     anywhere,
+    first_of,
     least,
     load,
     maximum,
     minimum,
+    prefetch,
     splat,
     sqrt,
     vectors,
@@ -30,14 +32,21 @@ from streamreg.kernels.vector import (
 
 HORIZON = 16384.0
 """The statistics forget at one over this, so they never freeze."""
+SETTLED, RESCALE_PERIOD = 256.0, 32
+"""After so many values a scale is worked out only once in so many events, or when a value sets a record."""
 REACH_IN_SCALES = 8.0
 """A column's scale is its deviation, or its reach over this if that is more, as for a rare flag."""
 FIRST_REVIEW, LONGEST_REVIEW = 4.0, 1024.0
 """The changes of value between two reviews double from the one to the other."""
 COLLAPSE = 8.0
 """A column starts afresh when the range under review is this many times smaller than its scale."""
-PLAUSIBLE_WEIGHT = 3.0
-"""A growing scale may not lift a standardised weight above this. It is what follows a change of units."""
+DISPLACEMENT = 1.5
+"""It also does when its mean lies this many such ranges outside the range."""
+SURGE = 16.0
+"""A deviation that grew this much between two reviews is reported, as the units may have changed."""
+STRAY, STRIKE = 1000.0, 8.0
+"""A value this many reaches out is ignored, until more than one value in so many is."""
+NOTABLE_GROWTH = 1.02
 TERM_RETENTION = 0.99
 TINY = 1e-140
 """A smaller distance counts as none, so that squares stay normal numbers."""
@@ -70,9 +79,27 @@ def read_row(model: Model, events: Events, i: int, first: int) -> Real:
 def centre(model: Model, events: Events, work: Work, i: int) -> None:
     standardise = model.options[at.STANDARDISE]
     for first in range(0, model.width, WIDTH):
+        prefetch(events.numbers + (i * (model.width - 1) + first + 256))
         raw, mean = read_row(model, events, i, first), vectors(model.statistics + (at.MEAN * model.stride + first))[0]
         centred = where(raw == raw, raw, mean) - mean * standardise
         vectors(work.centred + first)[0] = with_first(centred, 1.0) if first == 0 else centred
+
+
+@jitable
+def _variance(variance: Real, distance: Real, rate: Real) -> Real:
+    return maximum((1 - rate) * (variance + rate * distance * distance), TINY * TINY)
+
+
+@jitable
+def _stray(strikes: Pointer, distance: Real, reach: Real, count: Real) -> Real:
+    """1 for a value beyond any tail, such as a code for "no reading", unless such values now keep coming.
+
+    Each adds to a debt that every value pays off by one. It is stored as the count at which it will be paid.
+    """
+    wild = abs(distance) > STRAY * reach
+    debt = minimum(maximum(strikes[0] - count, 0.0) + STRIKE, 8 * STRIKE)
+    strikes[0] = where(wild, count + debt, strikes[0])
+    return where(wild, where(debt > 4 * STRIKE, 0.0, 1.0), 0.0)
 
 
 @jitable
@@ -83,35 +110,40 @@ def observe_columns(model: Model, events: Events, work: Work, i: int, target: fl
     record or is due for review.
     """
     trust, notable, step = splat(1.0), False, model.stride // WIDTH
+    settled = SETTLED if int(model.header[at.EVENTS]) % RESCALE_PERIOD else HUGE
     for first in range(0, model.width, WIDTH):
         s, raw = vectors(model.statistics + first), read_row(model, events, i, first)
         if first == 0:
             raw = with_first(raw, target)
-        known, count, mean, reach = raw == raw, s[at.COUNT * step], s[at.MEAN * step], s[at.REACH * step]
+        known, mean, reach = raw == raw, s[at.MEAN * step], s[at.REACH * step]
         distance = where(abs(raw - mean) > TINY, raw - mean, 0.0)
-        last = where(count > 0, s[at.LAST * step], raw)
-        changed = abs(raw - last) > 0
-        count += where(known, 1.0, 0.0)
+        count = s[at.COUNT * step] + where(known, 1.0, 0.0)
         rate = where(known, 1 / minimum(count, HORIZON), 0.0)
-        counted = clip(distance, where(reach > 0, reach * tolerance(rate), HUGE))
-        shift, size = counted * rate, where(count > 1, abs(counted), 0.0)
-        variance = maximum((1 - rate) * (s[at.VARIANCE * step] + rate * size * size), TINY * TINY)
-        # A repeated value says nothing of the scale, so a flag's reach outlasts any run of zeros.
-        new_reach = maximum(size, where(changed, reach - reach * rate, reach))
-        deviation = where(new_reach > 0, sqrt(variance), 0.0)
-        inverse = where(new_reach > 0, 1 / scale_of(deviation, new_reach), 0.0)
+        changed = where(count > 1, abs(raw - s[at.LAST * step]), 0.0) > 0
         changes = s[at.CHANGES * step] + where(changed, 1.0, 0.0)
-        scaled, growth = (distance - shift) * inverse, splat(1.0)
-        if anywhere((size > reach) | (changes >= s[at.DUE * step])):
-            notable = True
-            growth = where(size > reach, scale_of(deviation, new_reach) / scale_of(s[at.DEVIATION * step], reach), 1.0)
+        # A repeated value says nothing of the scale, so a flag's reach outlasts any run of zeros.
+        counted, new_reach, growth = distance, where(changed, reach - reach * rate, reach), splat(1.0)
+        if anywhere((abs(distance) > reach) | (changes >= s[at.DUE * step]) | (where(known, count, HUGE) < settled)):
+            ignored = _stray(s + at.STRIKES * step, distance, where(changes > 32, reach, HUGE), count) > 0
+            counted = where(ignored, 0.0, clip(distance, where(reach > 0, reach * tolerance(rate), HUGE)))
+            size = where(count > 1, abs(counted), 0.0)
+            variance, new_reach = _variance(s[at.VARIANCE * step], size, rate), maximum(size, new_reach)
+            deviation = where(new_reach > 0, sqrt(variance), 0.0)
+            scale = scale_of(deviation, new_reach)
+            growth = where(deviation > s[at.DEVIATION * step] * NOTABLE_GROWTH, deviation / s[at.DEVIATION * step], 1.0)
+            s[at.DEVIATION * step], s[at.INVERSE * step] = deviation, where(new_reach > 0, 1 / scale, 0.0)
             ratio = where(abs(counted) < abs(distance), counted / distance, 1.0)
-            trust = minimum(trust, with_first(ratio, 1.0) if first == 0 else ratio)
+            trust = where(ignored, 0.0, minimum(trust, with_first(ratio, 1.0) if first == 0 else ratio))
+            notable |= anywhere(ignored | (size > reach) | (growth > 1) | (changes >= s[at.DUE * step]))
+        else:
+            variance = _variance(s[at.VARIANCE * step], distance, rate)
+        shift, inverse = counted * rate, s[at.INVERSE * step]
         s[at.COUNT * step], s[at.MEAN * step], s[at.VARIANCE * step] = count, mean + shift, variance
-        s[at.DEVIATION * step], s[at.REACH * step], s[at.CHANGES * step] = deviation, new_reach, changes
+        s[at.REACH * step], s[at.CHANGES * step] = new_reach, changes
         s[at.LAST * step] = where(known, raw, s[at.LAST * step])
         s[at.LOW * step] = where(changed, minimum(raw, s[at.LOW * step]), s[at.LOW * step])
         s[at.HIGH * step] = where(changed, maximum(raw, s[at.HIGH * step]), s[at.HIGH * step])
+        scaled = (distance - shift) * inverse
         if first == 0:
             scaled, inverse, shift = with_first(scaled, 1.0), with_first(inverse, 1.0), with_first(shift, 0.0)
         vectors(work.scaled + first)[0], vectors(work.inverse + first)[0] = scaled, inverse
@@ -122,48 +154,46 @@ def observe_columns(model: Model, events: Events, work: Work, i: int, target: fl
 @jitable
 def observe_terms(model: Model, events: Events, i: int) -> float:
     """A term's scale is its largest magnitude, grown as cautiously as a reach. Returns the terms' trust."""
-    trust = 1.0
+    trust, before = 1.0, model.header[at.TERMS_SEEN]
+    latest = before + 1
     for t in range(events.starts[i], events.starts[i + 1]):
         s, size = model.term_statistics + events.slots[t] * at.TERM_STATISTICS, abs(events.values[t])
         if size > TINY:
             s[at.TERM_COUNT] += 1
-            s[at.TERM_IN_ROW] += size
-            scale = s[at.TERM_SCALE]
+            # Stamps from earlier rows are at most `before`, so the excess counts the slot's repeats in this row.
+            s[at.TERM_STAMP] = maximum(s[at.TERM_STAMP], before) + 1
+            scale, latest = s[at.TERM_SCALE], maximum(latest, s[at.TERM_STAMP])
+            if size == scale:
+                continue
             if scale == 0 or (s[at.TERM_COUNT] <= FIRST_REVIEW and size * 1000 < scale):
                 s[at.TERM_SCALE] = size
-            elif size != scale:
+            else:
                 counted = min(size, scale * tolerance(1 / s[at.TERM_COUNT]))
                 s[at.TERM_SCALE], trust = max(counted, scale * TERM_RETENTION), min(trust, counted / size)
+    model.header[at.TERMS_SEEN], model.header[at.REPEATS] = latest, latest - before
     return trust
 
 
 @jitable
-def finish_terms(model: Model, events: Events, i: int) -> None:
-    for t in range(events.starts[i], events.starts[i + 1]):
-        model.term_statistics[events.slots[t] * at.TERM_STATISTICS + at.TERM_IN_ROW] = 0.0
-
-
-@jitable
-def _limit(weight: Pointer, count: int, plausible: float, growth: float) -> None:
+def _limit(model: Model, weight: Pointer, count: int, unit: float, growth: float) -> None:
     for lane in range(count):
-        weight[lane] = clip(weight[lane], max(plausible, abs(weight[lane]) / growth))
+        weight[lane] = clip(weight[lane], max(model.options[at.PLAUSIBLE + lane] * unit, abs(weight[lane]) / growth))
 
 
 @jitable
 def limit_weights(model: Model, events: Events, work: Work, i: int, unit: float, lanes: int) -> None:
     """Shrink the weights of features whose scale is growing, where they would be implausible at the new scale."""
-    plausible = PLAUSIBLE_WEIGHT * unit
     for first in range(0, model.width, WIDTH):
         if anywhere(vectors(work.growth + first)[0] > 1):
             for j in range(max(first, 1), min(first + WIDTH, model.width)):
                 for k in range(model.outputs if 1 < work.growth[j] < HUGE else 0):
                     cell = model.weights + (k * model.stride + j) * model.cell
-                    _limit(cell, lanes, plausible * work.inverse[j], work.growth[j])
+                    _limit(model, cell, lanes, unit / model.statistics[at.DEVIATION * model.stride + j], work.growth[j])
     for t in range(events.starts[i], events.starts[i + 1]):
         scale = model.term_statistics[events.slots[t] * at.TERM_STATISTICS + at.TERM_SCALE]
         for k in range(model.outputs if abs(events.values[t]) > scale > 0 else 0):
-            cell = model.term_weights + (events.slots[t] * model.output_stride + k) * model.cell
-            _limit(cell, lanes, plausible / scale, tolerance(0.0))
+            cell = model.term_weights + (events.slots[t] * model.output_stride + k) * model.term_cell
+            _limit(model, cell, lanes, unit * REACH_IN_SCALES / scale, tolerance(0.0))
 
 
 @jitable
@@ -177,8 +207,15 @@ def review(model: Model, work: Work) -> bool:
         if anywhere(due):
             # A few values are often close by chance, so the first reviews ask for more.
             bar = scale_of(s[at.DEVIATION * step], s[at.REACH * step]) * minimum(changes / 64, 1.0) / COLLAPSE
-            kept = where(due, s[at.HIGH * step] - s[at.LOW * step], HUGE) >= bar
-            s[at.NEED * step] = where(kept, 0.0, at.COLLAPSED)
+            if first == 0 and first_of(changes) <= 256:  # Errors beyond the labels' range come from a wild early label.
+                bar = maximum(bar, with_first(bar, model.header[at.MEAN_ERROR] * min(first_of(changes) / 32, 1.0)))
+            span = where(due, s[at.HIGH * step] - s[at.LOW * step], HUGE)
+            gap = maximum(s[at.LOW * step] - s[at.MEAN * step], s[at.MEAN * step] - s[at.HIGH * step])
+            kept = span >= maximum(bar, gap * minimum(changes / 256, 1.0) / DISPLACEMENT)
+            deviation, before = s[at.DEVIATION * step], s[at.REVIEWED * step]
+            grew = where(due, deviation, 0.0) > where(before > 0, before * SURGE, HUGE)
+            s[at.NEED * step] = where(kept, where(grew, at.GREW, 0.0), at.COLLAPSED)
+            s[at.REVIEWED * step] = where(due, deviation, before)
             s[at.DUE * step] = where(due, changes + minimum(changes, LONGEST_REVIEW), s[at.DUE * step])
             s[at.LOW * step] = where(due, where(kept, HUGE, s[at.LOW * step]), s[at.LOW * step])
             s[at.HIGH * step] = where(due, where(kept, -HUGE, s[at.HIGH * step]), s[at.HIGH * step])

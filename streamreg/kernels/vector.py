@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.misc import CPointer
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 WIDTH = 8
@@ -29,7 +30,7 @@ _FUSE = ("contract",)
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in a float's low bits.
 
 
-class _Packed(types.Type):  # type: ignore[misc]
+class _Packed(types.Type):
     pass
 
 
@@ -45,10 +46,12 @@ def _define(function: Any, result: Callable[..., Any], emit: Callable[..., Any],
         return result(*given) if any(fits) else None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # These loops are short and vectorised by hand. Unrolling them only costs time, to compile and to run.
+        builder.function.attributes.add("optsize")
         packed = any(isinstance(t, _Packed) for t in signature.args)
 
         def widened(value: Any, t: Any) -> Any:
-            if not isinstance(t, types.Number) or isinstance(signature.args[0], types.CPointer):
+            if not isinstance(t, types.Number) or isinstance(signature.args[0], CPointer):
                 return value
             value = context.cast(builder, value, t, _FLOAT)
             return _splat(builder, value) if packed else value
@@ -71,6 +74,10 @@ def _primitive(result: Callable[..., Any], emit: Callable[..., Any], *forms: Any
 def _splat(b: Any, value: Any) -> Any:
     first = b.insert_element(_DOUBLES(ir.Undefined), value, ir.IntType(32)(0))
     return b.shuffle_vector(first, first, _INDICES(None))
+
+
+def _first(b: Any, x: Any) -> Any:
+    return b.extract_element(x, ir.IntType(32)(0))
 
 
 def _all(value: float) -> Any:
@@ -101,9 +108,9 @@ def _minimum(b: Any, x: Any, y: Any) -> Any:
 
 
 def _exp(b: Any, x: Any) -> Any:
-    """2ⁿ·exp(r) with |r| ≤ ln 2 / 2. A vector's argument is held within ±300, so products never turn subnormal."""
+    """2ⁿ·exp(r) with |r| ≤ ln 2 / 2. The argument is held within ±300, so products never turn subnormal."""
     if x.type != _DOUBLES:
-        return _call(b, "exp", x)
+        return _first(b, _exp(b, _splat(b, x)))  # A call to the C library would spill every register.
     x = _minimum(b, _all(300), _maximum(b, _all(-300), x))
     rounded = _call(b, "fmuladd", x, _all(1 / math.log(2)), _all(_ROUNDER))
     r = _call(b, "fmuladd", b.fsub(rounded, _all(_ROUNDER)), _all(-math.log(2)), x)
@@ -124,9 +131,9 @@ def _log(b: Any, x: Any) -> Any:
 
 
 def _fold(b: Any, x: Any, combine: Callable[..., Any]) -> Any:
-    for distance in (4, 2, 1):
+    for distance in (1, 2, 4):
         x = combine(b, x, b.shuffle_vector(x, x, _INDICES([i ^ distance for i in range(WIDTH)])))
-    return b.extract_element(x, ir.IntType(32)(0))
+    return _first(b, x)
 
 
 def _load(b: Any, address: Any, first: Any, last: Any) -> Any:
@@ -137,6 +144,13 @@ def _load(b: Any, address: Any, first: Any, last: Any) -> Any:
     return b.call(cgutils.get_or_insert_function(b.module, kind, "llvm.masked.load.v8f64.p0"), arguments)
 
 
+def _prefetch(b: Any, address: Any) -> Any:
+    arguments = [address, *map(ir.IntType(32), (0, 3, 1))]  # For reading, into every cache, as data.
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    b.call(cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0"), arguments)
+    return address
+
+
 def _cast(item: Any, layout: Any) -> Any:
     return _primitive(lambda _: _A(item), lambda b, p: b.bitcast(p, layout.as_pointer()), (_A,))
 
@@ -145,7 +159,7 @@ def _widest(*given: Any) -> Any:
     return _VECTOR if _VECTOR in given or _MASK in given else _FLOAT
 
 
-_N, _P, _A = types.Number, _Packed, types.CPointer
+_N, _P, _A = types.Number, _Packed, CPointer
 _MIXED, _ANY = [(_P, _P), (_P, _N), (_N, _P)], [(_P, _P), (_P, _N), (_N, _P), (_N, _N)]
 
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
@@ -166,6 +180,9 @@ sqrt = _primitive(_widest, lambda b, x: _call(b, "sqrt", x), (_P,), (_N,), plain
 exp = _primitive(_widest, _exp, (_P,), (_N,), plain=np.exp)
 log = _primitive(_widest, _log, (_P,), (_N,), plain=np.log)
 
+same = _primitive(_widest, lambda b, x, y: y, *_ANY, plain=lambda x, value: np.zeros(np.shape(x)) + value)
+"""`same(x, value)`: the value, in x's shape."""
+
 splat = _primitive(lambda _: _VECTOR, _splat, (_N,))
 total = _primitive(lambda _: _FLOAT, lambda b, x: _fold(b, x, lambda b, y, z: b.fadd(y, z)), (_P,))
 least = _primitive(lambda _: _FLOAT, lambda b, x: _fold(b, x, _minimum), (_P,))
@@ -174,9 +191,11 @@ anywhere = _primitive(
 )
 load = _primitive(lambda *_: _VECTOR, _load, (_A, types.Integer, types.Integer))
 """`load(floats, first, last)`: a vector at any address. Only items `first:last` are read; the others are NaN."""
-first_of = _primitive(lambda _: _FLOAT, lambda b, x: b.extract_element(x, ir.IntType(32)(0)), (_P,))
+first_of = _primitive(lambda _: _FLOAT, _first, (_P,))
 with_first = _primitive(lambda *_: _VECTOR, lambda b, x, y: b.select(_BITS([1] + [0] * (WIDTH - 1)), y, x), (_P, _N))
 """`with_first(vector, value)`: the vector with its first item replaced."""
+prefetch = _primitive(lambda p: p, _prefetch, (_A,))
+"""Start fetching an address, which need not be valid."""
 pointer = _primitive(lambda a: _A(a.dtype), lambda b, a: b.extract_value(a, 4), (types.Array,))
 """A contiguous array's first item. It does not keep the array alive."""
 

@@ -36,21 +36,23 @@ class Capacity(NamedTuple):
 class Block:
     """One model's state. All but the terms are views of one array, `dense`, which holds no addresses."""
 
-    def __init__(self, capacity: Capacity, cell: int, term_cell: int, matrix: tuple[int, int]) -> None:
+    def __init__(self, capacity: Capacity, cell: int, term_cell: int, matrix: tuple[int, int], lanes: int = 0) -> None:
         self.capacity = capacity
         shapes = [
             (at.HEADER_SIZE + at.METHOD_HEADER_SIZE,),
             (max(capacity.outputs, 2),),
             (at.STATISTICS, capacity.width),
             matrix,
+            (capacity.width + capacity.outputs, lanes),
             (capacity.outputs, capacity.width, cell),
         ]
         starts = np.cumsum([0, *(padded(math.prod(shape)) for shape in shapes)])
         self.dense = aligned_zeros(int(starts[-1]))
-        self.header, self.class_counts, self.statistics, self.matrix, self.weights = (
+        self.header, self.class_counts, self.statistics, self.matrix, variances, self.weights = (
             self.dense[start : start + math.prod(shape)].reshape(shape)
             for start, shape in zip(starts, shapes, strict=False)
         )
+        self.variances, self.intercept_variances = variances[: capacity.width], variances[capacity.width :]
         self.term_statistics = np.zeros((capacity.terms, at.TERM_STATISTICS))
         self.term_weights = aligned_zeros(capacity.terms * capacity.outputs * term_cell).reshape(
             capacity.terms, capacity.outputs, term_cell
@@ -64,6 +66,8 @@ class Block:
             "class_counts": self.class_counts[: max(outputs, 2)],
             "statistics": self.statistics[:, :width],
             "matrix": self.matrix[: matrix[0], : matrix[1]],
+            "variances": self.variances[:width],
+            "intercept_variances": self.intercept_variances[:outputs],
             "weights": self.weights[:outputs, :width],
             "term_statistics": self.term_statistics[:terms],
             "term_weights": self.term_weights[:terms, :outputs],
@@ -76,7 +80,13 @@ class Block:
 
     def describe(self, table: Integers, options: Floats, width: int, terms: int, outputs: int) -> None:
         """Write the loop's table for this block."""
-        arrays = (self.header, self.class_counts, self.statistics, self.matrix, self.weights)
+        arrays = (self.header, self.class_counts, self.statistics, self.matrix, self.variances, self.weights)
         addresses = [array.ctypes.data for array in (options, *arrays, self.term_statistics, self.term_weights)]
-        strides = self.capacity.width, self.capacity.outputs, self.matrix.shape[1], self.weights.shape[2]
+        strides = (
+            self.capacity.width,
+            self.capacity.outputs,
+            self.matrix.shape[1],
+            self.weights.shape[2],
+            self.term_weights.shape[2],
+        )
         table[:] = *addresses, width, terms, outputs, *strides

@@ -111,7 +111,7 @@ class Learner(ABC):
 
     @abstractmethod
     def bind(self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats) -> Callable[[], None]:
-        """`learn` for buffers that are refilled: each call of the result learns what they hold, at almost no fixed cost.
+        """`learn` for buffers that are refilled: each call of the result learns what they hold, at little fixed cost.
 
         `slots` and `values` may be longer than `starts` says. Bind again once the columns or outputs have grown. One
         result serves one thread.

@@ -4,11 +4,11 @@ import numpy as np
 
 from streamreg.kernels import descent as kernel
 from streamreg.kernels import layout as at
-from streamreg.kernels.covariance import MAX_SIDE
+from streamreg.kernels.covariance import matrix_shape
 from streamreg.kernels.features import typical_curvature
 from streamreg.kernels.rows import Floats
 from streamreg.models.blocks import Block, Capacity
-from streamreg.models.hyperplane import HyperplaneLearner
+from streamreg.models.hyperplane import ERRORS, HyperplaneLearner, within
 
 
 class DescentLearner(HyperplaneLearner):
@@ -27,8 +27,7 @@ class DescentLearner(HyperplaneLearner):
         return np.array([self._prior_variance])
 
     def _matrix_shape(self, width: int) -> tuple[int, int]:
-        side = min(width, MAX_SIDE) if self._second_order else 0
-        return side, side
+        return matrix_shape(width) if self._second_order else (0, 0)
 
     def _new_block(self, capacity: Capacity) -> Block:
         block = Block(capacity, kernel.CELL, kernel.CELL, self._matrix_shape(capacity.width))
@@ -61,9 +60,9 @@ class DescentLearner(HyperplaneLearner):
 
     def _heal(self, limit: float) -> int:
         block = self._block
-        if all(np.abs(part).max(initial=0) <= limit for part in self._cells()) and np.isfinite(block.matrix).all():
+        if all(within(part, limit) for part in (*self._cells(), block.matrix, block.header)):
             return 0
         fresh = self._new_block(block.capacity)
         block.weights[:], block.matrix[:], block.term_weights[: self.terms] = 0.0, fresh.matrix, 0.0
-        block.header[at.ERRORS_SEEN : at.GRADIENT_SCALE + 1] = fresh.header[at.ERRORS_SEEN : at.GRADIENT_SCALE + 1]
+        block.header[ERRORS] = fresh.header[ERRORS]
         return 1

@@ -16,6 +16,12 @@ from streamreg.models.looped import LoopedLearner
 RANDOM_DEVIATION = 0.01
 """Of a random starting weight, standardised."""
 DEVIATION_PER_MEAN_ERROR = math.sqrt(math.pi / 2)
+ERRORS = slice(at.ERRORS_SEEN, at.GRADIENT_SCALE + 1)
+
+
+def within(array: Floats, limit: float) -> bool:
+    """Whether every item is a number within ± limit. It copies nothing."""
+    return bool(-limit <= array.min(initial=0) and array.max(initial=0) <= limit)
 
 
 class HyperplaneLearner(LoopedLearner):
@@ -58,7 +64,11 @@ class HyperplaneLearner(LoopedLearner):
         """`by_column` and `by_term`."""
         self._guard()
         free = [self._mix(cells) for cells in self._cells()]
-        return [shrink(u, *s) for u, s in zip(free, self._shrinkages(), strict=True)] if self._penalised else free
+        if self._penalised:
+            return [shrink(u, *s) for u, s in zip(free, self._shrinkages(), strict=True)]
+        if self.outputs > 1:  # What all classes share means nothing.
+            return [part - part.mean(axis, keepdims=True) for axis, part in enumerate(free)]
+        return free
 
     def _unit(self) -> float:
         return (
@@ -116,6 +126,7 @@ class HyperplaneLearner(LoopedLearner):
         s[at.MEAN] = s[at.LAST] = summary.target_mean, *summary.coefficients.fill
         s[at.DEVIATION] = summary.target_deviation, *summary.deviations
         s[at.VARIANCE], s[at.REACH] = s[at.DEVIATION] ** 2, s[at.DEVIATION] * REACH_IN_SCALES
+        np.divide(1.0, s[at.DEVIATION], out=s[at.INVERSE], where=s[at.DEVIATION] > TINY)
         s[at.CHANGES] = s[at.COUNT] * (s[at.DEVIATION] > 0)
         s[at.DUE] = s[at.CHANGES] + np.clip(s[at.CHANGES], s[at.DUE], LONGEST_REVIEW)
         block.term_statistics[: len(summary.term_scales), at.TERM_COUNT] = summary.term_evidence
@@ -131,7 +142,7 @@ class HyperplaneLearner(LoopedLearner):
         value, gradient, curvature = loss.derivatives(margin, np.array(labels), self.settings.loss_parameter)
         slope = max(float(np.mean(curvature if loss.link == "log" else abs(gradient))), TINY)
         header[[at.ERRORS_SEEN, at.ERROR_REACH]] = summary.evidence, 4 * summary.residual_deviation
-        header[[at.MEAN_ERROR, at.MEAN_LOSS, at.MEAN_SLOPE]] = error, max(np.mean(value), TINY**2), slope
+        header[[at.MEAN_ERROR, at.MEAN_LOSS, at.MEAN_SLOPE]] = error, max(float(np.mean(value)), TINY**2), slope
         if self.settings.standardise:
             header[at.GRADIENT_SCALE] = (1.0 if loss.link == "log" else error) / slope
 
@@ -141,7 +152,7 @@ class HyperplaneLearner(LoopedLearner):
             size = self._unit() / self._scales()[j] if self.settings.standardise else 1.0
             draws = np.random.default_rng([self.settings.seed, j]).normal(size=(self.outputs, 1))
             weights[:, j] += RANDOM_DEVIATION * size * draws
-        elif self.settings.standardise:
+        elif shift and self.settings.standardise:
             theta = weights[:, j]
             if self._penalised:
                 theta = self._theta()[0][:, j, None]

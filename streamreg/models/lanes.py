@@ -7,12 +7,13 @@ import numpy as np
 from streamreg.kernels import lanes as kernel
 from streamreg.kernels import layout as at
 from streamreg.kernels import mixer
-from streamreg.kernels.covariance import MAX_SIDE
+from streamreg.kernels.covariance import matrix_shape
 from streamreg.kernels.features import typical_curvature
 from streamreg.kernels.rows import Floats
 from streamreg.kernels.vector import WIDTH
 from streamreg.models.blocks import Block, Capacity
-from streamreg.models.hyperplane import HyperplaneLearner
+from streamreg.models.hyperplane import ERRORS, HyperplaneLearner, within
+from streamreg.models.looped import PLAUSIBLE_WEIGHT
 
 
 class Lane(NamedTuple):
@@ -26,32 +27,36 @@ class Lane(NamedTuple):
     term_noise: float
     memory: float = 0.0
     """If not 0, the lane steps along the shared covariance, and remembers about this many events."""
+    plausible: float = PLAUSIBLE_WEIGHT
+    """At 0, a weight shrinks whenever its column's scale jumps, which suits heavy tails."""
 
 
+# The mixer takes the first two for the quiet ones.
 REGRESSION_LANES = (
     Lane("steady", 0, 1, 0, 0, 0, memory=np.inf),
+    Lane("slow", 0.01, 0.01, 1e-7, 1e-8, 1e-8),
     Lane("whitened", 0, 0.3, 0, 0, 1e-5, memory=100),
     Lane("whitened-fast", 0, 1, 1, 0, 1e-2, memory=30),
-    Lane("slow", 0.01, 0.01, 1e-7, 1e-8, 1e-8),
     Lane("medium", 0.1, 0.1, 1e-5, 1e-5, 1e-3),
-    Lane("fast", 0.01, 0.1, 100, 1e-3, 1e-4),
+    Lane("fast", 0.1, 1, 1e-2, 0.1, 100),
     Lane("level", 0.003, 30, 100, 1e-6, 0.1),
-    Lane("terms", 0.1, 1, 1e-2, 0.1, 100),
+    Lane("level-fast", 0.01, 0.1, 100, 1e-3, 1e-4),
 )
 CLASSIFIER_LANES = (
     Lane("steady", 0, 1, 0, 0, 0, memory=np.inf),
-    Lane("whitened", 0, 0.3, 0, 0, 1e-5, memory=100),
-    Lane("whitened-fast", 0, 1, 1, 0, 0.1, memory=10),
     Lane("slow", 0.01, 0.1, 1e-7, 1e-8, 1e-8),
-    Lane("medium", 10, 3, 1e-4, 1e-5, 1e-4),
+    Lane("whitened", 0, 0.3, 0, 0, 1e-5, memory=100, plausible=0),
+    Lane("whitened-fast", 0, 1, 1, 0, 0.1, memory=10, plausible=0),
+    Lane("medium", 10, 3, 1e-4, 1e-5, 1e-4, plausible=0),
     Lane("fast", 0.01, 0.1, 1e-3, 1e-3, 1e-4),
     Lane("level", 0.1, 0.1, 0.1, 1e-5, 1e-5),
     Lane("level-fast", 0.01, 1, 1, 1e-7, 1e-4),
 )
 COLUMN_PRIOR, INTERCEPT_PRIOR = 0.1, 10.0
 """Of the shared covariance."""
-STEADY_USE = 1.5
-"""Steps of 1.5/n cost a little efficiency, and outgrow the poor curvature of the first events."""
+STEADY_USE = 2.0
+LOST_SHARE = 0.05
+BY_LANE = ("weights", "term_weights", "variances", "intercept_variances")
 IDLE_EVENTS = 1000
 """A variance that no event informs stops growing after this many."""
 
@@ -65,7 +70,7 @@ class LanesLearner(HyperplaneLearner):
 
     def _constants(self) -> Floats:
         column_prior, term_prior, intercept_noise, column_noise, term_noise, memory = np.array(
-            [lane[1:] for lane in self._table_of_lanes]
+            [lane[1:7] for lane in self._table_of_lanes]
         ).T
         whitened, floor = memory > 0, kernel.MEMORY**-2
         rate = whitened / np.maximum(memory, 1)
@@ -78,18 +83,20 @@ class LanesLearner(HyperplaneLearner):
         rows = [row for prior, noise in kinds for row in (prior, noise, prior + IDLE_EVENTS * noise)]
         return np.array([*rows, whitened * np.where(rate > 0, 1, STEADY_USE), rate], float)
 
+    def _plausible(self) -> list[float]:
+        return [lane.plausible for lane in self._table_of_lanes]
+
     def _constant(self, row: int) -> Floats:
-        return self._options[at.OPTIONS_SIZE :].reshape(-1, WIDTH)[row]
+        return self._options[at.OPTIONS_SIZE + row * WIDTH :][:WIDTH]
 
     def _matrix_shape(self, width: int) -> tuple[int, int]:
         # A penalty acts on each weight alone, which a step along the covariance would undo.
-        side = 0 if self._penalised else min(width, MAX_SIDE)
-        return side, side
+        return (0, 0) if self._penalised else matrix_shape(width)
 
     def _new_block(self, capacity: Capacity) -> Block:
-        block = Block(capacity, kernel.CELL, kernel.CELL, self._matrix_shape(capacity.width))
+        block = Block(capacity, WIDTH, 2 * WIDTH, self._matrix_shape(capacity.width), WIDTH)
         _mixer(block)[mixer.SHARES] = 1 / WIDTH
-        block.weights[..., WIDTH:] = self._by_position(block, kernel.PRIOR)
+        _start_variances(block, self._by_position(block, kernel.PRIOR))
         _start_matrix(block.matrix, 0.0)
         return block
 
@@ -116,7 +123,7 @@ class LanesLearner(HyperplaneLearner):
         information = curvature * np.minimum([events, *counts[1:]], kernel.MEMORY)
         _start_matrix(block.matrix, information[: len(block.matrix)])
         prior, noise = self._by_position(block, kernel.PRIOR), self._by_position(block, kernel.NOISE)
-        block.weights[..., WIDTH:] = _variance(prior, noise, information[:, None])
+        _start_variances(block, _variance(prior, noise, information[:, None]))
         seen = block.term_statistics[: self.terms, at.TERM_COUNT, None, None]
         prior, noise = self._constant(kernel.TERM + kernel.PRIOR), self._constant(kernel.TERM + kernel.NOISE)
         block.term_weights[: self.terms, :, WIDTH:] = _variance(prior, noise, curvature * seen) * (seen > 0)
@@ -124,6 +131,30 @@ class LanesLearner(HyperplaneLearner):
         state = _mixer(block)
         state[mixer.RECENT], state[mixer.LASTING] = 0.0, min(events / 100, mixer.MAX_LASTING) * (np.arange(WIDTH) > 0)
         state[mixer.SHARES] = np.exp(-state[mixer.LASTING]) / np.exp(-state[mixer.LASTING]).sum()
+
+    def reserve(self, columns: int, terms: int, classes: int) -> None:
+        """Softmax ignores what all classes' weights share, so that drifts. A new class must start from it."""
+        known = self.outputs
+        super().reserve(columns, terms, classes)
+        if 0 < known < self.outputs and not self._penalised:
+            by_column, by_term = self._cells()
+            by_column[known:] = by_column[:known].mean(0)
+            seen = np.flatnonzero(self._block.term_statistics[: self.terms, at.TERM_COUNT])
+            by_term[seen, known:, :WIDTH] = by_term[seen, :known, :WIDTH].mean(1, keepdims=True)
+        elif 0 < known < self.outputs:
+            self._block.weights[known : self.outputs, 0] = self._block.weights[:known, 0].mean(0)
+
+    def _restart_column(self, j: int, need: float, shift: float) -> None:
+        """If the change has cost the steady lane its say, the lanes that lost theirs start again from the mixture."""
+        super()._restart_column(j, need, shift)
+        block = self._block
+        lost = _mixer(block)[mixer.SHARES] < LOST_SHARE
+        if need != at.FIRST_SCALED and lost[0]:
+            priors = self._by_position(block, kernel.PRIOR)
+            block.weights[..., lost] = self._mix(block.weights)[..., None]
+            block.variances[1:, lost], block.intercept_variances[:, lost] = priors[1:, lost], priors[0, lost]
+            _start_matrix(block.matrix, 0.0)
+            block.header[[at.ERRORS_SEEN, at.BURSTINESS]] = 0.0, 1.0
 
     def restore(self, state: dict[str, Any]) -> None:
         arrays = state["arrays"]
@@ -137,24 +168,27 @@ class LanesLearner(HyperplaneLearner):
         self._take_evidence()
 
     def _heal(self, limit: float) -> int:
-        block, parts = self._block, self._cells()
-        shares = _mixer(block)[mixer.SHARES]
-        with np.errstate(over="ignore", invalid="ignore"):
-            if all(np.abs(part).max(initial=0) <= limit for part in (block.header, block.matrix, parts[0])) and (
-                -limit <= parts[1].min(initial=0) and parts[1].max(initial=0) <= limit
-            ):
-                return 0
-        sound = np.all([(np.abs(part) <= limit).reshape(-1, 2, WIDTH).all((0, 1)) for part in parts], axis=0)
-        donor, fresh = int(np.argmax(np.where(sound, np.nan_to_num(shares), -1))), self._new_block(block.capacity)
+        arrays = self._in_use()
+        unsound = {name for name, array in arrays.items() if not within(array, limit)}
+        if not unsound & {"header", "matrix", *BY_LANE}:
+            return 0
+        block, fresh = self._block, self._new_block(self._block.capacity)
+        sound = np.all([(np.abs(arrays[name]) <= limit).reshape(-1, WIDTH).all(0) for name in BY_LANE], axis=0)
+        donor = int(np.argmax(np.where(sound, np.nan_to_num(_mixer(block)[mixer.SHARES]), -1)))
         for lane in np.flatnonzero(~sound):
-            for cells in parts:
+            for cells in self._cells():
                 cells[..., lane] = cells[..., donor] if sound.any() else 0.0
-            block.weights[..., WIDTH + lane], parts[1][..., WIDTH + lane] = fresh.weights[..., WIDTH + lane], 0.0
-        if not (np.abs(block.matrix) <= limit).all() or not sound[0]:
+            block.variances[:, lane], block.intercept_variances[:, lane] = (
+                fresh.variances[:, lane],
+                fresh.intercept_variances[:, lane],
+            )
+            arrays["term_weights"][..., WIDTH + lane] = np.where(
+                arrays["term_statistics"][:, at.TERM_COUNT, None] > 0, self._constant(kernel.TERM)[lane], 0
+            )
+        if "matrix" in unsound or not sound[0]:
             block.matrix[:] = fresh.matrix
-        if not (np.abs(block.header) <= limit).all():
-            block.header[at.ERRORS_SEEN : at.GRADIENT_SCALE + 1] = fresh.header[at.ERRORS_SEEN : at.GRADIENT_SCALE + 1]
-            _mixer(block)[:] = _mixer(fresh)
+        if "header" in unsound:
+            block.header[ERRORS], _mixer(block)[:] = fresh.header[ERRORS], _mixer(fresh)
         return max(int((~sound).sum()), 1)
 
 
@@ -164,7 +198,12 @@ def _mixer(block: Block) -> Floats:
 
 def _start_matrix(matrix: Floats, information: Floats | float) -> None:
     priors = np.where(np.arange(len(matrix)) == 0, INTERCEPT_PRIOR, COLUMN_PRIOR)
-    matrix[:] = np.diag(1 / (1 / priors + information))
+    matrix[:] = 0.0
+    np.fill_diagonal(matrix, 1 / (1 / priors + information))
+
+
+def _start_variances(block: Block, by_position: Floats) -> None:
+    block.variances[1:], block.intercept_variances[:] = by_position[1:], by_position[0]
 
 
 def _variance(prior: Floats, noise: Floats, information: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""What the learners share: their state, the calls into the compiled loop, and the rare work that the loop hands back."""
+"""What the learners share: their state, the calls into the loop, and the rare work that it hands back."""
 
 import logging
 from abc import abstractmethod
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamreg.kernels import layout as at
 from streamreg.kernels.loop import Recipe, make_loop
 from streamreg.kernels.rows import Floats, Rows
-from streamreg.kernels.scaling import FIRST_REVIEW, HUGE, scale_of
+from streamreg.kernels.scaling import FIRST_REVIEW, HUGE, SETTLED, TINY, scale_of
 from streamreg.kernels.vector import WIDTH
 from streamreg.models.blocks import Block, Capacity, aligned_zeros
 from streamreg.models.contract import Learner
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 MAX_WEIGHT_MAGNITUDE = 1e200
 """A larger weight times the largest input could overflow."""
+PLAUSIBLE_WEIGHT = 3.0
+"""A growing scale may not lift a standardised weight above this. That is what follows a change of units."""
 _DTYPES = tuple(map(np.dtype, (np.float64, np.int64, np.int32, np.float64, np.float64, np.float64, np.float64)))
 
 
@@ -29,7 +31,7 @@ class LoopedLearner(Learner):
         super().__init__(settings)
         method = "local" if settings.model == "local" else settings.optimizer
         log_label, self._penalised = settings.model == "log-linear", any(settings.penalties)
-        self._loop = make_loop(Recipe(settings.task, settings.loss_name, log_label, method, self._penalised))
+        self._recipe = Recipe(settings.task, settings.loss_name, log_label, method, self._penalised)
         own = self._constants()
         self._options = aligned_zeros(at.OPTIONS_SIZE + own.size)
         self._options[at.OPTIONS_SIZE :] = own.ravel()
@@ -48,6 +50,7 @@ class LoopedLearner(Learner):
             at.BANDWIDTH: settings.bandwidth,
         }.items():
             self._options[index] = value
+        self._options[at.PLAUSIBLE : at.PLAUSIBLE + WIDTH] = self._plausible()
         self._table = np.zeros(len(at.Model._fields), np.int64)
         self._resets = 0
         self._adopt(self._new_block(Capacity(WIDTH, 0, 1)))
@@ -62,6 +65,9 @@ class LoopedLearner(Learner):
 
     @abstractmethod
     def _matrix_shape(self, width: int) -> tuple[int, int]: ...
+
+    def _plausible(self) -> float | list[float]:
+        return PLAUSIBLE_WEIGHT
 
     def _extra_scratch(self) -> int:
         return 0
@@ -87,8 +93,8 @@ class LoopedLearner(Learner):
         if columns <= self.columns and terms <= self.terms and classes <= self.classes:
             return
         block, arrays = self._block, self._in_use()
-        self.columns, self.terms = max(columns, self.columns), max(terms, self.terms)
-        self.classes = max(classes, self.classes)
+        self.columns, self.terms = int(max(columns, self.columns)), int(max(terms, self.terms))
+        self.classes = int(max(classes, self.classes))
         capacity = block.capacity.holding(self.columns + 1, self.terms, self.outputs)
         if capacity != block.capacity:
             block = self._new_block(capacity)
@@ -103,7 +109,8 @@ class LoopedLearner(Learner):
         return predictions
 
     def bind(self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats) -> Callable[[], None]:
-        count, arrays = len(targets), (*rows, targets, weights, predictions)
+        count = len(targets)
+        arrays: tuple[NDArray[Any], ...] = (*rows, targets, weights, predictions)
         shapes = rows.numbers.shape, rows.starts.shape, weights.shape, predictions.shape
         if shapes != ((count, self.columns), (count + 1,), (count,), (count, self.outputs)):
             raise ValueError(
@@ -114,7 +121,7 @@ class LoopedLearner(Learner):
         buffers = (*arrays, aligned_zeros(at.scratch_size(self.columns + 1, self.outputs) + self._extra_scratch()))
         sizes = count, self.columns + 1, self.outputs, min(len(rows.slots), len(rows.values))
         events = np.array([*(array.ctypes.data for array in buffers), *sizes], np.int64)
-        loop, model = self._loop, self._table
+        loop, model = make_loop(self._recipe), self._table
 
         def run(_kept_alive: object = buffers) -> None:
             status = loop(model, events, 0)
@@ -140,10 +147,15 @@ class LoopedLearner(Learner):
             if need == at.COLLAPSED:
                 middle, span = (s[at.LOW] + s[at.HIGH]) / 2, s[at.HIGH] - s[at.LOW]
                 shift, s[at.MEAN], s[at.REACH] = middle - s[at.MEAN], middle, span
-                s[at.VARIANCE], s[at.DEVIATION] = span**2 / 16, span / 4
+                span = max(span, TINY)
+                s[at.VARIANCE], s[at.DEVIATION], s[at.INVERSE] = span**2 / 16, span / 4, 4 / span
+                s[at.REVIEWED] = s[at.DEVIATION]
                 s[[at.COUNT, at.CHANGES, at.DUE, at.LOW, at.HIGH]] = 4, FIRST_REVIEW, 2 * FIRST_REVIEW, HUGE, -HUGE
+                s[at.STRIKES] = 0.0
                 if j == 0:
                     self._restart_target(middle, span)
+            elif need == at.GREW:  # The old values no longer count for much.
+                s[at.COUNT], s[at.STRIKES] = min(s[at.COUNT], SETTLED), 0.0
             if j > 0:
                 self._restart_column(int(j), need, shift)
 
@@ -168,8 +180,8 @@ class LoopedLearner(Learner):
         return super().label_problem(targets)
 
     def column_moments(self) -> tuple[Floats, Floats]:
-        means, deviations = self._block.statistics[[at.MEAN, at.DEVIATION], 1 : self.columns + 1]
-        return means, deviations
+        means, variances, reaches = self._block.statistics[[at.MEAN, at.VARIANCE, at.REACH], 1 : self.columns + 1]
+        return means, np.sqrt(variances) * (reaches > 0)
 
     def _scales(self) -> Floats:
         """The target's scale, then each column's."""

@@ -9,7 +9,8 @@ from streamreg_connectors.options import flag, option
 
 Task = Literal["regression", "binary", "multiclass"]
 Model = Literal[
-    "linear", "logistic", "softmax", "ridge", "lasso", "elastic-net", "log-linear", "poisson", "gamma", "tweedie", "local"
+    "linear", "logistic", "softmax", "ridge", "lasso", "elastic-net",
+    "log-linear", "poisson", "gamma", "tweedie", "local",
 ]  # fmt: skip
 LossName = Literal["squared", "absolute", "huber", "quantile", "epsilon-insensitive", "log", "hinge", "perceptron"]
 OptimizerName = Literal[
@@ -102,7 +103,7 @@ class ModelSettings:
 
     @property
     def penalties(self) -> tuple[float, float]:
-        """(a, b) in: mean loss + a‖θ‖₁ + b‖θ‖₂², where θ is per standard deviation of a column, without the intercept."""
+        """(a, b) in: mean loss + a‖θ‖₁ + b‖θ‖₂², where θ is per deviation of a column, without the intercept."""
         strength = DEFAULT_PENALTY * (self.model in _L1_RATIOS) if self.penalty is None else self.penalty
         ratio = _L1_RATIOS.get(self.model, 0.0) if self.l1_ratio is None else self.l1_ratio
         return strength * ratio, strength * (1 - ratio)
