@@ -12,7 +12,7 @@ from streamreg.models.batch.settings import ROWS_PER_STEP, FitSettings
 from streamreg_connectors.errors import UsageError
 
 _TOLERANCE = 1e-9
-"""Of the gradient, in units of the margin."""
+"""Of a step, in units of the margin."""
 _LEAST_RATE = 1e-10
 """Relative to the first. A loss with kinks keeps its gradient at the minimum, and there the rate dwindles instead."""
 _MEMORY = 10
@@ -41,33 +41,38 @@ class _Descent:
     def run(self, theta: Floats) -> Result:
         objective, fixed, stochastic = self._objective, self._fit.learning_rate, self._fit.solver == "sgd"
         now = objective.evaluate(theta)
-        rate, first = fixed or 0.5 / self._curvature, now.value
-        slack = 1e-13 * (abs(first) + self._curvature * objective.design.unit**2)
+        rate, first, smooth = fixed or 0.5 / self._curvature, now.value, objective.loss.smooth
+        rounding = 1e-13 * (abs(first) + self._curvature * objective.design.unit**2)
         # Long steps pay in the end though some overshoot, so a batch step need only beat the worst of the last few.
         recent = collections.deque([now.value], 1 if stochastic else _MEMORY)
+        distances = collections.deque([self._distance(theta, now)], recent.maxlen)
         best = Result(theta, now.value, 0, False)
         for iteration in range(1, self._fit.max_iterations + 1):
             with np.errstate(all="ignore"):
-                moved = (
-                    self._epoch(theta, now, rate) if stochastic else self._step(theta, self._slope(theta, now), rate)
-                )
-            trial = objective.evaluate(moved)
-            if fixed and not trial.value <= 1e6 * first + slack:
+                moved = (self._epoch if stochastic else self._batch_step)(theta, now, rate)
+                trial = objective.evaluate(moved)
+                gain, distance = max(recent) - trial.value, self._distance(moved, trial)
+            if fixed and not trial.value <= 1e6 * first + rounding:
                 raise UsageError(f"gradient descent diverges with --learning-rate {fixed:g}; lower it, or leave it out")
-            if not fixed and trial.value >= max(recent) + slack * objective.loss.smooth:
+            if distance <= _TOLERANCE and gain >= -rounding:
+                return Result(moved, trial.value, iteration, True)
+            # Close to the minimum the objective has no digits left to show a gain, but the gradient has.
+            if not (fixed or gain > rounding or (gain >= -rounding and distance < max(distances))):
                 rate /= 2
                 if rate * self._curvature < _LEAST_RATE:
-                    return best._replace(iterations=iteration, converged=not objective.loss.smooth)
+                    return best._replace(iterations=iteration, converged=not smooth)
                 continue
             if not fixed:
                 rate = rate * 1.1 if stochastic else self._secant_rate(moved - theta, trial, now) or rate
             theta, now = moved, trial
             recent.append(now.value)
-            if self._is_minimum(theta, now):
-                return Result(theta, now.value, iteration, True)
+            distances.append(distance)
             if now.value <= best.value:
                 best = Result(theta, now.value, iteration, False)
         return best._replace(iterations=self._fit.max_iterations)
+
+    def _batch_step(self, theta: Floats, now: Evaluation, rate: float) -> Floats:
+        return self._step(theta, self._slope(theta, now), rate)
 
     def _slope(self, theta: Floats, now: Evaluation) -> Floats:
         """The gradient of the loss alone."""
@@ -101,6 +106,7 @@ class _Descent:
                 theta = self._step(theta, slope + (here - there) / rows, rate)
         return theta
 
-    def _is_minimum(self, theta: Floats, now: Evaluation) -> bool:
-        step = self._step(theta, self._slope(theta, now), 1 / self._curvature) - theta
-        return bool(np.abs(step / np.sqrt(self._lengths)).max() <= _TOLERANCE * self._objective.design.unit)
+    def _distance(self, theta: Floats, now: Evaluation) -> float:
+        """The length of a typical step, which is 0 only at the minimum."""
+        step = self._batch_step(theta, now, 1 / self._curvature) - theta
+        return float(np.linalg.norm(step / np.sqrt(self._lengths))) / self._objective.design.unit

@@ -1,4 +1,5 @@
 """Newton's method: minimise the objective's quadratic model, and halve the step until the objective falls.
+After a halving the next models are damped (Levenberg), which keeps them from moving the margins so far again.
 
 For the squared loss the model is exact. The first step then solves the normal equation, and the next, from the true
 residuals, takes out its rounding errors. Under an L1 penalty the model is minimised by coordinate descent.
@@ -15,9 +16,10 @@ from streamreg.models.batch.objective import Objective, Result
 
 TOLERANCE = 1e-7
 """The last step moves the margins by less than this. It is still taken, and leaves an error near its square."""
-_FLAT = 1e-9
-"""A step along which the loss has lost all but this share of its curvature leads to no minimum."""
-_MOST_HALVINGS = 60
+_FLAT, _PATIENCE = 1e-9, 35
+"""A step along which the loss has lost all but this share of its curvature leads to no minimum. After so many
+iterations, more than any minimum takes, less will do as a sign."""
+_LEAST_SHARE, _RELAXATION = 1e-18, 5
 _SAMPLE_EVERY, _SAMPLE_ITERATIONS = 15, 7
 
 
@@ -47,29 +49,40 @@ def _iterate(objective: Objective, geometry: Geometry, theta: Floats, iterations
     hessian = now.hessian if now.hessian.size else geometry.gram
     l1, l2 = (np.tile(own[:, 0], design.outputs) for own in (objective.l1, objective.l2))
     stiffness = np.diag(2 * l2) + (0.0 if l1.any() else curvature * geometry.pins())
+    damping = 0.0
     for iteration in range(1, iterations + 1):
+        model, gradient = hessian + stiffness, now.gradient.T.ravel()
+        if damping:
+            model += np.kron(np.eye(design.outputs), damping * geometry.gram)
         if l1.any():
             gain = curvature * (1e-6 * tolerance * design.unit) ** 2
-            flat = coordinate_step(hessian + stiffness, now.gradient.T.ravel(), theta.T.ravel(), l1, gain)
+            flat = coordinate_step(model, gradient, theta.T.ravel(), l1, gain)
         else:
-            flat = -solve(hessian + stiffness, now.gradient.T.ravel())
+            flat = -solve(model, gradient)
         step = np.ascontiguousarray(flat.reshape(design.outputs, -1).T)
         # A move that all classes share changes no probability.
         felt = step - step.mean(axis=1, keepdims=True) if design.outputs > 1 else step
         moved = float((felt * (geometry.gram @ felt)).sum())
         if moved <= (tolerance * design.unit) ** 2:
-            return Result(theta + step, now.value, iteration, True, hessian)
-        if not quadratic and not any(objective.penalties) and not flat @ hessian @ flat > _FLAT * curvature * moved:
+            if not damping:
+                return Result(theta + step, now.value, iteration, True, hessian)
+            damping = 0.0
+            continue
+        bend = float(flat @ hessian @ flat) / moved
+        least = curvature * (_FLAT if iteration < _PATIENCE else _FLAT**0.5)
+        if not quadratic and not any(objective.penalties) and not bend > least:
             raise SeparableError
-        for _ in range(_MOST_HALVINGS):
-            trial = objective.evaluate(theta + step, hessian=not quadratic)
-            if trial.value <= now.value + 1e-12 * (abs(now.value) + curvature * design.unit**2):
-                break
-            step /= 2
-        else:
-            break
-        theta, now, hessian = theta + step, trial, hessian if quadratic else trial.hessian
-    return Result(theta, now.value, iteration, False)
+        ceiling = now.value + 1e-12 * (abs(now.value) + curvature * design.unit**2)
+        share, trial = 1.0, objective.evaluate(theta + step, hessian=not quadratic)
+        while trial.value > ceiling:
+            if (share := share / 2) < _LEAST_SHARE:
+                return Result(theta, now.value, iteration, False)
+            trial = objective.evaluate(theta + share * step)
+        theta, now = theta + share * step, trial
+        if not quadratic:
+            hessian = trial.hessian if share == 1 else objective.evaluate(theta, hessian=True).hessian
+            damping = (bend + damping) / share - bend if share < 1 else damping / _RELAXATION * (damping > bend / 100)
+    return Result(theta, now.value, iterations, False)
 
 
 def solve(matrix: Floats, right: Floats) -> Floats:

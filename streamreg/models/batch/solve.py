@@ -23,8 +23,9 @@ from streamreg_connectors.errors import UsageError
 
 MAX_DENSE = 2000
 """The most weights for which a Hessian is formed."""
-SEPARABLE_RIDGE = 0.01
-"""Over the number of events, the penalty that stands in where the loss has no minimum."""
+SEPARABLE_RIDGE, RARE_TERM_RIDGE = 0.01, 0.5
+"""Over the number of events, the penalty that stands in where the loss has no minimum. One that only keeps the weights
+finite would overfit rare categories, so where they are the cause it is scikit-learn's default, C = 1."""
 _MAX_SOFTMAX_WORK = 2e10
 """The multiplications in one Hessian beyond which L-BFGS is quicker."""
 _EXACT = ("normal", "newton", "coordinate")
@@ -84,15 +85,16 @@ def solve(design: Design, fit: FitSettings) -> Solution:
 
     objective, ridge = Objective(design, settings.penalties), None
     unbounded = not penalised and settings.loss_name in ("log", "poisson", "tweedie")
+    one_sided = unbounded and _has_one_sided_term(design)
     try:
-        if unbounded and _has_one_sided_term(design):
+        if one_sided:
             raise SeparableError
         result = run(objective)
         # So small a total loss leaves no event on the wrong side.
         if unbounded and settings.task != "regression" and result.hessian is None and _fits_all(design, result):
             raise SeparableError
     except SeparableError:
-        ridge = float(f"{SEPARABLE_RIDGE / design.moments.events:.1g}")
+        ridge = float(f"{(RARE_TERM_RIDGE if one_sided else SEPARABLE_RIDGE) / design.moments.events:.1g}")
         objective = Objective(design, (0.0, ridge))
         result = run(objective)
 
