@@ -116,7 +116,7 @@ class Life:
                 self.memory.append((now, process.memory_info().rss / 1e6))
                 self.lags.append(lag or 0)
             elif lag is not None and lag < rate:
-                self.steady = now + 2
+                self.steady = min(self.steady, now + 2)
             time.sleep(1)
         self.ended = time.monotonic()
 
