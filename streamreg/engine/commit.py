@@ -92,7 +92,11 @@ class Committer:
         unsaved = self._trainer.read - self._saved_read
         return [
             Measure("checkpoint_timestamp_seconds", "When this process last saved a checkpoint.", self._saved_at),
-            Measure("checkpoint_duration_seconds", "How long that took, with flushing the sinks.", self._seconds),
+            Measure(
+                "checkpoint_duration_seconds",
+                "How long the last checkpoint took, with flushing the sinks.",
+                self._seconds,
+            ),
             Measure("checkpoint_failures_total", "Checkpoints that could not be saved.", self._failures),
             Measure("checkpoint_unsaved_events", "Events read since the last checkpoint.", unsaved),
         ]

@@ -10,7 +10,7 @@ from streamreg.server.view import View
 from streamreg_connectors.source import Measure
 
 LARGEST_WEIGHTS = 15
-_SCORES = {
+SCORES = {
     "mse": "Mean squared error",
     "rmse": "Root mean squared error",
     "mae": "Mean absolute error",
@@ -60,7 +60,7 @@ def _counts(snapshot: Snapshot) -> Iterator[Measure]:
     # A counter that first appears at 1 has no rate, so the commonest reasons are there from the start.
     usual = dict.fromkeys(("malformed", "out_of_range", "target_not_a_number", "unknown_class"), 0)
     for reason, count in (usual | counts["rejected_by_reason"]).items():
-        yield Measure("events_rejected_total", "Events set aside.", count, (("reason", reason),))
+        yield Measure("events_rejected_total", "Events set aside, by reason.", count, (("reason", reason),))
     join = dict(counts.get("join", {}))
     if join:
         yield Measure("held_events", "Events that wait for their labels.", join.pop("held_events"))
@@ -77,14 +77,16 @@ def _scores(snapshot: Snapshot) -> Iterator[Measure]:
         for span, scores in spans.items():
             for name, value in scores.items():
                 if value is not None and (model == SERVED or name == snapshot.loss_name):
-                    yield Measure(f"{prefix}{span}_{name}", f"{_SCORES[name]}{whose} {_SPANS[span]}.", value, labels)
+                    yield Measure(f"{prefix}{span}_{name}", f"{SCORES[name]}{whose} {_SPANS[span]}.", value, labels)
 
 
 def _model(snapshot: Snapshot, personal: bool) -> Iterator[Measure]:
     model = snapshot.model
     size, change = snapshot.theta_size()
     yield Measure("theta_norm", "The length of the standardised weights.", size)
-    yield Measure("theta_change_norm", "How far they have moved over at least the last window of events.", change)
+    yield Measure(
+        "theta_change_norm", "How far the standardised weights moved over at least the last window of events.", change
+    )
     for name, learner in model.learners.items():
         own = (("model", name),)
         about = (*own, ("kind", learner.settings.model), ("target", model.features.target or ""))

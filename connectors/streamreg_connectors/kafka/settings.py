@@ -22,6 +22,8 @@ EARLIEST = -2
 
 @dataclass(frozen=True)
 class KafkaSettings:
+    """Kafka"""
+
     until_end: bool = option(False, "Stop a topic at the offsets seen at start.")
     start: str = option(
         "earliest",
