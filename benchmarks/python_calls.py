@@ -5,6 +5,7 @@ Exits with 1 if a ratio is below its target. Needs the `dev` extra.
 """
 
 import argparse
+import json
 import sys
 import time
 
@@ -60,11 +61,14 @@ def river_model(kind, words):
 def cases(count):
     """The name, the peer, the target, and a function to time each side."""
     x, y = sample(count)
-    numbers = [{f"x{j}": value for j, value in enumerate(row)} for row in x.tolist()]
+    names = [f"x{j}" for j in range(WIDTH)]
+    numbers = [dict(zip(names, row, strict=True)) for row in x.tolist()]
+    parsed = [json.loads(json.dumps(row)) for row in numbers]  # Each has key objects of its own, which compare slower.
     mixed = [{k: v if j < WIDTH // 2 else f"w{round(v)}" for j, (k, v) in enumerate(row.items())} for row in numbers]
     classes = [f"c{k}" for k in np.digitize(y, np.quantile(y, [0.2, 0.4, 0.6, 0.8]))]
     for name, kind, events, labels in [
         ("linear, 20 numbers", "LinearRegression", numbers, y.tolist()),
+        ("linear, 20 numbers from JSON", "LinearRegression", parsed, y.tolist()),
         ("logistic, 20 numbers", "LogisticRegression", numbers, (y > 0).tolist()),
         ("softmax, 20 numbers, 5 classes", "SoftmaxRegression", numbers, classes),
         ("logistic, 10 numbers, 10 strings", "LogisticRegression", mixed, (y > 0).tolist()),

@@ -84,7 +84,8 @@ class _StreamEstimator(BaseEstimator):  # type: ignore[misc]
     def _restart(self, sample_weight: Any) -> None:
         if sample_weight is not None and not np.asarray(sample_weight).any():
             raise UsageError("every sample weight is zero, so there is nothing to learn")
-        vars(self).pop("_direct", None)
+        if self.__sklearn_is_fitted__():
+            del self._direct
 
 
 class StreamRegressor(RegressorMixin, _StreamEstimator):  # type: ignore[misc]

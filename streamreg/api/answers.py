@@ -15,7 +15,7 @@ from streamreg.models.model import Model
 
 
 def class_order(model: Model, labels: Sequence[Any]) -> list[int]:
-    """Negative then positive; or as the `classes` option gives them; or sorted. Never by arrival, if it can be helped."""
+    """Negative then positive; or as the `classes` option gives them; or sorted. By arrival as a last resort."""
     seats = list(range(len(labels)))
     if model.settings.task == "binary":
         return sorted(seats, key=lambda seat: seat == model.encoder.classes.positive)

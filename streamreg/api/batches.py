@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ from streamreg_connectors.source import Batch, Reading
 _CELLS, _MIN_ROWS = 1 << 18, 2048
 """A batch is small enough to stay in the cache, and long enough to pay for the work on each column."""
 
-Column = pa.Array | pa.ChunkedArray | NDArray[Any]
+Column: TypeAlias = pa.Array | pa.ChunkedArray | NDArray[Any]
 
 
 def batch_of(events: Sequence[Any], reading: Reading, first: int = 1) -> Batch:
@@ -64,6 +64,13 @@ def with_role(batch: Batch, role: str, name: str | None, values: pa.Array) -> Ba
     elif name in columns.schema.names:
         columns = columns.drop_columns([name])
     return dataclasses.replace(batch, columns=columns.append_column(name, values), roles={**batch.roles, role: name})
+
+
+def number_column(values: NDArray[Any]) -> pa.Array:
+    """A copy, which leaves the user free to change the array."""
+    if values.dtype.kind == "b":
+        return to_arrow(values.view(np.uint8)).cast(pa.bool_())
+    return to_arrow(values.astype(np.float64 if values.dtype.kind == "f" else values.dtype.newbyteorder("=")))
 
 
 def library_of(table: object) -> str:
@@ -127,11 +134,8 @@ def _from_pandas(series: Any) -> Column:
 def _flat(column: Column) -> pa.Array | None:
     """The column as numbers, times or text, or None if its cells are anything else."""
     if isinstance(column, np.ndarray):
-        if column.dtype.kind not in "biuf" or column.ndim > 1 or np.ma.isMaskedArray(column):
-            return None
-        if column.dtype.kind == "b":
-            return to_arrow(column.view(np.uint8)).cast(pa.bool_())
-        return to_arrow(column.astype(np.float64 if column.dtype.kind == "f" else column.dtype.newbyteorder("=")))
+        is_plain = column.dtype.kind in "biuf" and column.ndim == 1 and not np.ma.isMaskedArray(column)
+        return number_column(column) if is_plain else None
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if pa.types.is_dictionary(array.type):
         values = _flat(array.dictionary)
@@ -146,7 +150,7 @@ def _flat(column: Column) -> pa.Array | None:
 
 def _objects(column: Column) -> list[Any]:
     if isinstance(column, np.ndarray):
-        return list(column) if column.dtype.kind in "mM" else column.tolist()  # type: ignore[no-any-return]
+        return list(column) if column.dtype.kind in "mM" else column.tolist()
     return column.to_pylist(maps_as_pydicts="lossy")  # type: ignore[no-any-return]
 
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.api.batches import batch_of, batches_of, with_role
 from streamreg.api.blocks import Block
-from streamreg.api.labels import Objects, as_column, as_vector, matched, read_classes
+from streamreg.api.labels import Objects, as_column, as_vector, matched, read_classes, unhashable
 from streamreg.api.shortcut import Shortcut
 from streamreg.engine.settings import BatchSettings
 from streamreg.features.columns import Names
@@ -156,11 +157,14 @@ class DirectModel:
             rows = slice(first, first + len(batch))
             if not classes:
                 batch = with_role(batch, "target", model.features.target, as_column(y[rows]))
+            elif model.features.target:
+                batch = with_role(batch, "target", model.features.target, pa.nulls(len(batch)))
             if w is not None:
                 batch = with_role(batch, "weight", model.features.weight, as_column(w[rows]))
             events = model.encoder.read(batch)
             if classes:
                 events.targets = read_classes(y[rows], model.features.missing)
+                events.faults += unhashable(y[rows])
             faults, targets, everyone = events.faults, events.targets, np.ones(len(events), np.bool_)
             if not isinstance(targets, Names):
                 outside, allowed = model.learners[MAIN].label_problem(targets)

@@ -86,7 +86,7 @@ class Estimator(base.Estimator):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], labels: Iterable[Any] = ()) -> Self:
-        """From a checkpoint or a folder of them. A job knows classes as text; `labels` are objects to stand for them."""
+        """From a checkpoint or a folder of them. A job knows classes as text; `labels` stand for those texts."""
         direct, descent = checkpoints.load(Path(path))
         direct.name_classes(list(labels))
         return cls._around(direct, descent)

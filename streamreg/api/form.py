@@ -1,16 +1,77 @@
-"""The quickest way to fill a row: for dicts with the same keys as an earlier one, and no loop in Python."""
+"""The quickest way to fill a row: for dicts with the same keys as an earlier one, and with no loop in Python."""
 
 import functools
-import math
-import operator
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from math import hypot
+from operator import getitem, itemgetter
+from typing import Any, Self
 
 from streamreg.api.recall import NUMBER_TYPES, SCALAR_TYPES, Cell, Field, Recall
 from streamreg.kernels.rows import MAX_MAGNITUDE, Rows
 
-Fill = Callable[[Any], bool]
+
+class Form:
+    """A number for every column, and beside them only categories and values that are not used."""
+
+    def __init__(
+        self,
+        example: dict[Any, Any],
+        keys: tuple[list[Any], list[Any], list[Any]],
+        recall: Recall,
+        rows: Rows,
+        markers: frozenset[float],
+    ) -> None:
+        numbers, words, unused = keys
+        self.size, self.pick = len(example), _picker(numbers + words + unused)
+        self.categories = len(words)
+        self.repeatable = all(type(example[key]) is str for key in words)
+        """Whether equal values give equal rows. 1 == True, but they are two categories."""
+        self._width, self._markers = len(numbers), markers
+        self._builtin = all(type(example[key]) in (float, int, bool) for key in numbers)
+        self._other_types = tuple(type(example[key]) for key in words + unused)
+        self._tables = [_Slots(recall.fields[key]) for key in words]
+        self._pack_numbers = packer(rows.numbers[0])
+        self._pack_slots = packer(rows.slots[: len(words)])
+
+    @classmethod
+    def of(cls, example: dict[Any, Any], recall: Recall, rows: Rows, markers: frozenset[float]) -> Self | None:
+        columns, categories, unused = {}, {}, []
+        for key, value in example.items():
+            field, kind = recall.fields.get(key), type(value)
+            if not field or kind not in SCALAR_TYPES:
+                return None
+            if not field.used:
+                unused.append(key)
+            elif field.column >= 0 and kind in NUMBER_TYPES:
+                columns[field.column] = key
+            elif kind in (str, int) and _slot_of(field.cells.get(value)) is not None:
+                categories[f"{field.name}="] = key
+            else:
+                return None
+        if len(columns) < rows.numbers.shape[1]:
+            return None
+        numbers, words = ([own[place] for place in sorted(own)] for own in (columns, categories))  # type: ignore[index]
+        return cls(example, (numbers, words, unused), recall, rows, markers)
+
+    def write(self, values: tuple[Any, ...]) -> bool:
+        """Put what `pick` gave in the row. If it does not fit, returns False or raises as Python's own functions do."""
+        numbers = values
+        if self._other_types:
+            numbers, others = values[: self._width], values[self._width :]
+            if tuple(map(type, others)) != self._other_types:
+                return False
+            self._pack_slots(*map(getitem, self._tables, others))
+        if not hypot(*numbers) <= MAX_MAGNITUDE:
+            return False
+        # A sum with anything else in it is no plain float, and takes a third of the time of a look at each type.
+        if not (self._builtin and type(sum(numbers, 0.0)) is float) and not NUMBER_TYPES.issuperset(map(type, numbers)):
+            return False
+        if self._markers and not self._markers.isdisjoint(map(float, numbers)):
+            return False
+        pack = self._pack_numbers
+        pack(*numbers)
+        return True
 
 
 class _Slots(dict[Hashable, int]):
@@ -25,74 +86,9 @@ class _Slots(dict[Hashable, int]):
         return self.setdefault(value, slot)
 
 
-def form_of(
-    example: dict[Any, Any],
-    recall: Recall,
-    rows: Rows,
-    markers: frozenset[float],
-    prepare: Callable[[int], None],
-    otherwise: Fill,
-) -> Fill | None:
-    """None unless the example has a number for every column, and beside them only categories and unused values.
-
-    `prepare` readies the row for so many categories, whenever `otherwise` may have used it.
-    """
-    columns, categories, unused = {}, {}, []
-    for key, value in example.items():
-        field, kind = recall.fields.get(key), type(value)
-        if not field or kind not in SCALAR_TYPES:
-            return None
-        if not field.used:
-            unused.append(key)
-        elif field.column >= 0 and kind in NUMBER_TYPES:
-            columns[field.column] = key
-        elif kind in (str, int) and _slot_of(field.cells.get(value)) is not None:
-            categories[field.name] = key
-        else:
-            return None
-    size, width = len(example), rows.numbers.shape[1]
-    if len(columns) < width:
-        return None
-    words = [categories[name] for name in sorted(categories)]
-    pick = _picker([*(columns[column] for column in range(width)), *words, *unused])
-    other_types = tuple(type(example[key]) for key in words + unused)
-    tables = [_Slots(recall.fields[key]) for key in words]
-    pack_numbers = functools.partial(struct.Struct(f"{width}d").pack_into, rows.numbers.reshape(-1).data, 0)
-    pack_slots = functools.partial(struct.Struct(f"{len(words)}i").pack_into, rows.slots.data, 0)
-    repeatable = all(type(example[key]) is str for key in words)  # 1 == True, but they are two categories.
-    builtin = all(type(example[key]) in (float, int, bool) for key in columns.values())
-    are_numbers, norm, limit, getitem = NUMBER_TYPES.issuperset, math.hypot, MAX_MAGNITUDE, operator.getitem
-    held: tuple[Any, ...] | None = None
-
-    def fill(x: Any) -> bool:
-        nonlocal held
-        try:
-            if type(x) is dict and len(x) == size:
-                numbers = values = pick(x)
-                if values == held and repeatable:  # As when an event is predicted and then learned.
-                    return True
-                if other_types:
-                    numbers, others = values[:width], values[width:]
-                    if tuple(map(type, others)) != other_types:
-                        raise TypeError
-                    pack_slots(*map(getitem, tables, others))
-                if (
-                    norm(*numbers) <= limit
-                    # Thrice as fast as a look at each type: with anything else in it, a sum is no plain float.
-                    and ((builtin and type(sum(numbers, 0.0)) is float) or are_numbers(map(type, numbers)))
-                    and (not markers or markers.isdisjoint(map(float, numbers)))
-                ):
-                    pack_numbers(*numbers)
-                    if held is None:
-                        prepare(len(words))
-                    held = values
-                    return True
-        except (KeyError, TypeError, ValueError, OverflowError):
-            pass
-        held = None
-        return otherwise(x)
-
-    return fill
+def packer(array: Any) -> Callable[..., None]:
+    """A function that fills the array with its arguments, several times faster than numpy would."""
+    return functools.partial(struct.Struct(f"{len(array)}{array.dtype.char}").pack_into, array.data, 0)
 
 
 def _slot_of(cell: Cell | None) -> int | None:
@@ -100,4 +96,4 @@ def _slot_of(cell: Cell | None) -> int | None:
 
 
 def _picker(keys: Sequence[Hashable]) -> Callable[[dict[Any, Any]], tuple[Any, ...]]:
-    return operator.itemgetter(*keys) if len(keys) > 1 else lambda x: tuple([x[key] for key in keys])
+    return itemgetter(*keys) if len(keys) > 1 else lambda x: tuple([x[key] for key in keys])

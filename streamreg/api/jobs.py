@@ -67,7 +67,7 @@ def _estimator(model: Model, location: str | Source, options: Options, classes: 
 
 
 def _until_stopped(job: Callable[..., T], location: str | Source, options: Options, stop: threading.Event | None) -> T:
-    """The job has a thread of its own, so that Ctrl-C ends it as `stop` does; and an event of its own, which it sets."""
+    """The job has a thread of its own, so that Ctrl-C ends it as `stop` does; and its own event to set."""
     own = threading.Event()
     with ThreadPoolExecutor(1, "job") as pool:
         if stop and stop.is_set():

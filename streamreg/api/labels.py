@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamreg.api.batches import number_column
 from streamreg.features.classes import Classes
 from streamreg.features.columns import Names, as_text, read_labels
 from streamreg_connectors.arrays import strings, texts_of, to_arrow, values_of
 from streamreg_connectors.errors import UsageError
+from streamreg_connectors.source import Fault
 
 Objects = dict[str, Any]
 """By a class's text, the first object that stood for it."""
@@ -46,19 +48,25 @@ def as_vector(values: Any, name: str, rows: int) -> NDArray[Any]:
 
 
 def as_column(vector: NDArray[Any]) -> pa.Array:
-    if vector.dtype.kind == "b":
-        return to_arrow(vector.view(np.uint8)).cast(pa.bool_())
-    if vector.dtype.kind in "iuf":
-        return to_arrow(vector.astype(np.float64 if vector.dtype.kind == "f" else vector.dtype.newbyteorder("=")))
-    return strings(list(map(spell, vector)))
+    return number_column(vector) if vector.dtype.kind in "biuf" else strings(list(map(spell, vector)))
 
 
 def read_classes(vector: NDArray[Any], missing: tuple[str, ...]) -> Names:
     """Each different label is read once."""
-    encoded = as_column(vector).dictionary_encode()
-    distinct = as_text(encoded.dictionary)
-    keys = read_labels(distinct, missing).keys
-    return Names(keys[values_of(encoded.indices, np.int32)], texts_of(distinct.take(encoded.indices)))
+    if vector.dtype.kind == "b":
+        distinct, which = strings(["false", "true"]), vector.astype(np.int32)
+    else:
+        encoded = as_column(vector).dictionary_encode()
+        distinct, which = as_text(encoded.dictionary), values_of(encoded.indices, np.int32)
+    return Names(read_labels(distinct, missing).keys.take(which), texts_of(distinct.take(to_arrow(which))))
+
+
+def unhashable(labels: NDArray[Any]) -> list[Fault]:
+    """Such a label could not be a key of the probabilities."""
+    rows = (row for row, label in enumerate(labels) if type(label).__hash__ is None) if labels.dtype == object else ()
+    return [
+        Fault(row, "not_one_value", f"the label is of type {type(labels[row]).__name__}, not one value") for row in rows
+    ]
 
 
 def matched(classes: Classes, labels: Iterable[Any]) -> Objects:
@@ -79,7 +87,7 @@ def restored(pairs: Sequence[Sequence[Any]]) -> Objects:
 
 
 def _keys(texts: Sequence[str]) -> list[int]:
-    return read_labels(strings(texts), ()).keys.tolist() if texts else []  # type: ignore[no-any-return]
+    return read_labels(strings(texts), ()).keys.tolist() if texts else []
 
 
 def _describe(label: Any) -> Any:

@@ -56,7 +56,11 @@ def token(value: Any) -> Hashable | None:
     kind = type(value)
     if kind is str or kind is int:
         return value  # type: ignore[no-any-return]
-    if kind in SCALAR_TYPES or (kind is list and all(type(member) is str for member in value)):
+    if (
+        kind in SCALAR_TYPES
+        or (kind is dict and not value)
+        or (kind is list and all(type(member) is str for member in value))
+    ):
         return (repr(value),)
     return None
 
@@ -70,7 +74,7 @@ class Recall:
         """By `address`."""
         self.blank: list[float] | None = None
         """The numbers of an event that holds nothing. Known after the first question."""
-        self._names: set[str] = set()
+        self._paths: dict[str, Path] = {}
         self._unsettled: list[tuple[Field, Hashable]] = []
         self._entries = 0
 
@@ -99,12 +103,13 @@ class Recall:
         nothing = Cell([], [], [], teachable=True, verbatim=False)
         owner = self.fields[address(path)] = Field(name, used=not number == text == nothing)
         # Two keys may give one name, as 1 and "1" do; and a time or a weight is read only when it is learned.
-        if name in self._names or self._encoder.roles.spellings([name]).keys() & {"time", "weight"}:
+        steps = [path[: depth + 1] for depth in range(len(path))]
+        has_twin = any(self._paths.setdefault(".".join(map(str, step)), step) != step for step in steps)
+        if has_twin or self._encoder.roles.spellings([name]).keys() & {"time", "weight"}:
             owner.used, owner.refused = True, True
             return
         if number and number.verbatim and number.teachable and len(number.columns) == 1 and not number.slots:
             owner.column = number.columns[0][0]
-        self._names.add(name)
         self._keep(owner, token(ANY_NUMBER), number)
 
     def _keep(self, owner: Field, key: Hashable, cell: Cell | None) -> None:
@@ -141,4 +146,4 @@ def address(path: Path) -> Hashable:
 
 
 def _event(path: Path, value: Any) -> dict[Hashable, Any]:
-    return functools.reduce(lambda inner, key: {key: inner}, reversed(path), value)  # type: ignore[no-any-return]
+    return functools.reduce(lambda inner, key: {key: inner}, reversed(path), value)

@@ -1,13 +1,11 @@
 """Puts one dict's row together from what is remembered of its values."""
 
-import functools
 import math
-import struct
 from typing import Any
 
 import numpy as np
 
-from streamreg.api.form import Fill, form_of
+from streamreg.api.form import Form, packer
 from streamreg.api.recall import ANY_NUMBER, NUMBER_TYPES, SCALAR_TYPES, Cell, Path, Recall, address, token
 from streamreg.kernels.rows import MAX_MAGNITUDE, Rows
 
@@ -25,15 +23,32 @@ class Row:
         """`markers` are the numbers that may stand for something else."""
         self._recall, self._markers = recall, markers
         self.rows = Rows(np.empty((1, width)), np.zeros(2, np.int64), np.zeros(MAX_TERMS, np.int32), np.ones(MAX_TERMS))
-        self._pack_numbers = functools.partial(struct.Struct(f"{width}d").pack_into, self.rows.numbers[0].data, 0)
-        self.fill: Fill = self._fill_by_key
-        """False if the event has to go to the encoder."""
+        self._pack_numbers = packer(self.rows.numbers[0])
         self.teachable = self.has_gaps = False
+        self._form: Form | None = None
+        self._held: tuple[Any, ...] | None = None
+        """The values that the form last wrote, if they are still there."""
         self._misses = 0
 
-    def _prepare(self, categories: int) -> None:
-        self.rows.starts[1], self.rows.values[:categories] = categories, 1.0
-        self.teachable, self.has_gaps = True, False
+    def fill(self, x: Any) -> bool:
+        """False if the event has to go to the encoder."""
+        form = self._form
+        if form is not None and type(x) is dict and len(x) == form.size:
+            try:
+                pick = form.pick
+                values = pick(x)
+                if values == self._held and form.repeatable:  # As when an event is predicted and then learned.
+                    return True
+                if form.write(values):
+                    if self._held is None:
+                        self.rows.starts[1], self.rows.values[: form.categories] = form.categories, 1.0
+                        self.teachable, self.has_gaps = True, False
+                    self._held = values
+                    return True
+            except (KeyError, TypeError, ValueError, OverflowError):
+                pass
+        self._held = None
+        return self._fill_by_key(x)
 
     def _fill_by_key(self, x: Any) -> bool:
         if not isinstance(x, dict):
@@ -64,8 +79,7 @@ class Row:
             self.rows.slots[: len(slots)], self.rows.values[: len(slots)] = slots, values
         if self.teachable and not self.has_gaps:
             if self._misses % _FORM_EVERY == 0:
-                form = form_of(x, self._recall, self.rows, self._markers, self._prepare, self._fill_by_key)
-                self.fill = form or self.fill
+                self._form = Form.of(x, self._recall, self.rows, self._markers) or self._form
             self._misses += 1
         return True
 
@@ -80,11 +94,8 @@ class Row:
         fields, markers = self._recall.fields, self._markers
         for key, value in x.items():
             kind = type(value)
-            if kind is dict:
-                # Below a key that is not text, two paths might spell one name.
-                if type(key) is not str or len(above) == _MAX_DEPTH:
-                    return False
-                if not self._gather(value, (*above, key), numbers, cells, unknown):
+            if kind is dict and value:
+                if len(above) == _MAX_DEPTH or not self._gather(value, (*above, key), numbers, cells, unknown):
                     return False
                 continue
             field = fields.get(address((*above, key)) if above else key)

@@ -1,6 +1,5 @@
 """Predicts and learns one familiar dict without the encoder, whose fixed cost is a hundred times the learner's."""
 
-import contextlib
 import math
 import threading
 from typing import Any
@@ -31,9 +30,11 @@ class Shortcut:
         candidates = np.array([-MAX_MAGNITUDE, 0.0, math.ulp(0.0)])
         self._least_target = float(candidates[~model.learner.label_problem(candidates)[0]][0])
         self._buffers = np.empty(1), np.ones(1)
-        self._target, self._weight = (buffer.data for buffer in self._buffers)
+        self._target: Any = self._buffers[0].data
+        self._weight: Any = self._buffers[1].data
         self._last_weight: object = 1.0
         self._learned = 0
+        self._class_counts: list[int] = []
         self._seen: tuple[object, ...] = ()
         self._labels: tuple[str, ...] | None = None
         self.resume(model)
@@ -45,8 +46,8 @@ class Shortcut:
         lock = self.lock
         lock.acquire()
         try:
-            fill, run = self._row.fill, self._run
-            if not (self._predicts and fill(x)):
+            run = self._run
+            if not (self._predicts and self._row.fill(x)):
                 return None
             self._target[0] = _UNLABELLED
             run()
@@ -55,7 +56,7 @@ class Shortcut:
             if self._binary:
                 chance = self._outputs[0]
                 return [1.0 - chance, chance] if len(self._class_counts) == 2 else [1.0]
-            return self._outputs.tolist()  # type: ignore[return-value]
+            return self._outputs.tolist()  # type: ignore[no-any-return]
         finally:
             lock.release()
 
@@ -76,9 +77,8 @@ class Shortcut:
                 if not 0 <= (weight := _number(w)) <= MAX_MAGNITUDE or weight in self._markers:
                     return False
                 self._weight[0], self._last_weight = weight, w
-            row = self._row
-            fill, run = row.fill, self._run
-            if not (self._learns and fill(x) and row.teachable):
+            row, run = self._row, self._run
+            if not (self._learns and row.fill(x) and row.teachable):
                 return False
             self._target[0] = target
             run()
@@ -92,8 +92,7 @@ class Shortcut:
             lock.release()
 
     def remember_class(self, label: Any, seat: int) -> None:
-        with contextlib.suppress(TypeError):  # It may not be hashable.
-            self._seats.setdefault(type(label), {})[label] = seat
+        self._seats.setdefault(type(label), {})[label] = seat
 
     def settle(self) -> None:
         """Tell the model what it has learned this way."""

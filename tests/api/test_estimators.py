@@ -94,12 +94,13 @@ def test_a_bad_label_changes_nothing():
     counts = taught(streamreg.PoissonRegression(), *stream(streamreg.PoissonRegression, 60))
     for model, good, bad, reason in [
         (binary, "no", "maybe", "unknown_class"),
+        (binary, "no", {"no"}, "not_one_value"),
         (counts, 1, -1, "label_out_of_range"),
         (counts, 1, "many", "target_not_a_number"),
         (counts, 1, float("inf"), "out_of_range"),
     ]:
         before = checksum(model)
-        with pytest.raises(streamreg.EventError, match=str(bad)) as caught:
+        with pytest.raises(streamreg.EventError, match="set" if isinstance(bad, set) else str(bad)) as caught:
             model.learn_one({"a": 1.0}, bad)
         assert caught.value.reason == reason
         with pytest.raises(streamreg.EventError, match=r"^row 200000: "):

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import queue
 import signal
@@ -91,7 +92,8 @@ def test_a_waiting_iterable_is_learned_at_once_and_can_be_stopped(tmp_path, inte
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=end, daemon=True).start()
     try:
-        pytest.raises(KeyboardInterrupt, run) if interrupt else run()
+        with pytest.raises(KeyboardInterrupt) if interrupt else contextlib.nullcontext():
+            run()
     finally:
         signal.signal(signal.SIGINT, previous)
         waiting.put(None)

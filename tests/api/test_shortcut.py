@@ -42,7 +42,7 @@ def wild_stream(seed, count, labels):
     rng = random.Random(seed)
     x = {}
     for step in range(count):
-        if rng.random() > 0.1:  # Else the very same dict, perhaps changed below.
+        if rng.random() > 0.1 or not x:  # Else the very same dict, perhaps changed below.
             colour = rng.choice(["red", "green", "blue", f"tint{step // 40}"])
             x = {"a": rng.gauss(0, 1), "b": rng.gauss(5, 2), "n": rng.randrange(3), 7: rng.random(), "colour": colour}
             x["note"] = "same"
@@ -76,7 +76,7 @@ def test_it_equals_the_encoder(seed):
     for x, y, w in wild_stream(seed, 300, labels):
         expected = outcome(general._direct.predict_one, x)
         if found := quick._direct.shortcut.predict(x):
-            assert found == pytest.approx(expected, rel=1e-9, abs=1e-11), x
+            assert found == pytest.approx(expected, rel=1e-9, abs=1e-11), repr(x)
             quickly += 1
         assert outcome(quick.learn_one, x, y, w) == outcome(general._direct.learn_one, x, y, w), (x, y, w)
     assert_same_tree(state(quick), state(general))
