@@ -30,7 +30,7 @@ def cell_terms(
     data, offsets = texts_of(text)
     families = families_of([f"{names[column]}=" for column in columns.tolist()])
     terms = Terms.blank(rows, int(counts.sum()), data, families)
-    return terms, _gather(data, offsets, cells.kinds, declared, columns, families.seeds, *terms[:4])  # type: ignore[call-arg]
+    return terms, _gather(data, offsets, cells.kinds, declared, columns, families.seeds, *terms[:4])
 
 
 def entry_terms(
@@ -41,7 +41,7 @@ def entry_terms(
     terms = Terms.blank(1, len(places), data, families)
     # As one row, in which each text is a column.
     kinds, declared = np.full((1, len(text)), WORD, np.uint8), np.zeros(len(text), np.bool_)
-    timely = _gather(data, offsets, kinds, declared, places, families.seeds[which], *terms[:4])  # type: ignore[call-arg]
+    timely = _gather(data, offsets, kinds, declared, places, families.seeds[which], *terms[:4])
     terms.spans[:, FAMILY] = which
     return terms._replace(starts=starts), timely
 

@@ -163,7 +163,7 @@ def _positive(labels: tuple[str, ...]) -> int:
 
 
 def _keys_of(labels: tuple[str, ...]) -> list[int]:
-    return read_labels(strings(labels), ()).keys.tolist() if labels else []  # type: ignore[no-any-return]
+    return read_labels(strings(labels), ()).keys.tolist() if labels else []
 
 
 @compiled

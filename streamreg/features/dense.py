@@ -60,8 +60,18 @@ class DenseColumns:
     def revision(self) -> int:
         return self._objects.found_open
 
-    def place(self, events: Events, index: Integers, admits: NDArray[np.bool_], seen: int) -> Placed:
-        """Arrange the numbers of the rows `index`. Only those that `admits` add columns. `seen` came before them."""
+    def place(
+        self,
+        events: Events,
+        index: Integers,
+        admits: NDArray[np.bool_],
+        seen: int,
+        labelled: NDArray[np.bool_] | None = None,
+    ) -> Placed:
+        """Arrange the numbers of the rows `index`. Only those that `admits` add columns. `seen` came before them.
+
+        A `labelled` row with no features is a late label. It gets no zeros, or it would pass for an event.
+        """
         block = events.numbers if len(index) == len(events) else events.numbers[index]
         changes, sparse = Changes([], {}, {}), []
         if events.maps and admits.any():  # The same names are then sparse in JSON and in tables too.
@@ -82,9 +92,11 @@ class DenseColumns:
         if self.zero_filled:
             chosen = numbers[:, self.zero_filled]
             since = np.array([changes.zeroed.get(column, 0) for column in self.zero_filled])
-            numbers[:, self.zero_filled] = np.where(
-                np.isnan(chosen) & (np.arange(len(index))[:, None] >= since), 0, chosen
-            )
+            absent = np.isnan(chosen) & (np.arange(len(index))[:, None] >= since)
+            if labelled is not None:
+                terms = sum(np.diff(own.starts)[index] for own in (events.terms, *sparse))
+                absent[labelled & (terms == 0) & np.isnan(numbers).all(axis=1)] = False
+            numbers[:, self.zero_filled] = np.where(absent, 0.0, chosen)
         for column, row in enumerate(changes.births, len(self.places) - len(changes.births)):
             if row:
                 numbers[:row, column] = math.nan

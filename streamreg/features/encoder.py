@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.classes import Classes
+from streamreg.features.classes import Change, Classes
 from streamreg.features.columns import Names
 from streamreg.features.dense import DenseColumns, Placed
 from streamreg.features.events import Events, read_events
@@ -102,7 +102,7 @@ class Encoder:
     ) -> tuple[list[Lesson], list[Fault]]:
         """Lessons for a learner, and one fault for each rejected event. Only labelled events add features."""
         faults, accepted = _first_faults(events.faults, len(events))
-        labels, changes = self.classes.labels, []
+        labels, changes = self.classes.labels, list[Change]()
         if isinstance(events.targets, Names):
             targets, changes, refused = self.classes.assign(events.targets, accepted)
         else:
@@ -127,8 +127,12 @@ class Encoder:
         relabellings = {*relabelled, *(at + 1 for at in relabelled)}
         lessons = []
         for start, stop in self._periods(admits):
+            if self._expansion:
+                self._expansion.review()
             width = len(self.columns)
-            rows, births = self._admit(events, index[start:stop], admits[start:stop], targets[start:stop])
+            rows, births = self._admit(
+                events, index[start:stop], admits[start:stop], targets[start:stop], admit_unlabelled
+            )
             cuts = {
                 start,
                 stop,
@@ -247,9 +251,9 @@ class Encoder:
             start = stop
 
     def _admit(
-        self, events: Events, index: Integers, admits: NDArray[np.bool_], targets: Floats
+        self, events: Events, index: Integers, admits: NDArray[np.bool_], targets: Floats, joins: bool
     ) -> tuple[Rows, list[int]]:
-        placed = self._dense.place(events, index, admits, self._events)
+        placed = self._dense.place(events, index, admits, self._events, ~np.isnan(targets) if joins else None)
         self._events += len(index)
         self.health.count_strays(events, index, self.columns, placed.births)
         rows, terms = self._rows(events, index, admits, placed)

@@ -117,7 +117,7 @@ def _too_large(values: Floats) -> list[int]:
     flat = values.reshape(-1)
     if np.fmax.reduce(flat, initial=0) <= MAX_MAGNITUDE and np.fmin.reduce(flat, initial=0) >= -MAX_MAGNITUDE:
         return []
-    return np.flatnonzero(np.abs(flat) > MAX_MAGNITUDE).tolist()  # type: ignore[no-any-return]
+    return np.flatnonzero(np.abs(flat) > MAX_MAGNITUDE).tolist()
 
 
 def _numbers_and_words(column: pa.Array, missing: tuple[str, ...]) -> tuple[Floats, Integers]:

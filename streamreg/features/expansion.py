@@ -46,6 +46,7 @@ class Expansion:
         self._roles, self._settings, self._dense = roles, roles.settings, dense
         self.sample = Sample()
         self.choice = Choice()
+        self._is_due = False
         self._tables: Tables | None = None
 
     @property
@@ -62,7 +63,8 @@ class Expansion:
         room = _PIECE + int(np.diff(terms.starts).max(initial=0)) + len(derivations.table)
         piece, done = Terms.blank(len(index), room, terms.data, families), 0
         while done < len(index):
-            count = expand_rows(*terms[:4], numbers[done:], index[done:], *derivations, rules, factors, *piece[:4])  # type: ignore[call-arg]
+            arguments = (*terms[:4], numbers[done:], index[done:], *derivations, rules, factors, *piece[:4])
+            count = expand_rows(*arguments)
             end = piece.starts[count]
             yield Terms(piece.starts[: count + 1], piece.keys[:end], piece.values[:end], piece.spans[:end], *piece[4:])
             done += count
@@ -78,15 +80,26 @@ class Expansion:
             self.sample.put_numbers(rows, numbers[admitted[chosen]][:, columns], targets[admitted[chosen]])
             if self._settings.expand:
                 self.sample.put_terms(rows, terms, index[admitted[chosen]], self._may_cross)
-        if len(admitted) == due:
-            self._review()
+        self._is_due = len(admitted) == due
+
+    def review(self) -> None:
+        """Choose, if that is due. It waits for the next event, since a learner makes room only for a lesson."""
+        if not self._is_due:
+            return
+        sample, bins = self.sample, self.choice.bins
+        for name, values in zip(self._watched(), sample.numbers[: len(sample)].T, strict=False):
+            if matches(self._settings.bins, name):
+                bins += [level for level in levels_of(name, values, bins) if level not in bins]
+        if self._settings.expand:
+            self._select()
+        self._is_due, self._tables = False, None
 
     def state(self) -> dict[str, Any]:
-        return {"sample": self.sample.state(), "choice": self.choice.state()}
+        return {"sample": self.sample.state(), "choice": self.choice.state(), "is_due": self._is_due}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.sample.restore(state["sample"])
-        self.choice, self._tables = Choice.from_state(state["choice"]), None
+        self.choice, self._is_due, self._tables = Choice.from_state(state["choice"]), state["is_due"], None
 
     def adopt(self, source: "Expansion") -> None:
         """Take on what another has chosen, as far as these options allow. The columns are adopted first."""
@@ -104,7 +117,7 @@ class Expansion:
                 self._dense.add_products([product] if allows(product.first) and allows(product.second) else [])
 
     def makes(self, factors: Sequence[str], bins: Collection[str]) -> bool:
-        """Whether it would make the bin of this name, or the cross of these two. Names among `bins` are no categories."""
+        """Whether it would make the bin of this name, or the cross of these two. `bins` are no categories."""
         derived, rules = self._current_tables().places, []
         for name in factors:
             column, equals, _ = name.partition("=")
@@ -130,15 +143,6 @@ class Expansion:
 
     def _may_cross(self, prefix: str) -> bool:
         return PLAIN <= self._roles.kind(column_of(prefix)) != TEXT
-
-    def _review(self) -> None:
-        sample, bins = self.sample, self.choice.bins
-        for name, values in zip(self._watched(), sample.numbers[: len(sample)].T, strict=False):
-            if matches(self._settings.bins, name):
-                bins += [level for level in levels_of(name, values, bins) if level not in bins]
-        if self._settings.expand:
-            self._select()
-        self._tables = None
 
     def _select(self) -> None:
         from streamreg.features.selection import Selection  # It imports scipy.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.features.roles import matches
+from streamreg.features.roles import fold, matches
 from streamreg.features.settings import FeatureSettings
 from streamreg.features.terms import TIMES
 from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
@@ -49,17 +49,20 @@ def declared_products(settings: FeatureSettings, name: str, earlier: Sequence[st
     if matches(settings.poly, name):
         for power in range(2, settings.degree + 1):
             yield Product(f"{name}^{power}", Factor(f"{name}^{power - 1}") if power > 2 else own, own)
-    for sides in () if matches(settings.bins, name) else settings.crosses:
-        for near, far in (sides, sides[::-1]):
-            for other in earlier if matches((near,), name) else ():
-                if matches((far,), other) and not matches(settings.bins, other):
-                    names = (name, other) if near == sides[0] else (other, name)
-                    if not (matches((far,), name) and matches((near,), other)):
-                        yield Product(TIMES.join(names), *map(Factor, names))
-                    else:
-                        yield Product.of(own, Factor(other))
-        if sides[0] == sides[1] == name:
-            yield Product.of(own, own)
+    if matches(settings.bins, name):
+        return
+    if any(fold(first) == fold(second) == fold(name) for first, second in settings.crosses):
+        yield Product.of(own, own)
+    crosses = [sides for sides in settings.crosses if matches(sides, name)]
+    for other in earlier if crosses else ():
+        orders = [
+            (a, b)
+            for a, b in ((name, other), (other, name))
+            if any(matches(sides[:1], a) and matches(sides[1:], b) for sides in crosses)
+        ]
+        if orders and not matches(settings.bins, other):
+            first, second = min(orders)
+            yield Product(f"{first}{TIMES}{second}", Factor(first), Factor(second))
 
 
 @compiled

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.features.hashing import Keys
 from streamreg.features.terms import FAMILY, Terms
 from streamreg.kernels.rows import Floats, Integers
 
@@ -26,9 +27,9 @@ class Sample:
         self.events = self._taken = 0
         self.numbers = np.full((SIZE, 0), math.nan)
         """By the columns that are asked for."""
-        self.keys = np.empty((SIZE, 0), np.uint64)
+        self.keys: Keys = np.empty((SIZE, 0), np.uint64)
         """Of terms, or 0, by `prefixes`; as is the next."""
-        self.values = np.empty((SIZE, 0))
+        self.values: Floats = np.empty((SIZE, 0))
         self.prefixes: list[str] = []
         self.targets = np.full(SIZE, math.nan)
 
@@ -70,7 +71,7 @@ class Sample:
             if len(self.prefixes) < MAX_FAMILIES and prefixes[at] not in self.prefixes and is_wanted(prefixes[at]):
                 self.prefixes.append(prefixes[at])
         if more := len(self.prefixes) - self.keys.shape[1]:
-            self.keys, self.values = (np.pad(array, ((0, 0), (0, more))) for array in (self.keys, self.values))
+            self.keys, self.values = np.pad(self.keys, ((0, 0), (0, more))), np.pad(self.values, ((0, 0), (0, more)))
         places = {prefix: place for place, prefix in enumerate(self.prefixes)}
         columns = np.array([places.get(prefix, -1) for prefix in prefixes], np.int64)[which]
         cells, found = (owners[columns >= 0], columns[columns >= 0]), found[columns >= 0]

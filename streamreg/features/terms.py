@@ -122,7 +122,7 @@ def merge(parts: Sequence[Terms], rows: int) -> Terms:
     merged.starts[:] = sum(part.starts for part in parts)
     ends, family, byte = merged.starts[:-1].copy(), 0, 0
     for part in parts:
-        _spread(*part[:4], family, byte, ends, *merged[1:4])  # type: ignore[call-arg]
+        _spread(*part[:4], family, byte, ends, *merged[1:4])
         family, byte = family + len(part.families.prefixes), byte + len(part.data)
     return merged
 

@@ -19,7 +19,7 @@ _UNKNOWN, _DMY, _MDY, _YMD = range(4)
 _END, _NUMBER, _MONTH, _HALF, _ZONE, _NOISE = range(6)
 _KIND, _VALUE, _WIDTH, _BEFORE = range(4)
 _MAX_TOKENS, _MAX_BYTES = 16, 80
-_SPACE, _COLON, _POINT, _COMMA, _DASH, _PLUS, _SLASH, _T, _A, _Z, _ZERO = b" :.,-+/taz0"
+_SPACE, _COLON, _POINT, _COMMA, _DASH, _PLUS, _SLASH, _A, _Z, _ZERO = b" :.,-+/az0"
 
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
@@ -69,20 +69,18 @@ def may_be_time(data: NDArray[np.uint8], start: int, end: int) -> bool:
         return False
     first, second, third = data[at], data[at + np.uint64(1)], data[at + np.uint64(2)]
     if _ZERO <= first <= _ZERO + 9:
-        early = _SEPARATORS[second] or _SEPARATORS[third]
-        return bool(
-            early
-            or (
-                size >= 8
-                and (
-                    _SEPARATORS[data[start + 4]]
-                    or third > _COLON
-                    or second > _COLON
-                    or (size > 8 and data[start + 8] | 32 == _T)
-                )
-            )
-        )
-    return bool(size >= 8 and _OPENINGS[np.uint64((first & 31) << 10 | (second & 31) << 5 | third & 31)])
+        if _SEPARATORS[second] or _SEPARATORS[third]:
+            return True
+        named = size >= 7 and third >= ord("A") and _OPENINGS[_opening(data, start + 1 + (second < ord("A")))]
+        return bool(named or (size >= 8 and _SEPARATORS[data[start + 4]]) or (size > 8 and data[start + 8] == ord("T")))
+    return bool(size >= 8 and _OPENINGS[_opening(data, start)])
+
+
+@jitable
+def _opening(data: NDArray[np.uint8], at: int) -> np.uint64:
+    """The code of three letters."""
+    first, second, third = data[np.uint64(at)], data[np.uint64(at + 1)], data[np.uint64(at + 2)]
+    return np.uint64((first & 31) << 10 | (second & 31) << 5 | third & 31)
 
 
 @jitable
@@ -193,17 +191,20 @@ def _settle(tokens: NDArray[np.int64], a: int, b: int, c: int, order: int) -> tu
 
 
 @jitable
+def _is_dotted_clock(tokens: NDArray[np.int64], order: int) -> bool:
+    """10.03.04 is a time of day, unless an option makes it a date."""
+    first, second, third = tokens[0, _VALUE], tokens[1, _VALUE], tokens[2, _VALUE]
+    shaped = tokens[0, _WIDTH] == 2 and _is_pair(tokens, 1, _POINT) and _is_pair(tokens, 2, _POINT)
+    month, day = (first, second) if order == _MDY else (second, first) if order == _DMY else (second, third)
+    return bool(shaped and first < 24 and not (order != _UNKNOWN and 1 <= month <= 12 and 1 <= day <= 31))
+
+
+@jitable
 def _interpret(tokens: NDArray[np.int64], count: int, order: int) -> tuple[int, float, int, float]:
     """The status, the days or NaN, the hour or -1, and the seconds to add to those for UTC."""
-    a = b = c = hour = -1
+    a = b = c = hour = clock_end = -1
     at, seconds, offset, status, days = 0, 0.0, 0, READ, math.nan
-    dotted = count == 3 and tokens[0, _WIDTH] == 2 and _is_pair(tokens, 1, _POINT) and _is_pair(tokens, 2, _POINT)
-    if dotted and order != _UNKNOWN:  # 10.03.04 is a time of day, unless an option says that it is a date.
-        dotted = (
-            not (1 <= tokens[1, _VALUE] <= 31 and tokens[2, _VALUE] > 0 and tokens[0, _VALUE] > 0)
-            or tokens[1 - (order == _MDY), _VALUE] > 12
-        )
-    dotted = dotted and tokens[0, _VALUE] < 24 and tokens[2, _VALUE] < 60
+    dotted = count == 3 and _is_dotted_clock(tokens, order)
     if tokens[0, _WIDTH] == 8 and tokens[0, _KIND] == _NUMBER and tokens[1, _WIDTH] >= 4:
         value = tokens[0, _VALUE]
         at, days = 1, _days(value // 10_000, value // 100 % 100, value % 100)
@@ -215,12 +216,13 @@ def _interpret(tokens: NDArray[np.int64], count: int, order: int) -> tuple[int, 
         starts_clock = dotted or (dated and before == _SPACE) or (width <= 2 and _is_pair(tokens, at + 1, _COLON))
         if kind == _NUMBER and hour < 0 and starts_clock:
             hour, seconds, at = _clock(tokens, at)
+            clock_end = at
             if hour < 0:
                 return NO_TIME, math.nan, -1, 0.0
             continue
         if kind == _ZONE and (hour >= 0 or dated):
-            offset = value
-        elif kind == _NUMBER and hour >= 0 and before in (_PLUS, _DASH) and width in (1, 2, 4) and (dated or a < 0):
+            offset, clock_end = value, clock_end + (at == clock_end)
+        elif kind == _NUMBER and at == clock_end and before in (_PLUS, _DASH) and width in (1, 2, 4):
             minutes = value // 100 * 60 + value % 100 if width == 4 else 60 * value
             if _is_pair(tokens, at + 1, _COLON):
                 minutes, at = minutes + tokens[at + 1, _VALUE], at + 1

@@ -76,11 +76,11 @@ class Vocabulary:
         while len(slots):
             source = (*terms[:5], terms.families.groups, *terms.families.texts)
             own = (self._table, self._keys, self._name_data, self._name_ends, self._counts, self._group_counts)
-            done = _assign(*source, *own, self.limit, rows, admits, done, starts, slots, values)  # type: ignore[call-arg]
+            done = _assign(*source, *own, self.limit, rows, admits, done, starts, slots, values)
             if done == len(rows):
                 break
             self._grow(terms.starts[rows[done] + 1] - terms.starts[rows[done]])
-        if admitted := np.count_nonzero(admits):
+        if admitted := int(np.count_nonzero(admits)):
             self.tally(admitted)
             if len(self) > before:
                 self._warn(terms.families)

@@ -28,7 +28,7 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
     """What `peek --json` prints, for up to this many events. A live source is given `wait` seconds to deliver them."""
     model = Model(options[FeatureSettings], options[ModelSettings])
     encoder, survey, read = model.encoder, Survey(model.encoder), 0
-    reasons, rejections, problems = collections.Counter[str](), [], []
+    reasons, rejections, problems = collections.Counter[str](), list[dict[str, str]](), list[str]()
     for delivery in _deliveries(location, options, encoder, events, wait, stop):
         batch, count = delivery.batch, min(len(delivery.batch), events - read)
         if batch.has_header and not problems:
