@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import time
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from streamreg.engine.drift_inputs import InputWatch, Shift
 from streamreg.engine.drift_loss import LossWatch
 from streamreg.features.encoder import Shape
+from streamreg.features.terms import TIMES
 from streamreg.kernels.rows import Floats, Rows
 from streamreg.models.model import Model
 from streamreg_connectors.errors import quoted
@@ -20,6 +22,8 @@ log = logging.getLogger(__name__)
 SHOWN = 10
 LOG_EVERY = 10.0
 """Seconds. A backlog can hold a year of seasons, and be read in a minute."""
+
+_is_derived = re.compile(rf"{TIMES}|=\[[^,]+, [^,]+\)$").search
 
 
 class Drift:
@@ -37,7 +41,7 @@ class Drift:
             self.drifts += 1
             self._drifted_at = time.time()
             self._warn("Drift: the loss has risen to %.3g times what it was, by event %d.", rise, model.events)
-        for shifts in self._inputs.shifts(rows, shape.columns):
+        for shifts in filter(None, (_of_inputs(model, found) for found in self._inputs.shifts(rows, shape.columns))):
             self.shifts += len(shifts)
             again = {shift[:2] for shift in shifts}
             self._latest = (shifts + [shift for shift in self._latest if shift[:2] not in again])[:SHOWN]
@@ -46,19 +50,18 @@ class Drift:
 
     def measures(self, model: Model) -> list[Measure]:
         drifted_at = math.nan if self._drifted_at is None else self._drifted_at
-        by_feature = (
-            ("shift_score", "How far the inputs that moved most are from their past.", self._inputs.highest(SHOWN)),
-            ("last_shift_score", "The scores that the inputs which shifted last had then.", self._latest),
-        )
-        return [
+        measures = [
             Measure("drifts_total", "Lasting rises in the loss.", self.drifts),
-            Measure("drift_timestamp_seconds", "When the latest was found, by the clock.", drifted_at),
+            Measure("drift_timestamp_seconds", "When a rise in the loss was last found, by the clock.", drifted_at),
             Measure("shifts_total", "Times that an input moved far from its past.", self.shifts),
-            *(
-                Measure(name, about, shift.score, (("feature", _name(model, shift)),), shift.is_term)
-                for name, about, shifts in by_feature
-                for shift in shifts
-            ),
+        ]
+        measures += [
+            Measure("shift_score", "How far an input is from its past, from 0 to 1.", *_figure(model, shift))
+            for shift in _of_inputs(model, self._inputs.highest(SHOWN))
+        ]
+        return measures + [
+            Measure("last_shift_score", "The inputs that shifted last, with their scores then.", *_figure(model, shift))
+            for shift in self._latest
         ]
 
     def state(self) -> dict[str, Any]:
@@ -82,6 +85,17 @@ class Drift:
         if now - self._logged_at.get(message, -math.inf) >= LOG_EVERY:
             self._logged_at[message] = now
             log.warning(message, *values)
+
+
+def _of_inputs(model: Model, shifts: list[Shift]) -> list[Shift]:
+    """Bins and crosses come when the model chooses them, which says nothing of the data."""
+    if not (model.features.expand or model.features.bins or model.features.cross):
+        return shifts
+    return [shift for shift in shifts if not _is_derived(_name(model, shift))]
+
+
+def _figure(model: Model, shift: Shift) -> tuple[float, tuple[tuple[str, str], ...], bool]:
+    return shift.score, (("feature", _name(model, shift)),), shift.is_term
 
 
 def _name(model: Model, shift: Shift) -> str:

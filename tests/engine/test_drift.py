@@ -118,8 +118,8 @@ def test_categories_that_trade_places_are_named_among_many_others(random):
     assert {shift[:2] for shift in shifted(np.empty((count, 0)), slots)} == {(True, 5), (True, 7 + 30 * CELLS)}
 
 
-def watch_stream(events, cuts, restart):
-    model, drift = Model(FeatureSettings(target="y"), ModelSettings()), Drift()
+def watch_stream(events, cuts, restart, **features):
+    model, drift = Model(FeatureSettings(target="y", **features), ModelSettings()), Drift()
     for first, last in itertools.pairwise([0, *cuts, len(events)]):
         columns, faults, _ = decode_events(events[first:last], model.encoder.roles.reading(len(events)))
         read = model.encoder.read(Batch(columns, {}, lambda row: b"", faults))
@@ -151,6 +151,15 @@ def test_a_stream_gives_the_same_measures_however_it_is_cut_and_restarted(random
     timeless = [[m for m in own if "timestamp" not in m.name] for own in (measures, pieces.measures(model))]
     assert timeless[0] == timeless[1]
     np.testing.assert_equal(pieces.state()["loss"], whole.state()["loss"])
+
+
+def test_bins_and_crosses_that_come_late_are_no_shift(random):
+    rows = random.normal(size=(20_000, 3)).tolist()
+    events = [{"a": a, "b": b, "y": noise + (i > 3000) * (abs(a) + a * b)} for i, (a, b, noise) in enumerate(rows)]
+    drift, model = watch_stream(events, [], restart=False, expand=True)
+    assert len(model.encoder.vocabulary) > 0
+    assert drift.shifts == 0
+    assert [m for m in drift.measures(model) if m.personal] == []
 
 
 def test_a_long_calm_keeps_bounded_state_that_survives_a_restart(random):
