@@ -2,9 +2,11 @@
 
 from streamreg_connectors.compiled import jitable
 
+from streamreg.kernels import layout as at
 from streamreg.kernels.layout import Model, Work, padded
 from streamreg.kernels.vector import WIDTH, Pointer, splat, total, vectors
 
+REFRAME_PERIOD = 32
 MAX_SIDE = 128
 """The cost is this squared, so later columns get a variance each instead."""
 
@@ -46,6 +48,40 @@ def downdate(model: Model, direction: Pointer, root_gain: float, spare: Pointer)
         column, factor = vectors(model.matrix) + v, vectors(spare)[v]
         for j in range(size):
             column[j * step] -= factor * spare[j]
+
+
+@jitable
+def reframe(model: Model, work: Work) -> None:
+    """Now and then, express M in the present means and scales.
+
+    Left behind by a column that keeps moving, such as a clock, M would steer its weight the wrong way. A sudden jump is
+    not carried over, as the evidence from before it says little.
+    """
+    if int(model.header[at.EVENTS]) % REFRAME_PERIOD:
+        return
+    size, step, matrix = coverage(model), model.side // WIDTH, vectors(model.matrix)
+    shifts, factors, moved = work.direction, work.spare, work.spare + padded(size)
+    for j in range(padded(size)):
+        s, stride = model.statistics + j, model.stride
+        mean, inverse, before = s[at.MEAN * stride], s[at.INVERSE * stride], s[at.MATRIX_INVERSE * stride]
+        shift, factor = (mean - s[at.MATRIX_MEAN * stride]) * before, before / inverse
+        gradual = j > 0 and abs(shift) < 0.5 and 0.8 < factor < 1.25
+        shifts[j], factors[j] = (shift, factor) if gradual else (0.0, 1.0)
+        s[at.MATRIX_MEAN * stride], s[at.MATRIX_INVERSE * stride] = mean, inverse
+    # The intercept takes over Σ θ · shift, so its row and column gain M · shifts.
+    corner = splat(0.0)
+    for v in range(padded(size) // WIDTH):
+        gained = splat(0.0)
+        for j in range(size):
+            gained += matrix[j * step + v] * shifts[j]
+        vectors(moved)[v], matrix[v] = gained, matrix[v] + gained
+        corner += gained * vectors(shifts)[v]
+    model.matrix[0] += moved[0] + total(corner)
+    for j in range(size):
+        for v in range(padded(size) // WIDTH):
+            matrix[j * step + v] *= vectors(factors)[v] * factors[j]
+    for j in range(size):
+        model.matrix[j * model.side] = model.matrix[j]
 
 
 @jitable

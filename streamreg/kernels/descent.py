@@ -8,7 +8,7 @@ from collections.abc import Callable
 from streamreg_connectors.compiled import jitable
 
 from streamreg.kernels import layout as at
-from streamreg.kernels.covariance import coverage, downdate, forget, whiten
+from streamreg.kernels.covariance import coverage, downdate, forget, reframe, whiten
 from streamreg.kernels.families import Family, Method
 from streamreg.kernels.features import (
     Feature,
@@ -164,6 +164,8 @@ def second_order(family: Family, task: str, name: str, _: bool) -> Method:
         _unscale(model, work)
         recentre(model, work)
         derive(model, work.mixed, work.gradients, work.curvatures, y)
+        if model.options[at.STANDARDISE]:
+            reframe(model, work)
         if retention < 1:
             forget(model, retention, prior, work.spare)
         leverage, information, outside = whiten(model, work), 0.0, 0.0

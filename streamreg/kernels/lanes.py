@@ -15,7 +15,7 @@ A column's cell is the vector of θ, in the input's units, and classes share its
 from streamreg_connectors.compiled import jitable
 
 from streamreg.kernels import layout as at
-from streamreg.kernels.covariance import coverage, downdate, whiten
+from streamreg.kernels.covariance import coverage, downdate, reframe, whiten
 from streamreg.kernels.families import Family, Method
 from streamreg.kernels.features import typical_curvature
 from streamreg.kernels.lane_penalties import penalised_parts
@@ -187,6 +187,7 @@ def _narrow_covariance(model: Model, work: Work, information: float, leverage: f
         information *= SAMPLING if sampled else 0
     if information > 0:
         downdate(model, work.direction, sqrt(information / (1 + information * leverage + outside)), work.spare)
+    reframe(model, work)
     if int(model.header[at.EVENTS]) % 1024 == 0:
         for j in range(coverage(model)):
             model.matrix[j * (model.side + 1)] += 1024 / MEMORY**2

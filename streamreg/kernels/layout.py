@@ -36,8 +36,12 @@ HEADER_SIZE = 24
 METHOD_HEADER_SIZE = 3 * WIDTH
 
 # Model.statistics: one row of Model.stride floats for each.
-COUNT, MEAN, VARIANCE, DEVIATION, INVERSE, REACH, LAST, CHANGES, DUE, LOW, HIGH, REVIEWED, STRIKES, NEED = range(14)
-STATISTICS = 14
+COUNT, MEAN, VARIANCE, DEVIATION, INVERSE, REACH, LAST, CHANGES, DUE, LOW, HIGH, WIDEST, REVIEWED, STRIKES, NEED = (
+    range(15)
+)
+MATRIX_MEAN, MATRIX_INVERSE = 15, 16
+"""The standardisation that `Model.matrix` is expressed in."""
+STATISTICS = 17
 COLLAPSED, GREW, FIRST_SCALED = 1.0, 2.0, 3.0
 """Why a column needs a restart, in NEED."""
 

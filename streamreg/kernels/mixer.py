@@ -19,6 +19,7 @@ LASTING_LOSS_RATE, LASTING_GRADIENT_RATE = 0.05, 0.1
 CALM_SHARE, CALM_PERIOD = 0.5, 8
 CALM_RATE, MAX_CALM = 1 / 4096, 9.0
 MAX_LASTING = 7.0
+HOPELESS = 40.0
 MAX_EVIDENCE = 8.0
 """The most that one event may count, in nats."""
 
@@ -68,5 +69,6 @@ def judge(model: Model, losses: Real, gradients: Real) -> Real:
 def share_out(model: Model, log_odds: Real) -> None:
     """While the quiet lanes lead, little changes, and the shares are worked out less often."""
     if not _calm(model) or int(model.header[at.EVENTS]) % CALM_PERIOD == 0:
-        odds = exp(log_odds)
+        # However small its share, a lane that runs away would in the end drag the mixture with it.
+        odds = where(log_odds < -least(-log_odds) - HOPELESS, 0.0, exp(log_odds))
         vectors(model.header + at.HEADER_SIZE)[SHARES] = odds / total(odds)

@@ -141,8 +141,8 @@ def observe_columns(model: Model, events: Events, work: Work, i: int, target: fl
         s[at.COUNT * step], s[at.MEAN * step], s[at.VARIANCE * step] = count, mean + shift, variance
         s[at.REACH * step], s[at.CHANGES * step] = new_reach, changes
         s[at.LAST * step] = where(known, raw, s[at.LAST * step])
-        s[at.LOW * step] = where(changed, minimum(raw, s[at.LOW * step]), s[at.LOW * step])
-        s[at.HIGH * step] = where(changed, maximum(raw, s[at.HIGH * step]), s[at.HIGH * step])
+        s[at.LOW * step] = minimum(raw, s[at.LOW * step])  # NaN gives way to the second.
+        s[at.HIGH * step] = maximum(raw, s[at.HIGH * step])
         scaled = (distance - shift) * inverse
         if first == 0:
             scaled, inverse, shift = with_first(scaled, 1.0), with_first(inverse, 1.0), with_first(shift, 0.0)
@@ -205,20 +205,31 @@ def review(model: Model, work: Work) -> bool:
         changes = s[at.CHANGES * step]
         due = changes >= s[at.DUE * step]
         if anywhere(due):
+            low, high, mean = s[at.LOW * step], s[at.HIGH * step], s[at.MEAN * step]
+            deviation, reach, before = s[at.DEVIATION * step], s[at.REACH * step], s[at.REVIEWED * step]
+            span, scale, gap = (
+                where(due, high - low, HUGE),
+                scale_of(deviation, reach),
+                maximum(low - mean, mean - high),
+            )
             # A few values are often close by chance, so the first reviews ask for more.
-            bar = scale_of(s[at.DEVIATION * step], s[at.REACH * step]) * minimum(changes / 64, 1.0) / COLLAPSE
+            bar = maximum(
+                scale * minimum(changes / 64, 1.0) / COLLAPSE, gap * minimum(changes / 256, 1.0) / DISPLACEMENT
+            )
+            # A clock also has a narrow range far from its mean, but it came by its scale step by step, and keeps it.
+            bar = where(s[at.WIDEST * step] > scale, bar, 0.0)
             if first == 0 and first_of(changes) <= 256:  # Errors beyond the labels' range come from a wild early label.
                 bar = maximum(bar, with_first(bar, model.header[at.MEAN_ERROR] * min(first_of(changes) / 32, 1.0)))
-            span = where(due, s[at.HIGH * step] - s[at.LOW * step], HUGE)
-            gap = maximum(s[at.LOW * step] - s[at.MEAN * step], s[at.MEAN * step] - s[at.HIGH * step])
-            kept = span >= maximum(bar, gap * minimum(changes / 256, 1.0) / DISPLACEMENT)
-            deviation, before = s[at.DEVIATION * step], s[at.REVIEWED * step]
             grew = where(due, deviation, 0.0) > where(before > 0, before * SURGE, HUGE)
-            s[at.NEED * step] = where(kept, where(grew, at.GREW, 0.0), at.COLLAPSED)
+            s[at.NEED * step] = where(span < bar, at.COLLAPSED, where(grew, at.GREW, 0.0))
+            passed = where(due, span, -1.0) >= bar
             s[at.REVIEWED * step] = where(due, deviation, before)
+            s[at.WIDEST * step] = where(due, maximum(s[at.WIDEST * step], span), s[at.WIDEST * step])
             s[at.DUE * step] = where(due, changes + minimum(changes, LONGEST_REVIEW), s[at.DUE * step])
-            s[at.LOW * step] = where(due, where(kept, HUGE, s[at.LOW * step]), s[at.LOW * step])
-            s[at.HIGH * step] = where(due, where(kept, -HUGE, s[at.HIGH * step]), s[at.HIGH * step])
+            s[at.LOW * step], s[at.HIGH * step] = (
+                where(passed, s[at.LAST * step], low),
+                where(passed, s[at.LAST * step], high),
+            )
         if model.options[at.RANDOM_START]:
             s[at.NEED * step] = where(vectors(work.growth + first)[0] > HUGE, at.FIRST_SCALED, s[at.NEED * step])
         found |= anywhere(s[at.NEED * step] > 0)

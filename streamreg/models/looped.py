@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamreg.kernels import layout as at
 from streamreg.kernels.loop import Recipe, make_loop
 from streamreg.kernels.rows import Floats, Rows
-from streamreg.kernels.scaling import FIRST_REVIEW, HUGE, SETTLED, TINY, scale_of
+from streamreg.kernels.scaling import FIRST_REVIEW, SETTLED, TINY, scale_of
 from streamreg.kernels.vector import WIDTH
 from streamreg.models.blocks import Block, Capacity, aligned_zeros
 from streamreg.models.contract import Learner
@@ -145,13 +145,11 @@ class LoopedLearner(Learner):
             s = statistics[:, j]
             need, s[at.NEED], shift = s[at.NEED], 0.0, 0.0
             if need == at.COLLAPSED:
-                middle, span = (s[at.LOW] + s[at.HIGH]) / 2, s[at.HIGH] - s[at.LOW]
-                shift, s[at.MEAN], s[at.REACH] = middle - s[at.MEAN], middle, span
-                span = max(span, TINY)
-                s[at.VARIANCE], s[at.DEVIATION], s[at.INVERSE] = span**2 / 16, span / 4, 4 / span
-                s[at.REVIEWED] = s[at.DEVIATION]
-                s[[at.COUNT, at.CHANGES, at.DUE, at.LOW, at.HIGH]] = 4, FIRST_REVIEW, 2 * FIRST_REVIEW, HUGE, -HUGE
-                s[at.STRIKES] = 0.0
+                middle, span = (s[at.LOW] + s[at.HIGH]) / 2, max(s[at.HIGH] - s[at.LOW], 4 * TINY)
+                shift, reviewed = middle - s[at.MEAN], min(max(s[at.CHANGES] / 2, FIRST_REVIEW), SETTLED)
+                s[[at.MEAN, at.LOW, at.HIGH, at.REACH, at.WIDEST]] = middle, s[at.LAST], s[at.LAST], span, span
+                s[[at.VARIANCE, at.DEVIATION, at.REVIEWED, at.INVERSE]] = span**2 / 16, span / 4, span / 4, 4 / span
+                s[[at.COUNT, at.CHANGES, at.DUE, at.STRIKES]] = reviewed, reviewed, 2 * reviewed, 0.0
                 if j == 0:
                     self._restart_target(middle, span)
             elif need == at.GREW:  # The old values no longer count for much.
