@@ -6,7 +6,7 @@ from streamreg.kernels.vector import anywhere, exp, least, load, log, pointer, t
 
 @numba.njit
 def folds(x, count):
-    v = load(pointer(x), count)
+    v = load(pointer(x), 0, count)
     known = where(v == v, v, 1.0)
     return total(exp(known)), least(log(abs(known))), total(2 - known / 4), anywhere(v > 100)
 
