@@ -1,0 +1,116 @@
+"""Runs the workers as Ray actors. Ray places them, carries their calls and restarts them."""
+
+import contextlib
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from streamreg.cluster.isolation import LOOPBACK_ONLY, NO_STATISTICS, environment, is_loopback, isolated
+from streamreg.cluster.rounds import Base
+from streamreg.cluster.worker import Setup, Worker
+from streamreg_connectors.errors import StreamregError, printable
+
+_QUIET = {"log_to_driver": False, "configure_logging": False}
+
+
+class _Actor(Worker):
+    def __init__(self, setup: Setup, folder: str, log_level: int) -> None:
+        super().__init__(setup)
+        self.take_over_process(folder, log_level)
+
+
+class Actors:
+    def __init__(self, ray: Any, setups: Sequence[Setup]) -> None:
+        self._ray, self.size = ray, len(setups)
+        # Besides the round, one thread is for `hurry`, and the others for calls that wait for a late round to end.
+        kind = ray.remote(num_cpus=1, max_restarts=-1, max_concurrency=4, scheduling_strategy="SPREAD")(_Actor)
+        process = os.getcwd(), logging.getLogger("streamreg").getEffectiveLevel()  # noqa: PTH109
+        self._actors = [kind.remote(setup, *process) for setup in setups]
+
+    def broadcast(self, base: Base) -> object:
+        return self._ray.put(base)
+
+    def call(self, index: int, method: str, *arguments: object) -> Future[Any]:
+        errors = self._ray.exceptions
+        lost = errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError
+        return self._outcome(index, getattr(self._actors[index], method).remote(*arguments), lost)
+
+    def ping(self, index: int) -> Future[Any]:
+        return self._outcome(index, self._actors[index].ping.options(max_task_retries=-1).remote(), ())
+
+    def kill(self) -> None:
+        for actor in self._actors:
+            self._ray.kill(actor)
+
+    def _outcome(self, index: int, reference: Any, lost: tuple[type[BaseException], ...]) -> Future[Any]:
+        outcome: Future[Any] = Future()
+
+        def settle(call: Future[Any]) -> None:
+            error = call.exception()
+            cause = getattr(error, "cause", error)
+            if error is None or isinstance(error, lost):
+                outcome.set_result(None if error else call.result())
+            elif isinstance(cause, StreamregError):
+                outcome.set_exception(cause)
+            else:
+                outcome.set_exception(StreamregError(f"worker {index} failed: {_last_line(error)}"))
+
+        reference.future().add_done_callback(settle)
+        return outcome
+
+
+@contextlib.contextmanager
+def actors(address: str | None, setups: Sequence[Setup]) -> Iterator[Actors]:
+    """On the cluster at `address`, or else on one that lives as long as they do. A program's own Ray is used as it is."""
+    with contextlib.ExitStack() as stack:
+        on_loopback = address is None or is_loopback(address)
+        stack.enter_context(environment(NO_STATISTICS | (LOOPBACK_ONLY if on_loopback else {})))
+        import ray
+
+        if not ray.is_initialized():
+            if on_loopback:
+                stack.enter_context(_on_loopback())
+            folder = None if address else stack.enter_context(isolated())
+            stack.callback(ray.shutdown)
+            _connect(ray, address, folder, len(setups))
+        crew = Actors(ray, setups)
+        stack.callback(crew.kill)
+        yield crew
+
+
+@contextlib.contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Ray reads `LOOPBACK_ONLY` when it is imported, which a program may have done long ago."""
+    from ray._private import ray_constants
+
+    earlier, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = earlier
+
+
+def _connect(ray: Any, address: str | None, folder: str | None, workers: int) -> None:
+    logging.getLogger("ray").setLevel(logging.ERROR)
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        if address:
+            ray.init(address, **_QUIET)
+        else:
+            # With no TPU to describe, Ray does not ask the cloud's metadata service about one.
+            own = {"num_cpus": workers, "num_gpus": 0, "resources": {"TPU": 0}, "include_dashboard": False}
+            ray.init("local", _temp_dir=folder, **own, **_QUIET)
+    except Exception as error:  # Ray's errors share no base.
+        what = f"cannot join the Ray cluster at --ray {address}" if address else "cannot start Ray"
+        raise StreamregError(f"{what}: {_last_line(error)}") from None
+    finally:
+        if threading.current_thread() is threading.main_thread():  # Ray's handler would exit without a checkpoint.
+            signal.signal(signal.SIGTERM, on_terminate)
+
+
+def _last_line(error: BaseException) -> str:
+    return printable((str(error).strip() or repr(error)).splitlines()[-1])

@@ -1,0 +1,220 @@
+"""The run loop with workers: hand out the model, gather the reports, merge them, and commit as one process does."""
+
+import dataclasses
+import logging
+import math
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, Protocol
+
+from streamreg.cluster.pace import Pace
+from streamreg.cluster.rounds import Base, Order, Report, merge
+from streamreg.cluster.shares import Share, joined_position, joined_status
+from streamreg.engine.commit import EVENTS, Committer, Progress
+from streamreg.engine.feed import TICK
+from streamreg.engine.loop import Loop
+from streamreg.engine.outputs import Outputs
+from streamreg.engine.snapshot import Publisher
+from streamreg.engine.trainer import Trainer
+from streamreg_connectors.source import Measure, Status
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 5.0
+"""Seconds that the others wait for a late worker, before they go on without its round."""
+_GRACE = 0.05
+"""Seconds that the others may go on once one worker's round is full."""
+_REST = 0.25
+"""Seconds to wait after turns in which no worker had a backlog."""
+_REMIND_SECONDS = 30.0
+
+
+class Crew(Protocol):
+    """The workers, wherever they run."""
+
+    size: int
+
+    def broadcast(self, base: Base) -> object:
+        """What stands for a copy of `base` in calls."""
+
+    def call(self, index: int, method: str, *arguments: object) -> Future[Any]:
+        """A method of `Worker`. The result is None if the worker dies."""
+
+    def ping(self, index: int) -> Future[Any]:
+        """Done once the worker is running and free, however often it must be restarted."""
+
+
+class Driver(Loop):
+    def __init__(
+        self,
+        trainer: Trainer,
+        progress: Progress,
+        outputs: Outputs,
+        committer: Committer,
+        publishers: Sequence[Publisher],
+        crew: Crew,
+        pace: Pace,
+    ) -> None:
+        super().__init__(trainer, progress, outputs, committer, publishers)
+        self._crew, self._pace = crew, pace
+        self._shares = [Share(index, crew.ping(index)) for index in range(crew.size)]
+        self._start = progress.positions.get(EVENTS, {})
+        self._number, self._base, self._serving = 0, None, ""
+        self._told, self._remind_at = True, time.monotonic() + _REMIND_SECONDS
+        self._repeated, self._round_seconds, self._merge_seconds = 0, 0.0, 0.0
+
+    def status(self) -> Status:
+        """Called from any thread."""
+        status, present = joined_status(self._shares), sum(share.away is None for share in self._shares)
+        own = [
+            Measure("workers", "Workers that the job was given.", len(self._shares)),
+            Measure("workers_up", "Those that are running and answer in time.", present),
+            Measure("rounds_total", "Rounds of learning apart and merging.", self._number),
+            Measure("round_seconds_total", "The time that they took.", self._round_seconds),
+            Measure("merge_seconds_total", "The part of it in which no worker was learning.", self._merge_seconds),
+            Measure(
+                "worker_rounds_repeated_total",
+                "Rounds of one worker that were dropped, to be read again.",
+                self._repeated,
+            ),
+        ]
+        return dataclasses.replace(status, measures=[*status.measures, *own])
+
+    def lead(self, stop: threading.Event) -> None:
+        """Until every share ends, or `stop` is set. After a failure in learning or writing, nothing is committed."""
+        self._keep_up()
+        self._await([share.away for share in self._shares if share.away], stop)
+        while not stop.is_set() and not all(share.ended for share in self._shares):
+            shares = self._present()
+            if shares and not self._pace.takes_turns(self._trainer.read):
+                self._round(shares, stop)
+            elif not any([self._round([share], stop) for share in shares if not stop.is_set()]):  # noqa: C419
+                stop.wait(min(self._pace.seconds, _REST))
+                self._keep_up()
+        self._finish()
+        closing = [self._crew.call(s.index, "close", s.position) for s in self._shares if s.away is None]
+        wait(closing, PATIENCE)
+
+    def _await(self, starts: list[Future[Any]], stop: threading.Event) -> None:
+        """Workers start together, unless some are long after the first."""
+        deadline = math.inf
+        while not stop.is_set() and time.monotonic() < deadline and (waited := wait(starts, TICK)).not_done:
+            deadline = min(deadline, time.monotonic() + 2 * PATIENCE if waited.done else math.inf)
+            self._present()
+
+    def _present(self) -> list[Share]:
+        for share in self._shares:
+            if share.away and share.away.done():
+                share.away.result()
+                share.away = None
+        if not (away := sum(share.away is not None for share in self._shares)):
+            self._remind_at = time.monotonic() + _REMIND_SECONDS
+        elif time.monotonic() >= self._remind_at:
+            self._remind_at = time.monotonic() + _REMIND_SECONDS
+            log.warning(
+                "Waiting for %d of %d workers. Each needs a free CPU in the Ray cluster.", away, len(self._shares)
+            )
+        return [share for share in self._shares if share.away is None and not share.ended]
+
+    def _round(self, shares: list[Share], stop: threading.Event) -> bool:
+        """Returns whether a worker had more than it could take, or came to its end."""
+        began, model = time.monotonic(), self._trainer.model
+        if self._base is None or self._serving != model.serving:
+            self._base, self._serving = self._crew.broadcast(Base.of(self._number, self._trainer)), model.serving
+        self._number += 1
+        calls = {self._crew.call(s.index, "learn", self._order(s), self._base): s for s in shares}
+        reports = self._gather(calls, stop)
+        usable = self._usable(reports)
+        for share, _ in reports:
+            share.last_round = None
+        self._repeated += len(calls) - len(usable)
+        self._take(usable)
+        self._keep_up()
+        if not self._told and not self._committer.changed:
+            self._told = True
+            for share in self._shares:
+                if share.position and share.away is None:
+                    self._crew.call(share.index, "commit", share.position)
+        seconds = time.monotonic() - began
+        self._round_seconds += seconds
+        self._merge_seconds += max(seconds - max((report.seconds for _, report in reports), default=seconds), 0.0)
+        if failure := next((report.failure for _, report in usable if report.failure), None):
+            self._finish()
+            raise failure
+        return any(report.full or report.ended for _, report in reports)
+
+    def _order(self, share: Share) -> Order:
+        seconds, events, batch_size = self._pace.for_each(len(self._shares), self._trainer.read)
+        if share.last_round is not None and share.batch_size == batch_size:
+            return Order(self._number, share.last_round, seconds, events, batch_size)
+        share.batch_size = batch_size
+        # To a source, the others' entries mean that the topic was begun, which would undo `--start` for a late worker.
+        position = self._start if share.position is None else self._progress.positions[EVENTS]
+        return Order(self._number, position, seconds, events, batch_size)
+
+    def _gather(self, calls: dict[Future[Any], Share], stop: threading.Event) -> list[tuple[Share, Report]]:
+        reports: dict[int, Report] = {}
+        pending, deadline = dict(calls), time.monotonic() + self._pace.seconds
+        # A worker is late only if it keeps another waiting.
+        waiting = any(not (share.away or share.ended or share in calls.values()) for share in self._shares)
+        hurry_at, late_from, hurried = math.inf, deadline if waiting else math.inf, False
+        while pending:
+            done, now = wait(pending, _GRACE / 2, FIRST_COMPLETED).done, time.monotonic()
+            for call in done:
+                share = pending.pop(call)
+                if report := call.result():
+                    reports[share.index] = report
+                    hurry_at = min(hurry_at, now + _GRACE if report.full or report.failure else math.inf)
+                    late_from = min(late_from, max(now, deadline))
+                    share.patience = max(1.0, share.patience * 0.99)
+                else:
+                    log.warning("Worker %d was lost. Its events since the last merge will be read again.", share.index)
+                    share.leave(self._crew.ping(share.index))
+            if not hurried and (now >= hurry_at or stop.is_set()):
+                hurried, late_from = True, min(late_from, now)
+                for share in pending.values():
+                    self._crew.call(share.index, "hurry", self._number)
+            for call, share in list(pending.items()):
+                if now - late_from > PATIENCE * (1.0 if stop.is_set() else share.patience):
+                    log.info("Worker %d is late. The others go on, and it will read its events again.", share.index)
+                    del pending[call]
+                    share.patience *= 2  # Or one that is always slow would never be merged.
+                    share.leave(self._crew.ping(share.index))
+        return [(self._shares[index], reports[index]) for index in sorted(reports)]
+
+    def _usable(self, reports: list[tuple[Share, Report]]) -> list[tuple[Share, Report]]:
+        usable = [(share, report) for share, report in reports if not report.doubt]
+        if revisers := [(share, report) for share, report in usable if report.learned and report.learned.revised]:
+            usable = revisers[:1] + [(share, report) for share, report in usable if not report.learned]
+        taught = self._trainer.has_learned or any(report.learned and report.learned.events for _, report in usable)
+        if not taught and (doubt := next((report.doubt for _, report in reports if report.doubt), None)):
+            raise doubt
+        return usable
+
+    def _take(self, reports: list[tuple[Share, Report]]) -> None:
+        trainer, progress = self._trainer, self._progress
+        if parts := [report.learned for _, report in reports if report.learned]:
+            merge(trainer, parts)
+            self._base = None
+        for record in {record.getMessage(): record for _, report in reports for record in report.logs}.values():
+            logging.getLogger(record.name).handle(record)
+        pins_start = False
+        for share, report in reports:
+            for role, pieces in report.lines.items():
+                for lines in pieces:
+                    self._outputs.sinks[role].write(lines)
+            share.last_round, share.status, share.ended = self._number, report.status, report.ended
+            if report.position is not None:
+                pins_start |= share.position is None and not self._start
+                share.position = report.position
+        if parts or any(report.position is not None for _, report in reports):
+            progress.positions[EVENTS], self._told = joined_position(self._start, self._shares), False
+            if trainer.has_learned:
+                progress.start = None
+            elif progress.start and not trainer.read:
+                progress.start["positions"][EVENTS] = progress.positions[EVENTS]
+            self._note_change()
+        if pins_start:  # A source that starts from "now" must not move on with a restart.
+            self._committer.commit()

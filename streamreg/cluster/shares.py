@@ -1,0 +1,62 @@
+"""The driver's record of each worker's share: how far it is merged, and whether its worker can take an order."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from streamreg_connectors.source import Measure, Position, Status
+
+_AWAY = Status(ready=False, behind=True)
+
+
+@dataclass(eq=False)
+class Share:
+    index: int
+    away: Future[Any] | None = None
+    """Done when its worker has started, or is back."""
+    position: Position | None = None
+    last_round: int | None = None
+    """The round that its worker stands at the end of, if that was merged."""
+    batch_size: int = 0
+    ended: bool = False
+    patience: float = 1.0
+    """How long the others wait for it, as a multiple of the usual."""
+    status: Status = _AWAY
+
+    def leave(self, back: Future[Any]) -> None:
+        self.away, self.last_round = back, None
+        counters = [measure for measure in self.status.measures if measure.name.endswith("_total")]
+        self.status = dataclasses.replace(_AWAY, measures=counters, progress=self.status.progress)
+
+
+def joined_position(start: Position, shares: Sequence[Share]) -> Position:
+    """A share that has not told its position yet still stands where the job started."""
+    joined = dict(start) if any(share.position is None for share in shares) else {}
+    for share in shares:
+        joined.update(share.position or {})
+    return joined
+
+
+def joined_status(shares: Sequence[Share]) -> Status:
+    statuses = [share.status for share in shares]
+    progress = [1.0 if share.ended else share.status.progress for share in shares]
+    known = [part for part in progress if part is not None]
+    return Status(
+        ready=all(share.ended or share.status.ready for share in shares),
+        progress=sum(known) / len(shares) if known else None,
+        measures=_joined_measures(measure for status in statuses for measure in status.measures),
+        behind=any(status.behind for status in statuses),
+    )
+
+
+def _joined_measures(measures: Iterable[Measure]) -> list[Measure]:
+    """Counters add up. Of a gauge that several have, such as whether the broker answers, the least stands."""
+    joined: dict[object, Measure] = {}
+    for measure in measures:
+        if other := joined.get(key := (measure.name, measure.labels)):
+            values = other.value, measure.value
+            measure = measure._replace(value=sum(values) if measure.name.endswith("_total") else min(values))
+        joined[key] = measure
+    return list(joined.values())

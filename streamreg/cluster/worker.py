@@ -1,0 +1,185 @@
+"""A worker: the engine on one share of the source, a round at a time. It writes nothing, and knows nothing of Ray."""
+
+import contextlib
+import logging
+import logging.handlers
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from streamreg.cluster.rounds import Base, Learned, Order, Report
+from streamreg.engine.drift import Drift
+from streamreg.engine.feed import Feed
+from streamreg.engine.outputs import Outputs
+from streamreg.engine.probation import Probation
+from streamreg.engine.trainer import Trainer
+from streamreg.metrics.settings import MetricSettings
+from streamreg.models.model import Model
+from streamreg_connectors.errors import StreamregError, UsageError
+from streamreg_connectors.sink import Mark, Sink
+from streamreg_connectors.source import Position, Source
+
+MAX_OUTPUT_BYTES = 64 << 20
+"""A round ends once it has this much for the sinks."""
+_TICK = 0.02
+_PACKAGES = ("streamreg", "streamreg_connectors")
+
+
+class Setup(NamedTuple):
+    source: Callable[[], Source]
+    """Makes a source of this worker's share."""
+    metrics: MetricSettings
+    sinks: tuple[str, ...]
+    drift: bool
+
+
+class Worker:
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._busy = setup, threading.Lock()
+        self._drift = Drift() if setup.drift else None
+        self._held = {role: _Held() for role in setup.sinks}
+        self._outputs = Outputs(self._held)
+        self._logs: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+        self._reader: _Reader | None = None
+        self._hurried = 0
+
+    def take_over_process(self, folder: str, log_level: int) -> None:
+        """Relative paths mean what they do to the driver, where this node has its folder; and logs go to the driver."""
+        with contextlib.suppress(OSError):
+            os.chdir(folder)
+        for package in map(logging.getLogger, _PACKAGES):
+            package.handlers, package.propagate = [logging.handlers.QueueHandler(self._logs)], False
+            package.setLevel(log_level)
+
+    def ping(self) -> None:
+        """Returns once the worker is free."""
+        with self._busy:
+            pass
+
+    def hurry(self, number: int) -> None:
+        """End this round now. Called beside `learn`."""
+        self._hurried = max(self._hurried, number)
+
+    def learn(self, order: Order, base: Base) -> Report | None:
+        """None if the worker is not where the order says, as after a restart."""
+        with self._busy:
+            if not isinstance(order.start, int):
+                self._close()
+                self._reader = _Reader(self._setup, order.start, base, order.batch_size)
+            elif self._reader is None or self._reader.last_round != order.start:
+                return None
+            return self._round(self._reader, order, base)
+
+    def commit(self, position: Position) -> None:
+        if reader := self._reader:
+            reader.feed.source.commit(position)
+
+    def close(self, committed: Position | None) -> None:
+        with self._busy:
+            if committed is not None:
+                self.commit(committed)
+            self._close()
+
+    def _close(self) -> None:
+        reader, self._reader = self._reader, None
+        if reader:
+            reader.close()
+
+    def _round(self, reader: "_Reader", order: Order, base: Base) -> Report:
+        trainer, feed = reader.begin(order.number, base, self._drift), reader.feed
+        revision, began = trainer.model.encoder.revision, time.monotonic()
+        position, failure, doubt = None, None, None
+        try:
+            while not (full := trainer.read >= order.events or self._held_bytes() >= MAX_OUTPUT_BYTES):
+                try:
+                    delivery = feed.next(_TICK)
+                except StreamregError as error:
+                    failure = error
+                    break
+                if delivery:
+                    reader.probation.check_columns(delivery.batch)
+                    outcome = trainer.take(delivery.events)
+                    reader.probation.check_outcome(delivery.batch, outcome)
+                    self._outputs.write(delivery, outcome.predicted, outcome.faults)
+                    position = delivery.position
+                if feed.ended or self._hurried >= order.number or time.monotonic() - began >= order.seconds:
+                    break
+            if feed.ended:
+                reader.probation.check_end()
+        except UsageError as error:
+            doubt = error
+        self._outputs.flush()
+        seconds = time.monotonic() - began
+        return Report(
+            Learned.of(trainer, base, trainer.model.encoder.revision != revision) if trainer.read else None,
+            None if position is None else dict(position),
+            {role: sink.take() for role, sink in self._held.items()},
+            [self._logs.get() for _ in range(self._logs.qsize())],
+            feed.source.status(),
+            full,
+            feed.ended,
+            seconds,
+            failure,
+            doubt,
+        )
+
+    def _held_bytes(self) -> int:
+        return sum(sink.size for sink in self._held.values())
+
+
+class _Reader:
+    """An unbroken run of rounds. Its feed reads ahead while the driver merges."""
+
+    def __init__(self, setup: Setup, position: Position, base: Base, batch_size: int) -> None:
+        self._metrics, self._stop = setup.metrics, threading.Event()
+        self._model, self._base = Model.from_state(base.model), base.number
+        self.probation, self.last_round = Probation(Trainer(self._model, setup.metrics)), 0
+        encoder = self._model.encoder
+        self.feed = Feed(setup.source(), position, encoder.roles.reading(batch_size), encoder.read, self._stop)
+
+    def begin(self, number: int, base: Base, drift: Drift | None) -> Trainer:
+        """A trainer whose counts are those of this round alone."""
+        if base.number != self._base:
+            self._model.restore(base.model)
+        self._base, self.last_round = base.number, number
+        trainer = Trainer(self._model, self._metrics, drift=drift)
+        for name, scoreboard in trainer.scoreboards.items():
+            scoreboard.restore(base.scoreboards[name])
+        if drift:
+            drift.drifts = drift.shifts = 0
+        self.probation.passed |= trainer.has_learned
+        return trainer
+
+    def close(self) -> None:
+        with contextlib.closing(self.feed.source), self.feed:
+            self._stop.set()
+
+
+class _Held(Sink):
+    """Keeps a round's records for the driver, which writes them if it merges the round."""
+
+    def __init__(self) -> None:
+        self._lines: list[pa.LargeStringArray] = []
+        self.size = 0
+
+    def open(self, mark: Mark | None, stop: threading.Event) -> None:
+        self.take()
+
+    def write(self, lines: pa.LargeStringArray) -> None:
+        self._lines.append(lines)
+        self.size += lines.nbytes
+
+    def flush(self) -> Mark:
+        return {}
+
+    def take(self) -> list[pa.LargeStringArray]:
+        lines, self._lines, self.size = self._lines, [], 0
+        return lines
+
+    def close(self) -> None:
+        self.take()

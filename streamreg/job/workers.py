@@ -1,0 +1,128 @@
+"""Wires up and runs a learning job on Ray workers."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.util
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from streamreg.cluster.pace import Pace
+from streamreg.cluster.settings import ClusterSettings
+from streamreg.engine.commit import EVENTS, Committer
+from streamreg.engine.outputs import Outputs
+from streamreg.engine.settings import BatchSettings, CheckpointSettings
+from streamreg.engine.snapshot import Publisher, Snapshot
+from streamreg.features.settings import FeatureSettings
+from streamreg.job.endpoints import is_topic, make_sink, make_source, refuse_loops, sink_locations
+from streamreg.job.options import RUN_GROUPS, Options
+from streamreg.job.resume import prepare
+from streamreg.job.run import SERVED_EVERY, Watcher, checkpoint_path, is_endless, open_sinks, run_job, serving
+from streamreg.models.settings import ModelSettings
+from streamreg.server.view import View
+from streamreg.storage.folder import Folder
+from streamreg_connectors.errors import UsageError
+from streamreg_connectors.files.source import FileSource
+from streamreg_connectors.options import fields, flag
+from streamreg_connectors.source import Source, Status
+
+log = logging.getLogger(__name__)
+
+_JOINED = "an event and its late label may reach different workers"
+_CHOSEN = "each worker would choose its own from the events that it sees; --cross and --poly do work"
+REFUSED = {
+    "id": f"{_JOINED}; leave the column out with --ignore",
+    **dict.fromkeys(("labels", "hold_events", "hold_for", "expired_label"), _JOINED),
+    "by": "the models of the keys are not merged; run a process for each topic or file",
+    **dict.fromkeys(("bins", "expand"), _CHOSEN),
+    "mini_batch": "a merge would come in the middle of a mini-batch",
+    "auto_promote": "no worker sees all the losses; compare the models in /metrics, and use `streamreg promote`",
+}
+"""The options that must stay at their defaults, and why."""
+
+
+def job_for(options: Options) -> Callable[..., Snapshot]:
+    return run_job if options[ClusterSettings].workers is None else run_workers
+
+
+def run_workers(
+    location: str | Source, options: Options, stop: threading.Event, watchers: Sequence[Watcher] = ()
+) -> Snapshot:
+    """As `run_job`. This process holds the checkpoint, the sinks and the server; the workers read and learn."""
+    from streamreg.cluster.actors import actors
+    from streamreg.cluster.driver import Driver
+    from streamreg.cluster.worker import Setup
+
+    refuse_unsupported(options)
+    cluster, path = options[ClusterSettings], checkpoint_path(location, options)
+    source, places, count = _shareable(location, options), sink_locations(options, path), cluster.workers or 1
+    refuse_loops(location, source, places | ({"checkpoint": str(path)} if path else {}))
+
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(Folder(path)) if path else None
+        view, endless = View(), is_endless(location, options)
+        view.statuses = lambda: [(EVENTS, Status(ready=False))]
+        served = stack.enter_context(serving(options, endless, view))
+        trainer, progress = prepare(options, folder, endless)
+        log.info(f"Checkpoints are in {path}" if path else "There is no --checkpoint, so no state is read or written.")
+        sinks = {role: make_sink(role, place, options) for role, place in places.items()}
+        for sink in sinks.values():
+            stack.callback(sink.close)
+        outputs = stack.enter_context(Outputs(sinks))
+        stack.callback(stop.set)
+
+        seconds, events = interval = options[CheckpointSettings].interval
+        committer = Committer(trainer, progress, {}, outputs, folder, interval)
+        publishers = [Publisher(view.show, SERVED_EVERY)] if served else []
+        for publisher in publishers:
+            publisher.publish(trainer, progress, ())
+        open_sinks(sinks, places, progress, committer, stop)
+
+        of_share = (
+            source.for_share
+            if isinstance(source, FileSource)
+            else functools.partial(make_source, location, options, f"streamreg-{progress.job}")
+        )
+        setups = [
+            Setup(functools.partial(of_share, (index, count)), trainer.metrics, tuple(sinks), bool(trainer.drift))
+            for index in range(count)
+        ]
+        crew = stack.enter_context(actors(cluster.ray, setups))
+        log.info("Learning with %d Ray workers %s.", count, f"at {cluster.ray}" if cluster.ray else "on this machine")
+
+        def show(watcher: Watcher, snapshot: Snapshot) -> None:
+            watcher.show(snapshot, driver.status())
+
+        publishers += [Publisher(functools.partial(show, watcher), watcher.every) for watcher in watchers]
+        pace = Pace(min(cluster.merge_every, seconds), events, int(min(options[BatchSettings].batch_size, events)))
+        driver = Driver(trainer, progress, outputs, committer, publishers, crew, pace)
+        view.statuses = lambda: [(EVENTS, driver.status()), *((role, sink.status()) for role, sink in sinks.items())]
+        driver.lead(stop)
+        snapshot = Snapshot.of(trainer, progress.positions)
+        return dataclasses.replace(snapshot, measures=[*snapshot.measures, *driver.status().measures])
+
+
+def refuse_unsupported(options: Options) -> None:
+    for group in RUN_GROUPS:
+        for field in fields(group):
+            if field.name in REFUSED and getattr(options[group], field.name) != field.default:
+                raise UsageError(f"{flag(field.name)} does not go with --workers: {REFUSED[field.name]}")
+    if any(own.mini_batch > 1 for own in options.challengers().values()):
+        raise UsageError(f"a --challenger with --mini-batch does not go with --workers: {REFUSED['mini_batch']}")
+    if any(own.model == "local" for own in (options[ModelSettings], *options.challengers().values())):
+        raise UsageError("--model local does not go with --workers: it has no weights to merge")
+    if importlib.util.find_spec("ray") is None:
+        raise UsageError("--workers needs Ray, which is an extra: pip install 'streamreg[ray]'")
+
+
+def _shareable(location: str | Source, options: Options) -> Source:
+    if is_topic(location) and options[FeatureSettings].target is None:
+        raise UsageError("name the field to predict with --target")
+    source = make_source(location, options)
+    if not isinstance(location, str) or (isinstance(source, FileSource) and source.is_pipe):
+        raise UsageError("--workers needs files or a topic, which can be shared out and read again; a pipe cannot")
+    if Path(location).is_file() and options[ClusterSettings].workers != 1:
+        log.warning("A file is read by one worker, so the others will be idle. Split it, and name the folder.")
+    return source

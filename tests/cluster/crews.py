@@ -1,0 +1,65 @@
+"""Workers on threads of this process, so that a test can decide which of their calls fail, lag or run twice."""
+
+import contextlib
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+from streamreg.cluster.worker import Worker
+from streamreg.job.options import RUN_GROUPS, Options
+from streamreg.job.workers import run_workers
+from tests.streams import write_jsonl
+
+
+def sent(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+class Threads:
+    def __init__(self, setups):
+        self.setups, self.size = sent(setups), len(setups)
+        self.workers = [Worker(setup) for setup in self.setups]
+        self.pool = ThreadPoolExecutor(4 * self.size)
+
+    def broadcast(self, base):
+        return sent(base)
+
+    def call(self, index, method, *arguments):
+        if method == "learn":
+            return self.pool.submit(lambda: sent(self.learn(index, *arguments)))
+        return self.pool.submit(getattr(self.workers[index], method), *arguments)
+
+    def ping(self, index):
+        return self.call(index, "ping")
+
+    def learn(self, index, order, base):
+        return self.workers[index].learn(order, base)
+
+
+def run_on(crew, source, stop=None, watchers=(), **options):
+    """The final snapshot."""
+
+    @contextlib.contextmanager
+    def threads(address, setups):
+        own = crew(setups)
+        with own.pool:
+            yield own
+        for worker in own.workers:
+            worker.close(None)
+
+    with mock.patch("streamreg.cluster.actors.actors", threads):
+        options = Options(RUN_GROUPS, {"target": "y", "workers": 3} | options)
+        return run_workers(str(source), options, stop or threading.Event(), watchers)
+
+
+def write_shares(folder, shares):
+    """A file for each list of events."""
+    folder.mkdir(exist_ok=True)
+    for number, events in enumerate(shares):
+        write_jsonl(folder / f"{number:02}.jsonl", events)
+    return folder
+
+
+def deal(events, count):
+    return [events[first::count] for first in range(count)]

@@ -1,0 +1,204 @@
+"""Calls that are lost, late or run twice, and the job around the rounds."""
+
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from streamreg.cluster import driver
+from streamreg.cluster.worker import Worker
+from streamreg.job.options import RUN_GROUPS, Options, names
+from streamreg.job.run import Watcher, run_job
+from streamreg.job.workers import REFUSED, run_workers
+from streamreg.storage.requests import request_promotion
+from streamreg_connectors.errors import UsageError
+from streamreg_connectors.options import flag
+from tests.cluster.crews import Threads, deal, run_on, write_shares
+from tests.commands import read_lines, streamreg
+from tests.streams import make_events, run, write_csv, write_jsonl
+
+EVENTS, BAD = 12_000, 12
+
+
+@pytest.fixture
+def folder(tmp_path):
+    events = [e | {"y": "oops"} if n % (EVENTS // BAD) == 7 else e for n, e in enumerate(make_events(EVENTS))]
+    return write_shares(tmp_path / "in", deal(events, 4))
+
+
+def outputs(tmp_path):
+    return {"checkpoint": str(tmp_path / "state"), "predictions": str(tmp_path / "predictions.jsonl")}
+
+
+def assert_each_event_counted_once(snapshot, tmp_path):
+    assert (snapshot.counts["events"], snapshot.counts["rejected"]) == (EVENTS - BAD, BAD)
+    lines = read_lines(tmp_path / "predictions.jsonl") + read_lines(tmp_path / "state" / "rejected.jsonl")
+    assert len({(line["file"], line["line"]) for line in lines}) == len(lines) == EVENTS
+    assert snapshot.description()["weights"]["a"] == pytest.approx(3, abs=0.1)
+
+
+def measure(snapshot, name):
+    return next(one.value for one in snapshot.measures if one.name == name)
+
+
+def stopping_at(events):
+    stop = threading.Event()
+    return {"stop": stop, "watchers": [Watcher(lambda seen, _: seen.counts["read"] >= events and stop.set(), 0)]}
+
+
+@pytest.mark.parametrize("mishap", ["runs twice", "reply is lost", "restarts", "an old order comes late"])
+def test_no_mishap_loses_an_event_or_counts_one_twice(tmp_path, folder, mishap):
+    class Unreliable(Threads):
+        orders = ()
+
+        def learn(self, index, order, base):
+            earlier, self.orders = [o for i, o in self.orders if i == index], (*self.orders, (index, order))
+            if order.number % 4 == index:
+                if mishap == "restarts":
+                    self.workers[index].close(None)
+                    self.workers[index] = Worker(self.setups[index])
+                elif mishap == "an old order comes late":
+                    super().learn(index, (earlier or [order])[0], base)
+                elif super().learn(index, order, base) and mishap == "reply is lost":
+                    return None
+            return super().learn(index, order, base)
+
+    snapshot = run_on(Unreliable, folder, **outputs(tmp_path))
+    assert measure(snapshot, "worker_rounds_repeated_total") > 0
+    assert_each_event_counted_once(snapshot, tmp_path)
+
+
+@pytest.mark.parametrize("after", [0, 6000], ids=["in turns", "side by side"])
+def test_a_stuck_worker_does_not_hold_up_the_others(tmp_path, folder, monkeypatch, after):
+    monkeypatch.setattr(driver, "PATIENCE", 0.2)
+    released, stuck = threading.Event(), []
+
+    class Stuck(Threads):
+        def learn(self, index, order, base):
+            if index == 1 and base.model["events"] >= after and not stuck:
+                stuck.append(order)
+                with self.workers[index]._busy:
+                    assert released.wait(60)
+            return super().learn(index, order, base)
+
+    def watch(snapshot, status):
+        if snapshot.counts["read"] >= EVENTS * 3 // 4 and stuck and not status.ready:
+            released.set()
+
+    snapshot = run_on(Stuck, folder, watchers=[Watcher(watch, 0)], workers=4, merge_every="50ms", **outputs(tmp_path))
+    assert released.is_set()
+    assert_each_event_counted_once(snapshot, tmp_path)
+
+
+def test_one_process_and_any_number_of_workers_continue_each_other(tmp_path, folder):
+
+    options, read = outputs(tmp_path) | {"batch_size": 100, "checkpoint_every": "1000"}, []
+    for workers, events in ((2, 1000), (None, 3000), (3, 6000), (5, 7000)):
+        if workers:
+            snapshot = run_on(Threads, folder, workers=workers, **stopping_at(events), **options)
+        else:
+            own = Options(RUN_GROUPS, {"target": "y"} | options)
+            snapshot = run_job(str(folder), own, **stopping_at(events))
+        read.append(snapshot.counts["read"])
+    assert read == sorted(read) and read[0] < read[-1] and read[0] < EVENTS
+    assert_each_event_counted_once(run(folder, **options), tmp_path)
+
+
+def test_followed_files_are_shared_and_drift_is_counted_once(tmp_path):
+    events = make_events(60_000)
+    np.random.default_rng(0).shuffle(events)
+    events[40_000:] = [event | {"y": event["y"] + 9 * (-1) ** n} for n, event in enumerate(events[40_000:])]
+    folder = write_shares(tmp_path / "in", deal(events, 3))
+    ordered = run_on(Threads, folder, drift=True)
+    assert 1 <= measure(ordered, "drifts_total") <= 3
+    options = {"follow": True, "checkpoint": str(tmp_path / "state"), "listen": "off", "merge_every": "50ms"}
+    assert run_on(Threads, folder, **stopping_at(60_000), **options).counts["events"] == 60_000
+
+
+def test_challengers_are_merged_and_can_be_promoted(tmp_path, folder):
+    (tmp_path / "state").mkdir()
+    request_promotion(tmp_path / "state", "quick")
+    summary = run_on(Threads, folder, challenger=["quick:optimizer=rls"], **outputs(tmp_path)).summary()
+    assert summary["serving"] == "quick"
+    assert summary["rolling"] == summary["models"]["quick"]["rolling"] != summary["models"]["main"]["rolling"]
+
+
+def test_a_wrong_job_is_stopped_and_one_bad_share_is_not(tmp_path):
+    good, words = make_events(2000), make_events(2000, "logistic")
+    with pytest.raises(UsageError, match="use --model logistic"):
+        run_on(Threads, write_shares(tmp_path / "wrong", [words, words]), workers=2)
+    counts = run_on(Threads, write_shares(tmp_path / "mixed", [words, good]), workers=2).counts
+    assert (counts["events"], counts["rejected"]) == (2000, 2000)
+    with pytest.raises(UsageError, match='no column "price"'):
+        run_on(Threads, write_csv(tmp_path / "all.csv", good), target="price")
+
+
+def test_a_source_that_cannot_go_on_stops_the_job(tmp_path, folder):
+    run_on(Threads, folder, **outputs(tmp_path))
+    write_jsonl(folder / "01.jsonl", make_events(50, seed=9))
+    with pytest.raises(UsageError, match="is not the file that this checkpoint read"):
+        run_on(Threads, folder, **outputs(tmp_path))
+
+
+REFUSALS = {
+    "id": {"id": "a"},
+    "labels": {"labels": "labels.csv"},
+    "hold_events": {"hold_events": 5},
+    "hold_for": {"hold_for": "1h"},
+    "expired_label": {"expired_label": "0"},
+    "by": {"by": "city"},
+    "bins": {"bins": "a"},
+    "expand": {"expand": True},
+    "mini_batch": {"mini_batch": 4, "optimizer": "sgd"},
+    "auto_promote": {"auto_promote": True, "challenger": "lean:model=lasso"},
+    "neighbours": {"model": "local", "neighbours": 9},
+    "bandwidth": {"model": "local", "bandwidth": 2},
+}
+WORKING = """
+    target features ignore categorical text sparse classes time weight missing date_order cross poly degree
+    max_categories
+    model loss quantile huber_delta epsilon power threshold balance penalty l1_ratio optimizer step_size step_decay
+    momentum forgetting standardise init seed
+    window tolerance checkpoint checkpoint_every init_from keep_positions predictions dead_letter overwrite
+    listen token_file allow_anonymous expose_values challenger drift workers ray merge_every batch_size
+    follow format delimiter decimal header skip_rows encoding
+    until_end start group skip_gaps avro_schema schema_registry schema_registry_login_file kafka_tls kafka_ca
+    kafka_cert kafka_key kafka_key_password_file kafka_sasl kafka_user kafka_password_file kafka_option
+"""
+
+
+def test_every_option_is_known_to_work_or_to_be_refused():
+    assert sorted(names(RUN_GROUPS)) == sorted([*REFUSALS, *WORKING.split()]), "decide on it, and see docs/scaling.md"
+    assert REFUSED.keys() <= REFUSALS.keys()
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_a_refused_option_is_named_before_anything_is_written(tmp_path, folder, name):
+    named = flag(name) if name in REFUSED else "--model local"
+    with pytest.raises(UsageError, match=f"^{named} does not go with --workers"):
+        run_on(Threads, folder, **outputs(tmp_path), **REFUSALS[name])
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_the_options_for_features_give_the_same_features(tmp_path):
+    rng = np.random.default_rng(0)
+    more = [{"note": f"w{rng.integers(9)} w{rng.integers(9)}", "n": int(rng.integers(4))} for _ in range(9000)]
+    events = [event | own | {"y": event["y"] + 40} for event, own in zip(make_events(9000), more, strict=True)]
+    folder = write_shares(tmp_path / "in", deal(events, 3))
+    options = {"text": "note", "categorical": "n", "sparse": "late", "cross": "a:city,a:b", "poly": "a", "degree": 3}
+    run(folder, checkpoint=str(tmp_path / "first"))
+    options |= {"tolerance": 1, "init_from": str(tmp_path / "first")}
+    alone, merged = run(folder, **options).description(), run_on(Threads, folder, **options).description()
+    assert merged["weights"].keys() == alone["weights"].keys()
+    assert merged["rolling"]["mae"] < 1.5 * alone["rolling"]["mae"]
+
+
+def test_a_pipe_a_missing_extra_and_lone_options_are_refused(folder, monkeypatch):
+    assert "--workers needs files" in streamreg("run", "-", "--target", "y", "--workers", 2, input="", status=2).stderr
+    for values, message in (({"ray": "auto"}, "--ray needs --workers"), ({"workers": 2, "ray": "local"}, "HOST:PORT")):
+        with pytest.raises(UsageError, match=message):
+            Options(RUN_GROUPS, values)
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(UsageError, match=r"pip install 'streamreg\[ray\]'"):
+        run_workers(str(folder), Options(RUN_GROUPS, {"target": "y", "workers": 2}), threading.Event())
