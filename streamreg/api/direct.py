@@ -91,12 +91,15 @@ class DirectModel:
             if self.labels and (seat := lessons[0].targets[0]) >= 0:
                 self.shortcut.remember_class(y, int(seat))
 
-    def predict_one(self, x: Any) -> list[float]:
-        """A regression's prediction, or the probability of each of `labels`."""
+    def predict_one(self, x: Any) -> Any:
+        """A regression's prediction; for a binary model the probability of `labels[1]`; for softmax a list of all."""
         with self._lock:
             self.shortcut.make_room()
             events = self._model.encoder.read_unlabelled(batch_of([x], self._reading))
-            return self._predict(events, None)[0].tolist()  # type: ignore[no-any-return]
+            row = self._predict(events, None)[0].tolist()
+            if self._model.settings.task == "binary":
+                return row[1] if len(row) == 2 else 0.0
+            return row if self._model.encoder.classifies else row[0]
 
     def learn_many(self, table: Any, y: Any, w: Any) -> None:
         with self._lock:
@@ -107,7 +110,7 @@ class DirectModel:
             self._learn(held, block, as_vector(y, "y", rows), weights, single=False)
 
     def predict_many(self, table: Any) -> Floats:
-        """Rows like that of `predict_one`."""
+        """Rows of one prediction, or of the probability of each of `labels`."""
         with self._lock:
             encoder, (batches, block) = self._model.encoder, self._cut(table)
             parts, first = [np.empty((0, len(self.labels) if encoder.classifies else 1))], 0

@@ -146,7 +146,8 @@ class Estimator(base.Estimator):
 
 class Regressor(Estimator, base.Regressor):
     def predict_one(self, x: Event) -> float:
-        return (self._direct.shortcut.predict(x) or self._direct.predict_one(x))[0]
+        prediction: float | None = self._direct.shortcut.predict(x)
+        return self._direct.predict_one(x) if prediction is None else prediction
 
     def predict_many(self, X: Any) -> Any:
         """A series of the table's own library, or else a numpy array."""
@@ -160,22 +161,6 @@ class Classifier(Estimator, base.Classifier):
         labels = self._direct.labels
         return tuple(labels[seat] for seat in class_order(self._direct.model, labels))
 
-    def predict_one(self, x: Event, **kwargs: Any) -> Any:
-        """None before any label."""
-        direct = self._direct
-        probabilities = direct.shortcut.predict(x) or direct.predict_one(x)
-        if len(probabilities) == 2 and self._kind == "logistic":
-            return direct.labels[probabilities[1] >= direct.cut]
-        return direct.labels[probabilities.index(max(probabilities))] if probabilities else None
-
-    def predict_proba_one(self, x: Event, **kwargs: Any) -> dict[Any, float]:
-        direct = self._direct
-        probabilities = direct.shortcut.predict(x) or direct.predict_one(x)
-        if len(probabilities) > 1 or self._multiclass:
-            return dict(zip(direct.labels, probabilities))  # noqa: B905
-        labels, completed = self._completed(np.array([probabilities]))
-        return dict(zip(labels, completed[0].tolist(), strict=True))
-
     def predict_many(self, X: Any) -> Any:
         """A series of the table's own library, or else a numpy array."""
         probabilities, model = self._direct.predict_many(X), self._direct.model
@@ -186,16 +171,56 @@ class Classifier(Estimator, base.Classifier):
         labels, probabilities = self._completed(self._direct.predict_many(X))
         return as_frame(probabilities, labels, X)
 
-    @property
-    def _multiclass(self) -> bool:
-        return self._kind == "softmax"
+    def _completed(self, probabilities: Floats) -> tuple[tuple[Any, ...], Floats]:
+        """The labels in their order, and their columns."""
+        labels = self._direct.labels[: probabilities.shape[1]]
+        order = class_order(self._direct.model, labels)
+        return tuple(labels[seat] for seat in order), probabilities[:, order]
+
+
+class BinaryClassifier(Classifier):
+    def predict_one(self, x: Event, **kwargs: Any) -> Any:
+        """None before any label."""
+        direct = self._direct
+        if (chance := direct.shortcut.predict(x)) is None:
+            chance = direct.predict_one(x)
+        return direct.labels[chance >= direct.cut] if direct.labels else None
+
+    def predict_proba_one(self, x: Event, **kwargs: Any) -> dict[Any, float]:
+        direct = self._direct
+        labels = direct.labels
+        if (chance := direct.shortcut.predict(x)) is None:
+            chance = direct.predict_one(x)
+        return {labels[0]: 1.0 - chance, labels[1]: chance} if len(labels) == 2 else _early(labels)
 
     def _completed(self, probabilities: Floats) -> tuple[tuple[Any, ...], Floats]:
-        """In the order of `labels`. river expects a binary model to name both False and True from the start."""
-        labels = self._direct.labels[: probabilities.shape[1]]
-        if self._multiclass or len(labels) == 2 or not all(label in (False, True) for label in labels):
-            order = class_order(self._direct.model, labels)
-            return tuple(labels[seat] for seat in order), probabilities[:, order]
-        truth = float(labels[0]) if labels else 0.5
-        kind = type(labels[0]) if labels and type(labels[0]) in (int, float) else bool
-        return (kind(0), kind(1)), np.tile([1 - truth, truth], (len(probabilities), 1))
+        if probabilities.shape[1] == 2:
+            return super()._completed(probabilities)
+        early = _early(self._direct.labels[: probabilities.shape[1]])
+        return tuple(early), np.tile(list(early.values()), (len(probabilities), 1))
+
+
+class MulticlassClassifier(Classifier):
+    def predict_one(self, x: Event, **kwargs: Any) -> Any:
+        """None before any label."""
+        chances = self._direct.shortcut.predict(x) or self._direct.predict_one(x)
+        return self._direct.labels[chances.index(max(chances))] if chances else None
+
+    def predict_proba_one(self, x: Event, **kwargs: Any) -> dict[Any, float]:
+        chances = self._direct.shortcut.predict(x) or self._direct.predict_one(x)
+        return dict(zip(self._direct.labels, chances))  # noqa: B905
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+
+def _early(labels: tuple[Any, ...]) -> dict[Any, float]:
+    """Probabilities before a second class has come. river expects both False and True from the start."""
+    if not labels:
+        return {False: 0.5, True: 0.5}
+    (label,) = labels
+    if label not in (False, True):
+        return {label: 1.0}
+    other = type(label)(not label) if type(label) in (int, float) else not label
+    return {other: 0.0, label: 1.0} if label else {label: 1.0, other: 0.0}

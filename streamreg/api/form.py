@@ -23,9 +23,10 @@ class Form:
         markers: frozenset[float],
     ) -> None:
         numbers, words, unused = keys
-        self.size, self.pick = len(example), _picker(numbers + words + unused)
-        self.categories = len(words)
-        self.repeatable = all(type(example[key]) is str for key in words)
+        self._size, self._pick, self._rows = len(example), _picker(numbers + words + unused), rows
+        self._held: tuple[Any, ...] | None = None
+        """The values that were last written, if they are still there."""
+        self._repeatable = all(type(example[key]) is str for key in words)
         """Whether equal values give equal rows. 1 == True, but they are two categories."""
         self._width, self._markers = len(numbers), markers
         self._builtin = all(type(example[key]) in (float, int, bool) for key in numbers)
@@ -54,24 +55,47 @@ class Form:
         numbers, words = ([own[place] for place in sorted(own)] for own in (columns, categories))  # type: ignore[index]
         return cls(example, (numbers, words, unused), recall, rows, markers)
 
-    def write(self, values: tuple[Any, ...]) -> bool:
-        """Put what `pick` gave in the row. If it does not fit, returns False or raises as Python's own functions do."""
-        numbers = values
-        if self._other_types:
-            numbers, others = values[: self._width], values[self._width :]
-            if tuple(map(type, others)) != self._other_types:
-                return False
-            self._pack_slots(*map(getitem, self._tables, others))
-        if not hypot(*numbers) <= MAX_MAGNITUDE:
-            return False
-        # A sum with anything else in it is no plain float, and takes a third of the time of a look at each type.
-        if not (self._builtin and type(sum(numbers, 0.0)) is float) and not NUMBER_TYPES.issuperset(map(type, numbers)):
-            return False
-        if self._markers and not self._markers.isdisjoint(map(float, numbers)):
-            return False
-        pack = self._pack_numbers
-        pack(*numbers)
-        return True
+    def fill(self, x: Any) -> bool:
+        """False if the event does not fit. Whoever then writes to the row may do so until this is called again."""
+        try:
+            if type(x) is dict and len(x) == self._size:
+                pick, pack = self._pick, self._pack_numbers
+                numbers = values = pick(x)
+                if values == self._held and self._repeatable:  # As when an event is predicted and then learned.
+                    return True
+                if self._other_types:
+                    numbers = self._fill_others(values)
+                if (
+                    hypot(*numbers) <= MAX_MAGNITUDE
+                    # A sum with anything else in it is no plain float, and is thrice as fast as a look at each type.
+                    and (
+                        (self._builtin and type(sum(numbers, 0.0)) is float)
+                        or NUMBER_TYPES.issuperset(map(type, numbers))
+                    )
+                    and (not self._markers or self._markers.isdisjoint(map(float, numbers)))
+                ):
+                    pack(*numbers)
+                    if self._held is None:
+                        self._rows.starts[1], self._rows.values[: len(self._tables)] = len(self._tables), 1.0
+                    self._held = values
+                    return True
+        except (KeyError, TypeError, ValueError, OverflowError):
+            pass
+        self._held = None
+        return False
+
+    def _fill_others(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Returns the numbers."""
+        others = values[self._width :]
+        if tuple(map(type, others)) != self._other_types:
+            raise TypeError
+        self._pack_slots(*map(getitem, self._tables, others))
+        return values[: self._width]
+
+
+class NoForm:
+    def fill(self, x: Any) -> bool:
+        return False
 
 
 class _Slots(dict[Hashable, int]):

@@ -6,18 +6,18 @@ from typing import Any
 
 from streamreg.api.checkpoints import Descent
 from streamreg.api.direct import DirectModel
-from streamreg.api.estimators import Classifier, Estimator, Regressor
+from streamreg.api.estimators import BinaryClassifier, Estimator, MulticlassClassifier, Regressor
 
 
 class LinearRegression(Regressor, model="linear"):
     """Predicts a number."""
 
 
-class LogisticRegression(Classifier, model="logistic"):
+class LogisticRegression(BinaryClassifier, model="logistic"):
     """Predicts one of two classes, with its probability."""
 
 
-class SoftmaxRegression(Classifier, model="softmax"):
+class SoftmaxRegression(MulticlassClassifier, model="softmax"):
     """Predicts one of many classes, which are discovered as they come."""
 
 

@@ -76,6 +76,8 @@ class Recall:
         """The numbers of an event that holds nothing. Known after the first question."""
         self._paths: dict[str, Path] = {}
         self._unsettled: list[tuple[Field, Hashable]] = []
+        self._latest: list[tuple[Path, Any]] = []
+        self._again: list[tuple[Path, Any]] = []
         self._entries = 0
 
     @property
@@ -86,10 +88,13 @@ class Recall:
         for owner, key in self._unsettled:
             owner.cells.pop(key, None)
         self._unsettled.clear()
+        self._again, self._latest = self._latest, []
 
-    def ask(self, questions: Sequence[tuple[Path, Any]]) -> None:
+    def ask(self, wanted: Sequence[tuple[Path, Any]]) -> None:
         """Find out about these values, or about the first of them if they are many."""
-        questions = questions[:_MAX_QUESTIONS]
+        # What was new last time has since been learned. Asking about it now spares it a batch of its own.
+        wanted = wanted[:_MAX_QUESTIONS]
+        questions, self._again = [*wanted, *self._again], []
         new = [path for path, _ in questions if address(path) not in self.fields]
         asked = [(path, value) for path in new for value in (ANY_NUMBER, _ANY_TEXT)] + list(questions)
         answers = list(self._read([_event(path, value) for path, value in asked]))
@@ -97,6 +102,8 @@ class Recall:
             self._add_field(path, number, text)
         for (path, value), cell in zip(questions, answers[2 * len(new) :], strict=True):
             self._keep(self.fields[address(path)], token(value), cell)
+        own = zip(wanted, answers[2 * len(new) :], strict=False)
+        self._latest = [(path, word) for (path, word), cell in own if type(word) is str and cell and not cell.teachable]
 
     def _add_field(self, path: Path, number: Cell | None, text: Cell | None) -> None:
         name = ".".join(map(str, path))

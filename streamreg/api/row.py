@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.api.form import Form, packer
+from streamreg.api.form import Form, NoForm, packer
 from streamreg.api.recall import ANY_NUMBER, NUMBER_TYPES, SCALAR_TYPES, Cell, Path, Recall, address, token
 from streamreg.kernels.rows import MAX_MAGNITUDE, Rows
 
@@ -24,33 +24,13 @@ class Row:
         self._recall, self._markers = recall, markers
         self.rows = Rows(np.empty((1, width)), np.zeros(2, np.int64), np.zeros(MAX_TERMS, np.int32), np.ones(MAX_TERMS))
         self._pack_numbers = packer(self.rows.numbers[0])
+        self.form: Form | NoForm = NoForm()
+        """Try it before `fill`. What it fills is teachable, and has no gaps."""
         self.teachable = self.has_gaps = False
-        self._form: Form | None = None
-        self._held: tuple[Any, ...] | None = None
-        """The values that the form last wrote, if they are still there."""
         self._misses = 0
 
     def fill(self, x: Any) -> bool:
         """False if the event has to go to the encoder."""
-        form = self._form
-        if form is not None and type(x) is dict and len(x) == form.size:
-            try:
-                pick = form.pick
-                values = pick(x)
-                if values == self._held and form.repeatable:  # As when an event is predicted and then learned.
-                    return True
-                if form.write(values):
-                    if self._held is None:
-                        self.rows.starts[1], self.rows.values[: form.categories] = form.categories, 1.0
-                        self.teachable, self.has_gaps = True, False
-                    self._held = values
-                    return True
-            except (KeyError, TypeError, ValueError, OverflowError):
-                pass
-        self._held = None
-        return self._fill_by_key(x)
-
-    def _fill_by_key(self, x: Any) -> bool:
         if not isinstance(x, dict):
             return False
         for may_ask in (True, False):
@@ -79,7 +59,7 @@ class Row:
             self.rows.slots[: len(slots)], self.rows.values[: len(slots)] = slots, values
         if self.teachable and not self.has_gaps:
             if self._misses % _FORM_EVERY == 0:
-                self._form = Form.of(x, self._recall, self.rows, self._markers) or self._form
+                self.form = Form.of(x, self._recall, self.rows, self._markers) or self.form
             self._misses += 1
         return True
 

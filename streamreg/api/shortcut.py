@@ -13,8 +13,6 @@ from streamreg.models.model import Model
 from streamreg_connectors.cells import missing_numbers
 from streamreg_connectors.source import Reading
 
-_UNLABELLED = math.nan
-
 
 class Shortcut:
     """`predict` and `learn` decline whatever is new or unusual.
@@ -23,10 +21,10 @@ class Shortcut:
     """
 
     def __init__(self, model: Model, reading: Reading) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self._reading = reading
         self._markers = frozenset(missing_numbers(model.features.missing).tolist())
-        self._classifies, self._binary = model.encoder.classifies, model.settings.task == "binary"
+        self._classifies, self._multiclass = model.encoder.classifies, model.settings.task == "multiclass"
         candidates = np.array([-MAX_MAGNITUDE, 0.0, math.ulp(0.0)])
         self._least_target = float(candidates[~model.learner.label_problem(candidates)[0]][0])
         self._buffers = np.empty(1), np.ones(1)
@@ -39,31 +37,26 @@ class Shortcut:
         self._labels: tuple[str, ...] | None = None
         self.resume(model)
 
-    # These two are written for the interpreter: it calls a local faster than an attribute, and `with` is slow.
+    # These two are written for the interpreter, which calls a local faster than an attribute, and is slow at `with`.
+    # The lock is taken inside `try`, so that Ctrl-C cannot leave it held.
 
-    def predict(self, x: Any) -> list[float] | None:
-        """As a row of `Model.predict`."""
+    def predict(self, x: Any) -> Any:
+        """As `DirectModel.predict_one`, or None."""
         lock = self.lock
-        lock.acquire()
         try:
-            run = self._run
-            if not (self._predicts and self._row.fill(x)):
-                return None
-            self._target[0] = _UNLABELLED
-            run()
-            if not self._classifies:
-                return [self._outputs[0]]
-            if self._binary:
-                chance = self._outputs[0]
-                return [1.0 - chance, chance] if len(self._class_counts) == 2 else [1.0]
-            return self._outputs.tolist()  # type: ignore[no-any-return]
+            lock.acquire()
+            row, run = self._row, self._run_unlabelled
+            if self._predicts and (row.form.fill(x) or row.fill(x)):
+                run()
+                return self._outputs.tolist() if self._multiclass else self._outputs[0]
+            return None
         finally:
             lock.release()
 
     def learn(self, x: Any, y: Any, w: Any) -> bool:
         lock = self.lock
-        lock.acquire()
         try:
+            lock.acquire()
             if self._classifies:
                 try:
                     target = self._seats[type(y)][y]
@@ -78,15 +71,18 @@ class Shortcut:
                     return False
                 self._weight[0], self._last_weight = weight, w
             row, run = self._row, self._run
-            if not (self._learns and row.fill(x) and row.teachable):
+            if not self._learns:
                 return False
+            if not row.form.fill(x):
+                if not (row.fill(x) and row.teachable):
+                    return False
+                if row.has_gaps:
+                    self._gaps += np.isnan(row.rows.numbers[0])
             self._target[0] = target
             run()
             self._learned += 1
             if self._classifies:
                 self._class_counts[target] += 1
-            if row.has_gaps:
-                self._gaps += np.isnan(row.rows.numbers[0])
             return True
         finally:
             lock.release()
@@ -122,7 +118,11 @@ class Shortcut:
             self._class_counts, self._labels, stale = [0] * len(model.labels), model.labels, True
         if stale:
             outputs = np.empty((1, model.learner.outputs))
-            self._run, self._outputs = model.learner.bind(self._row.rows, *self._buffers, outputs), outputs[0].data
+            bind, rows = model.learner.bind, self._row.rows
+            is_certain = model.settings.task == "binary" and len(model.labels) == 1
+            self._outputs: Any = [0.0] if is_certain else outputs[0].data
+            self._run = bind(rows, *self._buffers, outputs)
+            self._run_unlabelled = bind(rows, np.full(1, math.nan), np.ones(1), outputs)
         self._predicts = encoder.separable and not model.features.by and bool(model.labels or not self._classifies)
         self._learns = self._predicts and len(model.learners) == 1
 

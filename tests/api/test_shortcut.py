@@ -75,7 +75,7 @@ def test_it_equals_the_encoder(seed):
     quickly = 0
     for x, y, w in wild_stream(seed, 300, labels):
         expected = outcome(general._direct.predict_one, x)
-        if found := quick._direct.shortcut.predict(x):
+        if (found := quick._direct.shortcut.predict(x)) is not None:
             assert found == pytest.approx(expected, rel=1e-9, abs=1e-11), repr(x)
             quickly += 1
         assert outcome(quick.learn_one, x, y, w) == outcome(general._direct.learn_one, x, y, w), (x, y, w)
