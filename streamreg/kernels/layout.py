@@ -41,7 +41,9 @@ COUNT, MEAN, VARIANCE, DEVIATION, INVERSE, REACH, LAST, CHANGES, DUE, LOW, HIGH,
 )
 MATRIX_MEAN, MATRIX_INVERSE = 15, 16
 """The standardisation that `Model.matrix` is expressed in."""
-STATISTICS = 17
+PEAK = 17
+"""The deviation at which weights were last checked for plausibility."""
+STATISTICS = 18
 COLLAPSED, GREW, FIRST_SCALED = 1.0, 2.0, 3.0
 """Why a column needs a restart, in NEED."""
 
@@ -105,7 +107,7 @@ class Work(NamedTuple):
     shift: Pointer
     """How far this event moved each column's mean."""
     growth: Pointer
-    """The factor by which an outlier has just grown each column's scale."""
+    """The factor by which each column's deviation has grown, where that is notable."""
     direction: Pointer
     """The covariance times `scaled`."""
     whitened: Pointer

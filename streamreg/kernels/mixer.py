@@ -20,6 +20,7 @@ CALM_SHARE, CALM_PERIOD = 0.5, 8
 CALM_RATE, MAX_CALM = 1 / 4096, 9.0
 MAX_LASTING = 7.0
 HOPELESS = 40.0
+MAX_BLAME = 64.0
 MAX_EVIDENCE = 8.0
 """The most that one event may count, in nats."""
 
@@ -50,8 +51,10 @@ def temper(model: Model, importance: float) -> float:
 def judge(model: Model, losses: Real, gradients: Real) -> Real:
     """Take in one event. Returns the logarithms of the new shares, but for a constant."""
     state, excess = vectors(model.header + at.HEADER_SIZE), losses - least(losses)
-    # A lane that is far off gets no credit for happening to err on the useful side.
-    gradients = where(excess < MAX_EVIDENCE, minimum(maximum(gradients, -MAX_EVIDENCE), MAX_EVIDENCE), MAX_EVIDENCE)
+    # A lane that is far off gets no credit for erring on the useful side. It gets more blame than any credit can be, or
+    # a wildly overconfident classifier would gain by being right more often than not.
+    blame = minimum(excess, MAX_BLAME)
+    gradients = where(excess < MAX_EVIDENCE, minimum(maximum(gradients, -MAX_EVIDENCE), MAX_EVIDENCE), blame)
     recent = RECENT_RETENTION * state[RECENT] + RECENT_GRADIENT_RATE * gradients
     # A poor lane has lucky spells, above all between rare events that matter. The longer the quiet lanes have led, the
     # less likely a real change is, and the further back the others may fall.
@@ -70,5 +73,6 @@ def share_out(model: Model, log_odds: Real) -> None:
     """While the quiet lanes lead, little changes, and the shares are worked out less often."""
     if not _calm(model) or int(model.header[at.EVENTS]) % CALM_PERIOD == 0:
         # However small its share, a lane that runs away would in the end drag the mixture with it.
-        odds = where(log_odds < -least(-log_odds) - HOPELESS, 0.0, exp(log_odds))
+        behind = -log_odds - least(-log_odds)
+        odds = where(behind > HOPELESS, 0.0, exp(-behind))
         vectors(model.header + at.HEADER_SIZE)[SHARES] = odds / total(odds)

@@ -130,7 +130,9 @@ def observe_columns(model: Model, events: Events, work: Work, i: int, target: fl
             variance, new_reach = _variance(s[at.VARIANCE * step], size, rate), maximum(size, new_reach)
             deviation = where(new_reach > 0, sqrt(variance), 0.0)
             scale = scale_of(deviation, new_reach)
-            growth = where(deviation > s[at.DEVIATION * step] * NOTABLE_GROWTH, deviation / s[at.DEVIATION * step], 1.0)
+            peak = s[at.PEAK * step]
+            growth = where(deviation > peak * NOTABLE_GROWTH, deviation / peak, 1.0)
+            s[at.PEAK * step] = where(growth > 1, deviation, peak)
             s[at.DEVIATION * step], s[at.INVERSE * step] = deviation, where(new_reach > 0, 1 / scale, 0.0)
             ratio = where(abs(counted) < abs(distance), counted / distance, 1.0)
             trust = where(ignored, 0.0, minimum(trust, with_first(ratio, 1.0) if first == 0 else ratio))

@@ -127,7 +127,7 @@ class HyperplaneLearner(LoopedLearner):
         s[at.DEVIATION] = summary.target_deviation, *summary.deviations
         s[at.VARIANCE], s[at.REACH] = s[at.DEVIATION] ** 2, s[at.DEVIATION] * REACH_IN_SCALES
         np.divide(1.0, s[at.DEVIATION], out=s[at.INVERSE], where=s[at.DEVIATION] > TINY)
-        s[at.WIDEST], s[at.REVIEWED] = 4 * s[at.DEVIATION], s[at.DEVIATION]
+        s[at.WIDEST], s[[at.REVIEWED, at.PEAK]] = 4 * s[at.DEVIATION], s[at.DEVIATION]
         s[at.CHANGES] = s[at.COUNT] * (s[at.DEVIATION] > 0)
         s[at.DUE] = s[at.CHANGES] + np.clip(s[at.CHANGES], s[at.DUE], LONGEST_REVIEW)
         block.term_statistics[: len(summary.term_scales), at.TERM_COUNT] = summary.term_evidence

@@ -149,6 +149,7 @@ class LoopedLearner(Learner):
                 shift, reviewed = middle - s[at.MEAN], min(max(s[at.CHANGES] / 2, FIRST_REVIEW), SETTLED)
                 s[[at.MEAN, at.LOW, at.HIGH, at.REACH, at.WIDEST]] = middle, s[at.LAST], s[at.LAST], span, span
                 s[[at.VARIANCE, at.DEVIATION, at.REVIEWED, at.INVERSE]] = span**2 / 16, span / 4, span / 4, 4 / span
+                s[at.PEAK] = s[at.DEVIATION]
                 s[[at.COUNT, at.CHANGES, at.DUE, at.STRIKES]] = reviewed, reviewed, 2 * reviewed, 0.0
                 if j == 0:
                     self._restart_target(middle, span)

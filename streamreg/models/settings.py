@@ -46,6 +46,8 @@ MAX_NEIGHBOURS = 100_000
 
 @dataclass(frozen=True)
 class ModelSettings:
+    """The model"""
+
     model: Model = option("linear", "The kind of model.", fixed=True)
     loss: LossName | None = option(None, "The loss to minimise, in place of the model's usual one.", fixed=True)
     quantile: float = option(0.5, "The quantile that the quantile loss predicts.", metavar="Q", fixed=True)

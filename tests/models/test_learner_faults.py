@@ -126,6 +126,31 @@ def test_a_column_grows_and_the_target_with_it():
 
 
 @every_model
+@pytest.mark.parametrize("clock", ["even", "bursts", "weekends", "sawtooth"])
+def test_a_clock_among_the_columns_is_harmless(model, clock):
+    rng, events = np.random.default_rng(0), 300_000
+    x, ticks = rng.normal(size=(events, 2)), np.arange(events)
+    y = labels(model, x @ [3, -2] + 1, rng)
+    times = {
+        "even": ticks,
+        "bursts": np.cumsum(rng.exponential(size=events) * np.where(ticks // 3000 % 2, 1, 300)),
+        "weekends": ticks + ticks // 7000 * 1e5,
+        "sawtooth": ticks % 20_000,
+    }[clock]
+    plain, timed = (windows(model, columns, y, 5000) for columns in (x, np.column_stack([x, 1.7e9 + times])))
+    assert np.median(timed - plain) < SLACK[model] / (10 if clock == "even" else 4)
+    assert clock != "even" or (timed - plain).max() < SLACK[model]
+    assert (timed - plain).mean() < 5 * SLACK[model]
+
+
+def test_a_trend_along_a_clock_is_learned():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.normal(size=300_000), 1.7e9 + np.arange(300_000)])
+    learner = run(x, labels("linear", 3 * x[:, 0] + 1e-3 * np.arange(300_000), rng))[0]
+    np.testing.assert_allclose(learner.coefficients().columns[:, 0], [3, 1e-3], rtol=0.01)
+
+
+@every_model
 def test_a_flag_that_wakes_makes_no_spike(model):
     x, y = base(model)
     flagged = np.column_stack([x, np.arange(EVENTS) >= 10_000])
