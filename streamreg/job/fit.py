@@ -31,6 +31,7 @@ from streamreg.models.settings import ModelSettings
 from streamreg.storage.folder import Folder, kept
 from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.options import fields, flag
+from streamreg_connectors.sink import Sink
 from streamreg_connectors.source import Source
 
 log = logging.getLogger(__name__)
@@ -49,12 +50,14 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
         folder = path and stack.enter_context(_new_folder(path))
         spill = stack.enter_context(contextlib.closing(Spill(stop)))
         recorder = Recorder(options[FeatureSettings], options[ModelSettings], spill)
+        stack.callback(recorder.close)
         reader, progress = _trainer(recorder, options, None), Progress(uuid.uuid4().hex[:12])
         if not path:
             log.info("There is no --checkpoint, so no state is read or written.")
         sources = {role: make_source(own, options, f"streamreg-{progress.job}") for role, own in locations.items()}
         sinks = {role: make_sink(role, place, options) for role, place in places.items()}
-        for part in (*sources.values(), *sinks.values()):
+        parts: dict[str, Source | Sink] = {**sources, **sinks}
+        for part in parts.values():
             stack.callback(part.close)
         outputs = stack.enter_context(Outputs(sinks))
         stack.callback(stop.set)
@@ -125,7 +128,7 @@ def _new_folder(path: Path) -> Folder:
 def _trainer(model: Model, options: Options, earlier: Trainer | None) -> Trainer:
     """It takes over the counts and held events of an earlier one, and none of its scores."""
     trainer = Trainer(model, options[MetricSettings], options[LabelSettings])
-    trainer.start(earlier and earlier.state() | {"scoreboards": {}})
+    trainer.start(earlier.state() | {"scoreboards": {}} if earlier else None)
     return trainer
 
 

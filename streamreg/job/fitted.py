@@ -13,7 +13,7 @@ from streamreg.features.encoder import Lesson
 from streamreg.kernels.losses import LOSSES
 from streamreg.metrics.scoreboard import ratio
 from streamreg.models.batch.solve import Solution
-from streamreg.models.batch.spill import Spill, widened
+from streamreg.models.batch.spill import Spill
 from streamreg.models.weights import by_label, feature_names
 from streamreg_connectors.errors import listing
 
@@ -65,7 +65,7 @@ class Fitted:
                 "Some features have only labels of 0" if settings.task == "regression" else "The classes are separable"
             )
             log.warning(
-                "%s, wholly or in part, so the best weights are infinite. These were fitted with --penalty %g "
+                "%s, wholly, in part or nearly, so the best weights are infinite. These were fitted with --penalty %g "
                 "instead, and have no standard errors. A larger --penalty may predict better.",
                 *(cause, solution.ridge),
             )
@@ -122,5 +122,5 @@ def score_in_sample(trainer: Trainer, spill: Spill) -> None:
     """With the predictions of the online learner, so the scores are those of the model that is handed on."""
     model, shape = trainer.model, trainer.model.encoder.shape
     for rows, targets, weights in spill:
-        lesson = Lesson(np.arange(len(targets)), widened(rows, shape.columns), targets, weights, shape, model.labels)
+        lesson = Lesson(np.arange(len(targets)), rows, targets, weights, shape, model.labels)
         trainer.scoreboards[SERVED].score(model.predict(lesson), targets, weights, model.cut(model.labels))

@@ -23,8 +23,7 @@ def descend(objective: Objective, fit: FitSettings) -> Result:
     design, start = objective.design, objective.start()
     random = np.random.default_rng(design.settings.seed)
     descent = _Descent(objective, fit, random)
-    spread = design.unit / math.sqrt(design.dense + design.spill.entries / design.spill.events)
-    spread *= descent.squares > 0
+    spread = (descent.squares > 0) * design.unit / math.sqrt(design.dense + design.spill.entries / design.spill.events)
     starts = (start + (number > 0) * spread * random.normal(size=start.shape) for number in range(fit.starts))
     return min(map(descent.run, starts), key=lambda result: result.value)
 

@@ -13,7 +13,7 @@ import numpy as np
 from streamreg.kernels.rows import Floats, Rows
 from streamreg.models.batch.matrix import Part, mirror, standardise
 from streamreg.models.batch.moments import Moments, inverse, labels_of
-from streamreg.models.batch.spill import Spill, widened
+from streamreg.models.batch.spill import Spill
 from streamreg.models.settings import ModelSettings
 
 CACHE_BYTES = 192 << 20
@@ -70,7 +70,8 @@ class Design:
 
     def in_input_units(self, theta: Floats) -> Floats:
         """The intercept, columns and terms. It is linear in θ, so the intercept still lacks the `offset`."""
-        weights = self.by_feature(theta) * np.concatenate([[1.0], self._inverses, self._term_inverses])[:, None]
+        inverses = np.concatenate([[1.0], self._inverses, self._term_inverses])
+        weights: Floats = self.by_feature(theta) * inverses[:, None]
         weights[0] -= self.moments.means @ weights[1 : 1 + len(self._inverses)]
         return weights
 
@@ -126,7 +127,7 @@ class Design:
         """Its weights have a mean of 1 over the whole stream."""
         (rows, targets, weights), moments = self.spill.read(index), self.moments
         numbers = np.empty((len(targets), 1 + len(self._inverses)))
-        standardise(widened(rows, len(self._inverses)).numbers, moments.means, self._inverses, numbers)
+        standardise(rows.numbers, moments.means, self._inverses, numbers)
         if self.basis is not None:
             numbers = np.hstack([numbers[:, :1], numbers[:, 1:] @ self.basis])
         if self.settings.balance:

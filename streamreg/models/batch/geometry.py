@@ -65,7 +65,7 @@ def _orthonormalise(design: Design, varying: np.ndarray) -> np.ndarray:
     for index in range(len(design.spill)):
         part = design.part(index)
         block = part.rows.numbers[part.weights > 0][:, np.append(0, varying)]
-        triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
     # Without the intercept's row it is the factor of the exactly centred columns.
     square = np.pad(triangle[1:, 1:], ((0, 1 + len(varying) - len(triangle)), (0, 0)))
     _, singular, directions = np.linalg.svd(square / np.sqrt(moments.events))

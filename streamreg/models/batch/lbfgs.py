@@ -30,7 +30,7 @@ def lbfgs(objective: Objective, iterations: int) -> Result:
         value, gradient, _ = objective.evaluate(theta)
         slopes = np.append(units * (l1 + gradient.ravel()), (units * (l1 - gradient.ravel()))[split])
         overlap = 2 * (l1 * units)[split] @ np.minimum(x[split], x[start.size :])
-        return (value + overlap) / worth, slopes / worth
+        return float(value + overlap) / worth, slopes / worth
 
     least = np.append(np.where(l1 > 0, 0.0, -np.inf), np.zeros(len(split)))
     options = {"maxiter": iterations, "maxfun": 50 * iterations, "gtol": _AIM, "ftol": 0.0, "maxls": 50}

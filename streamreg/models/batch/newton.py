@@ -5,8 +5,6 @@ For the squared loss the model is exact. The first step then solves the normal e
 residuals, takes out its rounding errors. Under an L1 penalty the model is minimised by coordinate descent.
 """
 
-import contextlib
-
 import numpy as np
 
 from streamreg.kernels.rows import Floats
@@ -33,12 +31,11 @@ def newton(objective: Objective, geometry: Geometry, iterations: int) -> Result:
         # The early steps are rough anyway, so a sample will do for them. Its ridge keeps rare terms in bounds.
         l1, l2 = objective.penalties
         sample = Objective(design, (l1, l2 + _SAMPLE_EVERY / design.moments.events), _SAMPLE_EVERY)
-        with contextlib.suppress(SeparableError):
-            rough = _iterate(sample, geometry, start, _SAMPLE_ITERATIONS, 1e-2)
-            # A sample of a sorted file can mislead.
-            other = Objective(design, (l1, l2), _SAMPLE_EVERY - 2)
-            if other.evaluate(rough.theta).value < other.evaluate(start).value:
-                start = rough.theta
+        rough = _iterate(sample, geometry, start, _SAMPLE_ITERATIONS, 1e-2)
+        # A sample of a sorted file can mislead.
+        other = Objective(design, (l1, l2), _SAMPLE_EVERY - 2)
+        if other.evaluate(rough.theta).value < other.evaluate(start).value:
+            start = rough.theta
     return _iterate(objective, geometry, start, iterations, TOLERANCE)
 
 
@@ -70,7 +67,7 @@ def _iterate(objective: Objective, geometry: Geometry, theta: Floats, iterations
             continue
         bend = float(flat @ hessian @ flat) / moved
         least = curvature * (_FLAT if iteration < _PATIENCE else _FLAT**0.5)
-        if not quadratic and not any(objective.penalties) and not bend > least:
+        if objective.may_lack_minimum and not bend > least:
             raise SeparableError
         ceiling = now.value + 1e-12 * (abs(now.value) + curvature * design.unit**2)
         share, trial = 1.0, objective.evaluate(theta + step, hessian=not quadratic)

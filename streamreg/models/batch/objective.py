@@ -41,6 +41,11 @@ class Objective:
         sizes = design.penalty_sizes()[:, None]
         self.l1, self.l2 = penalties[0] * sizes, penalties[1] * sizes**2
 
+    @property
+    def may_lack_minimum(self) -> bool:
+        """These losses fall for ever as the margin of a class, or of a count of 0, goes to infinity."""
+        return not any(self.penalties) and self.design.settings.loss_name in ("log", "poisson", "tweedie")
+
     def start(self) -> Floats:
         """The intercept that fits the labels' mean, and no other weight."""
         design = self.design

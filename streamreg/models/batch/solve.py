@@ -84,7 +84,7 @@ def solve(design: Design, fit: FitSettings) -> Solution:
         return descend(objective, fit)
 
     objective, ridge = Objective(design, settings.penalties), None
-    unbounded = not penalised and settings.loss_name in ("log", "poisson", "tweedie")
+    unbounded = objective.may_lack_minimum
     one_sided = unbounded and _has_one_sided_term(design)
     try:
         if one_sided:
@@ -107,6 +107,8 @@ def solve(design: Design, fit: FitSettings) -> Solution:
     likelihood = smooth and result.converged and not (penalised or ridge or settings.balance)
     if geometry and likelihood and _affords_hessian(design):
         errors = standard_errors(objective, geometry, result._replace(theta=theta), misfit.pearson)
+    # A term that no event with a weight has is left at 0, which is no news.
+    occurs = np.append(np.ones(1 + len(moments.means)), moments.term_counts) > 0
     squares = misfit.squared * moments.weight, moments.target_deviation**2 * moments.weight
     return Solution(
         summary=_summary(design, theta, math.sqrt(misfit.squared)),
@@ -116,7 +118,7 @@ def solve(design: Design, fit: FitSettings) -> Solution:
         passes=design.passes,
         converged=result.converged,
         ridge=ridge,
-        collinear=geometry.collinear if geometry and not penalised else None,
+        collinear=geometry.collinear & occurs if geometry and not penalised else None,
         errors=errors,
         sums_of_squares=squares if settings.task == "regression" else None,
     )
@@ -157,11 +159,10 @@ def _has_one_sided_term(design: Design) -> bool:
     def add_up(parts: Iterator[Part]) -> tuple[Floats, ...]:
         signed, sizes = np.zeros((2, design.size, classes or 1))
         for part in parts:
-            labels = part.labels[:, None]
-            has = (labels == np.arange(classes) if classes else labels > 0) * np.sign(part.weights)[:, None]
-            part.mapped(np.abs).add_sums(has, sizes)
-            signs = part.mapped(np.sign)
-            signs.add_sums(np.sign(part.weights)[:, None], signed)
+            labels, counted = part.labels[:, None], np.sign(part.weights)[:, None]
+            has = labels == np.arange(classes) if classes else labels > 0
+            part.mapped(np.abs).add_sums(np.where(has, counted, 0.0), sizes)
+            part.mapped(np.sign).add_sums(counted, signed)
         return signed[:, 0], sizes
 
     if design.size == design.dense:

@@ -1,5 +1,6 @@
 """Labelled events in a temporary file, so that a source is decoded once and memory stays bounded."""
 
+import contextlib
 import logging
 import os
 import tempfile
@@ -28,7 +29,6 @@ class StoppedError(StreamregError):
 
 class Block(NamedTuple):
     rows: Rows
-    """They lack the columns that first came after them."""
     targets: Floats
     weights: Floats
 
@@ -53,6 +53,7 @@ class Spill:
         self._pending_rows = 0
         self._retired: dict[int, int] = {}
         self._logged_at = time.monotonic()
+        self._absent = np.empty(0)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -61,7 +62,8 @@ class Spill:
         return map(self.read, range(len(self)))
 
     def close(self) -> None:
-        self._file.close()
+        with contextlib.suppress(OSError):  # On a full disk it fails again to write what is no longer wanted.
+            self._file.close()
 
     def append(self, rows: Rows, targets: Floats, weights: Floats) -> None:
         """Rows without a label are left out."""
@@ -72,7 +74,7 @@ class Spill:
         first = 0
         while first < len(targets):
             if self._pending_rows >= size:
-                self.flush()
+                self._flush()
             last = min(first + size - self._pending_rows, len(targets))
             self._pending.append(Block(rows.between(first, last), targets[first:last], weights[first:last]))
             self._pending_rows += last - first
@@ -83,8 +85,18 @@ class Spill:
         """The events of this class so far had a label that has lost its place, so they get no weight."""
         self._retired[target] = self.events
 
-    def flush(self) -> None:
-        """End the block. Call it before reading."""
+    def clear(self) -> None:
+        """To take the same events again."""
+        self._file.seek(0)
+        self._places, self._pending = [], []
+        self.events = self.entries = self._pending_rows = 0
+
+    def finish(self, absent: Floats) -> None:
+        """Make it ready to read. `absent` is what each column holds where an event lacks it: NaN or 0."""
+        self._flush()
+        self._absent = absent
+
+    def _flush(self) -> None:
         if not self._pending:
             return
         rows, targets, weights = zip(*self._pending, strict=True)
@@ -95,9 +107,9 @@ class Spill:
         place = _Place(
             self._file.tell(), self.events - self._pending_rows, self._pending_rows, columns, int(starts[-1])
         )
-        try:
+        with writing_temporary():
             for array in (
-                *(widened(part, columns).numbers for part in rows),
+                *(_widened(part, columns).numbers for part in rows),
                 starts,
                 *slots,
                 *values,
@@ -106,10 +118,6 @@ class Spill:
             ):
                 self._file.write(np.ascontiguousarray(array).data)
             self._file.flush()
-        except OSError as error:
-            raise StreamregError(
-                f"cannot keep the events in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a folder with room"
-            ) from None
         self._places.append(place)
         self.entries += place.entries
         self._pending, self._pending_rows = [], 0
@@ -138,10 +146,23 @@ class Spill:
         for target, until in self._retired.items():
             early = slice(max(until - first_row, 0))
             weights[early][targets[early] == target] = 0.0
+        rows = _widened(rows, len(self._absent))
+        if (self._absent == 0).any():
+            np.copyto(rows.numbers, self._absent, where=np.isnan(rows.numbers))
         return Block(rows, targets, weights)
 
 
-def widened(rows: Rows, columns: int) -> Rows:
+@contextlib.contextmanager
+def writing_temporary() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StreamregError(
+            f"cannot keep the events in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a folder with room"
+        ) from None
+
+
+def _widened(rows: Rows, columns: int) -> Rows:
     """With the later columns, as missing."""
     more = columns - rows.numbers.shape[1]
     return rows._replace(numbers=np.pad(rows.numbers, ((0, 0), (0, more)), constant_values=np.nan)) if more else rows
