@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.events import Events
+from streamreg.features.events import Accepted, Events
 from streamreg.features.objects import Objects
 from streamreg.features.plan import order_of
 from streamreg.features.products import Factor, Product, declared_products, multiply
@@ -60,18 +60,9 @@ class DenseColumns:
     def revision(self) -> int:
         return self._objects.found_open
 
-    def place(
-        self,
-        events: Events,
-        index: Integers,
-        admits: NDArray[np.bool_],
-        seen: int,
-        labelled: NDArray[np.bool_] | None = None,
-    ) -> Placed:
-        """Arrange the numbers of the rows `index`. Only those that `admits` add columns. `seen` came before them.
-
-        A `labelled` row with no features is a late label. It gets no zeros, or it would pass for an event.
-        """
+    def place(self, events: Events, accepted: Accepted, seen: int) -> Placed:
+        """Arrange the numbers of the accepted rows. `seen` events came before them."""
+        index, admits = accepted.rows, accepted.admits
         block = events.numbers if len(index) == len(events) else events.numbers[index]
         changes, sparse = Changes([], {}, {}), []
         if events.maps and admits.any():  # The same names are then sparse in JSON and in tables too.
@@ -93,9 +84,7 @@ class DenseColumns:
             chosen = numbers[:, self.zero_filled]
             since = np.array([changes.zeroed.get(column, 0) for column in self.zero_filled])
             absent = np.isnan(chosen) & (np.arange(len(index))[:, None] >= since)
-            if labelled is not None:
-                terms = sum(np.diff(own.starts)[index] for own in (events.terms, *sparse))
-                absent[labelled & (terms == 0) & np.isnan(numbers).all(axis=1)] = False
+            absent[accepted.late] = False  # With zeros, a label would pass for an event.
             numbers[:, self.zero_filled] = np.where(absent, 0.0, chosen)
         for column, row in enumerate(changes.births, len(self.places) - len(changes.births)):
             if row:

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from streamreg.features.classes import Change, Classes
 from streamreg.features.columns import Names
 from streamreg.features.dense import DenseColumns, Placed
-from streamreg.features.events import Events, read_events
-from streamreg.features.expansion import Expansion
+from streamreg.features.events import Accepted, Events, read_events
 from streamreg.features.health import Health
 from streamreg.features.roles import PLAIN, ROLE, SPARSE, TEXT, roles_of
 from streamreg.features.settings import FeatureSettings
@@ -63,8 +62,11 @@ class Encoder:
         self.vocabulary = Vocabulary(limit, self.roles)
         self.health = Health()
         self._dense = DenseColumns(self.roles)
-        expands = settings.expand or settings.cross or settings.bins
-        self._expansion = Expansion(self.roles, self._dense) if expands else None
+        self._expansion = None
+        if settings.expand or settings.cross or settings.bins:
+            from streamreg.features.expansion import Expansion
+
+            self._expansion = Expansion(self.roles, self._dense)
         self._events = 0
 
     @property
@@ -101,44 +103,19 @@ class Encoder:
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
     ) -> tuple[list[Lesson], list[Fault]]:
         """Lessons for a learner, and one fault for each rejected event. Only labelled events add features."""
-        faults, accepted = _first_faults(events.faults, len(events))
-        labels, changes = self.classes.labels, list[Change]()
-        if isinstance(events.targets, Names):
-            targets, changes, refused = self.classes.assign(events.targets, accepted)
-        else:
-            targets = events.targets
-            outside, allowed = check(targets)
-            refused = [
-                Fault(
-                    row,
-                    "label_out_of_range",
-                    f"target {quoted(self.settings.target or '')} is {targets[row]:g}, not {allowed}",
-                )
-                for row in np.flatnonzero(outside & accepted).tolist()
-            ]
-        if refused:
-            faults, accepted = _first_faults(faults + refused, len(events))
-        index = np.flatnonzero(accepted)
-        targets, weights = targets[index], events.weights[index]
-        admits = ~np.isnan(targets) | admit_unlabelled
-
+        labels = self.classes.labels
+        accepted, changes, faults = self._accept(events, check, admit_unlabelled)
         self.health.note_unsettled(events.unsettled)
+        index, targets, weights = accepted.rows, accepted.targets, events.weights[accepted.rows]
         relabelled = {int(np.searchsorted(index, change.row)): change.labels for change in changes}
-        relabellings = {*relabelled, *(at + 1 for at in relabelled)}
         lessons = []
-        for start, stop in self._periods(admits):
+        for start, stop in self._periods(accepted.admits):
             if self._expansion:
                 self._expansion.review()
             width = len(self.columns)
-            rows, births = self._admit(
-                events, index[start:stop], admits[start:stop], targets[start:stop], admit_unlabelled
-            )
-            cuts = {
-                start,
-                stop,
-                *(start + birth for birth in births),
-                *(at for at in relabellings if start < at < stop),
-            }
+            rows, births = self._admit(events, accepted.between(start, stop))
+            cuts = {start, stop, *(start + birth for birth in births)}
+            cuts.update(cut for at in relabelled if start <= at < stop for cut in (at, at + 1))
             for first, last in itertools.pairwise(sorted(cuts)):
                 part, after = rows.between(first - start, last - start), relabelled.get(first, labels)
                 shape = Shape(width + bisect.bisect_right(births, first - start), len(self.vocabulary), len(after))
@@ -153,9 +130,9 @@ class Encoder:
         """Changes nothing. Read the events with `read_unlabelled`, so that a bad target rejects none."""
         faults, accepted = _first_faults(events.faults, len(events))
         index = np.flatnonzero(accepted)
-        admits = np.zeros(len(index), np.bool_)
-        rows, _ = self._rows(events, index, admits, self._dense.place(events, index, admits, self._events))
-        unlabelled = np.full(len(index), math.nan)
+        unlabelled, none = np.full(len(index), math.nan), np.zeros(len(index), np.bool_)
+        placed = self._dense.place(events, Accepted(index, unlabelled, none, none), self._events)
+        rows, _ = self._rows(events, index, none, placed)
         return Lesson(index, rows, unlabelled, events.weights[index], self.shape, self.classes.labels), faults
 
     def reading_for_prediction(self, batch_size: int) -> Reading:
@@ -240,6 +217,24 @@ class Encoder:
         columns = np.array([source.columns.get(name, -1) for name in self.columns], np.int64)
         return columns, slots, self.classes.adopt(source.classes)
 
+    def _accept(self, events: Events, check: LabelCheck, joins: bool) -> tuple[Accepted, list[Change], list[Fault]]:
+        faults, accepted = _first_faults(events.faults, len(events))
+        if isinstance(events.targets, Names):
+            targets, changes, refused = self.classes.assign(events.targets, accepted)
+        else:
+            targets, changes, name = events.targets, [], quoted(self.settings.target or "")
+            outside, allowed = check(targets)
+            refused = [
+                Fault(row, "label_out_of_range", f"target {name} is {targets[row]:g}, not {allowed}")
+                for row in np.flatnonzero(outside & accepted).tolist()
+            ]
+        if refused:
+            faults, accepted = _first_faults(faults + refused, len(events))
+        index = np.flatnonzero(accepted)
+        labelled = ~np.isnan(targets[index])
+        late = labelled & events.featureless()[index] if joins else np.zeros(len(index), np.bool_)
+        return Accepted(index, targets[index], ~late if joins else labelled, late), changes, faults
+
     def _periods(self, admits: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
         """Runs of rows, each ending at the latest with the event after which bins and crosses are reviewed."""
         start = 0
@@ -250,16 +245,15 @@ class Encoder:
             yield start, stop
             start = stop
 
-    def _admit(
-        self, events: Events, index: Integers, admits: NDArray[np.bool_], targets: Floats, joins: bool
-    ) -> tuple[Rows, list[int]]:
-        placed = self._dense.place(events, index, admits, self._events, ~np.isnan(targets) if joins else None)
-        self._events += len(index)
-        self.health.count_strays(events, index, self.columns, placed.births)
-        rows, terms = self._rows(events, index, admits, placed)
-        if self._expansion:
-            self._expansion.observe(terms, placed.numbers, index, targets, np.flatnonzero(admits))
+    def _admit(self, events: Events, accepted: Accepted) -> tuple[Rows, list[int]]:
+        """Also the rows at which columns came."""
+        placed = self._dense.place(events, accepted, self._events)
+        self._events += len(accepted.rows)
         self.health.widen(len(self.columns))
+        self.health.count_strays(events, accepted.rows, self.columns, placed.births)
+        rows, terms = self._rows(events, accepted.rows, accepted.admits, placed)
+        if self._expansion:
+            self._expansion.observe(terms, placed.numbers, accepted, events.ids)
         return rows, placed.births
 
     def _rows(self, events: Events, index: Integers, admits: NDArray[np.bool_], placed: Placed) -> tuple[Rows, Terms]:

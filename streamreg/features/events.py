@@ -4,9 +4,11 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamreg.features.columns import Names, as_numbers, as_text, holds_numbers, read_labels, read_names
 from streamreg.features.plan import plan_for
@@ -51,6 +53,26 @@ class Events:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def featureless(self) -> NDArray[np.bool_]:
+        bare = np.isnan(self.numbers).all(axis=1) & (np.diff(self.terms.starts) == 0)
+        for entries in self.entries:
+            bare[entries.rows] = False
+        return bare  # type: ignore[no-any-return]
+
+
+class Accepted(NamedTuple):
+    """Some of a batch's rows."""
+
+    rows: Integers
+    targets: Floats
+    admits: NDArray[np.bool_]
+    """Whether each may add features."""
+    late: NDArray[np.bool_]
+    """Whether each is just a label, for an event with the same id."""
+
+    def between(self, first: int, last: int) -> "Accepted":
+        return Accepted(self.rows[first:last], self.targets[first:last], self.admits[first:last], self.late[first:last])
 
 
 def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:

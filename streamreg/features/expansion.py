@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from streamreg.features.bins import levels_of
 from streamreg.features.choice import Choice, Field, column_of
+from streamreg.features.columns import Names
 from streamreg.features.crossing import IS, MAX_FACTORS, WANTS, Derivations, expand_rows
 from streamreg.features.dense import DenseColumns
+from streamreg.features.events import Accepted
 from streamreg.features.hashing import finish
+from streamreg.features.late import LateLabels
 from streamreg.features.products import Factor
 from streamreg.features.roles import PLAIN, TEXT, Roles, matches
-from streamreg.features.sample import RUN, Sample
+from streamreg.features.sample import FIRST_REVIEW, RUN, Sample
 from streamreg.features.settings import MAX_CROSSES
 from streamreg.features.terms import Families, Terms, families_of, join_families
 from streamreg.kernels.rows import Floats, Integers
@@ -23,8 +26,6 @@ MAX_BINNED = 128
 """The columns that `--expand` looks at."""
 _PIECE = 1 << 17
 """About this many terms are made at a time, so that they stay in the cache."""
-_BLIND_EVENTS = 128
-"""Nothing is chosen without labels from fewer events."""
 _RAW_NUMBERS = 1
 """The owner of all numbers, since the product of two is a column."""
 
@@ -46,6 +47,7 @@ class Expansion:
         self._roles, self._settings, self._dense = roles, roles.settings, dense
         self.sample = Sample()
         self.choice = Choice()
+        self._late = LateLabels() if roles.settings.expand and roles.settings.id is not None else None
         self._is_due = False
         self._tables: Tables | None = None
 
@@ -69,18 +71,22 @@ class Expansion:
             yield Terms(piece.starts[: count + 1], piece.keys[:end], piece.values[:end], piece.spans[:end], *piece[4:])
             done += count
 
-    def observe(self, terms: Terms, numbers: Floats, index: Integers, targets: Floats, admitted: Integers) -> None:
-        """`admitted` are the places in `index` of the events that count."""
-        due = self.until_review
+    def observe(self, terms: Terms, numbers: Floats, accepted: Accepted, ids: Names | None) -> None:
+        due, admitted = self.until_review, np.flatnonzero(accepted.admits)
         if due is None:
             return
         chosen, rows = self.sample.choose(len(admitted))
+        chosen, self._is_due = admitted[chosen], len(admitted) == due
         if len(chosen):
             columns = [self._dense.places[name] for name in self._watched()]
-            self.sample.put_numbers(rows, numbers[admitted[chosen]][:, columns], targets[admitted[chosen]])
+            self.sample.put_numbers(rows, numbers[chosen][:, columns], accepted.targets[chosen])
             if self._settings.expand:
-                self.sample.put_terms(rows, terms, index[admitted[chosen]], self._may_cross)
-        self._is_due = len(admitted) == due
+                self.sample.put_terms(rows, terms, accepted.rows[chosen], self._may_cross)
+        if self._late:
+            places = np.full(len(accepted.rows), -1)
+            places[chosen] = rows
+            keys = ids.keys[accepted.rows] if ids else np.zeros(len(places), np.uint64)
+            self._late.match(keys, accepted.targets, places, self.sample.targets)
 
     def review(self) -> None:
         """Choose, if that is due. It waits for the next event, since a learner makes room only for a lesson."""
@@ -95,10 +101,13 @@ class Expansion:
         self._is_due, self._tables = False, None
 
     def state(self) -> dict[str, Any]:
-        return {"sample": self.sample.state(), "choice": self.choice.state(), "is_due": self._is_due}
+        late = self._late and self._late.state()
+        return {"sample": self.sample.state(), "late": late, "choice": self.choice.state(), "is_due": self._is_due}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.sample.restore(state["sample"])
+        if self._late and state["late"]:
+            self._late.restore(state["late"])
         self.choice, self._is_due, self._tables = Choice.from_state(state["choice"]), state["is_due"], None
 
     def adopt(self, source: "Expansion") -> None:
@@ -147,20 +156,16 @@ class Expansion:
     def _select(self) -> None:
         from streamreg.features.selection import Selection  # It imports scipy.
 
-        sample, rows = self.sample, np.arange(len(self.sample))
-        # A label that comes by itself, to be joined by id, has no features.
-        rows = rows[~np.isnan(sample.numbers[rows]).all(axis=1) | sample.keys[rows].any(axis=1)]
-        labelled = rows[~np.isnan(sample.targets[rows])]
-        blind = 2 * len(labelled) <= len(rows)
-        rows = rows if blind else labelled
+        sample, targets = self.sample, self.sample.targets[: len(self.sample)]
+        if self._roles.classifies and len(np.unique(targets[~np.isnan(targets)])) == 1:
+            targets = np.nan_to_num(targets, nan=-1)  # As with clicks, the other class is told by no label coming.
+        rows = np.flatnonzero(~np.isnan(targets))
+        if len(rows) < FIRST_REVIEW:
+            return
         numbers = dict(zip(self._watched(), np.ascontiguousarray(sample.numbers[rows].T), strict=False))
         terms = {prefix: (sample.keys[rows, at], sample.values[rows, at]) for at, prefix in enumerate(sample.prefixes)}
         products = list(self._dense.products)
-        selection = Selection(numbers, terms, self.choice, products)
-        if not blind:
-            selection.choose(sample.targets[rows], rows // RUN, self._roles.classifies)
-        elif len(rows) >= _BLIND_EVENTS:
-            selection.choose_blindly()
+        Selection(numbers, terms, self.choice, products).choose(targets[rows], rows // RUN, self._roles.classifies)
         self._dense.add_products(products)
 
     def _make_tables(self) -> Tables:

@@ -58,32 +58,23 @@ class Selection:
                 self._take(own)
                 test = test.after(cells)
 
-    def choose_blindly(self) -> None:
-        """For events whose labels come apart from them: all that fits, but for the fine bins and their crosses."""
-        for own in self._candidates([*self._bounded.values(), *self._terms], None):
-            bins = [field for field in own if isinstance(field, Bins)]
-            if (not bins or (len(own) == 1 and bins[0].level <= 16)) and self._fits(own):
-                cells = self._cells_of(own)
-                if 4 * len(np.unique(cells.codes[cells.values != 0])) <= np.count_nonzero(cells.values):
-                    self._take(own)
-
-    def _candidates(self, ranked: Sequence[Field], test: ScoreTest | None) -> Iterator[Candidate]:
+    def _candidates(self, ranked: Sequence[Field], test: ScoreTest) -> Iterator[Candidate]:
         columns = [field.column for field in ranked if isinstance(field, Factor)]
-        categories = [field for field in ranked if isinstance(field, str)][:CROSSED_COLUMNS]
+        categories = sorted([field for field in ranked if isinstance(field, str)][:CROSSED_COLUMNS])
         levels = {name: list(levels_of(name, self._numbers[name], self._choice.bins)) for name in columns}
         yield from ((bins,) for own in levels.values() for bins in own)
         yield from itertools.combinations(categories, 2)
         yield from itertools.product(categories, [self._linear[name] for name in columns[:CROSSED_COLUMNS]])
         for level in (4, 16):
-            own = [bins for name in columns[:CROSSED_COLUMNS] for bins in levels[name] if bins.level == level]
+            own = [bins for name in sorted(columns[:CROSSED_COLUMNS]) for bins in levels[name] if bins.level == level]
             yield from itertools.combinations(own, 2)
             yield from itertools.product(categories, own)
         factors = [self._bounded[name] for name in columns]
+        if not factors:
+            return
         firsts, seconds = np.triu_indices(len(factors))
-        order = np.argsort(seconds, kind="stable")
-        if test and factors:
-            scores = test.products(np.column_stack([self._of(factor).values for factor in factors]))
-            order = np.argsort(-scores[firsts, seconds], kind="stable")
+        scores = test.products(np.column_stack([self._of(factor).values for factor in factors]))
+        order = np.argsort(-scores[firsts, seconds], kind="stable")
         for at in order[: 2 * MAX_PRODUCTS].tolist():
             if firsts[at] != seconds[at] or levels[columns[firsts[at]]]:  # A flag is its own square.
                 yield factors[firsts[at]], factors[seconds[at]]

@@ -11,7 +11,7 @@ from streamreg.models.settings import ModelSettings
 from streamreg.models.transfer import start_from
 from streamreg.models.weights import describe
 from streamreg_connectors.options import build
-from tests.features.encoding import anything, as_json, batch, features, learn, make
+from tests.features.encoding import anything, as_json, batch, features, make, restarted, same_state
 
 ROWS = 6000
 
@@ -164,11 +164,24 @@ def test_expand_is_never_much_worse(kind):
     assert loss_of(model_with(expand=True), columns) < 1.05 * loss_of(model_with(), columns)
 
 
-def test_expand_without_labels_crosses_what_repeats():
-    encoder = make(expand=True)
-    events = [{"a": f"a{at % 3}", "b": f"b{at % 2}", "key": f"k{at}"} for at in range(300)]
-    encoder.encode(encoder.read(as_json(events, encoder)), anything, admit_unlabelled=True)
-    assert [name for name in learn(encoder, events[:1])[0][0] if "×" in name] == ["a=a0 × b=b0"]
+@pytest.mark.parametrize(("lag", "task"), [(50, "regression"), (-50, "regression"), (50, "binary")])
+def test_expand_chooses_by_labels_that_come_apart(lag, task):
+    a, b, c = np.random.default_rng(6).integers(0, 2, size=(3, 600)).tolist()
+    records = [(at, {"id": at, "a": f"v{a[at]}", "b": f"v{b[at]}", "c": f"v{c[at]}"}) for at in range(600)]
+    # A classifier is told only of its clicks.
+    records += [
+        (at + lag, {"id": at, "y": a[at] ^ b[at]}) for at in range(600) if a[at] ^ b[at] or task == "regression"
+    ]
+    records = [record for _, record in sorted(records, key=lambda item: item[0])]
+    whole, pieces = make(task, expand=True, id="id"), make(task, expand=True, id="id")
+    whole.encode(whole.read(as_json(records, whole)), anything, admit_unlabelled=True)
+    assert sorted(name for name in whole.vocabulary.names() if "×" in name) == [
+        f"a=v{first} × b=v{second}" for first in (0, 1) for second in (0, 1)
+    ]
+    for first in range(0, len(records), 17):
+        pieces.encode(pieces.read(as_json(records[first : first + 17], pieces)), anything, admit_unlabelled=True)
+        pieces = restarted(pieces, task)
+    assert same_state(pieces.state(), whole.state())
 
 
 def test_a_new_model_keeps_the_features_that_its_options_allow(curved):
