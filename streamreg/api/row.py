@@ -1,5 +1,6 @@
 """Puts one dict's row together from what is remembered of its values."""
 
+import marshal
 import math
 from typing import Any
 
@@ -15,6 +16,9 @@ _NUMBER = token(ANY_NUMBER)
 _FORM_EVERY = 16
 """Making a form costs several events' time, so a stream whose events all differ does so only this often."""
 
+Parts = tuple[list[float], list[int], list[float], bool]
+"""The numbers, the slots, their values, and whether all are teachable."""
+
 
 class Row:
     """Buffers for one event, which `fill` rewrites."""
@@ -28,31 +32,22 @@ class Row:
         """Try it before `fill`. What it fills is teachable, and has no gaps."""
         self.teachable = self.has_gaps = False
         self._misses = 0
+        self.forget_latest()
+
+    def forget_latest(self) -> None:
+        self._latest: tuple[bytes | None, Parts | None] = None, None
 
     def fill(self, x: Any) -> bool:
         """False if the event has to go to the encoder."""
-        if not isinstance(x, dict):
+        try:
+            image = marshal.dumps(x, 2)  # A quick copy at any depth, which tells 1 from True.
+        except ValueError:
+            image = None
+        if image is None or image != self._latest[0]:  # An event is often predicted and then learned.
+            self._latest = image, self._compose(x) if isinstance(x, dict) else None
+        if (parts := self._latest[1]) is None:
             return False
-        for may_ask in (True, False):
-            numbers = list(self._recall.blank or ())
-            cells: list[tuple[str, Cell]] = []
-            unknown: list[tuple[Path, Any]] = []
-            if not self._gather(x, (), numbers, cells, unknown):
-                return False
-            if not unknown and self._recall.blank is not None:
-                break
-            if not may_ask or self._recall.is_full:
-                return False
-            self._recall.ask(unknown)
-        slots, values, self.teachable = [], [], True
-        for _, cell in sorted(cells):
-            for column, number in cell.columns:
-                numbers[column] = number
-            slots += cell.slots
-            values += cell.values
-            self.teachable &= cell.teachable
-        if len(slots) > MAX_TERMS:
-            return False
+        numbers, slots, values, self.teachable = parts
         self._pack_numbers(*numbers)
         self.rows.starts[1], self.has_gaps = len(slots), math.isnan(sum(numbers))
         if slots:
@@ -62,6 +57,27 @@ class Row:
                 self.form = Form.of(x, self._recall, self.rows, self._markers) or self.form
             self._misses += 1
         return True
+
+    def _compose(self, x: dict[Any, Any]) -> Parts | None:
+        for may_ask in (True, False):
+            numbers = list(self._recall.blank or ())
+            cells: list[tuple[str, Cell]] = []
+            unknown: list[tuple[Path, Any]] = []
+            if not self._gather(x, (), numbers, cells, unknown):
+                return None
+            if not unknown and self._recall.blank is not None:
+                break
+            if not may_ask or self._recall.is_full:
+                return None
+            self._recall.ask(unknown)
+        slots, values, teachable = [], [], True
+        for _, cell in sorted(cells):
+            for column, number in cell.columns:
+                numbers[column] = number
+            slots += cell.slots
+            values += cell.values
+            teachable &= cell.teachable
+        return (numbers, slots, values, teachable) if len(slots) <= MAX_TERMS else None
 
     def _gather(
         self,
@@ -73,12 +89,14 @@ class Row:
     ) -> bool:
         fields, markers = self._recall.fields, self._markers
         for key, value in x.items():
-            kind = type(value)
+            kind, field = type(value), fields.get(address((*above, key)) if above else key)
+            if kind is float and field and field.column >= 0 and abs(value) <= MAX_MAGNITUDE and value not in markers:
+                numbers[field.column] = value  # The commonest case, ahead of its turn.
+                continue
             if kind is dict and value:
                 if len(above) == _MAX_DEPTH or not self._gather(value, (*above, key), numbers, cells, unknown):
                     return False
                 continue
-            field = fields.get(address((*above, key)) if above else key)
             if field and not field.used and kind in SCALAR_TYPES:
                 continue
             if field and field.refused:

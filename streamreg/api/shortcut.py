@@ -113,6 +113,7 @@ class Shortcut:
             self._row, self._seen = Row(self._recall, len(encoder.columns), self._markers), seen
             self._gaps = np.zeros(len(encoder.columns), np.int64)
         self._recall.forget_unsettled()
+        self._row.forget_latest()
         if model.labels != self._labels:
             self._seats: dict[type, dict[Any, Any]] = {}
             self._class_counts, self._labels, stale = [0] * len(model.labels), model.labels, True

@@ -241,7 +241,7 @@ def test_changing_an_option_keeps_what_was_learned():
     assert repr(model) == "LinearRegression(optimizer='sgd', step_size=1e-12)"
 
 
-def test_a_subclass_keeps_its_own_constructor(tmp_path):
+def test_a_subclass_keeps_its_own_constructor():
     class Careful(streamreg.LinearRegression):
         def __init__(self, strength=0.1):
             super().__init__(penalty=strength)
