@@ -46,6 +46,8 @@ PRIOR, NOISE, CEILING = range(3)
 MEMORY = 1e6
 """The events after which the slowest lane's steps stop shrinking."""
 MIN_CURVATURE = 0.004
+MAX_CREDIT = 2.0
+"""A classifier's gradient overstates what a very sure lane gains by being right, so it earns at most this."""
 NEGLIGIBLE = 1e-4
 """A class whose gradient is below this in every lane is not updated."""
 ROUTINE, SAMPLING = 0.01, 11
@@ -228,7 +230,7 @@ def mixed_lanes(family: Family, task: str, _: str, penalised: bool) -> Method:
         if regression:
             nats *= 0.5 / header[at.MEAN_LOSS]
         # The mixer's two stages are long chains. Between the loops, the processor overlaps them with other work.
-        log_odds = judge(model, losses * nats, slopes * nats)
+        log_odds = judge(model, losses * nats, slopes * nats if regression else maximum(slopes * nats, -MAX_CREDIT))
         leverage = 0.0 if penalised else whiten(model, work)
         share_out(model, log_odds)
         use = _use(model)

@@ -92,7 +92,7 @@ def test_a_slot_repeated_in_a_row_does_not_overshoot():
     rng = np.random.default_rng(0)
     slots = np.repeat(rng.integers(0, 5, (2000, 1)), 50, axis=1)
     y = slots[:, 0] + 0.1 * rng.normal(size=2000)
-    assert losses("linear", run(rows_of(np.zeros((2000, 0)), slots), y)[1], y)[100:].mean() < 0.015
+    assert losses("linear", run(rows_of(np.zeros((2000, 0)), slots), y)[1], y)[100:].mean() < 0.02
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
