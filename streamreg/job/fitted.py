@@ -59,6 +59,7 @@ class Fitted:
     def log_findings(self) -> None:
         """Whatever makes the weights mean something other than they seem to."""
         solution, settings = self.solution, self.snapshot.model.settings
+        free = not (any(settings.penalties) or solution.ridge)
         columns, evidence = len(self.snapshot.model.encoder.columns), solution.summary.evidence
         if solution.ridge:
             cause = (
@@ -79,16 +80,16 @@ class Fitted:
                 )
             if names := self._names(solution.collinear[1:] & ~numeric):
                 log.info(
-                    "Collinear categories: %s. Of the weights that fit equally well these are the smallest, so those "
-                    "of a column add up to 0.",
-                    listing(names),
+                    "Collinear categories, such as %s. Of the weights that fit equally well these are the smallest, "
+                    "so those of a column add up to 0.",
+                    listing(names[:3]),
                 )
-        elif not any(settings.penalties) and not solution.ridge:
+        elif free:
             log.warning(
                 "With so many features there is no check for collinear ones, and no standard errors. Where weights fit "
                 "equally well these are the first that were reached. A --penalty may predict better."
             )
-        if not any(settings.penalties) and columns + len(solution.summary.term_scales) >= evidence:
+        if free and columns + len(solution.summary.term_scales) >= evidence:
             log.warning("There are no more events than features, so the scores flatter. Add a --penalty.")
         if not solution.converged:
             log.warning(
