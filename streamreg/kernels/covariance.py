@@ -1,10 +1,9 @@
 """The inverse of Σ curvature · z zᵀ over the intercept and the first columns, by Sherman and Morrison's rule."""
 
-from streamreg_connectors.compiled import jitable
-
 from streamreg.kernels import layout as at
 from streamreg.kernels.layout import Model, Work, padded
 from streamreg.kernels.vector import WIDTH, Pointer, splat, total, vectors
+from streamreg_connectors.compiled import jitable
 
 REFRAME_PERIOD = 32
 MAX_SIDE = 128

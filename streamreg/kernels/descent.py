@@ -5,8 +5,6 @@ Steps are worked out for standardised inputs and a standardised target, and appl
 
 from collections.abc import Callable
 
-from streamreg_connectors.compiled import jitable
-
 from streamreg.kernels import layout as at
 from streamreg.kernels.covariance import coverage, downdate, forget, reframe, whiten
 from streamreg.kernels.families import Family, Method
@@ -23,6 +21,7 @@ from streamreg.kernels.features import (
 from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.optimizers import OPTIMIZERS, Step, ftrl_precision, make_step
 from streamreg.kernels.vector import Pointer, Real, maximum, sqrt
+from streamreg_connectors.compiled import jitable
 
 FREE, FIRST, SECOND, PENDING = range(4)
 """A cell: the weight (under a penalty, its free value), the rule's state, and the mini-batch's gradient."""

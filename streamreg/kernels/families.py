@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from streamreg_connectors.compiled import jitable
-
 from streamreg.kernels import layout as at
 from streamreg.kernels.influence import bounded_label, count_class, track_errors, track_slope
 from streamreg.kernels.layout import Events, Model, Work, padded
@@ -25,6 +23,7 @@ from streamreg.kernels.vector import (
     total,
     vectors,
 )
+from streamreg_connectors.compiled import jitable
 
 MAX_CURVATURE = 100.0
 """Under a log link, an event counts as at most this many typical ones."""

@@ -10,13 +10,12 @@ weight shrinks without being touched.
 
 from typing import NamedTuple
 
-from streamreg_connectors.compiled import jitable
-
 from streamreg.kernels import layout as at
 from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.losses import clip
 from streamreg.kernels.scaling import TINY
 from streamreg.kernels.vector import Pointer, Real, maximum
+from streamreg_connectors.compiled import jitable
 
 
 class Feature(NamedTuple):

@@ -1,10 +1,9 @@
 """Bounds what one label or one event weight can do, and puts every loss on one scale."""
 
-from streamreg_connectors.compiled import jitable
-
 from streamreg.kernels import layout as at
 from streamreg.kernels.layout import Model
 from streamreg.kernels.scaling import HORIZON, HUGE, TINY, target_scale
+from streamreg_connectors.compiled import jitable
 
 MIN_TRUST = 1e-3
 """An event whose inputs are further out than this only informs the statistics."""

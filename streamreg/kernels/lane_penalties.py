@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 
-from streamreg_connectors.compiled import jitable
-
 from streamreg.kernels.features import column, feature, feature_count, penalty, shrink, shrinkage
 from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.mixer import shares
 from streamreg.kernels.vector import Real, minimum, splat, total, vectors
+from streamreg_connectors.compiled import jitable
 
 
 def penalised_parts(stiffness: float) -> tuple[Callable[..., Real], ...]:

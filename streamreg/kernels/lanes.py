@@ -12,8 +12,6 @@ lane's loss, and w the event's weight:
 A column's cell is the vector of θ, in the input's units, and classes share its P. A term's cell is θ, then P.
 """
 
-from streamreg_connectors.compiled import jitable
-
 from streamreg.kernels import layout as at
 from streamreg.kernels.covariance import coverage, downdate, reframe, whiten
 from streamreg.kernels.families import Family, Method
@@ -37,6 +35,7 @@ from streamreg.kernels.vector import (
     vectors,
     where,
 )
+from streamreg_connectors.compiled import jitable
 
 # Vectors after the common options: a prior, a noise and a ceiling for P for each kind of weight, then two for a.
 INTERCEPT, COVERED, UNCOVERED, TERM, LEAST_USE = range(0, 15, 3)

@@ -6,14 +6,13 @@ the intercept's a ring of the labels. `Model.matrix` has a record per event: its
 
 import math
 
-from streamreg_connectors.compiled import jitable
-
 from streamreg.kernels import layout as at
 from streamreg.kernels.families import Family, Method
 from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.losses import clip
 from streamreg.kernels.scaling import HUGE, TINY
 from streamreg.kernels.vector import WIDTH, Pointer, exp, least, minimum, splat, total, vectors, where
+from streamreg_connectors.compiled import jitable
 
 MAX_SLOPES = 64
 """Later columns count in the distance, but the plane is flat along them, as it is along terms."""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 from numba import int64
-from streamreg_connectors.compiled import compiled, jitable
 
 from streamreg.kernels import layout as at
 from streamreg.kernels.descent import first_order, second_order
@@ -18,6 +17,7 @@ from streamreg.kernels.local import locally_weighted
 from streamreg.kernels.rows import Integers
 from streamreg.kernels.scaling import centre, limit_weights, observe_columns, observe_terms, review
 from streamreg.kernels.vector import WIDTH, prefetch
+from streamreg_connectors.compiled import compiled, jitable
 
 Loop = Callable[[Integers, Integers, int], int]
 """`loop(model_table, events_table, first)` goes on from event `first`, until it is done or needs Python's help.

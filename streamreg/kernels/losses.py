@@ -8,9 +8,8 @@ model is half its deviance, so it is 0 for a perfect prediction.
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from streamreg_connectors.compiled import jitable
-
 from streamreg.kernels.vector import Pointer, Real, exp, log, maximum, minimum, same, where
+from streamreg_connectors.compiled import jitable
 
 Derivatives = tuple[Real, Real, Real]
 Link = Literal["identity", "log", "logit"]

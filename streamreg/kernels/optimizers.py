@@ -7,9 +7,8 @@ beside it, which start at 0. Like the losses, a rule takes floats or numpy array
 from collections.abc import Callable
 from typing import NamedTuple
 
-from streamreg_connectors.compiled import jitable
-
 from streamreg.kernels.vector import Real, sqrt, where
+from streamreg_connectors.compiled import jitable
 
 EPSILON = 1e-8
 RMSPROP_RETENTION, ADAM_RETENTION = 0.9, 0.999

@@ -7,8 +7,6 @@ about twice the reach. So one wild value does little, while a new scale or a hea
 that cannot mend (a wild first value, a scale that has fallen) is found by a review of the latest values' range.
 """
 
-from streamreg_connectors.compiled import jitable
-
 from streamreg.kernels import layout as at
 from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.losses import clip
@@ -29,6 +27,7 @@ from streamreg.kernels.vector import (
     where,
     with_first,
 )
+from streamreg_connectors.compiled import jitable
 
 HORIZON = 16384.0
 """The statistics forget at one over this, so they never freeze."""

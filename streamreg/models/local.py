@@ -1,7 +1,6 @@
 """The locally weighted learner. The fit is in `streamreg.kernels.local`."""
 
 import numpy as np
-from streamreg_connectors.errors import UsageError
 
 from streamreg.kernels import local as kernel
 from streamreg.kernels.layout import padded
@@ -9,6 +8,7 @@ from streamreg.kernels.rows import Floats
 from streamreg.models.blocks import Block, Capacity
 from streamreg.models.contract import Summary
 from streamreg.models.looped import LoopedLearner
+from streamreg_connectors.errors import UsageError
 
 
 class LocalLearner(LoopedLearner):

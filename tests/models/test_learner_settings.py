@@ -2,9 +2,9 @@ import subprocess
 import sys
 
 import pytest
-from streamreg_connectors.errors import UsageError
 
 from streamreg.models.settings import ModelSettings
+from streamreg_connectors.errors import UsageError
 
 
 @pytest.mark.parametrize(
