@@ -4,7 +4,7 @@ import itertools
 import logging
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +27,8 @@ _QUIET_EVENTS = 100
 
 
 class Placed(NamedTuple):
-    numbers: Floats
-    """The chosen rows by all the columns, with NaN before a column's first event."""
+    numbers: Callable[[int, int], Floats]
+    """The chosen rows from one to another, by all the columns, with NaN before a column's first event."""
     sparse: list[Terms]
     """For the batch's rows."""
     births: list[int]
@@ -68,29 +68,27 @@ class DenseColumns:
         if events.maps and admits.any():  # The same names are then sparse in JSON and in tables too.
             changes.opened.update(dict.fromkeys(self._objects.declare(events.maps), int(admits.argmax())))
         if events.names == self.inputs and not (events.entries or self.products or self.zero_filled):
-            return Placed(block, [], [])
+            return Placed(lambda first, last: block[first:last], [], [])
         places = self._places_of(events.names)
         entries = _gathered(events, index, block, places < 0)
         if entries and admits.any():
             self._admit(entries, events.names, block, places >= 0, admits, changes, seen)
             places = self._places_of(events.names)
-        numbers, known = np.full((len(index), len(self.places)), math.nan), places >= 0
-        numbers[:, places[known]] = block if known.all() else block[:, known]
         if entries:
             own = self._places_of(entries.names)[entries.which]
-            numbers[entries.rows[own >= 0], own[own >= 0]] = entries.values[own >= 0]
             sparse = self._sparse_terms(entries, own < 0, changes, index, len(events))
-        if self.zero_filled:
-            chosen = numbers[:, self.zero_filled]
-            since = np.array([changes.zeroed.get(column, 0) for column in self.zero_filled])
-            absent = np.isnan(chosen) & (np.arange(len(index))[:, None] >= since)
-            absent[accepted.late] = False  # With zeros, a label would pass for an event.
-            numbers[:, self.zero_filled] = np.where(absent, 0.0, chosen)
-        for column, row in enumerate(changes.births, len(self.places) - len(changes.births)):
-            if row:
-                numbers[:row, column] = math.nan
-        if self.products:
-            multiply(numbers, *self._factor_arrays())
+            entries = Entries([], entries.rows[own >= 0], own[own >= 0], entries.values[own >= 0])
+
+        def numbers(first: int, last: int) -> Floats:
+            part, known = block[first:last], places >= 0
+            arranged = np.full((len(part), len(self.places)), math.nan)
+            arranged[:, places[known]] = part if known.all() else part[:, known]
+            if entries:
+                chosen = slice(*np.searchsorted(entries.rows, (first, last)))
+                arranged[entries.rows[chosen] - first, entries.which[chosen]] = entries.values[chosen]
+            self._complete(arranged, first, changes, accepted.late[first:last])
+            return arranged
+
         return Placed(numbers, sparse, changes.births)
 
     def add_products(self, products: Iterable[Product]) -> None:
@@ -125,6 +123,20 @@ class DenseColumns:
             if source.places[name] in zeros or self._roles.kind(name) == SPARSE
         ]
         self._objects.restore(source._objects.state())
+
+    def _complete(self, numbers: Floats, first: int, changes: Changes, late: NDArray[np.bool_]) -> None:
+        """Add the zeros and the products to the chosen rows from `first` on."""
+        if self.zero_filled:
+            chosen = numbers[:, self.zero_filled]
+            since = np.array([changes.zeroed.get(column, 0) for column in self.zero_filled]) - first
+            absent = np.isnan(chosen) & (np.arange(len(numbers))[:, None] >= since)
+            absent[late] = False  # With zeros, a label would pass for an event.
+            numbers[:, self.zero_filled] = np.where(absent, 0.0, chosen)
+        for column, row in enumerate(changes.births, len(self.places) - len(changes.births)):
+            if row > first:
+                numbers[: row - first, column] = math.nan
+        if self.products:
+            multiply(numbers, *self._factor_arrays())
 
     def _places_of(self, names: Sequence[str]) -> Integers:
         return np.fromiter(map(self.places.get, names, itertools.repeat(-1)), np.int64, len(names))

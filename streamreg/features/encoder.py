@@ -1,6 +1,5 @@
 """Gives features and classes their numbers, in the order of the events, whatever the batches."""
 
-import bisect
 import dataclasses
 import itertools
 import math
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamreg.features.classes import Change, Classes
 from streamreg.features.columns import Names
-from streamreg.features.dense import DenseColumns, Placed
+from streamreg.features.dense import DenseColumns
 from streamreg.features.events import Accepted, Events, read_events
 from streamreg.features.health import Health
 from streamreg.features.roles import PLAIN, ROLE, SPARSE, TEXT, roles_of
@@ -23,6 +22,9 @@ from streamreg.features.vocabulary import Vocabulary
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_connectors.errors import UsageError, quoted
 from streamreg_connectors.source import Batch, Fault, Measure, Reading
+
+_MAX_CELLS = 1 << 22
+"""The most numbers in a lesson."""
 
 LabelCheck = Callable[[Floats], tuple[NDArray[np.bool_], str]]
 """Which targets are outside the model's range, and what that range is."""
@@ -103,41 +105,34 @@ class Encoder:
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
     ) -> tuple[list[Lesson], list[Fault]]:
         """Lessons for a learner, and one fault for each rejected event. Only labelled events add features."""
+        lessons, faults = self.encode_lazily(events, check, admit_unlabelled)
+        return list(lessons), faults
+
+    def encode_lazily(
+        self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
+    ) -> tuple[Iterator[Lesson], list[Fault]]:
+        """Take every lesson before any other use of the encoder.
+
+        Each is of bounded size, which a whole batch is not, since its small events may follow a very wide one.
+        """
         labels = self.classes.labels
         accepted, changes, faults = self._accept(events, check, admit_unlabelled)
         self.health.note_unsettled(events.unsettled)
-        index, targets, weights = accepted.rows, accepted.targets, events.weights[accepted.rows]
-        relabelled = {int(np.searchsorted(index, change.row)): change.labels for change in changes}
-        lessons = []
-        for start, stop in self._periods(accepted.admits):
-            if self._expansion:
-                self._expansion.review()
-            width = len(self.columns)
-            rows, births = self._admit(events, accepted.between(start, stop))
-            cuts = {start, stop, *(start + birth for birth in births)}
-            cuts.update(cut for at in relabelled if start <= at < stop for cut in (at, at + 1))
-            for first, last in itertools.pairwise(sorted(cuts)):
-                part, after = rows.between(first - start, last - start), relabelled.get(first, labels)
-                shape = Shape(width + bisect.bisect_right(births, first - start), len(self.vocabulary), len(after))
-                part = part._replace(numbers=np.ascontiguousarray(part.numbers[:, : shape.columns]))
-                self.health.count_missing(part.numbers)
-                known = labels if len(after) > len(labels) else after
-                lessons.append(Lesson(index[first:last], part, targets[first:last], weights[first:last], shape, known))
-                labels = after
-        return lessons, faults
+        return self._lessons(events, accepted, labels, changes), faults
 
     def encode_for_prediction(self, events: Events) -> tuple[Lesson, list[Fault]]:
         """Changes nothing. Read the events with `read_unlabelled`, so that a bad target rejects none."""
         faults, accepted = _first_faults(events.faults, len(events))
         index = np.flatnonzero(accepted)
         unlabelled, none = np.full(len(index), math.nan), np.zeros(len(index), np.bool_)
-        placed = self._dense.place(events, Accepted(index, unlabelled, none, none), self._events)
-        rows, _ = self._rows(events, index, none, placed)
+        chosen = Accepted(index, unlabelled, none, none)
+        placed = self._dense.place(events, chosen, self._events)
+        rows = self._rows(merge([events.terms, *placed.sparse], len(events)), placed.numbers(0, len(index)), chosen)
         return Lesson(index, rows, unlabelled, events.weights[index], self.shape, self.classes.labels), faults
 
     def reading_for_prediction(self, batch_size: int) -> Reading:
         """A file to be scored may lack the target, so the model's columns help to find its header."""
-        reading = self.roles.reading(batch_size)
+        reading = self.roles.reading(min(batch_size, self._most_rows))
         return dataclasses.replace(reading, expected=(*reading.expected, *self._dense.inputs[:100]))
 
     def absent_columns(self, names: Sequence[str]) -> list[str]:
@@ -245,30 +240,59 @@ class Encoder:
             yield start, stop
             start = stop
 
-    def _admit(self, events: Events, accepted: Accepted) -> tuple[Rows, list[int]]:
-        """Also the rows at which columns came."""
-        placed = self._dense.place(events, accepted, self._events)
-        self._events += len(accepted.rows)
-        self.health.widen(len(self.columns))
-        self.health.count_strays(events, accepted.rows, self.columns, placed.births)
-        rows, terms = self._rows(events, accepted.rows, accepted.admits, placed)
-        if self._expansion:
-            self._expansion.observe(terms, placed.numbers, accepted, events.ids)
-        return rows, placed.births
+    def _lessons(
+        self, events: Events, accepted: Accepted, labels: tuple[str, ...], changes: list[Change]
+    ) -> Iterator[Lesson]:
+        relabelled = {change.row: change.labels for change in changes}
+        for index, targets, rows, widths in self._pieces(events, accepted):
+            cuts = {0, len(index), *(np.flatnonzero(np.diff(widths)) + 1).tolist()}
+            for at in np.flatnonzero(np.isin(index, list(relabelled))).tolist() if relabelled else ():
+                cuts |= {at, at + 1}
+            for first, last in itertools.pairwise(sorted(cuts)):
+                part, after = rows.between(first, last), relabelled.get(index[first], labels)
+                shape = Shape(int(widths[first]), len(self.vocabulary), len(after))
+                part = part._replace(numbers=np.ascontiguousarray(part.numbers[:, : shape.columns]))
+                self.health.count_missing(part.numbers)
+                known, own = labels if len(after) > len(labels) else after, index[first:last]
+                yield Lesson(own, part, targets[first:last], events.weights[own], shape, known)
+                labels = after
 
-    def _rows(self, events: Events, index: Integers, admits: NDArray[np.bool_], placed: Placed) -> tuple[Rows, Terms]:
-        """Also the batch's terms, without bins and crosses."""
-        terms = merge([events.terms, *placed.sparse], len(events)) if placed.sparse else events.terms
-        if not self._expansion or not len(index):
-            return Rows(placed.numbers, *self.vocabulary.assign(terms, index, admits)), terms
+    def _pieces(self, events: Events, accepted: Accepted) -> Iterator[tuple[Integers, Floats, Rows, Integers]]:
+        """Some rows of the batch, their targets, their features, and the number of columns at each."""
+        for start, stop in self._periods(accepted.admits):
+            if self._expansion:
+                self._expansion.review()
+            period, width = accepted.between(start, stop), len(self.columns)
+            placed = self._dense.place(events, period, self._events)
+            terms = merge([events.terms, *placed.sparse], len(events))
+            self._events += stop - start
+            self.health.widen(len(self.columns))
+            self.health.count_strays(events, period.rows, self.columns, placed.births)
+            for first in range(0, stop - start, self._most_rows):
+                piece = period.between(first, first + self._most_rows)
+                rows = self._rows(terms, placed.numbers(first, first + len(piece.rows)), piece)
+                if self._expansion:
+                    self._expansion.observe(terms, rows.numbers, piece, events.ids)
+                widths = np.full(len(piece.rows), width)
+                if placed.births:
+                    widths += np.searchsorted(placed.births, first + np.arange(len(widths)), side="right")
+                yield piece.rows, piece.targets, rows, widths
+
+    @property
+    def _most_rows(self) -> int:
+        return _MAX_CELLS // max(len(self.columns), 1)
+
+    def _rows(self, terms: Terms, numbers: Floats, accepted: Accepted) -> Rows:
+        if not self._expansion or not len(numbers):
+            return Rows(numbers, *self.vocabulary.assign(terms, accepted.rows, accepted.admits))
         pieces, done = [], 0
-        for piece in self._expansion.expand(terms, placed.numbers, index):
+        for piece in self._expansion.expand(terms, numbers, accepted.rows):
             count = len(piece.starts) - 1
-            starts, slots, values = self.vocabulary.assign(piece, np.arange(count), admits[done : done + count])
+            starts, slots, values = self.vocabulary.assign(piece, np.arange(count), accepted.admits[done:][:count])
             pieces.append((np.diff(starts), slots, values))
             done += count
         sizes, slots, values = map(np.concatenate, zip(*pieces, strict=True))
-        return Rows(placed.numbers, np.append(0, np.cumsum(sizes)), slots, values), terms
+        return Rows(numbers, np.append(0, np.cumsum(sizes)), slots, values)
 
 
 def _first_faults(faults: Iterable[Fault], rows: int) -> tuple[list[Fault], NDArray[np.bool_]]:

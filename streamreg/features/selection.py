@@ -51,7 +51,8 @@ class Selection:
         ranked = sorted(mains, key=lambda field: -marginal.score(self._of(field)).sureness)
         candidates = [own for own in self._candidates(ranked, test) if self._fits(own)]
         # About the most that noise would score among so many.
-        bar = math.sqrt(2 * math.log(len(candidates) + 2))
+        unlisted = max(math.comb(len(self._bounded) + 1, 2) - 2 * MAX_PRODUCTS, 0)
+        bar = math.sqrt(2 * math.log(len(candidates) + unlisted + 2))
         scored = sorted(((test.score(self._cells_of(own)), -at) for at, own in enumerate(candidates)), reverse=True)
         for own in (candidates[-at] for score, at in scored if score.sureness > bar):
             if self._fits(own) and test.score(cells := self._cells_of(own)).sureness > bar:

@@ -40,7 +40,8 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
             batch, columns=batch.columns.slice(0, count), faults=[f for f in batch.faults if f.row < count]
         )
         found = encoder.read(first)
-        _, faults = encoder.encode(found, model.learner.label_problem, admit_unlabelled=True)
+        lessons, faults = encoder.encode_lazily(found, model.learner.label_problem, admit_unlabelled=True)
+        collections.deque(lessons, maxlen=0)
         survey.add(first, found)
         reasons.update(fault.reason for fault in faults)
         for fault in faults[: MAX_REJECTIONS - len(rejections)]:

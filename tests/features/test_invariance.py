@@ -72,10 +72,11 @@ def outcome(events, task, options, spell, sizes, restart):
         (4, "regression", {"max_categories": 20}),
     ],
 )
-def test_batch_size_format_and_restarts_change_nothing(seed, task, options):
+def test_batch_size_format_and_restarts_change_nothing(seed, task, options, monkeypatch):
     events, chance = list(stream(seed, 700, task)), random.Random(seed)
     expected, state = outcome(events, task, options, as_table, lambda: len(events), lambda: False)
     assert len(expected) == len(events)
+    monkeypatch.setattr("streamreg.features.encoder._MAX_CELLS", 500)
     for spell in (as_json, as_maps, as_table):
         found, own = outcome(
             events, task, options, spell, lambda: chance.choice([1, 1, 2, 7, 31, 90]), lambda: chance.random() < 0.3

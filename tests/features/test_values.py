@@ -7,7 +7,7 @@ import pytest
 
 from streamreg.features.roles import MAX_COLUMNS
 from streamreg_connectors.errors import UsageError
-from tests.features.encoding import as_json, as_maps, batch, features, learn, make, predicted
+from tests.features.encoding import anything, as_json, as_maps, batch, features, learn, make, predicted
 
 
 def measured(encoder, name):
@@ -153,6 +153,16 @@ def test_numbers_past_the_limit_on_columns_become_terms(caplog):
     found, _ = learn(encoder, [{"v": [1.5] * (MAX_COLUMNS + 5)}])
     assert (len(found[0]), *encoder.shape[:2]) == (MAX_COLUMNS + 5, MAX_COLUMNS, 5)
     assert "which is the limit" in caplog.text
+
+
+def test_small_events_after_a_very_wide_one_come_in_lessons_of_bounded_size():
+    encoder = make()
+    events = [{"a": at, "y": 1} for at in range(3000)]
+    events[5]["v"] = [1.5] * 9000
+    lessons, _ = encoder.encode_lazily(encoder.read(as_json(events, encoder)), anything)
+    shapes = [lesson.rows.numbers.shape for lesson in lessons]
+    assert (shapes[0], sum(rows for rows, _ in shapes)) == ((5, 1), 3000)
+    assert max(rows * columns for rows, columns in shapes) <= 1 << 22
 
 
 def test_a_header_past_the_limit_is_refused():
