@@ -42,7 +42,7 @@ class Actors:
     def ping(self, index: int) -> Future[Any]:
         return self._outcome(index, self._actors[index].ping.options(max_task_retries=-1).remote(), ())
 
-    def kill(self) -> None:
+    def close(self) -> None:
         for actor in self._actors:
             self._ray.kill(actor)
 
@@ -65,21 +65,26 @@ class Actors:
 
 @contextlib.contextmanager
 def actors(address: str | None, setups: Sequence[Setup]) -> Iterator[Actors]:
-    """On the cluster at `address`, or else on one that lives as long as they do. A program's own Ray is used as it is."""
+    with connection(address, len(setups)) as ray, contextlib.closing(Actors(ray, setups)) as crew:
+        yield crew
+
+
+@contextlib.contextmanager
+def connection(address: str | None, cpus: int) -> Iterator[Any]:
+    """Ray, joined to the cluster at `address` or else to a new one on this machine; unless it is in use already."""
     with contextlib.ExitStack() as stack:
-        on_loopback = address is None or is_loopback(address)
-        stack.enter_context(environment(NO_STATISTICS | (LOOPBACK_ONLY if on_loopback else {})))
+        folder, variables = None, NO_STATISTICS | (LOOPBACK_ONLY if address and is_loopback(address) else {})
+        if address is None:
+            folder, variables = stack.enter_context(isolated())
+        stack.enter_context(environment(variables))
         import ray
 
         if not ray.is_initialized():
-            if on_loopback:
+            if LOOPBACK_ONLY.items() <= variables.items():
                 stack.enter_context(_on_loopback())
-            folder = None if address else stack.enter_context(isolated())
             stack.callback(ray.shutdown)
-            _connect(ray, address, folder, len(setups))
-        crew = Actors(ray, setups)
-        stack.callback(crew.kill)
-        yield crew
+            _connect(ray, address, folder, cpus)
+        yield ray
 
 
 @contextlib.contextmanager
@@ -94,7 +99,7 @@ def _on_loopback() -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = earlier
 
 
-def _connect(ray: Any, address: str | None, folder: str | None, workers: int) -> None:
+def _connect(ray: Any, address: str | None, folder: str | None, cpus: int) -> None:
     logging.getLogger("ray").setLevel(logging.ERROR)
     on_terminate = signal.getsignal(signal.SIGTERM)
     try:
@@ -102,7 +107,7 @@ def _connect(ray: Any, address: str | None, folder: str | None, workers: int) ->
             ray.init(address, **_QUIET)
         else:
             # With no TPU to describe, Ray does not ask the cloud's metadata service about one.
-            own = {"num_cpus": workers, "num_gpus": 0, "resources": {"TPU": 0}, "include_dashboard": False}
+            own = {"num_cpus": cpus, "num_gpus": 0, "resources": {"TPU": 0}, "include_dashboard": False}
             ray.init("local", _temp_dir=folder, **own, **_QUIET)
     except Exception as error:  # Ray's errors share no base.
         what = f"cannot join the Ray cluster at --ray {address}" if address else "cannot start Ray"

@@ -128,7 +128,7 @@ class Driver(Loop):
         reports = self._gather(calls, stop)
         usable = self._usable(reports)
         for share, _ in reports:
-            share.last_round = None
+            share.receipt = None
         self._repeated += len(calls) - len(usable)
         self._take(usable)
         self._keep_up()
@@ -147,8 +147,8 @@ class Driver(Loop):
 
     def _order(self, share: Share) -> Order:
         seconds, events, batch_size = self._pace.for_each(len(self._shares), self._trainer.read)
-        if share.last_round is not None and share.batch_size == batch_size:
-            return Order(self._number, share.last_round, seconds, events, batch_size)
+        if share.receipt is not None and share.batch_size == batch_size:
+            return Order(self._number, share.receipt, seconds, events, batch_size)
         share.batch_size = batch_size
         # To a source, the others' entries mean that the topic was begun, which would undo `--start` for a late worker.
         position = self._start if share.position is None else self._progress.positions[EVENTS]
@@ -205,7 +205,7 @@ class Driver(Loop):
             for role, pieces in report.lines.items():
                 for lines in pieces:
                     self._outputs.sinks[role].write(lines)
-            share.last_round, share.status, share.ended = self._number, report.status, report.ended
+            share.receipt, share.status, share.ended = report.receipt, report.status, report.ended
             if report.position is not None:
                 pins_start |= share.position is None and not self._start
                 share.position = report.position

@@ -42,8 +42,8 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def isolated() -> Iterator[str]:
-    """The environment to start Ray in. Yields a private folder for its files."""
+def isolated() -> Iterator[tuple[str, dict[str, str]]]:
+    """A private folder for Ray's files, and the environment variables to start it with."""
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_FOLDER else "/tmp"
     with (
         tempfile.TemporaryDirectory(prefix="streamreg-", dir=parent, ignore_cleanup_errors=True) as home,
@@ -61,5 +61,4 @@ def isolated() -> Iterator[str]:
             "PYTHONUSERBASE": site.getuserbase(),
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"),  # noqa: PTH111
         }
-        with environment(variables | LOOPBACK_ONLY | NO_STATISTICS):
-            yield home
+        yield home, variables | LOOPBACK_ONLY | NO_STATISTICS

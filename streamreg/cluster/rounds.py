@@ -32,8 +32,8 @@ class Base(NamedTuple):
 
 class Order(NamedTuple):
     number: int
-    start: int | Position
-    """Where to read from: a position, or the end of the worker's round of this number, whose report was merged.
+    start: Position | str
+    """Where to read from: a position, or the end of the merged report that had this `receipt`.
 
     So an order that runs twice, or late, cannot pass over events: it starts from the same place again, or is declined.
     """
@@ -79,6 +79,8 @@ class Learned(NamedTuple):
 class Report(NamedTuple):
     """It is merged whole or not at all. The events of one that is not are read again."""
 
+    receipt: str
+    """Unique, even to each run of one order."""
     learned: Learned | None
     position: Position | None
     """Of the worker's share, if it has moved."""

@@ -17,8 +17,8 @@ class Share:
     away: Future[Any] | None = None
     """Done when its worker has started, or is back."""
     position: Position | None = None
-    last_round: int | None = None
-    """The round that its worker stands at the end of, if that was merged."""
+    receipt: str | None = None
+    """Of its worker's latest report, if that was merged."""
     batch_size: int = 0
     ended: bool = False
     patience: float = 1.0
@@ -26,7 +26,7 @@ class Share:
     status: Status = _AWAY
 
     def leave(self, back: Future[Any]) -> None:
-        self.away, self.last_round = back, None
+        self.away, self.receipt = back, None
         counters = [measure for measure in self.status.measures if measure.name.endswith("_total")]
         self.status = dataclasses.replace(_AWAY, measures=counters, progress=self.status.progress)
 

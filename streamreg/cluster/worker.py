@@ -7,6 +7,7 @@ import os
 import queue
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -68,10 +69,10 @@ class Worker:
     def learn(self, order: Order, base: Base) -> Report | None:
         """None if the worker is not where the order says, as after a restart."""
         with self._busy:
-            if not isinstance(order.start, int):
+            if not isinstance(order.start, str):
                 self._close()
                 self._reader = _Reader(self._setup, order.start, base, order.batch_size)
-            elif self._reader is None or self._reader.last_round != order.start:
+            elif self._reader is None or self._reader.receipt != order.start:
                 return None
             return self._round(self._reader, order, base)
 
@@ -91,7 +92,7 @@ class Worker:
             reader.close()
 
     def _round(self, reader: "_Reader", order: Order, base: Base) -> Report:
-        trainer, feed = reader.begin(order.number, base, self._drift), reader.feed
+        trainer, feed = reader.begin(base, self._drift), reader.feed
         revision, began = trainer.model.encoder.revision, time.monotonic()
         position, failure, doubt = None, None, None
         try:
@@ -116,6 +117,7 @@ class Worker:
         self._outputs.flush()
         seconds = time.monotonic() - began
         return Report(
+            reader.receipt,
             Learned.of(trainer, base, trainer.model.encoder.revision != revision) if trainer.read else None,
             None if position is None else dict(position),
             {role: sink.take() for role, sink in self._held.items()},
@@ -138,15 +140,15 @@ class _Reader:
     def __init__(self, setup: Setup, position: Position, base: Base, batch_size: int) -> None:
         self._metrics, self._stop = setup.metrics, threading.Event()
         self._model, self._base = Model.from_state(base.model), base.number
-        self.probation, self.last_round = Probation(Trainer(self._model, setup.metrics)), 0
+        self.probation, self.receipt = Probation(Trainer(self._model, setup.metrics)), ""
         encoder = self._model.encoder
         self.feed = Feed(setup.source(), position, encoder.roles.reading(batch_size), encoder.read, self._stop)
 
-    def begin(self, number: int, base: Base, drift: Drift | None) -> Trainer:
+    def begin(self, base: Base, drift: Drift | None) -> Trainer:
         """A trainer whose counts are those of this round alone."""
         if base.number != self._base:
             self._model.restore(base.model)
-        self._base, self.last_round = base.number, number
+        self._base, self.receipt = base.number, uuid.uuid4().hex
         trainer = Trainer(self._model, self._metrics, drift=drift)
         for name, scoreboard in trainer.scoreboards.items():
             scoreboard.restore(base.scoreboards[name])

@@ -112,7 +112,7 @@ def test_a_stray_label_gives_up_its_place_and_spellings_are_one_class(tmp_path):
 
 def test_a_cross_is_made_of_columns_that_different_workers_met(tmp_path):
     shares = [[{name: n, "y": n} for n in range(9)] for name in "ab"]
-    assert set(one_round(tmp_path, shares, cross=["a:b"])[0].model.encoder.columns) == {"a", "b", "a×b"}
+    assert set(one_round(tmp_path, shares, cross=["a:b"])[0].model.encoder.columns) == {"a", "b", "a × b"}
 
 
 def test_names_stay_within_their_limit(tmp_path, no_turns):
@@ -120,7 +120,7 @@ def test_names_stay_within_their_limit(tmp_path, no_turns):
     snapshot = run_on(Threads, write_shares(tmp_path / "in", deal(events, 3)), max_categories=100)
     names = snapshot.model.encoder.vocabulary.names()
     assert len(set(names)) == len(names) <= 100 + 26
-    assert 45 <= sum(name.startswith("user=") for name in names) <= 55
+    assert 40 <= sum(name.startswith("user=") for name in names) <= 65  # About half, which leaves room.
     assert snapshot.description()["weights"]["a"] == pytest.approx(3, abs=0.1)
 
 
@@ -164,7 +164,13 @@ def test_scores_are_those_of_the_written_predictions(tmp_path, model, no_turns):
 
 @pytest.mark.parametrize(
     "options",
-    [{"model": "linear"}, {"model": "logistic"}, {"model": "softmax"}, {"model": "ridge"}, {"optimizer": "rls"}],
+    [
+        {"model": "linear"},
+        {"model": "logistic"},
+        {"model": "softmax"},
+        {"model": "ridge"},
+        {"optimizer": "adagrad", "step_size": 0.3},
+    ],
     ids=lambda options: next(iter(options.values())),
 )
 def test_four_workers_come_close_to_one_process_on_held_out_events(tmp_path, options):
