@@ -8,6 +8,7 @@ import contextlib
 import json
 import math
 import os
+import shutil
 import tempfile
 import threading
 import time
@@ -82,7 +83,7 @@ def speed(scratch: Path, rows: int, copies: int, workers: int) -> None:
     for name, shape in CASES.items():
         path, folder = Stream(rows, **shape).file(scratch, "csv"), Path(tempfile.mkdtemp(dir=scratch))
         for number in range(copies * workers):
-            (folder / f"{number:04}.csv").hardlink_to(path)
+            shutil.copyfile(path, folder / f"{number:04}.csv")
         run(Stream(1000, **shape).file(scratch, "csv"), {"target": "y"})  # Compiles the kernels.
         alone, _, _ = steady_cost(folder, rows * copies * workers, {})
         shared, whole, snapshot = steady_cost(folder, rows * copies * workers, {"workers": workers})
@@ -162,7 +163,7 @@ def main() -> None:
     parser.add_argument("--only", choices=("speed", "accuracy"))
     parser.add_argument("--workers", type=int, default=max(os.cpu_count() or 2, 2), help="for speed; one per core")
     parser.add_argument("--rows", type=int, default=1_000_000, help="in the generated file")
-    parser.add_argument("--copies", type=int, default=25, help="of that file, for each worker")
+    parser.add_argument("--copies", type=int, default=20, help="of that file, for each worker; they take disk")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.only != "accuracy":

@@ -61,7 +61,8 @@ class Driver(Loop):
         self._crew, self._pace = crew, pace
         self._shares = [Share(index, crew.ping(index)) for index in range(crew.size)]
         self._start = progress.positions.get(EVENTS, {})
-        self._number, self._base, self._serving = 0, None, ""
+        self._number, self._serving = 0, ""
+        self._base: object = None
         self._told, self._remind_at = True, time.monotonic() + _REMIND_SECONDS
         self._repeated, self._round_seconds, self._merge_seconds = 0, 0.0, 0.0
 
@@ -69,11 +70,13 @@ class Driver(Loop):
         """Called from any thread."""
         status, present = joined_status(self._shares), sum(share.away is None for share in self._shares)
         own = [
-            Measure("workers", "Workers that the job was given.", len(self._shares)),
-            Measure("workers_up", "Those that are running and answer in time.", present),
-            Measure("rounds_total", "Rounds of learning apart and merging.", self._number),
-            Measure("round_seconds_total", "The time that they took.", self._round_seconds),
-            Measure("merge_seconds_total", "The part of it in which no worker was learning.", self._merge_seconds),
+            Measure("workers", "The number of --workers.", len(self._shares)),
+            Measure("workers_up", "Workers that are running and answer in time.", present),
+            Measure("rounds_total", "Rounds in which workers learned apart and were merged.", self._number),
+            Measure("round_seconds_total", "Time spent in the workers' rounds.", self._round_seconds),
+            Measure(
+                "merge_seconds_total", "Time in the workers' rounds in which none was learning.", self._merge_seconds
+            ),
             Measure(
                 "worker_rounds_repeated_total",
                 "Rounds of one worker that were dropped, to be read again.",

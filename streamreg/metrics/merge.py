@@ -35,7 +35,7 @@ def merge_scores(board: Scoreboard, parts: Sequence[State], classes: Sequence[In
     else:
         windows, state["totals"] = [part["window"] for part in parts], _regression(state["totals"], parts)
     events = [_events(part["curve"]) for part in parts]
-    _lengthen(state["curve"], sum(events), sum(part["curve"][:BLOCKS].sum(axis=0) for part in parts))
+    _lengthen(state["curve"], sum(events), np.sum([part["curve"][:BLOCKS] for part in parts], axis=(0, 1)))
     # Each worker's events are taken to be evenly spread over the round, so the window holds its share of them.
     ages = np.concatenate([np.arange(len(rows))[::-1] / count for rows, count in zip(windows, events, strict=True)])
     state["window"] = np.concatenate(windows)[np.argsort(-ages, kind="stable")]

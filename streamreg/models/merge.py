@@ -142,7 +142,9 @@ def _merge_statistics(merged: Floats, parts: Sequence[_Part]) -> None:
     result[at.DEVIATION] = np.sqrt(result[at.VARIANCE]) * (result[at.REACH] > 0)
     scales = scale_of(result[at.DEVIATION], result[at.REACH])
     result[at.INVERSE] = np.divide(1, scales, out=np.zeros(len(met)), where=scales > 0)
-    result[at.REVIEWED] = (rows[at.REVIEWED] * (shares > 0)).max(axis=0)
+    result[[at.MATRIX_MEAN, at.MATRIX_INVERSE]] = result[[at.MEAN, at.INVERSE]]
+    for row in (at.WIDEST, at.REVIEWED, at.PEAK):
+        result[row] = (rows[row] * (shares > 0)).max(axis=0)
     result[at.LOW] = rows[at.LOW].min(axis=0, where=shares > 0, initial=np.inf)
     result[at.HIGH] = rows[at.HIGH].max(axis=0, where=shares > 0, initial=-np.inf)
     merged[:, met] = result
