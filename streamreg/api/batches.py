@@ -36,7 +36,7 @@ def numbered(first: int, count: int) -> dict[str, pa.Array]:
 def batches_of(table: Any, reading: Reading, is_dense: Callable[[int], bool]) -> Iterator[Batch]:
     """`is_dense` says whether a sparse matrix of some width is read like an array."""
     if isinstance(table, list | tuple) and (not table or isinstance(table[0], Mapping)):
-        return (batch_of(table[rows], reading, rows.start + 1) for rows in slices(len(table), 32))
+        return (batch_of(table[rows], reading, rows.start + 1) for rows in slices(len(table), 32, reading.batch_size))
     if hasattr(table, "tocsr"):
         return _sparse_batches(table.tocsr(), reading, is_dense(table.shape[-1]))
     if library_of(table) == "pandas" and table.ndim == 2:
@@ -79,15 +79,15 @@ def library_of(table: object) -> str:
     return next((library for library in libraries if library in ("pandas", "polars", "pyarrow")), "numpy")
 
 
-def slices(rows: int, width: int) -> Iterator[slice]:
-    step = max(_CELLS // max(width, 1), _MIN_ROWS)
+def slices(rows: int, width: int, most: int) -> Iterator[slice]:
+    step = min(max(_CELLS // max(width, 1), _MIN_ROWS), most)
     return itertools.starmap(slice, itertools.pairwise([*range(0, rows, step), rows]))
 
 
 def batches_of_columns(named: Sequence[tuple[object, Column]], length: int, reading: Reading) -> Iterator[Batch]:
     columns = {str(name): column for name, column in named}
     _refuse_twins([str(name) for name, _ in named])
-    for rows in slices(length, len(columns)):
+    for rows in slices(length, len(columns), reading.batch_size):
         fields, arrays, objects = [], [], {}
         for name, column in columns.items():
             if (array := _flat(column[rows])) is not None:
@@ -111,7 +111,7 @@ def _sparse_batches(matrix: Any, reading: Reading, dense: bool) -> Iterator[Batc
     if matrix.ndim != 2:
         raise UsageError(f"X has the shape {matrix.shape}; give rows by columns")
     length, width = matrix.shape
-    for rows in slices(length, width if dense else matrix.nnz // max(length, 1)):
+    for rows in slices(length, width if dense else matrix.nnz // max(length, 1), reading.batch_size):
         part = matrix[rows].astype(np.float64)
         if dense:
             yield from batches_of_columns(list(enumerate(part.toarray(order="F").T)), part.shape[0], reading)

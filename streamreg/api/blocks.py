@@ -53,15 +53,17 @@ class Block(NamedTuple):
         ranked = sorted(
             zip(seen.names, order, strict=True), key=lambda pair: (encoder.columns.get(pair[0], 0), pair[0])
         )
-        for rows in slices(*array.shape):
+        for rows in slices(*array.shape, reading.batch_size):
             part = array[rows]
             if float(np.fmax.reduce(part, None)) > MAX_MAGNITUDE or float(np.fmin.reduce(part, None)) < -MAX_MAGNITUDE:
                 return None
         return cls(array, [name for name, _ in ranked], np.array([column for _, column in ranked]))
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self, most: int) -> Iterator[Batch]:
         """Without the numbers, which `into` adds once they are read."""
-        return (Batch(no_columns(rows.stop - rows.start), {}, lambda _: b"") for rows in slices(*self.array.shape))
+        return (
+            Batch(no_columns(rows.stop - rows.start), {}, lambda _: b"") for rows in slices(*self.array.shape, most)
+        )
 
     def into(self, events: Events, first: int) -> Events:
         part = self.array[first : first + len(events)]

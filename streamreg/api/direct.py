@@ -1,6 +1,7 @@
 """A model that is taught by calls rather than from a source."""
 
 import copy
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -87,8 +88,8 @@ class DirectModel:
     def learn_one(self, x: Any, y: Any, w: Any) -> None:
         with self._lock:
             weights = None if type(w) in (int, float) and w == 1 else as_vector([w], "w", 1)
-            lessons = self._learn([batch_of([x], self._reading)], None, as_vector([y], "y", 1), weights, single=True)
-            if self.labels and (seat := lessons[0].targets[0]) >= 0:
+            lesson = self._learn([batch_of([x], self._reading)], None, as_vector([y], "y", 1), weights, single=True)
+            if self.labels and lesson and (seat := lesson.targets[0]) >= 0:
                 self.shortcut.remember_class(y, int(seat))
 
     def predict_one(self, x: Any) -> Any:
@@ -120,8 +121,11 @@ class DirectModel:
             return np.concatenate(parts)
 
     def _cut(self, table: Any) -> tuple[Iterator[Batch], Block | None]:
-        block = Block.of(table, self._model.encoder, self._reading)
-        return block.batches() if block else batches_of(table, self._reading, self._is_dense), block
+        encoder = self._model.encoder
+        most = encoder.reading_for_prediction(self._reading.batch_size).batch_size  # Less for a wide model.
+        reading = dataclasses.replace(self._reading, batch_size=most)
+        block = Block.of(table, encoder, reading)
+        return block.batches(most) if block else batches_of(table, reading, self._is_dense), block
 
     def _predict(self, events: Events, first: int | None) -> Floats:
         lesson, faults = self._model.encoder.encode_for_prediction(events)
@@ -130,17 +134,16 @@ class DirectModel:
 
     def _learn(
         self, batches: list[Batch], block: Block | None, y: NDArray[Any], w: NDArray[Any] | None, single: bool
-    ) -> list[Lesson]:
-        """Returns the last batch's lessons. Every event is checked before any is learned."""
+    ) -> Lesson | None:
+        """Returns the last lesson. Every event is checked before any is learned."""
         model = self._model
-        lessons: list[Lesson] = []
+        lesson = None
         self.shortcut.settle()
         checked = list(self._checked(batches, y, w, single))
         try:
             for first, events in checked:
                 whole = block.into(events, first) if block else events
-                lessons, _ = model.encoder.encode(whole, model.learners[MAIN].label_problem)
-                for lesson in lessons:
+                for lesson in model.encoder.encode_lazily(whole, model.learners[MAIN].label_problem)[0]:
                     model.learn(lesson)
                     if isinstance(events.targets, Names):
                         self._meet_classes(lesson, events.targets, y[first:])
@@ -148,7 +151,7 @@ class DirectModel:
             model.reserve()
             self.shortcut.resume(model)
             self._name_classes()
-        return lessons
+        return lesson
 
     def _checked(
         self, batches: list[Batch], y: NDArray[Any], w: NDArray[Any] | None, single: bool

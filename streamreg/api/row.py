@@ -109,8 +109,9 @@ class Row:
                         continue
                     if not field or _NUMBER not in field.cells:
                         unknown.append(((*above, key), ANY_NUMBER))
-                        continue
-                    if (route := field.cells[_NUMBER]) and route.verbatim and not route.columns:
+                        if not field:  # Else ask about this very number too, in case it is a category.
+                            continue
+                    elif (route := field.cells[_NUMBER]) and route.verbatim and not route.columns:
                         slots = route.slots if number else []  # A sparse feature, or a column that is yet to come.
                         cells.append((field.name, Cell([], slots, [number] * len(slots), route.teachable, True)))
                         continue
