@@ -18,7 +18,7 @@ from streamreg.features.roles import MAX_COLUMNS, SPARSE, Roles
 from streamreg.features.terms import Terms, by_family, named_terms, starts_of
 from streamreg.features.values import Entries
 from streamreg.kernels.rows import Floats, Integers
-from streamreg_connectors.errors import quoted
+from streamreg_connectors.errors import listing, quoted
 
 log = logging.getLogger(__name__)
 
@@ -183,8 +183,10 @@ class DenseColumns:
             for name in new:
                 if not self.is_sparse(name):
                     self._add_input(name)
-                    if seen + row >= _QUIET_EVENTS:
-                        log.info("New column %s at event %d: it is learned from here on.", quoted(name), seen + row + 1)
+            added = [name for name in new if name in self.places]
+            if added and seen + row >= _QUIET_EVENTS:
+                plural = "s" * (len(added) > 1)
+                log.info("New column%s %s at event %d, learned from here on.", plural, listing(added), seen + row + 1)
             changes.births.extend([row] * (len(self.places) - before))
             if len(self.places) >= MAX_COLUMNS:
                 changes.opened.setdefault("", row)
