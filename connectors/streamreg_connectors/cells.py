@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamreg_connectors.arrays import Texts, strings, texts_of, valid_of
 from streamreg_connectors.compiled import compiled, jitable
-from streamreg_connectors.decimals import scan_number
+from streamreg_connectors.decimals import scan_number, scan_short_number, word_at
 
 MISSING, NUMBER, WORD = range(3)
 
@@ -19,7 +19,9 @@ USUAL_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "\\n", "?")
 _SPELLED_NUMBERS = {"true": 1.0, "false": 0.0} | {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
-_SPACE, _TAB, _CARRIAGE_RETURN, _A, _Z = b" \t\rAZ"
+_SPACE, _TAB, _CARRIAGE_RETURN, _NINE, _A, _Z = b" \t\r9AZ"
+_BAND = 256
+"""Rows that are read at a time, so that their output stays in the cache."""
 
 
 class Cells(NamedTuple):
@@ -39,8 +41,9 @@ def read_cells(array: pa.StringArray, missing: tuple[str, ...] = (), columns: in
     cells = Cells(np.empty(shape), np.empty(shape, np.uint8), np.zeros(columns, np.int64), np.zeros(columns, np.int64))
     spellings, meanings, shapes = _special_words(missing)
     numbers, kinds, number_counts, word_counts = cells
+    scratch = np.empty(_BAND, np.uint64), np.empty(_BAND)
     special = (*spellings, meanings, shapes, missing_numbers(missing))
-    _read(*texts_of(array), valid_of(array), *special, numbers, kinds, number_counts, word_counts)
+    _read(*texts_of(array), valid_of(array), *special, numbers, kinds, number_counts, word_counts, *scratch)
     return cells
 
 
@@ -96,17 +99,27 @@ def _read(
     kinds: NDArray[np.uint8],
     number_counts: NDArray[np.int64],
     word_counts: NDArray[np.int64],
+    words: NDArray[np.uint64],
+    quick: NDArray[np.float64],
 ) -> None:
     rows, columns = numbers.shape
-    for top in range(0, rows, 256):  # A band of rows at a time, so that its output stays in the cache.
+    for top in range(0, rows, _BAND):
+        band = min(_BAND, rows - top)
         for column in range(columns):
-            found_numbers = found_words = 0
-            for row in range(top, min(top + 256, rows)):
-                cell = np.uint64(column * rows + row)
-                start, end = trim(data, np.int64(offsets[cell]), np.int64(offsets[cell + np.uint64(1)]))  # type: ignore[arg-type]
+            bounds = offsets[column * rows + top : column * rows + top + band + 1]
+            present = valid[column * rows + top : column * rows + top + band]
+            unread = _read_short(data, bounds, present, markers, words, quick)
+            for row in range(band):
+                numbers[np.uint64(top + row), np.uint64(column)] = quick[row]
+                kinds[np.uint64(top + row), np.uint64(column)] = NUMBER
+            found_numbers, found_words = band - unread, 0
+            for row in range(band if unread else 0):
+                if quick[row] == quick[row]:
+                    continue
+                start, end = trim(data, np.int64(bounds[row]), np.int64(bounds[row + 1]))  # type: ignore[arg-type]
                 value, kind = math.nan, MISSING
-                if start < end and valid[cell]:
-                    value, kind = scan_number(data, start, end), NUMBER
+                if start < end and present[row]:
+                    value, kind = scan_number(data, start, end) if data[np.uint64(start)] <= _NINE else math.nan, NUMBER
                 if kind == NUMBER and value != value:
                     kind = WORD
                     for word in range(len(meanings) * shapes[lower(data[start]), (end - start) % 16]):
@@ -120,9 +133,37 @@ def _read(
                 for marker in range(len(markers)):
                     if value == markers[marker]:
                         value, kind = math.nan, MISSING
-                numbers[np.uint64(row), np.uint64(column)] = value
-                kinds[np.uint64(row), np.uint64(column)] = kind
+                numbers[np.uint64(top + row), np.uint64(column)] = value
+                kinds[np.uint64(top + row), np.uint64(column)] = kind
                 found_numbers += kind == NUMBER
                 found_words += kind == WORD
             number_counts[column] += found_numbers
             word_counts[column] += found_words
+
+
+@jitable
+def _read_short(
+    data: NDArray[np.uint8],
+    bounds: NDArray[np.int32],
+    present: NDArray[np.bool_],
+    markers: NDArray[np.float64],
+    words: NDArray[np.uint64],
+    numbers: NDArray[np.float64],
+) -> int:
+    """A quick pass for the cells that are short numbers. It leaves NaN for the others, and returns their count."""
+    count, unread = len(present), 0
+    if bounds[count] + 8 > len(data) or data[bounds[0]] > _NINE or bounds[count] - bounds[0] > 9 * count:
+        for row in range(count):
+            numbers[row] = math.nan
+        return count
+    for row in range(count):
+        words[row] = word_at(data, np.int64(bounds[row]))
+    for row in range(count):
+        value = scan_short_number(words[row], np.int64(bounds[row + 1]) - bounds[row])
+        numbers[row] = value if present[row] else math.nan
+    for marker in range(len(markers)):
+        for row in range(count):
+            numbers[row] = math.nan if numbers[row] == markers[marker] else numbers[row]
+    for row in range(count):
+        unread += numbers[row] != numbers[row]
+    return unread

@@ -39,7 +39,7 @@ def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _eight_bytes(_: Any, data: Any, start: Any) -> Any:
+def word_at(_: Any, data: Any, start: Any) -> Any:
     """`data[start:start + 8]` as one little-endian integer."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -54,34 +54,49 @@ def scan_number(data: NDArray[np.uint8], start: int, end: int) -> float:
     """The value of `data[start:end]` if it is all one decimal number such as `-.5e3`, else NaN."""
     if start >= end:
         return math.nan
+    if end <= start + 8 <= len(data):
+        value = scan_short_number(word_at(data, start), end - start)
+        if value == value:
+            return value
     sign = data[u64(start)]
-    start += (sign == _MINUS) | (sign == _PLUS)
-    value = math.nan
-    if 0 < end - start <= 8 and start + 8 <= len(data):
-        value = _scan_short(_eight_bytes(data, start), end - start)
-    if value != value:
-        value = _scan_long(data, start, end)
-    return float(value * (1.0 - 2.0 * (sign == _MINUS)))
+    return float(_scan_long(data, start + ((sign == _MINUS) | (sign == _PLUS)), end) * (1.0 - 2.0 * (sign == _MINUS)))
 
 
 @jitable
-def _scan_short(word: np.uint64, length: int) -> float:
-    """Up to eight digits and a point, all at once: a loop would mispredict its end in most cells."""
-    digits = (word ^ u64(_ZERO * _ONES)) << u64(64 - 8 * length)  # The last digit is in the top byte.
-    others = ((digits + u64(0x76 * _ONES)) | digits) & u64(0x80 * _ONES)
+def scan_short_number(word: np.uint64, length: int) -> float:
+    """The same for the first `length` of eight bytes, if they hold just a minus, digits and a point; else NaN.
+
+    All the digits are read at once and nothing branches, so a loop over cells runs on vectors.
+    """
+    negative = u64(word & u64(0xFF) == u64(_MINUS))
+    size = u64(length) - negative
+    fits = u64(length - 1) < u64(8)
+    digits = (word >> (negative << u64(3)) ^ u64(_ZERO * _ONES)) << (u64(64) - (size << u64(3)) & u64(63))
+    others = _not_digits(digits)
     point = (others & (u64(0) - others)) >> u64(7)  # The low bit of the first byte that is no digit.
     has_point = u64(point != 0)
-    if (others != point << u64(7)) | (digits & point * u64(0xFF) != point * u64(_POINT ^ _ZERO)):
-        return math.nan
-    if u64(length) == has_point:
-        return math.nan
+    fits &= (
+        (others == point << u64(7)) & (digits & point * u64(0xFF) == point * u64(_POINT ^ _ZERO)) & (size > has_point)
+    )
     before, after = point - has_point, ~((point << u64(8)) - has_point)
     digits = (digits & after) | (digits & before) << u64(8)
     places = ((after & u64(_ONES)) * u64(_ONES) >> u64(56)) * has_point
+    scale = (10.0 if places & u64(1) else 1.0) * (100.0 if places & u64(2) else 1.0) * (1e4 if places & u64(4) else 1.0)
+    return float(np.int64(_value_of(digits)) / (-scale if negative else scale) if fits else math.nan)
+
+
+@jitable
+def _not_digits(digits: np.uint64) -> np.uint64:
+    """The top bit of each byte that is above 9."""
+    return ((digits + u64(0x76 * _ONES)) | digits) & u64(0x80 * _ONES)
+
+
+@jitable
+def _value_of(digits: np.uint64) -> np.uint64:
+    """Of eight bytes that each hold 0 to 9, the lowest byte first."""
     digits = (digits * u64(10) + (digits >> u64(8))) & u64(0x00FF00FF00FF00FF)
     digits = (digits * u64(100) + (digits >> u64(16))) & u64(0x0000FFFF0000FFFF)
-    digits = (digits * u64(10000) + (digits >> u64(32))) & u64(0xFFFFFFFF)
-    return float(np.int64(digits) / _POWERS[u64(_MAX_POWER) + places, 0])
+    return (digits * u64(10000) + (digits >> u64(32))) & u64(0xFFFFFFFF)
 
 
 @jitable
@@ -98,6 +113,11 @@ def _scan_long(data: NDArray[np.uint8], start: int, end: int) -> float:
                 power += 1
         elif data[u64(at)] == _POINT and point < 0:
             point = digits
+            while at + 8 < end and mantissa < u64(10 ** (_MAX_DIGITS - 8)):
+                eight = word_at(data, at + 1) ^ u64(_ZERO * _ONES)
+                if _not_digits(eight):
+                    break
+                mantissa, digits, at = mantissa * u64(10**8) + _value_of(eight), digits + 8, at + 8
         else:
             break
         at += 1

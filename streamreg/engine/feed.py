@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from streamreg.features.events import Events
 from streamreg_connectors.source import Batch, Chunk, Position, Reading, Source
 
 _DECODERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 6)
+_LARGEST_REUSED_BYTES = 31 << 20
 TICK = 0.1
 """Seconds between looks at whether to stop, while waiting."""
 
@@ -30,6 +33,9 @@ class Feed:
         read: Callable[[Batch], Events],
         stop: threading.Event,
     ) -> None:
+        # glibc maps each block afresh that is larger than any it has freed, and the page faults of a chunk's arrays
+        # would cost a fifth of the run. So it is shown a large one.
+        np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         self.source, self.ended = source, False
         self._read, self._stop = read, stop
         self._closed = threading.Event()

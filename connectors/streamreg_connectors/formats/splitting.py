@@ -33,7 +33,8 @@ from streamreg_connectors.records import Records
 FINE, UNCLOSED, NOT_TEXT, TOTALS = 0, -1, -2, -3
 """A row's verdict. A positive one is the wrong number of cells that it has."""
 
-_BLOCK = 16
+_BLOCK, _SPAN, _RUN = 16, 64, 12
+"""Bytes that are copied at once, bytes that are searched at once, and bounds that are noted at once."""
 _Int32s = NDArray[np.int32]
 
 
@@ -42,10 +43,10 @@ def split_rows(
 ) -> list[pa.StringArray]:
     """The `used` columns. Rows whose verdict is or becomes other than `FINE` get empty cells."""
     size, rows = len(records.data), records.rows
-    text, out = np.empty(size + _BLOCK, np.uint8), np.empty(size + _BLOCK, np.uint8)
+    text, out = np.empty(size + _SPAN, np.uint8), np.empty(size + _BLOCK, np.uint8)
     text[:size] = records.data
     # A row with too many cells runs over into the next one's bounds, by at most its length.
-    bounds = np.empty(rows * (width + 1) + np.diff(records.offsets).max(initial=0) + 1, np.int32)
+    bounds = np.empty(rows * (width + 1) + np.diff(records.offsets).max(initial=0) + 1 + _RUN, np.int32)
     offsets, starts = np.empty((len(used), rows + 1), np.int32), np.zeros(len(used) + 1, np.int64)
     columns = np.array(used, np.int64)
     _split(text, records.offsets, ord(delimiter), width, verdicts, bounds, columns, out, offsets, starts)
@@ -67,13 +68,38 @@ def _copy_block(_: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
     return types.void(source, types.int64, target, types.int64), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _matches(_: Any, text: Any, start: Any, byte: Any) -> Any:
+    """Bit i says whether `text[start + i]` is `byte`, for `_SPAN` bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        span = ir.VectorType(ir.IntType(8), _SPAN)
+        first = builder.gep(context.make_array(text)(context, builder, arguments[0]).data, [arguments[1]])
+        wanted = builder.insert_element(span(None), builder.trunc(arguments[2], span.element), ir.IntType(32)(0))
+        wanted = builder.shuffle_vector(wanted, wanted, ir.VectorType(ir.IntType(32), _SPAN)(None))
+        found = builder.icmp_unsigned("==", builder.load(builder.bitcast(first, span.as_pointer()), align=1), wanted)
+        return builder.bitcast(found, ir.IntType(_SPAN))
+
+    return types.uint64(text, types.int64, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _count_ones(_: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
 @jitable
 def _bound_plain(text: Bytes, start: int, end: int, delimiter: int, bounds: _Int32s, first: int) -> int:
-    """Note where each cell ends, with no branch to mispredict, and return their number."""
+    """Note where each cell ends, and return their number."""
     slot = np.uint64(first + 1)
-    for at in range(start, end):
-        bounds[slot] = at
-        slot += np.uint64(byte_at(text, at) == delimiter)
+    for at in range(start, end, _SPAN):
+        found = _matches(text, at, delimiter) & (~np.uint64(0) >> np.uint64(max(at + _SPAN - end, 0)))
+        count = _count_ones(found)
+        for done in range(0, count, _RUN):  # Past the last one it writes what is never read, and mispredicts less.
+            for step in range(_RUN):
+                bounds[slot + np.uint64(done + step)] = at + _count_ones(~found & (found - np.uint64(1)))
+                found &= found - np.uint64(1)
+        slot += np.uint64(count)
     bounds[slot] = end
     return np.int64(slot) - first  # type: ignore[return-value]
 
