@@ -53,7 +53,7 @@ class Block(NamedTuple):
         ranked = sorted(
             zip(seen.names, order, strict=True), key=lambda pair: (encoder.columns.get(pair[0], 0), pair[0])
         )
-        for rows in slices(*array.shape, reading.batch_size):
+        for rows in slices(len(array), array.shape[1], reading.batch_size):
             part = array[rows]
             if float(np.fmax.reduce(part, None)) > MAX_MAGNITUDE or float(np.fmin.reduce(part, None)) < -MAX_MAGNITUDE:
                 return None
@@ -62,7 +62,8 @@ class Block(NamedTuple):
     def batches(self, most: int) -> Iterator[Batch]:
         """Without the numbers, which `into` adds once they are read."""
         return (
-            Batch(no_columns(rows.stop - rows.start), {}, lambda _: b"") for rows in slices(*self.array.shape, most)
+            Batch(no_columns(rows.stop - rows.start), {}, lambda _: b"")
+            for rows in slices(len(self.array), self.array.shape[1], most)
         )
 
     def into(self, events: Events, first: int) -> Events:
