@@ -12,6 +12,7 @@ from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSe
 from streamreg.features.settings import FeatureSettings
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.batch.settings import FitSettings
+from streamreg.models.keys.settings import KeySettings
 from streamreg.models.settings import ModelSettings
 from streamreg.server.settings import ServerSettings
 from streamreg_connectors.errors import UsageError, quoted
@@ -39,6 +40,7 @@ RUN_GROUPS: tuple[type, ...] = (
     OutputSettings,
     ServerSettings,
     LabelSettings,
+    KeySettings,
     WatchSettings,
     ClusterSettings,
     *SOURCE_GROUPS,
