@@ -40,10 +40,8 @@ def read_cells(array: pa.StringArray, missing: tuple[str, ...] = (), columns: in
     shape = (len(array) // columns, columns)
     cells = Cells(np.empty(shape), np.empty(shape, np.uint8), np.zeros(columns, np.int64), np.zeros(columns, np.int64))
     spellings, meanings, shapes = _special_words(missing)
-    numbers, kinds, number_counts, word_counts = cells
-    scratch = np.empty(_BAND, np.uint64), np.empty(_BAND)
-    special = (*spellings, meanings, shapes, missing_numbers(missing))
-    _read(*texts_of(array), valid_of(array), *special, numbers, kinds, number_counts, word_counts, *scratch)
+    inputs = (*texts_of(array), valid_of(array), *spellings, meanings, shapes, missing_numbers(missing))
+    _read(*inputs, *cells, np.empty(_BAND, np.uint64), np.empty(_BAND))
     return cells
 
 
