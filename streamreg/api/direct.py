@@ -73,7 +73,7 @@ class DirectModel:
                 if field.metadata["fixed"] and getattr(settings, field.name) != getattr(old.settings, field.name):
                     raise UsageError(f"{field.name} shapes what is learned, so only a new model can change it")
             others = {name: learner.settings for name, learner in old.learners.items() if name != MAIN}
-            model = Model(old.features, settings, others)
+            model = Model(old.features, settings, others, old.key_settings)
             model.restore(old.state())
             self._model = model
             self.shortcut.resume(model)
@@ -130,7 +130,7 @@ class DirectModel:
     def _predict(self, events: Events, first: int | None) -> Floats:
         lesson, faults = self._model.encoder.encode_for_prediction(events)
         _refuse(faults, first)
-        return self._model.predict(lesson)
+        return self._model.predict(self._model.with_keys(lesson, events))
 
     def _learn(
         self, batches: list[Batch], block: Block | None, y: NDArray[Any], w: NDArray[Any] | None, single: bool
@@ -144,7 +144,8 @@ class DirectModel:
             for first, events in checked:
                 whole = block.into(events, first) if block else events
                 for lesson in model.encoder.encode_lazily(whole, model.learners[MAIN].label_problem)[0]:
-                    model.learn(lesson)
+                    for part in model.keyed(lesson, whole):
+                        model.learn(part)
                     if isinstance(events.targets, Names):
                         self._meet_classes(lesson, events.targets, y[first:])
         finally:

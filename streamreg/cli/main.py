@@ -9,6 +9,7 @@ import click
 
 from streamreg.cli.fit import fit
 from streamreg.cli.flags import Command, json_flag, source_argument
+from streamreg.cli.peek import peek
 from streamreg.cli.plot import check_plot, plot_flag, save_plot
 from streamreg.cli.process import exit_with, running
 from streamreg.engine.settings import OutputSettings
@@ -86,9 +87,10 @@ def predict(checkpoint: str, source: str, options: Options) -> None:
 
 @streamreg.command()
 @click.argument("checkpoint", type=Path)
-@click.option("--top", type=click.IntRange(0), default=30, metavar="N", help="Weights to list. Default: 30.")
+@click.option("--top", type=click.IntRange(0), default=30, metavar="N", help="Weights and keys to list. Default: 30.")
+@click.option("--key", metavar="KEY", help="Show the weights of this value of --by, not the global ones.")
 @json_flag
-def inspect(checkpoint: Path, top: int, as_json: bool) -> None:
+def inspect(checkpoint: Path, top: int, key: str | None, as_json: bool) -> None:
     """Show the weights in the input's units, the metrics and the positions."""
     from streamreg.cli.report import positions_table, report
     from streamreg.engine.snapshot import Snapshot
@@ -96,9 +98,9 @@ def inspect(checkpoint: Path, top: int, as_json: bool) -> None:
 
     snapshot = Snapshot.from_checkpoint(read(checkpoint))
     if as_json:
-        click.echo(json.dumps(snapshot.description()))
+        click.echo(json.dumps(snapshot.description(key)))
     else:
-        click.echo(f"{report(snapshot, top)}\n\n{positions_table(snapshot)}".rstrip())
+        click.echo(f"{report(snapshot, top, key)}\n\n{positions_table(snapshot)}".rstrip())
 
 
 @streamreg.command(cls=Command, groups=(ServerSettings, LogSettings))
@@ -166,6 +168,7 @@ def promote(folder: Path, model: str) -> None:
 
 
 streamreg.add_command(fit)
+streamreg.add_command(peek)
 
 
 def main() -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import SERVED
 from streamreg.metrics.scoreboard import Scores
-from streamreg.models.weights import coefficients, largest
-from streamreg_connectors.errors import printable
+from streamreg.models.keys.models import Key
+from streamreg.models.weights import coefficients, largest, seat_of
+from streamreg_connectors.errors import printable, quoted
 
 _HEADLINES = ("mse", "r2", "log_loss", "accuracy")
 
@@ -34,6 +35,8 @@ def counts_line(snapshot: Snapshot) -> str:
     )
     if counts["unlabelled"]:
         line += f", {counts['unlabelled']:,} predicted without a label"
+    if keys := counts.get("keys"):
+        line += f", {keys['count']:,} keys" + (f" ({keys['evictions']:,} evicted)" if keys["evictions"] else "")
     return line + (f", {counts['join']['held_events']:,} held" if "join" in counts else "")
 
 
@@ -52,16 +55,18 @@ def scores_table(snapshot: Snapshot) -> str:
     return table([("", "overall", "rolling"), *rows])
 
 
-def weights_table(snapshot: Snapshot, count: int) -> str:
+def weights_table(snapshot: Snapshot, count: int, key: str | None = None) -> str:
     model = snapshot.model
-    found = coefficients(model)
+    found = coefficients(model, seat := seat_of(model, key))
     if found is None:
         return "A locally weighted model has no one set of weights."
     by_class = model.settings.task == "multiclass"
     labels = model.labels if by_class else ("",)
-    rows = [(w.name, w.label or "", number(w.value), number(w.effect)) for w in largest(model, count)]
+    rows = [(w.name, w.label or "", number(w.value), number(w.effect)) for w in largest(model, count, seat=seat)]
     total = found.columns.size + found.terms.size
     title = "weights" if total <= count else f"largest of {total:,} weights"
+    if model.keys:
+        title += " of the global model" if key is None else f" of {quoted(key)}"
     positive = model.encoder.classes.positive
     if model.settings.task == "binary" and positive < len(model.labels):
         title += f", for {model.labels[positive]}"
@@ -73,8 +78,19 @@ def weights_table(snapshot: Snapshot, count: int) -> str:
     return table(rows, left=2) if by_class else table((name, *rest) for name, _, *rest in rows)
 
 
-def report(snapshot: Snapshot, weights: int) -> str:
-    return "\n\n".join([counts_line(snapshot), scores_table(snapshot), weights_table(snapshot, weights)])
+def keys_table(snapshot: Snapshot, title: str, keys: Sequence[Key]) -> str:
+    rows = [(key.key, f"{key.events:,}", number(key.loss)) for key in keys]
+    return table([(title, "events", f"recent {snapshot.loss_name}"), *rows]) if rows else ""
+
+
+def report(snapshot: Snapshot, weights: int, key: str | None = None) -> str:
+    parts = [counts_line(snapshot), scores_table(snapshot), weights_table(snapshot, weights, key)]
+    if (keys := snapshot.model.keys) and key is None:
+        parts.append(keys_table(snapshot, "busiest keys", keys.busiest(weights)))
+        parts.append(keys_table(snapshot, "worst keys", snapshot.worst_keys))
+    elif keys:
+        parts.append(keys_table(snapshot, "key", [keys.key(seat_of(snapshot.model, key))]))
+    return "\n\n".join(filter(None, parts))
 
 
 def positions_table(snapshot: Snapshot, most: int = 20) -> str:

@@ -15,12 +15,14 @@ from streamreg.engine.trainer import SERVED, Trainer
 from streamreg.kernels.rows import Floats
 from streamreg.metrics.scoreboard import Scoreboard, Scores
 from streamreg.metrics.settings import MetricSettings
+from streamreg.models.keys.models import Key
 from streamreg.models.model import Model
-from streamreg.models.weights import describe, standardised
+from streamreg.models.weights import describe, seat_of, standardised
 from streamreg.storage.format import Tree
 from streamreg_connectors.options import build
 from streamreg_connectors.source import Measure, Position
 
+WORST_KEYS, LISTED_KEYS = 5, 100
 _MAX_DUTY = 0.05
 """The share of the learner's time that taking snapshots may cost."""
 
@@ -56,6 +58,10 @@ class Snapshot:
         boards = self.scoreboards.items()
         return {name: {"overall": b.overall(positive), "rolling": b.rolling(positive)} for name, b in boards}
 
+    @functools.cached_property
+    def worst_keys(self) -> list[Key]:
+        return self.model.keys.worst(WORST_KEYS) if self.model.keys else []
+
     @property
     def loss_name(self) -> str:
         return self.scoreboards[SERVED].loss_name
@@ -63,15 +69,22 @@ class Snapshot:
     def summary(self) -> dict[str, Any]:
         """What `run --json` prints."""
         summary = {**self.counts, **self.scores[SERVED]}
+        if self.model.keys:
+            summary["keys"] = summary["keys"] | {"worst": [key._asdict() for key in self.worst_keys]}
         if len(self.scores) > 1:
             models = {name: scores for name, scores in self.scores.items() if name != SERVED}
             summary |= {"serving": self.model.serving, "models": models}
         return summary
 
-    def description(self) -> dict[str, Any]:
-        """What `inspect --json` prints."""
+    def description(self, key: str | None = None) -> dict[str, Any]:
+        """What `inspect --json` prints. The weights are those of the key; the counts and scores are of all events."""
         positions = {role: dict(position) for role, position in self.positions.items()}
-        return describe(self.model) | self.summary() | {"positions": positions}
+        description = describe(self.model, key) | self.summary() | {"positions": positions}
+        if (keys := self.model.keys) and key is None:
+            description["keys"]["busiest"] = [one._asdict() for one in keys.busiest(LISTED_KEYS)]
+        elif keys:
+            description["key"] = keys.key(seat_of(self.model, key))._asdict()
+        return description
 
     def theta_size(self) -> tuple[float, float]:
         """The norm of the standardised weights, and of their recent change."""
@@ -107,7 +120,8 @@ class Publisher:
         began = time.monotonic()
         model, scoreboards = copy.deepcopy((trainer.model, trainer.scoreboards))
         if not self._marks or model.events - self._marks[-1].events >= trainer.metrics.window:
-            self._marks = [*self._marks[-1:], model]
+            self._marks = [*self._marks[-1:], copy.copy(model)]
+            self._marks[-1].keys = None  # Only the global weights are compared, and the keys may be large.
         measures = [*trainer.measures(), *measures]
         self._receive(
             Snapshot(model, scoreboards, trainer.counts(), dict(progress.positions), measures, self._marks[0])

@@ -4,6 +4,7 @@ import collections
 import logging
 import math
 import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,6 +109,8 @@ class Trainer:
         if self.join:
             events, labels = self.join.waiting
             counts["join"] = {"held_events": events, "held_labels": labels, **self.join.outcomes}
+        if keys := self.model.keys:
+            counts["keys"] = {"count": len(keys.directory), "limit": keys.limit, "evictions": keys.directory.evictions}
         return counts
 
     def measures(self) -> list[Measure]:
@@ -125,7 +128,7 @@ class Trainer:
         for lesson in lessons:
             useful = lesson.index if self.join else lesson.index[lesson.targets == lesson.targets]
             first_learned = min([first_learned, *useful[:1].tolist()])
-            predicted.append(self._teach(lesson, events, ceiling))
+            predicted += [self._teach(part, events, ceiling) for part in self.model.keyed(lesson, events)]
         return Outcome([part for part in predicted if len(part.rows)], faults, first_learned)
 
     def queue_labels(self, events: Events) -> Outcome:
@@ -141,16 +144,17 @@ class Trainer:
         """No event is on its way, so the queued labels need not wait for one."""
         shape, nothing = self.model.encoder.shape, np.empty(0)
         rows = Rows(np.empty((0, shape.columns)), np.zeros(1, np.int64), np.empty(0, np.int32), nothing)
-        self._teach(Lesson(np.empty(0, np.int64), rows, nothing, nothing, shape, self.model.labels), None, ceiling)
+        lesson = Lesson(np.empty(0, np.int64), rows, nothing, nothing, shape, self.model.labels)
+        self._teach(self.model.with_keys(lesson, None), None, ceiling)
 
     def promote(self, name: str) -> None:
         log.warning("Model %s now serves in place of %s.", quoted(name), quoted(self.model.serving))
         self.model.serving = name
         self.promotions += 1
 
-    def _encode(self, events: Events) -> tuple[list[Lesson], list[Fault]]:
+    def _encode(self, events: Events) -> tuple[Iterator[Lesson], list[Fault]]:
         check = self.model.learners[MAIN].label_problem
-        lessons, faults = self.model.encoder.encode(events, check, self.join is not None)
+        lessons, faults = self.model.encoder.encode_lazily(events, check, self.join is not None)
         self.read += len(events)
         self.rejected.update(fault.reason for fault in faults)
         if len(events):
@@ -183,6 +187,8 @@ class Trainer:
                 self.promote(name)
                 served[labelled[count - 1] + 1 :] = predictions[name][labelled[count - 1] + 1 :]
         losses = score(SERVED, served)
+        if model.keys:
+            model.keys.note_losses(lesson, losses)
         index, rows = lesson.index, lesson.rows
         if join and joined:
             join.settle()

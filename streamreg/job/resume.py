@@ -12,6 +12,7 @@ from streamreg.engine.trainer import Trainer
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import Options
 from streamreg.metrics.settings import MetricSettings
+from streamreg.models.keys.settings import KeySettings
 from streamreg.models.model import MAIN, Model
 from streamreg.models.settings import ModelSettings
 from streamreg.models.transfer import start_from
@@ -27,7 +28,10 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
     features, labels = options[FeatureSettings], options[LabelSettings]
     if features.id is None and labels != LabelSettings():
         raise UsageError("late labels are joined to their events by id; name its column with --id")
-    model = Model(features, options[ModelSettings], options.challengers())
+    bounds = build(KeySettings, options.values)  # `fit` lacks this group.
+    if features.by is None and bounds != KeySettings():
+        raise UsageError("--max-keys, --key-memory and --key-categories need --by, with the column that holds the key")
+    model = Model(features, options[ModelSettings], options.challengers(), bounds)
     watch = options[WatchSettings]
     drift = Drift() if watch.drift or (watch.drift is None and endless) else None
     trainer = Trainer(model, options[MetricSettings], labels, watch.auto_promote, drift)

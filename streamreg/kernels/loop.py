@@ -24,6 +24,8 @@ Loop = Callable[[Integers, Integers, int], int]
 
 It returns 0 when it is done, and otherwise 4 times the event to go on from, plus the reason.
 """
+_DISPATCHERS: list[Any] = []
+"""They own the compiled code, so they must outlive its entry points."""
 
 
 class Recipe(NamedTuple):
@@ -34,6 +36,20 @@ class Recipe(NamedTuple):
     log_label: bool
     method: str
     penalised: bool
+
+
+class Companion(NamedTuple):
+    """What learns beside the model. Each part is given the model, the events, the work, their table and the row."""
+
+    predict: Callable[..., None]
+    """Sees the model's margins in `work.mixed`."""
+    learn: Callable[..., None]
+    """Is also given the label and the weight that the model is about to learn."""
+
+
+@jitable
+def _nothing(*_: Any) -> None:
+    pass
 
 
 @jitable
@@ -59,12 +75,18 @@ def _fetch_ahead(model: Model, events: Events, i: int) -> None:
 
 @functools.cache
 def make_loop(recipe: Recipe) -> Loop:
+    return entry_point(compiled(event_loop(recipe, Companion(_nothing, _nothing)), variant=repr(recipe)))
+
+
+def entry_point(dispatcher: Any) -> Loop:
     """The compiled code itself: the types never vary, and looking them up would cost as much as an event."""
-    return cast(Loop, _dispatcher(recipe).compile((int64[::1], int64[::1], int64)))
+    _DISPATCHERS.append(dispatcher)
+    return cast(Loop, dispatcher.compile((int64[::1], int64[::1], int64)))
 
 
-@functools.cache
-def _dispatcher(recipe: Recipe) -> Any:
+def event_loop(recipe: Recipe, companion: Companion) -> Loop:
+    """Not yet compiled."""
+    predict_beside, learn_beside = companion
     family = make_family(recipe.task, recipe.loss, recipe.log_label)
     build = {"auto": mixed_lanes, "local": locally_weighted, "rls": second_order, "newton": second_order}
     margins, recentre, update, lanes = build.get(recipe.method, first_order)(
@@ -88,6 +110,7 @@ def _dispatcher(recipe: Recipe) -> Any:
             for k in range(model.outputs):
                 if not math.isfinite(work.mixed[k]):
                     return 4 * i + at.NOT_FINITE
+            predict_beside(model, events, work, events_table, i)
             out = events.predictions + i * model.outputs
             predict(model, work, out)
             y, weight = events.targets[i], events.weights[i]
@@ -101,6 +124,7 @@ def _dispatcher(recipe: Recipe) -> Any:
             if trust >= MIN_TRUST:
                 y, balance = admit(model, work, y, trust)
                 weight = min(weight * balance, MAX_WEIGHT) if guarded else weight * balance
+                learn_beside(model, events, work, events_table, i, y, weight * trust * trust)
                 update(model, events, work, i, y, weight * trust * trust)
             else:
                 recentre(model, work)
@@ -111,4 +135,4 @@ def _dispatcher(recipe: Recipe) -> Any:
                     return 4 * (i + 1) + at.NEEDS_RESTART
         return at.DONE
 
-    return compiled(loop, variant=repr(recipe))
+    return loop

@@ -2,14 +2,14 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.kernels import layout as at
-from streamreg.kernels.loop import Recipe, make_loop
+from streamreg.kernels.loop import Loop, Recipe, make_loop
 from streamreg.kernels.rows import Floats, Rows
 from streamreg.kernels.scaling import FIRST_REVIEW, SETTLED, TINY, scale_of
 from streamreg.kernels.vector import WIDTH
@@ -102,13 +102,30 @@ class LoopedLearner(Learner):
         self._adopt(block)
 
     def learn(self, rows: Rows, targets: Floats, weights: Floats) -> Floats:
+        return self.learn_beside(make_loop, (), rows, targets, weights)
+
+    def learn_beside(
+        self, make: Callable[[Recipe], Loop], table: Sequence[int], rows: Rows, targets: Floats, weights: Floats
+    ) -> Floats:
+        """`learn`, in a loop that has a companion, which finds `table` after that of the events."""
         predictions = np.empty((len(targets), self.outputs))
         given = (np.ascontiguousarray(a, t) for a, t in zip((*rows, targets, weights), _DTYPES, strict=False))
         numbers, starts, slots, values, targets, weights = given
-        self.bind(Rows(numbers, starts, slots, values), targets, weights, predictions)()
+        self._bind(make, table, Rows(numbers, starts, slots, values), targets, weights, predictions)()
         return predictions
 
     def bind(self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats) -> Callable[[], None]:
+        return self._bind(make_loop, (), rows, targets, weights, predictions)
+
+    def _bind(
+        self,
+        make: Callable[[Recipe], Loop],
+        table: Sequence[int],
+        rows: Rows,
+        targets: Floats,
+        weights: Floats,
+        predictions: Floats,
+    ) -> Callable[[], None]:
         count = len(targets)
         arrays: tuple[NDArray[Any], ...] = (*rows, targets, weights, predictions)
         shapes = rows.numbers.shape, rows.starts.shape, weights.shape, predictions.shape
@@ -120,8 +137,8 @@ class LoopedLearner(Learner):
             raise ValueError("the arrays must be contiguous, and of the types that Rows names")
         buffers = (*arrays, aligned_zeros(at.scratch_size(self.columns + 1, self.outputs) + self._extra_scratch()))
         sizes = count, self.columns + 1, self.outputs, min(len(rows.slots), len(rows.values))
-        events = np.array([*(array.ctypes.data for array in buffers), *sizes], np.int64)
-        loop, model = make_loop(self._recipe), self._table
+        events = np.array([*(array.ctypes.data for array in buffers), *sizes, *table], np.int64)
+        loop, model = make(self._recipe), self._table
 
         def run(_kept_alive: object = buffers) -> None:
             status = loop(model, events, 0)
@@ -166,6 +183,11 @@ class LoopedLearner(Learner):
             advice = "" if self.settings.optimizer == "auto" else "; try a smaller --step-size"
             log.warning("weights were no longer finite and were reset (%d times so far)%s", self._resets, advice)
         return self._resets > before
+
+    @property
+    def offset(self) -> float:
+        """What the loop counts a margin from."""
+        return float(self._block.header[at.OFFSET])
 
     @property
     def resets(self) -> int:

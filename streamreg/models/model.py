@@ -1,17 +1,22 @@
 """A model: learners, and the encoder that ties their weights and classes to names."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, cast
 
 import numpy as np
 
 from streamreg.features.encoder import Encoder, Lesson
+from streamreg.features.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.rows import Floats, Integers
 from streamreg.metrics.classification import choose
 from streamreg.models.contract import Learner
+from streamreg.models.keys.directory import Seats, tags_of
+from streamreg.models.keys.models import KeyedLesson, KeyModels, taken
+from streamreg.models.keys.settings import KeySettings
 from streamreg.models.learner import make_learner
+from streamreg.models.looped import LoopedLearner
 from streamreg.models.settings import ModelSettings
 from streamreg_connectors.options import as_values, build
 
@@ -22,11 +27,16 @@ class Model:
     """Predictions are rows by 1 for a regression, and rows by the classes known so far for a classifier."""
 
     def __init__(
-        self, features: FeatureSettings, settings: ModelSettings, challengers: Mapping[str, ModelSettings] = {}
+        self,
+        features: FeatureSettings,
+        settings: ModelSettings,
+        challengers: Mapping[str, ModelSettings] = {},
+        key_settings: KeySettings = KeySettings(),  # noqa: B008
     ) -> None:
-        self.features, self.settings = features, settings
+        self.features, self.settings, self.key_settings = features, settings, key_settings
         self.encoder = Encoder(features, settings.task)
         self.learners = {name: make_learner(own) for name, own in {MAIN: settings, **challengers}.items()}
+        self.keys = None if features.by is None else KeyModels(key_settings, self.learners)
         self.serving = MAIN
         self.events = 0
         """How many were learned."""
@@ -53,13 +63,25 @@ class Model:
         for learner in self.learners.values():
             learner.reserve(*self.encoder.shape)
 
+    def with_keys(self, lesson: Lesson, events: Events | None) -> Lesson:
+        """For `predict`. Without this, the global model predicts."""
+        if self.keys is None:
+            return lesson
+        return KeyedLesson(**vars(lesson), tags=tags_of(events.model_keys if events else None, lesson.index))
+
+    def keyed(self, lesson: Lesson, events: Events) -> Iterable[Lesson]:
+        """For `learn`, one after the other. Without this, only the global model learns."""
+        return self.keys.cut(cast(KeyedLesson, self.with_keys(lesson, events))) if self.keys else (lesson,)
+
     def learn(self, lesson: Lesson) -> dict[str, Floats]:
         """Each learner's predictions, each made before its event was learned."""
         self.events += int(np.count_nonzero(lesson.targets == lesson.targets))
-        return {name: self._teach(learner, lesson) for name, learner in self.learners.items()}
+        seats = self.keys.seat(lesson) if self.keys and isinstance(lesson, KeyedLesson) else None
+        return {name: self._teach(name, lesson, seats) for name in self.learners}
 
     def predict(self, lesson: Lesson) -> Floats:
-        return self._predict(self.learner, lesson)
+        seats = self.keys.find(lesson) if self.keys and isinstance(lesson, KeyedLesson) else None
+        return self._predict(self.serving, lesson, seats)
 
     def choose(self, predictions: Floats, labels: tuple[str, ...]) -> Integers | None:
         """Each row's class, for a classifier."""
@@ -76,6 +98,7 @@ class Model:
             },
             "serving": self.serving,
             "events": self.events,
+            "keys": self.keys and self.keys.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -83,6 +106,8 @@ class Model:
         self.encoder.restore(state["encoder"])
         for name in self.learners.keys() & state["learners"].keys():
             self.learners[name].restore(state["learners"][name]["state"])
+        if self.keys:
+            self.keys.restore(state["keys"])
         self.serving, self.events = state["serving"], state["events"]
         self.reserve()
 
@@ -90,28 +115,39 @@ class Model:
     def from_state(cls, state: dict[str, Any]) -> Self:
         settings = {name: build(ModelSettings, own["settings"]) for name, own in state["learners"].items()}
         model = cls(build(FeatureSettings, state["features"]), settings.pop(MAIN), settings)
+        if model.keys:
+            model.key_settings = model.keys.settings = build(KeySettings, state["keys"]["settings"])
         model.restore(state)
         return model
 
-    def _teach(self, learner: Learner, lesson: Lesson) -> Floats:
+    def _teach(self, name: str, lesson: Lesson, seats: Seats | None) -> Floats:
         columns, terms, classes = lesson.shape
-        targets = lesson.targets
-        if learner is not self.learners[MAIN]:  # The main learner's range decides what is rejected.
+        learner, targets = self.learners[name], lesson.targets
+        if name != MAIN:  # The main learner's range decides what is rejected.
             targets = np.where(learner.label_problem(targets)[0], math.nan, targets)
         learner.reserve(columns, terms, len(lesson.labels))
         if classes > len(lesson.labels):
-            predictions = self._predict(learner, lesson)
+            predictions = self._predict(name, lesson, seats)
             learner.reserve(columns, terms, classes)
-            learner.learn(lesson.rows, targets, lesson.weights)
+            self._run(name, lesson, targets, seats)
             return predictions
         if self.encoder.classifies and not classes:
-            return self._predict(learner, lesson)
-        return self._by_class(learner.learn(lesson.rows, targets, lesson.weights), classes)
+            return self._predict(name, lesson, seats)
+        return self._by_class(self._run(name, lesson, targets, seats), classes)
 
-    def _predict(self, learner: Learner, lesson: Lesson) -> Floats:
+    def _predict(self, name: str, lesson: Lesson, seats: Seats | None) -> Floats:
         if self.encoder.classifies and not lesson.labels:
             return np.empty((len(lesson.index), 0))
-        return self._by_class(learner.predict(lesson.rows), len(lesson.labels))
+        unlabelled = np.full(len(lesson.index), math.nan)
+        outputs = self._run(name, lesson, unlabelled, None if seats is None else taken(seats))
+        return self._by_class(outputs, len(lesson.labels))
+
+    def _run(self, name: str, lesson: Lesson, targets: Floats, seats: Seats | None) -> Floats:
+        learner = self.learners[name]
+        if self.keys is None or seats is None:
+            return learner.learn(lesson.rows, targets, lesson.weights)
+        corrections = self.keys.corrections[name]
+        return corrections.learn(cast(LoopedLearner, learner), lesson.rows, targets, lesson.weights, seats)
 
     def _by_class(self, outputs: Floats, classes: int) -> Floats:
         if self.settings.task != "binary":

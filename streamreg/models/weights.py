@@ -1,13 +1,17 @@
 """A model's θ by name, in the input's units."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from streamreg.features.encoder import Lesson
+from streamreg.kernels.keys import NOBODY
 from streamreg.kernels.rows import Floats, Integers
 from streamreg.models.contract import Coefficients
+from streamreg.models.keys.models import KeyedLesson
+from streamreg.models.looped import LoopedLearner
 from streamreg.models.model import Model
+from streamreg_connectors.errors import UsageError, quoted
 
 
 class Weight(NamedTuple):
@@ -21,15 +25,33 @@ class Weight(NamedTuple):
     """A category, word or sparse feature, whose name comes from the data."""
 
 
-def coefficients(model: Model) -> Coefficients | None:
+def seat_of(model: Model, key: str | None) -> int:
+    """Where a key's model is. With no key, that is the global one."""
+    if key is None:
+        return NOBODY
+    if model.keys is None:
+        raise UsageError(f"this model was made without --by, so it has no key {quoted(key)}")
+    seat = model.keys.directory.find(key)
+    if seat == NOBODY:
+        raise UsageError(f"the key {quoted(key)} has no model of its own, so the global model predicts for it")
+    return seat
+
+
+def coefficients(model: Model, seat: int = NOBODY) -> Coefficients | None:
     """For a binary model, those of the positive class's log-odds."""
     found = model.learner.coefficients()
-    if found is None or _sign(model) > 0:
+    return None if found is None else _of_seat(model, found, seat)
+
+
+def _of_seat(model: Model, found: Coefficients, seat: int) -> Coefficients:
+    if model.keys and seat != NOBODY:
+        found = model.keys.corrections[model.serving].applied(seat, found, cast(LoopedLearner, model.learner).offset)
+    if _sign(model) > 0:
         return found
     return Coefficients(0.0 - found.intercept, 0.0 - found.columns, 0.0 - found.terms, found.fill)
 
 
-def describe(model: Model) -> dict[str, Any]:
+def describe(model: Model, key: str | None = None) -> dict[str, Any]:
     """With `fill` for missing numbers, these reproduce a prediction by hand."""
     description: dict[str, Any] = {"events": model.events, "model": model.learner.settings.model}
     description["target"] = model.features.target
@@ -38,7 +60,7 @@ def describe(model: Model) -> dict[str, Any]:
     if model.settings.task == "binary":
         positive = model.encoder.classes.positive
         description["positive"] = model.labels[positive] if positive < len(model.labels) else None
-    found = coefficients(model)
+    found = coefficients(model, seat_of(model, key))
     if found is None:
         return description | {"intercept": None, "weights": None, "fill": None}
     names = [*model.encoder.columns, *model.encoder.vocabulary.names()]
@@ -61,13 +83,15 @@ def standardised(model: Model) -> tuple[Floats, Floats]:
     return _sign(model) * columns, _sign(model) * terms
 
 
-def largest(model: Model, count: int, terms: bool = True) -> list[Weight]:
+def largest(model: Model, count: int, terms: bool = True, seat: int = NOBODY) -> list[Weight]:
     """The weights with the largest effect, largest first."""
-    found = coefficients(model)
+    found = coefficients(model, seat)
     if found is None:
         return []
     parts = 2 if terms else 1
     values, effects = np.vstack([found.columns, found.terms][:parts]), np.vstack(standardised(model)[:parts])
+    if seat != NOBODY:
+        effects = values * _typical_changes(model)[: len(values), None]
     sizes = np.abs(effects).reshape(-1)
     top = np.argpartition(-sizes, count)[:count] if count < len(sizes) else np.arange(len(sizes))
     features, outputs = np.divmod(top[np.argsort(-sizes[top], kind="stable")], max(effects.shape[1], 1))
@@ -82,6 +106,14 @@ def largest(model: Model, count: int, terms: bool = True) -> list[Weight]:
         )
         for name, feature, output in zip(feature_names(model, features), features, outputs, strict=True)
     ]
+
+
+def _typical_changes(model: Model) -> Floats:
+    """What turns each feature's weight into its effect."""
+    summary = model.learner.summary()
+    assert summary
+    unit = summary.target_deviation if model.learner.settings.link in ("identity", "log-label") else 1.0
+    return np.append(summary.deviations, summary.term_scales) / (unit or 1.0)
 
 
 def feature_names(model: Model, features: Integers) -> list[str]:
@@ -109,17 +141,23 @@ def contributions(model: Model, lesson: Lesson) -> list[dict[str, Any]] | None:
 
     The baseline is the margin with every number at its mean and no category, so a number's part is by its distance.
     """
-    found = coefficients(model)
-    if found is None:
+    shared = model.learner.coefficients()
+    if shared is None:
         return None
     numbers, starts, slots, values = lesson.rows
-    baseline = by_label(model, (found.intercept + found.fill @ found.columns).tolist())
+    seats = model.keys.find(lesson) if model.keys and isinstance(lesson, KeyedLesson) else np.full(len(numbers), NOBODY)
+    # A key's θ is as large as the global one, so it is worked out only for its own terms and those of the event.
+    first = np.arange(min(model.keys.room.terms if model.keys else 0, len(shared.terms)))
     explained = []
     for row, own in enumerate(numbers):
         present, terms = np.flatnonzero(~np.isnan(own)), slice(starts[row], starts[row + 1])
         names = feature_names(model, np.append(present, len(own) + slots[terms]))
-        amounts = np.append(own[present] - found.fill[present], values[terms])
-        parts = amounts[:, None] * np.vstack([found.columns[present], found.terms[slots[terms]]])
+        amounts = np.append(own[present] - shared.fill[present], values[terms])
+        needed = np.union1d(first, slots[terms])
+        found = _of_seat(model, shared._replace(terms=shared.terms[needed]), int(seats[row]))
+        baseline = by_label(model, (found.intercept + found.fill @ found.columns).tolist())
+        weights = np.vstack([found.columns[present], found.terms[np.searchsorted(needed, slots[terms])]])
+        parts = amounts[:, None] * weights
         explained.append(
             {"baseline": baseline, "contributions": by_label(model, [_by_name(names, p) for p in parts.T])}
         )

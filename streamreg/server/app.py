@@ -17,6 +17,7 @@ from streamreg.server.predict import answer
 from streamreg.server.prometheus import CONTENT_TYPE, Exporter
 from streamreg.server.settings import TOKEN_VARIABLE, ServerSettings
 from streamreg.server.view import View
+from streamreg_connectors.errors import UsageError
 
 MAX_BODY_BYTES = 4 << 20
 _INLINE_BYTES = 4096
@@ -51,7 +52,11 @@ def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
         return Response(await run_in_threadpool(answer, model, body, explain), media_type=_JSON)
 
     def model(request: Request) -> Response:
-        return Response(msgspec.json.encode(authorised_snapshot(request).description()), media_type=_JSON)
+        try:
+            description = authorised_snapshot(request).description(request.query_params.get("key"))
+        except UsageError as error:
+            raise HTTPException(404, str(error)) from None
+        return Response(msgspec.json.encode(description), media_type=_JSON)
 
     def metrics(_: Request) -> Response:
         return Response(exporter.scrape(), media_type=CONTENT_TYPE)

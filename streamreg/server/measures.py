@@ -49,6 +49,7 @@ def _all(view: View, personal: bool) -> Iterator[Measure]:
         yield from _counts(snapshot)
         yield from _scores(snapshot)
         yield from _model(snapshot, personal)
+        yield from _keys(snapshot)
         yield from snapshot.measures
 
 
@@ -69,6 +70,16 @@ def _counts(snapshot: Snapshot) -> Iterator[Measure]:
             yield Measure(
                 "join_outcomes_total", "What became of held events and labels.", count, (("outcome", outcome),)
             )
+
+
+def _keys(snapshot: Snapshot) -> Iterator[Measure]:
+    if keys := snapshot.counts.get("keys"):
+        yield Measure("keys", "Keys that have a model of their own.", keys["count"])
+        yield Measure("keys_limit", "How many keys --max-keys and --key-memory leave room for.", keys["limit"])
+        yield Measure("key_evictions_total", "Keys that lost their model to a newer key.", keys["evictions"])
+    for key in snapshot.worst_keys:
+        meaning = "The recent mean squared error or log-loss of the keys where it is highest."
+        yield Measure("worst_key_loss", meaning, key.loss, (("key", key.key),), personal=True)
 
 
 def _scores(snapshot: Snapshot) -> Iterator[Measure]:

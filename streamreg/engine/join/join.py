@@ -14,6 +14,8 @@ from streamreg.engine.settings import LabelSettings
 from streamreg.features.encoder import Lesson
 from streamreg.features.hashing import Keys
 from streamreg.kernels.rows import Floats, Integers, Rows
+from streamreg.models.keys.directory import TAG_WORDS, Tags
+from streamreg.models.keys.models import KeyedLesson
 
 
 class Joined(NamedTuple):
@@ -33,6 +35,8 @@ class Join:
         self.ledger = Ledger(settings.hold_events, settings.hold_for, expired_target)
         self.queue = LabelQueue()
         self._rows = RowStore()
+        self._tags = Fifo(np.uint64, TAG_WORDS)
+        """Empty without `--by`."""
         self._predictions: dict[str, Fifo] = {}
 
     @property
@@ -64,6 +68,8 @@ class Join:
             self._rows.append(take(lesson.rows, plan.entered))
         index = np.where(plan.entries < 0, lesson.index[plan.rows], -1)
         arranged = dataclasses.replace(lesson, index=index, rows=rows, targets=plan.targets, weights=plan.weights)
+        if isinstance(arranged, KeyedLesson):
+            arranged = dataclasses.replace(arranged, tags=self._arrange_tags(arranged.tags, plan))
         return Joined(arranged, fresh, plan, origins)
 
     def recall(self, joined: Joined, name: str, predictions: Floats) -> Floats:
@@ -87,6 +93,7 @@ class Join:
     def settle(self) -> None:
         first = self.ledger.entries.first
         self._rows.drop_before(first)
+        self._tags.first = min(first, self._tags.end)
         for held in self._predictions.values():
             held.first = max(held.first, first)
 
@@ -104,6 +111,7 @@ class Join:
         return {
             "ledger": self.ledger.state(),
             "rows": self._rows.take(waiting)._asdict(),
+            "tags": self._tags.array[waiting - self._tags.base] if self._tags.end else None,
             "predictions": predictions,
             "queue": self.queue.state(),
         }
@@ -113,8 +121,20 @@ class Join:
         self.ledger.restore(state["ledger"])
         waiting = self.ledger.entries.rows["status"] == WAITING_EVENT
         self._rows.append(spread(Rows(**state["rows"]), waiting))
+        if state.get("tags") is not None:
+            self._tags.extend(spread_values(state["tags"], waiting, 0))
         self.queue.restore(state["queue"])
         for name in names & state["predictions"].keys():
             first, values = state["predictions"][name]["first"], state["predictions"][name]["values"]
             self._predictions[name] = Fifo(np.float64, values.shape[1], first=first)
             self._predictions[name].extend(spread_values(values, waiting[first:]))
+
+    def _arrange_tags(self, tags: Tags, plan: Plan) -> Tags:
+        """A held event is learned under the key that it came with."""
+        self._tags.extend(tags[plan.entered])
+        arranged, held = (
+            tags[plan.rows] if len(tags) else np.empty((len(plan.rows), TAG_WORDS), np.uint64),
+            plan.entries >= 0,
+        )
+        arranged[held] = self._tags.array[plan.entries[held] - self._tags.base]
+        return arranged

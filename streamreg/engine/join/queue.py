@@ -14,6 +14,7 @@ from streamreg.engine.join.store import spread, spread_values
 from streamreg.features.encoder import Lesson
 from streamreg.features.hashing import Keys
 from streamreg.kernels.rows import Floats
+from streamreg.models.keys.models import KeyedLesson
 
 
 class LabelQueue:
@@ -47,6 +48,8 @@ class LabelQueue:
             targets=spread_values(lesson.targets, own, targets),
             weights=spread_values(lesson.weights, own, weights),
         )
+        if isinstance(merged, KeyedLesson):
+            merged = dataclasses.replace(merged, tags=spread_values(merged.tags, own, 0))
         return merged, spread_values(ids, own, label_ids), spread_values(times, own, label_times)
 
     def state(self) -> dict[str, Any]:

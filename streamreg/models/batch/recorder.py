@@ -101,11 +101,11 @@ class _KeepingEncoder(Encoder):
         with contextlib.suppress(OSError):
             self._file.close()
 
-    def encode(
+    def encode_lazily(
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
-    ) -> tuple[list[Lesson], list[Fault]]:
-        lessons, faults = super().encode(events, check, admit_unlabelled)
-        if lessons:
+    ) -> tuple[Iterator[Lesson], list[Fault]]:
+        lazy, faults = super().encode_lazily(events, check, admit_unlabelled)
+        if lessons := list(lazy):
             targets = np.concatenate([lesson.targets for lesson in lessons])
             kept = dataclasses.replace(events, targets=targets, times=None, ids=None, model_keys=None, faults=faults)
             with writing_temporary():
@@ -114,7 +114,7 @@ class _KeepingEncoder(Encoder):
             unlabelled = int(np.isnan(targets).sum())
             self._batches += 1
             self.labelled, self.unlabelled = self.labelled + len(targets) - unlabelled, self.unlabelled + unlabelled
-        return lessons, faults
+        return iter(lessons), faults
 
     def again(self) -> Iterator[tuple[Rows, Floats, Floats]]:
         """The accepted events as a prediction would see them now, with their targets and weights."""

@@ -1,0 +1,207 @@
+"""Which key has which seat, in order of last use."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.columns import Names, category_span, read_names
+from streamreg.kernels.keys import NOBODY
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_connectors.arrays import strings
+from streamreg_connectors.compiled import compiled, jitable
+
+Tags = NDArray[np.uint64]
+"""A row for each event: its key's hash, or 0 for none, and then the start of the key's text."""
+Seats = NDArray[np.int32]
+
+TAG_WORDS = 8
+_NAME_BYTES = 8 * (TAG_WORDS - 1)
+_ENTRY = np.dtype(
+    [("hash", "u8"), ("used", "i8"), ("events", "i8"), ("loss", "f8"), ("older", "i4"), ("newer", "i4")], align=True
+)
+_SAVED = ("hash", "used", "events", "loss")
+BYTES_PER_KEY = _ENTRY.itemsize + _NAME_BYTES + 32
+_COUNT, _OLDEST, _NEWEST, _CLOCK, _EVICTIONS = range(5)
+LOSS_HORIZON = 100
+"""A key's loss is a mean over about this many of its latest events."""
+
+
+def tags_of(names: Names | None, index: Integers) -> Tags:
+    tags = np.zeros((len(index), TAG_WORDS), np.uint64)
+    if names is not None:
+        tags[:, 0] = names.keys[index]
+        _spell(*names.texts, index, tags.view(np.uint8))
+    return tags
+
+
+class Directory:
+    """Only learning uses a key, so that predicting changes nothing."""
+
+    def __init__(self) -> None:
+        self._entries, self._names = np.zeros(0, _ENTRY), np.zeros((0, TAG_WORDS - 1), np.uint64)
+        self._facts = np.array([0, NOBODY, NOBODY, 0, 0], np.int64)
+        self._table = np.full(2, NOBODY, np.int32)
+
+    def __len__(self) -> int:
+        return int(self._facts[_COUNT])
+
+    @property
+    def evictions(self) -> int:
+        return int(self._facts[_EVICTIONS])
+
+    @property
+    def entries(self) -> NDArray[Any]:
+        """By seat. Each has the key's `events` and recent `loss`."""
+        return self._entries[: len(self)]
+
+    def name(self, seat: int) -> str:
+        text = self._names[seat].tobytes().rstrip(b"\0")
+        return text.decode(errors="replace") + "…" * (len(text) == _NAME_BYTES)
+
+    def find(self, name: str) -> int:
+        tags = tags_of(read_names(strings([name])), np.zeros(1, np.int64))
+        return int(self.seats(tags, np.zeros(1, np.bool_), 0)[0])
+
+    def seats(self, tags: Tags, learned: NDArray[np.bool_], limit: int) -> Seats:
+        """Each event's seat. The key of one that is `learned` gets a seat, among at most `limit`."""
+        needed = min(len(self) + int(np.count_nonzero(learned)), limit)
+        if needed > len(self._entries):
+            self._entries, self._names = (with_room(a[: len(self)], limit) for a in (self._entries, self._names))
+        if 2 * needed > len(self._table):
+            self._index(needed)
+        seats = np.empty(len(tags), np.int32)
+        _seat(self._entries, self._names, self._table, self._facts, limit, tags, learned, seats)
+        return seats
+
+    def note_losses(self, seats: Seats, learned: NDArray[np.bool_], losses: Floats) -> None:
+        _note_losses(self._entries, seats, learned, losses)
+
+    def shrink(self, limit: int) -> Integers:
+        """Evict all but the `limit` keys that were used last. Returns their former seats."""
+        kept = np.sort(np.argsort(self.entries["used"])[len(self) - limit :])
+        self._facts[_EVICTIONS] += len(self) - limit
+        self._adopt(self._entries[kept], self._names[kept])
+        return kept
+
+    def state(self) -> dict[str, Any]:
+        entries = {name: self.entries[name] for name in _SAVED}
+        return {"entries": entries, "names": self._names[: len(self)], "evictions": self.evictions}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        entries = np.zeros(len(state["names"]), _ENTRY)
+        for name in _SAVED:
+            entries[name] = state["entries"][name]
+        self._facts[_EVICTIONS] = state["evictions"]
+        self._adopt(entries, state["names"].copy())
+
+    def _adopt(self, entries: NDArray[Any], names: NDArray[np.uint64]) -> None:
+        self._entries, self._names = entries, names
+        chain = np.concatenate([[NOBODY], np.argsort(entries["used"]), [NOBODY]])
+        entries["older"][chain[1:-1]], entries["newer"][chain[1:-1]] = chain[:-2], chain[2:]
+        self._facts[:_EVICTIONS] = len(entries), chain[1], chain[-2], entries["used"].max(initial=0)
+        self._index(len(entries))
+
+    def _index(self, keys: int) -> None:
+        self._table = np.full(1 << (3 * keys + 1).bit_length(), NOBODY, np.int32)
+        _index_all(self.entries, self._table)
+
+
+def with_room(rows: NDArray[Any], count: int) -> NDArray[Any]:
+    """The system lends the pages of the new rows only as they are written."""
+    array = np.zeros((count, *rows.shape[1:]), rows.dtype)
+    array[: len(rows)] = rows
+    return array
+
+
+@compiled
+def _spell(data: NDArray[np.uint8], offsets: NDArray[np.int32], index: Integers, tags: NDArray[np.uint8]) -> None:
+    for row, own in enumerate(index):
+        start, end = category_span(data, np.int64(offsets[own]), np.int64(offsets[own + 1]))  # type: ignore[arg-type]
+        for at in range(min(end - start, _NAME_BYTES)):
+            tags[row, 8 + at] = data[start + at]
+
+
+@jitable
+def _place(entries: NDArray[Any], table: Seats, key: np.uint64) -> int:
+    """Where the key's seat is noted, or would be."""
+    place = np.int64(key & np.uint64(len(table) - 1))
+    while table[place] != NOBODY and entries[table[place]]["hash"] != key:
+        place = (place + 1) & (len(table) - 1)
+    return int(place)
+
+
+@jitable
+def _remove(entries: NDArray[Any], table: Seats, place: int) -> None:
+    """The rest of the run is placed again, so that no marks of deletion pile up."""
+    mask = len(table) - 1
+    table[place], later = NOBODY, (place + 1) & mask
+    while table[later] != NOBODY:
+        seat, table[later] = table[later], NOBODY
+        table[_place(entries, table, entries[seat]["hash"])] = seat
+        later = (later + 1) & mask
+
+
+@compiled
+def _index_all(entries: NDArray[Any], table: Seats) -> None:
+    for seat in range(len(entries)):
+        table[_place(entries, table, entries[seat]["hash"])] = seat
+
+
+@jitable
+def _link(entries: NDArray[Any], facts: Integers, older: int, newer: int) -> None:
+    if older == NOBODY:
+        facts[_OLDEST] = newer
+    else:
+        entries[older]["newer"] = newer
+    if newer == NOBODY:
+        facts[_NEWEST] = older
+    else:
+        entries[newer]["older"] = older
+
+
+@compiled
+def _seat(
+    entries: NDArray[Any],
+    names: NDArray[np.uint64],
+    table: Seats,
+    facts: Integers,
+    limit: int,
+    tags: Tags,
+    learned: NDArray[np.bool_],
+    seats: Seats,
+) -> None:
+    for row in range(len(tags)):
+        key = tags[row, 0]
+        seats[row] = seat = np.int64(table[_place(entries, table, key)]) if key else NOBODY
+        if not (key and learned[row]):
+            continue
+        if seat == NOBODY and facts[_COUNT] < limit:
+            seat = facts[_COUNT]
+            facts[_COUNT] += 1
+        else:
+            if seat == NOBODY:
+                seat = facts[_OLDEST]
+                _remove(entries, table, _place(entries, table, entries[seat]["hash"]))
+                facts[_EVICTIONS] += 1
+            _link(entries, facts, entries[seat]["older"], entries[seat]["newer"])
+        if seats[row] == NOBODY:
+            table[_place(entries, table, key)], seats[row] = seat, -2 - seat
+            entries[seat]["hash"] = key
+            for word in range(TAG_WORDS - 1):
+                names[seat, word] = tags[row, word + 1]
+        _link(entries, facts, facts[_NEWEST], seat)  # type: ignore[arg-type]
+        _link(entries, facts, seat, NOBODY)  # type: ignore[arg-type]
+        facts[_CLOCK] += 1
+        entries[seat]["used"] = facts[_CLOCK]
+
+
+@compiled
+def _note_losses(entries: NDArray[Any], seats: Seats, learned: NDArray[np.bool_], losses: Floats) -> None:
+    for row, seat in enumerate(seats):
+        if seat != NOBODY and learned[row]:
+            entry = entries[max(seat, -2 - seat)]
+            if seat < NOBODY:
+                entry["events"], entry["loss"] = 0, 0.0
+            entry["events"] += 1
+            entry["loss"] += (losses[row] - entry["loss"]) / min(entry["events"], LOSS_HORIZON)

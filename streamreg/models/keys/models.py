@@ -1,0 +1,172 @@
+"""The keys of a model: their seats, their corrections to each learner, and the bounds on both."""
+
+import copy
+import dataclasses
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from streamreg.features.encoder import Lesson, Shape
+from streamreg.kernels.covariance import MAX_SIDE
+from streamreg.kernels.keys import NOBODY
+from streamreg.kernels.rows import Floats
+from streamreg.models.contract import Learner
+from streamreg.models.keys.corrections import Corrections, Room
+from streamreg.models.keys.directory import BYTES_PER_KEY, Directory, Seats, Tags
+from streamreg.models.keys.settings import KeySettings
+from streamreg_connectors.errors import UsageError
+from streamreg_connectors.options import as_values
+
+log = logging.getLogger(__name__)
+
+MAX_COLUMNS = MAX_SIDE - 1
+FEWEST_JUDGED = 20
+_TERM_STEP = 4
+"""Room for terms is made so many at a time, as every key is copied for it."""
+
+
+class Key(NamedTuple):
+    key: str
+    events: int
+    """Learned since it last got a model."""
+    loss: float
+    """The mean over its latest events of the loss that models are compared by."""
+
+
+@dataclass(frozen=True)
+class KeyedLesson(Lesson):
+    tags: Tags
+
+    def between(self, first: int, last: int) -> "KeyedLesson":
+        sliced = {name: getattr(self, name)[first:last] for name in ("index", "targets", "weights", "tags")}
+        return dataclasses.replace(self, rows=self.rows.between(first, last), **sliced)
+
+
+class KeyModels:
+    """All learners have the same keys in the same seats."""
+
+    def __init__(self, settings: KeySettings, learners: Mapping[str, Learner]) -> None:
+        for learner in learners.values():
+            own = learner.settings
+            refused = {"--model local": own.model == "local", "--no-standardise": not own.standardise}
+            refused[f"--loss {own.loss}"] = own.loss in ("hinge", "perceptron")
+            for name in filter(refused.get, refused):
+                raise UsageError(f"--by does not go with {name}; leave out one of the two")
+        self.settings, self._task = settings, own.task
+        self.directory, self.room = Directory(), Room(0, 0, 1)
+        self.corrections = {name: Corrections(self._task, self.room) for name in learners}
+        self._latest: Seats = np.empty(0, np.int32)
+
+    def __deepcopy__(self, _: object) -> Self:
+        """Copies only the seats that are taken."""
+        twin = copy.copy(self)
+        twin.directory = Directory()
+        twin.corrections = dict(self.corrections)
+        twin.restore(self.state())
+        return twin
+
+    @property
+    def limit(self) -> int:
+        """How many keys there is room for, as the features stand."""
+        each = BYTES_PER_KEY + len(self.corrections) * self.room.bytes
+        return max(min(self.settings.max_keys, self.settings.key_memory * 1_000_000 // each), 1)
+
+    def cut(self, lesson: KeyedLesson) -> Iterator[KeyedLesson]:
+        """Parts that need more room at their first event only, so that evictions do not depend on the batches."""
+        first, starts = 0, lesson.rows.starts
+        if self.room.terms < min(self.settings.key_categories, lesson.shape.terms):
+            needs = np.maximum.accumulate(self._terms_needed(lesson))
+            rises = starts[0] + np.flatnonzero(np.diff(needs, prepend=0))
+            for row in np.unique(np.searchsorted(starts, rises, side="right") - 1).tolist():
+                if row > first:
+                    yield lesson.between(first, row)
+                    first = row
+        yield lesson.between(first, len(lesson.index))
+
+    def seat(self, lesson: KeyedLesson) -> Seats:
+        """Make room for a lesson that is about to be learned."""
+        terms = self.room.terms
+        if terms < min(self.settings.key_categories, lesson.shape.terms):
+            terms = max(terms, int(self._terms_needed(lesson).max(initial=0)))
+        room = Room(*map(max, self.room, self._room_for(lesson.shape)._replace(terms=terms)))
+        changed, self.room = room != self.room, room
+        directory, limit, evictions = self.directory, self.limit, self.directory.evictions
+        kept = directory.shrink(limit) if len(directory) > limit else slice(len(directory))
+        for own in self.corrections.values():
+            if changed or own.capacity != limit:
+                own.rebuild(kept, limit, room)
+        self._latest = seats = directory.seats(lesson.tags, _learned(lesson), limit)
+        if directory.evictions and not evictions:
+            bound = "--max-keys" if limit == self.settings.max_keys else "--key-memory"
+            log.warning("%s leaves room for %d keys, so the longest unused now make way for new ones.", bound, limit)
+        return seats
+
+    def find(self, lesson: KeyedLesson) -> Seats:
+        """Changes nothing."""
+        return self.directory.seats(lesson.tags, np.zeros(len(lesson.tags), np.bool_), 0)
+
+    def note_losses(self, lesson: Lesson, losses: Floats) -> None:
+        """Takes a loss for each labelled event of the lesson that was just learned."""
+        labelled = lesson.targets == lesson.targets
+        self.directory.note_losses(self._latest[labelled], _learned(lesson)[labelled], np.ascontiguousarray(losses))
+
+    def worst(self, count: int) -> list[Key]:
+        """Those with the highest recent loss, among the keys that have had enough events to tell."""
+        entries = self.directory.entries
+        return self._first(np.where(entries["events"] >= FEWEST_JUDGED, entries["loss"], -np.inf), count)
+
+    def busiest(self, count: int) -> list[Key]:
+        return self._first(self.directory.entries["events"], count)
+
+    def key(self, seat: int) -> Key:
+        entry = self.directory.entries[seat]
+        return Key(self.directory.name(seat), int(entry["events"]), float(entry["loss"]))
+
+    def adopt(self, directory: Directory, shape: Shape) -> None:
+        """Take another model's keys, as yet without corrections."""
+        self.restore({"directory": directory.state(), "room": self._room_for(shape), "corrections": {}})
+
+    def _room_for(self, shape: Shape) -> Room:
+        outputs = max(shape.classes, 1) if self._task == "multiclass" else 1
+        return Room(min(shape.columns, MAX_COLUMNS), min(shape.terms, self.settings.key_categories), outputs)
+
+    def state(self) -> dict[str, Any]:
+        corrections = {name: own.state(len(self.directory)) for name, own in self.corrections.items()}
+        return {
+            "settings": as_values(self.settings),
+            "directory": self.directory.state(),
+            "room": list(self.room),
+            "corrections": corrections,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """For a learner that the state lacks, every key starts anew."""
+        self.directory.restore(state["directory"])
+        self.room = Room(*state["room"])
+        for name in self.corrections:
+            self.corrections[name] = own = Corrections(self._task, self.room)
+            if name in state["corrections"]:
+                own.restore(state["corrections"][name])
+            else:
+                own.rebuild(slice(0), len(self.directory), self.room)
+
+    def _first(self, ranks: np.ndarray, count: int) -> list[Key]:
+        seats = np.argpartition(-ranks, count)[:count] if count < len(ranks) else np.arange(len(ranks))
+        return [self.key(seat) for seat in seats[np.lexsort((seats, -ranks[seats]))] if ranks[seat] > -np.inf]
+
+    def _terms_needed(self, lesson: Lesson) -> np.ndarray:
+        """For each term of each event, the room that it asks for."""
+        slots, most = lesson.rows.slots[lesson.rows.starts[0] : lesson.rows.starts[-1]], self.settings.key_categories
+        return np.where(slots < most, np.minimum((slots // _TERM_STEP + 1) * _TERM_STEP, most), 0)
+
+
+def taken(seats: Seats) -> Seats:
+    """The seats as they are before the lesson: a new key has none."""
+    return np.maximum(seats, NOBODY)
+
+
+def _learned(lesson: Lesson) -> np.ndarray:
+    return np.asarray((lesson.targets == lesson.targets) & (lesson.weights > 0))
