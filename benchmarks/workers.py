@@ -53,10 +53,10 @@ class Sample(NamedTuple):
     merging: float
 
     @classmethod
-    def take(cls, events: int, status: Status) -> "Sample":
+    def take(cls, events: int, status: Status, children: list[psutil.Process]) -> "Sample":
         measures, cpu = {measure.name: measure.value for measure in status.measures}, time.process_time()
         others = 0.0
-        for process in psutil.Process().children(recursive=True):
+        for process in children:
             with contextlib.suppress(psutil.Error):
                 others += sum(process.cpu_times()[:2])
         own = measures.get("rounds_total", 0), measures.get("merge_seconds_total", 0)
@@ -65,11 +65,12 @@ class Sample(NamedTuple):
 
 def steady_cost(folder: Path, events: int, values: dict[str, Any]) -> tuple[Sample, Sample, Snapshot]:
     """Of the run's middle, when all workers are busy and rounds have their full length; and up to the end of that."""
-    samples, first = [], Sample.take(0, Status())
+    samples, children, first = [], [], Sample.take(0, Status(), [])
 
     def watch(snapshot: Snapshot, status: Status) -> None:
         if events / 3 <= snapshot.counts["events"] < events * 0.95:
-            samples.append(Sample.take(snapshot.counts["events"], status))
+            children[:] = children or psutil.Process().children(recursive=True)  # Once, as the search is slow.
+            samples.append(Sample.take(snapshot.counts["events"], status, children))
 
     with tempfile.TemporaryDirectory() as state:
         snapshot = run(folder, {"target": "y", "checkpoint": state} | values, Watcher(watch, MERGE_EVERY / 2))

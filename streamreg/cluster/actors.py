@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import signal
+import socket
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -14,6 +15,7 @@ from streamreg.cluster.rounds import Base
 from streamreg.cluster.worker import Setup, Worker
 from streamreg_connectors.errors import StreamregError, printable
 
+_CONNECT_SECONDS = 10
 _QUIET = {"log_to_driver": False, "configure_logging": False}
 
 
@@ -104,6 +106,9 @@ def _connect(ray: Any, address: str | None, folder: str | None, cpus: int) -> No
     on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         if address:
+            if address != "auto":  # Ray would keep trying for minutes, without a word.
+                host, _, port = address.rpartition(":")
+                socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
             ray.init(address, **_QUIET)
         else:
             # With no TPU to describe, Ray does not ask the cloud's metadata service about one.

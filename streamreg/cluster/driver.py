@@ -219,5 +219,6 @@ class Driver(Loop):
             elif progress.start and not trainer.read:
                 progress.start["positions"][EVENTS] = progress.positions[EVENTS]
             self._note_change()
-        if pins_start:  # A source that starts from "now" must not move on with a restart.
+        # A source that starts from "now" must not move on with a restart.
+        if pins_start and all(share.position is not None for share in self._shares):
             self._committer.commit()

@@ -35,7 +35,7 @@ _CHOSEN = "each worker would choose its own from the events that it sees; --cros
 REFUSED = {
     "id": f"{_JOINED}; leave the column out with --ignore",
     **dict.fromkeys(("labels", "hold_events", "hold_for", "expired_label"), _JOINED),
-    "by": "the models of the keys are not merged; run a process for each topic or file",
+    **dict.fromkeys(("by", "max_keys", "key_memory", "key_categories"), "the models of the keys are not merged"),
     **dict.fromkeys(("bins", "expand"), _CHOSEN),
     "mini_batch": "a merge would come in the middle of a mini-batch",
     "auto_promote": "no worker sees all the losses; compare the models in /metrics, and use `streamreg promote`",

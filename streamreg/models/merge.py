@@ -16,6 +16,7 @@ from streamreg.kernels.rows import Floats, Integers
 from streamreg.kernels.scaling import scale_of
 from streamreg.kernels.vector import WIDTH
 from streamreg.models.contract import Learner
+from streamreg_connectors.compiled import compiled
 
 Arrays = dict[str, Floats]
 _WHOLE = [at.EVENTS, at.TERMS_SEEN]
@@ -160,8 +161,8 @@ class _Mean:
         self._sums[where] += cells * weights
         self._weights[where] += weights
 
-    def write(self) -> Floats:
-        return np.divide(self._sums, self._weights, out=self._cells, where=self._weights > 0)
+    def write(self) -> None:
+        np.divide(self._sums, self._weights, out=self._cells, where=self._weights > 0)
 
 
 def _merge_columns(merged: Arrays, parts: Sequence[_Part], centred: bool) -> None:
@@ -177,18 +178,32 @@ def _merge_columns(merged: Arrays, parts: Sequence[_Part], centred: bool) -> Non
 
 
 def _merge_terms(merged: Arrays, parts: Sequence[_Part], shares: Floats) -> None:
-    met = np.zeros(len(merged["term_weights"]), np.bool_)
+    cells, statistics = merged["term_weights"], merged["term_statistics"]
+    evidence = np.zeros(cells.shape[:2])
     for part in parts:
-        met[part.slots[part.slots >= 0]] = True
-    rows, mean, statistics = np.cumsum(met) - 1, _Mean(merged["term_weights"][met]), merged["term_statistics"]
-    statistics[met, at.TERM_SCALE] = 0.0
+        statistics[part.slots[part.slots >= 0], at.TERM_SCALE] = 0.0
     for share, part in zip(shares, parts, strict=True):
-        kept, outputs = np.flatnonzero(part.slots >= 0), np.flatnonzero(part.outputs >= 0)
-        slots, counts = part.slots[kept], part.update.term_evidence[kept]
-        own = part.arrays["term_weights"][np.ix_(kept, outputs)]
-        weights = counts[:, None, None] * own.any(axis=2, keepdims=True)  # A cell of zeros has not begun to learn.
-        mean.add(np.ix_(rows[slots], part.outputs[outputs]), own * part.signs, weights)
-        statistics[slots, at.TERM_COUNT] += share * counts
-        scales = part.arrays["term_statistics"][kept, at.TERM_SCALE]
+        counts, kept = part.update.term_evidence, part.slots >= 0
+        _add_terms(cells, evidence, part.arrays["term_weights"], counts, part.slots, part.outputs, part.signs)
+        slots, scales = part.slots[kept], part.arrays["term_statistics"][kept, at.TERM_SCALE]
+        statistics[slots, at.TERM_COUNT] += share * counts[kept]
         statistics[slots, at.TERM_SCALE] = np.maximum(statistics[slots, at.TERM_SCALE], scales)
-    merged["term_weights"][met] = mean.write()
+
+
+@compiled
+def _add_terms(
+    means: Floats, evidence: Floats, cells: Floats, counts: Floats, slots: Integers, outputs: Integers, signs: Floats
+) -> None:
+    """Take a worker's cells into running means. Compiled, since there may be millions while all the workers wait."""
+    for term in range(len(slots)):
+        for own in range(len(outputs)):
+            slot, output, begun = slots[term], outputs[own], False
+            for j in range(len(signs)):
+                begun |= cells[term, own, j] != 0
+            if begun and slot >= 0 and output >= 0:
+                evidence[slot, output] += counts[term]
+                share = counts[term] / evidence[slot, output]
+                for j in range(len(signs)):
+                    means[slot, output, j] = (1 - share) * means[slot, output, j] + share * signs[j] * cells[
+                        term, own, j
+                    ]

@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import json
 import os
+import socket
 import threading
 import time
 from pathlib import Path
@@ -15,7 +16,7 @@ from streamreg.cluster.isolation import isolated
 from tests import commands
 from tests.cluster.crews import deal, write_shares
 from tests.cluster.nodes import require_ray, two_nodes, workers_under
-from tests.commands import as_json, daemon, read_lines
+from tests.commands import as_json, daemon, read_lines, streamreg
 from tests.streams import make_events
 
 
@@ -168,3 +169,14 @@ def test_a_local_run_stays_on_loopback_and_leaves_nothing_behind(tmp_path):
         job.stop()
         wait_for(lambda: not any(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in children), 30)
         assert not Path(own["HOME"]).exists()
+
+
+def test_an_address_with_no_cluster_is_told_at_once(tmp_path):
+    require_ray()
+    folder = write_shares(tmp_path / "in", deal(make_events(10), 2))
+    with isolated() as (_, variables), socket.socket() as held:
+        held.bind(("127.0.0.1", 0))  # Bound but not listening, so nothing else can answer there.
+        address = f"127.0.0.1:{held.getsockname()[1]}"
+        arguments = "run", folder, "--target", "y", "--workers", 2, "--ray", address
+        errors = streamreg(*arguments, status=1, env=os.environ | variables).stderr
+    assert f"cannot join the Ray cluster at --ray {address}" in errors
