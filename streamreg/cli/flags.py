@@ -1,5 +1,6 @@
 """Makes a command's flags from settings dataclasses, and merges them with the config file."""
 
+import contextlib
 import dataclasses
 import itertools
 import typing
@@ -64,7 +65,8 @@ class Command(click.Command):
                 if not isinstance(ctx.params["source"], str):
                     raise UsageError("name a SOURCE: a file, a glob, a folder, - or kafka://HOST:PORT/TOPIC")
             ctx.params["options"] = Options(self.groups, values)
-        return super().invoke(ctx)
+        with contextlib.suppress(BrokenPipeError):  # As under `| head`. click would make it a silent failure.
+            return super().invoke(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         ordered = sorted(self.get_params(ctx), key=lambda param: isinstance(param, Flag))

@@ -159,10 +159,10 @@ def promote(folder: Path, model: str) -> None:
     from streamreg.storage.requests import request_promotion
 
     known = list(read(folder)["model"]["learners"])
-    if model not in known or len(known) < 2 or not folder.is_dir():
-        raise UsageError(
-            f"{folder} is not the folder of a job with a challenger {quoted(model)}; it has {listing(known)}"
-        )
+    if not folder.is_dir() or len(known) < 2:
+        raise UsageError(f"{folder} is not the folder of a job that has saved a --challenger")
+    if model not in known:
+        raise UsageError(f"{folder} has no model {quoted(model)}; it has {listing(known)}")
     request_promotion(folder, model)
     click.echo(f"{model} serves from now on if the job is running, and otherwise from its next start.")
 

@@ -55,7 +55,7 @@ def _status(command: Callable[[], object]) -> int:
     except click.ClickException as error:
         error.show()
         return error.exit_code
-    except (click.Abort, KeyboardInterrupt, BrokenPipeError):
+    except (click.Abort, KeyboardInterrupt):
         return 0
     except (StreamregError, OSError) as error:
         _report(str(error))

@@ -28,9 +28,14 @@ class Progress:
     """Unique to the job, and the same in all its checkpoints."""
     positions: dict[str, Position] = field(default_factory=dict)
     sinks: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By role: the sink's `file` (None for a topic) and its `mark`."""
+    """Each sink's `file` (None for a topic) and `mark`: by role, or by file for one that is no longer used."""
     start: dict[str, Any] | None = None
-    """The positions and sinks that it began with, until it has learned something."""
+    """The positions, sinks and options that it began with, until it has learned something."""
+
+    @property
+    def group(self) -> str:
+        """The Kafka consumer group that is told its offsets, by default."""
+        return f"streamreg-{self.job}"
 
 
 def checkpoint_tree(trainer: Trainer, progress: Progress) -> Tree:

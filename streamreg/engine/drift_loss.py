@@ -1,6 +1,7 @@
 """Notices a lasting rise in the loss, with river's ADWIN."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class LossWatch:
     def __init__(self) -> None:
         from river.drift import ADWIN
 
-        self._fresh = lambda: ADWIN(delta=1e-5, clock=2, min_window_length=1)
+        self._fresh: Callable[[], Any] = lambda: ADWIN(delta=1e-5, clock=2, min_window_length=1)
         self._parts, self._unfinished = Blocks(PART, 1), np.empty(0)
         self._lowest = math.inf
         """The level from which small rises are adding up."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamreg.engine.feed import TICK, Delivery, Feed
 from streamreg.engine.join.join import Join
+from streamreg.engine.join.queue import MAX_QUEUED
 from streamreg.features.events import Events
 
 PATIENCE = 10.0
@@ -26,11 +27,14 @@ class LabelFeed:
         """The time up to which all labels have been seen."""
         return math.inf if self._caught_up else self._reached
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._join.queue) >= MAX_QUEUED
+
     def next(self, coming: Events | None) -> Delivery | None:
         """Labels to queue before the coming events, if any."""
         self._caught_up = self.feed.exhausted
-        queued = len(self._join.queue) if coming is None else self._join.waiting[1]
-        if queued > self._join.settings.hold_events // 2:
+        if self.is_full:
             return None
         if coming is not None and self._reached > _latest(coming, math.inf):
             return None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from streamreg.engine.commit import EVENTS, LABELS, Committer, Progress
 from streamreg.engine.feed import TICK, Delivery, Feed
+from streamreg.engine.join.queue import MAX_QUEUED
 from streamreg.engine.labels import LabelFeed
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.probation import Probation
@@ -30,11 +31,13 @@ class Loop:
         self._trainer, self._progress, self._outputs = trainer, progress, outputs
         self._committer, self._publishers = committer, publishers
         self._probation = Probation(trainer)
+        self._released = -1
+        """The records read when labels were last released."""
 
     def run(self, feed: Feed, labels: LabelFeed | None) -> None:
         """Until the sources end or are stopped. After a failure in learning or writing, nothing is committed."""
         self._keep_up()
-        while not feed.ended or (labels and feed.exhausted and not labels.feed.ended):
+        while not feed.ended or (labels and feed.exhausted and not (labels.feed.ended or labels.is_full)):
             try:
                 delivery = feed.next(TICK)
             except StreamregError:
@@ -54,12 +57,17 @@ class Loop:
 
     def _take_labels(self, labels: LabelFeed, feed: Feed, coming: Delivery | None) -> None:
         while delivery := labels.next(coming and coming.events):
-            self._probation.check_labels(delivery.batch)
-            self._record(LABELS, delivery, self._trainer.queue_labels(delivery.events))
-        idle = feed.exhausted or (feed.source.endless and not feed.ended and not feed.source.status().behind)
-        if coming is None and idle and self._trainer.join and len(self._trainer.join.queue):
+            self._probation.check_label_columns(delivery.batch)
+            outcome = self._trainer.queue_labels(delivery.events)
+            self._probation.check_label_outcome(delivery.batch, outcome)
+            self._record(LABELS, delivery, outcome)
+        # The events of a file are on their way, however slowly, so its labels keep to their turns.
+        if coming is None and self._released != self._trainer.read and (feed.exhausted or feed.source.endless):
+            self._released = self._trainer.read
             self._trainer.release_labels(labels.ceiling)
             self._note_change()
+            if labels.is_full:
+                log.warning("%d labels wait for events that have not come; no more are read until they do.", MAX_QUEUED)
         elif feed.ended and not labels.feed.ended:
             time.sleep(TICK)
 
@@ -69,7 +77,7 @@ class Loop:
         # A source that starts from "now" reports where that is before any event, and a restart must not move it.
         pins_start = not len(delivery.batch) and not progress.positions.get(role) and bool(delivery.position)
         progress.positions[role] = delivery.position
-        if self._probation.passed:
+        if self._trainer.model.events:
             progress.start = None
         elif pins_start and progress.start:
             progress.start["positions"][role] = delivery.position

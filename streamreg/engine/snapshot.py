@@ -68,7 +68,7 @@ class Snapshot:
 
     def summary(self) -> dict[str, Any]:
         """What `run --json` prints."""
-        summary = {**self.counts, **self.scores[SERVED]}
+        summary: dict[str, Any] = {**self.counts, **self.scores[SERVED]}
         if self.model.keys:
             summary["keys"] = summary["keys"] | {"worst": [key._asdict() for key in self.worst_keys]}
         if len(self.scores) > 1:
@@ -79,7 +79,7 @@ class Snapshot:
     def description(self, key: str | None = None) -> dict[str, Any]:
         """What `inspect --json` prints. The weights are those of the key; the counts and scores are of all events."""
         positions = {role: dict(position) for role, position in self.positions.items()}
-        description = describe(self.model, key) | self.summary() | {"positions": positions}
+        description: dict[str, Any] = describe(self.model, key) | self.summary() | {"positions": positions}
         if (keys := self.model.keys) and key is None:
             description["keys"]["busiest"] = [one._asdict() for one in keys.busiest(LISTED_KEYS)]
         elif keys:

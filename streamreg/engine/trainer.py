@@ -135,13 +135,15 @@ class Trainer:
         """Take records of the source of labels. They are learned as the events catch up with them."""
         assert self.join
         lessons, faults = self._encode(events)
+        first = len(events)
         for lesson in lessons:
             self.join.queue.add(lesson, *_ids_and_times(lesson, events))
+            first = min([first, *lesson.index[:1].tolist()])
         self.model.reserve()
-        return Outcome([], faults, len(events))
+        return Outcome([], faults, first)
 
     def release_labels(self, ceiling: float) -> None:
-        """No event is on its way, so the queued labels need not wait for one."""
+        """No event is on its way, so the queued labels of events that have come need not wait for one."""
         shape, nothing = self.model.encoder.shape, np.empty(0)
         rows = Rows(np.empty((0, shape.columns)), np.zeros(1, np.int64), np.empty(0, np.int32), nothing)
         lesson = Lesson(np.empty(0, np.int64), rows, nothing, nothing, shape, self.model.labels)

@@ -4,23 +4,19 @@ import contextlib
 import logging
 import threading
 import uuid
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Collection
 
-from streamreg.engine.commit import EVENTS, LABELS, Committer, Progress
-from streamreg.engine.feed import Feed
-from streamreg.engine.labels import LabelFeed
+from streamreg.engine.commit import Committer, Progress
 from streamreg.engine.loop import Loop
-from streamreg.engine.outputs import Outputs
-from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSettings
+from streamreg.engine.settings import CheckpointSettings, LabelSettings
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import Trainer
 from streamreg.features.settings import FeatureSettings
-from streamreg.job.endpoints import is_topic, make_sink, make_source, refuse_loops, sink_locations
+from streamreg.job.endpoints import is_topic
 from streamreg.job.fit_options import FIT_GROUPS, ONLINE, RUN_ONLY
 from streamreg.job.fitted import Fitted, score_in_sample
 from streamreg.job.options import Options
-from streamreg.job.run import checkpoint_path, is_endless, open_sinks
+from streamreg.job.wiring import Wiring
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.batch.recorder import Recorder
 from streamreg.models.batch.settings import FitSettings
@@ -28,10 +24,9 @@ from streamreg.models.batch.solve import check_solver, solve
 from streamreg.models.batch.spill import Spill
 from streamreg.models.model import Model
 from streamreg.models.settings import ModelSettings
-from streamreg.storage.folder import Folder, kept
+from streamreg.storage.folder import kept
 from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.options import fields, flag
-from streamreg_connectors.sink import Sink
 from streamreg_connectors.source import Source
 
 log = logging.getLogger(__name__)
@@ -39,33 +34,25 @@ log = logging.getLogger(__name__)
 
 def fit_job(location: str | Source, options: Options, stop: threading.Event) -> Fitted:
     """`options` are of `FIT_GROUPS`. A `stop` raises `StoppedError` and writes no state. It is set on return."""
-    _check(location, options)
-    locations = {EVENTS: location} | ({LABELS: labels} if (labels := options[LabelSettings].labels) else {})
-    path = checkpoint_path(location, options)
-    places = sink_locations(options, path)
-    for own in locations.values():
-        refuse_loops(own, make_source(own, options), places | ({"checkpoint": str(path)} if path else {}))
-
-    with contextlib.ExitStack() as stack:
-        folder = path and stack.enter_context(_new_folder(path))
-        spill = stack.enter_context(contextlib.closing(Spill(stop)))
+    _check(options)
+    with Wiring(location, options, stop) as wiring:
+        if wiring.endless:
+            raise UsageError("`fit` needs a source that ends" + ("; add --until-end" if is_topic(location) else ""))
+        folder, path = wiring.folder(), wiring.path
+        if path and kept(path):
+            raise UsageError(
+                f"--checkpoint {printable(str(path))} already holds a job, which `fit` would replace; "
+                "name a new folder, or move that one away"
+            )
+        spill = wiring.enter_context(contextlib.closing(Spill(stop)))
         recorder = Recorder(options[FeatureSettings], options[ModelSettings], spill)
-        stack.callback(recorder.close)
+        wiring.callback(recorder.close)
         reader, progress = _trainer(recorder, options, None), Progress(uuid.uuid4().hex[:12])
-        if not path:
-            log.info("There is no --checkpoint, so no state is read or written.")
-        sources = {role: make_source(own, options, f"streamreg-{progress.job}") for role, own in locations.items()}
-        sinks = {role: make_sink(role, place, options) for role, place in places.items()}
-        parts: dict[str, Source | Sink] = {**sources, **sinks}
-        for part in parts.values():
-            stack.callback(part.close)
-        outputs = stack.enter_context(Outputs(sinks))
-        stack.callback(stop.set)
-
+        sources, outputs = wiring.sources(progress), wiring.outputs()
         interval = options[CheckpointSettings].interval
         unsaved = Committer(reader, progress, sources, outputs, None, interval)
-        open_sinks(sinks, places, progress, unsaved, stop)
-        _read(reader, Loop(reader, progress, outputs, unsaved, ()), sources, options, stop)
+        wiring.open_sinks(outputs, progress, unsaved)
+        Loop(reader, progress, outputs, unsaved, ()).run(*wiring.feeds(sources, reader, progress))
         spill.check_stop()
         solution = solve(recorder.design(), options[FitSettings])
 
@@ -83,19 +70,13 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
         return fitted
 
 
-def _check(location: str | Source, options: Options) -> None:
+def _check(options: Options) -> None:
     for name in _given(options, RUN_ONLY):
         raise UsageError(f"{flag(name)} means nothing to `fit`: {RUN_ONLY[name]}")
     check_solver(options[ModelSettings], options[FitSettings])
     features = options[FeatureSettings]
     if features.by is not None:
         raise UsageError("--by means nothing to `fit`, which fits one model; make the column --categorical instead")
-    if is_endless(location, options):
-        raise UsageError("`fit` needs a source that ends" + ("; add --until-end" if is_topic(location) else ""))
-    if is_topic(location) and features.target is None:
-        raise UsageError("name the field to predict with --target")
-    if features.id is None and options[LabelSettings] != LabelSettings():
-        raise UsageError("late labels are joined to their events by id; name its column with --id")
     if online := ", ".join(map(flag, _given(options, ONLINE))):
         if not options[CheckpointSettings].checkpoint:
             raise UsageError(
@@ -114,30 +95,8 @@ def _given(options: Options, names: Collection[str]) -> list[str]:
     ]
 
 
-def _new_folder(path: Path) -> Folder:
-    folder = Folder(path)
-    if kept(path):
-        folder.__exit__()
-        raise UsageError(
-            f"--checkpoint {printable(str(path))} already holds a job, which `fit` would replace; "
-            "name a new folder, or move that one away"
-        )
-    return folder
-
-
 def _trainer(model: Model, options: Options, earlier: Trainer | None) -> Trainer:
     """It takes over the counts and held events of an earlier one, and none of its scores."""
     trainer = Trainer(model, options[MetricSettings], options[LabelSettings])
     trainer.start(earlier.state() | {"scoreboards": {}} if earlier else None)
     return trainer
-
-
-def _read(trainer: Trainer, loop: Loop, sources: Mapping[str, Source], options: Options, stop: threading.Event) -> None:
-    encoder = trainer.model.encoder
-    reading = encoder.roles.reading(options[BatchSettings].batch_size)
-    with contextlib.ExitStack() as stack:
-        feeds = {
-            role: stack.enter_context(Feed(source, {}, reading, read, stop))
-            for (role, source), read in zip(sources.items(), (encoder.read, encoder.read_labels), strict=False)
-        }
-        loop.run(feeds[EVENTS], LabelFeed(feeds[LABELS], trainer.join) if trainer.join and LABELS in feeds else None)

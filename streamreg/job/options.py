@@ -76,7 +76,10 @@ class Options:
             except UsageError as error:
                 raise UsageError(f"--challenger {name}: {error}") from None
             if found[name].task != main.task or "threshold" in values:
-                raise UsageError(f"--challenger {name} must predict the same kind of thing as --model {main.model}")
+                raise UsageError(
+                    f"--challenger {name} must predict the same kind of thing as --model {main.model}; "
+                    "for a penalty, give it penalty= and l1-ratio="
+                )
         if self[WatchSettings].auto_promote and not found:
             raise UsageError("--auto-promote needs a --challenger")
         return found

@@ -39,7 +39,8 @@ def predict_job(checkpoint: str, location: str, options: Options, stop: threadin
             if delivery.batch.has_header and not checked:
                 _check_header(model, delivery.batch)
                 checked = True
-            predicted, _, faults = predict_events(model, delivery.events)
+            predicted, lesson, faults = predict_events(model, delivery.events)
+            model.encoder.health.count_strays(delivery.events, lesson.index, model.encoder.columns, [])  # It warns.
             outputs.write(delivery, [predicted], faults)
             rejected += len(faults)
         outputs.flush()
@@ -51,7 +52,7 @@ def _check_header(model: Model, batch: Batch) -> None:
     names, where = batch.columns.schema.names, printable(str(batch.origin.get("file")))
     model.encoder.roles.check_header(names, where, only=("by",))
     absent = model.encoder.absent_columns(names)
-    if absent and len(absent) == len(model.encoder.columns):
+    if absent and len(absent) == len(model.encoder.columns) and not model.encoder.shape.terms:
         raise UsageError(f"{where} has none of the model's columns ({listing(absent)}). It has: {listing(names)}")
     if absent:
         log.warning("%s lacks %s, so each stands at its mean.", where, listing(absent))

@@ -1,9 +1,9 @@
 """Makes a job's trainer: new, resumed from its checkpoint, or started from another's weights."""
 
-import copy
 import logging
 import uuid
 from pathlib import Path
+from typing import Any
 
 from streamreg.engine.commit import Progress
 from streamreg.engine.drift import Drift
@@ -19,15 +19,15 @@ from streamreg.models.transfer import start_from
 from streamreg.storage.folder import Folder, read
 from streamreg.storage.format import Tree
 from streamreg_connectors.errors import UsageError, quoted
-from streamreg_connectors.options import build, fields, flag
+from streamreg_connectors.files.settings import FileSettings
+from streamreg_connectors.kafka.settings import KafkaSettings
+from streamreg_connectors.options import as_values, build, fields, flag
 
 log = logging.getLogger(__name__)
 
 
 def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Trainer, Progress]:
     features, labels = options[FeatureSettings], options[LabelSettings]
-    if features.id is None and labels != LabelSettings():
-        raise UsageError("late labels are joined to their events by id; name its column with --id")
     bounds = build(KeySettings, options.values)  # `fit` lacks this group.
     if features.by is None and bounds != KeySettings():
         raise UsageError("--max-keys, --key-memory and --key-categories need --by, with the column that holds the key")
@@ -37,25 +37,48 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
     trainer = Trainer(model, options[MetricSettings], labels, watch.auto_promote, drift)
     tree = folder and folder.load()
     progress = Progress(**tree["progress"]) if tree and "progress" in tree else Progress(uuid.uuid4().hex[:12])
+    beginning = _beginning(options)
     if folder and tree:
         changes = _changes(trainer, tree)
-        if not changes:
-            model.restore(tree["model"])
-            trainer.start(tree.get("trainer"))
-            log.info("Resuming from %s, after %d events.", folder.path, model.events)
-            return trainer, progress
-        if progress.start is None:
+        if progress.start and _starts_again(progress.start, beginning, tree, bool(changes)):
+            log.info("Nothing was learned yet, so the job starts again.")
+            same_place = all(progress.start["options"][name] == beginning[name] for name in ("start", "keep_positions"))
+            progress.positions = dict(progress.start["positions"]) if same_place else {}
+            progress.sinks = dict(progress.start["sinks"])
+        elif changes:
             raise UsageError(
                 f"{folder.path} was made with other options: {'; '.join(changes)}. Use the same ones, or carry its "
                 f"weights to a new --checkpoint with --init-from {folder.path}, and its positions with --keep-positions"
             )
-        log.info("The options have changed and nothing was learned yet, so the job starts again.")
-        progress.positions = dict(progress.start["positions"])
-        progress.sinks = dict(progress.start["sinks"])
+        else:
+            model.restore(tree["model"])
+            trainer.start(tree.get("trainer"))
+            log.info("Resuming from %s, after %d events.", folder.path, model.events)
+            return trainer, progress
     _start_from_other(model, progress, options[CheckpointSettings])
     trainer.start(None)
-    progress.start = {"positions": copy.copy(progress.positions), "sinks": {}}
+    progress.start = {"positions": dict(progress.positions), "sinks": {}, "options": beginning}
     return trainer, progress
+
+
+def _beginning(options: Options) -> dict[str, Any]:
+    """The options, beside the fixed ones, that decide where a job begins and what it makes of its first events."""
+    kafka, checkpoint = options[KafkaSettings], options[CheckpointSettings]
+    return as_values(options[FileSettings]) | {
+        "follow": None,
+        "start": kafka.start,
+        "avro": bool(kafka.avro_schema or kafka.schema_registry),
+        "init_from": checkpoint.init_from,
+        "keep_positions": checkpoint.keep_positions,
+    }
+
+
+def _starts_again(start: Tree, beginning: dict[str, Any], tree: Tree, changed: bool) -> bool:
+    """For a job that has learned nothing: going on from its position would skip what a correction makes readable."""
+    if start["options"]["init_from"] and not beginning["init_from"]:
+        return False  # Its weights are worth keeping.
+    counts = tree["trainer"]
+    return changed or start["options"] != beginning or 0 < sum(counts["rejected"].values()) >= counts["unlabelled"]
 
 
 def _start_from_other(model: Model, progress: Progress, settings: CheckpointSettings) -> None:
@@ -80,7 +103,7 @@ def _changes(trainer: Trainer, tree: Tree) -> list[str]:
             whose = "" if name == MAIN else f" of --challenger {name}"
             changes += _differences(build(ModelSettings, own["settings"]), model.learners[name].settings, whose)
         elif name == stored["serving"]:
-            changes.append(f"--challenger {name} is gone, and it is the model that serves")
+            raise UsageError(f"--challenger {name} is gone, and it is the model that serves; first promote main")
     if "trainer" in tree:
         changes += _differences(build(MetricSettings, tree["trainer"]["metrics"]), trainer.metrics)
     return changes

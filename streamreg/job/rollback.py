@@ -4,6 +4,7 @@ import logging
 import time
 from pathlib import Path
 
+from streamreg.engine.join.join import Join
 from streamreg.storage.folder import Folder, Saved, kept, read
 from streamreg.storage.format import Tree
 from streamreg_connectors.errors import UsageError
@@ -39,13 +40,14 @@ def roll_back(path: Path, number: int, skip: bool) -> Saved:
 def _replaying(tree: Tree, newest: Tree) -> Tree:
     """The earlier progress. Whatever the sinks got after it is moved aside, as it will be written again."""
     progress: Tree = tree.get("progress") or newest["progress"] | {"positions": {}, "sinks": {}}
-    for role, later in newest["progress"]["sinks"].items():
-        earlier = progress["sinks"].get(role)
-        aside = earlier and earlier["file"] and FileSink(earlier["file"]).set_aside_tail(earlier["mark"])
-        if aside:
-            log.info("The later %s records are now in %s", role.replace("_", "-"), aside)
-        elif not earlier or earlier["file"] != later["file"]:
-            progress["sinks"][role] = later
+    marks = {sink["file"]: sink["mark"] for sink in progress["sinks"].values()}
+    for name, later in newest["progress"]["sinks"].items():
+        if later["file"] and later["mark"]:
+            mark = marks.get(later["file"]) or later["mark"] | {"length": 0}  # All of a file that began later.
+            if aside := FileSink(later["file"]).set_aside_tail(mark):
+                log.info("What was written since is now in %s", aside)
+            later = later | {"mark": mark}
+        progress["sinks"][name] = later
     return progress
 
 
@@ -54,4 +56,4 @@ def _skip(trainer: Tree, newest: Tree, unlearned: int) -> None:
     trainer |= {name: newest[name] for name in ("read", "unlabelled")}
     trainer["rejected"] = newest["rejected"] | {"rolled_back": newest["rejected"].get("rolled_back", 0) + unlearned}
     # The labels of the events held then are in the stretch that is skipped, so they would wrongly expire.
-    trainer["join"] = None
+    trainer["join"] = newest["join"] and Join.emptied(newest["join"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from streamreg.engine.snapshot import Snapshot
 from streamreg.job.options import Options
-from streamreg.job.run import serving
+from streamreg.job.wiring import serving
 from streamreg.server.view import View
 from streamreg.storage.folder import kept, read
 from streamreg_connectors.errors import UsageError

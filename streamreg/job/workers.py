@@ -1,6 +1,5 @@
 """Wires up and runs a learning job on Ray workers."""
 
-import contextlib
 import dataclasses
 import functools
 import importlib.util
@@ -12,17 +11,15 @@ from pathlib import Path
 from streamreg.cluster.pace import Pace
 from streamreg.cluster.settings import ClusterSettings
 from streamreg.engine.commit import EVENTS, Committer
-from streamreg.engine.outputs import Outputs
 from streamreg.engine.settings import BatchSettings, CheckpointSettings
-from streamreg.engine.snapshot import Publisher, Snapshot
-from streamreg.features.settings import FeatureSettings
-from streamreg.job.endpoints import is_topic, make_sink, make_source, refuse_loops, sink_locations
+from streamreg.engine.snapshot import Snapshot
+from streamreg.job.endpoints import make_source
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.resume import prepare
-from streamreg.job.run import SERVED_EVERY, Watcher, checkpoint_path, is_endless, open_sinks, run_job, serving
+from streamreg.job.run import Watcher, run_job
+from streamreg.job.wiring import Wiring
 from streamreg.models.settings import ModelSettings
 from streamreg.server.view import View
-from streamreg.storage.folder import Folder
 from streamreg_connectors.errors import UsageError
 from streamreg_connectors.files.source import FileSource
 from streamreg_connectors.options import fields, flag
@@ -56,46 +53,32 @@ def run_workers(
     from streamreg.cluster.worker import Setup
 
     refuse_unsupported(options)
-    cluster, path = options[ClusterSettings], checkpoint_path(location, options)
-    source, places, count = _shareable(location, options), sink_locations(options, path), cluster.workers or 1
-    refuse_loops(location, source, places | ({"checkpoint": str(path)} if path else {}))
-
-    with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(Folder(path)) if path else None
-        view, endless = View(), is_endless(location, options)
-        view.statuses = lambda: [(EVENTS, Status(ready=False))]
-        served = stack.enter_context(serving(options, endless, view))
-        trainer, progress = prepare(options, folder, endless)
-        log.info(f"Checkpoints are in {path}" if path else "There is no --checkpoint, so no state is read or written.")
-        sinks = {role: make_sink(role, place, options) for role, place in places.items()}
-        for sink in sinks.values():
-            stack.callback(sink.close)
-        outputs = stack.enter_context(Outputs(sinks))
-        stack.callback(stop.set)
-
+    cluster = options[ClusterSettings]
+    source, count = _shareable(location, options), cluster.workers or 1
+    with Wiring(location, options, stop) as wiring:
+        folder, view = wiring.folder(), View(statuses=lambda: [(EVENTS, Status(ready=False))])
+        publishers = wiring.serve(view)
+        trainer, progress = prepare(options, folder, wiring.endless)
+        outputs = wiring.outputs()
+        sinks = outputs.sinks
         seconds, events = interval = options[CheckpointSettings].interval
         committer = Committer(trainer, progress, {}, outputs, folder, interval)
-        publishers = [Publisher(view.show, SERVED_EVERY)] if served else []
         for publisher in publishers:
             publisher.publish(trainer, progress, ())
-        open_sinks(sinks, places, progress, committer, stop)
+        wiring.open_sinks(outputs, progress, committer)
 
         of_share = (
             source.for_share
             if isinstance(source, FileSource)
-            else functools.partial(make_source, location, options, f"streamreg-{progress.job}")
+            else functools.partial(make_source, location, options, progress.group)
         )
         setups = [
             Setup(functools.partial(of_share, (index, count)), trainer.metrics, tuple(sinks), bool(trainer.drift))
             for index in range(count)
         ]
-        crew = stack.enter_context(actors(cluster.ray, setups))
+        crew = wiring.enter_context(actors(cluster.ray, setups))
         log.info("Learning with %d Ray workers %s.", count, f"at {cluster.ray}" if cluster.ray else "on this machine")
-
-        def show(watcher: Watcher, snapshot: Snapshot) -> None:
-            watcher.show(snapshot, driver.status())
-
-        publishers += [Publisher(functools.partial(show, watcher), watcher.every) for watcher in watchers]
+        publishers += [watcher.publisher(lambda: driver.status()) for watcher in watchers]
         pace = Pace(min(cluster.merge_every, seconds), events, int(min(options[BatchSettings].batch_size, events)))
         driver = Driver(trainer, progress, outputs, committer, publishers, crew, pace)
         view.statuses = lambda: [(EVENTS, driver.status()), *((role, sink.status()) for role, sink in sinks.items())]
@@ -118,8 +101,6 @@ def refuse_unsupported(options: Options) -> None:
 
 
 def _shareable(location: str | Source, options: Options) -> Source:
-    if is_topic(location) and options[FeatureSettings].target is None:
-        raise UsageError("name the field to predict with --target")
     source = make_source(location, options)
     if not isinstance(location, str) or (isinstance(source, FileSource) and source.is_pipe):
         raise UsageError("--workers needs files or a topic, which can be shared out and read again; a pipe cannot")

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def listening(address: tuple[str, int], settings: ServerSettings, view: View) -> Iterator[None]:
+def listening(address: tuple[str, int], settings: ServerSettings, view: View) -> Iterator[bool]:
     with _bind(*address) as listener:
         host, port = listener.getsockname()[:2]
         app = make_app(view, settings, host)
@@ -35,7 +35,7 @@ def listening(address: tuple[str, int], settings: ServerSettings, view: View) ->
         thread.start()
         log.info("Metrics are at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)
         try:
-            yield
+            yield True
         finally:
             server.should_exit = True
             thread.join(3)

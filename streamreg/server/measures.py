@@ -37,8 +37,14 @@ _SPANS = {"rolling": "over the latest events", "overall": "over all events"}
 def measures(view: View, personal: bool) -> Iterator[Measure]:
     """Without `personal`, none shows a value from the data. Undefined figures are left out."""
     for measure in _all(view, personal):
-        if not math.isnan(measure.value) and (personal or not measure.personal):
+        if not math.isnan(measure.value) and (personal or not _is_personal(measure, view.snapshot)):
             yield measure
+
+
+def _is_personal(measure: Measure, snapshot: Snapshot | None) -> bool:
+    """The keys of an object with open-ended keys come from the data too, though they name columns."""
+    names = [value for label, value in measure.labels if label in ("feature", "column")]
+    return measure.personal or (snapshot is not None and any(map(snapshot.model.encoder.is_sparse, names)))
 
 
 def _all(view: View, personal: bool) -> Iterator[Measure]:
@@ -79,7 +85,7 @@ def _keys(snapshot: Snapshot) -> Iterator[Measure]:
         yield Measure("key_evictions_total", "Keys that lost their model to a newer key.", keys["evictions"])
     for key in snapshot.worst_keys:
         meaning = "The recent mean squared error or log-loss of the keys where it is highest."
-        yield Measure("worst_key_loss", meaning, key.loss, (("key", key.key),), personal=True)
+        yield Measure("worst_key_loss", meaning, key.loss or 0.0, (("key", key.key),), personal=True)
 
 
 def _scores(snapshot: Snapshot) -> Iterator[Measure]:

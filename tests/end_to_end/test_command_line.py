@@ -46,8 +46,9 @@ def test_inspect_reproduces_predict_by_hand(tmp_path, model):
 
 
 def test_predict_exits_2_after_its_output_if_it_rejected_a_row(stream, tmp_path):
-    run(stream, checkpoint=tmp_path / "state")
-    done = streamreg("predict", tmp_path / "state", "-", input="a,b\n1,2\n1e300,2\n3,4\n", status=2)
+    run(stream, checkpoint=tmp_path / "state", ignore="city")
+    done = streamreg("predict", tmp_path / "state", "-", input="a,b\n1,2\n1e300,2\n3,4 €\n", status=2)
+    assert '"4 €" among its numbers' in done.stderr
     assert [json.loads(line)["line"] for line in done.stdout.splitlines()] == [2, 4]
     assert (
         "none of the model's columns"
@@ -139,3 +140,12 @@ def test_help_loads_nothing_heavy():
     )
     assert "--checkpoint-every" in done.stdout
     assert not {"numpy", "numba", "pyarrow", "rich", "river", "kafka"} & set(done.stderr.split())
+
+
+def test_a_reader_that_has_had_enough_is_no_failure(tmp_path):
+    stream = write_csv(tmp_path / "in.csv", make_events(20_000))
+    command = [*COMMAND, "run", stream, "--target", "y", "--predictions", "-"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert b"prediction" in process.stdout.readline()
+        process.stdout.close()
+    assert process.returncode == 0

@@ -30,8 +30,20 @@ def by_hand(records, most, age, expired):
         if waiting:
             entry["joined"] = True
             counts["joined" if is_label else "joined_early"] += 1
-            steps.append((entry["record"] | record, entry["step"] if is_label else len(steps)))
-        elif entry and (is_label or not entry["joined"]):
+            if expired is None:
+                steps.append((entry["record"] | record, entry["step"] if is_label else len(steps)))
+            elif is_label:
+                entry["label"] = record["y"]
+            else:
+                latest[record["id"]] = {
+                    "record": record,
+                    "joined": True,
+                    "step": len(steps),
+                    "label": entry["record"]["y"],
+                }
+                queue.append(latest[record["id"]])
+                steps.append((record, len(steps)))
+        elif entry and (is_label or not entry["joined"] or "label" in entry):
             counts["repeated_label" if is_label else "repeated_event"] += 1
             steps += [] if is_label else [(record, len(steps))]
         else:
@@ -43,7 +55,9 @@ def by_hand(records, most, age, expired):
             old = queue.popleft()
             if latest[old["record"]["id"]] is old:
                 del latest[old["record"]["id"]]
-            if not old["joined"]:
+            if "label" in old:
+                steps.append((old["record"] | {"y": old["label"]}, old["step"]))
+            elif not old["joined"]:
                 counts["expired_label" if "y" in old["record"] else "expired_event"] += 1
                 if expired is not None and "y" not in old["record"]:
                     steps.append((old["record"] | {"y": expired}, old["step"]))
@@ -120,3 +134,36 @@ def test_a_fifo_keeps_its_rows_through_moves():
         fifo.first = max(fifo.first, fifo.end - int(rng.integers(20_000, 30_000)))
         np.testing.assert_array_equal(fifo.rows, np.arange(fifo.first, fifo.end))
     assert len(fifo.array) < 100_000
+
+
+@pytest.mark.parametrize("batch_size", [100, 65_536])
+def test_labels_without_times_follow_their_events_however_few_may_be_held(tmp_path, batch_size):
+    events = [event | {"id": n} for n, event in enumerate(make_events(3000))]
+    expected = run(write_csv(tmp_path / "plain", events), ignore="id").description()
+    labels = write_csv(tmp_path / "labels", [{"id": e["id"], "y": e.pop("y")} for e in events][::-1])
+    found = run(write_csv(tmp_path / "events", events), labels=labels, id="id", hold_events=10, batch_size=batch_size)
+    assert (found.counts["events"], found.description()["weights"]) == (3000, expected["weights"])
+
+
+def test_labels_wait_for_the_events_of_a_later_run(tmp_path):
+    events = [event | {"id": n, "t": n} for n, event in enumerate(make_events(2000))]
+    labels = write_csv(tmp_path / "labels", [{"id": e["id"], "y": e.pop("y"), "t": e["t"] + 5} for e in events])
+    options = {"labels": labels, "id": "id", "time": "t", "hold_for": 60, "checkpoint": tmp_path / "state"}
+    assert run(write_csv(tmp_path / "first", events[:1000]), **options).counts["events"] == 1000
+    assert run(write_csv(tmp_path / "second", events[1000:]), **options).counts["events"] == 2000
+
+
+def test_a_source_of_nothing_but_bad_labels_is_a_wrong_job(tmp_path):
+    events = write_csv(tmp_path / "events", [{"id": n, "a": n} for n in range(10)])
+    with pytest.raises(UsageError, match="10 labels were rejected"):
+        run(events, id="id", labels=write_jsonl(tmp_path / "labels", [{"id": n, "label": 1} for n in range(10)]))
+
+
+def test_click_probabilities_are_calibrated_from_the_first_that_is_learned(tmp_path):
+    clicked = np.random.default_rng(0).random(3000) < 0.13
+    views = write_csv(tmp_path / "views", [{"id": n, "t": n, "page": f"p{n % 3}"} for n in range(3000)])
+    clicks = write_csv(tmp_path / "clicks", [{"id": n, "t": n + 5, "y": 1} for n in np.flatnonzero(clicked)])
+    options = {"model": "logistic", "id": "id", "time": "t", "hold_for": 1000, "expired_label": 0}
+    run(views, labels=clicks, predictions=tmp_path / "out", **options)
+    early = [line["probabilities"]["1"] for line in read_lines(tmp_path / "out")[1100:1400]]
+    assert np.mean(early) == pytest.approx(0.13, abs=0.05)

@@ -124,3 +124,56 @@ def test_rollback(stream, state, tmp_path, skip):
     else:
         assert after == bad
         assert read_lines(tmp_path / "out.rolled-back-1") == written[2000:]
+
+
+def test_a_wrong_job_fails_again_and_a_corrected_one_reads_all(tmp_path, state):
+    stream = tmp_path / "in.csv"
+    stream.write_text("a;y\n" + "1;2,5\n" * 1500)
+    for _ in range(2):
+        with pytest.raises(UsageError, match="nothing was learned"):
+            run(stream, checkpoint=state, checkpoint_every=100, decimal="point")
+    assert run(stream, checkpoint=state, decimal="comma").counts["events"] == 1500
+
+
+def test_init_from_is_heeded_until_a_job_has_learned_and_its_weights_are_then_kept(stream, state, tmp_path):
+    weights = run(stream, checkpoint=tmp_path / "old").description()["weights"]
+    with pytest.raises(UsageError):
+        run(stream, checkpoint=state, target="city")
+    for options in ({"init_from": tmp_path / "old", "keep_positions": True}, {}):
+        found = run(stream, checkpoint=state, **options).description()
+        assert (found["events"], found["weights"]) == (0, pytest.approx(weights))
+
+
+def test_a_wrong_target_with_an_id_can_be_corrected(tmp_path, state, caplog):
+    stream = write_csv(tmp_path / "in.csv", [event | {"id": n} for n, event in enumerate(make_events(50))])
+    run(stream, checkpoint=state, id="id", target="yy")
+    assert 'did you mean "y"' in caplog.text
+    assert run(stream, checkpoint=state, id="id").counts["events"] == 50
+
+
+def test_a_sink_is_continued_after_runs_without_it(stream, state, tmp_path):
+    for seed, name in enumerate(["one", "two", "one"]):
+        run(
+            write_csv(stream, make_events(10, seed=seed), "a"),
+            checkpoint=state,
+            predictions=tmp_path / name,
+            overwrite=True,
+        )
+    assert [len(read_lines(tmp_path / name)) for name in ("one", "two")] == [2020, 10]
+
+
+def test_rollback_sets_aside_all_of_a_sink_that_began_later(stream, state, tmp_path):
+    run(stream, checkpoint=state)
+    number = folder.kept(state)[0].number
+    run(write_csv(stream, make_events(30, seed=1), "a"), checkpoint=state, predictions=tmp_path / "out")
+    roll_back(state, number, skip=False)
+    run(stream, checkpoint=state, predictions=tmp_path / "out")
+    assert len(read_lines(tmp_path / "out")) == len(read_lines(tmp_path / "out.rolled-back-1")) == 30
+
+
+def test_a_skipping_rollback_counts_the_held_events_that_it_drops(tmp_path, state):
+    stream = write_jsonl(tmp_path / "in", [{"id": 1, "a": 1}, {"id": 1, "y": 2}, {"id": 2, "a": 3}])
+    run(stream, checkpoint=state, id="id")
+    roll_back(state, folder.kept(state)[0].number, skip=True)
+    join = run(stream, checkpoint=state, id="id").counts["join"]
+    assert {name: count for name, count in join.items() if count} == {"joined": 1, "expired_event": 1}

@@ -107,3 +107,10 @@ def test_off_loopback_the_model_and_its_categories_are_private_unless_waived(tmp
     assert client.get("/model").status_code == client.post("/predict", json={}).status_code == (200 if waived else 401)
     assert 'feature="a"' in client.get("/metrics").text
     assert ("Paris" in client.get("/metrics").text) == waived
+
+
+def test_off_loopback_the_keys_of_an_open_ended_object_are_private(tmp_path):
+    events = [{"spent": {f"user{n % 70}@mail.example": n % 7 + 1}, "y": n % 7} for n in range(500)]
+    view = View(run(write_jsonl(tmp_path / "in", events), drift=True))
+    for host, shown in (("127.0.0.1", True), ("0.0.0.0", False)):
+        assert ("mail.example" in TestClient(make_app(view, ServerSettings(), host)).get("/metrics").text) == shown

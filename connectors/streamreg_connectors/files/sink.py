@@ -197,7 +197,9 @@ class FileSink(Sink):
             try:
                 result = action()
             except BrokenPipeError:
-                raise  # Its reader has had enough, as `head` does, and will not be back.
+                if self._descriptor == 1:
+                    raise  # Its reader has had enough, as `head` does.
+                raise SinkUnavailableError(f"the reader of {self._name} has gone") from None
             except OSError as error:
                 if only not in (None, error.errno):
                     raise

@@ -22,7 +22,7 @@ from streamreg_connectors.source import Fault, Reading
 _MAX_CELLS = 1 << 22
 _BYTES_PER_COLUMN = 4096
 """Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
-_TOTALS = re.compile(rb'(?i)"?(?:(?:grand |sub)?totals?|sum):?"?[,;|\s]')
+_TOTALS = re.compile(rb'(?i)"?(?:(?:grand |sub)?totals?|sum|summe|gesamt|somme|suma|totaal|totale):?"?[,;|\s]')
 _OPENS_TOTALS = np.isin(np.arange(256), list(b"TtSsGg"))
 
 

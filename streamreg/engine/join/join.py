@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamreg.engine.join.fifo import Fifo
-from streamreg.engine.join.ledger import OUTCOMES, WAITING_EVENT, Ledger, Plan
+from streamreg.engine.join.ledger import OUTCOMES, Ledger, Plan
 from streamreg.engine.join.queue import LabelQueue
 from streamreg.engine.join.store import RowStore, spread, spread_values, take
 from streamreg.engine.settings import LabelSettings
@@ -50,9 +50,9 @@ class Join:
         return events, labels + len(self.queue)
 
     def arrange(self, lesson: Lesson, ids: Keys, times: Floats, ceiling: float) -> Joined:
-        """Queued labels take their turns among the records; in a lesson of no records, they all do."""
+        """Queued labels take their turns among the records."""
         if len(self.queue):
-            lesson, ids, times = self.queue.merge_into(lesson, ids, times)
+            lesson, ids, times = self.queue.merge_into(lesson, ids, times, self.ledger)
         rows = lesson.rows
         bare = np.diff(rows.starts) == 0
         if rows.numbers.shape[1]:
@@ -100,7 +100,7 @@ class Join:
     def state(self) -> dict[str, Any]:
         """Features and predictions are kept for the events that still wait."""
         entries = self.ledger.entries
-        waiting = entries.first + np.flatnonzero(entries.rows["status"] == WAITING_EVENT)
+        waiting = entries.first + np.flatnonzero(self.ledger.holds_event())
         predictions = {
             name: {
                 "first": held.first - entries.first,
@@ -116,10 +116,17 @@ class Join:
             "queue": self.queue.state(),
         }
 
+    @classmethod
+    def emptied(cls, state: dict[str, Any]) -> dict[str, Any]:
+        """A state with the same counts, in which all that waited has expired."""
+        join = cls(LabelSettings(), math.nan)
+        join.ledger.count_as_expired(state["ledger"]["counts"], len(state["queue"]["ids"]))
+        return join.state()
+
     def restore(self, state: dict[str, Any], names: set[str]) -> None:
         """`names` are the predictions that are still wanted."""
         self.ledger.restore(state["ledger"])
-        waiting = self.ledger.entries.rows["status"] == WAITING_EVENT
+        waiting = self.ledger.holds_event()
         self._rows.append(spread(Rows(**state["rows"]), waiting))
         if state.get("tags") is not None:
             self._tags.extend(spread_values(state["tags"], waiting, 0))

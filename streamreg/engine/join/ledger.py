@@ -12,8 +12,12 @@ from streamreg.kernels.rows import Floats, Integers
 from streamreg_connectors.compiled import compiled, jitable
 
 ENTRY = np.dtype([("id", "u8"), ("time", "f8"), ("target", "f8"), ("weight", "f8"), ("status", "u1")], align=True)
-WAITING_EVENT, WAITING_LABEL, JOINED = range(3)
-"""A joined id stays until it is old, so that a second label for it is known for one."""
+WAITING_EVENT, WAITING_LABEL, JOINED, ANSWERED = range(4)
+"""A joined id stays until it is old, so that a second label for it is known for one.
+
+Where events expire with a label, one that is answered is learned no sooner. Otherwise the model would meet the clicks
+of the last hour long before the views that had none, and overrate every click.
+"""
 
 OUTCOMES = ("joined", "joined_early", "repeated_label", "repeated_event", "expired_event", "expired_label")
 _JOINED, _JOINED_EARLY, _REPEATED_LABEL, _REPEATED_EVENT, _EXPIRED_EVENT, _EXPIRED_LABEL = range(len(OUTCOMES))
@@ -58,7 +62,7 @@ class Ledger:
         entries.reserve(count)
         if 2 * (entries.end - entries.first + count) > len(self._table):
             self._index(count)
-        most = count + (0 if math.isnan(self._rules[2]) else count + self.waiting[0])
+        most = count + self.waiting[0] + (0 if math.isnan(self._rules[2]) else count)
         (rows, learned), (step_targets, step_weights) = np.empty((2, most), np.int64), np.empty((2, most))
         plan = Plan(rows, learned, step_targets, step_weights, np.empty(count, np.int64))
         span = self._span()
@@ -67,6 +71,21 @@ class Ledger:
         entered = plan.entered[: span[_END] - entries.end]
         entries.first, entries.end = int(span[_FIRST]), int(span[_END])
         return Plan(rows[:steps], learned[:steps], step_targets[:steps], step_weights[:steps], entered)
+
+    def holds_event(self) -> NDArray[np.bool_]:
+        """For each entry, whether it is an event that is yet to be learned."""
+        return np.isin(self.entries.rows["status"], (WAITING_EVENT, ANSWERED))
+
+    def knows(self, ids: Keys) -> NDArray[np.bool_]:
+        known = np.empty(len(ids), np.bool_)
+        _look_up(self.entries.array, self._span(), self._table, ids, known)
+        return known
+
+    def count_as_expired(self, counts: Integers, queued_labels: int) -> None:
+        """Take over another ledger's counts, but none of its entries."""
+        self.counts[: len(OUTCOMES)] = counts[: len(OUTCOMES)]
+        self.counts[_EXPIRED_EVENT] += counts[_EVENTS_WAITING]
+        self.counts[_EXPIRED_LABEL] += counts[_LABELS_WAITING] + queued_labels
 
     def state(self) -> dict[str, Any]:
         rows = self.entries.rows
@@ -124,6 +143,14 @@ def _index_all(entries: NDArray[Any], span: Integers, table: NDArray[np.int32]) 
         table[_place(entries, span, table, entries[number - span[_BASE]]["id"])] = number & _WRAP
 
 
+@compiled
+def _look_up(
+    entries: NDArray[Any], span: Integers, table: NDArray[np.int32], ids: Keys, known: NDArray[np.bool_]
+) -> None:
+    for at in range(len(ids)):
+        known[at] = table[_place(entries, span, table, ids[at])] != _NOBODY
+
+
 @jitable
 def _is_due(entries: NDArray[Any], span: Integers, most: int, deadline: float) -> bool:
     """Whether the oldest entry must go. One with no time, or one from the future, goes when the next two would."""
@@ -155,42 +182,41 @@ def _plan(
     step_weights: Floats,
     entered: Integers,
 ) -> int:
-    steps, earlier_end = 0, span[_END]
+    steps, earlier_end, defers = 0, span[_END], not math.isnan(expired_target)
     for row in range(len(ids)):
         target, weight, labelled = targets[row], weights[row], not math.isnan(targets[row])
         place = _place(entries, span, table, ids[row])
         number = _number(span, table[place]) if table[place] != _NOBODY else _NOBODY
         status = entries[number - span[_BASE]]["status"] if number != _NOBODY else _NOBODY
-        learns, own_step, enters = _NOBODY, True, False
+        learns, own_step, enters, new_status = _NOBODY, True, False, WAITING_LABEL if labelled else WAITING_EVENT
         if ids[row] == 0:
             pass
         elif status == (WAITING_EVENT if labelled else WAITING_LABEL):
             entry = entries[number - span[_BASE]]
-            entry["status"] = JOINED
             learns, target = (number, target) if labelled else (_NOBODY, entry["target"])
             weight = weight if weight != 1 else entry["weight"]
             counts[_JOINED if labelled else _JOINED_EARLY] += 1
-            counts[_EVENTS_WAITING + status] -= 1
+            if defers and labelled:
+                entry["status"], entry["target"], entry["weight"], own_step = ANSWERED, target, weight, False
+            else:
+                entry["status"], enters, new_status = JOINED, defers, ANSWERED
+                counts[_EVENTS_WAITING + status] -= 1
         elif labelled and bare[row]:
             own_step, enters = False, status == _NOBODY
             counts[_REPEATED_LABEL] += not enters
         elif not labelled:
-            enters = status != WAITING_EVENT
+            enters = status not in (WAITING_EVENT, ANSWERED)
             counts[_REPEATED_EVENT] += not enters
         if own_step:
             source = row if learns == _NOBODY else entered[learns - earlier_end] if learns >= earlier_end else _NOBODY
-            step_rows[steps], step_entries[steps], step_targets[steps], step_weights[steps] = (
-                source,
-                learns,
-                target,
-                weight,
-            )
+            step_rows[steps], step_entries[steps] = source, learns
+            step_targets[steps], step_weights[steps] = math.nan if enters else target, weight
             steps += 1
         if enters:
             entry = entries[span[_END] - span[_BASE]]
             entry["id"], entry["time"], entry["target"], entry["weight"] = ids[row], times[row], target, weight
-            entry["status"] = WAITING_LABEL if labelled else WAITING_EVENT
-            counts[_EVENTS_WAITING + entry["status"]] += 1
+            entry["status"] = new_status
+            counts[_LABELS_WAITING if new_status == WAITING_LABEL else _EVENTS_WAITING] += 1
             table[place], entered[span[_END] - earlier_end] = span[_END] & _WRAP, row
             span[_END] += 1
 
@@ -203,12 +229,15 @@ def _plan(
         while _is_due(entries, span, most, deadline):
             number = span[_FIRST]
             entry = entries[number - span[_BASE]]
-            if entry["status"] != JOINED:
-                counts[_EXPIRED_EVENT + entry["status"]] += 1
-                counts[_EVENTS_WAITING + entry["status"]] -= 1
-            if entry["status"] == WAITING_EVENT and not math.isnan(expired_target):
+            status = entry["status"]
+            if status in (WAITING_EVENT, WAITING_LABEL):
+                counts[_EXPIRED_EVENT + status] += 1
+            if status != JOINED:
+                counts[_LABELS_WAITING if status == WAITING_LABEL else _EVENTS_WAITING] -= 1
+            if status == ANSWERED or (status == WAITING_EVENT and defers):
                 step_rows[steps] = entered[number - earlier_end] if number >= earlier_end else _NOBODY
-                step_entries[steps], step_targets[steps], step_weights[steps] = number, expired_target, entry["weight"]
+                step_entries[steps], step_weights[steps] = number, entry["weight"]
+                step_targets[steps] = entry["target"] if status == ANSWERED else expired_target
                 steps += 1
             place = _place(entries, span, table, entry["id"])
             if _number(span, table[place]) == number:
