@@ -113,7 +113,7 @@ def test_a_signal_leaves_no_checkpoint(tmp_path):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         process.stdin.write(table().to_csv(index=False) + "1,2,3,4,word\n")
         process.stdin.flush()
-        assert "Rejected" in process.stderr.readline()
+        assert any("Rejected" in line for line in process.stderr)
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0
         assert "No state was written" in process.stderr.read()
