@@ -20,6 +20,7 @@ _SPELLED_NUMBERS = {"true": 1.0, "false": 0.0} | {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
 _SPACE, _TAB, _CARRIAGE_RETURN, _NINE, _A, _Z = b" \t\r9AZ"
+_NO_BREAK = tuple("\N{NO-BREAK SPACE}".encode())
 _BAND = 256
 """Rows that are read at a time, so that their output stays in the cache."""
 
@@ -66,16 +67,21 @@ def _special_words(missing: tuple[str, ...]) -> tuple[Texts, NDArray[np.float64]
 @jitable
 def trim(data: NDArray[np.uint8], start: int, end: int) -> tuple[int, int]:
     """The span without white space around it."""
-    while start < end and _is_space(data[np.uint64(start)]):
-        start += 1
-    while start < end and _is_space(data[np.uint64(end - 1)]):
-        end -= 1
+    while start < end and (_is_space(data[np.uint64(start)]) or _is_no_break_space(data, start, end)):
+        start += 1 + (data[start] == _NO_BREAK[0])
+    while start < end and (_is_space(data[np.uint64(end - 1)]) or _is_no_break_space(data, max(end - 2, start), end)):
+        end -= 1 + (data[end - 1] == _NO_BREAK[1])
     return start, end
 
 
 @jitable
 def _is_space(byte: int) -> bool:
     return byte <= _SPACE and (byte == _SPACE or _TAB <= byte <= _CARRIAGE_RETURN)
+
+
+@jitable
+def _is_no_break_space(data: NDArray[np.uint8], at: int, end: int) -> bool:
+    return bool(data[np.uint64(at)] == _NO_BREAK[0] and at + 1 < end and data[at + 1] == _NO_BREAK[1])
 
 
 @jitable
@@ -117,7 +123,10 @@ def _read(
                 start, end = trim(data, np.int64(bounds[row]), np.int64(bounds[row + 1]))  # type: ignore[arg-type]
                 value, kind = math.nan, MISSING
                 if start < end and present[row]:
-                    value, kind = scan_number(data, start, end) if data[np.uint64(start)] <= _NINE else math.nan, NUMBER
+                    value, kind = (
+                        scan_number(data, start, end) if not _NINE < data[np.uint64(start)] < 0x80 else math.nan,
+                        NUMBER,
+                    )
                 if kind == NUMBER and value != value:
                     kind = WORD
                     for word in range(len(meanings) * shapes[lower(data[start]), (end - start) % 16]):

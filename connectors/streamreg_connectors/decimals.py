@@ -14,6 +14,7 @@ from streamreg_connectors.compiled import jitable
 _MAX_DIGITS = 19  # All that 64 bits hold. Later digits change a number by under a thousandth of its last bit.
 _MAX_POWER = 308
 _PLUS, _MINUS, _POINT, _ZERO, _E = b"+-.0e"
+_TYPESET_MINUS = tuple("\N{MINUS SIGN}".encode())
 _LOWER_CASE = 0x20
 _ONES = 0x0101010101010101
 u64 = np.uint64
@@ -59,6 +60,8 @@ def scan_number(data: NDArray[np.uint8], start: int, end: int) -> float:
         if value == value:
             return value
     sign = data[u64(start)]
+    if end - start > 3 and (sign, data[start + 1], data[start + 2]) == _TYPESET_MINUS:
+        return -_scan_long(data, start + 3, end)
     return float(_scan_long(data, start + ((sign == _MINUS) | (sign == _PLUS)), end) * (1.0 - 2.0 * (sign == _MINUS)))
 
 

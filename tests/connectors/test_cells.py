@@ -46,3 +46,8 @@ def test_columns_lie_end_to_end():
     cells = read_cells(pa.array(["skipped", "1", "2", "a", "4"])[1:], columns=2)
     np.testing.assert_array_equal(cells.numbers, [[1, np.nan], [2, 4]])
     assert (cells.number_counts.tolist(), cells.word_counts.tolist()) == ([2, 1], [0, 1])
+
+
+def test_numbers_pasted_from_a_page():
+    assert read(["\u00a02.5\u00a0 ", "\u22127", "\u00a0", "à", "\u2212"])[1] == [NUMBER, NUMBER, MISSING, WORD, WORD]
+    assert read(["\u00a02.5\u00a0 ", "\u22127"])[0] == [2.5, -7]
