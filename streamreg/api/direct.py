@@ -18,6 +18,7 @@ from streamreg.features.columns import Names
 from streamreg.features.encoder import Lesson
 from streamreg.features.events import Events
 from streamreg.kernels.rows import Floats
+from streamreg.models.keys.settings import KeySettings
 from streamreg.models.model import MAIN, Model
 from streamreg.models.settings import ModelSettings
 from streamreg_connectors.errors import UsageError, printable
@@ -64,7 +65,7 @@ class DirectModel:
             self.shortcut.settle()
             return self._model
 
-    def retune(self, settings: ModelSettings) -> None:
+    def retune(self, settings: ModelSettings, key_settings: KeySettings | None = None) -> None:
         """Go on under another step size, penalty or the like."""
         with self._lock:
             self.shortcut.settle()
@@ -73,7 +74,7 @@ class DirectModel:
                 if field.metadata["fixed"] and getattr(settings, field.name) != getattr(old.settings, field.name):
                     raise UsageError(f"{field.name} shapes what is learned, so only a new model can change it")
             others = {name: learner.settings for name, learner in old.learners.items() if name != MAIN}
-            model = Model(old.features, settings, others, old.key_settings)
+            model = Model(old.features, settings, others, key_settings or old.key_settings)
             model.restore(old.state())
             self._model = model
             self.shortcut.resume(model)

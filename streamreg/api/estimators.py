@@ -14,9 +14,10 @@ from streamreg.api.answers import as_frame, as_series, class_order, label_array
 from streamreg.api.direct import DirectModel
 from streamreg.api.keywords import DEFAULTS, FIELDS, constructor, model_settings, new_model, options_of
 from streamreg.kernels.rows import Floats
+from streamreg.models.keys.settings import KeySettings
 from streamreg.models.weights import describe
 from streamreg_connectors.errors import UsageError
-from streamreg_connectors.options import refuse_unknown
+from streamreg_connectors.options import build, refuse_unknown
 
 Event = Mapping[Any, Any]
 
@@ -80,6 +81,13 @@ class Estimator(base.Estimator):
         """What a missing number stands for in each column: its running mean."""
         return describe(self._direct.model)["fill"]  # type: ignore[no-any-return]
 
+    def weights_for(self, key: object) -> Any:
+        """As `weights`, for one value of the column `by`."""
+        return self._described("weights", str(key))
+
+    def intercept_for(self, key: object) -> Any:
+        return self._described("intercept", str(key))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint: one file if the path has an extension, else into a folder that a job can go on from."""
         checkpoints.save(Path(path), self._direct, self._descent)
@@ -108,7 +116,8 @@ class Estimator(base.Estimator):
         refuse_unknown(new_attrs, _KEYWORDS, type(self).__name__)
         if fixed := new_attrs.keys() - self._mutable_attributes:
             raise UsageError(f"{min(fixed)} shapes what is learned, so it cannot change; make a new model with clone")
-        self._direct.retune(model_settings(self._options() | new_attrs))
+        options = self._options() | new_attrs
+        self._direct.retune(model_settings(options), build(KeySettings, options))
         vars(self).update(new_attrs)
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
@@ -136,9 +145,9 @@ class Estimator(base.Estimator):
     def _options(self) -> dict[str, Any]:
         return {"model": self._kind} | {name: vars(self)[name] for name in _KEYWORDS}
 
-    def _described(self, key: str) -> Any:
+    def _described(self, part: str, key: str | None = None) -> Any:
         model = self._direct.model
-        found = describe(model)[key]
+        found = describe(model, key)[part]
         if model.settings.task != "multiclass":
             return found
         return dict(zip(self._direct.labels, found.values(), strict=True))

@@ -8,12 +8,13 @@ from typing import Any
 from streamreg.api.direct import DirectModel
 from streamreg.api.labels import spell
 from streamreg.features.settings import FeatureSettings
+from streamreg.models.keys.settings import KeySettings
 from streamreg.models.model import Model
 from streamreg.models.settings import ModelSettings
 from streamreg_connectors.errors import UsageError
 from streamreg_connectors.options import as_values, build, fields, refuse_unknown
 
-FIELDS = {field.name: field for group in (ModelSettings, FeatureSettings) for field in fields(group)}
+FIELDS = {field.name: field for group in (ModelSettings, FeatureSettings, KeySettings) for field in fields(group)}
 DEFAULTS = {name: None if field.default == () else field.default for name, field in FIELDS.items()}
 """None stands for no names, since river cannot clone an empty tuple."""
 
@@ -52,7 +53,8 @@ def model_settings(options: Mapping[str, Any]) -> ModelSettings:
 
 def new_model(options: Mapping[str, Any]) -> DirectModel:
     try:
-        direct = DirectModel(Model(build(FeatureSettings, plain(options)), model_settings(options)), {})
+        features, bounds = build(FeatureSettings, plain(options)), build(KeySettings, plain(options))
+        direct = DirectModel(Model(features, model_settings(options), {}, bounds), {})
     except UsageError as error:
         raise in_keywords(error) from None
     direct.name_classes(class_objects(options))
@@ -64,7 +66,7 @@ def class_objects(options: Mapping[str, Any]) -> list[Any]:
 
 
 def options_of(model: Model) -> dict[str, Any]:
-    values = as_values(model.settings) | as_values(model.features)
+    values = as_values(model.settings) | as_values(model.features) | as_values(model.key_settings)
     return {name: None if value == () else value for name, value in values.items()}
 
 

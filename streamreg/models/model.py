@@ -18,6 +18,7 @@ from streamreg.models.keys.settings import KeySettings
 from streamreg.models.learner import make_learner
 from streamreg.models.looped import LoopedLearner
 from streamreg.models.settings import ModelSettings
+from streamreg_connectors.errors import UsageError
 from streamreg_connectors.options import as_values, build
 
 MAIN = "main"
@@ -33,6 +34,8 @@ class Model:
         challengers: Mapping[str, ModelSettings] = {},
         key_settings: KeySettings = KeySettings(),  # noqa: B008
     ) -> None:
+        if features.by is None and key_settings != KeySettings():
+            raise UsageError("--max-keys, --key-memory and --key-categories need --by, with the column of the keys")
         self.features, self.settings, self.key_settings = features, settings, key_settings
         self.encoder = Encoder(features, settings.task)
         self.learners = {name: make_learner(own) for name, own in {MAIN: settings, **challengers}.items()}

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from streamreg.features.encoder import Lesson
-from streamreg.kernels.keys import NOBODY
+from streamreg.kernels.keys.layout import NOBODY
 from streamreg.kernels.rows import Floats, Integers
 from streamreg.models.contract import Coefficients
 from streamreg.models.keys.models import KeyedLesson

@@ -18,6 +18,7 @@ from river import checks
 import streamreg
 from streamreg.features.settings import FeatureSettings
 from streamreg.models import settings
+from streamreg.models.keys.settings import KeySettings
 from streamreg_connectors.options import fields
 from tests.api.events import CLASSIFIERS, KINDS, assert_same_tree, checksum, labels_for, outputs, state, stream, taught
 from tests.commands import read_lines
@@ -40,7 +41,8 @@ def test_there_is_a_class_for_each_model():
 
 
 def test_keywords_are_the_options(kind):
-    declared = {field.name for group in (settings.ModelSettings, FeatureSettings) for field in fields(group)}
+    groups = settings.ModelSettings, FeatureSettings, KeySettings
+    declared = {field.name for group in groups for field in fields(group)}
     assert set(inspect.signature(kind).parameters) == declared - {"model"}
     with pytest.raises(streamreg.UsageError, match='did you mean "step_size"'):
         kind(stepsize=1)

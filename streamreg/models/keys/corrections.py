@@ -1,11 +1,12 @@
-"""All keys' corrections to one learner. The update rule is in `streamreg.kernels.keys`."""
+"""All keys' corrections to one learner. The update rule is in `streamreg.kernels.keys.lanes`."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.kernels import keys as kernel
+from streamreg.kernels.keys import layout as kernel
+from streamreg.kernels.keys.loop import make_keyed_loop
 from streamreg.kernels.mixer import HOPELESS
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg.kernels.vector import WIDTH
@@ -32,33 +33,33 @@ class Lane(NamedTuple):
 
 REGRESSION_LANES = (
     Lane(),
-    Lane((0.1, 1e-6), (0.02, 1e-7), (0.003, 1e-9), (0.02, 1e-7), whitened=0, handicap=1),
-    Lane((5, 1e-5), (0.01, 1e-7), handicap=1),
-    Lane((3, 1e-6), (0.3, 1e-7), (0.05, 1e-8), (0.3, 1e-6), whitened=0.5, handicap=2),
-    Lane((10, 1e-4), (1, 1e-5), (2, 1e-6), (3, 1e-4), handicap=3),
-    Lane((3, 0.03), (0.3, 1e-2), (0.1, 1e-3), (0.3, 1e-2), handicap=4),
-    Lane((100, 1e-8), (0.1, 1e-9), (5, 1e-10), (10, 1e-8), first_gain=-1, handicap=5),
-    Lane((100, 3), (0.3, 1e-3), (0.03, 1e-4), (1, 1e-2), first_gain=-1, whitened=0, handicap=5),
+    Lane((0.1, 1e-6), (0.02, 1e-7), (0.003, 1e-9), (0.02, 1e-7), whitened=0, handicap=2.5),
+    Lane((5, 1e-5), (0.01, 1e-7), handicap=2.5),
+    Lane((3, 1e-6), (0.3, 1e-7), (0.05, 1e-8), (0.3, 1e-6), handicap=4),
+    Lane((10, 1e-4), (1, 1e-5), (2, 1e-7), (3, 1e-5), whitened=0.25, handicap=5),
+    Lane((3, 0.01), (0.3, 3e-3), (0.1, 3e-4), (0.3, 3e-3), handicap=7),
+    Lane((30, 3e-5), (2, 1e-7), (1, 1e-8), (3, 1e-4), first_gain=-1, whitened=0.9, handicap=7),
+    Lane((100, 3), (0.3, 1e-3), (0.03, 1e-4), (1, 1e-2), first_gain=-1, whitened=0, handicap=7),
 )
 CLASSIFIER_LANES = (
     Lane(),
-    Lane((0.2, 1e-6), (0.01, 1e-7), (0.005, 1e-9), (0.03, 1e-7), whitened=0, handicap=1),
-    Lane((3, 1e-5), (0.01, 1e-7), handicap=1),
-    Lane((1, 1e-6), (0.1, 1e-7), (0.1, 1e-8), (0.3, 1e-6), whitened=0.5, handicap=2),
-    Lane((3, 1e-4), (0.3, 1e-5), (1, 1e-5), (2, 1e-4), handicap=3),
-    Lane((3, 0.03), (0.1, 1e-3), (0.3, 3e-3), (0.3, 1e-2), handicap=4),
-    Lane((3, 1e-8), (0.1, 1e-9), (2, 1e-9), (2, 1e-8), first_gain=-1, handicap=5),
-    Lane((3, 1), (0.1, 1e-3), (0.3, 1e-2), (1, 1e-2), first_gain=-1, handicap=5),
+    Lane((0.2, 1e-6), (0.01, 1e-7), (0.005, 1e-9), (0.03, 1e-7), whitened=0, handicap=2.5),
+    Lane((3, 1e-5), (0.01, 1e-7), handicap=2.5),
+    Lane((1, 1e-6), (0.1, 1e-7), (0.1, 1e-8), (0.3, 1e-6), whitened=0.5, handicap=4),
+    Lane((3, 1e-4), (0.3, 1e-5), (1, 1e-5), (2, 1e-4), handicap=5),
+    Lane((3, 0.03), (0.1, 1e-3), (0.3, 3e-3), (0.3, 1e-2), handicap=7),
+    Lane((3, 1e-8), (0.1, 1e-9), (2, 1e-9), (2, 1e-8), first_gain=-1, handicap=7),
+    Lane((3, 1), (0.1, 1e-3), (0.3, 1e-2), (1, 1e-2), first_gain=-1, handicap=7),
 )
 RATES = {
     kernel.RECENT_RETENTION: 0.97,
-    kernel.RECENT_RATE: 0.15,
-    kernel.LOSS_RATE: 0.1,
+    kernel.RECENT_RATE: 0.1,
+    kernel.LOSS_RATE: 0.05,
     kernel.GRADIENT_RATE: 0.1,
     kernel.MAX_LASTING: 7.0,
-    kernel.COHORT_RATE: 1.0,
+    kernel.COHORT_RATE: 1.5,
     kernel.MAX_COHORT: 7.0,
-    kernel.NARROWING: 0.6,
+    kernel.NARROWING: 0.5,
 }
 
 
@@ -116,7 +117,7 @@ class Corrections:
         scratch = aligned_zeros(kernel.scratch_size(learner.columns + 1, learner.outputs))
         arrays = seats, self._blocks, self._shared, self._constants, predictions, scratch
         table = [*(array.ctypes.data for array in arrays), *self.room]
-        learner.learn_beside(kernel.make_keyed_loop, table, rows, targets, weights)
+        learner.learn_beside(make_keyed_loop, table, rows, targets, weights)
         return predictions
 
     def applied(self, seat: int, theta: Coefficients, offset: float) -> Coefficients:

@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.columns import Names, category_span, read_names
-from streamreg.kernels.keys import NOBODY
+from streamreg.features.hashing import Keys
+from streamreg.kernels.keys.layout import NOBODY
 from streamreg.kernels.rows import Floats, Integers
+from streamreg.kernels.vector import floats, pointer, prefetch
 from streamreg_connectors.arrays import strings
 from streamreg_connectors.compiled import compiled, jitable
 
@@ -17,21 +19,20 @@ Seats = NDArray[np.int32]
 
 TAG_WORDS = 8
 _NAME_BYTES = 8 * (TAG_WORDS - 1)
-_ENTRY = np.dtype(
-    [("hash", "u8"), ("used", "i8"), ("events", "i8"), ("loss", "f8"), ("older", "i4"), ("newer", "i4")], align=True
-)
-_SAVED = ("hash", "used", "events", "loss")
+_SAVED = {"hash": "u8", "used": "i8", "events": "i8", "loss": "f8", "scored": "i4"}
+_ENTRY = np.dtype([*_SAVED.items(), ("older", "i4"), ("newer", "i4")], align=True)
 BYTES_PER_KEY = _ENTRY.itemsize + _NAME_BYTES + 32
 _COUNT, _OLDEST, _NEWEST, _CLOCK, _EVICTIONS = range(5)
+_AHEAD = 8
 LOSS_HORIZON = 100
 """A key's loss is a mean over about this many of its latest events."""
 
 
 def tags_of(names: Names | None, index: Integers) -> Tags:
-    tags = np.zeros((len(index), TAG_WORDS), np.uint64)
-    if names is not None:
-        tags[:, 0] = names.keys[index]
-        _spell(*names.texts, index, tags.view(np.uint8))
+    if names is None:
+        return np.zeros((len(index), TAG_WORDS), np.uint64)
+    tags = np.empty((len(index), TAG_WORDS), np.uint64)
+    _spell(*names.texts, names.keys, index, tags, tags.view(np.uint8))
     return tags
 
 
@@ -52,11 +53,11 @@ class Directory:
 
     @property
     def entries(self) -> NDArray[Any]:
-        """By seat. Each has the key's `events` and recent `loss`."""
+        """By seat. Each has the key's `events`, and its mean `loss` over the latest that were `scored`."""
         return self._entries[: len(self)]
 
     def name(self, seat: int) -> str:
-        text = self._names[seat].tobytes().rstrip(b"\0")
+        text: bytes = self._names[seat].tobytes().rstrip(b"\0")
         return text.decode(errors="replace") + "…" * (len(text) == _NAME_BYTES)
 
     def find(self, name: str) -> int:
@@ -68,7 +69,7 @@ class Directory:
         needed = min(len(self) + int(np.count_nonzero(learned)), limit)
         if needed > len(self._entries):
             self._entries, self._names = (with_room(a[: len(self)], limit) for a in (self._entries, self._names))
-        if 2 * needed > len(self._table):
+        if 3 * needed > len(self._table):
             self._index(needed)
         seats = np.empty(len(tags), np.int32)
         _seat(self._entries, self._names, self._table, self._facts, limit, tags, learned, seats)
@@ -103,7 +104,7 @@ class Directory:
         self._index(len(entries))
 
     def _index(self, keys: int) -> None:
-        self._table = np.full(1 << (3 * keys + 1).bit_length(), NOBODY, np.int32)
+        self._table = np.full(1 << (4 * keys + 1).bit_length(), NOBODY, np.int32)
         _index_all(self.entries, self._table)
 
 
@@ -115,11 +116,22 @@ def with_room(rows: NDArray[Any], count: int) -> NDArray[Any]:
 
 
 @compiled
-def _spell(data: NDArray[np.uint8], offsets: NDArray[np.int32], index: Integers, tags: NDArray[np.uint8]) -> None:
+def _spell(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int32],
+    keys: Keys,
+    index: Integers,
+    tags: Tags,
+    text: NDArray[np.uint8],
+) -> None:
+    """`text` is the tags' bytes."""
     for row, own in enumerate(index):
+        for word in range(TAG_WORDS):
+            tags[row, word] = 0
+        tags[row, 0] = keys[own]
         start, end = category_span(data, np.int64(offsets[own]), np.int64(offsets[own + 1]))  # type: ignore[arg-type]
         for at in range(min(end - start, _NAME_BYTES)):
-            tags[row, 8 + at] = data[start + at]
+            text[row, 8 + at] = data[start + at]
 
 
 @jitable
@@ -160,6 +172,20 @@ def _link(entries: NDArray[Any], facts: Integers, older: int, newer: int) -> Non
         entries[newer]["older"] = older
 
 
+@jitable
+def _fetch_ahead(entries: NDArray[Any], table: Seats, tags: Tags, row: int) -> None:
+    """For coming events, ask for the place in the table, then for the entry, then for its neighbours."""
+    if row + 3 * _AHEAD < len(tags):
+        mask, first = np.uint64(len(table) - 1), pointer(entries)
+        prefetch(floats(pointer(table) + np.int64(tags[row + 3 * _AHEAD, 0] & mask)))
+        seat = np.int64(table[tags[row + 2 * _AHEAD, 0] & mask])
+        prefetch(prefetch(floats(first + seat)) + 5)
+        seat = np.int64(table[tags[row + _AHEAD, 0] & mask])
+        if seat != NOBODY:
+            prefetch(floats(first + np.int64(entries[seat]["older"])) + 5)
+            prefetch(floats(first + np.int64(entries[seat]["newer"])) + 5)
+
+
 @compiled
 def _seat(
     entries: NDArray[Any],
@@ -172,6 +198,7 @@ def _seat(
     seats: Seats,
 ) -> None:
     for row in range(len(tags)):
+        _fetch_ahead(entries, table, tags, row)
         key = tags[row, 0]
         seats[row] = seat = np.int64(table[_place(entries, table, key)]) if key else NOBODY
         if not (key and learned[row]):
@@ -187,21 +214,23 @@ def _seat(
             _link(entries, facts, entries[seat]["older"], entries[seat]["newer"])
         if seats[row] == NOBODY:
             table[_place(entries, table, key)], seats[row] = seat, -2 - seat
-            entries[seat]["hash"] = key
+            entries[seat]["hash"], entries[seat]["events"], entries[seat]["scored"] = key, 0, 0
             for word in range(TAG_WORDS - 1):
                 names[seat, word] = tags[row, word + 1]
         _link(entries, facts, facts[_NEWEST], seat)  # type: ignore[arg-type]
         _link(entries, facts, seat, NOBODY)  # type: ignore[arg-type]
         facts[_CLOCK] += 1
         entries[seat]["used"] = facts[_CLOCK]
+        entries[seat]["events"] += 1
 
 
 @compiled
 def _note_losses(entries: NDArray[Any], seats: Seats, learned: NDArray[np.bool_], losses: Floats) -> None:
     for row, seat in enumerate(seats):
+        prefetch(floats(pointer(entries) + np.int64(seats[min(row + 2 * _AHEAD, len(seats) - 1)])) + 3)
         if seat != NOBODY and learned[row]:
             entry = entries[max(seat, -2 - seat)]
             if seat < NOBODY:
-                entry["events"], entry["loss"] = 0, 0.0
-            entry["events"] += 1
-            entry["loss"] += (losses[row] - entry["loss"]) / min(entry["events"], LOSS_HORIZON)
+                entry["scored"], entry["loss"] = 0, 0.0
+            entry["scored"] = min(entry["scored"] + 1, LOSS_HORIZON)
+            entry["loss"] += (losses[row] - entry["loss"]) / entry["scored"]

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamreg.features.encoder import Lesson, Shape
 from streamreg.kernels.covariance import MAX_SIDE
-from streamreg.kernels.keys import NOBODY
+from streamreg.kernels.keys.layout import NOBODY
 from streamreg.kernels.rows import Floats
 from streamreg.models.contract import Learner
 from streamreg.models.keys.corrections import Corrections, Room
@@ -32,7 +32,7 @@ class Key(NamedTuple):
     key: str
     events: int
     """Learned since it last got a model."""
-    loss: float
+    loss: float | None
     """The mean over its latest events of the loss that models are compared by."""
 
 
@@ -110,20 +110,20 @@ class KeyModels:
 
     def note_losses(self, lesson: Lesson, losses: Floats) -> None:
         """Takes a loss for each labelled event of the lesson that was just learned."""
-        labelled = lesson.targets == lesson.targets
+        labelled = slice(None) if len(losses) == len(lesson.targets) else lesson.targets == lesson.targets
         self.directory.note_losses(self._latest[labelled], _learned(lesson)[labelled], np.ascontiguousarray(losses))
 
     def worst(self, count: int) -> list[Key]:
         """Those with the highest recent loss, among the keys that have had enough events to tell."""
         entries = self.directory.entries
-        return self._first(np.where(entries["events"] >= FEWEST_JUDGED, entries["loss"], -np.inf), count)
+        return self._first(np.where(entries["scored"] >= FEWEST_JUDGED, entries["loss"], -np.inf), count)
 
     def busiest(self, count: int) -> list[Key]:
         return self._first(self.directory.entries["events"], count)
 
     def key(self, seat: int) -> Key:
         entry = self.directory.entries[seat]
-        return Key(self.directory.name(seat), int(entry["events"]), float(entry["loss"]))
+        return Key(self.directory.name(seat), int(entry["events"]), float(entry["loss"]) if entry["scored"] else None)
 
     def adopt(self, directory: Directory, shape: Shape) -> None:
         """Take another model's keys, as yet without corrections."""
