@@ -93,12 +93,21 @@ class Driver(Loop):
             shares = self._present()
             if shares and not self._pace.takes_turns(self._trainer.read):
                 self._round(shares, stop)
-            elif not any([self._round([share], stop) for share in shares if not stop.is_set()]):  # noqa: C419
+            elif not self._take_turns(shares, stop):
                 stop.wait(min(self._pace.seconds, _REST))
                 self._keep_up()
         self._finish()
         closing = [self._crew.call(s.index, "close", s.position) for s in self._shares if s.away is None]
         wait(closing, PATIENCE)
+
+    def _keep_up(self) -> None:
+        """The workers' sources hear of each checkpoint."""
+        super()._keep_up()
+        if not self._told and not self._committer.changed:
+            self._told = True
+            for share in self._shares:
+                if share.position and share.away is None:
+                    self._crew.call(share.index, "commit", share.position)
 
     def _await(self, starts: list[Future[Any]], stop: threading.Event) -> None:
         """Workers start together, unless some are long after the first."""
@@ -121,6 +130,15 @@ class Driver(Loop):
             )
         return [share for share in self._shares if share.away is None and not share.ended]
 
+    def _take_turns(self, shares: list[Share], stop: threading.Event) -> bool:
+        """Returns whether there is more to do at once."""
+        busy = False
+        for share in shares:
+            if stop.is_set() or not self._pace.takes_turns(self._trainer.read):
+                return True
+            busy |= self._round([share], stop)
+        return busy
+
     def _round(self, shares: list[Share], stop: threading.Event) -> bool:
         """Returns whether a worker had more than it could take, or came to its end."""
         began, model = time.monotonic(), self._trainer.model
@@ -134,12 +152,6 @@ class Driver(Loop):
             share.receipt = None
         self._repeated += len(calls) - len(usable)
         self._take(usable)
-        self._keep_up()
-        if not self._told and not self._committer.changed:
-            self._told = True
-            for share in self._shares:
-                if share.position and share.away is None:
-                    self._crew.call(share.index, "commit", share.position)
         seconds = time.monotonic() - began
         self._round_seconds += seconds
         self._merge_seconds += max(seconds - max((report.seconds for _, report in reports), default=seconds), 0.0)
@@ -164,6 +176,7 @@ class Driver(Loop):
         waiting = any(not (share.away or share.ended or share in calls.values()) for share in self._shares)
         hurry_at, late_from, hurried = math.inf, deadline if waiting else math.inf, False
         while pending:
+            self._keep_up()  # Here, checkpoints and snapshots cost the workers no time.
             done, now = wait(pending, _GRACE / 2, FIRST_COMPLETED).done, time.monotonic()
             for call in done:
                 share = pending.pop(call)

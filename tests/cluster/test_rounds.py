@@ -116,6 +116,28 @@ def test_followed_files_are_shared_and_drift_is_counted_once(tmp_path):
     assert run_on(Threads, folder, **stopping_at(60_000), **options).counts["events"] == 60_000
 
 
+def test_an_idle_worker_and_one_with_no_partition_do_not_hold_up_a_start_from_now(tmp_path, broker):
+    """Were the busy worker to wait for their rounds to run out, this would take hours."""
+    topic, stop = broker.topic(2), threading.Event()
+    producer = threading.Thread(target=broker.produce, args=(topic, make_events(9000), 1))
+    broker.produce(topic, make_events(100))
+
+    def watch(snapshot, status):
+        if len(snapshot.positions.get("events", ())) == 2 and not producer.ident:
+            producer.start()
+        if snapshot.counts["read"] >= 8000:
+            stop.set()
+
+    options = {"start": "latest", "merge_every": "1h", "checkpoint_every": "1h", "listen": "off", "drift": False}
+    timer = threading.Timer(60, stop.set)
+    timer.start()
+    first = run_on(Threads, broker.url(topic), stop, [Watcher(watch, 0)], **options, **outputs(tmp_path))
+    assert timer.is_alive() and first.counts["events"] >= 8000
+    timer.cancel()
+    producer.join()
+    assert run_on(Threads, broker.url(topic), until_end=True, **options, **outputs(tmp_path)).counts["events"] == 9000
+
+
 def test_challengers_are_merged_and_can_be_promoted(tmp_path, folder):
     (tmp_path / "state").mkdir()
     request_promotion(tmp_path / "state", "quick")
