@@ -46,6 +46,13 @@ def test_real_streams(tmp_path, shared, stream, target, by, model):
     assert keyed < 1.05 * separate_losses(tmp_path, frame, by, **options)[late:].mean()
 
 
+@pytest.mark.parametrize("options", [{"model": "gamma"}, {"model": "log-linear"}, {"model": "lasso"}, {"expand": True}])
+def test_other_models_gain_from_keys(tmp_path, options):
+    frame = shops(8000, 10, 1.0).with_columns(y=((pl.col("y") - 100) / 4).exp())
+    keyed, plain = losses(tmp_path, frame, by="shop", **options), losses(tmp_path, frame.drop("shop"), **options)
+    assert np.sqrt(keyed[4000:]).mean() < 0.75 * np.sqrt(plain[4000:]).mean()
+
+
 def spoil(frame, column, rows, change):
     return frame.with_columns(pl.when(rows(pl.int_range(pl.len()))).then(change).otherwise(column).alias(column))
 
