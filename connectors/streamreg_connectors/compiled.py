@@ -16,7 +16,7 @@ from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_PROJECT_IMPORT = re.compile(rb"^from (streamreg[\w.]*) import (\w+)", re.MULTILINE)
+_PROJECT_IMPORT = re.compile(rb"^from (streamreg[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
@@ -65,7 +65,8 @@ def _fingerprint(module: str) -> bytes:
     """A hash of a module's source and of every project module that it imports from, however indirectly."""
     source = Path(sys.modules[module].__file__ or "").read_bytes()
     digest = hashlib.sha256(source)
-    for package, name in _PROJECT_IMPORT.findall(source):
-        submodule = f"{package.decode()}.{name.decode()}"
-        digest.update(_fingerprint(submodule if submodule in sys.modules else package.decode()))
+    for package, names in _PROJECT_IMPORT.findall(source):
+        submodules = [f"{package.decode()}.{name}" for name in re.findall(r"\w+", names.decode())]
+        for imported in [name for name in submodules if name in sys.modules] or [package.decode()]:
+            digest.update(_fingerprint(imported))
     return digest.digest()
