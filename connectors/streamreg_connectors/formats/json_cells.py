@@ -49,12 +49,12 @@ class Cells(NamedTuple):
         return np.searchsorted(self.row_offsets, cells, "right") - 1
 
 
-def flatten(packed: list[bytes], keys: tuple[str, ...] = ()) -> Cells:
-    """The cells of events, each packed as a map, or as an array of the values of `keys`."""
+def flatten(packed: list[bytes], rows: int, keys: tuple[str, ...] = ()) -> Cells:
+    """The cells of `rows` events, each packed as a map, or as an array of the values of `keys`."""
     data = view(b"".join([*map(msgspec.msgpack.encode, keys), *packed]), np.uint8)
     # No cell is shorter than a byte, and the memory that is never written is never used.
     table, numbers = np.empty((len(data), 4), np.int32), np.empty(len(data), np.float64)
-    offsets, refusals = np.zeros(len(packed) + 1, np.int32), np.zeros(len(packed), np.int32)
+    offsets, refusals = np.zeros(rows + 1, np.int32), np.zeros(rows, np.int32)
     key_spans, stack = np.empty((len(keys), 2), np.int32), np.empty((MAX_DEPTH, 4), np.int32)
     room, done = 8, False
     while not done:

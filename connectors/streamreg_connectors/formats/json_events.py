@@ -22,14 +22,14 @@ class JsonDecoder:
 
     def __call__(self, records: Records) -> Decoded:
         faults: list[Fault] = []
-        packed, keys = pack_records(records, self._reading.verbatim, faults)
-        cells = flatten(packed, keys)
+        packed = pack_records(records, self._reading.verbatim, faults)
+        cells = flatten(packed.pieces(), records.rows, packed.keys)
         layout = lay_out(cells, self._reading)
         if layout.rounded.any():  # Only now are the dotted names known, and so which floats must keep their spelling.
             found = np.flatnonzero(layout.rounded[cells.table[:, NAME]] & (cells.table[:, KIND] == FLOAT))
             for row in set(cells.rows_of(found).tolist()):
-                packed[row] = pack_exactly(records.raw(row), row, faults)
-            cells = flatten(packed, keys)
+                packed.others[row] = pack_exactly(records.raw(row), row, faults)
+            cells = flatten(packed.pieces(), records.rows, packed.keys)
             layout = lay_out(cells, self._reading)
         return to_columns(cells, layout, faults)
 
@@ -37,5 +37,5 @@ class JsonDecoder:
 def decode_events(events: Sequence[Any], reading: Reading) -> Decoded:
     """Python dicts as rows, by the rules for JSON objects."""
     faults: list[Fault] = []
-    cells = flatten([pack_event(event, row, faults) for row, event in enumerate(events)])
+    cells = flatten([pack_event(event, row, faults) for row, event in enumerate(events)], len(events))
     return to_columns(cells, lay_out(cells, reading), faults)

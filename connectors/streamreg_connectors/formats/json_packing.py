@@ -10,7 +10,7 @@ import io
 import json
 import operator
 from collections.abc import Callable, Iterator, Mapping, Set
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from streamreg_connectors.arrays import view
 from streamreg_connectors.compiled import compiled
 from streamreg_connectors.formats.json_cells import MAX_DEPTH, MAX_FIELDS, TOO_DEEP, TOO_MANY
+from streamreg_connectors.formats.json_repeats import Repeats, pack_repeats
 from streamreg_connectors.formats.json_tokens import spelled
 from streamreg_connectors.formats.spans import Bytes
 from streamreg_connectors.records import Records
@@ -35,22 +36,55 @@ _PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
 _JSON_TYPES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 
 
-def pack_records(
-    records: Records, verbatim: Callable[[str], bool], faults: list[Fault]
-) -> tuple[list[bytes], tuple[str, ...]]:
-    """Each record packed, and the keys of those that are packed as arrays. Adds to `faults`."""
+class Packed(NamedTuple):
+    keys: tuple[str, ...]
+    """Of the records that are packed as arrays."""
+    repeats: Repeats
+    others: dict[int, bytes]
+    """By row. These take the place of any repeat."""
+
+    def pieces(self) -> list[Any]:
+        """All the records, in order."""
+        packed, offsets = self.repeats.packed.data, self.repeats.offsets
+        rows = sorted(self.others)
+        if len(rows) == len(offsets) - 1:
+            return list(map(self.others.__getitem__, rows))
+        starts, ends = offsets[[0, *(row + 1 for row in rows)]].tolist(), offsets[[*rows, -1]].tolist()
+        pieces: list[Any] = [None] * (2 * len(rows) + 1)
+        pieces[::2] = [packed[start:end] for start, end in zip(starts, ends, strict=True)]
+        pieces[1::2] = map(self.others.__getitem__, rows)
+        return pieces
+
+
+def pack_records(records: Records, verbatim: Callable[[str], bool], faults: list[Fault]) -> Packed:
+    """Adds to `faults`."""
+    keys, spelling = _usual_keys(records, verbatim) if records.rows >= _MIN_HINTED_ROWS else ((), frozenset())
+    repeats = pack_repeats(records, keys, spelling)
+    rows = np.flatnonzero(repeats.offsets[1:] == repeats.offsets[:-1]).tolist()
+    if len(rows) < records.rows:
+        records = Records.of(
+            [records.data[records.offsets[row] : records.offsets[row + 1] - 1].tobytes() for row in rows]
+        )
+    own: list[Fault] = []
+    packed = _parse_and_pack(records, keys, spelling, own) if rows else []
+    faults += (fault._replace(row=rows[fault.row]) for fault in own)
+    return Packed(keys, repeats, dict(zip(rows, packed, strict=True)))
+
+
+def _parse_and_pack(
+    records: Records, keys: tuple[str, ...], spelling: frozenset[str], faults: list[Fault]
+) -> list[bytes]:
     data, crowded = np.empty(len(records.data), np.uint8), np.zeros(records.rows, np.bool_)
     _screen(view(records.data.data, np.uint8), view(records.offsets.data, np.int64), data, crowded)
     screened = Records(data, records.offsets)
     stream = io.BytesIO(data[records.offsets[0] : records.offsets[-1]].tobytes())
     texts = map(stream.read, (records.offsets[1:] - records.offsets[:-1]).tolist())
-    keys, spelling = _usual_keys(screened, verbatim) if records.rows >= _MIN_HINTED_ROWS else ((), frozenset())
     events = map(msgspec.structs.astuple, map(_parser_for(keys, spelling), texts)) if keys else map(_parse, texts)
     packed: list[bytes] = []
     while True:
         try:
             packed.extend(map(_pack, events))  # What came before a failure is kept, and the loop goes on after it.
-            return packed, keys
+            return packed
         except (ValueError, OverflowError, RecursionError):
             row = len(packed)
         if crowded[row]:
@@ -162,8 +196,10 @@ def _usual_keys(records: Records, verbatim: Callable[[str], bool]) -> tuple[tupl
 
 def _sample(records: Records) -> Iterator[dict[str, Any]]:
     for row in range(0, records.rows, -(-records.rows // _SAMPLE_ROWS)):
-        with contextlib.suppress(ValueError, RecursionError):
-            yield _parse(records.raw(row))
+        text = records.raw(row)
+        if len(text) <= MAX_FIELDS:  # A longer one may hold more values than it is safe to parse.
+            with contextlib.suppress(ValueError, RecursionError):
+                yield _parse(text.replace(b"NaN", b"[ ]"))
 
 
 @functools.lru_cache(maxsize=16)
