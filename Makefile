@@ -8,7 +8,7 @@ demo: .venv/.base
 	$(BIN)/streamreg demo
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
