@@ -40,6 +40,8 @@ def exit_with(command: Callable[[], object]) -> NoReturn:
     gc.set_threshold(200_000, 20, 20)
     # No product here is large enough for BLAS's threads, which would spin on the decoders' cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A request or a decoded chunk would otherwise wait 5 ms for its turn, each time that it needs the GIL.
+    sys.setswitchinterval(0.0005)
     logs.set_up(LogSettings())
     status = _status(command)
     with contextlib.suppress(OSError):

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 from streamreg.storage.format import DamagedError, Tree, parse, serialise
 from streamreg_connectors.errors import UsageError
+from streamreg_connectors.files.syncing import sync_folder
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ def write(path: Path, tree: Tree) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    _sync_folder(path.parent)
+    sync_folder(path.parent)
 
 
 class Folder:
@@ -74,7 +75,7 @@ class Folder:
             raise UsageError(
                 f"another process is using {path}; stop it, or give this job its own --checkpoint"
             ) from None
-        _sync_folder(path.absolute().parent)
+        sync_folder(path.absolute().parent)
         for leftover in path.glob(".*.partial"):
             leftover.unlink()
 
@@ -139,11 +140,3 @@ def _newest(folder: Path) -> tuple[Tree | None, list[Path]]:
             f"every checkpoint in {folder} is damaged; restore one, or move the folder away to start anew"
         )
     return None, damaged
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

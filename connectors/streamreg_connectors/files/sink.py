@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from streamreg_connectors.arrays import view
 from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.files.content import Stamp
+from streamreg_connectors.files.syncing import sync_folder
 from streamreg_connectors.sink import Mark, Sink, SinkUnavailableError
 from streamreg_connectors.source import Measure, Status
 
@@ -99,7 +100,7 @@ class FileSink(Sink):
             shutil.copyfileobj(file, tail)
             tail.flush()
             os.fsync(tail.fileno())
-        _sync_folder(aside.parent)
+        sync_folder(aside.parent)
         os.truncate(self._path, mark["length"])
         return aside
 
@@ -151,7 +152,7 @@ class FileSink(Sink):
         if self._is_stream():
             return self._retry(self._open_stream, only=errno.ENXIO)
         file = io.FileIO(self._path, "a+")
-        _sync_folder(self._path.parent)
+        sync_folder(self._path.parent)
         return file
 
     def _open_stream(self) -> io.FileIO:
@@ -228,11 +229,3 @@ def _holds(path: Path, mark: Mark) -> bool:
 def _check(descriptor: int, length: int) -> int:
     size = min(length, _CHECKED_BYTES)
     return zlib.crc32(os.pread(descriptor, size, 0) + os.pread(descriptor, size, length - size))
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
