@@ -29,7 +29,7 @@ def test_a_stored_checkpoint_predicts_as_it_did_and_resumes(stored, tmp_path):
     options = Options((OutputSettings, *SOURCE_GROUPS), {"predictions": tmp_path / "out"})
     predict_job(str(stored), str(events), options, threading.Event())
     for found, wanted in zip(without_places(read_lines(tmp_path / "out")), expected["predictions"], strict=True):
-        assert found == {key: pytest.approx(value, rel=1e-9) for key, value in wanted.items()}
+        assert found == {key: v if isinstance(v, str) else pytest.approx(v, rel=1e-9) for key, v in wanted.items()}
 
     state = shutil.copytree(stored, tmp_path / "state")
     labelled = sum(event["y"] is not None for event in expected["events"])
