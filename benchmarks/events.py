@@ -37,6 +37,9 @@ class Stream(NamedTuple):
             partial = folder / f"partial.{format}"
             _write(self, partial, format)
             partial.rename(path)
+        with path.open("rb") as file:  # So that neither side waits for the disk.
+            while file.read(1 << 22):
+                pass
         return path
 
     def blocks(self) -> Iterator[pl.DataFrame]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from streamreg.cli.fit import fit
 from streamreg.cli.flags import Command, json_flag, source_argument
 from streamreg.cli.peek import peek
 from streamreg.cli.plot import check_plot, plot_flag, save_plot
-from streamreg.cli.process import exit_with, running
+from streamreg.cli.process import end_start_up, exit_with, running
 from streamreg.engine.settings import OutputSettings
 from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, LogSettings, Options
 from streamreg.server.settings import ServerSettings
@@ -64,10 +65,11 @@ def _learn(source: "str | Source", options: Options, as_json: bool, plot: Path |
     with running(options) as stop:
         from streamreg.cli.progress import watching
         from streamreg.cli.report import report
+        from streamreg.job.run import Watcher
         from streamreg.job.workers import job_for
 
         with watching(options[LogSettings], plain=to_stdout) as watcher:
-            snapshot = job_for(options)(source, options, stop, [watcher])
+            snapshot = job_for(options)(source, options, stop, [watcher, Watcher(end_start_up, math.inf)])
     click.echo(json.dumps(snapshot.summary()) if as_json else report(snapshot, 10), err=to_stdout)
     if plot:
         save_plot(snapshot, plot)

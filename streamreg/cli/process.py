@@ -35,6 +35,12 @@ def running(options: Options) -> Iterator[threading.Event]:
     yield stop
 
 
+def end_start_up(*_: object) -> None:
+    """From here on, collections are small, and so are their pauses."""
+    gc.freeze()
+    gc.set_threshold(5000, 10, 10)
+
+
 def exit_with(command: Callable[[], object]) -> NoReturn:
     # Importing numba makes a great many objects, all of which live on; collecting as it goes costs a tenth of a second.
     gc.set_threshold(200_000, 20, 20)
