@@ -63,7 +63,7 @@ MODELS = [
     Case("elastic-net", _2M, "river lasso", 10, "--model elastic-net"),
     *(Case(model, _POSITIVE, "river poisson", 10, f"--model {model}") for model in ("poisson", "gamma", "tweedie")),
     Case("log-linear", _POSITIVE, "river linear", 10, "--model log-linear"),
-    Case("local", Stream(50_000, 5), "river local", 10, "--model local"),
+    Case("local", Stream(500_000, 5), "river local", 10, "--model local"),
     *(Case(f"{loss} loss", _2M, f"river {loss}", 10, f"--loss {loss}") for loss in ("huber", "quantile")),
     *(
         Case(f"--optimizer {name}", _2M, f"river {name}", 10, f"--optimizer {name} --step-size 0.001")

@@ -17,6 +17,8 @@ from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg.models.keys.directory import TAG_WORDS, Tags
 from streamreg.models.keys.models import KeyedLesson
 
+_LOOKED_AT = 1 << 14
+
 
 class Joined(NamedTuple):
     lesson: Lesson
@@ -92,7 +94,10 @@ class Join:
 
     def settle(self) -> None:
         first = self.ledger.entries.first
-        self._rows.drop_before(first)
+        # Joined ids are remembered for long, and their features need not be.
+        start = max(self._rows.first, first)
+        held_next = self.ledger.holds_event(slice(start - first, start - first + _LOOKED_AT))
+        self._rows.drop_before(start + int(np.append(held_next, True).argmax()))
         self._tags.first = min(first, self._tags.end)
         for held in self._predictions.values():
             held.first = max(held.first, first)

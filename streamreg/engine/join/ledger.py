@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streamreg.engine.join.fifo import Fifo
 from streamreg.features.hashing import Keys
 from streamreg.kernels.rows import Floats, Integers
+from streamreg.kernels.vector import floats, pointer, prefetch
 from streamreg_connectors.compiled import compiled, jitable
 
 ENTRY = np.dtype([("id", "u8"), ("time", "f8"), ("target", "f8"), ("weight", "f8"), ("status", "u1")], align=True)
@@ -25,7 +26,9 @@ _EVENTS_WAITING, _LABELS_WAITING = len(OUTCOMES), len(OUTCOMES) + 1
 _FIRST, _END, _BASE = range(3)
 _NOBODY = -1
 _WRAP = 0x7FFFFFFF
-"""The table holds entry numbers modulo 2^31, which is more than ever wait at once."""
+"""A note in the table is an entry's number modulo 2^31, under the low 32 bits of its id, which spare looking it up."""
+_AHEAD = 16
+"""The table is too large for the cache, so its places are fetched this many records early."""
 
 
 class Plan(NamedTuple):
@@ -47,7 +50,7 @@ class Ledger:
         self.entries = Fifo(ENTRY)
         self.counts = np.zeros(len(OUTCOMES) + 2, np.int64)
         self.recent_times = np.full(2, math.nan)
-        self._table = np.full(2, _NOBODY, np.int32)
+        self._table = np.full(2, _NOBODY, np.int64)
 
     @property
     def waiting(self) -> tuple[int, int]:
@@ -72,9 +75,10 @@ class Ledger:
         entries.first, entries.end = int(span[_FIRST]), int(span[_END])
         return Plan(rows[:steps], learned[:steps], step_targets[:steps], step_weights[:steps], entered)
 
-    def holds_event(self) -> NDArray[np.bool_]:
+    def holds_event(self, part: slice = slice(None)) -> NDArray[np.bool_]:
         """For each entry, whether it is an event that is yet to be learned."""
-        return np.isin(self.entries.rows["status"], (WAITING_EVENT, ANSWERED))
+        status = self.entries.rows["status"][part]
+        return np.asarray((status == WAITING_EVENT) | (status == ANSWERED))
 
     def knows(self, ids: Keys) -> NDArray[np.bool_]:
         known = np.empty(len(ids), np.bool_)
@@ -106,7 +110,7 @@ class Ledger:
         return np.array([self.entries.first, self.entries.end, self.entries.base], np.int64)
 
     def _index(self, more: int) -> None:
-        self._table = np.full(1 << (3 * (len(self.entries.rows) + more)).bit_length(), _NOBODY, np.int32)
+        self._table = np.full(1 << (3 * (len(self.entries.rows) + more)).bit_length(), _NOBODY, np.int64)
         _index_all(self.entries.array, self._span(), self._table)
 
 
@@ -116,21 +120,33 @@ def _number(span: Integers, stored: int) -> int:
 
 
 @jitable
-def _place(entries: NDArray[Any], span: Integers, table: NDArray[np.int32], key: np.uint64) -> int:
+def _note(key: np.uint64, number: int) -> int:
+    return int(np.int64(key & np.uint64(0xFFFFFFFF)) << 31 | number & _WRAP)
+
+
+@jitable
+def _fetch(table: Integers, key: np.uint64) -> None:
+    prefetch(floats(pointer(table) + np.int64(key & np.uint64(len(table) - 1))))
+
+
+@jitable
+def _place(entries: NDArray[Any], span: Integers, table: Integers, key: np.uint64) -> int:
     """Where the id's latest entry is noted, or would be."""
     place = np.int64(key & np.uint64(len(table) - 1))
-    while table[place] != _NOBODY and entries[_number(span, table[place]) - span[_BASE]]["id"] != key:
+    while table[place] != _NOBODY:
+        if table[place] & ~_WRAP == _note(key, 0) and entries[_number(span, table[place]) - span[_BASE]]["id"] == key:
+            break
         place = (place + 1) & (len(table) - 1)
     return int(place)
 
 
 @jitable
-def _remove(entries: NDArray[Any], span: Integers, table: NDArray[np.int32], place: int) -> None:
+def _remove(table: Integers, place: int) -> None:
     """Later ids of the same run move back, so that no marks of deletion pile up."""
     mask = len(table) - 1
     later = (place + 1) & mask
     while table[later] != _NOBODY:
-        home = np.int64(entries[_number(span, table[later]) - span[_BASE]]["id"] & np.uint64(mask))
+        home = table[later] >> 31 & mask
         if (later - home) & mask >= (later - place) & mask:
             table[place], place = table[later], later
         later = (later + 1) & mask
@@ -138,15 +154,14 @@ def _remove(entries: NDArray[Any], span: Integers, table: NDArray[np.int32], pla
 
 
 @compiled
-def _index_all(entries: NDArray[Any], span: Integers, table: NDArray[np.int32]) -> None:
+def _index_all(entries: NDArray[Any], span: Integers, table: Integers) -> None:
     for number in range(span[_FIRST], span[_END]):
-        table[_place(entries, span, table, entries[number - span[_BASE]]["id"])] = number & _WRAP
+        key = entries[number - span[_BASE]]["id"]
+        table[_place(entries, span, table, key)] = _note(key, number)
 
 
 @compiled
-def _look_up(
-    entries: NDArray[Any], span: Integers, table: NDArray[np.int32], ids: Keys, known: NDArray[np.bool_]
-) -> None:
+def _look_up(entries: NDArray[Any], span: Integers, table: Integers, ids: Keys, known: NDArray[np.bool_]) -> None:
     for at in range(len(ids)):
         known[at] = table[_place(entries, span, table, ids[at])] != _NOBODY
 
@@ -164,7 +179,7 @@ def _is_due(entries: NDArray[Any], span: Integers, most: int, deadline: float) -
 def _plan(
     entries: NDArray[Any],
     span: Integers,
-    table: NDArray[np.int32],
+    table: Integers,
     counts: Integers,
     recent_times: Floats,
     most: int,
@@ -185,6 +200,7 @@ def _plan(
     steps, earlier_end, defers = 0, span[_END], not math.isnan(expired_target)
     for row in range(len(ids)):
         target, weight, labelled = targets[row], weights[row], not math.isnan(targets[row])
+        _fetch(table, ids[min(row + _AHEAD, len(ids) - 1)])
         place = _place(entries, span, table, ids[row])
         number = _number(span, table[place]) if table[place] != _NOBODY else _NOBODY
         status = entries[number - span[_BASE]]["status"] if number != _NOBODY else _NOBODY
@@ -217,7 +233,7 @@ def _plan(
             entry["id"], entry["time"], entry["target"], entry["weight"] = ids[row], times[row], target, weight
             entry["status"] = new_status
             counts[_LABELS_WAITING if new_status == WAITING_LABEL else _EVENTS_WAITING] += 1
-            table[place], entered[span[_END] - earlier_end] = span[_END] & _WRAP, row
+            table[place], entered[span[_END] - earlier_end] = _note(ids[row], span[_END]), row
             span[_END] += 1
 
         # The clock is the earlier of the last two times, so that one wild time expires nothing.
@@ -239,8 +255,9 @@ def _plan(
                 step_entries[steps], step_weights[steps] = number, entry["weight"]
                 step_targets[steps] = entry["target"] if status == ANSWERED else expired_target
                 steps += 1
+            _fetch(table, entries[min(number + _AHEAD, span[_END] - 1) - span[_BASE]]["id"])
             place = _place(entries, span, table, entry["id"])
             if _number(span, table[place]) == number:
-                _remove(entries, span, table, place)
+                _remove(table, place)
             span[_FIRST] += 1
     return steps

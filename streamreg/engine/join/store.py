@@ -17,6 +17,10 @@ class RowStore:
         self._slots, self._values = Fifo(np.int32), Fifo(np.float64)
         self._starts.extend(np.zeros(1, np.int64))
 
+    @property
+    def first(self) -> int:
+        return self._numbers.first
+
     def gather(self, entries: Integers, rows: Rows, picks: Integers) -> Rows:
         """For each step, the row that it picks; or, where it picks -1, the row of its entry."""
         self._numbers.widen(rows.numbers.shape[1])
