@@ -55,7 +55,9 @@ def main() -> None:
         folder = Path(name)
         path, predictions = stream.file(folder, "csv"), folder / "predictions"
         options = ["--target", "y", "--follow", "--listen", "127.0.0.1:0", "--predictions", str(predictions)]
-        with subprocess.Popen([*STREAMREG, "run", path, *options], cwd=folder, stderr=subprocess.PIPE) as daemon:
+        with subprocess.Popen(
+            [*STREAMREG, "run", path, *options], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        ) as daemon:
             try:
                 port = next(
                     int(found[1]) for line in daemon.stderr or () if (found := re.search(rb":(\d+)/metrics", line))

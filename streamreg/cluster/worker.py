@@ -142,7 +142,9 @@ class _Reader:
         self._model, self._base = Model.from_state(base.model), base.number
         self.probation, self.receipt = Probation(Trainer(self._model, setup.metrics)), ""
         encoder = self._model.encoder
-        self.feed = Feed(setup.source(), position, encoder.roles.reading(batch_size), encoder.read, self._stop)
+        self.feed = Feed(
+            setup.source(), position, encoder.roles.reading(batch_size), encoder.read, self._stop, decoders=1
+        )  # A worker has one CPU.
 
     def begin(self, base: Base, drift: Drift | None) -> Trainer:
         """A trainer whose counts are those of this round alone."""

@@ -32,6 +32,7 @@ class Feed:
         reading: Reading,
         read: Callable[[Batch], Events],
         stop: threading.Event,
+        decoders: int = _DECODERS,
     ) -> None:
         # glibc maps each block afresh that is larger than any it has freed, and the page faults of a chunk's arrays
         # would cost a fifth of the run. So it is shown a large one.
@@ -39,8 +40,8 @@ class Feed:
         self.source, self.ended = source, False
         self._read, self._stop = read, stop
         self._closed = threading.Event()
-        self._ahead: queue.Queue[Future[Delivery | None]] = queue.Queue(2 * _DECODERS)
-        self._pool = ThreadPoolExecutor(_DECODERS, "decode")
+        self._ahead: queue.Queue[Future[Delivery | None]] = queue.Queue(2 * decoders)
+        self._pool = ThreadPoolExecutor(decoders, "decode")
         # A daemon, since a read from stdin cannot be interrupted.
         self._reader = threading.Thread(target=self._pump, args=(position, reading), name="read", daemon=True)
         self._reader.start()

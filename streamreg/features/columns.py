@@ -58,6 +58,8 @@ def as_text(column: pa.Array) -> pa.StringArray:
 def category_span(data: NDArray[np.uint8], start: int, end: int) -> tuple[int, int]:
     """A category's text: trimmed, and 7.0 is 7, as it would be in a typed format. 007 and 1.10 stay as they are."""
     start, end = trim(data, start, end)
+    if start == end or data[np.uint64(start)] > _NINE:
+        return start, end
     point = end - 1
     while point > start and data[np.uint64(point)] == _ZERO:
         point -= 1

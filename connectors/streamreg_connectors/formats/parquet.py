@@ -17,7 +17,7 @@ from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import Fault, Reading
 
 MAX_VECTOR_LENGTH = 10_000
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 3 << 20
 
 
 class Rows(NamedTuple):
