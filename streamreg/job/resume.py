@@ -27,8 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Trainer, Progress]:
-    features, labels = options[FeatureSettings], options[LabelSettings]
-    bounds = build(KeySettings, options.values)  # `fit` lacks this group.
+    features, labels, bounds = options[FeatureSettings], options[LabelSettings], options[KeySettings]
     if features.by is None and bounds != KeySettings():
         raise UsageError("--max-keys, --key-memory and --key-categories need --by, with the column that holds the key")
     model = Model(features, options[ModelSettings], options.challengers(), bounds)
