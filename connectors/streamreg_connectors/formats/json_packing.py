@@ -126,7 +126,7 @@ def pack_event(event: Any, row: int, faults: list[Fault]) -> bytes:
     if not isinstance(event, Mapping):
         return _refuse(faults, row, "not_an_object", f"the event is of type {type(event).__name__}, not a mapping")
     try:
-        return _pack(_plain(event, 0))
+        return _pack(plain(event, 0))
     except RecursionError:
         return _refuse(faults, row, *TOO_DEEP)
 
@@ -143,7 +143,7 @@ _parse_exactly = json.JSONDecoder(
 ).decode
 
 
-def _plain(value: Any, depth: int) -> Any:
+def plain(value: Any, depth: int) -> Any:
     """The value as JSON would hold it."""
     if depth > MAX_DEPTH + 1:
         raise RecursionError
@@ -153,19 +153,19 @@ def _plain(value: Any, depth: int) -> Any:
         case float():
             return float(value)
         case enum.Enum():
-            return _plain(value.value, depth + 1)
+            return plain(value.value, depth + 1)
         case str():
             return value.encode(errors="replace").decode()
         case int():
             return int(value) if -(2**63) <= value < 2**64 else spelled(str(decimal.Decimal(value)))
         case Mapping():
-            return {_plain(str(key), 0): _plain(member, depth + 1) for key, member in value.items()}
+            return {plain(str(key), 0): plain(member, depth + 1) for key, member in value.items()}
         case list() | tuple():
-            return [_plain(member, depth + 1) for member in value]
+            return [plain(member, depth + 1) for member in value]
         case Set():
-            return sorted(_plain(str(member), 0) for member in value)
+            return sorted(plain(str(member), 0) for member in value)
         case np.ndarray():
-            return _plain(list(value) if value.ndim and value.dtype.kind in "mM" else value.tolist(), depth)
+            return plain(list(value) if value.ndim and value.dtype.kind in "mM" else value.tolist(), depth)
         case np.datetime64():
             return None if np.isnat(value) else str(value)
         case np.timedelta64() | datetime.timedelta():
@@ -173,14 +173,14 @@ def _plain(value: Any, depth: int) -> Any:
         case np.floating() | fractions.Fraction():
             return float(value)
         case np.generic():
-            return _plain(value.item(), depth + 1)
+            return plain(value.item(), depth + 1)
         case decimal.Decimal():
             return None if value.is_nan() else spelled(str(value))
         case datetime.date() | datetime.time():
             return value.isoformat() if value == value else None  # pandas' NaT is a date that differs from itself.
         case bytes() | bytearray():
             return value.decode(errors="backslashreplace")
-    return None if type(value).__name__ == "NAType" else _plain(str(value), 0)
+    return None if type(value).__name__ == "NAType" else plain(str(value), 0)
 
 
 def _usual_keys(records: Records, verbatim: Callable[[str], bool]) -> tuple[tuple[str, ...], frozenset[str]]:
