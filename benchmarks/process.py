@@ -31,7 +31,9 @@ class Cost(NamedTuple):
 def measure(command: Sequence[object], **environment: str) -> Cost:
     with tempfile.NamedTemporaryFile("r") as figures:
         arguments = [sys.executable, "-S", "-c", _SPAWN, figures.name, *map(str, command)]
-        done = subprocess.run(arguments, capture_output=True, text=True, env=os.environ | environment)
+        # The peers were installed with their bytecode, so a checkout must be allowed to keep its own.
+        variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
+        done = subprocess.run(arguments, capture_output=True, text=True, env=variables)
         if done.returncode:
             raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
         wall, cpu, peak = map(float, figures.read().split())

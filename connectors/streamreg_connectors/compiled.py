@@ -37,8 +37,15 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, data)
 
 
-def compiled(function: F, *, variant: str = "", fastmath: frozenset[str] = frozenset(), allocates: bool = False) -> F:
-    """Compile a function that Python calls. It releases the GIL, and division follows numpy's rules.
+def compiled(
+    function: F,
+    *,
+    variant: str = "",
+    fastmath: frozenset[str] = frozenset(),
+    allocates: bool = False,
+    holds_gil: bool = False,
+) -> F:
+    """Compile a function that Python calls. It releases the GIL unless it `holds_gil`, and divides as numpy does.
 
     Unless it `allocates` arrays ("NRT required but not enabled"), it counts no references, which makes loops that pass
     arrays to other functions two to five times as fast. So let the caller make the arrays.
@@ -49,7 +56,7 @@ def compiled(function: F, *, variant: str = "", fastmath: frozenset[str] = froze
     digest = hashlib.sha256(variant.encode() + _fingerprint(function.__module__)).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
     flags = set(fastmath) or False
-    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=flags, _nrt=allocates)(function)
+    dispatcher = numba.njit(nogil=not holds_gil, error_model="numpy", fastmath=flags, _nrt=allocates)(function)
     with contextlib.suppress(RuntimeError):  # No folder for the cache is writable.
         dispatcher._cache = _Cache(function, allocates)
     return cast(F, dispatcher)
