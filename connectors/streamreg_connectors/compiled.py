@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import pickle
 import re
 import sys
 from collections.abc import Callable
@@ -17,10 +18,11 @@ from numba.extending import register_jitable
 F = TypeVar("F", bound=Callable[..., Any])
 
 _PROJECT_IMPORT = re.compile(rb"^from (streamreg[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+_CACHE_ERRORS = OSError, EOFError, pickle.UnpicklingError
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
-    """numba's disk cache, but quicker to load from, and a full disk only leaves it unwritten."""
+    """numba's disk cache, but quicker to load from. A full disk or a damaged file only costs a compilation."""
 
     def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
         super().__init__(function)
@@ -30,11 +32,20 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         # numba would first import its whole compiler, and scipy: two fifths of the start-up, for code that is ready.
         if self._allocates:
             rtsys.initialize(context)
-        return self._load_overload(signature, context)
+        try:
+            return self._load_overload(signature, context)
+        except _CACHE_ERRORS:  # numba does not sync, so a power cut may empty a file.
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
 
     def save_overload(self, signature: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(*_CACHE_ERRORS):
             super().save_overload(signature, data)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # The name says the rest. numba would pickle the closure, which is slow and differs once bytecode is cached.
+        return signature, codegen.magic_tuple()
 
 
 def compiled(

@@ -12,6 +12,8 @@ from streamreg_connectors.records import Decoded, Decoder, Records
 from streamreg_connectors.source import Fault
 
 CHUNK_BYTES = 1 << 20
+BYTES_PER_COLUMN = 4096
+"""Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
 
 State = Mapping[str, Any]
 """What a cutter needs, besides the offset, to go on after a restart. JSON, and empty at the start of the data."""

@@ -10,14 +10,17 @@ import pyarrow.parquet
 
 from streamreg_connectors.arrays import to_arrow, valid_of, values_of
 from streamreg_connectors.errors import UsageError, printable
-from streamreg_connectors.formats.cutter import no_columns
+from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, no_columns
 from streamreg_connectors.formats.dialect import MAX_COLUMNS
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import Fault, Reading
 
 MAX_VECTOR_LENGTH = 10_000
-_BATCH_BYTES = 3 << 20
+_BATCH_BYTES = 2 << 20
+_READ_BYTES = 8 << 20
+"""A column's dictionary leaves the cache while the others are read, so reads are larger than batches."""
+_PLAIN_TYPES = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
 
 
 class Rows(NamedTuple):
@@ -42,6 +45,7 @@ class ParquetReader:
         # A nested column's flat names are known only from its values.
         used = [pa.types.is_nested(f.type) or reading.wanted(name) for f, name in zip(fields, self._names, strict=True)]
         self._read = list({field.name: None for field, is_used in zip(fields, used, strict=True) if is_used})
+        self._batch_bytes = min(max(_BATCH_BYTES, self._metadata.num_columns * BYTES_PER_COLUMN), _READ_BYTES)
         self.has_header = not any(_holds_vectors(field.type) for field in fields)
         self.rows: int = self._metadata.num_rows
 
@@ -52,19 +56,21 @@ class ParquetReader:
             group = self._metadata.row_group(index)
             end = first + group.num_rows
             size = max(group.total_byte_size, 8 * group.num_rows * group.num_columns, 1)
-            step = max(1, min(self._reading.batch_size, group.num_rows * _BATCH_BYTES // size))
+            step = max(1, min(self._reading.batch_size, group.num_rows * self._batch_bytes // size))
             if first >= start and 0 < group.num_rows <= step:
                 yield self._rows(first, group.num_rows, self._batches(index, step))
             elif end > max(first, start):
-                yield from self._stream(index, step, first, end, start)
+                batches = self._batches(index, max(1, group.num_rows * _READ_BYTES // size))
+                yield from self._stream(batches, step, range(first, end), start)
             first = end
 
-    def _stream(self, group: int, step: int, first: int, end: int, start: int) -> Iterator[Rows]:
+    def _stream(self, batches: Iterator[pa.RecordBatch], step: int, group: range, start: int) -> Iterator[Rows]:
+        first, end = group.start, group.stop
         try:
-            for batch in self._batches(group, step):
-                skip = max(start - first, 0)
-                if skip < len(batch):
-                    yield self._rows(first + skip, len(batch) - skip, iter([batch.slice(skip)]))
+            for batch in batches:
+                for at in range(max(start - first, 0), len(batch), step):
+                    part = batch.slice(at, step)
+                    yield self._rows(first + at, len(part), iter([part]))
                 first += len(batch)
         except (pa.ArrowException, OSError) as error:
             for row in range(max(first, start), end, step):
@@ -105,7 +111,9 @@ class ParquetReader:
 
 def _flat(name: str, array: pa.Array, faults: dict[int, Fault]) -> Iterator[tuple[str, pa.Array]]:
     kind = array.type
-    if isinstance(kind, pa.BaseExtensionType):
+    if kind.id in _PLAIN_TYPES:
+        yield name, array
+    elif isinstance(kind, pa.BaseExtensionType):
         yield from _flat(name, array.storage, faults)
     elif pa.types.is_dictionary(kind):
         yield from _flat(name, array.dictionary_decode(), faults)

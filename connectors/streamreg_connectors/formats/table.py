@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamreg_connectors.arrays import to_strings
 from streamreg_connectors.formats import splitting
-from streamreg_connectors.formats.cutter import CHUNK_BYTES, Piece, skipped
+from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, CHUNK_BYTES, Piece, skipped
 from streamreg_connectors.formats.decimal_marks import AS_WRITTEN, COMMA, respell
 from streamreg_connectors.formats.dialect import Dialect, split_header
 from streamreg_connectors.formats.framing import CR, QUOTE, Bytes, Frames, frame
@@ -20,8 +20,6 @@ from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
 
 _MAX_CELLS = 1 << 22
-_BYTES_PER_COLUMN = 4096
-"""Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
 _TOTALS = re.compile(rb'(?i)"?(?:(?:grand |sub)?totals?|sum|summe|gesamt|somme|suma|totaal|totale):?"?[,;|\s]')
 _OPENS_TOTALS = np.isin(np.arange(256), list(b"TtSsGg"))
 
@@ -69,7 +67,7 @@ class TableCutter(LineCutter):
         width = len(dialect.header) + dialect.padding
         self._table = TableDecoder(dialect, reading)
         super().__init__(self._table, max(1, min(reading.batch_size, _MAX_CELLS // width)))
-        self.chunk_bytes = min(max(CHUNK_BYTES, width * _BYTES_PER_COLUMN), 8 * CHUNK_BYTES)
+        self.chunk_bytes = min(max(CHUNK_BYTES, width * BYTES_PER_COLUMN), 8 * CHUNK_BYTES)
         self._dialect, self._reading = dialect, reading
         self._widths = range(len(dialect.header), width + 1)
         self._order = dialect.header
