@@ -150,7 +150,7 @@ def soak(folder, broker, seconds, rate, requests, kills):
             lives.append(Life(job, rate, began + seconds))
             total = sent + produced.result()
             with contextlib.suppress(AssertionError):  # The counts will show it.
-                wait_for(lambda: job.metric("events_read_total") >= total * BATCH)
+                wait_for(lambda: job.metric("overall_events_read") >= total * BATCH)
             timings = predictions.result(), scrapes.result()
             job.stop()
     return lives, total, produced.result() * BATCH / seconds, *timings

@@ -63,7 +63,7 @@ class Daemon:
         return sum(values) if values else None
 
     def wait_until_learned(self, events):
-        wait_for(lambda: self.metric("events_learned_total") == events)
+        wait_for(lambda: self.metric("overall_events_learned") == events)
 
     def stop(self):
         self.process.terminate()

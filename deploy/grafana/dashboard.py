@@ -24,9 +24,8 @@ def series(name: str, *matchers: str) -> str:
     return f"streamreg_{name}{{{', '.join([JOB, *matchers])}}}"
 
 
-def rate(name: str, *matchers: str) -> str:
-    """Not rate(): counts step back to the checkpoint's after a crash, which it would show as a huge spike."""
-    return f"clamp_min(delta({series(name, *matchers)}[1m]), 0) / 60"
+def rate(name: str) -> str:
+    return f"rate({series(name)}[$__rate_interval])"
 
 
 def rolling(**names: str) -> Queries:
@@ -109,7 +108,7 @@ def accuracy() -> list[timeseries.Panel]:
 def stream() -> list[timeseries.Panel]:
     flow = {name: rate(f"events_{name}_total") for name in ("read", "learned", "unlabelled")}
     lags = {"{{topic}}/{{partition}}": series("kafka_lag_events")}
-    rejects = {"{{reason}}": rate("events_rejected_total", 'reason!="rolled_back"')}
+    rejects = {"{{reason}}": rate("events_rejected_total")}
     held = {"events": series("held_events"), "labels": series("held_labels")}
     joins = {"{{outcome}}": rate("join_outcomes_total")}
     return [
@@ -123,7 +122,7 @@ def stream() -> list[timeseries.Panel]:
 
 def drift() -> list[timeseries.Panel | bargauge.Panel]:
     found = {
-        legend: f"{series(name)} - min_over_time({series(name)}[5m])"
+        legend: f"round(increase({series(name)}[5m]))"
         for legend, name in (("rises in the loss", "drifts_total"), ("shifts of an input", "shifts_total"))
     }
     scale = "0 is as before, 1 is wholly different; 0.25 counts as a shift."
@@ -158,7 +157,7 @@ def process() -> list[timeseries.Panel]:
     return [
         graph("Checkpoints", "The newest one's age, and how long it took.", saves, "s"),
         graph("Memory", "Resident.", {"": f"process_resident_memory_bytes{{{JOB}}}"}, "bytes"),
-        graph("CPU", "Cores in use.", {"": f"rate(process_cpu_seconds_total{{{JOB}}}[1m])"}),
+        graph("CPU", "Cores in use.", {"": f"rate(process_cpu_seconds_total{{{JOB}}}[$__rate_interval])"}),
     ]
 
 

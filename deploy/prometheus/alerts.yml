@@ -1,5 +1,3 @@
-# Counts of events are part of the checkpoint, so after a crash or a rollback they step back a little. rate() and
-# increase() would take that for a restart from zero and show a huge spike, which is why delta() stands in for them.
 groups:
   - name: streamreg
     rules:
@@ -31,7 +29,7 @@ groups:
 
       - alert: StreamregStalled
         expr: |
-          changes(streamreg_events_read_total[2m]) == 0
+          increase(streamreg_events_read_total[2m]) == 0
           and on (job, instance) streamreg_kafka_lag_events{role="events"} > 0
         for: 5m
         labels: {severity: critical}
@@ -40,7 +38,7 @@ groups:
           runbook: docs/runbook.md#streamregstalled
 
       - alert: StreamregLearningNothing
-        expr: changes(streamreg_events_learned_total[5m]) == 0 unless streamreg_replica_timestamp_seconds
+        expr: increase(streamreg_events_learned_total[5m]) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -59,8 +57,8 @@ groups:
 
       - alert: StreamregRejectsHigh
         expr: |
-          sum without (reason) (delta(streamreg_events_rejected_total{reason!="rolled_back"}[5m]))
-          / (delta(streamreg_events_read_total[5m]) > 0) > 0.05
+          sum without (reason) (rate(streamreg_events_rejected_total[5m]))
+          / (rate(streamreg_events_read_total[5m]) > 0) > 0.05
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -106,7 +104,7 @@ groups:
           runbook: docs/runbook.md#streamregworsethanbaseline
 
       - alert: StreamregDrift
-        expr: streamreg_drifts_total > min_over_time(streamreg_drifts_total[15m])
+        expr: increase(streamreg_drifts_total[15m]) > 0
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.job }} has seen its loss rise"
@@ -115,7 +113,7 @@ groups:
       - alert: StreamregLabelsNotArriving
         expr: |
           streamreg_held_events > 0
-          unless ignoring (outcome) changes(streamreg_join_outcomes_total{outcome=~"joined|joined_early"}[5m]) > 0
+          unless ignoring (outcome) increase(streamreg_join_outcomes_total{outcome=~"joined|joined_early"}[5m]) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -21,7 +21,8 @@ POLL_SECONDS = 0.5
 def serve_job(checkpoint: str, options: Options, stop: threading.Event) -> None:
     path = Path(checkpoint)
     version = _version(path)
-    view = View(_load(path))
+    view = View(replica=True)
+    view.show(_load(path))
     with serving(options, True, view) as served:
         if not served:
             raise UsageError("`serve` has nothing to do with --listen off")

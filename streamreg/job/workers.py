@@ -56,7 +56,8 @@ def run_workers(
     cluster = options[ClusterSettings]
     source, count = _shareable(location, options), cluster.workers or 1
     with Wiring(location, options, stop) as wiring:
-        folder, view = wiring.folder(), View(statuses=lambda: [(EVENTS, Status(ready=False))])
+        folder, view = wiring.folder(), View()
+        view.statuses = lambda: [(EVENTS, Status(ready=False))]
         publishers = wiring.serve(view)
         trainer, progress = prepare(options, folder, wiring.endless)
         outputs = wiring.outputs()

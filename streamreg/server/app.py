@@ -12,7 +12,6 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from streamreg.engine.snapshot import Snapshot
-from streamreg.server.measures import measures
 from streamreg.server.predict import answer
 from streamreg.server.prometheus import CONTENT_TYPE, Exporter
 from streamreg.server.settings import TOKEN_VARIABLE, ServerSettings
@@ -29,7 +28,7 @@ def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
     """`host` is the IP address that it is served on."""
     local, token = ipaddress.ip_address(host).is_loopback, settings.token()
     anonymous = local or settings.allow_anonymous
-    exporter = Exporter(lambda: measures(view, personal=local or settings.expose_values))
+    exporter = Exporter(lambda: view.measures(personal=local or settings.expose_values))
 
     def authorised_snapshot(request: Request) -> Snapshot:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")

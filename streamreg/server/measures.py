@@ -1,12 +1,10 @@
 """The figures that Prometheus is given."""
 
-import math
 from collections.abc import Iterator
 
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import SERVED
 from streamreg.models.weights import largest
-from streamreg.server.view import View
 from streamreg_connectors.source import Measure
 
 LARGEST_WEIGHTS = 15
@@ -34,29 +32,23 @@ SCORES = {
 _SPANS = {"rolling": "over the latest events", "overall": "over all events"}
 
 
-def measures(view: View, personal: bool) -> Iterator[Measure]:
-    """Without `personal`, none shows a value from the data. Undefined figures are left out."""
-    for measure in _all(view, personal):
-        if not math.isnan(measure.value) and (personal or not _is_personal(measure, view.snapshot)):
-            yield measure
+def measures_of(snapshot: Snapshot, personal: bool) -> Iterator[Measure]:
+    """Counters cover the job's whole life. Without `personal`, the largest weights are of numeric columns only."""
+    yield from _counts(snapshot)
+    yield from _scores(snapshot)
+    yield from _model(snapshot, personal)
+    yield from _keys(snapshot)
+    yield from snapshot.measures
 
 
-def _is_personal(measure: Measure, snapshot: Snapshot | None) -> bool:
+def is_counter(measure: Measure) -> bool:
+    return measure.name.endswith("_total")
+
+
+def is_personal(measure: Measure, snapshot: Snapshot | None) -> bool:
     """The keys of an object with open-ended keys come from the data too, though they name columns."""
     names = [value for label, value in measure.labels if label in ("feature", "column")]
     return measure.personal or (snapshot is not None and any(map(snapshot.model.encoder.is_sparse, names)))
-
-
-def _all(view: View, personal: bool) -> Iterator[Measure]:
-    yield Measure("ready", "Whether the model, the sources and the sinks are all at work.", not view.not_ready())
-    for role, status in view.statuses():
-        yield from (measure._replace(labels=(("role", role), *measure.labels)) for measure in status.measures)
-    if snapshot := view.snapshot:
-        yield from _counts(snapshot)
-        yield from _scores(snapshot)
-        yield from _model(snapshot, personal)
-        yield from _keys(snapshot)
-        yield from snapshot.measures
 
 
 def _counts(snapshot: Snapshot) -> Iterator[Measure]:
@@ -64,6 +56,9 @@ def _counts(snapshot: Snapshot) -> Iterator[Measure]:
     yield Measure("events_read_total", "Records read.", counts["read"])
     yield Measure("events_learned_total", "Events learned.", counts["events"])
     yield Measure("events_unlabelled_total", "Events predicted without a label.", counts["unlabelled"])
+    yield Measure("overall_events_read", "Records read in the job's whole life.", counts["read"])
+    yield Measure("overall_events_learned", "Events learned in the job's whole life.", counts["events"])
+    yield Measure("overall_events_rejected", "Events set aside in the job's whole life.", counts["rejected"])
     # A counter that first appears at 1 has no rate, so the commonest reasons are there from the start.
     usual = dict.fromkeys(("malformed", "out_of_range", "target_not_a_number", "unknown_class"), 0)
     for reason, count in (usual | counts["rejected_by_reason"]).items():

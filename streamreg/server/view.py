@@ -1,22 +1,47 @@
 """What the server may see of a job."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 from streamreg.engine.snapshot import Snapshot
-from streamreg_connectors.source import Status
+from streamreg.server.measures import is_counter, is_personal, measures_of
+from streamreg_connectors.source import Measure, Status
 
 
-@dataclass
 class View:
-    snapshot: Snapshot | None = None
-    """Replaced whole, so a request that takes it once sees one θ."""
-    statuses: Callable[[], Sequence[tuple[str, Status]]] = tuple
-    """Of each source and sink, by role."""
+    def __init__(self, replica: bool = False) -> None:
+        """A replica has no counters, as it does none of the work that they count."""
+        self.snapshot: Snapshot | None = None
+        """Replaced whole, so a request that takes it once sees one θ."""
+        self.statuses: Callable[[], Sequence[tuple[str, Status]]] = tuple
+        """Of each source and sink, by role."""
+        self._replica = replica
+        self._inherited: dict[tuple[str, object], float] = {}
 
     def show(self, snapshot: Snapshot) -> None:
+        """The first one is the job as this process found it."""
+        if self.snapshot is None:
+            self._inherited = {(m.name, m.labels): m.value for m in measures_of(snapshot, True) if is_counter(m)}
         self.snapshot = snapshot
 
     def not_ready(self) -> list[str]:
         waiting = [role for role, status in self.statuses() if not status.ready]
         return waiting if self.snapshot else ["model", *waiting]
+
+    def measures(self, personal: bool) -> Iterator[Measure]:
+        """Without `personal`, none shows a value from the data. Undefined figures are left out."""
+        snapshot = self.snapshot
+        for measure in self._all(snapshot, personal):
+            if not math.isnan(measure.value) and (personal or not is_personal(measure, snapshot)):
+                yield measure
+
+    def _all(self, snapshot: Snapshot | None, personal: bool) -> Iterator[Measure]:
+        yield Measure("ready", "Whether the model, the sources and the sinks are all at work.", not self.not_ready())
+        for role, status in self.statuses():
+            yield from (measure._replace(labels=(("role", role), *measure.labels)) for measure in status.measures)
+        for measure in measures_of(snapshot, personal) if snapshot else ():
+            if not is_counter(measure):
+                yield measure
+            elif not self._replica:
+                # A count that steps back to a checkpoint's looks to Prometheus like all of it done anew, in a moment.
+                yield measure._replace(value=measure.value - self._inherited.get((measure.name, measure.labels), 0))

@@ -119,8 +119,8 @@ def test_the_count_is_exact_after_a_worker_a_node_and_the_driver_are_killed(tmp_
 
     wait_for(lambda: not nodes.workers())
     with daemon(tmp_path, *command(traffic, nodes, 3), env=nodes.environment) as job:
-        wait_for(lambda: job.metric("events_learned_total") == traffic.good)
-        wait_for(lambda: job.metric("events_rejected_total") == traffic.bad)
+        wait_for(lambda: job.metric("overall_events_learned") == traffic.good)
+        wait_for(lambda: job.metric("overall_events_rejected") == traffic.bad)
         wait_for(lambda: all(job.metric("kafka_lag_events", partition=str(number)) == 0 for number in range(6)))
         status, answer = job.request("/predict", {"a": 1, "b": 5000, "city": "Paris", "late": 0})
         assert (status, json.loads(answer)["prediction"]) == (200, pytest.approx(2, abs=0.3))
@@ -136,7 +136,7 @@ def test_the_count_is_exact_from_two_workers_to_three_to_one_process_and_to_one_
         for workers, killed in ((2, False), (3, True), (None, True)):
             with daemon(tmp_path, *command(traffic, nodes, workers), env=nodes.environment) as job:
                 wait_for_more(job)
-                wait_for(lambda job=job: job.metric("events_learned_total") > 6000)
+                wait_for(lambda job=job: job.metric("overall_events_learned") > 6000)
                 wait_for(lambda job=job: job.metric("checkpoint_timestamp_seconds"))
                 if not killed:
                     job.stop()

@@ -66,13 +66,11 @@ tests:
         exp_samples:
           - {labels: '{job="stuck"}', value: 1}
 
-  - name: nothing learned, except by a replica
+  - name: nothing learned, also across a restart
     interval: 1m
     input_series:
-      - {series: 'streamreg_events_learned_total{job="idle"}', values: 0+9x5 45x30}
+      - {series: 'streamreg_events_learned_total{job="idle"}', values: 0+9x5 45x9 0x20}
       - {series: 'streamreg_events_learned_total{job="slow"}', values: 0+1x35}
-      - {series: 'streamreg_events_learned_total{job="replica"}', values: 45x35}
-      - {series: 'streamreg_replica_timestamp_seconds{job="replica"}', values: 1x35}
     promql_expr_test:
       - expr: count by (job) (ALERTS{alertname="StreamregLearningNothing", alertstate="firing"})
         eval_time: 20m
@@ -95,16 +93,14 @@ tests:
         exp_samples:
           - {labels: '{job="slow"}', value: 1}
 
-  - name: many rejects, but not a few, a crash or a rollback
+  - name: many rejects, but not a few or a restart
     interval: 1m
     input_series:
       - {series: 'streamreg_events_read_total{job="bad"}', values: 0+1000x20}
       - {series: 'streamreg_events_rejected_total{job="bad", reason="malformed"}', values: 0+30x20}
       - {series: 'streamreg_events_rejected_total{job="bad", reason="out_of_range"}', values: 0+30x20}
-      - {series: 'streamreg_events_read_total{job="crashed"}', values: 0+1000x20}
-      - {series: 'streamreg_events_rejected_total{job="crashed", reason="malformed"}', values: 90000+10x5 90040+10x15}
-      - {series: 'streamreg_events_read_total{job="undone"}', values: 0+1000x20}
-      - {series: 'streamreg_events_rejected_total{job="undone", reason="rolled_back"}', values: 0+900x20}
+      - {series: 'streamreg_events_read_total{job="crashed"}', values: 9000000+1000x5 0+1000x15}
+      - {series: 'streamreg_events_rejected_total{job="crashed", reason="malformed"}', values: 90000+10x5 0+10x15}
     promql_expr_test:
       - expr: count by (job) (ALERTS{alertname="StreamregRejectsHigh", alertstate="firing"})
         eval_time: 11m
@@ -184,12 +180,12 @@ tests:
           - {labels: '{job="prior"}', value: 1}
           - {labels: '{job="repeat"}', value: 1}
 
-  - name: a new drift, but not an old one or one undone
+  - name: a new drift, but not an old one or a restart
     interval: 1m
     input_series:
       - {series: 'streamreg_drifts_total{job="new"}', values: 2x4 3x25}
       - {series: 'streamreg_drifts_total{job="old"}', values: 2x30}
-      - {series: 'streamreg_drifts_total{job="undone"}', values: 3x4 2x25}
+      - {series: 'streamreg_drifts_total{job="restarted"}', values: 3x4 0x25}
     promql_expr_test:
       - expr: count by (job) (ALERTS{alertname="StreamregDrift", alertstate="firing"})
         eval_time: 6m

@@ -76,7 +76,7 @@ def test_learn_drift_alert_recover_kill_resume_and_roll_back(broker, tmp_path):
         def catch_up(missing=0):
             expected = deliveries.good - missing
             # The first wait may be for the kernels to compile.
-            wait_for(lambda: job.process.poll() is not None or seen("events_learned_total") == expected, 400)
+            wait_for(lambda: job.process.poll() is not None or seen("overall_events_learned") == expected, 400)
             assert job.process.poll() is None, job.log.read_text()
 
         def wait_for_alert(alert, firing):
@@ -98,7 +98,8 @@ def test_learn_drift_alert_recover_kill_resume_and_roll_back(broker, tmp_path):
             wait_for_alert("StreamregDrift", True)
             catch_up()
             assert seen("rolling_mse") > 15
-            assert [one["metric"]["feature"] for one in watch.history("streamreg_last_shift_score")] == ["rain"]
+            shifted = wait_for(lambda: watch.history("streamreg_last_shift_score"), 10)
+            assert [one["metric"]["feature"] for one in shifted] == ["rain"]
             assert "Drift: the loss has risen" in job.log.read_text()
 
             # Recover.
@@ -107,7 +108,7 @@ def test_learn_drift_alert_recover_kill_resume_and_roll_back(broker, tmp_path):
             assert seen("rolling_mse") < 1.5
             wait_for_alert("StreamregDrift", False)
             check_exposition(job)
-            drifts = seen("drifts_total")
+            drifted_at = seen("drift_timestamp_seconds")
 
             # Kill, with events that no checkpoint holds.
             deliveries.send(100)
@@ -121,7 +122,7 @@ def test_learn_drift_alert_recover_kill_resume_and_roll_back(broker, tmp_path):
         with deliveries.start() as job:
             catch_up()
             wait_for_alert("StreamregDown", False)
-            assert seen("drifts_total") == drifts
+            assert (seen("drifts_total"), seen("drift_timestamp_seconds")) == (0, drifted_at)
             assert weights(job) != good_weights
             job.stop()
 
@@ -131,9 +132,15 @@ def test_learn_drift_alert_recover_kill_resume_and_roll_back(broker, tmp_path):
         with deliveries.start() as job:
             catch_up(missing=skipped)
             assert weights(job) == good_weights
-            assert job.metric("events_rejected_total", reason="rolled_back") == skipped
+            assert json.loads(job.request("/model")[1])["rejected_by_reason"]["rolled_back"] == skipped
+            assert job.metric("events_rejected_total") == job.metric("events_learned_total") == 0
             deliveries.send(1000)
             catch_up(missing=skipped)
+
+        # Across the kill and the rollback, Prometheus counts no event that an earlier process learned again.
+        counter = f'streamreg_events_learned_total{{job="{DELIVERIES}"}}'
+        assert watch.value(f"resets({counter}[1h])") == 2
+        assert 0 < watch.value(f"increase({counter}[1h])") < 1.1 * deliveries.good
 
         wait_for(lambda: clicks.metric("join_outcomes_total", outcome="expired_event"))
         check_exposition(clicks)
@@ -150,7 +157,7 @@ def check_panels(watch):
     assert len(queries) > 40
 
     def has_data(query):
-        history = watch.history(re.sub(r"\$(job|model)", ".+", query))
+        history = watch.history(re.sub(r"\$(job|model)", ".+", query).replace("$__rate_interval", "2m"))
         return any(value != "NaN" for one in history for _, value in one["values"])
 
     assert list(itertools.filterfalse(has_data, queries)) == []
@@ -161,5 +168,5 @@ def check_panels(watch):
 def check_rules(watch):
     assert {rule["health"] for rule in watch.api("rules")["groups"][0]["rules"]} == {"ok"}
     named = set(re.findall(r"\b(?:streamreg|process)_\w+", (SHIPPED / "alerts.yml").read_text()))
-    of_other_jobs = {"streamreg_files_lost_total", "streamreg_replica_timestamp_seconds"}
+    of_other_jobs = {"streamreg_files_lost_total"}
     assert named - set(watch.api("label/__name__/values")) == of_other_jobs

@@ -1,3 +1,4 @@
+import collections
 import json
 import math
 import os
@@ -14,6 +15,13 @@ from tests.commands import as_json, daemon, streamreg, wait_for
 from tests.streams import make_events, run, without_places, write_csv, write_jsonl
 
 EVENTS = make_events(1500, "logistic")
+
+
+def view_of(*snapshots, replica=False):
+    view = View(replica)
+    for snapshot in snapshots:
+        view.show(snapshot)
+    return view
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +47,27 @@ def test_metrics_agree_with_the_checkpoint(job):
         assert job.metric(name) > 0
     assert job.metric("checkpoint_failures_total") == 0
     assert job.request("/healthz")[0] == job.request("/readyz")[0] == 200
+
+
+def test_counters_start_at_zero_with_the_process_and_a_replica_has_none(tmp_path):
+    events = [event | {"y": "oops"} if n % 50 == 9 else event for n, event in enumerate(make_events(300))]
+    options = {"checkpoint": tmp_path / "state"}
+    found = run(write_csv(tmp_path / "in.csv", events[:200]), **options)
+    later = run(write_csv(tmp_path / "in.csv", events[200:], "a"), **options)
+
+    def totals(view):
+        figures = collections.Counter()
+        for measure in view.measures(personal=True):
+            figures[measure.name] += measure.value
+        return figures
+
+    assert {value for name, value in totals(view_of(found)).items() if name.endswith("_total")} == {0}
+    figures = totals(view_of(found, later))
+    assert [figures[f"events_{what}_total"] for what in ("read", "learned", "rejected")] == [100, 98, 2]
+    assert [figures[f"overall_events_{what}"] for what in ("read", "learned", "rejected")] == [300, 294, 6]
+    figures = totals(view_of(found, later, replica=True))
+    assert figures["overall_events_learned"] == 294
+    assert not any(name.endswith("_total") for name in figures)
 
 
 @pytest.mark.skipif(not shutil.which("promtool") and not os.environ.get("CI"), reason="promtool is not installed")
@@ -102,7 +131,7 @@ def test_a_replica_picks_up_new_checkpoints_and_asks_for_its_token(tmp_path):
 
 @pytest.mark.parametrize("waived", [False, True])
 def test_off_loopback_the_model_and_its_categories_are_private_unless_waived(tmp_path, waived):
-    view = View(run(write_csv(tmp_path / "in.csv", make_events(300))))
+    view = view_of(run(write_csv(tmp_path / "in.csv", make_events(300))))
     client = TestClient(make_app(view, ServerSettings(allow_anonymous=waived, expose_values=waived), "0.0.0.0"))
     assert client.get("/model").status_code == client.post("/predict", json={}).status_code == (200 if waived else 401)
     assert 'feature="a"' in client.get("/metrics").text
@@ -111,6 +140,6 @@ def test_off_loopback_the_model_and_its_categories_are_private_unless_waived(tmp
 
 def test_off_loopback_the_keys_of_an_open_ended_object_are_private(tmp_path):
     events = [{"spent": {f"user{n % 70}@mail.example": n % 7 + 1}, "y": n % 7} for n in range(500)]
-    view = View(run(write_jsonl(tmp_path / "in", events), drift=True))
+    view = view_of(run(write_jsonl(tmp_path / "in", events), drift=True))
     for host, shown in (("127.0.0.1", True), ("0.0.0.0", False)):
         assert ("mail.example" in TestClient(make_app(view, ServerSettings(), host)).get("/metrics").text) == shown
