@@ -41,7 +41,8 @@ class ParquetReader:
         if self._metadata.num_columns > MAX_COLUMNS:
             raise UsageError(f"it has {self._metadata.num_columns:,} columns, and the limit is {MAX_COLUMNS:,}")
         fields = [field for field in schema if not field.name.startswith("__index_level_")]
-        self._names = unique([field.name for field in fields])
+        self._written = unique([field.name for field in fields])
+        self._names = unique(reading.respell(self._written))
         # A nested column's flat names are known only from its values.
         used = [pa.types.is_nested(f.type) or reading.wanted(name) for f, name in zip(fields, self._names, strict=True)]
         self._read = list({field.name: None for field, is_used in zip(fields, used, strict=True) if is_used})
@@ -103,8 +104,8 @@ class ParquetReader:
         faults: dict[int, Fault] = {}
         read = dict(zip(unique(batch.schema.names), batch.columns, strict=True))
         flat: list[tuple[str, pa.Array]] = []
-        for name in self._names:
-            flat += _flat(name, read[name], faults) if name in read else [(name, pa.nulls(len(batch)))]
+        for written, name in zip(self._written, self._names, strict=True):
+            flat += _flat(name, read[written], faults) if written in read else [(name, pa.nulls(len(batch)))]
         columns = pa.RecordBatch.from_arrays([array for _, array in flat], unique([name for name, _ in flat]))
         return Decoded(columns, [faults[row] for row in sorted(faults)])
 

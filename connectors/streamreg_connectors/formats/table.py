@@ -27,7 +27,8 @@ _OPENS_TOTALS = np.isin(np.arange(256), list(b"TtSsGg"))
 class TableDecoder:
     def __init__(self, dialect: Dialect, reading: Reading) -> None:
         self._delimiter, self._numbered = dialect.delimiter, dialect.numbered
-        self._names = unique([cell or str(index + 1) for index, cell in enumerate(dialect.header)])
+        written = unique([cell or str(index + 1) for index, cell in enumerate(dialect.header)])
+        self._names = unique(reading.respell(written))
         # An unnamed first column holds the row labels of pandas or R, which say nothing of new rows.
         labels = not dialect.header[0] and any(dialect.header) and "1" not in reading.expected
         self._kept = range(int(labels), len(self._names))

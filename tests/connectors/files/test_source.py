@@ -7,11 +7,20 @@ import random
 import shutil
 
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from streamreg_connectors.errors import UsageError
 from tests.connectors.files.reading import append, batches, lines, measure, rows, source, table
-from tests.connectors.source_contract import Running, SourceContract, events, numbers_in, read_chunks, read_numbers
+from tests.connectors.source_contract import (
+    Running,
+    SourceContract,
+    events,
+    numbers_in,
+    read_chunks,
+    read_numbers,
+    rows_of,
+)
 
 COMPRESSORS = {
     "plain": bytes,
@@ -107,6 +116,20 @@ def test_the_parts_of_a_split_table_share_its_header(tmp_path):
     for name, data in {"aa": b"word,y\na,b\n", "ab": b"c,d\ne,f\n", "ac": b"y,word\nh,g\n"}.items():
         (tmp_path / name).write_bytes(data)
     assert [row["word"] + row["y"] for row in rows(tmp_path, "y")] == ["ab", "cd", "ef", "gh"]
+
+
+def test_each_header_and_schema_takes_the_jobs_spelling(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b"N,Word\n0,a\n")
+    pyarrow.parquet.write_table(pa.table({"WORD": ["b"], "N": [1]}), tmp_path / "b.parquet")
+    asked = []
+
+    def respell(names):
+        asked.append(list(names))
+        return [name.lower() for name in names]
+
+    chunks = read_chunks(source(tmp_path), respell=respell, wanted=lambda name: name == "n")
+    assert asked == [["N", "Word"], ["WORD", "N"]]
+    assert [row for chunk in chunks for row in rows_of(chunk.decode())] == [{"n": "0"}, {"n": 1}]
 
 
 def test_another_source_keeps_its_entries(tmp_path):
