@@ -1,15 +1,18 @@
 """A model: learners, and the encoder that ties their weights and classes to names."""
 
+import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, cast
 
 import numpy as np
 
+from streamreg.features.columns import Names
 from streamreg.features.encoder import Encoder, Lesson
 from streamreg.features.events import Events
 from streamreg.features.settings import FeatureSettings
-from streamreg.kernels.rows import Floats, Integers
+from streamreg.kernels.keys.layout import NOBODY
+from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg.metrics.classification import choose
 from streamreg.models.contract import Learner
 from streamreg.models.keys.directory import Seats, tags_of
@@ -86,6 +89,34 @@ class Model:
         seats = self.keys.find(lesson) if self.keys and isinstance(lesson, KeyedLesson) else None
         return self._predict(self.serving, lesson, seats)
 
+    def bind(
+        self, rows: Rows, targets: Floats, weights: Floats, keys: Names | None, predictions: Floats
+    ) -> Callable[[], None]:
+        """`learn`, or `predict` if the target is NaN, for one event in buffers that are refilled, as `Learner.bind`.
+
+        `predictions` gets the serving learner's outputs, and `events` is left to the caller. The result stays valid
+        while only bound calls and new terms change the model.
+        """
+        seats, steps = np.full(1, NOBODY, np.int32), []
+        if self.keys and keys is not None:
+            steps.append(self.keys.bind(self.learner, rows, targets, weights, keys, seats))
+        for name, learner in self.learners.items():
+            own = targets if name == MAIN else np.empty(1)
+            outputs = predictions if name == self.serving else np.empty_like(predictions)
+            if name != MAIN:
+                steps.append(functools.partial(_screen, learner, targets, own))
+            if self.keys:
+                corrections = self.keys.corrections[name]
+                steps.append(corrections.bind(cast(LoopedLearner, learner), rows, own, weights, seats, outputs))
+            else:
+                steps.append(learner.bind(rows, own, weights, outputs))
+
+        def run() -> None:
+            for step in steps:
+                step()
+
+        return run if len(steps) > 1 else steps[0]
+
     def choose(self, predictions: Floats, labels: tuple[str, ...]) -> Integers | None:
         """Each row's class, for a classifier."""
         binary = self.settings.task == "binary"
@@ -126,8 +157,8 @@ class Model:
     def _teach(self, name: str, lesson: Lesson, seats: Seats | None) -> Floats:
         columns, terms, classes = lesson.shape
         learner, targets = self.learners[name], lesson.targets
-        if name != MAIN:  # The main learner's range decides what is rejected.
-            targets = np.where(learner.label_problem(targets)[0], math.nan, targets)
+        if name != MAIN:
+            _screen(learner, lesson.targets, targets := np.empty(len(targets)))
         learner.reserve(columns, terms, len(lesson.labels))
         if classes > len(lesson.labels):
             predictions = self._predict(name, lesson, seats)
@@ -156,3 +187,8 @@ class Model:
         if self.settings.task != "binary":
             return outputs
         return np.hstack([1 - outputs, outputs]) if classes == 2 else np.ones_like(outputs)
+
+
+def _screen(challenger: Learner, targets: Floats, screened: Floats) -> None:
+    """The main learner's range decides what is rejected, so a challenger skips the labels outside its own."""
+    screened[:] = np.where(challenger.label_problem(targets)[0], math.nan, targets)

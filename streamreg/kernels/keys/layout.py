@@ -5,9 +5,9 @@ Variances and the gain are stored less their starting values, so a new key is a 
 
 from typing import NamedTuple
 
-from streamreg.kernels.layout import Model, padded
+from streamreg.kernels.layout import Events, Model, padded
 from streamreg.kernels.rows import Integers
-from streamreg.kernels.vector import WIDTH, Pointer, addresses, ints, pointer, vectors
+from streamreg.kernels.vector import WIDTH, Pointer, addresses, ints, longs, pointer, vectors
 from streamreg_connectors.compiled import jitable
 
 # A key's block, in vectors: its facts, two scores, and then a part for each output.
@@ -29,18 +29,19 @@ SHARED_EVENTS, SHARED_LOSS, MEAN_LEVERAGE, MEAN_MARGINS = range(COHORT_EVENTS + 
 
 NOBODY = -1
 """The seat of an event with no model of its own. A seat s that has just changed hands is given as −2 − s."""
+_EVENTS_FIELDS = len(Events._fields)
 
 
 class Keys(NamedTuple):
-    """Follows `Events` in the table."""
+    """The first three follow `Events` in the table, and then comes the address of a table of the rest."""
 
     seats: Pointer
-    blocks: Pointer
-    shared: Pointer
-    constants: Pointer
     predictions: Pointer
     scratch: Pointer
     """A vector of shares, two vectors for each output, and two floats for each position."""
+    blocks: Pointer
+    shared: Pointer
+    constants: Pointer
     columns: int
     terms: int
     outputs: int
@@ -53,9 +54,9 @@ def scratch_size(width: int, outputs: int) -> int:
 
 @jitable
 def unpack_keys(events_table: Integers) -> Keys:
-    n = pointer(events_table) + 12
-    a = addresses(n)
-    return Keys(ints(a[0]), vectors(a[1]), a[2], vectors(a[3]), a[4], a[5], n[6], n[7], n[8])
+    call = addresses(pointer(events_table) + _EVENTS_FIELDS)
+    a, n = addresses(call[3]), longs(call[3])
+    return Keys(ints(call[0]), call[1], call[2], vectors(a[0]), a[1], vectors(a[2]), n[3], n[4], n[5])
 
 
 @jitable

@@ -1,9 +1,11 @@
 """All keys' corrections to one learner. The update rule is in `streamreg.kernels.keys.lanes`."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamreg.kernels.keys import layout as kernel
 from streamreg.kernels.keys.loop import make_keyed_loop
@@ -86,11 +88,18 @@ class Corrections:
         self._constants = _aligned(np.vstack([table[: kernel.RATES], [RATES[rate] for rate in range(WIDTH)]]))
         self._shared = aligned_zeros(kernel.MEAN_MARGINS + room.outputs)
         self._shared[: kernel.COHORT_EVENTS] = np.tile(table[-1], kernel.COHORTS)
-        self.room, self._blocks = room, _zeros(0, room)
+        self._table = np.zeros(6, np.int64)
+        self._hold(_zeros(0, room), self._shared, room)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """A pickle does not keep arrays aligned."""
-        vars(self).update({name: _aligned(v) if isinstance(v, np.ndarray) else v for name, v in fields.items()})
+        vars(self).update(fields, _constants=_aligned(fields["_constants"]), _table=fields["_table"].copy())
+        self.restore(self.state(self.capacity))
+
+    def _hold(self, blocks: Floats, shared: Floats, room: Room) -> None:
+        """The loop finds these through a table that never moves, so what `bind` gave stays valid."""
+        self._blocks, self._shared, self.room = blocks, shared, room
+        self._table[:] = blocks.ctypes.data, shared.ctypes.data, self._constants.ctypes.data, *room
 
     @property
     def capacity(self) -> int:
@@ -98,27 +107,39 @@ class Corrections:
 
     def rebuild(self, seats: Integers | slice, capacity: int, room: Room) -> None:
         """Keep these seats, as the first of `capacity`, each with this much room."""
-        old, self._blocks = self._blocks[seats], _zeros(capacity, room)
-        new = self._blocks[: len(old)]
+        old, blocks = self._blocks[seats], _zeros(capacity, room)
+        new = blocks[: len(old)]
         new[:, : kernel.HEAD] = old[:, : kernel.HEAD]
         for target, source in zip(_parts(new, room), _parts(old, self.room), strict=True):
             corner = tuple(map(slice, np.minimum(target.shape, source.shape)))
             target[corner] = source[corner]
         if room.columns > self.room.columns:  # The columns share a variance, and the new one needs its prior.
             _parts(new, room)[0][:, :, kernel.COLUMN_VARIANCE] = 0.0
-        self._shared = _aligned(np.pad(self._shared, (0, room.outputs - self.room.outputs)))
-        self.room = room
+        self._hold(blocks, _aligned(np.pad(self._shared, (0, room.outputs - self.room.outputs))), room)
 
     def learn(self, learner: LoopedLearner, rows: Rows, targets: Floats, weights: Floats, seats: Seats) -> Floats:
         """As `Learner.learn`, which it includes. The predictions are the keys'."""
-        if len(seats) != len(targets) or self.room.columns > learner.columns:
-            raise ValueError("the seats or the keys' room do not fit these events")
         predictions = np.empty((len(targets), learner.outputs))
-        scratch = aligned_zeros(kernel.scratch_size(learner.columns + 1, learner.outputs))
-        arrays = seats, self._blocks, self._shared, self._constants, predictions, scratch
-        table = [*(array.ctypes.data for array in arrays), *self.room]
-        learner.learn_beside(make_keyed_loop, table, rows, targets, weights)
+        arrays = self._beside(learner, len(targets), seats, predictions)
+        learner.learn_beside(make_keyed_loop, [array.ctypes.data for array in arrays], rows, targets, weights)
         return predictions
+
+    def bind(
+        self, learner: LoopedLearner, rows: Rows, targets: Floats, weights: Floats, seats: Seats, predictions: Floats
+    ) -> Callable[[], None]:
+        """As `Learner.bind`, for `learn`."""
+        arrays = self._beside(learner, len(targets), seats, predictions)
+        table = [array.ctypes.data for array in arrays]
+        run = learner._bind(make_keyed_loop, table, rows, targets, weights, np.empty_like(predictions))
+        vars(run)["kept_alive"] = self, arrays
+        return run
+
+    def _beside(self, learner: LoopedLearner, count: int, seats: Seats, predictions: Floats) -> list[NDArray[Any]]:
+        """What `kernel.unpack_keys` reads."""
+        if len(seats) != count or predictions.shape != (count, learner.outputs) or self.room.columns > learner.columns:
+            raise ValueError("the seats, the predictions or the keys' room do not fit these events")
+        scratch = aligned_zeros(kernel.scratch_size(learner.columns + 1, learner.outputs))
+        return [seats, predictions, scratch, self._table]
 
     def applied(self, seat: int, theta: Coefficients, offset: float) -> Coefficients:
         """A key's θ, given the global one and the `offset` that its margin is counted from."""
@@ -146,7 +167,7 @@ class Corrections:
     def adopt(self, source: "Corrections", count: int, numbering: "Numbering") -> None:
         """Take the first `count` seats of another model, whose features and classes have other numbers."""
         columns, slots, outputs, sign, shift, fill = numbering
-        self._blocks = _zeros(count, self.room)
+        self._hold(_zeros(count, self.room), self._shared, self.room)
         self._blocks[:, : kernel.HEAD] = source._blocks[:count, : kernel.HEAD]
         self._shared[: kernel.MEAN_MARGINS] = source._shared[: kernel.MEAN_MARGINS]
         head, by_column, by_term = _parts(self._blocks, self.room)
@@ -167,7 +188,7 @@ class Corrections:
         return {"blocks": self._blocks[:count], "shared": self._shared}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._blocks, self._shared = _aligned(state["blocks"]), _aligned(state["shared"])
+        self._hold(_aligned(state["blocks"]), _aligned(state["shared"]), self.room)
 
 
 class Numbering(NamedTuple):

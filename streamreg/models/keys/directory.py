@@ -1,7 +1,9 @@
 """Which key has which seat, in order of last use."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -66,14 +68,38 @@ class Directory:
 
     def seats(self, tags: Tags, learned: NDArray[np.bool_], limit: int) -> Seats:
         """Each event's seat. The key of one that is `learned` gets a seat, among at most `limit`."""
-        needed = min(len(self) + int(np.count_nonzero(learned)), limit)
+        self.reserve(int(np.count_nonzero(learned)), limit)
+        seats = np.empty(len(tags), np.int32)
+        _seat(self._entries, self._names, self._table, self._facts, limit, tags, learned, seats)
+        return seats
+
+    def reserve(self, more: int, limit: int) -> None:
+        """Make room for so many more keys, within the limit."""
+        needed = min(len(self) + more, limit)
         if needed > len(self._entries):
             self._entries, self._names = (with_room(a[: len(self)], limit) for a in (self._entries, self._names))
         if 3 * needed > len(self._table):
             self._index(needed)
-        seats = np.empty(len(tags), np.int32)
-        _seat(self._entries, self._names, self._table, self._facts, limit, tags, learned, seats)
-        return seats
+
+    def bind(self, names: Names, seats: Seats) -> Callable[[int], None]:
+        """`seats` for one name in buffers that are refilled. The result takes the limit, or 0 only to find the key.
+
+        The caller reserves room for a new key.
+        """
+        tags, yes, no = np.zeros((1, TAG_WORDS), np.uint64), np.ones(1, np.bool_), np.zeros(1, np.bool_)
+        texts = (np.asarray(part.data.toreadonly()) for part in names.texts)  # So that `_spell` has one signature.
+        spelled, hashes = (*texts, names.keys, np.zeros(1, np.int64), tags, tags.view(np.uint8)), names.keys[None]
+        spell = _typed(_spell, *spelled)
+        seat = _typed(_seat, self._entries, self._names, self._table, self._facts, 0, tags, yes, seats)
+
+        def run(limit: int) -> None:
+            if limit:
+                spell(*spelled)
+                seat(self._entries, self._names, self._table, self._facts, limit, tags, yes, seats)
+            else:
+                seat(self._entries, self._names, self._table, self._facts, 0, hashes, no, seats)
+
+        return run
 
     def note_losses(self, seats: Seats, learned: NDArray[np.bool_], losses: Floats) -> None:
         _note_losses(self._entries, seats, learned, losses)
@@ -113,6 +139,11 @@ def with_room(rows: NDArray[Any], count: int) -> NDArray[Any]:
     array = np.zeros((count, *rows.shape[1:]), rows.dtype)
     array[: len(rows)] = rows
     return array
+
+
+def _typed(dispatcher: Any, *arguments: Any) -> Any:
+    """The compiled code for arguments like these. Looking up their types at each call would cost more than the work."""
+    return dispatcher.compile(tuple(map(numba.typeof, arguments)))
 
 
 @compiled

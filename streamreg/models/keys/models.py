@@ -3,16 +3,17 @@
 import copy
 import dataclasses
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streamreg.features.columns import Names
 from streamreg.features.encoder import Lesson, Shape
 from streamreg.kernels.covariance import MAX_SIDE
 from streamreg.kernels.keys.layout import NOBODY
-from streamreg.kernels.rows import Floats
+from streamreg.kernels.rows import Floats, Rows
 from streamreg.models.contract import Learner
 from streamreg.models.keys.corrections import Corrections, Room
 from streamreg.models.keys.directory import BYTES_PER_KEY, Directory, Seats, Tags
@@ -59,6 +60,7 @@ class KeyModels:
         self.directory, self.room = Directory(), Room(0, 0, 1)
         self.corrections = {name: Corrections(self._task, self.room) for name in learners}
         self._latest: Seats = np.empty(0, np.int32)
+        self._warned = False
 
     def __deepcopy__(self, _: object) -> Self:
         """Copies only the seats that are taken."""
@@ -78,7 +80,7 @@ class KeyModels:
         """Parts that need more room at their first event only, so that evictions do not depend on the batches."""
         first, starts = 0, lesson.rows.starts
         if self.room.terms < min(self.settings.key_categories, lesson.shape.terms):
-            needs = np.maximum.accumulate(self._terms_needed(lesson))
+            needs = np.maximum.accumulate(self._terms_needed(lesson.rows))
             rises = starts[0] + np.flatnonzero(np.diff(needs, prepend=0))
             for row in np.unique(np.searchsorted(starts, rises, side="right") - 1).tolist():
                 if row > first:
@@ -88,21 +90,51 @@ class KeyModels:
 
     def seat(self, lesson: KeyedLesson) -> Seats:
         """Make room for a lesson that is about to be learned."""
+        limit = self._make_room(lesson.rows, lesson.shape)
+        self._latest = self.directory.seats(lesson.tags, _learned(lesson), limit)
+        self._report_eviction()
+        return self._latest
+
+    def bind(
+        self, learner: Learner, rows: Rows, targets: Floats, weights: Floats, names: Names, seats: Seats
+    ) -> Callable[[], None]:
+        """`seat`, or `find` if the target is NaN, for one event in buffers that are refilled."""
+        place, most, limit = self.directory.bind(names, seats), self.settings.key_categories, 0
+
+        def run() -> None:
+            nonlocal limit
+            target = targets.item()
+            if target != target:
+                return place(0)
+            if not limit or most > self.room.terms < learner.terms:
+                limit = self._make_room(rows, Shape(learner.columns, learner.terms, learner.classes))
+                self.directory.reserve(1, limit)
+            place(limit if weights.item() > 0 else 0)
+            if seats.item() < NOBODY:
+                self.directory.reserve(1, limit)
+                self._report_eviction()
+
+        return run
+
+    def _make_room(self, rows: Rows, shape: Shape) -> int:
+        """Returns the limit."""
         terms = self.room.terms
-        if terms < min(self.settings.key_categories, lesson.shape.terms):
-            terms = max(terms, int(self._terms_needed(lesson).max(initial=0)))
-        room = Room(*map(max, self.room, self._room_for(lesson.shape)._replace(terms=terms)))
+        if terms < min(self.settings.key_categories, shape.terms):
+            terms = max(terms, int(self._terms_needed(rows).max(initial=0)))
+        room = Room(*map(max, self.room, self._room_for(shape)._replace(terms=terms)))
         changed, self.room = room != self.room, room
-        directory, limit, evictions = self.directory, self.limit, self.directory.evictions
+        directory, limit = self.directory, self.limit
         kept = directory.shrink(limit) if len(directory) > limit else slice(len(directory))
         for own in self.corrections.values():
             if changed or own.capacity != limit:
                 own.rebuild(kept, limit, room)
-        self._latest = seats = directory.seats(lesson.tags, _learned(lesson), limit)
-        if directory.evictions and not evictions:
+        return limit
+
+    def _report_eviction(self) -> None:
+        if not self._warned and self.directory.evictions:
+            self._warned, limit = True, self.limit
             bound = "--max-keys" if limit == self.settings.max_keys else "--key-memory"
             log.warning("%s leaves room for %d keys, so the longest unused now make way for new ones.", bound, limit)
-        return seats
 
     def find(self, lesson: KeyedLesson) -> Seats:
         """Changes nothing."""
@@ -145,7 +177,7 @@ class KeyModels:
     def restore(self, state: dict[str, Any]) -> None:
         """For a learner that the state lacks, every key starts anew."""
         self.directory.restore(state["directory"])
-        self.room = Room(*state["room"])
+        self.room, self._warned = Room(*state["room"]), self.directory.evictions > 0
         for name in self.corrections:
             self.corrections[name] = own = Corrections(self._task, self.room)
             if name in state["corrections"]:
@@ -157,9 +189,9 @@ class KeyModels:
         seats = np.argpartition(-ranks, count)[:count] if count < len(ranks) else np.arange(len(ranks))
         return [self.key(seat) for seat in seats[np.lexsort((seats, -ranks[seats]))] if ranks[seat] > -np.inf]
 
-    def _terms_needed(self, lesson: Lesson) -> np.ndarray:
+    def _terms_needed(self, rows: Rows) -> np.ndarray:
         """For each term of each event, the room that it asks for."""
-        slots, most = lesson.rows.slots[lesson.rows.starts[0] : lesson.rows.starts[-1]], self.settings.key_categories
+        slots, most = rows.slots[rows.starts[0] : rows.starts[-1]], self.settings.key_categories
         return np.where(slots < most, np.minimum((slots // _TERM_STEP + 1) * _TERM_STEP, most), 0)
 
 

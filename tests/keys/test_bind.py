@@ -1,0 +1,68 @@
+import copy
+import math
+
+import numpy as np
+import pytest
+
+from streamreg.features.columns import Names, read_names
+from streamreg.features.encoder import Lesson, Shape
+from streamreg.features.settings import FeatureSettings
+from streamreg.kernels.rows import Rows
+from streamreg.models.keys.directory import tags_of
+from streamreg.models.keys.models import KeyedLesson
+from streamreg.models.keys.settings import KeySettings
+from streamreg.models.model import Model
+from streamreg.models.settings import ModelSettings
+from streamreg_connectors.arrays import Texts, strings
+
+COUNT = 1500
+
+
+@pytest.mark.parametrize(
+    ("model", "bounds", "challenger"),
+    [
+        ("linear", None, None),
+        ("linear", None, "poisson"),
+        ("linear", KeySettings(), None),
+        ("linear", KeySettings(max_keys=40, key_categories=10), "poisson"),
+        ("softmax", KeySettings(key_memory=1), None),
+    ],
+)
+def test_bound_calls_learn_and_predict_as_lessons_do(model, bounds, challenger):
+    rng, labels = np.random.default_rng(0), ("a", "b", "c") * (model == "softmax")
+    slots = (rng.random(COUNT) * np.linspace(1, 40, COUNT)).astype(np.int32)
+    rows = Rows(rng.normal(size=(COUNT, 3)), np.arange(COUNT + 1), slots, np.ones(COUNT))
+    targets = rng.integers(3, size=COUNT) + (0.0 if labels else rows.numbers[:, 0])
+    weights = rng.choice([0.0, 1.0, 2.0], COUNT, p=[0.05, 0.8, 0.15])
+    spelled = [f"shop {key}" if key else "" for key in (300 * rng.random(COUNT) ** 2).astype(int)]
+    names, index = read_names(strings(spelled)), np.arange(COUNT)
+
+    features = FeatureSettings(target="y", by=bounds and "shop", classes=labels)
+    others = {"other": ModelSettings(model=challenger)} if challenger else {}
+    whole = Model(features, ModelSettings(model=model), others, bounds or KeySettings())
+    whole.serving = list(whole.learners)[-1]
+    single, lesson = copy.deepcopy(whole), Lesson(index, rows, targets, weights, Shape(3, 40, len(labels)), labels)
+    parts = whole.keys.cut(KeyedLesson(**vars(lesson), tags=tags_of(names, index))) if bounds else [lesson]
+    expected = np.vstack([whole.learn(part)[whole.serving] for part in parts])
+
+    def reserve(terms):
+        for learner in single.learners.values():
+            learner.reserve(3, terms, len(labels))
+
+    reserve(0)
+    row, y, weight = Rows(np.empty((1, 3)), np.arange(2), np.zeros(4, np.int32), np.ones(4)), np.empty(1), np.empty(1)
+    name = Names(np.zeros(1, np.uint64), Texts(np.zeros(64, np.uint8), np.zeros(2, np.int32)))
+    found = np.empty((1, single.learner.outputs))
+    learn, predict = (single.bind(row, own, weight, name, found) for own in (y, np.full(1, math.nan)))
+    for i, text in enumerate(spelled):
+        reserve(slots[i] + 1)
+        row.numbers[0], row.slots[0], y[0], weight[0] = rows.numbers[i], slots[i], targets[i], weights[i]
+        name.keys[0], name.texts.offsets[1], name.texts.data[: len(text)] = names.keys[i], len(text), [*text.encode()]
+        predict()
+        # Making room for a new term may evict the very key that was predicted.
+        assert np.array_equal(found[0], expected[i]) or (bounds and slots[i] >= single.keys.room.terms)
+        learn()
+        assert np.array_equal(found[0], expected[i])
+    if bounds:
+        np.testing.assert_equal(single.keys.state(), whole.keys.state())
+        assert (single.keys.directory.evictions > 0) == (bounds != KeySettings())
