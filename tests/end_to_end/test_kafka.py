@@ -183,6 +183,36 @@ def test_a_restart_does_not_move_a_start_at_latest(broker, tmp_path):
     assert streamreg(*arguments, "--until-end")["events"] == 7
 
 
+def test_a_model_for_each_key_resumes_as_from_a_file(broker, tmp_path):
+    topic, file = broker.topic(), tmp_path / "same.jsonl"
+    stream = [event | {"shop": n % 3, "y": event["y"] + 5 * (n % 3)} for n, event in enumerate(events(3000))]
+    for part in (stream[:1000], stream[1000:]):
+        broker.produce(topic, part)
+        summary = streamreg(*job(broker.url(topic), tmp_path / "state"), "--by", "shop", "--until-end")
+    file.write_text("\n".join(map(json.dumps, stream)))
+    assert summary == streamreg(
+        "run", file, "--target", "y", "--by", "shop", "--checkpoint", tmp_path / "file", "--json"
+    )
+    assert streamreg("inspect", tmp_path / "state", "--key", "2", "--json")["intercept"] == pytest.approx(11, abs=0.2)
+
+
+def test_a_run_goes_on_from_the_fit_of_a_topic(broker, tmp_path):
+    topic, stream = broker.topic(3), events(900)
+    broker.produce(topic, [*stream, None])
+    arguments = [broker.url(topic), "--target", "y", "--json"]
+    assert "--until-end" in streamreg("fit", *arguments, status=2)
+    arguments += ["--until-end", "--checkpoint", tmp_path, "--group", topic]
+    fitted = streamreg("fit", *arguments)
+    table = np.array([[1, event["a"], event["b"], event["y"]] for event in stream])
+    best = np.linalg.lstsq(table[:, :3], table[:, 3])[0]
+    assert [fitted["intercept"], fitted["weights"]["a"], fitted["weights"]["b"]] == pytest.approx(best, rel=1e-9)
+    assert broker.committed(topic, topic) == 301
+    broker.produce(topic, events(60, seed=1))
+    summary = streamreg("run", *arguments)
+    assert (summary["events"], summary["rejected"]) == (960, 1)
+    assert summary["overall"]["rmse"] < 0.4
+
+
 def test_a_missing_topic_and_a_password_in_the_url_are_refused(broker, tmp_path):
     assert 'no topic "absent"' in streamreg(*job(broker.url("absent"), tmp_path / "a"), status=2)
     message = streamreg(*job(f"kafka://ada:hunter2@{broker.address}/t", tmp_path / "b"), status=2)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from uuid import UUID
 
 from streamreg_connectors.errors import UsageError, quoted
 from streamreg_connectors.kafka.batches import Cursor
@@ -9,7 +10,7 @@ from streamreg_connectors.kafka.cluster import Cluster, Leader, PartitionId
 from streamreg_connectors.kafka.fetcher import Gap, lost_tail
 from streamreg_connectors.kafka.monitor import Layout
 from streamreg_connectors.kafka.partition import ENDLESS, Partition
-from streamreg_connectors.kafka.settings import EARLIEST, LATEST, SCHEME, KafkaSettings, start_timestamp
+from streamreg_connectors.kafka.settings import LATEST, SCHEME, KafkaSettings, start_timestamp
 from streamreg_connectors.source import Position
 
 log = logging.getLogger(__name__)
@@ -36,37 +37,40 @@ class Assignment:
         self._settings = settings
         self._start = start_timestamp(settings.start)
         self._cluster = cluster
-        self._begun = {id.topic for id in self._stored}
+        self._first_partitions = {id.topic: entry["first_partitions"] for id, entry in self._stored.items()}
+        """How many each topic had when it was begun. All that a later partition has ever held is to be read."""
         self._followed: Layout | None = None
 
     def follow(self, layout: Layout) -> bool:
         """Take on the partitions that are new. False if some leader did not say where to start; then none is taken."""
         if layout is self._followed:
             return True
-        remade = self._remade(layout)
-        known = {p.id: p for p in self.partitions if p.id.topic not in remade}
-        stored = {id: entry for id, entry in self._stored.items() if id.topic not in remade}
+        known = {p.id: p for p in self.partitions if not _is_remade(p.id, p.topic_id, layout)}
+        stored = {id: entry for id, entry in self._stored.items() if not _is_remade(id, entry["topic_id"], layout)}
+        outdated = ({p.id for p in self.partitions} - known.keys()) | (self._stored.keys() - stored.keys())
+        remade = sorted({id.topic for id in outdated})
+        for topic in remade:
+            self._refuse_unless_skipping(*_remade_gap(topic))
+        counts = {name: len(topic.leaders) for name, topic in layout.topics.items()}
+        counts |= self._first_partitions | dict.fromkeys(remade, 0)
         new = {id: leader for id, leader in layout.leaders.items() if id not in known}
         if self._settings.until_end and self._followed:
             new = {id: leader for id, leader in new.items() if id.topic in remade}
-        fresh = {id: leader for id, leader in new.items() if id not in stored}
-        # In a topic that was begun, a new partition's events all came after the start.
-        late = {id: leader for id, leader in fresh.items() if id.topic in self._begun}
-        firsts = self._first_offsets(late, EARLIEST)
-        firsts |= self._first_offsets({id: leader for id, leader in fresh.items() if id not in late}, self._start)
+        unbegun = {id: leader for id, leader in new.items() if id not in stored and id.number < counts[id.topic]}
+        firsts = self._first_offsets(unbegun)
         ends = self._cluster.offsets(new, LATEST) if self._settings.until_end else dict.fromkeys(new, ENDLESS)
-        if len(firsts) < len(fresh) or len(ends) < len(new):
+        if len(firsts) < len(unbegun) or len(ends) < len(new):
             return False
         for id in new:
-            cursor = Cursor(firsts[id]) if id in fresh else Cursor(stored[id]["offset"], stored[id]["epoch"])
+            cursor = Cursor(stored[id]["offset"], stored[id]["epoch"]) if id in stored else Cursor(firsts.get(id, 0))
             known[id] = Partition(id, layout.topics[id.topic].id, cursor, ends[id])
         for topic in remade:
-            self._skip(f"topic {quoted(topic, 250)} was deleted and made again", "from its start")
-        for id in self._stored.keys() - stored.keys():
+            self._skip(*_remade_gap(topic))
+        for id in outdated:
             self._kept.pop(entry_name(id), None)
-        self.partitions, self._stored, self._followed = list(known.values()), stored, layout
-        self._begun.update(layout.topics)
-        for id in new.keys() - fresh.keys():
+        self.partitions, self._stored = list(known.values()), stored
+        self._first_partitions, self._followed = counts, layout
+        for id in new.keys() & stored.keys():
             if known[id].handed.offset > known[id].end:  # It would count as finished before any fetch could tell.
                 self.cross(lost_tail(known[id], known[id].end))
         return True
@@ -74,7 +78,6 @@ class Assignment:
     def cross(self, gap: Gap) -> None:
         old = gap.partition
         if old in self.partitions:
-            self._refuse_unless_skipping(f"{old.id}: {gap.cause}", f"from offset {gap.resume_at}")
             self._skip(f"{old.id}: {gap.cause}", f"from offset {gap.resume_at}")
             new = Partition(old.id, old.topic_id, Cursor(gap.resume_at), old.end)
             self.partitions = [new if partition is old else partition for partition in self.partitions]
@@ -82,25 +85,16 @@ class Assignment:
     def position(self) -> Position:
         position = dict(self._kept)
         for partition in self.partitions:
-            offset, epoch = partition.handed
-            topic_id = partition.topic_id and str(partition.topic_id)
-            position[entry_name(partition.id)] = {"offset": offset, "epoch": epoch, "topic_id": topic_id}
+            position[entry_name(partition.id)] = partition.handed._asdict() | {
+                "topic_id": partition.topic_id and str(partition.topic_id),
+                "first_partitions": self._first_partitions[partition.id.topic],
+            }
         return position
 
-    def _remade(self, layout: Layout) -> set[str]:
-        seen = {(id.topic, entry["topic_id"]) for id, entry in self._stored.items()}
-        seen |= {(p.id.topic, p.topic_id and str(p.topic_id)) for p in self.partitions}
-        now = {name: str(topic.id) for name, topic in layout.topics.items() if topic.id}
-        remade = {name for name, topic_id in seen if topic_id and now.get(name, topic_id) != topic_id}
-        for name in sorted(remade):
-            cause = f"topic {quoted(name, 250)} was deleted and made again, so what was unread of the old one is gone"
-            self._refuse_unless_skipping(cause, "from the new one's start")
-        return remade
-
-    def _first_offsets(self, leaders: Mapping[PartitionId, Leader], timestamp: int) -> dict[PartitionId, int]:
+    def _first_offsets(self, leaders: Mapping[PartitionId, Leader]) -> dict[PartitionId, int]:
         # The end is asked for first, so that a record that comes between the two questions is not passed over.
-        ends = self._cluster.offsets(leaders, LATEST) if timestamp >= 0 else {}
-        found = self._cluster.offsets(leaders, timestamp)
+        ends = self._cluster.offsets(leaders, LATEST) if self._start >= 0 else {}
+        found = self._cluster.offsets(leaders, self._start)
         return {id: at if at >= 0 else ends[id] for id, at in found.items() if at >= 0 or id in ends}
 
     def _refuse_unless_skipping(self, cause: str, onward: str) -> None:
@@ -108,5 +102,17 @@ class Assignment:
             raise UsageError(f"{cause}; give --skip-gaps to go on {onward}")
 
     def _skip(self, cause: str, onward: str) -> None:
+        self._refuse_unless_skipping(cause, onward)
         self.gaps_skipped += 1
         log.warning("%s; going on %s, as --skip-gaps is given", cause, onward)
+
+
+def _is_remade(id: PartitionId, topic_id: UUID | str | None, layout: Layout) -> bool:
+    """Judged for each partition, as one share may have gone on to the new topic while another has not."""
+    topic = layout.topics.get(id.topic)
+    return bool(topic and topic.id and topic_id and str(topic.id) != str(topic_id))
+
+
+def _remade_gap(topic: str) -> tuple[str, str]:
+    cause = f"topic {quoted(topic, 250)} was deleted and made again, so what was unread of the old one is gone"
+    return cause, "from the new one's start"

@@ -127,7 +127,9 @@ def _intact(data: NDArray[np.uint8], offset: int) -> tuple[NDArray[np.int64], ND
     sound[1:] &= base[1:] > base[:-1] + headers["last_delta"][:-1]
     if not sound[0]:
         cause = "is in the format from before Kafka 0.11" if headers["magic"][0] < 2 else "fails its checksum"
-        raise DamagedBatchError(cause, max(offset + 1, int(base[1]) if count > 1 and sound[1] else 0))
+        # Its extent is believed if two fields agree on it. Otherwise the next one is sought an offset at a time.
+        after = _after(headers[0]).offset if int(headers["last_delta"][0]) + 1 == headers["count"][0] else 0
+        raise DamagedBatchError(cause, max(offset + 1, int(base[1]) if count > 1 and sound[1] else after))
     count = count if sound.all() else int(sound.argmin())
     return bounds[: count + 1], headers[:count]
 

@@ -6,11 +6,12 @@ it cannot tell a topic from a later one of the same name.
 
 import contextlib
 import logging
+import random
 import socket
 import ssl
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -28,6 +29,7 @@ for _name in ("kafka.net", "kafka.protocol"):
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 
 STOP_CHECK_SECONDS = 0.1
+SECOND_OPINION_SECONDS = 5.0
 
 
 class UnavailableError(Exception):
@@ -51,6 +53,22 @@ class Topic(NamedTuple):
     id: UUID | None
     """None before Kafka 2.8."""
     leaders: Mapping[int, Leader]
+
+
+class _View(NamedTuple):
+    """The cluster as the broker at `address` knows it."""
+
+    address: Address
+    brokers: Sequence[Address]
+    topics: dict[str, Topic]
+
+    def is_later_than(self, other: "_View") -> bool:
+        return any(
+            number not in known.leaders or leader.epoch > known.leaders[number].epoch
+            for name, topic in self.topics.items()
+            if (known := other.topics.get(name)) and known.id == topic.id
+            for number, leader in topic.leaders.items()
+        )
 
 
 class _LargeReads:
@@ -95,6 +113,7 @@ class Cluster:
         self._net = NetworkSelector()
         self._connections: dict[Address, KafkaConnection] = {}
         self._has_answered = False
+        self._second_opinion_at = time.monotonic() + SECOND_OPINION_SECONDS
 
     def send(self, address: Address, request: Any) -> Any:
         """A future, which `wait` brings to its end."""
@@ -129,21 +148,18 @@ class Cluster:
         self._has_answered = True
         return future.value
 
-    def topics(self, names: Iterable[str]) -> dict[str, Topic]:
+    def topics(self, names: Sequence[str]) -> dict[str, Topic]:
         """Those of the topics that exist, from the first broker that answers."""
         failures = []
-        wanted = [MetadataRequest.MetadataRequestTopic(name=name) for name in names]
         for address in self._candidates:
             try:
-                response = self.call(address, MetadataRequest(topics=wanted, allow_auto_topic_creation=False))
+                view = self._second_opinion(self._view(address, names), names)
             except UnavailableError as error:
                 failures.append(str(error))
                 continue
-            if brokers := {broker.node_id: Address(broker.host, broker.port) for broker in response.brokers}:
-                self.contact = address
-                self._candidates = list(dict.fromkeys([address, *brokers.values(), *self._bootstrap]))
-                return dict(_described(response.topics, brokers))
-            failures.append(f"{address}: no broker is ready")
+            self.contact = view.address
+            self._candidates = list(dict.fromkeys([view.address, *view.brokers, *self._bootstrap]))
+            return view.topics
         raise UnavailableError("; ".join(failures[:3]))
 
     def offsets(self, leaders: Mapping[PartitionId, Leader], timestamp: int) -> dict[PartitionId, int]:
@@ -175,6 +191,24 @@ class Cluster:
     @property
     def _patience(self) -> float:
         return float(self.config["socket_connection_setup_timeout_ms"] / 1000)
+
+    def _view(self, address: Address, names: Sequence[str]) -> _View:
+        wanted = [MetadataRequest.MetadataRequestTopic(name=name) for name in names]
+        response = self.call(address, MetadataRequest(topics=wanted, allow_auto_topic_creation=False))
+        brokers = {broker.node_id: Address(broker.host, broker.port) for broker in response.brokers}
+        if not brokers:
+            raise UnavailableError(f"{address}: no broker is ready")
+        return _View(address, list(brokers.values()), dict(_described(response.topics, brokers)))
+
+    def _second_opinion(self, view: _View, names: Sequence[str]) -> _View:
+        """A broker that is cut off from its cluster goes on answering as before, so now and then another is asked."""
+        others = [address for address in view.brokers if address != view.address]
+        if others and time.monotonic() >= self._second_opinion_at:
+            self._second_opinion_at = time.monotonic() + SECOND_OPINION_SECONDS
+            with contextlib.suppress(UnavailableError):
+                if (other := self._view(random.choice(others), names)).is_later_than(view):
+                    return other
+        return view
 
     async def _open(self, connection: KafkaConnection, address: Address) -> None:
         options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
@@ -221,25 +255,3 @@ def _refuse_if_misconfigured(address: Address, error: Exception) -> None:
     else:
         return
     raise UsageError(f"cannot connect to Kafka at {address} ({printable(str(error))}); {advice}")
-
-
-class Outage:
-    """Logs a failure when it starts, once a minute while it lasts, and when it is over."""
-
-    def __init__(self, log: logging.Logger, subject: str) -> None:
-        self._log = log
-        self._subject = subject
-        self._logged_at: float | None = None
-
-    def __bool__(self) -> bool:
-        return self._logged_at is not None
-
-    def report(self, cause: object) -> None:
-        if self._logged_at is None or time.monotonic() - self._logged_at > 60:
-            self._logged_at = time.monotonic()
-            self._log.warning("%s fails, and is being retried: %s", self._subject, cause)
-
-    def end(self) -> None:
-        if self:
-            self._logged_at = None
-            self._log.info("%s works again", self._subject)

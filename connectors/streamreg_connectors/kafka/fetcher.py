@@ -12,7 +12,8 @@ from kafka.protocol.consumer import FetchRequest
 
 from streamreg_connectors.errors import UsageError, printable, quoted
 from streamreg_connectors.kafka.batches import Batches, Cursor, DamagedBatchError
-from streamreg_connectors.kafka.cluster import STOP_CHECK_SECONDS, Cluster, Leader, Outage, PartitionId
+from streamreg_connectors.kafka.cluster import STOP_CHECK_SECONDS, Cluster, Leader, PartitionId
+from streamreg_connectors.kafka.outage import Outage
 from streamreg_connectors.kafka.partition import HELD_BYTES, Partition, packed_bytes
 from streamreg_connectors.kafka.settings import EARLIEST, LATEST, Address
 
@@ -135,18 +136,20 @@ class Fetcher:
             for partition in {partition for partition, _, _ in fetch.asked.values()}:
                 self._back_off(partition, f"{address}: {printable(str(cause))}")
             return []
-        gaps = []
+        gaps, owed = [], True
         for topic in response.responses:
             for answer in topic.partitions:
                 key = topic.topic_id if response.API_VERSION >= 13 else topic.topic
                 partition, cursor, leader = fetch.asked[key, answer.partition_index]
                 # After a change of leader, two brokers may answer for the same place.
                 if partition.unpacked == cursor and partition.batches is None:
-                    gaps.append(self._accept(partition, answer, leader))
+                    gaps.append(self._accept(partition, answer, leader, owed))
+                owed = owed and not answer.records
         # What was read before a gap is handed on first. The next fetch meets the gap again.
         return [gap for gap in gaps if gap and gap.partition.rows is None]
 
-    def _accept(self, partition: Partition, answer: Any, leader: Leader) -> Gap | None:
+    def _accept(self, partition: Partition, answer: Any, leader: Leader, owed: bool) -> Gap | None:
+        """A partition with records is `owed` a batch, whatever the limits, if none before it in the answer got any."""
         if answer.error_code == errors.TopicAuthorizationFailedError.errno:
             raise UsageError(f"this user may not read topic {quoted(partition.id.topic, 250)}; check the ACLs")
         if answer.error_code:
@@ -163,8 +166,14 @@ class Fetcher:
                 self._back_off(partition, error)
                 return None
             return Gap(partition, f"the batch at offset {partition.unpacked.offset} {error}", error.resume_at)
-        partition.failures = 0
         partition.available = answer.last_stable_offset if self._cluster.isolation else answer.high_watermark
+        if owed and partition.behind and not batches:
+            offset, end = partition.unpacked.offset, partition.available
+            self._back_off(
+                partition, f"the broker sends nothing from offset {offset} on, though its log goes on to {end}"
+            )
+            return None
+        partition.failures = 0
         if batches:
             partition.batches, partition.served_at, partition.waited = batches, time.monotonic(), 0.0
         return None

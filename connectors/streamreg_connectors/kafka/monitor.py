@@ -11,7 +11,8 @@ from kafka.protocol.consumer import OffsetCommitRequest
 from kafka.protocol.metadata import FindCoordinatorRequest
 
 from streamreg_connectors.errors import quoted
-from streamreg_connectors.kafka.cluster import Cluster, Leader, Outage, PartitionId, Topic, UnavailableError
+from streamreg_connectors.kafka.cluster import Cluster, Leader, PartitionId, Topic, UnavailableError
+from streamreg_connectors.kafka.outage import Outage
 from streamreg_connectors.kafka.settings import LATEST, Address, KafkaSettings, Location
 
 log = logging.getLogger(__name__)

@@ -18,10 +18,11 @@ from streamreg_connectors.formats.avro_schemas import RegistryUnavailableError, 
 from streamreg_connectors.formats.json_events import JsonDecoder
 from streamreg_connectors.kafka.assignment import Assignment, partition_named
 from streamreg_connectors.kafka.batches import MAX_BATCH_BYTES, TOMBSTONE, UNREADABLE
-from streamreg_connectors.kafka.cluster import STOP_CHECK_SECONDS, Cluster, Outage, PartitionId
+from streamreg_connectors.kafka.cluster import STOP_CHECK_SECONDS, Cluster, PartitionId
 from streamreg_connectors.kafka.config import client_config
 from streamreg_connectors.kafka.fetcher import Fetcher
 from streamreg_connectors.kafka.monitor import Monitor
+from streamreg_connectors.kafka.outage import Outage
 from streamreg_connectors.kafka.partition import Partition, interleave, value_bounds
 from streamreg_connectors.kafka.settings import REGISTRY_LOGIN_VARIABLE, KafkaSettings, parse_url, read_secret
 from streamreg_connectors.records import Decoded, Decoder, Records

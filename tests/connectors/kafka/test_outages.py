@@ -1,7 +1,9 @@
 """These tests stop their broker, so it is not the shared one."""
 
+import contextlib
 import json
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -40,6 +42,34 @@ def stored(broker, topic):
 def leader_of(broker, topic):
     with broker.admin() as admin:
         return admin.describe_topics([topic])[0]["partitions"][0]["leader_id"]
+
+
+class Link:
+    """Relays connections to a local port until it is cut."""
+
+    def __init__(self, port):
+        self._sockets = [socket.create_server(("127.0.0.1", 0))]
+        self.port = self._sockets[0].getsockname()[1]
+        threading.Thread(target=self._accept, args=(port,), daemon=True).start()
+
+    def cut(self):
+        for own in self._sockets:
+            with contextlib.suppress(OSError):
+                own.shutdown(socket.SHUT_RDWR)
+            own.close()
+
+    def _accept(self, port):
+        with contextlib.suppress(OSError):
+            while True:
+                ends = self._sockets[0].accept()[0], socket.create_connection(("127.0.0.1", port))
+                self._sockets += ends
+                for pair in (ends, ends[::-1]):
+                    threading.Thread(target=self._relay, args=pair, daemon=True).start()
+
+    def _relay(self, source, target):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                target.sendall(data)
 
 
 def test_sources_and_sinks_wait_for_a_killed_broker(own, caplog):
@@ -131,6 +161,31 @@ def test_a_change_of_leader(own, tmp_path):
     assert leader_of(own, topic) == 1
     assert sorted(reader.numbers) == list(range(300))
     assert read(own.url(topic), reader.position).rows == []
+
+
+def test_a_leader_that_is_cut_off_from_its_cluster_is_left(tmp_path):
+    """It goes on answering, as the leader of a log that no longer grows."""
+    own = Broker(tmp_path / "own")
+    link, peer = Link(own.controller_port), own.peer(tmp_path / "peer")
+    own.properties["advertised.listeners"] = f"PLAINTEXT://{own.address},CONTROLLER://127.0.0.1:{link.port}"
+    peer.properties["controller.quorum.voters"] = f"1@127.0.0.1:{link.port}"
+    with own, peer:
+        topic = own.topic(replicas=[[2, 1]])
+        sink = KafkaSink(peer.url(topic), KafkaSettings(kafka_option=("request_timeout_ms=1000",)))
+        sink.open(None, stop := threading.Event())
+        deliver(sink, 0, 5)
+        with Reader(peer.url(topic)) as reader, ThreadPoolExecutor() as pool:
+            reader.until_rows(5)
+            link.cut()
+            eventually(lambda: leader_of(own, topic) == 1)
+            own.produce(topic, events(5, 10))
+            writing = pool.submit(deliver, sink, 10, 15)
+            try:
+                assert reader.until_rows(15).numbers == list(range(15))
+                writing.result(60)
+            finally:
+                stop.set()
+        sink.close()
 
 
 def test_without_a_broker_a_sink_fills_and_blocks_until_the_job_stops():

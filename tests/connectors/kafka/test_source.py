@@ -22,6 +22,16 @@ def places(rows):
     return sorted((row.topic, row.partition, row.offset) for row in rows)
 
 
+def grow(broker, topic, partitions):
+    with broker.admin() as admin:
+        admin.create_partitions({topic: partitions})
+        eventually(lambda: len(admin.describe_topics([topic])[0]["partitions"]) == partitions)
+
+
+def log_of(broker, topic):
+    return next((broker.folder / "data" / f"{topic}-0").glob("*.log"))
+
+
 def test_equals_kafka_pythons_consumer(broker):
     topic = broker.topic(3)
     broker.produce(topic, events(0, 3000))
@@ -130,9 +140,7 @@ def test_shares_are_disjoint_and_take_in_new_partitions(broker):
     url = broker.url(topic)
     with Reader(url, share=(0, 2), start="latest") as even, Reader(url, share=(1, 2), start="latest") as odd:
         eventually(lambda: even.positions and odd.positions)
-        with broker.admin() as admin:
-            admin.create_partitions({topic: 6})
-            eventually(lambda: len(admin.describe_topics([topic])[0]["partitions"]) == 6)
+        grow(broker, topic, 6)
         broker.produce(topic, events(6, 18))
         eventually(lambda: len(even.rows) + len(odd.rows) >= 12)
     assert sorted(even.numbers) == list(range(6, 18, 2))
@@ -247,7 +255,7 @@ def test_records_from_the_java_producer_in_each_codec(broker, tmp_path):
     program = Path(__file__).with_name("Produce.java")
     subprocess.run([*java, program, broker.address, tmp_path / "events", topic, *CODECS], check=True)
     assert [row.raw.decode() for row in read(broker.url(topic)).rows] == lines * len(CODECS)
-    log = next((broker.folder / "data" / f"{topic}-0").glob("*.log")).read_bytes()
+    log = log_of(broker, topic).read_bytes()
     assert {batch.compression_type for batch in iter(MemoryRecords(log).next_batch, None)} == set(range(len(CODECS)))
 
 
@@ -270,6 +278,25 @@ def test_expired_offsets_stop_the_job_unless_skipped(broker):
     assert skipping.measure("kafka_gaps_skipped_total") == {(): 1}
 
 
+def test_events_that_expired_from_a_partition_added_since_the_start_are_a_gap(broker):
+    topic = broker.topic()
+    position = read(broker.url(topic)).position
+    grow(broker, topic, 2)
+    broker.produce(topic, events(0, 10), 1)
+    with broker.admin() as admin:
+        admin.delete_records({TopicPartition(topic, 1): 8})
+    with pytest.raises(UsageError, match=f'partition 1 of topic "{topic}": offsets 0 to 7 expired'):
+        read(broker.url(topic), position)
+    assert read(broker.url(topic), position, skip_gaps=True).numbers == [8, 9]
+
+
+def test_a_share_that_begins_late_keeps_to_the_start(broker):
+    topic = broker.topic(2)
+    broker.produce(topic, events(0, 4))
+    early = read(broker.url(topic), share=(0, 2), start="latest").position
+    assert read(broker.url(topic), early, share=(1, 2), start="latest").rows == []
+
+
 @pytest.mark.parametrize("until_end", [False, True])
 def test_a_position_past_the_end_of_the_log_is_a_gap(broker, until_end):
     topic = broker.topic()
@@ -286,13 +313,55 @@ def test_a_batch_damaged_on_the_brokers_disk_is_a_gap(broker):
     topic = broker.topic()
     for n in range(3):
         broker.produce(topic, events(n, n + 1))
-    with next((broker.folder / "data" / f"{topic}-0").glob("*.log")).open("r+b") as log:
+    with log_of(broker, topic).open("r+b") as log:
         log.seek(log.read().index(b'{"n": 1}'))
         log.write(b'{"n": 7}')
     options = {"kafka_option": ("retry_backoff_ms=10",)}
     with pytest.raises(UsageError, match=r"batch at offset 1 fails its checksum.*--skip-gaps"):
         read(broker.url(topic), **options)
     assert read(broker.url(topic), skip_gaps=True, **options).numbers == [0, 2]
+
+
+def test_a_damaged_last_batch_is_one_gap(broker):
+    topic = broker.topic()
+    with broker.producer(linger_ms=10_000) as producer:
+        for n in range(20):
+            producer.send(topic, b'{"n": %d}' % n)
+        producer.flush()
+    with log_of(broker, topic).open("r+b") as log:
+        log.seek(log.read().index(b'{"n": 1}'))
+        log.write(b'{"n": 7}')
+    skipping = read(broker.url(topic), skip_gaps=True, kafka_option=("retry_backoff_ms=10",))
+    assert (skipping.rows, skipping.measure("kafka_gaps_skipped_total")) == ([], {(): 1})
+
+
+def test_a_partition_that_has_events_but_sends_none_is_an_outage(broker, caplog):
+    topic = broker.topic()
+    broker.produce(topic, events(0, 1))
+    second_batch = log_of(broker, topic).stat().st_size
+    broker.produce(topic, events(1, 2))
+    with log_of(broker, topic).open("r+b", buffering=0) as log:
+        log.seek(second_batch + 9)
+        log.write(b"\x01")  # Its length now reaches past the file's end, so the broker takes it for half written.
+        with Reader(broker.url(topic)) as reader:
+            reader.until_rows(1)
+            eventually(lambda: "sends nothing from offset 1 on, though its log goes on to 2" in caplog.text)
+            assert not reader.ready
+            log.seek(second_batch + 9)
+            log.write(b"\x00")
+            assert reader.until_rows(2).until(lambda: reader.ready).numbers == [0, 1]
+
+
+def test_a_share_that_has_gone_on_to_a_topic_made_again_does_not_begin_it_twice(broker):
+    topic = broker.topic(2)
+    old = read(broker.url(topic)).position
+    with broker.admin() as admin:
+        admin.delete_topics([topic])
+        eventually(lambda: topic not in admin.list_topics())
+    broker.produce(broker.topic(2, topic), events(0, 4))
+    ahead = read(broker.url(topic), old, share=(0, 2), skip_gaps=True)
+    assert ahead.numbers == [0, 2]
+    assert read(broker.url(topic), old | ahead.position, skip_gaps=True).numbers == [1, 3]
 
 
 def test_a_topic_made_again_stops_the_job_unless_skipped(broker):
