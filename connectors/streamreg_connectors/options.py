@@ -11,6 +11,7 @@ import os
 import re
 import typing
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, NewType, TypeVar, cast
 
@@ -43,6 +44,17 @@ def parse_duration(text: str) -> Duration:
     if not match:
         raise UsageError(f"{quoted(text)} is not a length of time; write it like 500ms, 10s, 5m, 2h or 1d")
     return Duration(float(match[1]) * SECONDS_PER[match[2]])
+
+
+def read_secret(file: str | None, variable: str) -> str | None:
+    if file is None:
+        return os.environ.get(variable) or None
+    try:
+        return Path(file).read_text(encoding="utf-8").rstrip("\r\n")
+    except OSError as error:
+        raise UsageError(f"cannot read the secret in {quoted(file)}: {error.strerror}") from None
+    except UnicodeError:
+        raise UsageError(f"the secret in {quoted(file)} is not UTF-8 text") from None
 
 
 def build(group: type[T], values: Mapping[str, object]) -> T:

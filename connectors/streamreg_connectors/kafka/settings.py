@@ -1,10 +1,8 @@
 """The options for Kafka, and the addresses and secrets that they point to."""
 
-import os
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from streamreg_connectors.errors import UsageError, quoted
@@ -127,14 +125,3 @@ def start_timestamp(start: str) -> int:
         raise UsageError(
             f"--start {quoted(start)} is not earliest, latest, a time such as 2026-05-01T12:00Z, or an age such as 2h"
         ) from None
-
-
-def read_secret(file: str | None, variable: str) -> str | None:
-    if file is None:
-        return os.environ.get(variable) or None
-    try:
-        return Path(file).read_text(encoding="utf-8").rstrip("\r\n")
-    except OSError as error:
-        raise UsageError(f"cannot read the secret in {quoted(file)}: {error.strerror}") from None
-    except UnicodeError:
-        raise UsageError(f"the secret in {quoted(file)} is not UTF-8 text") from None

@@ -24,7 +24,8 @@ from streamreg_connectors.kafka.fetcher import Fetcher
 from streamreg_connectors.kafka.monitor import Monitor
 from streamreg_connectors.kafka.outage import Outage
 from streamreg_connectors.kafka.partition import Partition, interleave, value_bounds
-from streamreg_connectors.kafka.settings import REGISTRY_LOGIN_VARIABLE, KafkaSettings, parse_url, read_secret
+from streamreg_connectors.kafka.settings import REGISTRY_LOGIN_VARIABLE, KafkaSettings, parse_url
+from streamreg_connectors.options import read_secret
 from streamreg_connectors.records import Decoded, Decoder, Records
 from streamreg_connectors.source import Batch, Chunk, Fault, Measure, Position, Reading, Source, Status
 
