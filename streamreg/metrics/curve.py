@@ -20,6 +20,20 @@ class Curve:
         self.table = np.zeros((BLOCKS + 1, 4)) if table is None else table.copy()
         self.table[BLOCKS, _LENGTH] = max(self.table[BLOCKS, _LENGTH], 1)
 
+    @property
+    def events(self) -> int:
+        block, filled, length = self.table[BLOCKS, :3]
+        return int(block * length + filled)
+
+    def add_evenly(self, events: int, sums: Floats) -> None:
+        """Add so many events, which had these sums between them, as if all had been alike."""
+        counts, left, means = self.table[BLOCKS], events, sums[1:] / (sums[0] or 1.0)
+        while left:
+            taken = min(left, int(counts[_LENGTH] - counts[_FILLED]))
+            counts[_FILLED] += taken - 1  # `extend` counts one.
+            extend(self.table, sums[0] * taken / events, *means)
+            left -= taken
+
     def means(self, span: int = 1) -> tuple[Integers, Floats]:
         """The events up to each block's end, and the three mean losses over it and the `span - 1` blocks before it."""
         block, filled, length = self.table[BLOCKS, :3].astype(np.int64)

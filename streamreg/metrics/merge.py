@@ -8,7 +8,7 @@ import numpy as np
 from streamreg.kernels.rows import Floats, Integers
 from streamreg.metrics import classification as c
 from streamreg.metrics import regression as r
-from streamreg.metrics.curve import BLOCKS, Curve, extend
+from streamreg.metrics.curve import BLOCKS, Curve
 from streamreg.metrics.scoreboard import Scoreboard
 
 State = dict[str, Any]
@@ -24,7 +24,7 @@ def round_start(board: Scoreboard) -> State:
 
 def merge_scores(board: Scoreboard, parts: Sequence[State], classes: Sequence[Integers]) -> None:
     """`parts` began as `round_start(board)`. `classes` holds the board's number for each class of each, or -1."""
-    scored = [(part, own) for part, own in zip(parts, classes, strict=True) if _events(part["curve"])]
+    scored = [(part, own) for part, own in zip(parts, classes, strict=True) if Curve(part["curve"]).events]
     if not scored:
         return
     parts, state = [part for part, _ in scored], board.state()
@@ -34,8 +34,8 @@ def merge_scores(board: Scoreboard, parts: Sequence[State], classes: Sequence[In
         state |= _classification(state, scored, count)
     else:
         windows, state["totals"] = [part["window"] for part in parts], _regression(state["totals"], parts)
-    events = [_events(part["curve"]) for part in parts]
-    _lengthen(state["curve"], sum(events), np.sum([part["curve"][:BLOCKS] for part in parts], axis=(0, 1)))
+    events = [Curve(part["curve"]).events for part in parts]
+    board.curve.add_evenly(sum(events), np.sum([part["curve"][:BLOCKS] for part in parts], axis=(0, 1)))
     # Each worker's events are taken to be evenly spread over the round, so the window holds its share of them.
     ages = np.concatenate([np.arange(len(rows))[::-1] / count for rows, count in zip(windows, events, strict=True)])
     state["window"] = np.concatenate(windows)[np.argsort(-ages, kind="stable")]
@@ -84,19 +84,3 @@ def _renumbered(window: Floats, classes: Integers, count: int) -> Floats:
     moved, known = np.zeros((len(window), count)), np.flatnonzero(classes[: probabilities.shape[1]] >= 0)
     moved[:, classes[known]] = probabilities[:, known]
     return np.asarray(np.hstack([records, moved])[records[:, c.TARGET] >= 0])
-
-
-def _events(curve: Floats) -> int:
-    block, filled, length = curve[BLOCKS, :3]
-    return int(block * length + filled)
-
-
-def _lengthen(curve: Floats, events: int, sums: Floats) -> None:
-    """Add a round to the curve, as so many events that each had its mean losses."""
-    left, means = events, sums[1:] / (sums[0] or 1.0)
-    while left:
-        _, filled, length = counts = curve[BLOCKS, :3]
-        taken = min(left, int(length - filled))
-        counts[1] += taken - 1  # `extend` counts one.
-        extend(curve, sums[0] * taken / events, *means)
-        left -= taken

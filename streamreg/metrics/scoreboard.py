@@ -21,6 +21,11 @@ class Scoreboard(ABC):
     window: Window
     curve: Curve
 
+    @property
+    def events(self) -> int:
+        """How many were scored."""
+        return self.curve.events
+
     @abstractmethod
     def score(self, predictions: Floats, targets: Floats, weights: Floats, cut: float = 0.5) -> Floats:
         """Take labelled events, and return the loss of each. `cut` is where a binary model's class 1 begins."""
