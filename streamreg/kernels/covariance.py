@@ -2,7 +2,7 @@
 
 from streamreg.kernels import layout as at
 from streamreg.kernels.layout import Model, Work, padded
-from streamreg.kernels.vector import WIDTH, Pointer, splat, total, vectors
+from streamreg.kernels.vector import WIDTH, Pointer, Real, pair_sums, splat, total, vectors
 from streamreg_connectors.compiled import jitable
 
 REFRAME_PERIOD = 32
@@ -23,17 +23,46 @@ def coverage(model: Model) -> int:
 
 
 @jitable
+def _eight(items: Pointer, step: int) -> tuple[Real, ...]:
+    rest = items + 4 * step
+    return items[0], items[step], items[2 * step], items[3 * step], rest[0], rest[step], rest[2 * step], rest[3 * step]
+
+
+@jitable
+def _add_rows(u: Pointer, rows: Pointer, step: int, factors: Pointer, count: int) -> None:
+    """Add eight rows, each times its factor, to the first `count` vectors of u."""
+    x = _eight(factors, 1)
+    for v in range(count):
+        m = _eight(rows + v, step)
+        half = m[0] * x[0] + m[1] * x[1] + m[2] * x[2] + m[3] * x[3]
+        u[v] += half + (m[4] * x[4] + m[5] * x[5] + m[6] * x[6] + m[7] * x[7])
+
+
+@jitable
+def _dot_rows(rows: Pointer, step: int, z: Pointer, count: int) -> Real:
+    """The product of each of eight rows with the first `count` vectors of z."""
+    a = b = c = d = e = f = g = h = splat(0.0)
+    for v in range(count):
+        m, x = _eight(rows + v, step), z[v]
+        a, b, c, d = a + m[0] * x, b + m[1] * x, c + m[2] * x, d + m[3] * x
+        e, f, g, h = e + m[4] * x, f + m[5] * x, g + m[6] * x, h + m[7] * x
+    return pair_sums(pair_sums(pair_sums(a, b), pair_sums(c, d)), pair_sums(pair_sums(e, f), pair_sums(g, h)))
+
+
+@jitable
 def whiten(model: Model, work: Work) -> float:
-    """Write the direction u = M z, and return zᵀu."""
-    size, step, z = coverage(model), model.side // WIDTH, work.scaled
-    leverage = splat(0.0)
-    for v in range(padded(size) // WIDTH):
-        column, a, b = vectors(model.matrix) + v, splat(0.0), splat(0.0)
-        for j in range(0, size, 2):  # Two sums, as each addition waits for the last. Past the end z is 0.
-            a += column[j * step] * z[j]
-            b += column[(j + 1) * step] * z[j + 1]
-        vectors(work.direction)[v] = a + b
-        leverage += (a + b) * vectors(z)[v]
+    """Write the direction u = M z, and return zᵀu.
+
+    The time goes to reading M. So of its blocks of 8 by 8, each one below the diagonal also stands for its transpose.
+    """
+    count, step = padded(coverage(model)) // WIDTH, model.side // WIDTH
+    z, u, leverage = vectors(work.scaled), vectors(work.direction), splat(0.0)
+    for v in range(count):
+        rows = vectors(model.matrix) + v * WIDTH * step
+        u[v] = _dot_rows(rows, step, z, v) if v else splat(0.0)
+        _add_rows(u, rows, step, work.scaled + v * WIDTH, v + 1)
+    for v in range(count):
+        leverage += u[v] * z[v]
     return max(float(total(leverage)), 0.0)
 
 

@@ -100,7 +100,7 @@ def regression(loss_name: str, log_label: bool) -> Family:
     @jitable
     def importance(model: Model, work: Work, y: float) -> float:
         value = derivatives(work.mixed[0] + model.header[at.OFFSET], y, model.options[at.LOSS_PARAMETER])[0]
-        return min(abs(float(value)) / (2 * model.header[at.MEAN_LOSS]), MAX_CURVATURE)
+        return min(abs(float(value)) * (0.5 / model.header[at.MEAN_LOSS]), MAX_CURVATURE)
 
     @jitable
     def unit(model: Model) -> float:

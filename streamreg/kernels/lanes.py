@@ -1,23 +1,26 @@
 """The default method: eight learners ("lanes") side by side in one vector, whose weights are mixed into one θ.
 
-Each lane takes the step of a Kalman filter. With z the standardised event, g and h the gradient and curvature of the
-lane's loss, and w the event's weight:
+Each lane takes the step of a Kalman filter, in `step` below. With z the standardised event, g and h the gradient and
+curvature of the lane's loss, and w the event's weight:
 
-    C = diag(P) + a·M          P: a variance per weight; M: the shared covariance; a: the lane's use of it
-    d = w / (1 + w h zᵀC z)    the damping, which keeps a step from overshooting
-    θ −= d g C z
-    P −= d h (P z)²
-    P += q                     process noise: how fast the lane expects that weight to drift
+    u = M z                               M: a covariance of the columns, which the lanes share
+    d = w / (1 + w h (Σ P z² + a zᵀu))    P: a variance per weight; a: the lane's use of M
+    θ −= d g (P z + a u)
+    P += q − d h (P z)²                   q: how fast the lane expects that weight to drift
+
+The damping d keeps a step from overshooting. `streamreg.kernels.mixer` gives each lane its share in the prediction.
 
 A column's cell is the vector of θ, in the input's units, and classes share its P. A term's cell is θ, then P.
 """
+
+from typing import NamedTuple
 
 from streamreg.kernels import layout as at
 from streamreg.kernels.covariance import coverage, downdate, reframe, whiten
 from streamreg.kernels.families import Family, Method
 from streamreg.kernels.features import typical_curvature
 from streamreg.kernels.lane_penalties import penalised_parts
-from streamreg.kernels.layout import Events, Model, Work, padded
+from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.mixer import judge, share_out, shares, temper
 from streamreg.kernels.scaling import TINY
 from streamreg.kernels.vector import (
@@ -26,7 +29,7 @@ from streamreg.kernels.vector import (
     Real,
     anywhere,
     first_of,
-    floats,
+    least,
     maximum,
     minimum,
     splat,
@@ -54,29 +57,172 @@ ROUTINE, SAMPLING = 0.01, 11
 it keeps step with no calendar."""
 
 
-@jitable
-def _constants(model: Model) -> Pointer:
-    return vectors(model.options + at.OPTIONS_SIZE)
+class Drift(NamedTuple):
+    """What the lanes expect of one kind of weight."""
+
+    prior: Real
+    noise: Real
+    ceiling: Real
+
+
+def mixed_lanes(family: Family, task: str, _: str, penalised: bool) -> Method:
+    derive, derive_mixture, importance = family.derive, family.derive_mixture, family.importance
+    regression, skips_classes = task == "regression", task == "multiclass" and not penalised
+    penalised_margins, penalised_recentre, penalties, pull = penalised_parts(typical_curvature(task))
+
+    @jitable
+    def step(model: Model, events: Events, work: Work, i: int, weight: float, leverage: float) -> float:
+        """The rule above, given u in `work.direction` and zᵀu as `leverage`. Returns the steady lane's Σ P z²."""
+        gradients, curvatures = vectors(work.gradients), vectors(work.curvatures)
+        use, column_spread, information, widest = _use(model), _column_spread(model, work), splat(0.0), 0.0
+        for k in range(model.outputs):
+            spread, damping = column_spread + _intercept_variance(model, k)[0], splat(0.0)
+            if not skips_classes or anywhere(abs(gradients[k]) > NEGLIGIBLE):
+                spread += _term_spread(model, events, i, k)
+                damping = weight / (1 + weight * curvatures[k] * (spread + use * leverage))
+            if penalised:
+                pull(model, events, work, i, k, damping)
+            gradients[k], curvatures[k] = damping * gradients[k], damping * curvatures[k]
+            information, widest = information + curvatures[k], maximum(widest, first_of(spread))
+
+        moved = _step_columns(model, work, use, gradients[0], information * (1 / model.outputs))
+        for k in range(model.outputs):
+            _weights(model, k)[0] += _repeat_step(model, work, k, gradients[k]) if k else moved
+            if not skips_classes or anywhere(curvatures[k] > 0):
+                _step_intercept(model, work, k, use, gradients[k], curvatures[k])
+                _step_terms(model, events, i, k, gradients[k], curvatures[k])
+        return widest
+
+    @jitable
+    def update(model: Model, events: Events, work: Work, i: int, y: float, weight: float) -> None:
+        leverage = 0.0 if penalised else whiten(model, work)
+        margins, share = vectors(work.margins), shares(model)
+        losses = derive(model, margins, vectors(work.gradients), vectors(work.curvatures), y)
+        slopes, mixture_curvature = splat(0.0), 0.0
+        for k in range(model.outputs):
+            gradient, curvature = derive_mixture(model, work, events.predictions + i * model.outputs, k, y)
+            slopes += gradient * (margins[k] - (total(margins[k] * share) if penalised else work.mixed[k]))
+            mixture_curvature += curvature
+        if penalised:
+            costs = penalties(model, events, work, i)
+            losses, slopes = losses + costs, slopes + costs - total(costs * share)
+            penalised_recentre(model, work)
+        # In nats: for normal errors, a squared error over twice their variance.
+        nats = weight * temper(model, weight * importance(model, work, y))
+        if regression:
+            nats *= 0.5 / model.header[at.MEAN_LOSS]
+        # The mixer's stages are long chains. With the step between them, the processor has other work meanwhile.
+        spread = step(model, events, work, i, weight, leverage)
+        slopes = slopes * nats if regression else maximum(slopes * nats, -MAX_CREDIT)
+        share_out(model, judge(model, (losses - least(losses)) * nats, slopes))
+        if not penalised:
+            information = weight * max(mixture_curvature, MIN_CURVATURE) / model.outputs
+            _narrow_covariance(model, work, information, leverage, spread)
+
+    if penalised:
+        return Method(penalised_margins, penalised_recentre, update, WIDTH)
+    return Method(_margins, _recentre, update, WIDTH)
 
 
 @jitable
-def _weights(model: Model, k: int) -> Pointer:
-    return vectors(model.weights) + k * model.stride
+def _narrowed(variance: Real, pz: Real, information: Real, drift: Drift) -> Real:
+    """The next P. From here on, `gain` is d g and `information` is d h."""
+    return minimum(variance + drift.noise - information * pz * pz, drift.ceiling)
 
 
 @jitable
-def _term_cell(model: Model, slot: int, k: int) -> Pointer:
-    return vectors(model.term_weights) + 2 * (slot * model.output_stride + k)
+def _step_intercept(model: Model, work: Work, k: int, use: Real, gain: Real, information: Real) -> None:
+    variance = _intercept_variance(model, k)
+    _weights(model, k)[0] -= gain * (variance[0] + use * work.direction[0])
+    variance[0] = _narrowed(variance[0], variance[0], information, _drift(model, INTERCEPT))
 
 
 @jitable
-def _dot(weights: Pointer, x: Pointer, width: int) -> Real:
-    """In two sums, as each addition waits for the last. The intercept, the last to be updated, comes last."""
-    a, b = splat(0.0), splat(0.0)
-    for j in range((width - 1) & -2, -1, -2):  # Past the end x is 0.
-        a += weights[j] * x[j]
-        b += weights[j + 1] * x[j + 1]
+def _step_columns(model: Model, work: Work, use: Real, gain: Real, information: Real) -> Real:
+    """For the first output. Returns what the shift of the means added to its margin, which the intercept takes over."""
+    weights, variances, moved = _weights(model, 0), vectors(model.variances), splat(0.0)
+    first, last = 1, max(coverage(model), 1)
+    for kind in (COVERED, UNCOVERED):
+        drift = _drift(model, kind)
+        for j in range(first, last):
+            weight, variance = weights[j], variances[j]
+            pz = variance * work.scaled[j]
+            direction = (pz + use * work.direction[j]) * work.inverse[j]
+            moved += weight * work.shift[j]
+            weights[j], variances[j] = weight - gain * direction, _narrowed(variance, pz, information, drift)
+            if model.outputs > 1:
+                vectors(work.spare)[j] = direction
+        first, last = last, model.width
+    return moved
+
+
+@jitable
+def _repeat_step(model: Model, work: Work, k: int, gain: Real) -> Real:
+    """`_step_columns` for a later output, along the directions that it left."""
+    weights, directions, a, b = _weights(model, k), vectors(work.spare), splat(0.0), splat(0.0)
+    directions[0] = splat(0.0)
+    for j in range(0, model.width, 2):
+        even, odd = weights[j], weights[j + 1]
+        a, b = a + even * work.shift[j], b + odd * work.shift[j + 1]
+        weights[j], weights[j + 1] = even - gain * directions[j], odd - gain * directions[j + 1]
     return a + b
+
+
+@jitable
+def _step_terms(model: Model, events: Events, i: int, k: int, gain: Real, information: Real) -> None:
+    drift, all_ones = _drift(model, TERM), model.header[at.ALL_ONES] > 0
+    for t in range(events.starts[i], events.starts[i + 1]):
+        cell, (z, inverse) = _term_cell(model, events.slots[t], k), _standardised_term(model, events, t, all_ones)
+        if z:
+            variance = _term_variance(cell, drift)
+            pz = variance * z
+            cell[0], cell[1] = cell[0] - gain * pz * inverse, _narrowed(variance, pz, information, drift)
+
+
+@jitable
+def _column_spread(model: Model, work: Work) -> Real:
+    """The columns' part of Σ P z²."""
+    variances, z, a, b = vectors(model.variances), work.scaled, splat(0.0), splat(0.0)
+    for j in range(0, model.width, 2):
+        a, b = a + variances[j] * z[j] * z[j], b + variances[j + 1] * z[j + 1] * z[j + 1]
+    return a + b
+
+
+@jitable
+def _term_spread(model: Model, events: Events, i: int, k: int) -> Real:
+    """The terms' part, or more: a slot that a row has n times moves n times, along a z that is n times as large."""
+    spread, drift, all_ones = splat(0.0), _drift(model, TERM), model.header[at.ALL_ONES] > 0
+    for t in range(events.starts[i], events.starts[i + 1]):
+        z = _standardised_term(model, events, t, all_ones)[0]
+        spread += _term_variance(_term_cell(model, events.slots[t], k), drift) * (z * z)
+    return spread * model.header[at.REPEATS]
+
+
+@jitable
+def _use(model: Model) -> Real:
+    """Each lane's a. M shrinks as 1 / age, so a lane with a fixed memory takes age / memory of it.
+
+    The steady lane takes 2 at first, to outgrow the poor curvature of the first events, and later little over the
+    efficient 1. A new column makes M young again, which shows in the leverage.
+    """
+    by_leverage = coverage(model) / max(model.header[at.MEAN_LEVERAGE], TINY)
+    age, constants = min(model.header[at.EVENTS], by_leverage, MEMORY), _constants(model)
+    return maximum(constants[LEAST_USE] * (0.6 + 0.4 * 3e4 / (3e4 + age)), constants[USE_PER_EVENT] * age)
+
+
+@jitable
+def _narrow_covariance(model: Model, work: Work, information: float, leverage: float, spread: float) -> None:
+    """M −= h u uᵀ / (1 + h (zᵀu + Σ P z²)), where h is the mixture's curvature times the event's weight."""
+    events, outside = int(model.header[at.EVENTS]), information * spread
+    model.header[at.MEAN_LEVERAGE] += (min(information * leverage, 1.0) - model.header[at.MEAN_LEVERAGE]) / 128
+    if information * leverage < ROUTINE:
+        information *= 0 if events % SAMPLING else SAMPLING
+    if information > 0:
+        downdate(model, work.direction, sqrt(information / (1 + information * leverage + outside)), work.spare)
+    reframe(model, work)
+    if events % 1024 == 0:
+        for j in range(coverage(model)):
+            model.matrix[j * (model.side + 1)] += 1024 / MEMORY**2
 
 
 @jitable
@@ -97,164 +243,51 @@ def _recentre(model: Model, work: Work) -> None:
 
 
 @jitable
-def _aim(model: Model, work: Work, use: Real) -> Real:
-    """Write C z for the columns to `work.spare`, in the input's units. Returns their part of zᵀ diag(P) z."""
-    for v in range(padded(model.width) // WIDTH):
-        z, inverse = vectors(work.scaled)[v], vectors(work.inverse)[v]
-        vectors(work.squares)[v], vectors(work.raw_step)[v] = z * z, z * inverse
-        vectors(work.whitened)[v] = vectors(work.direction)[v] * inverse
-    variances, steps, a, b = vectors(model.variances), vectors(work.spare), splat(0.0), splat(0.0)
-    for j in range(0, model.width, 2):
-        even, odd = variances[j], variances[j + 1]
-        a, b = a + even * work.squares[j], b + odd * work.squares[j + 1]
-        even, odd = (
-            even * work.raw_step[j] + use * work.whitened[j],
-            odd * work.raw_step[j + 1] + use * work.whitened[j + 1],
-        )
-        steps[j], steps[j + 1] = even, odd
+def _dot(weights: Pointer, x: Pointer, width: int) -> Real:
+    """In two sums, as each addition waits for the last. The intercept, the last to be updated, comes last."""
+    a, b = splat(0.0), splat(0.0)
+    for j in range((width - 1) & -2, -1, -2):  # Past the end x is 0.
+        a += weights[j] * x[j]
+        b += weights[j + 1] * x[j + 1]
     return a + b
 
 
 @jitable
-def _term_spread(model: Model, events: Events, i: int, k: int) -> Real:
-    """The terms' part of zᵀ diag(P) z. P is 0 until a term's first event, so that a slot costs nothing until then."""
-    spread = splat(0.0)
-    for t in range(events.starts[i], events.starts[i + 1]):
-        if abs(events.values[t]) > TINY:
-            cell, scale = _term_cell(model, events.slots[t], k), _term_scale(model, events.slots[t])
-            if floats(cell + 1)[0] == 0:
-                cell[1] = _constants(model)[TERM + PRIOR]
-            spread += cell[1] if events.values[t] == scale else cell[1] * (events.values[t] / scale) ** 2
-    return spread * model.header[at.REPEATS]
+def _standardised_term(model: Model, events: Events, t: int, all_ones: bool) -> tuple[float, float]:
+    """z, and 1 over the scale."""
+    if all_ones:
+        return 1.0, 1.0
+    inverse = 1 / model.term_statistics[events.slots[t] * at.TERM_STATISTICS + at.TERM_SCALE]
+    return events.values[t] * inverse if abs(events.values[t]) > TINY else 0.0, inverse
 
 
 @jitable
-def _term_scale(model: Model, slot: int) -> float:
-    return float(model.term_statistics[slot * at.TERM_STATISTICS + at.TERM_SCALE])
+def _term_variance(cell: Pointer, drift: Drift) -> Real:
+    """It is stored as 0 until the term's first step, so that a slot takes no memory until then."""
+    return where(cell[1] > 0, cell[1], drift.prior)
 
 
 @jitable
-def _narrowed(variance: Real, information: Real, noise: Real, ceiling: Real) -> Real:
-    return minimum(variance + noise - variance * variance * information, ceiling)
+def _constants(model: Model) -> Pointer:
+    return vectors(model.options + at.OPTIONS_SIZE)
 
 
 @jitable
-def _step_columns(model: Model, work: Work, k: int, gain: Real, information: Real, awake: float) -> None:
-    """Move one output's weights by `gain` times C z, and recentre on the way."""
-    weights, steps, constants, a, b = _weights(model, k), vectors(work.spare), _constants(model), splat(0.0), splat(0.0)
-    for j in range(0, model.width, 2):
-        even, odd = weights[j], weights[j + 1]
-        a, b = a + even * work.shift[j], b + odd * work.shift[j + 1]
-        weights[j], weights[j + 1] = even - gain * steps[j], odd - gain * steps[j + 1]
-    variance, noise = vectors(model.variances) + (model.stride + k), constants[INTERCEPT + NOISE] * awake
-    weights[0] += a + b - gain * variance[0]
-    variance[0] = _narrowed(variance[0], information, noise, constants[INTERCEPT + CEILING])
+def _drift(model: Model, kind: int) -> Drift:
+    constants = _constants(model) + kind
+    return Drift(constants[PRIOR], constants[NOISE], constants[CEILING])
 
 
 @jitable
-def _step_terms(model: Model, events: Events, i: int, k: int, gain: Real, information: Real) -> None:
-    noise, ceiling = _constants(model)[TERM + NOISE], _constants(model)[TERM + CEILING]
-    for t in range(events.starts[i], events.starts[i + 1]):
-        value, cell, scale = (
-            events.values[t],
-            _term_cell(model, events.slots[t], k),
-            _term_scale(model, events.slots[t]),
-        )
-        variance = cell[1]
-        if value == scale == 1:  # A category or a word.
-            cell[0], cell[1] = cell[0] - variance * gain, _narrowed(variance, information, noise, ceiling)
-        elif abs(value) > TINY:
-            raw_step = value / (scale * scale)
-            cell[0] -= variance * raw_step * gain
-            cell[1] = _narrowed(variance, information * (raw_step * value), noise, ceiling)
+def _weights(model: Model, k: int) -> Pointer:
+    return vectors(model.weights) + k * model.stride
 
 
 @jitable
-def _narrow_columns(model: Model, work: Work, information: Real) -> None:
-    variances, constants, covered = vectors(model.variances), _constants(model), max(coverage(model), 1)
-    noise, ceiling = constants[COVERED + NOISE], constants[COVERED + CEILING]
-    for j in range(1, covered):
-        variances[j] = _narrowed(variances[j], information * work.squares[j], noise, ceiling)
-    noise, ceiling = constants[UNCOVERED + NOISE], constants[UNCOVERED + CEILING]
-    for j in range(covered, model.width):
-        variances[j] = _narrowed(variances[j], information * work.squares[j], noise, ceiling)
+def _intercept_variance(model: Model, k: int) -> Pointer:
+    return vectors(model.variances) + (model.stride + k)
 
 
 @jitable
-def _narrow_covariance(model: Model, work: Work, information: float, leverage: float, outside: float) -> None:
-    model.header[at.MEAN_LEVERAGE] += (min(information * leverage, 1.0) - model.header[at.MEAN_LEVERAGE]) / 128
-    sampled = int(model.header[at.EVENTS]) % SAMPLING == 0
-    if information * leverage < ROUTINE:
-        information *= SAMPLING if sampled else 0
-    if information > 0:
-        downdate(model, work.direction, sqrt(information / (1 + information * leverage + outside)), work.spare)
-    reframe(model, work)
-    if int(model.header[at.EVENTS]) % 1024 == 0:
-        for j in range(coverage(model)):
-            model.matrix[j * (model.side + 1)] += 1024 / MEMORY**2
-
-
-@jitable
-def _use(model: Model) -> Real:
-    """Each lane's a. M shrinks as 1 / age, so a lane with a fixed memory takes age / memory of it.
-
-    The steady lane takes 2 at first, to outgrow the poor curvature of the first events, and later little over the
-    efficient 1. A new column makes M young again, which shows in the leverage.
-    """
-    by_leverage = coverage(model) / max(model.header[at.MEAN_LEVERAGE], TINY)
-    age, constants = min(model.header[at.EVENTS], by_leverage, MEMORY), _constants(model)
-    return maximum(constants[LEAST_USE] * (0.6 + 0.4 * 3e4 / (3e4 + age)), constants[USE_PER_EVENT] * age)
-
-
-def mixed_lanes(family: Family, task: str, _: str, penalised: bool) -> Method:
-    derive, derive_mixture, importance = family.derive, family.derive_mixture, family.importance
-    regression, skips_classes = task == "regression", task == "multiclass" and not penalised
-    penalised_margins, penalised_recentre, penalties, pull = penalised_parts(typical_curvature(task))
-
-    @jitable
-    def update(model: Model, events: Events, work: Work, i: int, y: float, weight: float) -> None:
-        margins, gradients, curvatures = vectors(work.margins), vectors(work.gradients), vectors(work.curvatures)
-        share, header = shares(model), model.header
-        losses, slopes, mixture_curvature = derive(model, margins, gradients, curvatures, y), splat(0.0), 0.0
-        for k in range(model.outputs):
-            gradient, curvature = derive_mixture(model, work, events.predictions + i * model.outputs, k, y)
-            slopes += gradient * (margins[k] - (total(margins[k] * share) if penalised else work.mixed[k]))
-            mixture_curvature += curvature
-        if penalised:
-            costs = penalties(model, events, work, i)
-            losses, slopes = losses + costs, slopes + costs - total(costs * share)
-            penalised_recentre(model, work)
-        # In nats: for normal errors, a squared error over twice their variance.
-        nats = weight * temper(model, weight * importance(model, work, y))
-        if regression:
-            nats *= 0.5 / header[at.MEAN_LOSS]
-        # The mixer's two stages are long chains. Between the loops, the processor overlaps them with other work.
-        log_odds = judge(model, losses * nats, slopes * nats if regression else maximum(slopes * nats, -MAX_CREDIT))
-        leverage = 0.0 if penalised else whiten(model, work)
-        share_out(model, log_odds)
-        use = _use(model)
-        column_spread, information, outside = _aim(model, work, use), splat(0.0), 0.0
-
-        has_terms = events.starts[i] < events.starts[i + 1]
-        for k in range(model.outputs):
-            awake = where(anywhere(abs(gradients[k]) > NEGLIGIBLE), 1.0, 0.0) if skips_classes else 1.0
-            spread = column_spread + vectors(model.variances)[model.stride + k]
-            if has_terms and awake:
-                spread += _term_spread(model, events, i, k)
-            damping = awake * weight / (1 + weight * curvatures[k] * (spread + use * leverage))
-            information, outside = information + damping * curvatures[k], maximum(outside, first_of(spread))
-            if penalised:
-                pull(model, events, work, i, k, damping)
-            gradients[k], curvatures[k], work.mixed[k] = damping * gradients[k], damping * curvatures[k], awake
-        for k in range(model.outputs):
-            _step_columns(model, work, k, gradients[k], curvatures[k], work.mixed[k])
-            if has_terms and work.mixed[k]:
-                _step_terms(model, events, i, k, gradients[k], curvatures[k])
-        _narrow_columns(model, work, information * (1 / model.outputs))
-        if not penalised:
-            shared = weight * max(mixture_curvature, MIN_CURVATURE) / model.outputs
-            _narrow_covariance(model, work, shared, leverage, shared * outside)
-
-    if penalised:
-        return Method(penalised_margins, penalised_recentre, update, WIDTH)
-    return Method(_margins, _recentre, update, WIDTH)
+def _term_cell(model: Model, slot: int, k: int) -> Pointer:
+    return vectors(model.term_weights) + 2 * (slot * model.output_stride + k)

@@ -31,6 +31,8 @@ TERMS_SEEN, REPEATS = 12, 13
 """REPEATS is the most times that the current row has any one slot."""
 MEAN_LEVERAGE, BURSTINESS = 14, 15
 CALM = 16
+ALL_ONES = 17
+"""Whether each of the current row's terms has the value 1 and the scale 1, as categories and words do."""
 HEADER_SIZE = 24
 METHOD_HEADER_SIZE = 3 * WIDTH
 
@@ -109,11 +111,6 @@ class Work(NamedTuple):
     """The factor by which each column's deviation has grown, where that is notable."""
     direction: Pointer
     """The covariance times `scaled`."""
-    whitened: Pointer
-    """`direction` times `inverse`."""
-    raw_step: Pointer
-    """`scaled` times `inverse`, which turns a step in a standardised weight into one in the input's units."""
-    squares: Pointer
     mixed: Pointer
     """The margins of the prediction, one float per output. The next three have room for a vector per output."""
     margins: Pointer
@@ -129,23 +126,23 @@ def padded(size: int) -> int:
 
 
 def scratch_size(width: int, outputs: int) -> int:
-    return (9 + WIDTH) * padded(width) + 4 * WIDTH * outputs
+    return (6 + WIDTH) * padded(width) + 4 * WIDTH * outputs
 
 
 @jitable
-def unpack(model_table: Integers, events_table: Integers) -> tuple[Model, Events, Work]:
+def unpack(model_table: Integers, events_table: Integers, one_output: bool) -> tuple[Model, Events, Work]:
+    """Given `one_output` as a constant, the compiler drops every loop over the outputs."""
     n = pointer(model_table)
     a = addresses(n)
+    outputs, output_stride = (1, 1) if one_output else (n[11], n[13])
     model = Model(
-        a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], n[9], n[10], n[11], n[12], n[13], n[14], n[15], n[16]
-    )
+        a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8],
+        n[9], n[10], outputs, n[12], output_stride, n[14], n[15], n[16],
+    )  # fmt: skip
     n = pointer(events_table)
     a = addresses(n)
     events = Events(a[0], longs(a[1]), ints(a[2]), a[3], a[4], a[5], a[6], a[7], n[8], n[9], n[10], n[11])
-    s, w, k = events.scratch, padded(events.width), WIDTH * events.outputs
-    t = s + 9 * w
-    work = Work(
-        s, s + w, s + 2 * w, s + 3 * w, s + 4 * w, s + 5 * w, s + 6 * w, s + 7 * w, s + 8 * w,
-        t, t + k, t + 2 * k, t + 3 * k, t + 4 * k,
-    )  # fmt: skip
+    s, w, k = events.scratch, padded(events.width), WIDTH * outputs
+    t = s + 6 * w
+    work = Work(s, s + w, s + 2 * w, s + 3 * w, s + 4 * w, s + 5 * w, t, t + k, t + 2 * k, t + 3 * k, t + 4 * k)
     return model, events, work

@@ -97,7 +97,7 @@ def event_loop(recipe: Recipe, companion: Companion) -> Loop:
     classes_vary, classes = fixed_classes is None, fixed_classes or 0
 
     def loop(model_table: Integers, events_table: Integers, first: int) -> int:
-        model, events, work = unpack(model_table, events_table)
+        model, events, work = unpack(model_table, events_table, not classes_vary)
         if events.width != model.width or events.outputs != model.outputs or model.outputs == 0:
             return at.WRONG_SHAPE
         guarded = model.options[at.STANDARDISE] > 0

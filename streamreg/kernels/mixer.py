@@ -42,14 +42,17 @@ def temper(model: Model, importance: float) -> float:
     When a few events carry most of the importance, the others say little, and the few must not be lost to the cap.
     """
     header = model.header
-    header[at.BURSTINESS] += (importance * importance - header[at.BURSTINESS]) / min(header[at.EVENTS], 1024.0)
+    header[at.BURSTINESS] += (importance * importance - header[at.BURSTINESS]) * (1 / min(header[at.EVENTS], 1024.0))
     return 1 / max(float(header[at.BURSTINESS]), 1.0)
 
 
 @jitable
-def judge(model: Model, losses: Real, gradients: Real) -> Real:
-    """Take in one event. Returns the logarithms of the new shares, but for a constant."""
-    state, excess = vectors(model.header + at.HEADER_SIZE), losses - least(losses)
+def judge(model: Model, excess: Real, gradients: Real) -> Real:
+    """Take in one event: each lane's loss less the least, and the gradient in its share.
+
+    Returns the logarithms of the new shares, but for a constant.
+    """
+    state = vectors(model.header + at.HEADER_SIZE)
     # A lane that is far off gets no credit for erring on the useful side. It gets more blame than any credit can be, or
     # a wildly overconfident classifier would gain by being right more often than not.
     blame = minimum(excess, MAX_BLAME)

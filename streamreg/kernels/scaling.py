@@ -153,25 +153,34 @@ def observe_columns(model: Model, events: Events, work: Work, i: int, target: fl
 
 
 @jitable
+def _rescale_term(s: Pointer, size: float) -> float:
+    """A term's scale is its largest magnitude, grown as cautiously as a reach. Returns the value's trust."""
+    count, scale = s[at.TERM_COUNT] + 1, s[at.TERM_SCALE]
+    if scale == 0 or (count <= FIRST_REVIEW and size * 1000 < scale):
+        s[at.TERM_SCALE] = size
+        return 1.0
+    counted = min(size, scale * tolerance(1 / count))
+    s[at.TERM_SCALE] = max(counted, scale * TERM_RETENTION)
+    return float(counted / size)
+
+
+@jitable
 def observe_terms(model: Model, events: Events, i: int) -> float:
-    """A term's scale is its largest magnitude, grown as cautiously as a reach. Returns the terms' trust."""
-    trust, before = 1.0, model.header[at.TERMS_SEEN]
+    """Take a row's terms into their statistics. Returns their trust."""
+    trust, all_ones, before = 1.0, True, model.header[at.TERMS_SEEN]
     latest = before + 1
     for t in range(events.starts[i], events.starts[i + 1]):
-        s, size = model.term_statistics + events.slots[t] * at.TERM_STATISTICS, abs(events.values[t])
-        if size > TINY:
-            s[at.TERM_COUNT] += 1
-            # Stamps from earlier rows are at most `before`, so the excess counts the slot's repeats in this row.
-            s[at.TERM_STAMP] = maximum(s[at.TERM_STAMP], before) + 1
-            scale, latest = s[at.TERM_SCALE], maximum(latest, s[at.TERM_STAMP])
-            if size == scale:
+        s, value = model.term_statistics + events.slots[t] * at.TERM_STATISTICS, events.values[t]
+        if not value == s[at.TERM_SCALE] == 1:
+            all_ones = False
+            if not abs(value) > TINY:
                 continue
-            if scale == 0 or (s[at.TERM_COUNT] <= FIRST_REVIEW and size * 1000 < scale):
-                s[at.TERM_SCALE] = size
-            else:
-                counted = min(size, scale * tolerance(1 / s[at.TERM_COUNT]))
-                s[at.TERM_SCALE], trust = max(counted, scale * TERM_RETENTION), min(trust, counted / size)
-    model.header[at.TERMS_SEEN], model.header[at.REPEATS] = latest, latest - before
+            trust = min(trust, _rescale_term(s, abs(value)))
+        s[at.TERM_COUNT] += 1
+        # Stamps from earlier rows are at most `before`, so the excess counts the slot's repeats in this row.
+        s[at.TERM_STAMP] = stamp = maximum(s[at.TERM_STAMP], before) + 1
+        latest = maximum(latest, stamp)
+    model.header[at.TERMS_SEEN], model.header[at.REPEATS], model.header[at.ALL_ONES] = latest, latest - before, all_ones
     return trust
 
 

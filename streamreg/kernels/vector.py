@@ -25,7 +25,7 @@ Pointer: TypeAlias = Any
 
 _DOUBLES, _LONGS = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(ir.IntType(64), WIDTH)
 _BITS, _INDICES = ir.VectorType(ir.IntType(1), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
-_POSITIONS = _DOUBLES([float(i) for i in range(WIDTH)])
+_POSITIONS = _LONGS(list(range(WIDTH)))
 _FUSE = ("contract",)
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in a float's low bits.
 
@@ -72,7 +72,7 @@ def _primitive(result: Callable[..., Any], emit: Callable[..., Any], *forms: Any
 
 
 def _splat(b: Any, value: Any) -> Any:
-    first = b.insert_element(_DOUBLES(ir.Undefined), value, ir.IntType(32)(0))
+    first = b.insert_element(ir.VectorType(value.type, WIDTH)(ir.Undefined), value, ir.IntType(32)(0))
     return b.shuffle_vector(first, first, _INDICES(None))
 
 
@@ -136,9 +136,12 @@ def _fold(b: Any, x: Any, combine: Callable[..., Any]) -> Any:
     return _first(b, x)
 
 
+def _pair_sums(b: Any, x: Any, y: Any) -> Any:
+    return b.fadd(*(b.shuffle_vector(x, y, _INDICES(list(range(first, 2 * WIDTH, 2)))) for first in (0, 1)))
+
+
 def _load(b: Any, address: Any, first: Any, last: Any) -> Any:
-    first, last = (_splat(b, b.sitofp(end, ir.DoubleType())) for end in (first, last))
-    mask = b.and_(b.fcmp_ordered(">=", _POSITIONS, first), b.fcmp_ordered("<", _POSITIONS, last))
+    mask = b.and_(b.icmp_signed(">=", _POSITIONS, _splat(b, first)), b.icmp_signed("<", _POSITIONS, _splat(b, last)))
     arguments = [address, ir.IntType(32)(8), mask, _all(math.nan)]
     kind = ir.FunctionType(_DOUBLES, [argument.type for argument in arguments])
     return b.call(cgutils.get_or_insert_function(b.module, kind, "llvm.masked.load.v8f64.p0"), arguments)
@@ -186,6 +189,8 @@ same = _primitive(_widest, lambda b, x, y: y, *_ANY, plain=lambda x, value: np.z
 splat = _primitive(lambda _: _VECTOR, _splat, (_N,))
 total = _primitive(lambda _: _FLOAT, lambda b, x: _fold(b, x, lambda b, y, z: b.fadd(y, z)), (_P,))
 least = _primitive(lambda _: _FLOAT, lambda b, x: _fold(b, x, _minimum), (_P,))
+pair_sums = _primitive(_widest, _pair_sums, (_P, _P))
+"""`pair_sums(x, y)`: x₀ + x₁, x₂ + x₃, … y₆ + y₇."""
 anywhere = _primitive(
     lambda _: types.boolean, lambda b, m: b.icmp_unsigned("!=", b.bitcast(m, ir.IntType(8)), ir.IntType(8)(0)), (_P,)
 )

@@ -23,6 +23,7 @@ MAX_WEIGHT_MAGNITUDE = 1e200
 """A larger weight times the largest input could overflow."""
 PLAUSIBLE_WEIGHT = 3.0
 """A growing scale may not lift a standardised weight above this. That is what follows a change of units."""
+_TERMS = at.Model._fields.index("terms")
 _DTYPES = tuple(map(np.dtype, (np.float64, np.int64, np.int32, np.float64, np.float64, np.float64, np.float64)))
 
 
@@ -91,6 +92,9 @@ class LoopedLearner(Learner):
 
     def reserve(self, columns: int, terms: int, classes: int) -> None:
         if columns <= self.columns and terms <= self.terms and classes <= self.classes:
+            return
+        if columns <= self.columns and classes <= self.classes and terms <= self._block.capacity.terms:
+            self.terms = self._table[_TERMS] = int(terms)  # A stream of new strings comes here for every event.
             return
         block, arrays = self._block, self._in_use()
         self.columns, self.terms = int(max(columns, self.columns)), int(max(terms, self.terms))
