@@ -14,10 +14,10 @@ from streamreg.cluster.rounds import Base, Order, Report, merge
 from streamreg.cluster.shares import Share, joined_position, joined_status
 from streamreg.engine.commit import EVENTS, Committer, Progress
 from streamreg.engine.feed import TICK
-from streamreg.engine.loop import Loop
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.snapshot import Publisher
 from streamreg.engine.trainer import Trainer
+from streamreg.engine.upkeep import Upkeep
 from streamreg_connectors.source import Measure, Status
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Crew(Protocol):
         """Done once the worker is running and free, however often it must be restarted."""
 
 
-class Driver(Loop):
+class Driver:
     def __init__(
         self,
         trainer: Trainer,
@@ -57,7 +57,8 @@ class Driver(Loop):
         crew: Crew,
         pace: Pace,
     ) -> None:
-        super().__init__(trainer, progress, outputs, committer, publishers)
+        self._trainer, self._progress, self._sinks = trainer, progress, outputs.sinks
+        self._upkeep = Upkeep(trainer, progress, committer, publishers)
         self._crew, self._pace = crew, pace
         self._shares = [Share(index, crew.ping(index)) for index in range(crew.size)]
         self._start = progress.positions.get(EVENTS, {})
@@ -96,14 +97,14 @@ class Driver(Loop):
             elif not self._take_turns(shares, stop):
                 stop.wait(min(self._pace.seconds, _REST))
                 self._keep_up()
-        self._finish()
+        self._upkeep.finish()
         closing = [self._crew.call(s.index, "close", s.position) for s in self._shares if s.away is None]
         wait(closing, PATIENCE)
 
     def _keep_up(self) -> None:
         """The workers' sources hear of each checkpoint."""
-        super()._keep_up()
-        if not self._told and not self._committer.changed:
+        self._upkeep.keep_up()
+        if not self._told and self._upkeep.is_saved:
             self._told = True
             for share in self._shares:
                 if share.position and share.away is None:
@@ -156,7 +157,7 @@ class Driver(Loop):
         self._round_seconds += seconds
         self._merge_seconds += max(seconds - max((report.seconds for _, report in reports), default=seconds), 0.0)
         if failure := next((report.failure for _, report in usable if report.failure), None):
-            self._finish()
+            self._upkeep.finish()
             raise failure
         return any(report.full or report.ended for _, report in reports)
 
@@ -164,7 +165,7 @@ class Driver(Loop):
         seconds, events, batch_size = self._pace.for_each(len(self._shares), self._trainer.read)
         if share.receipt is not None and share.batch_size == batch_size:
             return Order(self._number, share.receipt, seconds, events, batch_size)
-        share.batch_size = batch_size
+        share.start_again(batch_size)
         # To a source, the others' entries mean that the topic was begun, which would undo `--start` for a late worker.
         position = self._start if share.position is None else self._progress.positions[EVENTS]
         return Order(self._number, position, seconds, events, batch_size)
@@ -210,28 +211,17 @@ class Driver(Loop):
         return usable
 
     def _take(self, reports: list[tuple[Share, Report]]) -> None:
-        trainer, progress = self._trainer, self._progress
         if parts := [report.learned for _, report in reports if report.learned]:
-            merge(trainer, parts)
+            merge(self._trainer, parts)
             self._base = None
         for record in {record.getMessage(): record for _, report in reports for record in report.logs}.values():
             logging.getLogger(record.name).handle(record)
-        pins_start = False
         for share, report in reports:
             for role, pieces in report.lines.items():
                 for lines in pieces:
-                    self._outputs.sinks[role].write(lines)
-            share.receipt, share.status, share.ended = report.receipt, report.status, report.ended
-            if report.position is not None:
-                pins_start |= share.position is None and not self._start
-                share.position = report.position
-        if parts or any(report.position is not None for _, report in reports):
-            progress.positions[EVENTS], self._told = joined_position(self._start, self._shares), False
-            if trainer.has_learned:
-                progress.start = None
-            elif progress.start and not trainer.read:
-                progress.start["positions"][EVENTS] = progress.positions[EVENTS]
-            self._note_change()
-        # A source that starts from "now" must not move on with a restart.
-        if pins_start and all(share.position is not None for share in self._shares):
-            self._committer.commit()
+                    self._sinks[role].write(lines)
+            share.take(report)
+        if any(report.position is not None for _, report in reports):
+            starts = {name: entry for _, report in reports for name, entry in report.starts.items()}
+            self._upkeep.advance(EVENTS, joined_position(self._start, self._shares), starts)
+            self._told = False

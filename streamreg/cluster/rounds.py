@@ -84,6 +84,8 @@ class Report(NamedTuple):
     learned: Learned | None
     position: Position | None
     """Of the worker's share, if it has moved."""
+    starts: Position
+    """Those of the round's deliveries."""
     lines: dict[str, list[pa.LargeStringArray]]
     """For each sink."""
     logs: list[logging.LogRecord]

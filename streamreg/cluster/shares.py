@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
+from streamreg.cluster.rounds import Report
 from streamreg_connectors.source import Measure, Position, Status
 
 _AWAY = Status(ready=False, behind=True)
@@ -24,11 +25,26 @@ class Share:
     patience: float = 1.0
     """How long the others wait for it, as a multiple of the usual."""
     status: Status = _AWAY
+    carried: Sequence[Measure] = ()
+    """The counters of the sources that its worker had before this one."""
+
+    def take(self, report: Report) -> None:
+        self.receipt, self.ended = report.receipt, report.ended
+        measures = _joined_measures([*self.carried, *report.status.measures])
+        self.status = dataclasses.replace(report.status, measures=measures)
+        if report.position is not None:
+            self.position = report.position
+
+    def start_again(self, batch_size: int) -> None:
+        """Its worker makes a new source, which counts from 0. Prometheus would take a fall in the sum for a reset."""
+        self.batch_size, self.carried = batch_size, self._counters()
 
     def leave(self, back: Future[Any]) -> None:
         self.away, self.receipt = back, None
-        counters = [measure for measure in self.status.measures if measure.name.endswith("_total")]
-        self.status = dataclasses.replace(_AWAY, measures=counters, progress=self.status.progress)
+        self.status = dataclasses.replace(_AWAY, measures=self._counters(), progress=self.status.progress)
+
+    def _counters(self) -> list[Measure]:
+        return [measure for measure in self.status.measures if measure.name.endswith("_total")]
 
 
 def joined_position(start: Position, shares: Sequence[Share]) -> Position:

@@ -94,7 +94,7 @@ class Worker:
     def _round(self, reader: "_Reader", order: Order, base: Base) -> Report:
         trainer, feed = reader.begin(base, self._drift), reader.feed
         revision, began = trainer.model.encoder.revision, time.monotonic()
-        position, failure, doubt = None, None, None
+        position, starts, failure, doubt = None, dict[str, object](), None, None
         try:
             while not (full := trainer.read >= order.events or self._held_bytes() >= MAX_OUTPUT_BYTES):
                 try:
@@ -108,6 +108,7 @@ class Worker:
                     reader.probation.check_outcome(delivery.batch, outcome)
                     self._outputs.write(delivery, outcome.predicted, outcome.faults)
                     position = delivery.position
+                    starts.update(delivery.starts)
                 if feed.ended or self._hurried >= order.number or time.monotonic() - began >= order.seconds:
                     break
             if feed.ended:
@@ -120,6 +121,7 @@ class Worker:
             reader.receipt,
             Learned.of(trainer, base, trainer.model.encoder.revision != revision) if trainer.read else None,
             None if position is None else dict(position),
+            starts,
             {role: sink.take() for role, sink in self._held.items()},
             [self._logs.get() for _ in range(self._logs.qsize())],
             feed.source.status(),

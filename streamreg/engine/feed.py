@@ -22,6 +22,8 @@ class Delivery(NamedTuple):
     batch: Batch
     events: Events
     position: Position
+    starts: Position
+    """The entries of `position` that tell where a file or partition begins, before any of its events."""
 
 
 class Feed:
@@ -61,9 +63,13 @@ class Feed:
                 yield delivery
 
     @property
+    def is_stopping(self) -> bool:
+        return self._stop.is_set()
+
+    @property
     def exhausted(self) -> bool:
         """It has ended because the source had no more."""
-        return self.ended and not self._stop.is_set()
+        return self.ended and not self.is_stopping
 
     def next(self, timeout: float) -> Delivery | None:
         """None if nothing came in time, or if the feed has `ended`. Raises what the source raised.
@@ -72,7 +78,7 @@ class Feed:
         """
         if self.ended:
             return None
-        stopping = self._stop.is_set()
+        stopping = self.is_stopping
         try:
             delivery = self._ahead.get(timeout=TICK if stopping else timeout).result()
         except queue.Empty:
@@ -85,7 +91,8 @@ class Feed:
         last: Future[Delivery | None] = Future()
         try:
             for chunk in self.source.chunks(position, reading, self._stop):
-                self._ahead.put(self._pool.submit(self._decode, chunk))
+                self._ahead.put(self._pool.submit(self._decode, chunk, position))
+                position = chunk.position
                 if self._closed.is_set():
                     return
             last.set_result(None)
@@ -94,6 +101,9 @@ class Feed:
         if not self._closed.is_set():
             self._ahead.put(last)
 
-    def _decode(self, chunk: Chunk) -> Delivery:
-        batch = chunk.decode()
-        return Delivery(batch, self._read(batch), chunk.position)
+    def _decode(self, chunk: Chunk, before: Position) -> Delivery:
+        batch, starts = chunk.decode(), {}
+        # Each is worth a checkpoint, so of a finite source, which may be thousands of empty files, only the first.
+        if not len(batch) and (self.source.endless or not before):
+            starts = {name: entry for name, entry in chunk.position.items() if name not in before}
+        return Delivery(batch, self._read(batch), chunk.position, starts)

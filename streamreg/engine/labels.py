@@ -28,8 +28,12 @@ class LabelFeed:
         return math.inf if self._caught_up else self._reached
 
     @property
+    def queued(self) -> int:
+        return len(self._join.queue)
+
+    @property
     def is_full(self) -> bool:
-        return len(self._join.queue) >= MAX_QUEUED
+        return self.queued >= MAX_QUEUED
 
     def next(self, coming: Events | None) -> Delivery | None:
         """Labels to queue before the coming events, if any."""

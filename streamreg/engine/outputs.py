@@ -11,7 +11,7 @@ from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import Predicted, as_lines, describe_fault, prediction_records, rejection_records
 from streamreg_connectors.errors import quoted
 from streamreg_connectors.sink import Mark, Sink
-from streamreg_connectors.source import Fault
+from streamreg_connectors.source import Batch, Fault
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,11 @@ class Outputs:
         if predicted and PREDICTIONS in self.sinks:
             origin = batch.origin
             self._submit(PREDICTIONS, lambda: [r for part in predicted for r in prediction_records(part, ids, origin)])
+        self.reject(batch, faults)
+
+    def reject(self, batch: Batch, faults: Sequence[Fault]) -> None:
         if faults:
-            self._log(delivery, faults)
+            self._log(batch, faults)
             if DEAD_LETTER in self.sinks:
                 self._submit(DEAD_LETTER, lambda: rejection_records(batch, faults))
 
@@ -62,14 +65,14 @@ class Outputs:
             self._pending[0].result()
             self._pending.popleft()
 
-    def _log(self, delivery: Delivery, faults: Sequence[Fault]) -> None:
+    def _log(self, batch: Batch, faults: Sequence[Fault]) -> None:
         now = time.monotonic()
         self._allowance = min(_LOG_BURST, self._allowance + (now - self._allowed_at) / _LOG_SECONDS)
         self._allowed_at = now
         shown = faults[: int(self._allowance)]
         for fault in shown:
-            raw = "" if DEAD_LETTER in self.sinks else f"; the event: {quoted(delivery.batch.raw(fault.row), 500)}"
-            log.warning("Rejected %s%s", describe_fault(delivery.batch, fault), raw)
+            raw = "" if DEAD_LETTER in self.sinks else f"; the event: {quoted(batch.raw(fault.row), 500)}"
+            log.warning("Rejected %s%s", describe_fault(batch, fault), raw)
         self._allowance -= len(shown)
         self._unlogged += len(faults) - len(shown)
 

@@ -5,7 +5,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -48,8 +48,14 @@ class Snapshot:
     def from_checkpoint(cls, tree: Tree) -> Self:
         state = tree.get("trainer")
         trainer = Trainer(Model.from_state(tree["model"]), build(MetricSettings, state["metrics"] if state else {}))
-        trainer.start(state)
-        return cls.of(trainer, tree.get("progress", {}).get("positions", {}))
+        # Held events may take gigabytes to restore, and only their number is shown.
+        trainer.start(state and state | {"join": None})
+        snapshot = cls.of(trainer, tree.get("progress", {}).get("positions", {}))
+        if state and state["join"]:
+            from streamreg.engine.join.join import stored_counts
+
+            return replace(snapshot, counts={**snapshot.counts, "join": stored_counts(state["join"])})
+        return snapshot
 
     @functools.cached_property
     def scores(self) -> dict[str, dict[str, Scores]]:

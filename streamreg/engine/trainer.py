@@ -4,31 +4,28 @@ import collections
 import logging
 import math
 import time
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from streamreg.engine.drift import Drift
-from streamreg.engine.join.join import Join
-from streamreg.engine.join.store import take
 from streamreg.engine.lines import Predicted
 from streamreg.engine.referee import Referee
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encoder import Lesson
 from streamreg.features.events import Events
-from streamreg.features.hashing import Keys
-from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Rows
+from streamreg.kernels.rows import Floats, Integers
 from streamreg.metrics.classification import ClassificationScoreboard
 from streamreg.metrics.regression import RegressionScoreboard
 from streamreg.metrics.scoreboard import Scoreboard
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.model import MAIN, Model
-from streamreg_connectors.arrays import strings
-from streamreg_connectors.cells import read_cells
 from streamreg_connectors.errors import UsageError, quoted
 from streamreg_connectors.options import as_values
 from streamreg_connectors.source import Fault, Measure
+
+if TYPE_CHECKING:  # Most jobs have neither, and start sooner without them.
+    from streamreg.engine.drift import Drift
+    from streamreg.engine.join.join import Join
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +38,8 @@ class Outcome(NamedTuple):
     faults: list[Fault]
     first_learned: int
     """The first row that taught the model or was held to do so, or the number of rows if none did."""
+    refused_labels: list[Fault]
+    """Of queued labels, which have no row. They seemed right when they were read, but not among the events' own."""
 
 
 class Trainer:
@@ -50,7 +49,7 @@ class Trainer:
         metrics: MetricSettings,
         labels: LabelSettings = LabelSettings(),  # noqa: B008
         auto_promote: bool = False,
-        drift: Drift | None = None,
+        drift: "Drift | None" = None,
     ) -> None:
         self.model, self.metrics, self._labels, self.drift = model, metrics, labels, drift
         contenders = list(model.learners) if len(model.learners) > 1 else []
@@ -65,7 +64,9 @@ class Trainer:
     def start(self, state: dict[str, Any] | None) -> None:
         """Call once the model has its own state. A model that was not made by a run comes with no state here."""
         if self.model.features.id is not None:
-            self.join = Join(self._labels, self._expired_target())
+            from streamreg.engine.join.join import Join
+
+            self.join = Join(self._labels, self.model)
         if state is None:
             return
         self.read, self.unlabelled, self.promotions = state["read"], state["unlabelled"], state["promotions"]
@@ -96,7 +97,7 @@ class Trainer:
     @property
     def has_learned(self) -> bool:
         """Held events count, as their labels are yet to come."""
-        return self.model.events > 0 or bool(self.join and any(self.join.waiting))
+        return self.model.events > 0 or bool(self.join and self.join.holds_any)
 
     def counts(self) -> dict[str, Any]:
         counts = {
@@ -107,8 +108,7 @@ class Trainer:
             "rejected_by_reason": dict(self.rejected),
         }
         if self.join:
-            events, labels = self.join.waiting
-            counts["join"] = {"held_events": events, "held_labels": labels, **self.join.outcomes}
+            counts["join"] = self.join.counts()
         if keys := self.model.keys:
             counts["keys"] = {"count": len(keys.directory), "limit": keys.limit, "evictions": keys.directory.evictions}
         return counts
@@ -121,52 +121,55 @@ class Trainer:
             measures.append(Measure("promotions_total", "Changes of the model that serves.", self.promotions))
         return measures + (self.drift.measures(self.model) if self.drift else [])
 
-    def take(self, events: Events, ceiling: float = math.inf) -> Outcome:
-        """Predict, score and learn. `ceiling` is how far the join's clock may go."""
-        lessons, faults = self._encode(events)
-        predicted, first_learned = [], len(events)
-        for lesson in lessons:
-            useful = lesson.index if self.join else lesson.index[lesson.targets == lesson.targets]
-            first_learned = min([first_learned, *useful[:1].tolist()])
-            predicted += [self._teach(part, events, ceiling) for part in self.model.keyed(lesson, events)]
-        return Outcome([part for part in predicted if len(part.rows)], faults, first_learned)
+    def take(self, events: Events, ceiling: float = math.inf, release: bool = False) -> Outcome:
+        """Predict, score and learn. Queued labels take their turns among the events.
 
-    def queue_labels(self, events: Events) -> Outcome:
+        `ceiling` is how far the join's clock may go. With `release`, a label whose event has come waits for no time.
+        """
+        self._note_read(events)
+        count, origins = len(events), None
+        if self.join and len(self.join.queue):
+            events, origins = self.join.queue.merge_into(events, self.join.ledger, by_id=release)
+        check = self.model.learners[MAIN].label_problem
+        lessons, faults = self.model.encoder.encode_lazily(events, check, self.join is not None)
+        self.rejected.update(fault.reason for fault in faults)
+        predicted, first_learned = [], count
+        for lesson in lessons:
+            if first_learned == count and not self.join:
+                first_learned = min(lesson.index[lesson.targets == lesson.targets][:1].tolist(), default=count)
+            predicted += [self._teach(part, events, ceiling) for part in self.model.keyed(lesson, events)]
+        outcome = Outcome([part for part in predicted if len(part.rows)], faults, first_learned, [])
+        outcome = outcome if origins is None else _renumbered(outcome, origins)
+        return outcome._replace(first_learned=_first_sound(outcome.faults)) if self.join else outcome
+
+    def queue_labels(self, labels: Events) -> Outcome:
         """Take records of the source of labels. They are learned as the events catch up with them."""
         assert self.join
-        lessons, faults = self._encode(events)
-        first = len(events)
-        for lesson in lessons:
-            self.join.queue.add(lesson, *_ids_and_times(lesson, events))
-            first = min([first, *lesson.index[:1].tolist()])
-        self.model.reserve()
-        return Outcome([], faults, first)
-
-    def release_labels(self, ceiling: float) -> None:
-        """No event is on its way, so the queued labels of events that have come need not wait for one."""
-        shape, nothing = self.model.encoder.shape, np.empty(0)
-        rows = Rows(np.empty((0, shape.columns)), np.zeros(1, np.int64), np.empty(0, np.int32), nothing)
-        lesson = Lesson(np.empty(0, np.int64), rows, nothing, nothing, shape, self.model.labels)
-        self._teach(self.model.with_keys(lesson, None), None, ceiling)
+        self._note_read(labels)
+        faults = self.join.queue.add(labels)
+        self.rejected.update(fault.reason for fault in faults)
+        return Outcome([], faults, _first_sound(faults), [])
 
     def promote(self, name: str) -> None:
+        """At someone's word. The model then has a full trial before the referee may replace it."""
+        self._serve(name)
+        if self.referee:
+            self.referee.forget()
+
+    def _serve(self, name: str) -> None:
         log.warning("Model %s now serves in place of %s.", quoted(name), quoted(self.model.serving))
         self.model.serving = name
         self.promotions += 1
 
-    def _encode(self, events: Events) -> tuple[Iterator[Lesson], list[Fault]]:
-        check = self.model.learners[MAIN].label_problem
-        lessons, faults = self.model.encoder.encode_lazily(events, check, self.join is not None)
+    def _note_read(self, events: Events) -> None:
         self.read += len(events)
-        self.rejected.update(fault.reason for fault in faults)
         if len(events):
             self.last_event_at = time.time()
-        return lessons, faults
 
-    def _teach(self, lesson: Lesson, events: Events | None, ceiling: float) -> Predicted:
+    def _teach(self, lesson: Lesson, events: Events, ceiling: float) -> Predicted:
         model, join, joined = self.model, self.join, None
         if join:
-            joined = join.arrange(lesson, *_ids_and_times(lesson, events), ceiling)
+            joined = join.arrange(lesson, events, ceiling)
             lesson = joined.lesson
         labelled = np.flatnonzero(lesson.targets == lesson.targets)
         self.unlabelled += len(lesson.targets) - len(labelled)
@@ -186,7 +189,7 @@ class Trainer:
             weighted = np.column_stack([score(name, own) * lesson.weights[scored] for name, own in predictions.items()])
             served = served.copy()
             for count, name in self.referee.judge(weighted, model.serving) if self.referee else ():
-                self.promote(name)
+                self._serve(name)
                 served[labelled[count - 1] + 1 :] = predictions[name][labelled[count - 1] + 1 :]
         losses = score(SERVED, served)
         if model.keys:
@@ -195,7 +198,7 @@ class Trainer:
         if join and joined:
             join.settle()
             index, served = index[joined.fresh], served[joined.fresh]
-            rows = take(rows, joined.fresh) if self.drift else rows
+            rows = joined.fresh_rows() if self.drift else rows
         if self.drift:
             self.drift.observe(model, rows, losses, lesson.shape)
         return Predicted(index, served, lesson.labels, model.choose(served, lesson.labels))
@@ -208,26 +211,17 @@ class Trainer:
             raise UsageError("--tolerance measures a regression's errors; it means nothing to a classifier")
         return ClassificationScoreboard(self.metrics, task == "binary")
 
-    def _expired_target(self) -> float:
-        label, model = self._labels.expired_label, self.model
-        if label is None:
-            return math.nan
-        if model.encoder.classifies:
-            seat = model.encoder.classes.pin(label)
-            if seat is None:
-                raise UsageError(
-                    f"--expired-label {quoted(label)} is not one of {', '.join(map(quoted, model.labels))}"
-                )
-            model.reserve()
-            return float(seat)
-        target = read_cells(strings([label])).numbers[0]
-        outside, allowed = model.learners[MAIN].label_problem(target)
-        if not abs(target[0]) <= MAX_MAGNITUDE or outside[0]:
-            raise UsageError(f"--expired-label is {quoted(label)}, and this model's labels are {allowed}")
-        return float(target[0])
+
+def _renumbered(outcome: Outcome, origins: Integers) -> Outcome:
+    """From the rows of events that have labels among them, to those of the events alone."""
+    faults = [fault._replace(row=int(origins[fault.row])) for fault in outcome.faults]
+    return outcome._replace(
+        predicted=[part._replace(rows=origins[part.rows]) for part in outcome.predicted],
+        faults=[fault for fault in faults if fault.row >= 0],
+        refused_labels=[fault for fault in faults if fault.row < 0],
+    )
 
 
-def _ids_and_times(lesson: Lesson, events: Events | None) -> tuple[Keys, Floats]:
-    index = lesson.index
-    ids = np.zeros(len(index), np.uint64) if events is None or events.ids is None else events.ids.keys[index]
-    return ids, np.full(len(index), math.nan) if events is None or events.times is None else events.times[index]
+def _first_sound(faults: list[Fault]) -> int:
+    """The first row that has none. The faults are in order, one to a row."""
+    return next((row for row, fault in enumerate(faults) if fault.row != row), len(faults))

@@ -5,6 +5,7 @@ import logging
 import threading
 import uuid
 from collections.abc import Collection
+from pathlib import Path
 
 from streamreg.engine.commit import Committer, Progress
 from streamreg.engine.loop import Loop
@@ -35,7 +36,8 @@ log = logging.getLogger(__name__)
 def fit_job(location: str | Source, options: Options, stop: threading.Event) -> Fitted:
     """`options` are of `FIT_GROUPS`. A `stop` raises `StoppedError` and writes no state. It is set on return."""
     _check(options)
-    with Wiring(location, options, stop) as wiring:
+    checkpoint = options[CheckpointSettings].checkpoint
+    with Wiring(location, options, stop, Path(checkpoint) if checkpoint else None) as wiring:
         if wiring.endless:
             raise UsageError("`fit` needs a source that ends" + ("; add --until-end" if is_topic(location) else ""))
         folder, path = wiring.folder(), wiring.path

@@ -23,7 +23,7 @@ def predict_job(checkpoint: str, location: str, options: Options, stop: threadin
     """Returns how many events were rejected."""
     model = Model.from_state(read(Path(checkpoint))["model"])
     places = {PREDICTIONS: "-"} | sink_locations(options, None)
-    rejected, checked = 0, False
+    rejected, checked = 0, list[str]()
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(contextlib.closing(make_source(location, options)))
         refuse_loops(location, source, places)
@@ -36,9 +36,8 @@ def predict_job(checkpoint: str, location: str, options: Options, stop: threadin
         stack.callback(stop.set)
         reading = model.encoder.reading_for_prediction(options[BatchSettings].batch_size)
         for delivery in stack.enter_context(Feed(source, {}, reading, model.encoder.read_unlabelled, stop)):
-            if delivery.batch.has_header and not checked:
+            if delivery.batch.has_header and checked != (checked := delivery.batch.columns.schema.names):
                 _check_header(model, delivery.batch)
-                checked = True
             predicted, lesson, faults = predict_events(model, delivery.events)
             model.encoder.health.count_strays(delivery.events, lesson.index, model.encoder.columns, [])  # It warns.
             outputs.write(delivery, [predicted], faults)

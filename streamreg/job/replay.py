@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from streamreg.engine.lines import describe_place
 from streamreg_connectors.errors import UsageError, printable, quoted
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.source import FileSource
@@ -51,7 +52,7 @@ def replay(
         for chunk in source.chunks({}, Reading(batch_size=8192), stop):
             batch = chunk.decode()
             for fault in batch.faults[: max(0, LOGGED_FAULTS - skipped)]:
-                log.warning("%s is left out: %s", _place(batch, fault.row), fault.detail)
+                log.warning("%s is left out: %s", describe_place(batch, fault.row), printable(fault.detail))
             skipped += len(batch.faults)
             events, start = _events(batch), 0
             while start < len(events) and not stop.is_set():
@@ -98,8 +99,3 @@ def _events(batch: Batch) -> list[bytes]:
 def _spelled(cell: Any) -> Any:
     """JSON has no infinity, and the null written for it would pass for a missing value."""
     return str(cell) if isinstance(cell, float) and math.isinf(cell) else cell
-
-
-def _place(batch: Batch, row: int) -> str:
-    parts = (part if isinstance(part, str) else f"{name} {part[row]}" for name, part in batch.origin.items())
-    return printable(" ".join(parts))

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from streamreg.engine.commit import Progress
-from streamreg.engine.drift import Drift
 from streamreg.engine.settings import CheckpointSettings, LabelSettings, WatchSettings
 from streamreg.engine.trainer import Trainer
 from streamreg.features.settings import FeatureSettings
@@ -27,13 +26,13 @@ log = logging.getLogger(__name__)
 
 
 def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Trainer, Progress]:
-    features, labels, bounds = options[FeatureSettings], options[LabelSettings], options[KeySettings]
-    if features.by is None and bounds != KeySettings():
-        raise UsageError("--max-keys, --key-memory and --key-categories need --by, with the column that holds the key")
-    model = Model(features, options[ModelSettings], options.challengers(), bounds)
-    watch = options[WatchSettings]
-    drift = Drift() if watch.drift or (watch.drift is None and endless) else None
-    trainer = Trainer(model, options[MetricSettings], labels, watch.auto_promote, drift)
+    model = Model(options[FeatureSettings], options[ModelSettings], options.challengers(), options[KeySettings])
+    watch, drift = options[WatchSettings], None
+    if watch.drift or (watch.drift is None and endless):
+        from streamreg.engine.drift import Drift
+
+        drift = Drift()
+    trainer = Trainer(model, options[MetricSettings], options[LabelSettings], watch.auto_promote, drift)
     tree = folder and folder.load()
     progress = Progress(**tree["progress"]) if tree and "progress" in tree else Progress(uuid.uuid4().hex[:12])
     beginning = _beginning(options)

@@ -4,7 +4,7 @@ import logging
 import time
 from pathlib import Path
 
-from streamreg.engine.join.join import Join
+from streamreg.engine.join.join import emptied
 from streamreg.storage.folder import Folder, Saved, kept, read
 from streamreg.storage.format import Tree
 from streamreg_connectors.errors import UsageError
@@ -56,4 +56,4 @@ def _skip(trainer: Tree, newest: Tree, unlearned: int) -> None:
     trainer |= {name: newest[name] for name in ("read", "unlabelled")}
     trainer["rejected"] = newest["rejected"] | {"rolled_back": newest["rejected"].get("rolled_back", 0) + unlearned}
     # The labels of the events held then are in the stretch that is skipped, so they would wrongly expire.
-    trainer["join"] = newest["join"] and Join.emptied(newest["join"])
+    trainer["join"] = newest["join"] and emptied(newest["join"])

@@ -10,7 +10,7 @@ from streamreg.engine.settings import CheckpointSettings
 from streamreg.engine.snapshot import Publisher, Snapshot
 from streamreg.job.options import Options
 from streamreg.job.resume import prepare
-from streamreg.job.wiring import Wiring
+from streamreg.job.wiring import Wiring, checkpoint_path
 from streamreg.server.view import View
 from streamreg_connectors.sink import Sink
 from streamreg_connectors.source import Source, Status
@@ -30,7 +30,7 @@ def run_job(
     location: str | Source, options: Options, stop: threading.Event, watchers: Sequence[Watcher] = ()
 ) -> Snapshot:
     """Until the source ends or `stop` is set. It is set on return."""
-    with Wiring(location, options, stop) as wiring:
+    with Wiring(location, options, stop, checkpoint_path(location, options)) as wiring:
         folder, view = wiring.folder(), View()
         publishers = wiring.serve(view)
         trainer, progress = prepare(options, folder, wiring.endless)
@@ -38,10 +38,7 @@ def run_job(
         parts: dict[str, Source | Sink] = {**sources, **outputs.sinks}
         view.statuses = lambda: [(role, part.status()) for role, part in parts.items()]
         committer = Committer(trainer, progress, sources, outputs, folder, options[CheckpointSettings].interval)
-        for publisher in publishers:  # Serve at once, though a sink may be down.
-            publisher.publish(trainer, progress, ())
-        committer.changed = len(trainer.model.learners) > 1  # So that `promote` knows a new challenger at once.
-        wiring.open_sinks(outputs, progress, committer)
+        wiring.begin(trainer, progress, outputs, committer, publishers)
         publishers += [watcher.publisher(sources[EVENTS].status) for watcher in watchers]
         Loop(trainer, progress, outputs, committer, publishers).run(*wiring.feeds(sources, trainer, progress))
         return Snapshot.of(trainer, progress.positions)

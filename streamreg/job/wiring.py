@@ -4,12 +4,12 @@ import contextlib
 import logging
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from streamreg.engine.commit import EVENTS, LABELS, Committer, Progress
 from streamreg.engine.feed import Feed
-from streamreg.engine.labels import LabelFeed
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSettings
 from streamreg.engine.snapshot import Publisher
@@ -25,6 +25,9 @@ from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.kafka.settings import KafkaSettings
 from streamreg_connectors.source import Source
 
+if TYPE_CHECKING:
+    from streamreg.engine.labels import LabelFeed
+
 log = logging.getLogger(__name__)
 
 SERVED_EVERY = 0.05
@@ -34,7 +37,8 @@ SERVED_EVERY = 0.05
 class Wiring(contextlib.ExitStack):
     """Refuses a wrong job before it leaves anything behind. On exit it sets `stop` and closes all that it opened."""
 
-    def __init__(self, location: str | Source, options: Options, stop: threading.Event) -> None:
+    def __init__(self, location: str | Source, options: Options, stop: threading.Event, path: Path | None) -> None:
+        """`path` is the folder for checkpoints."""
         super().__init__()
         self._options, self._stop = options, stop
         if is_topic(location) and options[FeatureSettings].target is None:
@@ -43,7 +47,7 @@ class Wiring(contextlib.ExitStack):
             raise UsageError("late labels are joined to their events by id; name its column with --id")
         self._locations = _locations(location, options)
         self.endless = any(_is_endless(own, options) for own in self._locations.values())
-        self.path = checkpoint_path(location, options)
+        self.path = path
         self._places = sink_locations(options, self.path)
         written = self._places | ({"checkpoint": str(self.path)} if self.path else {})
         for own in self._locations.values():
@@ -75,6 +79,15 @@ class Wiring(contextlib.ExitStack):
         self.callback(self._stop.set)
         return outputs
 
+    def begin(
+        self, trainer: Trainer, progress: Progress, outputs: Outputs, committer: Committer, served: Sequence[Publisher]
+    ) -> None:
+        """Serve the model at once, though a sink may be down; then open the sinks."""
+        for publisher in served:
+            publisher.publish(trainer, progress, ())
+        committer.changed = len(trainer.model.learners) > 1  # So that `promote` knows a new challenger at once.
+        self.open_sinks(outputs, progress, committer)
+
     def open_sinks(self, outputs: Outputs, progress: Progress, committer: Committer) -> None:
         """A checkpoint must know where each sink stands before anything is written to it."""
         known, progress.sinks = progress.sinks, dict(progress.sinks)
@@ -93,14 +106,18 @@ class Wiring(contextlib.ExitStack):
 
     def feeds(
         self, sources: Mapping[str, Source], trainer: Trainer, progress: Progress
-    ) -> tuple[Feed, LabelFeed | None]:
+    ) -> tuple[Feed, "LabelFeed | None"]:
         encoder, every = trainer.model.encoder, self._options[CheckpointSettings].interval[1]
         reading = encoder.roles.reading(int(min(self._options[BatchSettings].batch_size, every)))
         feeds = {
             role: self.enter_context(Feed(source, progress.positions.get(role, {}), reading, read, self._stop))
             for (role, source), read in zip(sources.items(), (encoder.read, encoder.read_labels), strict=False)
         }
-        return feeds[EVENTS], LabelFeed(feeds[LABELS], trainer.join) if trainer.join and LABELS in feeds else None
+        if not (trainer.join and LABELS in feeds):
+            return feeds[EVENTS], None
+        from streamreg.engine.labels import LabelFeed
+
+        return feeds[EVENTS], LabelFeed(feeds[LABELS], trainer.join)
 
 
 def checkpoint_path(location: str | Source, options: Options) -> Path | None:

@@ -17,7 +17,7 @@ from streamreg.job.endpoints import make_source
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.resume import prepare
 from streamreg.job.run import Watcher, run_job
-from streamreg.job.wiring import Wiring
+from streamreg.job.wiring import Wiring, checkpoint_path
 from streamreg.models.settings import ModelSettings
 from streamreg.server.view import View
 from streamreg_connectors.errors import UsageError
@@ -55,7 +55,7 @@ def run_workers(
     refuse_unsupported(options)
     cluster = options[ClusterSettings]
     source, count = _shareable(location, options), cluster.workers or 1
-    with Wiring(location, options, stop) as wiring:
+    with Wiring(location, options, stop, checkpoint_path(location, options)) as wiring:
         folder, view = wiring.folder(), View()
         view.statuses = lambda: [(EVENTS, Status(ready=False))]
         publishers = wiring.serve(view)
@@ -64,9 +64,7 @@ def run_workers(
         sinks = outputs.sinks
         seconds, events = interval = options[CheckpointSettings].interval
         committer = Committer(trainer, progress, {}, outputs, folder, interval)
-        for publisher in publishers:
-            publisher.publish(trainer, progress, ())
-        wiring.open_sinks(outputs, progress, committer)
+        wiring.begin(trainer, progress, outputs, committer, publishers)
 
         of_share = (
             source.for_share

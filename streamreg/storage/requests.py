@@ -18,5 +18,7 @@ def requested_promotion(folder: Path) -> str | None:
         return None
 
 
-def finish_promotion(folder: Path) -> None:
-    (folder / _NAME).unlink(missing_ok=True)
+def finish_promotion(folder: Path, model: str) -> None:
+    """A request for another model may have come during the checkpoint, and it stands."""
+    if requested_promotion(folder) == model:
+        (folder / _NAME).unlink(missing_ok=True)

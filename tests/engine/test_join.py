@@ -1,10 +1,16 @@
 import collections
 import itertools
+import threading
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from streamreg.engine.join.fifo import Fifo
+from streamreg.engine.join.ring import Ring
+from streamreg.engine.snapshot import Snapshot
+from streamreg.job.options import RUN_GROUPS, Options
+from streamreg.job.run import Watcher, run_job
+from streamreg.storage.folder import read
 from streamreg_connectors.errors import UsageError
 from tests.commands import read_lines
 from tests.streams import learned, make_events, run, without_places, write_csv, write_jsonl
@@ -107,8 +113,7 @@ def test_batches_and_restarts_change_nothing(tmp_path, model):
 def test_a_source_of_labels_is_merged_by_time(tmp_path, batch_size):
     events = [event | {"id": n, "t": n} for n, event in enumerate(make_events(3000, "logistic"))]
     clicks = [{"id": e["id"], "y": "yes", "t": e["t"] + 20.5} for e in events if e.pop("y") == "yes"]
-    options = {"model": "logistic", "classes": "no,yes", "id": "id", "time": "t", "hold_for": 30, "expired_label": "no"}
-    options["ignore"] = "late"  # A new column reaches the learner with, not after, the labels just before it.
+    options = {"model": "logistic", "id": "id", "time": "t", "hold_for": 30, "expired_label": "no"}
     one = run(write_jsonl(tmp_path / "both", sorted(events + clicks, key=lambda record: record["t"])), **options)
     labels = write_csv(tmp_path / "clicks", [click | {"page": "thanks"} for click in clicks])
     two = run(write_csv(tmp_path / "views", events), labels=labels, batch_size=batch_size, **options)
@@ -127,13 +132,67 @@ def test_late_label_options_need_an_id(tmp_path):
         run(write_csv(tmp_path / "in", make_events(3)), expired_label=0)
 
 
-def test_a_fifo_keeps_its_rows_through_moves():
-    fifo, rng = Fifo(np.int64), np.random.default_rng(0)
-    for _ in range(300):
-        fifo.extend(np.arange(fifo.end, fifo.end + rng.integers(5000)))
-        fifo.first = max(fifo.first, fifo.end - int(rng.integers(20_000, 30_000)))
-        np.testing.assert_array_equal(fifo.rows, np.arange(fifo.first, fifo.end))
-    assert len(fifo.array) < 100_000
+def test_a_ring_keeps_its_rows_as_it_wraps_and_grows():
+    ring, rng = Ring(np.int64), np.random.default_rng(0)
+    for step in range(300):
+        ring.extend(np.arange(ring.end, ring.end + rng.integers(500)))
+        ring.first = max(ring.first, ring.end - int(rng.integers(20 * step + 1)))
+        numbers = np.arange(ring.first, ring.end)
+        assert ring[numbers].tolist() == np.concatenate(ring.parts()).tolist() == numbers.tolist()
+    assert len(ring.array) <= 8192
+
+
+def two_sources(model):
+    """Events, and their labels 20 s later. The last class first comes late."""
+    events = [event | {"id": n, "t": n} for n, event in enumerate(make_events(2500, model))]
+    labels = [{"id": event["id"], "y": event.pop("y"), "t": event["t"] + 20.5} for event in events]
+    for event, label in zip(events, labels, strict=True):
+        if model == "linear":
+            label["y"] += 3 * abs(event["a"])
+        elif model == "softmax" and event["id"] > 1500 and event["a"] > 1:
+            label["y"] = "newcomer"
+    return events, labels
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"model": "linear", "expand": True}, {"model": "softmax"}, {"model": "logistic", "by": "city"}],
+    ids=lambda options: options["model"],
+)
+def test_nothing_depends_on_how_far_the_labels_were_read_ahead(tmp_path, options):
+    events, labels = two_sources(options["model"])
+    options = options | {"id": "id", "time": "t", "overwrite": True, "predictions": tmp_path / "out"}
+
+    def outcome(snapshot):
+        return learned(snapshot), without_places(read_lines(tmp_path / "out"))
+
+    one = outcome(run(write_jsonl(tmp_path / "both", sorted(events + labels, key=lambda r: r["t"])), **options))
+    options["labels"] = write_jsonl(tmp_path / "labels", labels)
+    for batch_size in (37, 65_536):
+        assert outcome(run(write_jsonl(tmp_path / "events", events), batch_size=batch_size, **options)) == one
+    if options.get("expand"):
+        assert any(name.startswith("a=[") for name in one[0]["weights"])
+
+    stop, options = threading.Event(), options | {"checkpoint": tmp_path / "state", "batch_size": 100}
+    halfway = Watcher(lambda snapshot, _: snapshot.counts["events"] > 300 and stop.set(), 0)
+    with mock.patch("streamreg.engine.snapshot._MAX_DUTY", 1):
+        stopped = run_job(str(tmp_path / "events"), Options(RUN_GROUPS, {"target": "y"} | options), stop, [halfway])
+    assert stopped.counts["events"] < len(events) and stopped.counts["join"]["held_labels"] > 0
+    assert Snapshot.from_checkpoint(read(tmp_path / "state")).counts == stopped.counts
+    assert outcome(run(tmp_path / "events", **options)) == one
+
+
+def test_a_label_that_the_model_cannot_take_is_rejected_once(tmp_path):
+    """One is a stray among the labels. The other is not, but the events have brought two classes of their own."""
+    events = [{"id": n, "a": n % 2, "y": ("no", "yes")[n % 2] if n < 40 else None} for n in range(100)]
+    labels = [{"id": n, "y": {50: "odd", 99: "maybe"}.get(n, "no")} for n in range(40, 100)]
+    labels += [{"id": 1000 + n, "y": "odd"} for n in range(20)]
+    options = {"model": "logistic", "id": "id", "dead_letter": tmp_path / "dead"}
+    counts = run(write_jsonl(tmp_path / "in", events), labels=write_jsonl(tmp_path / "l", labels), **options).counts
+    assert (counts["events"], counts["rejected_by_reason"]) == (98, {"unknown_class": 2})
+    stray, misfit = read_lines(tmp_path / "dead")
+    assert (stray["line"], stray["event"]) == (60, '{"id": 99, "y": "maybe"}')
+    assert '"odd"' in misfit["detail"]
 
 
 @pytest.mark.parametrize("batch_size", [100, 65_536])

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.engine.join.fifo import Fifo
+from streamreg.engine.join.ring import Ring
 from streamreg.features.hashing import Keys
-from streamreg.kernels.rows import Floats, Integers
+from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg.kernels.vector import floats, pointer, prefetch
 from streamreg_connectors.compiled import compiled, jitable
 
 ENTRY = np.dtype([("id", "u8"), ("time", "f8"), ("target", "f8"), ("weight", "f8"), ("status", "u1")], align=True)
+_OF_WAITING = ("target", "weight")
 WAITING_EVENT, WAITING_LABEL, JOINED, ANSWERED = range(4)
 """A joined id stays until it is old, so that a second label for it is known for one.
 
@@ -23,7 +24,7 @@ of the last hour long before the views that had none, and overrate every click.
 OUTCOMES = ("joined", "joined_early", "repeated_label", "repeated_event", "expired_event", "expired_label")
 _JOINED, _JOINED_EARLY, _REPEATED_LABEL, _REPEATED_EVENT, _EXPIRED_EVENT, _EXPIRED_LABEL = range(len(OUTCOMES))
 _EVENTS_WAITING, _LABELS_WAITING = len(OUTCOMES), len(OUTCOMES) + 1
-_FIRST, _END, _BASE = range(3)
+_FIRST, _END, _FIRST_HELD = range(3)
 _NOBODY = -1
 _WRAP = 0x7FFFFFFF
 """A note in the table is an entry's number modulo 2^31, under the low 32 bits of its id, which spare looking it up."""
@@ -42,47 +43,44 @@ class Plan(NamedTuple):
     weights: Floats
     entered: Integers
     """For each new entry, its record."""
+    first_steps: Integers
+    """For each new entry, the step that predicts its event, or -1 for a label."""
 
 
 class Ledger:
     def __init__(self, most: int, age: float, expired_target: float) -> None:
         self._rules = (most, float(age), expired_target)
-        self.entries = Fifo(ENTRY)
+        self.entries = Ring(ENTRY)
+        self.first_held = 0
+        """No earlier entry is an event that is yet to be learned."""
         self.counts = np.zeros(len(OUTCOMES) + 2, np.int64)
-        self.recent_times = np.full(2, math.nan)
+        self._recent_times = np.full(2, math.nan)
         self._table = np.full(2, _NOBODY, np.int64)
 
-    @property
-    def waiting(self) -> tuple[int, int]:
-        """Events, and labels."""
-        return int(self.counts[_EVENTS_WAITING]), int(self.counts[_LABELS_WAITING])
-
-    def plan(
-        self, ids: Keys, bare: NDArray[np.bool_], targets: Floats, weights: Floats, times: Floats, ceiling: float
-    ) -> Plan:
-        """`bare` records have no features. The clock goes no further than `ceiling`."""
+    def plan(self, ids: Keys, records: Rows, targets: Floats, weights: Floats, times: Floats, ceiling: float) -> Plan:
+        """The clock goes no further than `ceiling`."""
         entries, count = self.entries, len(ids)
         entries.reserve(count)
-        if 2 * (entries.end - entries.first + count) > len(self._table):
+        if 2 * (len(entries) + count) > len(self._table):
             self._index(count)
-        most = count + self.waiting[0] + (0 if math.isnan(self._rules[2]) else count)
-        (rows, learned), (step_targets, step_weights) = np.empty((2, most), np.int64), np.empty((2, most))
-        plan = Plan(rows, learned, step_targets, step_weights, np.empty(count, np.int64))
-        span = self._span()
-        own = (entries.array, span, self._table, self.counts, self.recent_times, *self._rules)
-        steps = _plan(*own, ceiling, ids, bare, targets, weights, times, *plan)
-        entered = plan.entered[: span[_END] - entries.end]
-        entries.first, entries.end = int(span[_FIRST]), int(span[_END])
-        return Plan(rows[:steps], learned[:steps], step_targets[:steps], step_weights[:steps], entered)
+        # Each record has at most one step of its own, and where events expire with a label, each event one more.
+        most = count if math.isnan(self._rules[2]) else 2 * count + int(self.counts[_EVENTS_WAITING])
+        steps = (*np.empty((2, most), np.int64), *np.empty((2, most)))
+        new, span = np.empty((2, count), np.int64), self._span()
+        own = (entries.array, span, self._table, self.counts, self._recent_times, *self._rules)
+        taken = _plan(*own, ceiling, ids, records.numbers, records.starts, targets, weights, times, *steps, *new)
+        new = new[:, : span[_END] - entries.end]
+        entries.first, entries.end, self.first_held = span.tolist()
+        return Plan(*(part[:taken] for part in steps), *new)
 
-    def holds_event(self, part: slice = slice(None)) -> NDArray[np.bool_]:
+    def holds_event(self) -> NDArray[np.bool_]:
         """For each entry, whether it is an event that is yet to be learned."""
-        status = self.entries.rows["status"][part]
+        status = self._field("status")
         return np.asarray((status == WAITING_EVENT) | (status == ANSWERED))
 
     def knows(self, ids: Keys) -> NDArray[np.bool_]:
         known = np.empty(len(ids), np.bool_)
-        _look_up(self.entries.array, self._span(), self._table, ids, known)
+        _look_up(self.entries.array, self._table, ids, known)
         return known
 
     def count_as_expired(self, counts: Integers, queued_labels: int) -> None:
@@ -92,26 +90,39 @@ class Ledger:
         self.counts[_EXPIRED_LABEL] += counts[_LABELS_WAITING] + queued_labels
 
     def state(self) -> dict[str, Any]:
-        rows = self.entries.rows
-        waiting = rows[rows["status"] != JOINED]
-        entries = {name: (waiting if name in ("target", "weight") else rows)[name] for name in ENTRY.names or ()}
-        return {"entries": entries, "counts": self.counts, "recent_times": self.recent_times}
+        entries = {name: self._field(name) for name in ENTRY.names or ()}
+        entries |= {name: entries[name][entries["status"] != JOINED] for name in _OF_WAITING}
+        return {"entries": entries, "counts": self.counts, "recent_times": self._recent_times}
 
     def restore(self, state: dict[str, Any]) -> None:
         rows = np.zeros(len(state["entries"]["id"]), ENTRY)
         waiting = state["entries"]["status"] != JOINED
         for name, values in state["entries"].items():
-            rows[name][waiting if name in ("target", "weight") else slice(None)] = values
+            rows[name][waiting if name in _OF_WAITING else slice(None)] = values
         self.entries.extend(rows)
-        self.counts, self.recent_times = state["counts"].copy(), state["recent_times"].copy()
+        self.counts, self._recent_times = state["counts"].copy(), state["recent_times"].copy()
         self._index(0)
 
+    def _field(self, name: str) -> NDArray[Any]:
+        return np.concatenate([part[name] for part in self.entries.parts()])
+
     def _span(self) -> Integers:
-        return np.array([self.entries.first, self.entries.end, self.entries.base], np.int64)
+        return np.array([self.entries.first, self.entries.end, self.first_held], np.int64)
 
     def _index(self, more: int) -> None:
-        self._table = np.full(1 << (3 * (len(self.entries.rows) + more)).bit_length(), _NOBODY, np.int64)
+        self._table = np.full(1 << (3 * (len(self.entries) + more)).bit_length(), _NOBODY, np.int64)
         _index_all(self.entries.array, self._span(), self._table)
+
+
+def counts_of(counts: Integers, queued_labels: int) -> dict[str, int]:
+    """A ledger's counts by name."""
+    *outcomes, events, labels = counts.tolist()
+    return {"held_events": events, "held_labels": labels + queued_labels} | dict(zip(OUTCOMES, outcomes, strict=True))
+
+
+@jitable
+def _at(entries: NDArray[Any], number: int) -> np.uint64:
+    return np.uint64(number & (len(entries) - 1))
 
 
 @jitable
@@ -130,11 +141,11 @@ def _fetch(table: Integers, key: np.uint64) -> None:
 
 
 @jitable
-def _place(entries: NDArray[Any], span: Integers, table: Integers, key: np.uint64) -> int:
+def _place(entries: NDArray[Any], table: Integers, key: np.uint64) -> int:
     """Where the id's latest entry is noted, or would be."""
     place = np.int64(key & np.uint64(len(table) - 1))
     while table[place] != _NOBODY:
-        if table[place] & ~_WRAP == _note(key, 0) and entries[_number(span, table[place]) - span[_BASE]]["id"] == key:
+        if table[place] & ~_WRAP == _note(key, 0) and entries[_at(entries, table[place])]["id"] == key:
             break
         place = (place + 1) & (len(table) - 1)
     return int(place)
@@ -156,23 +167,35 @@ def _remove(table: Integers, place: int) -> None:
 @compiled
 def _index_all(entries: NDArray[Any], span: Integers, table: Integers) -> None:
     for number in range(span[_FIRST], span[_END]):
-        key = entries[number - span[_BASE]]["id"]
-        table[_place(entries, span, table, key)] = _note(key, number)
+        _fetch(table, entries[_at(entries, min(number + _AHEAD, span[_END] - 1))]["id"])
+        key = entries[_at(entries, number)]["id"]
+        table[_place(entries, table, key)] = _note(key, number)
 
 
 @compiled
-def _look_up(entries: NDArray[Any], span: Integers, table: Integers, ids: Keys, known: NDArray[np.bool_]) -> None:
+def _look_up(entries: NDArray[Any], table: Integers, ids: Keys, known: NDArray[np.bool_]) -> None:
     for at in range(len(ids)):
-        known[at] = table[_place(entries, span, table, ids[at])] != _NOBODY
+        _fetch(table, ids[min(at + _AHEAD, len(ids) - 1)])
+        known[at] = table[_place(entries, table, ids[at])] != _NOBODY
 
 
 @jitable
 def _is_due(entries: NDArray[Any], span: Integers, most: int, deadline: float) -> bool:
     """Whether the oldest entry must go. One with no time, or one from the future, goes when the next two would."""
-    first, count = span[_FIRST] - span[_BASE], span[_END] - span[_FIRST]
-    if count > most or (count > 0 and entries[first]["time"] < deadline):
+    first, count = span[_FIRST], span[_END] - span[_FIRST]
+    if count > most or (count > 0 and entries[_at(entries, first)]["time"] < deadline):
         return True
-    return bool(count > 2 and entries[first + 1]["time"] < deadline and entries[first + 2]["time"] < deadline)
+    second, third = entries[_at(entries, first + 1)], entries[_at(entries, first + 2)]
+    return bool(count > 2 and second["time"] < deadline and third["time"] < deadline)
+
+
+@jitable
+def _is_bare(numbers: Floats, starts: Integers, row: int) -> bool:
+    """Whether a record has no features."""
+    for column in range(numbers.shape[1]):
+        if not math.isnan(numbers[row, column]):
+            return False
+    return bool(starts[row] == starts[row + 1])
 
 
 @compiled
@@ -187,7 +210,8 @@ def _plan(
     expired_target: float,
     ceiling: float,
     ids: Keys,
-    bare: NDArray[np.bool_],
+    numbers: Floats,
+    starts: Integers,
     targets: Floats,
     weights: Floats,
     times: Floats,
@@ -196,19 +220,20 @@ def _plan(
     step_targets: Floats,
     step_weights: Floats,
     entered: Integers,
+    first_steps: Integers,
 ) -> int:
     steps, earlier_end, defers = 0, span[_END], not math.isnan(expired_target)
     for row in range(len(ids)):
         target, weight, labelled = targets[row], weights[row], not math.isnan(targets[row])
         _fetch(table, ids[min(row + _AHEAD, len(ids) - 1)])
-        place = _place(entries, span, table, ids[row])
+        place = _place(entries, table, ids[row])
         number = _number(span, table[place]) if table[place] != _NOBODY else _NOBODY
-        status = entries[number - span[_BASE]]["status"] if number != _NOBODY else _NOBODY
+        status = entries[_at(entries, number)]["status"] if number != _NOBODY else _NOBODY
         learns, own_step, enters, new_status = _NOBODY, True, False, WAITING_LABEL if labelled else WAITING_EVENT
         if ids[row] == 0:
             pass
         elif status == (WAITING_EVENT if labelled else WAITING_LABEL):
-            entry = entries[number - span[_BASE]]
+            entry = entries[_at(entries, number)]
             learns, target = (number, target) if labelled else (_NOBODY, entry["target"])
             weight = weight if weight != 1 else entry["weight"]
             counts[_JOINED if labelled else _JOINED_EARLY] += 1
@@ -217,7 +242,7 @@ def _plan(
             else:
                 entry["status"], enters, new_status = JOINED, defers, ANSWERED
                 counts[_EVENTS_WAITING + status] -= 1
-        elif labelled and bare[row]:
+        elif labelled and _is_bare(numbers, starts, row):
             own_step, enters = False, status == _NOBODY
             counts[_REPEATED_LABEL] += not enters
         elif not labelled:
@@ -229,11 +254,12 @@ def _plan(
             step_targets[steps], step_weights[steps] = math.nan if enters else target, weight
             steps += 1
         if enters:
-            entry = entries[span[_END] - span[_BASE]]
+            entry = entries[_at(entries, span[_END])]
             entry["id"], entry["time"], entry["target"], entry["weight"] = ids[row], times[row], target, weight
             entry["status"] = new_status
             counts[_LABELS_WAITING if new_status == WAITING_LABEL else _EVENTS_WAITING] += 1
             table[place], entered[span[_END] - earlier_end] = _note(ids[row], span[_END]), row
+            first_steps[span[_END] - earlier_end] = steps - 1 if own_step else _NOBODY
             span[_END] += 1
 
         # The clock is the earlier of the last two times, so that one wild time expires nothing.
@@ -244,7 +270,7 @@ def _plan(
                 deadline = min(recent_times[0], recent_times[1], ceiling) - age
         while _is_due(entries, span, most, deadline):
             number = span[_FIRST]
-            entry = entries[number - span[_BASE]]
+            entry = entries[_at(entries, number)]
             status = entry["status"]
             if status in (WAITING_EVENT, WAITING_LABEL):
                 counts[_EXPIRED_EVENT + status] += 1
@@ -255,9 +281,14 @@ def _plan(
                 step_entries[steps], step_weights[steps] = number, entry["weight"]
                 step_targets[steps] = entry["target"] if status == ANSWERED else expired_target
                 steps += 1
-            _fetch(table, entries[min(number + _AHEAD, span[_END] - 1) - span[_BASE]]["id"])
-            place = _place(entries, span, table, entry["id"])
+            _fetch(table, entries[_at(entries, min(number + _AHEAD, span[_END] - 1))]["id"])
+            place = _place(entries, table, entry["id"])
             if _number(span, table[place]) == number:
                 _remove(table, place)
             span[_FIRST] += 1
+
+    held = max(span[_FIRST_HELD], span[_FIRST])
+    while held < span[_END] and entries[_at(entries, held)]["status"] in (WAITING_LABEL, JOINED):
+        held += 1
+    span[_FIRST_HELD] = held
     return steps

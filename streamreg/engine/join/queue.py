@@ -1,65 +1,142 @@
-"""Labels from a source of their own wait here for their time, so that both sources read as one stream.
+"""Labels from a source of their own wait here for their turn, so that both sources read as one stream.
 
-Taken as they are read, a chunk of clicks would be learned all in a row, and the model would follow.
+Taken as they are read, a chunk of clicks would be learned all in a row, and the model would follow. They join the
+events before those are encoded, so neither a new class nor `--expand` can tell how far the labels were read ahead.
 """
 
+import collections
 import dataclasses
 import math
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
-from streamreg.engine.join.fifo import Fifo
 from streamreg.engine.join.ledger import Ledger
-from streamreg.engine.join.store import spread, spread_values
-from streamreg.features.encoder import Lesson
+from streamreg.engine.join.store import spread, spread_starts
+from streamreg.features.columns import Names, read_labels
+from streamreg.features.encoder import Encoder
+from streamreg.features.events import Events
 from streamreg.features.hashing import Keys
+from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.rows import Floats, Integers
-from streamreg.models.keys.models import KeyedLesson
+from streamreg.models.model import MAIN, Model
+from streamreg_connectors.arrays import strings, texts_of, to_arrow, to_strings
+from streamreg_connectors.source import Fault
 
 MAX_QUEUED = 500_000
 """No more are read while this many wait."""
 _LATER = -1
+_TIME, _TARGET, _WEIGHT = range(3)
 
 
 class LabelQueue:
-    def __init__(self) -> None:
-        self._ids, self._values = Fifo(np.uint64), Fifo(np.float64, 3)
+    def __init__(self, model: Model) -> None:
+        self._ids, self._values = np.empty(0, np.uint64), np.empty((0, 3))
+        self._spellings: list[str] = []
+        """Of class labels. Their targets are places in this list."""
+        self._events_timed = False
+        self._model = model
+        self._judge: Encoder | None = None
+        """Rejects labels as they are read, while their places and bytes are known."""
 
     def __len__(self) -> int:
-        return len(self._ids.rows)
+        return len(self._ids)
 
-    def add(self, lesson: Lesson, ids: Keys, times: Floats) -> None:
-        self._ids.extend(ids)
-        self._values.extend(np.column_stack([times, lesson.targets, lesson.weights]))
+    def add(self, labels: Events) -> list[Fault]:
+        """Returns a fault for each that is rejected."""
+        self._judge = self._judge or self._new_judge(self._model.encoder.classes.state())
+        check = self._model.learners[MAIN].label_problem
+        lessons, faults = self._judge.encode_lazily(labels, check, admit_unlabelled=True)
+        collections.deque(lessons, maxlen=0)
+        rows = np.flatnonzero(_sound(len(labels), faults))
+        own = labels.targets
+        targets = self._number(own, rows) if isinstance(own, Names) else own[rows]
+        values = np.column_stack([times_of(labels)[rows], targets, labels.weights[rows]])
+        self._ids, self._values = np.append(self._ids, ids_of(labels)[rows]), np.vstack([self._values, values])
+        return faults
 
-    def merge_into(self, lesson: Lesson, ids: Keys, times: Floats, ledger: Ledger) -> tuple[Lesson, Keys, Floats]:
-        """The records, and among them the labels whose turn has come."""
-        timed = not (np.isnan(times).all() or np.isnan(self._values.rows[:, 0]).all())
-        turns = self._turns_by_time(times) if timed else self._turns_by_id(ids, ledger)
+    def merge_into(self, events: Events, ledger: Ledger, by_id: bool) -> tuple[Events, Integers]:
+        """The events and, among them, the labels whose turn has come; and each one's row in `events`, or -1.
+
+        Turns go by time, unless either source has none, or `by_id` is asked for.
+        """
+        sound, all_ids, all_times = _sound(len(events), events.faults), ids_of(events), times_of(events)
+        times = np.where(sound, all_times, math.nan)
+        self._events_timed = self._events_timed or not np.isnan(times).all()
+        timed = self._events_timed and not (by_id or np.isnan(self._values[:, _TIME]).all())
+        turns = self._turns_by_time(times) if timed else self._turns_by_id(all_ids * sound, ledger)
         taken = np.flatnonzero(turns != _LATER)
+        if not len(taken):
+            return events, np.arange(len(events))
         taken = taken[np.argsort(turns[taken], kind="stable")]
-        own = np.ones(len(ids) + len(taken), np.bool_)
+        own = np.ones(len(events) + len(taken), np.bool_)
         own[turns[taken] + np.arange(len(taken))] = False
-        label_ids, (label_times, targets, weights) = self._ids.rows[taken], self._values.rows[taken].T
-        passed = np.flatnonzero(turns[: taken.max(initial=0)] == _LATER)
-        for fifo in (self._ids, self._values):
-            fifo.rows[len(taken) : len(taken) + len(passed)] = fifo.rows[passed]
-            fifo.first += len(taken)
+        ids, values, places = self._ids[taken], self._values[taken], np.flatnonzero(own)
+        left = slice(len(taken), None) if taken.max() < len(taken) else turns == _LATER
+        self._ids, self._values = self._ids[left], self._values[left]
         merged = dataclasses.replace(
-            lesson,
-            index=spread_values(lesson.index, own, -1),
-            rows=spread(lesson.rows, own),
-            targets=spread_values(lesson.targets, own, targets),
-            weights=spread_values(lesson.weights, own, weights),
+            events,
+            numbers=spread(events.numbers, own),
+            entries=[entries._replace(rows=places[entries.rows]) for entries in events.entries],
+            terms=events.terms._replace(starts=spread_starts(events.terms.starts, own)),
+            targets=self._merged_targets(events.targets, own, values[:, _TARGET]),
+            weights=spread(events.weights, own, values[:, _WEIGHT]),
+            times=spread(all_times, own, values[:, _TIME]),
+            ids=_spread_names(events.ids or Names.none(len(events)), own, ids),
+            model_keys=events.model_keys and _spread_names(events.model_keys, own, 0),
+            faults=[fault._replace(row=int(places[fault.row])) for fault in events.faults],
         )
-        if isinstance(merged, KeyedLesson):
-            merged = dataclasses.replace(merged, tags=spread_values(merged.tags, own, 0))
-        return merged, spread_values(ids, own, label_ids), spread_values(times, own, label_times)
+        return merged, spread(np.arange(len(events)), own, -1)
+
+    def state(self) -> dict[str, Any] | None:
+        """None if it was never used."""
+        if self._judge is None:
+            return None
+        return {
+            "ids": self._ids,
+            "values": self._values,
+            "spellings": self._spellings,
+            "events_timed": self._events_timed,
+            "classes": self._judge.classes.state(),
+        }
+
+    def restore(self, state: dict[str, Any] | None) -> None:
+        if state:
+            self._ids, self._values, self._spellings = state["ids"], state["values"], list(state["spellings"])
+            self._events_timed, self._judge = state["events_timed"], self._new_judge(state["classes"])
+
+    def _new_judge(self, classes: dict[str, Any]) -> Encoder:
+        features = self._model.features
+        judge = Encoder(FeatureSettings(target=features.target, classes=features.classes), self._model.settings.task)
+        judge.classes.restore(classes)
+        return judge
+
+    def _number(self, labels: Names, rows: Integers) -> Integers:
+        """A label keeps the spelling that it first came in."""
+        known = {key: place for place, key in enumerate(self._classes().keys.tolist())}
+        keys, firsts, which = np.unique(labels.keys[rows], return_index=True, return_inverse=True)
+        for key, first in zip(keys.tolist(), rows[firsts].tolist(), strict=True):
+            if key not in known:
+                known[key] = len(self._spellings)
+                self._spellings.append(labels.spelling(first))
+        return np.array([known[key] for key in keys.tolist()], np.int64)[which]
+
+    def _classes(self) -> Names:
+        return read_labels(strings(self._spellings), ()) if self._spellings else Names.none(0)
+
+    def _merged_targets(self, targets: Floats | Names, own: NDArray[np.bool_], queued: Floats) -> Floats | Names:
+        if not isinstance(targets, Names):
+            return spread(targets, own, queued)
+        classes, numbers = self._classes(), queued.astype(np.int64)
+        texts = pa.concat_arrays([to_strings(*targets.texts), to_strings(*classes.texts)])
+        order = spread(np.arange(len(targets.keys)), own, len(targets.keys) + numbers)
+        return Names(spread(targets.keys, own, classes.keys[numbers]), texts_of(texts.take(to_arrow(order))))
 
     def _turns_by_time(self, times: Floats) -> Integers:
         """A label goes before the first record of a later time."""
-        due = np.nan_to_num(self._values.rows[:, 0], nan=-math.inf)
+        due = np.nan_to_num(self._values[:, _TIME], nan=-math.inf)
         # A label from the future would hold up the rest, so it goes when the next two would.
         due[:-2] = np.minimum(due[:-2], np.maximum(due[1:-1], due[2:]))
         clock = np.maximum.accumulate(np.nan_to_num(times, nan=-math.inf))
@@ -67,8 +144,8 @@ class LabelQueue:
         return np.where(turns < len(times), turns, _LATER)
 
     def _turns_by_id(self, ids: Keys, ledger: Ledger) -> Integers:
-        """With no times to go by, or no records, a label goes as soon as its event has come."""
-        queued, turns = self._ids.rows, np.full(len(self), _LATER)
+        """A label goes as soon as its event has come."""
+        queued, turns = self._ids, np.full(len(self), _LATER)
         if len(ids):
             distinct, first = np.unique(ids, return_index=True)
             places = np.minimum(np.searchsorted(distinct, queued), len(distinct) - 1)
@@ -79,9 +156,23 @@ class LabelQueue:
         turns[overtaken[: -MAX_QUEUED // 2]] = 0
         return turns
 
-    def state(self) -> dict[str, Any]:
-        return {"ids": self._ids.rows, "values": self._values.rows}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._ids.extend(state["ids"])
-        self._values.extend(state["values"])
+def ids_of(events: Events) -> Keys:
+    return np.zeros(len(events), np.uint64) if events.ids is None else events.ids.keys
+
+
+def times_of(events: Events) -> Floats:
+    return np.full(len(events), math.nan) if events.times is None else events.times
+
+
+def _sound(count: int, faults: list[Fault]) -> NDArray[np.bool_]:
+    sound = np.ones(count, np.bool_)
+    sound[[fault.row for fault in faults]] = False
+    return sound
+
+
+def _spread_names(names: Names, places: NDArray[np.bool_], keys: Keys | int) -> Names:
+    """The other places get these keys, and no spelling."""
+    offsets = spread_starts(names.texts.offsets, places)
+    offsets.flags.writeable = False
+    return Names(spread(names.keys, places, keys), names.texts._replace(offsets=offsets))
