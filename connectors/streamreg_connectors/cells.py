@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import Texts, strings, texts_of, valid_of
+from streamreg_connectors.arrays import strings, texts_of, valid_of
 from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.decimals import scan_number, scan_short_number, word_at
 
@@ -36,32 +36,73 @@ class Cells(NamedTuple):
     """By column, as is the one before."""
 
 
+class Markers(NamedTuple):
+    """The cells that are not what they seem."""
+
+    data: NDArray[np.uint8]
+    offsets: NDArray[np.int32]
+    """Of the words that stand for a number or for a missing value, in lower case."""
+    meanings: NDArray[np.float64]
+    shapes: NDArray[np.bool_]
+    """Which first letters and lengths those words have, to pass most others at once."""
+    numbers: NDArray[np.float64]
+    """Those that mean missing. They match by value: -200 is also -200.0."""
+
+
 def read_cells(array: pa.StringArray, missing: tuple[str, ...] = (), columns: int = 1) -> Cells:
     """Read `columns` columns of equal length that lie end to end in `array`. `missing` adds markers."""
     shape = (len(array) // columns, columns)
     cells = Cells(np.empty(shape), np.empty(shape, np.uint8), np.zeros(columns, np.int64), np.zeros(columns, np.int64))
-    spellings, meanings, shapes = _special_words(missing)
-    inputs = (*texts_of(array), valid_of(array), *spellings, meanings, shapes, missing_numbers(missing))
-    _read(*inputs, *cells, np.empty(_BAND, np.uint64), np.empty(_BAND))
+    _read(*texts_of(array), valid_of(array), markers_of(missing), *cells, np.empty(_BAND, np.uint64), np.empty(_BAND))
     return cells
 
 
 @functools.cache
-def missing_numbers(missing: tuple[str, ...]) -> NDArray[np.float64]:
-    """The markers that are numbers, which match by value: -200 is also -200.0."""
-    numbers = read_cells(strings(missing)).numbers[:, 0] if missing else np.empty(0)
-    return numbers[~np.isnan(numbers)]
-
-
-@functools.cache
-def _special_words(missing: tuple[str, ...]) -> tuple[Texts, NDArray[np.float64], NDArray[np.bool_]]:
-    """Their spellings, their values, and which first letters and lengths they have, to pass most words at once."""
+def markers_of(missing: tuple[str, ...]) -> Markers:
     words = _SPELLED_NUMBERS | dict.fromkeys((*USUAL_MISSING, *filter(None, map(str.strip, missing))), math.nan)
     spellings = [word.encode().lower() for word in words]
     shapes = np.zeros((256, 16), np.bool_)
     for spelling in spellings:
         shapes[spelling[0], len(spelling) % 16] = True
-    return texts_of(strings([spelling.decode() for spelling in spellings])), np.array(list(words.values())), shapes
+    texts = texts_of(strings([spelling.decode() for spelling in spellings]))
+    numbers = read_cells(strings(missing)).numbers[:, 0] if missing else np.empty(0)
+    return Markers(*texts, np.array(list(words.values())), shapes, numbers[~np.isnan(numbers)])
+
+
+@jitable
+def read_cell(data: NDArray[np.uint8], start: int, end: int, markers: Markers) -> tuple[float, int]:
+    """Its number or NaN, and its kind."""
+    start, end = trim(data, start, end)
+    if start == end:
+        return math.nan, MISSING
+    first = data[np.uint64(start)]
+    value = math.nan if _NINE < first < 0x80 else scan_number(data, start, end)
+    if value != value:
+        word = _marker_at(data, start, end, markers) if markers.shapes[lower(first), (end - start) & 15] else -1
+        if word < 0:
+            return math.nan, WORD
+        value = markers.meanings[word]
+    return (math.nan, MISSING) if is_missing(value, markers) else (value, NUMBER)
+
+
+@jitable
+def is_missing(value: float, markers: Markers) -> bool:
+    found = value != value
+    for marker in range(len(markers.numbers)):
+        found |= value == markers.numbers[marker]
+    return found
+
+
+@jitable
+def _marker_at(data: NDArray[np.uint8], start: int, end: int, markers: Markers) -> int:
+    for word in range(len(markers.meanings)):
+        first = markers.offsets[word]
+        same = markers.offsets[word + 1] - first == end - start
+        for at in range((end - start) * same):
+            same &= lower(data[start + at]) == markers.data[first + at]
+        if same:
+            return word
+    return -1
 
 
 @jitable
@@ -94,11 +135,7 @@ def _read(
     data: NDArray[np.uint8],
     offsets: NDArray[np.int32],
     valid: NDArray[np.bool_],
-    special: NDArray[np.uint8],
-    special_offsets: NDArray[np.int32],
-    meanings: NDArray[np.float64],
-    shapes: NDArray[np.bool_],
-    markers: NDArray[np.float64],
+    markers: Markers,
     numbers: NDArray[np.float64],
     kinds: NDArray[np.uint8],
     number_counts: NDArray[np.int64],
@@ -112,7 +149,7 @@ def _read(
         for column in range(columns):
             bounds = offsets[column * rows + top : column * rows + top + band + 1]
             present = valid[column * rows + top : column * rows + top + band]
-            unread = _read_short(data, bounds, present, markers, words, quick)
+            unread = _read_short(data, bounds, present, markers.numbers, words, quick)
             for row in range(band):
                 numbers[np.uint64(top + row), np.uint64(column)] = quick[row]
                 kinds[np.uint64(top + row), np.uint64(column)] = NUMBER
@@ -120,26 +157,8 @@ def _read(
             for row in range(band if unread else 0):
                 if quick[row] == quick[row]:
                     continue
-                start, end = trim(data, np.int64(bounds[row]), np.int64(bounds[row + 1]))  # type: ignore[arg-type]
-                value, kind = math.nan, MISSING
-                if start < end and present[row]:
-                    value, kind = (
-                        scan_number(data, start, end) if not _NINE < data[np.uint64(start)] < 0x80 else math.nan,
-                        NUMBER,
-                    )
-                if kind == NUMBER and value != value:
-                    kind = WORD
-                    for word in range(len(meanings) * shapes[lower(data[start]), (end - start) % 16]):
-                        first = special_offsets[word]
-                        same = special_offsets[word + 1] - first == end - start
-                        for at in range((end - start) * same):
-                            same &= lower(data[start + at]) == special[first + at]
-                        if same:
-                            value = meanings[word]
-                            kind = NUMBER if value == value else MISSING
-                for marker in range(len(markers)):
-                    if value == markers[marker]:
-                        value, kind = math.nan, MISSING
+                start = np.int64(bounds[row])
+                value, kind = read_cell(data, start, np.int64(bounds[row + 1]) if present[row] else start, markers)  # type: ignore[arg-type]
                 numbers[np.uint64(top + row), np.uint64(column)] = value
                 kinds[np.uint64(top + row), np.uint64(column)] = kind
                 found_numbers += kind == NUMBER

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -44,9 +45,9 @@ class DirectModel:
     def __init__(self, model: Model, objects: Objects) -> None:
         self._model, self._objects = model, objects
         self._reading = model.encoder.roles.reading(BatchSettings().batch_size)
-        self.shortcut = Shortcut(model, self._reading)
+        self._lock = threading.RLock()
+        self.shortcut = Shortcut(model, self._lock)
         """Try it before `learn_one` and `predict_one`, which give the same result."""
-        self._lock = self.shortcut.lock
         self._name_classes()
 
     def __reduce__(self) -> tuple[type[Self], tuple[Model, Objects]]:
@@ -76,8 +77,8 @@ class DirectModel:
             others = {name: learner.settings for name, learner in old.learners.items() if name != MAIN}
             model = Model(old.features, settings, others, key_settings or old.key_settings)
             model.restore(old.state())
-            self._model = model
-            self.shortcut.resume(model)
+            self.shortcut.retire()
+            self._model, self.shortcut = model, Shortcut(model, self._lock)
             self._name_classes()
 
     def name_classes(self, labels: Sequence[Any]) -> None:
@@ -96,7 +97,6 @@ class DirectModel:
     def predict_one(self, x: Any) -> Any:
         """A regression's prediction; for a binary model the probability of `labels[1]`; for softmax a list of all."""
         with self._lock:
-            self.shortcut.make_room()
             events = self._model.encoder.read_unlabelled(batch_of([x], self._reading))
             row = self._predict(events, None)[0].tolist()
             if self._model.settings.task == "binary":
@@ -151,7 +151,7 @@ class DirectModel:
                         self._meet_classes(lesson, events.targets, y[first:])
         finally:
             model.reserve()
-            self.shortcut.resume(model)
+            self.shortcut.resume()
             self._name_classes()
         return lesson
 

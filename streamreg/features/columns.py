@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamreg.features.hashing import EMPTY, Keys, absorb, finish
 from streamreg.kernels.rows import Floats, Integers
 from streamreg_connectors.arrays import Texts, strings, texts_of, to_strings, valid_of, values_of, view
-from streamreg_connectors.cells import MISSING, NUMBER, missing_numbers, read_cells, trim
+from streamreg_connectors.cells import MISSING, NUMBER, markers_of, read_cells, trim
 from streamreg_connectors.compiled import compiled, jitable
 
 _POINT, _ZERO, _NINE = b".09"
@@ -33,7 +33,7 @@ def as_numbers(column: pa.Array, missing: tuple[str, ...]) -> Floats:
     numbers = values_of(column, f"{kind}{column.type.byte_width}").astype(np.float64, copy=False)
     if column.null_count:
         numbers = np.where(valid_of(column), numbers, math.nan)
-    return np.where(np.isin(numbers, missing_numbers(missing)), math.nan, numbers) if missing else numbers
+    return np.where(np.isin(numbers, markers_of(missing).numbers), math.nan, numbers) if missing else numbers
 
 
 def entries_of(column: pa.Array) -> tuple[Integers, Integers]:
@@ -114,5 +114,10 @@ def read_labels(column: pa.Array, missing: tuple[str, ...]) -> Names:
 @compiled
 def _hash_names(data: NDArray[np.uint8], offsets: NDArray[np.int32], valid: NDArray[np.bool_], keys: Keys) -> None:
     for row in range(len(keys)):
-        start, end = category_span(data, np.int64(offsets[row]), np.int64(offsets[row + 1]))  # type: ignore[arg-type]
-        keys[row] = finish(absorb(np.uint64(EMPTY), data, start, end)) if start < end and valid[row] else np.uint64(0)
+        keys[row] = name_key(data, np.int64(offsets[row]), np.int64(offsets[row + 1])) if valid[row] else np.uint64(0)  # type: ignore[arg-type]
+
+
+@jitable
+def name_key(data: NDArray[np.uint8], start: int, end: int) -> np.uint64:
+    start, end = category_span(data, start, end)
+    return finish(absorb(np.uint64(EMPTY), data, start, end)) if start < end else np.uint64(0)

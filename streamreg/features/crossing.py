@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from streamreg.features.hashing import Keys, combine
 from streamreg.features.products import bounded
-from streamreg.features.terms import CROSS, FAMILY, FIRST, LAST
+from streamreg.features.terms import CROSS, FAMILY, FIRST, LAST, TermArrays
 from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_connectors.compiled import compiled, jitable
 
 MAX_FACTORS = 256
 """The most terms of one event that are crossed, which bounds its cost."""
+MOST_CROSSES = MAX_FACTORS**2 // 2
 IS, WANTS, OWNER = range(3)
 """A family's row of the rules. Two terms are crossed if one IS what the other WANTS, unless they share an OWNER."""
 COLUMN, FIRST_BOUND, BOUNDS, FIRST_FAMILY = range(4)
@@ -30,27 +31,22 @@ class Derivations(NamedTuple):
 
 @compiled
 def expand_rows(
-    starts: Integers,
-    keys: Keys,
-    values: Floats,
-    spans: NDArray[np.int32],
+    terms: TermArrays,
     numbers: Floats,
     index: Integers,
-    table: Integers,
-    bounds: Floats,
-    derived_keys: Keys,
+    derivations: Derivations,
+    shift: int,
     rules: NDArray[np.uint64],
     factors: NDArray[np.uint64],
-    new_starts: Integers,
-    new_keys: Keys,
-    new_values: Floats,
-    new_spans: NDArray[np.int32],
+    expanded: TermArrays,
 ) -> int:
-    """Returns the number of rows that were sure to fit. The derived families come last in `rules`."""
-    out, shift = np.int64(0), len(rules) - len(derived_keys)
+    """Returns the number of rows that were sure to fit. `shift` is the first of the derived families in `rules`."""
+    (starts, keys, values, spans), (new_starts, new_keys, new_values, new_spans) = terms, expanded
+    table, bounds, derived_keys = derivations
+    out = np.int64(0)
     for step in range(len(index)):
         first, last, begin = starts[index[step]], starts[index[step] + 1], out
-        if out + last - first + len(table) + MAX_FACTORS**2 // 2 > len(new_keys):
+        if out + last - first + len(table) + MOST_CROSSES > len(new_keys):
             return step
         for term in range(first, last):
             own, start, stop = spans[term, FAMILY], spans[term, FIRST], spans[term, LAST]

@@ -60,6 +60,10 @@ class DenseColumns:
     def revision(self) -> int:
         return self._objects.found_open
 
+    @property
+    def open_prefixes(self) -> tuple[str, ...]:
+        return self._objects.open
+
     def place(self, events: Events, accepted: Accepted, seen: int) -> Placed:
         """Arrange the numbers of the accepted rows. `seen` events came before them."""
         index, admits = accepted.rows, accepted.admits
@@ -136,12 +140,12 @@ class DenseColumns:
             if row > first:
                 numbers[: row - first, column] = math.nan
         if self.products:
-            multiply(numbers, *self._factor_arrays())
+            multiply(numbers, *self.factor_arrays())
 
     def _places_of(self, names: Sequence[str]) -> Integers:
         return np.fromiter(map(self.places.get, names, itertools.repeat(-1)), np.int64, len(names))
 
-    def _factor_arrays(self) -> tuple[Integers, Floats]:
+    def factor_arrays(self) -> tuple[Integers, Floats]:
         if len(self._factors[0]) < len(self.products):
             places = [self._places_of((name, first.column, second.column)) for name, first, second in self.products]
             self._factors = np.array(places), np.array([(*a[1:], *b[1:]) for _, a, b in self.products], float)

@@ -63,18 +63,18 @@ class Encoder:
         limit = settings.max_categories or (1 << 15 if task == "multiclass" else 1 << 18)
         self.vocabulary = Vocabulary(limit, self.roles)
         self.health = Health()
-        self._dense = DenseColumns(self.roles)
-        self._expansion = None
+        self.dense = DenseColumns(self.roles)
+        self.expansion = None
         if settings.expand or settings.cross or settings.bins:
             from streamreg.features.expansion import Expansion
 
-            self._expansion = Expansion(self.roles, self._dense)
+            self.expansion = Expansion(self.roles, self.dense)
         self._events = 0
 
     @property
     def columns(self) -> dict[str, int]:
         """Each numeric column's number. Powers and products are columns too."""
-        return self._dense.places
+        return self.dense.places
 
     @property
     def shape(self) -> Shape:
@@ -83,19 +83,17 @@ class Encoder:
     @property
     def separable(self) -> bool:
         """Whether an event's features are just those of each of its values, taken alone."""
-        return not (self._expansion or self.settings.poly)
+        return not (self.expansion or self.settings.poly)
 
     @property
     def revision(self) -> int:
         """Rises whenever a value may come to mean something else, other than by a new column or term."""
-        return self._dense.revision
+        return self.dense.revision
 
-    def tally(self, events: int, missing: Integers, classes: Integers) -> None:
-        """Count events that were learned without `encode`, which would have changed nothing else."""
+    def tally(self, events: int) -> None:
+        """Count events that were encoded singly."""
         self._events += events
-        self.health.missing[: len(missing)] += missing
         self.vocabulary.tally(events)
-        self.classes.tally(classes)
 
     def read(self, batch: Batch) -> Events:
         """Safe on any thread, beside `encode`."""
@@ -126,28 +124,28 @@ class Encoder:
         index = np.flatnonzero(accepted)
         unlabelled, none = np.full(len(index), math.nan), np.zeros(len(index), np.bool_)
         chosen = Accepted(index, unlabelled, none, none)
-        placed = self._dense.place(events, chosen, self._events)
+        placed = self.dense.place(events, chosen, self._events)
         rows = self._rows(merge([events.terms, *placed.sparse], len(events)), placed.numbers(0, len(index)), chosen)
         return Lesson(index, rows, unlabelled, events.weights[index], self.shape, self.classes.labels), faults
 
     def reading_for_prediction(self, batch_size: int) -> Reading:
         """A file to be scored may lack the target, so the model's columns help to find its header."""
         reading = self.roles.reading(min(batch_size, self._most_rows))
-        return dataclasses.replace(reading, expected=(*reading.expected, *self._dense.inputs[:100]))
+        return dataclasses.replace(reading, expected=(*reading.expected, *self.dense.inputs[:100]))
 
     def absent_columns(self, names: Sequence[str]) -> list[str]:
         """The model's numeric columns that a header lacks."""
-        return sorted((self.filled_columns().keys() & self._dense.inputs) - set(names))
+        return sorted((self.filled_columns().keys() & self.dense.inputs) - set(names))
 
     def filled_columns(self) -> dict[str, int]:
         """The columns in which a missing number stands for the mean. In the others it is zero."""
-        zeros = set(self._dense.zero_filled)
+        zeros = set(self.dense.zero_filled)
         return {name: column for name, column in self.columns.items() if column not in zeros}
 
     def is_sparse(self, name: str) -> bool:
         """Whether an absent number of this name is zero, as things stand."""
         column = self.columns.get(name)
-        return self._dense.is_sparse(name) if column is None else column in self._dense.zero_filled
+        return self.dense.is_sparse(name) if column is None else column in self.dense.zero_filled
 
     def read_unlabelled(self, batch: Batch) -> Events:
         return read_events(batch, self.roles, labelled=False)
@@ -168,43 +166,43 @@ class Encoder:
         return [
             Measure("columns", "Numeric columns in the model.", len(self.columns)),
             Measure("terms", "Categories, words and sparse features in the model.", len(self.vocabulary)),
-            *self.health.measures(self.columns, self._dense.inputs),
+            *self.health.measures(self.columns, self.dense.inputs),
         ]
 
     def state(self) -> dict[str, Any]:
         return {
-            "columns": self._dense.state(),
+            "columns": self.dense.state(),
             "health": self.health.state(),
             "events": self._events,
             "vocabulary": self.vocabulary.state(),
             "classes": self.classes.state(),
-            "expansion": self._expansion and self._expansion.state(),
+            "expansion": self.expansion and self.expansion.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self._events = state["events"]
-        self._dense.restore(state["columns"])
+        self.dense.restore(state["columns"])
         self.health.restore(state["health"])
         self.vocabulary.restore(state["vocabulary"])
         self.classes.restore(state["classes"])
-        if self._expansion:
-            self._expansion.restore(state["expansion"])
+        if self.expansion:
+            self.expansion.restore(state["expansion"])
 
     def adopt(self, source: "Encoder") -> tuple[Integers, Integers, list[int]]:
         """Take on the features and classes of another encoder that this new one's options allow.
 
         Returns the source's number for each column, slot and class; -1 for one that it lacks.
         """
-        self._dense.adopt(source._dense, [n for n in source._dense.inputs if self.roles.kind(n) in (PLAIN, SPARSE)])
-        if self._expansion and source._expansion:
-            self._expansion.adopt(source._expansion)
+        self.dense.adopt(source.dense, [n for n in source.dense.inputs if self.roles.kind(n) in (PLAIN, SPARSE)])
+        if self.expansion and source.expansion:
+            self.expansion.adopt(source.expansion)
         self.health.widen(len(self.columns))
-        bins = {name for own in source._expansion.choice.bins for name in own.names} if source._expansion else set()
+        bins = {name for own in source.expansion.choice.bins for name in own.names} if source.expansion else set()
 
         def keeps(name: str) -> bool:
-            factors = name.split(TIMES) if source._expansion else [name]
+            factors = name.split(TIMES) if source.expansion else [name]
             if len(factors) > 1 or name in bins:
-                return self._expansion is not None and self._expansion.makes(factors, bins)
+                return self.expansion is not None and self.expansion.makes(factors, bins)
             now, before = (encoder.roles.kind(name.partition("=")[0]) for encoder in (self, source))
             return now >= PLAIN and (now == TEXT) == (before == TEXT)
 
@@ -234,7 +232,7 @@ class Encoder:
         """Runs of rows, each ending at the latest with the event after which bins and crosses are reviewed."""
         start = 0
         while start < len(admits):
-            stop, due = len(admits), self._expansion and self._expansion.until_review
+            stop, due = len(admits), self.expansion and self.expansion.until_review
             if due and len(admitted := np.flatnonzero(admits[start:])) >= due:
                 stop = start + int(admitted[due - 1]) + 1
             yield start, stop
@@ -260,10 +258,10 @@ class Encoder:
     def _pieces(self, events: Events, accepted: Accepted) -> Iterator[tuple[Integers, Floats, Rows, Integers]]:
         """Some rows of the batch, their targets, their features, and the number of columns at each."""
         for start, stop in self._periods(accepted.admits):
-            if self._expansion:
-                self._expansion.review()
+            if self.expansion:
+                self.expansion.review()
             period, width = accepted.between(start, stop), len(self.columns)
-            placed = self._dense.place(events, period, self._events)
+            placed = self.dense.place(events, period, self._events)
             terms = merge([events.terms, *placed.sparse], len(events))
             self._events += stop - start
             self.health.widen(len(self.columns))
@@ -271,8 +269,8 @@ class Encoder:
             for first in range(0, stop - start, self._most_rows):
                 piece = period.between(first, first + self._most_rows)
                 rows = self._rows(terms, placed.numbers(first, first + len(piece.rows)), piece)
-                if self._expansion:
-                    self._expansion.observe(terms, rows.numbers, piece, events.ids)
+                if self.expansion:
+                    self.expansion.observe(terms, rows.numbers, piece, events.ids)
                 widths = np.full(len(piece.rows), width)
                 if placed.births:
                     widths += np.searchsorted(placed.births, first + np.arange(len(widths)), side="right")
@@ -283,10 +281,10 @@ class Encoder:
         return _MAX_CELLS // max(len(self.columns), 1)
 
     def _rows(self, terms: Terms, numbers: Floats, accepted: Accepted) -> Rows:
-        if not self._expansion or not len(numbers):
+        if not self.expansion or not len(numbers):
             return Rows(numbers, *self.vocabulary.assign(terms, accepted.rows, accepted.admits))
         pieces, done = [], 0
-        for piece in self._expansion.expand(terms, numbers, accepted.rows):
+        for piece in self.expansion.expand(terms, numbers, accepted.rows):
             count = len(piece.starts) - 1
             starts, slots, values = self.vocabulary.assign(piece, np.arange(count), accepted.admits[done:][:count])
             pieces.append((np.diff(starts), slots, values))

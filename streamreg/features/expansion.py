@@ -56,17 +56,22 @@ class Expansion:
         """The events that may be learned before the next choice is made, if any is to be made."""
         return self.sample.until_review if self._settings.expand or self._settings.bins else None
 
+    @property
+    def is_due(self) -> bool:
+        """Whether `review` has work to do before another event is learned."""
+        return self._is_due
+
     def expand(self, terms: Terms, numbers: Floats, index: Integers) -> Iterator[Terms]:
         """The terms of the rows `index`, whose numbers these are, some rows at a time."""
-        derivations, derived, rules, *_ = self._current_tables()
+        derivations, derived, rules, *_ = self.tables()
         families = join_families([terms.families, derived])
-        own = self._rules_of(terms.families.prefixes)
+        own = self.rules_of(terms.families.prefixes)
         rules, factors = np.concatenate([own, rules]), np.empty((MAX_FACTORS, 4), np.uint64)
         room = _PIECE + int(np.diff(terms.starts).max(initial=0)) + len(derivations.table)
         piece, done = Terms.blank(len(index), room, terms.data, families), 0
         while done < len(index):
-            arguments = (*terms[:4], numbers[done:], index[done:], *derivations, rules, factors, *piece[:4])
-            count = expand_rows(*arguments)
+            arguments = terms.arrays, numbers[done:], index[done:], derivations, len(own), rules, factors
+            count = expand_rows(*arguments, piece.arrays)
             end = piece.starts[count]
             yield Terms(piece.starts[: count + 1], piece.keys[:end], piece.values[:end], piece.spans[:end], *piece[4:])
             done += count
@@ -127,23 +132,23 @@ class Expansion:
 
     def makes(self, factors: Sequence[str], bins: Collection[str]) -> bool:
         """Whether it would make the bin of this name, or the cross of these two. `bins` are no categories."""
-        derived, rules = self._current_tables().places, []
+        derived, rules = self.tables().places, []
         for name in factors:
             column, equals, _ = name.partition("=")
             if name in derived:
-                rules.append(self._current_tables().rules[derived[name]])
+                rules.append(self.tables().rules[derived[name]])
             elif name not in bins and self._roles.kind(column) >= PLAIN:
-                rules.append(self._rules_of((column + equals,))[0])
+                rules.append(self.rules_of((column + equals,))[0])
         if not len(rules) == len(factors) <= 2:
             return False
         return len(rules) == 1 or bool(rules[0][IS] & rules[1][WANTS] or rules[1][IS] & rules[0][WANTS])
 
-    def _current_tables(self) -> Tables:
+    def tables(self) -> Tables:
         if self._tables is None or self._tables.columns != len(self._dense.places):
             self._tables = self._make_tables()
         return self._tables
 
-    def _rules_of(self, prefixes: tuple[str, ...]) -> NDArray[np.uint64]:
+    def rules_of(self, prefixes: tuple[str, ...]) -> NDArray[np.uint64]:
         return _base_rules(prefixes, self._settings.crosses, tuple(self.choice.crosses))
 
     def _watched(self) -> list[str]:

@@ -18,6 +18,11 @@ MAX_SERIES = 50
 """Only the worst columns are shown in metrics, and only the first are named in the log."""
 
 
+def stray_column(prefix: str, places: Mapping[str, int]) -> int:
+    """The numeric column in which a term of this family is a stray word, or -1."""
+    return places.get(prefix[:-1], -1) if prefix.endswith("=") else -1
+
+
 class Health:
     def __init__(self) -> None:
         self.missing = np.zeros(0, np.int64)
@@ -36,7 +41,7 @@ class Health:
         terms = events.terms
         if not len(terms.keys):
             return
-        columns = np.array([places.get(p[:-1], -1) if p.endswith("=") else -1 for p in terms.families.prefixes])
+        columns = np.array([stray_column(prefix, places) for prefix in terms.families.prefixes])
         if columns.max() < 0:
             return
         self.widen(len(places))

@@ -42,7 +42,7 @@ def _families(prefixes: tuple[str, ...]) -> Families:
     count = len(prefixes)
     families = Families(prefixes, texts_of(strings(prefixes)), np.empty(count, np.uint64), np.empty(count, np.int64))
     if count:
-        _seed(*families.texts, families.seeds, families.groups)
+        seed_families(*families.texts, families.seeds, families.groups)
     return families
 
 
@@ -58,6 +58,21 @@ def join_families(parts: Sequence[Families]) -> Families:
         np.concatenate([part.seeds for part in parts]),
         np.concatenate([part.groups for part in parts]),
     )
+
+
+class TermArrays(NamedTuple):
+    """The first four of `Terms`, for compiled code."""
+
+    starts: Integers
+    keys: Keys
+    values: Floats
+    spans: NDArray[np.int32]
+
+    @classmethod
+    def with_room(cls, rows: int, count: int) -> "TermArrays":
+        return cls(
+            np.zeros(rows + 1, np.int64), np.empty(count, np.uint64), np.empty(count), np.empty((count, 3), np.int32)
+        )
 
 
 class Terms(NamedTuple):
@@ -79,8 +94,11 @@ class Terms(NamedTuple):
     def blank(
         cls, rows: int, count: int = 0, data: NDArray[np.uint8] = NO_DATA, families: Families | None = None
     ) -> "Terms":
-        arrays = np.empty(count, np.uint64), np.empty(count), np.empty((count, 3), np.int32)
-        return cls(np.zeros(rows + 1, np.int64), *arrays, data, families or families_of(()))
+        return cls(*TermArrays.with_room(rows, count), data, families or families_of(()))
+
+    @property
+    def arrays(self) -> TermArrays:
+        return TermArrays(*self[:4])
 
     def rows(self) -> Integers:
         """The row of each term."""
@@ -136,7 +154,7 @@ def by_family(terms: Terms) -> Terms:
 
 
 @compiled
-def _seed(data: NDArray[np.uint8], offsets: NDArray[np.int32], seeds: Keys, groups: Integers) -> None:
+def seed_families(data: NDArray[np.uint8], offsets: NDArray[np.int32], seeds: Keys, groups: Integers) -> None:
     for family in range(len(seeds)):
         start, end = offsets[family], offsets[family + 1]
         seeds[family], groups[family] = absorb(np.uint64(EMPTY), data, start, end), SPARSE_GROUP

@@ -56,9 +56,13 @@ class Moments(NamedTuple):
 def read_moments(data: NDArray[np.uint8], bounds: NDArray[np.int32], date_order: str | None) -> Moments:
     """`bounds` holds the start and end of each text."""
     moments = Moments(np.empty(len(bounds)), np.empty((len(bounds), 3), np.int8))
-    tokens = np.zeros((_MAX_TOKENS + 3, 4), np.int64)
-    _read(data, np.ascontiguousarray(bounds), _ORDERS.index(date_order), tokens, *moments)
+    _read(data, np.ascontiguousarray(bounds), *reader_for(date_order), *moments)
     return moments
+
+
+def reader_for(date_order: str | None) -> tuple[int, NDArray[np.int64]]:
+    """The order's number, and room for one text's tokens."""
+    return _ORDERS.index(date_order), np.zeros((_MAX_TOKENS + 3, 4), np.int64)
 
 
 @jitable
@@ -249,12 +253,19 @@ def _read(
     parts: NDArray[np.int8],
 ) -> None:
     for text in range(len(bounds)):
-        start, end = trim(data, np.int64(bounds[text, 0]), np.int64(bounds[text, 1]))  # type: ignore[arg-type]
-        seconds[text], parts[text, STATUS], parts[text, HOUR], parts[text, WEEKDAY] = math.nan, NO_TIME, -1, -1
-        count = _tokenise(data, start, end, tokens) if may_be_time(data, start, end) else 0
-        if count:
-            status, days, hour, rest = _interpret(tokens, count, order)
-            if status != NO_TIME:
-                seconds[text] = 86_400 * days + 3600 * max(hour, 0) + rest
-                parts[text, STATUS], parts[text, HOUR] = status, hour % 24 if hour >= 0 else -1
-                parts[text, WEEKDAY] = -1 if math.isnan(days) else (int(days) + hour // 24 * (hour > 0) + 3) % 7
+        moment = read_moment(data, np.int64(bounds[text, 0]), np.int64(bounds[text, 1]), order, tokens)  # type: ignore[arg-type]
+        seconds[text], parts[text, STATUS], parts[text, HOUR], parts[text, WEEKDAY] = moment
+
+
+@jitable
+def read_moment(
+    data: NDArray[np.uint8], start: int, end: int, order: int, tokens: NDArray[np.int64]
+) -> tuple[float, int, int, int]:
+    """One text's seconds and parts, as in `Moments`. `order` and `tokens` come from `reader_for`."""
+    start, end = trim(data, start, end)
+    count = _tokenise(data, start, end, tokens) if may_be_time(data, start, end) else 0
+    status, days, hour, rest = _interpret(tokens, count, order) if count else (NO_TIME, math.nan, -1, 0.0)
+    if status == NO_TIME:
+        return math.nan, NO_TIME, -1, -1
+    weekday = -1 if math.isnan(days) else (int(days) + hour // 24 * (hour > 0) + 3) % 7
+    return 86_400 * days + 3600 * max(hour, 0) + rest, status, hour % 24 if hour >= 0 else -1, weekday

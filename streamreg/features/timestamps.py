@@ -13,7 +13,7 @@ from streamreg.features.times import HOUR, NO_TIME, STATUS, UNSETTLED, read_mome
 from streamreg.kernels.rows import Integers
 from streamreg_connectors.arrays import strings
 
-_PARTS = {"hour": tuple(map(str, range(24))), "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")}
+PARTS = {"hour": tuple(map(str, range(24))), "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")}
 
 
 def with_calendar(terms: Terms, roles: Roles) -> tuple[Terms, list[str]]:
@@ -29,7 +29,7 @@ def with_calendar(terms: Terms, roles: Roles) -> tuple[Terms, list[str]]:
     timed, which = np.unique(terms.spans[found, FAMILY], return_inverse=True)
     unsettled = [columns[family] for family in timed[np.unique(which[parts[:, STATUS] == UNSETTLED])]]
     added, count = [terms.without(found)], len(terms.starts) - 1
-    for place, (part, spellings) in enumerate(_PARTS.items(), HOUR):
+    for place, (part, spellings) in enumerate(PARTS.items(), HOUR):
         names = [f"{columns[family]}.{part}" for family in timed]
         kept = np.flatnonzero((parts[:, place] >= 0) & np.array([roles.kind(name) >= PLAIN for name in names])[which])
         families = families_of([f"{name}=" for name in names])

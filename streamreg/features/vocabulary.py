@@ -1,8 +1,8 @@
 """Gives each term a slot: its own while there is room, then one shared by hash."""
 
 import logging
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from streamreg.features.terms import (
     LAST,
     SPARSE_GROUP,
     TIMES,
-    Families,
+    TermArrays,
     Terms,
 )
 from streamreg.kernels.rows import Floats, Integers
@@ -33,6 +33,18 @@ _TIMES = np.frombuffer(TIMES.encode(), np.uint8)
 _SUSPECT_COUNT, _SUSPECT_SHARE = 5000, 0.9
 _KEY, _SLOT = range(2)
 _SLOTS, _NAMED_SLOTS, _ROWS_SEEN = range(3)
+
+
+class Arrays(NamedTuple):
+    """A vocabulary as compiled code sees it."""
+
+    table: Keys
+    keys: Keys
+    name_data: NDArray[np.uint8]
+    name_ends: Integers
+    counts: Integers
+    group_counts: Integers
+    limit: int
 
 
 class Vocabulary:
@@ -56,6 +68,12 @@ class Vocabulary:
         """By slot. The same feature has the same key in every model."""
         return self._keys[: len(self)]
 
+    @property
+    def arrays(self) -> Arrays:
+        """Good until it grows or is restored."""
+        own = self._table, self._keys, self._name_data, self._name_ends, self._counts, self._group_counts
+        return Arrays(*own, self.limit)
+
     def names(self, slots: Integers | None = None) -> list[str]:
         data, ends, names = self._name_data.data, self._name_ends, []
         for slot in range(len(self)) if slots is None else slots:
@@ -74,16 +92,15 @@ class Vocabulary:
         slots, values = np.empty(len(terms.keys), np.int32), np.empty(len(terms.keys))
         before, done = len(self), 0
         while len(slots):
-            source = (*terms[:5], terms.families.groups, *terms.families.texts)
-            own = (self._table, self._keys, self._name_data, self._name_ends, self._counts, self._group_counts)
-            done = _assign(*source, *own, self.limit, rows, admits, done, starts, slots, values)
+            source = terms.arrays, terms.data, (terms.families.groups, *terms.families.texts)
+            done = assign_slots(*source, self.arrays, (rows, admits), done, (starts, slots, values))
             if done == len(rows):
                 break
-            self._grow(terms.starts[rows[done] + 1] - terms.starts[rows[done]])
+            self.grow(terms.starts[rows[done] + 1] - terms.starts[rows[done]])
         if admitted := int(np.count_nonzero(admits)):
             self.tally(admitted)
             if len(self) > before:
-                self._warn(terms.families)
+                self.warn(terms.families.prefixes, terms.families.groups)
         return starts, slots[: starts[-1]], values[: starts[-1]]
 
     def tally(self, rows: int) -> None:
@@ -118,29 +135,32 @@ class Vocabulary:
         self.restore(state)
         return slots
 
-    def _grow(self, more: int) -> None:
+    def grow(self, more: int) -> None:
+        """Make room for this many new terms."""
         needed = len(self) + more
         if needed > len(self._keys):
-            self._keys = _padded(self._keys, 2 * needed)
-            self._name_ends = _padded(self._name_ends, 2 * needed + 1)
+            self._keys = padded(self._keys, 2 * needed)
+            self._name_ends = padded(self._name_ends, 2 * needed + 1)
             self._table = _table_of(self._keys, len(self))
         room = self._name_ends[len(self)] + more * MAX_NAME_BYTES
         if room > len(self._name_data):
-            self._name_data = _padded(self._name_data, 2 * room)
+            self._name_data = padded(self._name_data, 2 * room)
 
-    def _warn(self, families: Families) -> None:
-        groups = np.append(families.groups, CROSS_GROUP)
+    def warn(self, prefixes: Sequence[str], groups: Integers, untold: int = 0) -> None:
+        """Name those of these families that have had too many values. `untold` rows are yet to be tallied."""
+        groups = np.append(groups, CROSS_GROUP)
         counts = self._group_counts[groups]
         full = (counts >= _group_limit(self.limit)) | (self._counts[_NAMED_SLOTS] >= self.limit)
-        unique = (counts >= max(_SUSPECT_COUNT, _SUSPECT_SHARE * self._counts[_ROWS_SEEN])) & (groups > CROSS_GROUP)
+        rows = self._counts[_ROWS_SEEN] + untold
+        unique = (counts >= max(_SUSPECT_COUNT, _SUSPECT_SHARE * rows)) & (groups > CROSS_GROUP)
         for index in np.flatnonzero((full | unique) & (counts > 0)).tolist():
             group = int(groups[index])
-            if group in self._warned or (not full[index] and self._roles.kind(families.prefixes[index][:-1]) == TEXT):
+            if group in self._warned or (not full[index] and self._roles.kind(prefixes[index][:-1]) == TEXT):
                 continue
             self._warned.add(group)
             hashed = "past --max-categories, new ones share weights by hash"
             if group > CROSS_GROUP:
-                column = quoted(families.prefixes[index][:-1])
+                column = quoted(prefixes[index][:-1])
                 advice = "If it is an id, name it with --id or --ignore; if it is free text, with --text."
                 log.warning("Column %s has had %d different values; %s. %s", column, counts[index], hashed, advice)
             else:
@@ -148,8 +168,8 @@ class Vocabulary:
                 log.warning("There have been %d different %s; %s.", counts[index], kind, hashed)
 
 
-def _padded(array: NDArray[Any], size: int) -> NDArray[Any]:
-    larger = np.zeros(size, array.dtype)
+def padded(array: NDArray[Any], size: int) -> NDArray[Any]:
+    larger = np.zeros((size, *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger
 
@@ -160,6 +180,11 @@ def _table_of(keys: Keys, count: int) -> Keys:
     if count:
         _insert_all(table, keys[:count])
     return table
+
+
+@jitable
+def size_of(vocabulary: Arrays) -> int:
+    return int(vocabulary.counts[_SLOTS])
 
 
 @jitable
@@ -185,30 +210,19 @@ def _insert_all(table: Keys, keys: Keys) -> None:
 
 
 @compiled
-def _assign(
-    term_starts: Integers,
-    term_keys: Keys,
-    term_values: Floats,
-    spans: NDArray[np.int32],
+def assign_slots(
+    terms: TermArrays,
     data: NDArray[np.uint8],
-    groups: Integers,
-    prefix_data: NDArray[np.uint8],
-    prefix_ends: NDArray[np.int32],
-    table: Keys,
-    keys: Keys,
-    name_data: NDArray[np.uint8],
-    name_ends: Integers,
-    counts: Integers,
-    group_counts: Integers,
-    limit: int,
-    rows: Integers,
-    admits: NDArray[np.bool_],
+    families: tuple[Integers, NDArray[np.uint8], NDArray[np.int32]],
+    vocabulary: Arrays,
+    chosen: tuple[Integers, NDArray[np.bool_]],
     done: int,
-    starts: Integers,
-    slots: NDArray[np.int32],
-    values: Floats,
+    found: tuple[Integers, NDArray[np.int32], Floats],
 ) -> int:
-    """Goes on from row `done`, and returns early before a row that might not fit."""
+    """As `Vocabulary.assign`. Goes on from row `done`, and returns early before a row that might not fit."""
+    (term_starts, term_keys, term_values, spans), (groups, prefix_data, prefix_ends) = terms, families
+    (rows, admits), (starts, slots, values) = chosen, found
+    table, keys, name_data, name_ends, counts, group_counts, limit = vocabulary
     for index in range(done, len(rows)):
         first, last = term_starts[rows[index]], term_starts[rows[index] + 1]
         room = min(len(keys) - counts[_SLOTS], (len(name_data) - name_ends[counts[_SLOTS]]) // MAX_NAME_BYTES)

@@ -35,14 +35,14 @@ def word_terms(cells: Terms) -> Terms:
     data = np.empty(3 * int(sizes.sum()) + 8, np.uint8)
     words = Terms.blank(len(cells.starts) - 1, 2 * int(np.minimum(sizes, MAX_WORDS).sum()), data, cells.families)
     arrays = words.starts, words.keys, words.spans, data
-    size = _split(cells.starts, cells.spans, cells.data, cells.families.seeds, _characters(), *arrays)
+    size = _split(cells.starts, cells.spans, cells.data, cells.families.seeds, character_table(), *arrays)
     count, data = words.starts[-1], data[:size]
     data.flags.writeable = False
     return Terms(words.starts, words.keys[:count], np.ones(count), words.spans[:count], data, cells.families)
 
 
 @functools.cache
-def _characters() -> NDArray[np.int32]:
+def character_table() -> NDArray[np.int32]:
     """For each code point, 4 times the one that it folds to, plus its kind."""
     kinds = {"L": _LETTER, "N": _LETTER, "M": _MARK, "S": _ALONE}
     folded = []
@@ -95,31 +95,52 @@ def _split(
     spans: NDArray[np.int32],
     data: NDArray[np.uint8],
 ) -> int:
-    """Writes each text's words to `data`, folded and spaced, so that a pair is one span too. Returns its size."""
+    """Returns the size of `data`."""
     term = out = 0
     for row in range(len(starts) - 1):
         for cell in range(cell_starts[row], cell_starts[row + 1]):
-            family, at, end = cells[cell, FAMILY], np.int64(cells[cell, FIRST]), np.int64(cells[cell, LAST])
-            word = previous = -1
-            words, last_kind, last_end, state = 0, _GAP, out, seeds[family]
-            while at <= end and words < MAX_WORDS:
-                point, at = _decode(source, at, end) if at < end else (_SPACE, at + 1)  # type: ignore[arg-type, assignment]
-                entry = characters[point] if point < _TABLED else 4 * point + _ALONE * (point < 2 * _TABLED)
-                kind = entry & 3
-                if word >= 0 and kind != _MARK and not kind == last_kind == _LETTER:
-                    if previous >= 0:
-                        keys[term] = finish(absorb(state, data, last_end, out))
-                        spans[term, FAMILY], spans[term, FIRST], spans[term, LAST] = family, previous, out
-                        term += 1
-                    state = absorb(seeds[family], data, word, out)
-                    keys[term] = finish(state)
-                    spans[term, FAMILY], spans[term, FIRST], spans[term, LAST] = family, word, out
-                    term, words, previous, last_end, word = term + 1, words + 1, word, out, -1
-                if word < 0 and kind in (_LETTER, _ALONE):
-                    if previous >= 0 and not kind == last_kind == _ALONE:
-                        out = _encode(_SPACE, data, out)
-                    word, last_kind = out, kind
-                if word >= 0:
-                    out = _encode(entry >> 2, data, out)
+            text = np.int64(cells[cell, FAMILY]), np.int64(cells[cell, FIRST]), np.int64(cells[cell, LAST])
+            term, out = split_text(text, source, seeds, characters, keys, spans, data, term, out)  # type: ignore[arg-type]
         starts[row + 1] = term
     return out
+
+
+@jitable
+def split_text(
+    text: tuple[int, int, int],
+    source: NDArray[np.uint8],
+    seeds: Keys,
+    characters: NDArray[np.int32],
+    keys: Keys,
+    spans: NDArray[np.int32],
+    data: NDArray[np.uint8],
+    term: int,
+    out: int,
+) -> tuple[int, int]:
+    """Write a text's terms from `term` on, and its words to `data` from `out` on, and return where both end.
+
+    `text` is a family and a span of `source`. The words are folded and spaced, so that a pair is one span too.
+    """
+    family, at, end = text
+    word = previous = -1
+    words, last_kind, last_end, state = 0, _GAP, out, seeds[family]
+    while at <= end and words < MAX_WORDS:
+        point, at = _decode(source, at, end) if at < end else (_SPACE, at + 1)
+        entry = characters[point] if point < _TABLED else 4 * point + _ALONE * (point < 2 * _TABLED)
+        kind = entry & 3
+        if word >= 0 and kind != _MARK and not kind == last_kind == _LETTER:
+            if previous >= 0:
+                keys[term] = finish(absorb(state, data, last_end, out))
+                spans[term, FAMILY], spans[term, FIRST], spans[term, LAST] = family, previous, out
+                term += 1
+            state = absorb(seeds[family], data, word, out)
+            keys[term] = finish(state)
+            spans[term, FAMILY], spans[term, FIRST], spans[term, LAST] = family, word, out
+            term, words, previous, last_end, word = term + 1, words + 1, word, out, -1
+        if word < 0 and kind in (_LETTER, _ALONE):
+            if previous >= 0 and not kind == last_kind == _ALONE:
+                out = _encode(_SPACE, data, out)
+            word, last_kind = out, kind
+        if word >= 0:
+            out = _encode(entry >> 2, data, out)
+    return term, out

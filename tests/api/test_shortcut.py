@@ -11,13 +11,25 @@ import numpy as np
 import pytest
 
 import streamreg
-from streamreg.api import recall
 from streamreg.api.direct import DirectModel
-from tests.api.events import assert_same_tree, state
+from streamreg.features.single import encoder, fields
+from tests.api.events import assert_same_tree, state, taught
 
 ODD = [
     *(None, math.nan, math.inf, -1e101, 10**400, 2**70, 0, -0.0, 1, 1.0, True, False, -200, -200.0),
     *("", "NA", " red ", "3.5", "true", "1", "blue", "gone", "2024-03-10 18:00", "two words"),
+    *(
+        "10/03/2024",
+        "18:05",
+        "7.0",
+        "lone \ud800",
+        "ǅ ﬃ 日本",
+        "long " * 3000,
+        -3,
+        2.0**53,
+        [None, "p", "NA"],
+        ["p", 1],
+    ),
     *(np.float64(2.5), np.float32(0.1), np.int64(3), np.bool_(True), np.str_("red"), np.timedelta64(5, "ns")),
     *(decimal.Decimal("1.10"), fractions.Fraction(1, 2), datetime.datetime(2024, 3, 10, 18), datetime.timedelta(1)),
     *([], {}, [1.0, 2.0], ["p", "q"], {"p"}, np.array([4.0, 5.0]), {"deep": 1.5}, {"deep": "word"}, b"raw"),
@@ -28,7 +40,10 @@ OPTIONS = [
     {"categorical": ["n", "colour"], "ignore": ["note"], "max_categories": 8},
     {"features": ["a", "colour", "user.age"], "target": "b", "id": "note"},
     {"text": ["colour"], "sparse": ["n", "7"], "weight": "mass", "time": "when"},
-    {"cross": ["a:colour"], "poly": ["b"]},
+    {"cross": ["a:colour", "colour.hour:n"], "poly": ["b"], "date_order": "dmy"},
+    {"expand": True, "id": "note"},
+    {"bins": ["a"], "cross": ["a:colour", "words:note"], "text": ["note"]},
+    {"by": "n", "key_categories": 6, "max_keys": 3},
 ]
 MODELS = [
     (streamreg.LinearRegression, None),
@@ -70,7 +85,7 @@ def outcome(call, *arguments):
 
 @pytest.mark.parametrize("seed", range(2 * len(OPTIONS)))
 def test_it_equals_the_encoder(seed):
-    options, (kind, labels) = OPTIONS[seed % len(OPTIONS)], MODELS[(seed + seed // 12) % len(MODELS)]
+    options, (kind, labels) = OPTIONS[seed % len(OPTIONS)], MODELS[(seed + seed // len(OPTIONS)) % len(MODELS)]
     quick, general = kind(**options), kind(**options)
     quickly = 0
     for x, y, w in wild_stream(seed, 300, labels):
@@ -80,7 +95,7 @@ def test_it_equals_the_encoder(seed):
             quickly += 1
         assert outcome(quick.learn_one, x, y, w) == outcome(general._direct.learn_one, x, y, w), (x, y, w)
     assert_same_tree(state(quick), state(general))
-    assert quickly > 200 or "cross" in options
+    assert quickly > 200
 
 
 @pytest.mark.parametrize(
@@ -99,7 +114,7 @@ def test_familiar_events_do_not_reach_the_encoder(event, monkeypatch):
         if i == 100:
             monkeypatch.delattr(DirectModel, "learn_one")
             monkeypatch.delattr(DirectModel, "predict_one")
-            monkeypatch.delattr(recall.Recall, "ask")
+            monkeypatch.delattr(fields.Fields, "meet")
         model.predict_one(event(i))
         model.learn_one(event(i), i % 2)
     assert model.events == 200
@@ -118,9 +133,11 @@ def test_a_dict_changed_between_predicting_and_learning_is_read_again():
 
 
 def test_what_is_remembered_is_bounded(monkeypatch):
-    monkeypatch.setattr(recall, "_MAX_ENTRIES", 20)
-    model = streamreg.LinearRegression()
-    model.learn_one({"user": "first"}, 1)
-    for i in range(200):
-        model.predict_one({"user": f"u{i}"})
-    assert sum(len(field.cells) for field in model._direct.shortcut._recall.fields.values()) < 25
+    for module in (fields, encoder):
+        monkeypatch.setattr(module, "MAX_FIELDS", 20)
+    model, twin = (streamreg.LinearRegression(sparse="*", expand=True) for _ in range(2))
+    events = [{f"u{i}": 1.5, f"u{i // 2}": 2.0, "kind": f"k{i % 3}"} for i in range(200)]
+    taught(model, events, range(200))
+    twin.learn_many(events, range(200))
+    assert len(model._direct.shortcut._single._fields) <= 20
+    assert_same_tree(state(model), state(twin))

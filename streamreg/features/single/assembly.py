@@ -1,0 +1,146 @@
+"""The second compiled step: makes terms of an event's entries, expands them, and gives them slots."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from streamreg.features.columns import category_span
+from streamreg.features.crossing import expand_rows
+from streamreg.features.hashing import absorb, finish
+from streamreg.features.products import multiply
+from streamreg.features.roles import CATEGORICAL
+from streamreg.features.single import fields as field
+from streamreg.features.single import state as at
+from streamreg.features.single.state import CRAMPED, DECLINED, DONE, NEW_TERMS, VOCABULARY_FULL, State
+from streamreg.features.single.walk import add_entry, count_event
+from streamreg.features.terms import FAMILY, FIRST, LAST, seed_families
+from streamreg.features.times import NO_TIME, UNSETTLED, read_moment
+from streamreg.features.vocabulary import assign_slots, size_of
+from streamreg.features.words import split_text
+from streamreg_connectors.compiled import compiled, jitable
+
+_SPELLING_ENDS = at.SPELLINGS.offsets.astype(np.int64)
+
+
+@functools.partial(compiled, holds_gil=True)
+def assemble(pinned: Any) -> int:
+    """Goes on from `walk`. It keeps the GIL, as taking it back could mean a long wait."""
+    state = pinned[0]
+    buffers, families, learning = state.buffers, state.families, state.buffers.admits[0]
+    seeded, count = families.counts[0], families.counts[1]
+    if seeded < count:
+        own = slice(seeded, count)
+        seed_families(families.data, families.offsets[seeded:], families.seeds[own], families.groups[own])
+        families.counts[0] = count
+    status = _read_times(state, learning)
+    if status:
+        return status
+    _sort(state)
+    _make_terms(state)
+    if learning and _count_strays(state, 0):
+        return DECLINED  # A column's first stray word is logged.
+    multiply(buffers.rows.numbers, state.product_places, state.product_factors)
+    terms, (numbers, starts, slots, values) = buffers.terms, buffers.rows
+    if len(buffers.expanded.keys):
+        rules, factors = families.rules, buffers.factors
+        expand_rows(terms, numbers, buffers.first_row, state.derivations, 0, rules, factors, buffers.expanded)
+        terms = buffers.expanded
+    prefixes = families.groups, families.data, families.offsets
+    chosen, found = (buffers.first_row, buffers.admits), (starts, slots, values)
+    if not assign_slots(terms, buffers.data, prefixes, state.vocabulary, chosen, 0, found):
+        return VOCABULARY_FULL
+    if learning:
+        _count_strays(state, 1)
+        count_event(state)
+    return NEW_TERMS if size_of(state.vocabulary) > state.counts[at.RESERVED] else DONE
+
+
+@jitable
+def _read_times(state: State, learning: bool) -> int:
+    """Puts an hour and a weekday in the place of each category that is a timestamp."""
+    for index in range(state.counts[at.ENTRIES]):
+        entry = state.buffers.entries[index]
+        own, stage = entry[at.FIELD], entry[at.STAGE]
+        facts = state.fields[own]
+        if stage != at.EVENT_TIME and (stage != at.CATEGORIES or facts[field.KIND] >= CATEGORICAL):
+            continue
+        data, start, end = state.buffers.data, entry[at.START], entry[at.END]
+        seconds, status, hour, weekday = read_moment(data, start, end, state.date_order, state.time_tokens)
+        if stage == at.EVENT_TIME and math.isnan(seconds):
+            return DECLINED
+        if stage == at.EVENT_TIME or status == NO_TIME:
+            continue
+        if learning and status == UNSETTLED and not facts[field.UNSETTLED]:
+            facts[field.UNSETTLED] = True
+            return DECLINED  # The first is logged.
+        entry[at.STAGE] = at.EVENT_TIME
+        for part, (number, first) in enumerate(((hour, at.FIRST_HOUR), (weekday, at.FIRST_WEEKDAY))):
+            family = facts[field.HOUR + part]
+            if number >= 0 and family >= 0:
+                start, end = _SPELLING_ENDS[first + number], _SPELLING_ENDS[first + number + 1]
+                if not add_entry(state, at.HOURS + part, own, entry[at.RANK], family, start, end, 1.0):
+                    return CRAMPED
+    return DONE
+
+
+@jitable
+def _sort(state: State) -> None:
+    """By binary insertion, which keeps a set's members in their order."""
+    order = state.buffers.order
+    for entry in range(state.counts[at.ENTRIES]):
+        low, high, middle = 0, entry, entry - 1  # Entries often come in order.
+        while low < high:
+            low, high = (low, middle) if _precedes(state, entry, order[middle]) else (middle + 1, high)
+            middle = (low + high) // 2
+        for place in range(entry, low, -1):
+            order[np.uint64(place)] = order[np.uint64(place - 1)]
+        order[low] = entry
+
+
+@jitable
+def _precedes(state: State, first: int, second: int) -> bool:
+    one, other = state.buffers.entries[np.uint64(first)], state.buffers.entries[np.uint64(second)]
+    if one[at.STAGE] != other[at.STAGE] or one[at.STAGE] == at.EVENT_TIME:
+        return bool(one[at.STAGE] < other[at.STAGE])
+    data, offsets = state.families.data, state.families.offsets
+    a, b = np.uint64(offsets[np.uint64(one[at.RANK])]), np.uint64(offsets[np.uint64(other[at.RANK])])
+    a_size, b_size = np.uint64(offsets[one[at.RANK] + 1]) - a, np.uint64(offsets[other[at.RANK] + 1]) - b
+    for byte in range(min(a_size, b_size)):
+        if data[a + byte] != data[b + byte]:
+            return bool(data[a + byte] < data[b + byte])
+    return bool(a_size < b_size)
+
+
+@jitable
+def _make_terms(state: State) -> None:
+    buffers, seeds = state.buffers, state.families.seeds
+    (starts, keys, values, spans), data = buffers.terms, buffers.data
+    term, out = 0, state.counts[at.BYTES]
+    for place in range(state.counts[at.ENTRIES]):
+        index = np.uint64(buffers.order[place])
+        entry = buffers.entries[index]
+        family, (start, end) = entry[at.FAMILY], category_span(data, entry[at.START], entry[at.END])
+        first = term
+        if entry[at.STAGE] == at.TEXTS:
+            term, out = split_text((family, start, end), data, seeds, state.characters, keys, spans, data, term, out)
+        elif entry[at.STAGE] != at.EVENT_TIME:
+            keys[term] = finish(absorb(seeds[family], data, start, end))
+            spans[term, FAMILY], spans[term, FIRST], spans[term, LAST] = family, start, end
+            term += 1
+        for made in range(first, term):
+            values[made] = buffers.amounts[index]
+    starts[1] = term
+
+
+@jitable
+def _count_strays(state: State, step: int) -> bool:
+    """Add `step` for each word in a numeric column. Returns whether any column has had none."""
+    is_first, terms = False, state.buffers.terms
+    for term in range(terms.starts[1]):
+        column = state.families.strays[np.uint64(terms.spans[term, FAMILY])]
+        if column >= 0:
+            is_first |= state.strays[column] == 0
+            state.strays[column] += step
+    return is_first

@@ -1,0 +1,166 @@
+"""Runs the compiled steps for one dict, and does the rare work that they hand back."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numba import float64, int64
+
+from streamreg.features.columns import Names
+from streamreg.features.crossing import MOST_CROSSES, Derivations
+from streamreg.features.encoder import Encoder
+from streamreg.features.single import state as at
+from streamreg.features.single.assembly import assemble
+from streamreg.features.single.backlog import Backlog
+from streamreg.features.single.fields import FORMS, KEY_TYPES, MAX_FIELDS, Fields, Unreadable
+from streamreg.features.single.pinned import Pinned
+from streamreg.features.single.state import Buffers, State
+from streamreg.features.single.walk import walk
+from streamreg.features.times import reader_for
+from streamreg.features.words import character_table
+from streamreg_connectors.arrays import Texts
+from streamreg_connectors.cells import markers_of
+
+_FIRST_ENTRIES, MAX_ENTRIES = 64, 4096
+"""A larger event pays for a batch of its own."""
+_NO_DERIVATIONS = Derivations(np.empty((0, 4), np.int64), np.empty(0), np.empty(0, np.uint64))
+
+
+class SingleEncoder:
+    """Gives the row that `Encoder` would, and changes it as that would. It declines an event that is rejected, or that
+    brings a column or a warning.
+
+    Call `settle` before any other use of the encoder, and `resume` after one that may have changed it.
+    """
+
+    def __init__(self, encoder: Encoder, reserve: Callable[[], None], on_buffers: Callable[[], None]) -> None:
+        """`reserve` is called when there are new terms, and `on_buffers` when `buffers` may have been replaced."""
+        self._encoder, self._reserve, self._on_buffers = encoder, reserve, on_buffers
+        self._counts, self._entries = np.zeros(at.SIZE + 1, np.int64), _FIRST_ENTRIES
+        self._reserved: Any = self._counts[at.RESERVED :].data
+        self._checked = len(encoder.vocabulary)
+        self._layout: tuple[object, ...] = ()
+        self._arrays: tuple[object, ...] = ()
+        self._backlog = Backlog(encoder.expansion) if encoder.expansion and encoder.expansion.until_review else None
+
+    @property
+    def model_keys(self) -> Names:
+        """The event's value of `by`."""
+        return Names(self.buffers.name_keys[1:], Texts(self.buffers.data, self.buffers.name_bounds[1]))
+
+    def finish(self, status: int, event: Any, weight: float, target: float) -> bool:
+        """Go on from what `walk(address, id(event), weight)` returned. False if the event is declined.
+
+        Both numbers are NaN for an event that is only predicted.
+        """
+        is_simplified = False
+        while True:
+            if status == at.UNFINISHED:
+                if self._backlog and weight == weight and not self._backlog.room:
+                    return False
+                status = self._assemble(self.address)
+                if status <= at.NEW_TERMS and self._backlog and weight == weight:
+                    self._backlog.add(self.buffers, target, self._fields.prefixes)
+            if status <= at.NEW_TERMS:
+                if status:
+                    self._note_terms()
+                return True
+            if status == at.VOCABULARY_FULL:
+                terms = self.buffers.expanded if len(self.buffers.expanded.keys) else self.buffers.terms
+                self._encoder.vocabulary.grow(terms.starts[1])
+            elif status == at.CRAMPED and self._entries < MAX_ENTRIES:
+                self._entries *= 4
+                self._make_buffers()
+            elif status == at.UNFAMILIAR and not is_simplified and isinstance(event, Mapping):
+                event, is_simplified = self._simplified(event), True
+            else:
+                return False
+            self._pin()
+            status = self.walk(self.address, id(event), weight)
+
+    def settle(self) -> int:
+        """Tell the encoder of the events since the last call. Returns how many there were."""
+        learned, self._counts[at.LEARNED] = int(self._counts[at.LEARNED]), 0
+        if learned:
+            self._encoder.tally(learned)
+            self._warn(0)
+            if self._backlog:
+                self._backlog.flush(self._fields.prefixes)
+        return learned
+
+    def resume(self) -> None:
+        encoder = self._encoder
+        tables = encoder.expansion and encoder.expansion.tables()
+        layout = len(encoder.columns), encoder.dense.open_prefixes, id(tables)
+        if layout != self._layout:
+            self._layout, self._tables, self._fields = layout, tables, Fields(encoder)
+            self._make_buffers()
+        else:
+            self._on_buffers()
+        if self._backlog:
+            self._backlog.flush(self._fields.prefixes)
+        self._reserved[0] = len(encoder.vocabulary)
+        self._pin()
+
+    def _simplified(self, event: Mapping[Any, Any]) -> dict[Any, Any] | None:
+        if len(self._fields) == MAX_FIELDS:
+            if self._backlog:
+                self._backlog.flush(self._fields.prefixes)
+            self._fields = Fields(self._encoder)
+        try:
+            return self._fields.meet(event)
+        except (Unreadable, RecursionError):
+            return None
+
+    def _note_terms(self) -> None:
+        self._reserve()
+        self._reserved[0] = len(self._encoder.vocabulary)
+        if 16 * self._reserved[0] > 17 * self._checked:
+            self._warn(int(self._counts[at.LEARNED]))
+
+    def _warn(self, untold: int) -> None:
+        vocabulary, families = self._encoder.vocabulary, self._fields.families
+        if len(vocabulary) > self._checked:
+            vocabulary.warn(self._fields.prefixes, families.groups[: families.counts[0]], untold)
+            self._checked = len(vocabulary)
+
+    def _make_buffers(self) -> None:
+        derived = len(self._tables.derivations.table) + MOST_CROSSES if self._tables else 0
+        self.buffers = Buffers.with_room(len(self._encoder.columns), self._entries, derived)
+        self._on_buffers()
+
+    def _pin(self) -> None:
+        encoder, fields, vocabulary = self._encoder, self._fields, self._encoder.vocabulary.arrays
+        arrays = self.buffers, fields.table, fields.families, encoder.health.missing, *vocabulary[:-1]
+        if self._arrays and all(map(operator.is_, arrays, self._arrays)):
+            return
+        blank = np.full(len(encoder.columns), math.nan)
+        blank[encoder.dense.zero_filled] = 0.0
+        state = State(
+            self.buffers,
+            self._counts,
+            id(fields.root),
+            fields.table,
+            fields.families,
+            np.array([(id(kind), form) for kind, form in FORMS.items()]),
+            np.array([id(kind) for kind in KEY_TYPES]),
+            markers_of(encoder.settings.missing),
+            blank,
+            *encoder.dense.factor_arrays(),
+            self._tables.derivations if self._tables else _NO_DERIVATIONS,
+            *reader_for(encoder.settings.date_order),
+            character_table() if encoder.settings.text else np.empty(0, np.int32),
+            vocabulary,
+            encoder.health.missing,
+            encoder.health.strays,
+        )
+        pinned = Pinned(state)
+        self.walk = pinned.function(walk, int64, float64)
+        self._pinned, self._pinned_fields, self.address, self._arrays = pinned, fields, pinned.address, arrays
+
+    def _assemble(self, address: int) -> int:
+        """Compiled at its first use, which a stream of plain numbers never comes to."""
+        self._assemble = self._pinned.function(assemble)  # type: ignore[method-assign, assignment]
+        return self._assemble(address)

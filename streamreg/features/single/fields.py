@@ -1,0 +1,178 @@
+"""What the options and the model make of each key of a dict. Python decides once, and compiled code looks it up."""
+
+import collections
+import decimal
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.encoder import Encoder
+from streamreg.features.hashing import Keys
+from streamreg.features.health import stray_column
+from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, SPARSE
+from streamreg.features.timestamps import PARTS
+from streamreg.features.vocabulary import padded
+from streamreg.kernels.rows import Integers
+from streamreg_connectors.formats.json_packing import plain
+
+NUMBER, STRING, FLAG, NOTHING, OBJECT, LIST, OTHER = range(7)
+FORMS: dict[type, int] = {
+    float: NUMBER,
+    str: STRING,
+    int: NUMBER,
+    bool: FLAG,
+    type(None): NOTHING,
+    dict: OBJECT,
+    list: LIST,
+    **dict.fromkeys((np.float64, np.float32, np.int64, np.int32), NUMBER),
+    np.str_: STRING,
+    np.bool_: FLAG,
+    **dict.fromkeys((collections.Counter, collections.defaultdict, collections.OrderedDict), OBJECT),
+}
+"""The types that compiled code reads, the commonest first."""
+KEY_TYPES = (str, int, np.str_, np.int64)
+"""Two of these are equal only if they are spelled alike."""
+MAX_DEPTH, MAX_FIELDS, _MAX_NAME = 8, 1 << 17, 64
+
+KIND, COLUMN, ROLES, MEMBERS, LAST_SEEN, UNSETTLED, CATEGORY, HOUR, WEEKDAY, AMOUNT = range(10)
+"""A field's row. MEMBERS is the address of the dict of its own fields. The last four are families of terms."""
+UNKNOWN, NONE = -1, -2
+"""In place of a column or a family. A number with an UNKNOWN column would make a new one."""
+ID, BY, TIME, WEIGHT = (1 << bit for bit in range(4))
+_ROLE_BITS = {"id": ID, "by": BY, "time": TIME, "weight": WEIGHT}
+
+
+class Families(NamedTuple):
+    """As `terms.Families`, with room to grow. Those that an expansion derives come first."""
+
+    data: NDArray[np.uint8]
+    offsets: NDArray[np.int32]
+    seeds: Keys
+    groups: Integers
+    rules: NDArray[np.uint64]
+    strays: Integers
+    """The numeric column in which each is a stray word, or -1."""
+    counts: Integers
+    """How many have their seeds and groups, and how many there are."""
+
+
+class Unreadable(Exception):
+    """The event is left to the encoder of batches."""
+
+
+class Fields:
+    """Good until the encoder's columns, open objects or expansion change."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder, self._roles = encoder, encoder.roles
+        self.table = np.empty((32, AMOUNT + 1), np.int64)
+        self.root: dict[Any, int] = {}
+        """The field of each key of an event."""
+        self._numbers: dict[str, int] = {}
+        self._names: list[str] = []
+        self._members: dict[int, dict[Any, int]] = {}
+        self.prefixes: list[str] = []
+        empty = np.zeros(0, np.int64)
+        arrays = (
+            np.empty(0, np.uint8),
+            np.zeros(1, np.int32),
+            np.empty(0, np.uint64),
+            empty,
+            np.empty((0, 3), np.uint64),
+        )
+        self.families = Families(*arrays, empty, np.zeros(2, np.int64))
+        if encoder.expansion:
+            derived = encoder.expansion.tables()
+            for prefix, rule in zip(derived.families.prefixes, derived.rules, strict=True):
+                self._add_family(prefix, rule, -1)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def meet(self, event: Mapping[Any, Any], owner: int = -1, depth: int = 0) -> dict[Any, Any]:
+        """Add the fields and families that the event needs. Returns a copy of it that compiled code can read."""
+        if depth == MAX_DEPTH:
+            raise Unreadable
+        known, copy = self.root if owner < 0 else self._members_of(owner), {}
+        for key, value in event.items():
+            if type(key) not in KEY_TYPES:
+                key = plain(str(key), 0)
+            if (field := known.get(key)) is None:
+                field = known[key] = self._field(key, owner)
+            if type(value) in (float, int) and self.table.item(field, KIND) in (PLAIN, SPARSE):
+                copy[key] = value
+            else:
+                copy[key] = self._simplified(value, field, depth)
+        return copy
+
+    def _simplified(self, value: Any, field: int, depth: int) -> Any:
+        if type(value) is decimal.Decimal:
+            value = None if value.is_nan() else str(value)
+        elif not isinstance(value, dict):
+            value = plain(value, depth)
+        if isinstance(value, list):
+            members = [member for member in value if member == member and member not in (None, [], {})]
+            value = members if all(type(member) is str for member in members) else dict(enumerate(value))
+        if isinstance(value, dict):
+            return self.meet(value, field, depth + 1)
+        if type(value) not in FORMS:
+            raise Unreadable
+        kind, name = self.table.item(field, KIND), self._names[field]
+        if type(value) in (int, float) and np.isfinite(float(value)) and self._roles.is_verbatim(name):
+            value = msgspec.json.encode(value).decode()
+        if kind >= PLAIN and self.table.item(field, CATEGORY) == UNKNOWN:
+            self.table[field, CATEGORY] = self._family(f"{name}=")
+            for place, part in enumerate(PARTS, HOUR):
+                is_wanted = kind < CATEGORICAL and self._roles.kind(f"{name}.{part}") >= PLAIN
+                self.table[field, place] = self._family(f"{name}.{part}=") if is_wanted else NONE
+        return value
+
+    def _members_of(self, field: int) -> dict[Any, int]:
+        if field not in self._members:
+            if len(self._names[field]) > _MAX_NAME:
+                raise Unreadable
+            self._members[field] = {}
+            self.table[field, MEMBERS] = id(self._members[field])
+        return self._members[field]
+
+    def _field(self, key: Any, owner: int) -> int:
+        """Two keys may give one name, as 1 and "1" do."""
+        name = plain(str(key), 0) if owner < 0 else f"{self._names[owner]}.{plain(str(key), 0)}"
+        if name in self._numbers:
+            return self._numbers[name]
+        field, kind, dense = len(self), self._roles.kind(name), self._encoder.dense
+        if field == MAX_FIELDS or len(name) > 16 * _MAX_NAME:
+            raise Unreadable
+        column, amount = dense.places.get(name, UNKNOWN), NONE
+        if column == UNKNOWN and kind in (PLAIN, SPARSE) and dense.is_sparse(name):
+            column, amount = NONE, self._family(name)
+        roles = sum(_ROLE_BITS.get(role, 0) for role in self._roles.spellings([name])) if kind == ROLE else 0
+        if field == len(self.table):
+            self.table = padded(self.table, 2 * field)
+        self.table[field] = kind, column, roles, 0, 0, False, UNKNOWN, NONE, NONE, amount
+        self._names.append(name)
+        self._numbers[name] = field
+        return field
+
+    def _family(self, prefix: str) -> int:
+        expansion = self._encoder.expansion
+        rule = expansion.rules_of((prefix,))[0] if expansion else None
+        return self._add_family(prefix, rule, stray_column(prefix, self._encoder.columns))
+
+    def _add_family(self, prefix: str, rule: NDArray[np.uint64] | None, stray: int) -> int:
+        family, text, own = len(self.prefixes), prefix.encode(), self.families
+        start = own.offsets.item(family)
+        if family == len(own.seeds) or start + len(text) > len(own.data):
+            count, size = 2 * family + 32, 2 * (start + len(text)) + 512
+            sizes = size, count + 1, count, count, count, count, len(own.counts)
+            own = self.families = Families(*map(padded, own, sizes))
+        own.data.data[start : start + len(text)] = text
+        own.offsets[family + 1], own.strays[family] = start + len(text), stray
+        if rule is not None:
+            own.rules[family] = rule
+        self.prefixes.append(prefix)
+        own.counts[1] = family + 1
+        return family

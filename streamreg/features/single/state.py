@@ -1,0 +1,101 @@
+"""All that the compiled steps read and write."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.crossing import MAX_FACTORS, Derivations
+from streamreg.features.hashing import Keys
+from streamreg.features.single.fields import MAX_DEPTH, Families
+from streamreg.features.terms import TermArrays
+from streamreg.features.timestamps import PARTS
+from streamreg.features.vocabulary import Arrays
+from streamreg.kernels.rows import Floats, Integers, Rows
+from streamreg_connectors.arrays import strings, texts_of
+from streamreg_connectors.cells import Markers
+
+DONE, UNFINISHED, NEW_TERMS, UNFAMILIAR, CRAMPED, VOCABULARY_FULL, DECLINED = range(7)
+"""What a step returns. With the last four it has changed nothing."""
+
+CATEGORIES, HOURS, WEEKDAYS, SETS, TEXTS, AMOUNTS, EVENT_TIME = range(7)
+"""The stages of an event's entries, in the order of their terms in a batch. The time makes none."""
+STAGE, FIELD, RANK, FAMILY, START, END = range(6)
+"""An entry's row. Within a stage, entries go by the prefix of the family RANK."""
+
+EVENT, LEARNED, ENTRIES, BYTES, RESERVED, SIZE = range(6)
+"""Counts. EVENT numbers the walks; RESERVED is the terms that the learners have room for; SIZE is scratch."""
+
+SPELLINGS = texts_of(strings(["false", "true", *PARTS["hour"], *PARTS["weekday"]]))
+"""Every event's bytes begin with these."""
+FIRST_HOUR, FIRST_WEEKDAY = 2, 2 + len(PARTS["hour"])
+BYTES_PER_ENTRY = 32
+
+
+class Buffers(NamedTuple):
+    """One event on its way. Their pages are only lent as they are written."""
+
+    rows: Rows
+    weights: Floats
+    entries: Integers
+    amounts: Floats
+    order: Integers
+    data: NDArray[np.uint8]
+    """The first quarter is for the event's text, and the rest for its words, which folding may lengthen."""
+    terms: TermArrays
+    expanded: TermArrays
+    name_keys: Keys
+    name_bounds: NDArray[np.int32]
+    """Of the id and of the model's key."""
+    stack: Integers
+    factors: NDArray[np.uint64]
+    first_row: Integers
+    admits: NDArray[np.bool_]
+
+    @classmethod
+    def with_room(cls, columns: int, entries: int, derived: int) -> Self:
+        """`derived` is the most terms that an expansion adds."""
+        text = len(SPELLINGS.data) + BYTES_PER_ENTRY * entries
+        terms, data = 2 * (entries + text), np.empty(4 * text, np.uint8)
+        data[: len(SPELLINGS.data)] = SPELLINGS.data
+        slots = np.empty(terms + derived, np.int32)
+        return cls(
+            Rows(np.empty((1, columns)), np.zeros(2, np.int64), slots, np.empty(len(slots))),
+            np.ones(1),
+            np.empty((entries, END + 1), np.int64),
+            np.empty(entries),
+            np.empty(entries, np.int64),
+            data,
+            TermArrays.with_room(1, terms),
+            TermArrays.with_room(1, derived and terms + derived),
+            np.zeros(2, np.uint64),
+            np.zeros((2, 2), np.int32),
+            np.empty((MAX_DEPTH, 5), np.int64),
+            np.empty((MAX_FACTORS, 4), np.uint64),
+            np.zeros(1, np.int64),
+            np.zeros(1, np.bool_),
+        )
+
+
+class State(NamedTuple):
+    buffers: Buffers
+    counts: Integers
+    root: int
+    """The address of the dict of an event's fields."""
+    fields: Integers
+    families: Families
+    forms: Integers
+    """The address of each readable type, and its form."""
+    key_types: Integers
+    markers: Markers
+    blank: Floats
+    """The numbers of an event that holds nothing."""
+    product_places: Integers
+    product_factors: Floats
+    derivations: Derivations
+    date_order: int
+    time_tokens: Integers
+    characters: NDArray[np.int32]
+    vocabulary: Arrays
+    missing: Integers
+    strays: Integers

@@ -1,0 +1,205 @@
+"""The first compiled step: puts a dict's numbers in their columns, and lists its other values as entries."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from streamreg.features.columns import name_key
+from streamreg.features.roles import CATEGORICAL, IGNORED, ROLE, TEXT
+from streamreg.features.single import fields as field
+from streamreg.features.single import state as at
+from streamreg.features.single.objects import as_float, copy_text, length_of, look_up, member_of, next_item, type_of
+from streamreg.features.single.state import CRAMPED, DECLINED, DONE, UNFAMILIAR, UNFINISHED, State
+from streamreg.kernels.rows import MAX_MAGNITUDE
+from streamreg_connectors.cells import MISSING, NUMBER, is_missing, read_cell
+from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.formats.spans import write_digits
+
+_POSITION, _KEY, _VALUE, _OBJECT, _FIELDS = range(5)
+"""A level of the stack."""
+_MAX_SPELLED, _MAX_DIGITS = 1e15, 16
+_SPELLING_ENDS = at.SPELLINGS.offsets.astype(np.int64)
+
+
+@functools.partial(compiled, holds_gil=True)
+def walk(pinned: Any, event: int, weight: float) -> int:
+    """`weight` is NaN for an event that is only predicted."""
+    state = pinned[0]
+    buffers, counts, learning = state.buffers, state.counts, weight == weight
+    if _form_of(state, event) != field.OBJECT:
+        return UNFAMILIAR
+    for column in range(len(state.blank)):
+        buffers.rows.numbers[0, column] = state.blank[column]
+    counts[at.EVENT] += 1
+    counts[at.ENTRIES], counts[at.BYTES], buffers.rows.starts[1] = 0, _SPELLING_ENDS[-1], 0
+    buffers.weights[0], buffers.admits[0], buffers.name_keys[0], buffers.name_keys[1] = weight, learning, 0, 0
+
+    depth, level, roles = 0, buffers.stack[0], 0
+    level[_POSITION], level[_OBJECT], level[_FIELDS] = 0, event, state.root
+    while depth >= 0:
+        level = buffers.stack[np.uint64(depth)]
+        if not next_item(level[_OBJECT], level):
+            depth -= 1
+            continue
+        own = look_up(level[_FIELDS], level[_KEY]) if _is_key(state, level[_KEY]) else -1
+        if own < 0:
+            return UNFAMILIAR
+        facts, value = state.fields[np.uint64(own)], level[_VALUE]
+        if facts[field.LAST_SEEN] == counts[at.EVENT] or roles & facts[field.ROLES]:  # Two keys for one thing.
+            return DECLINED
+        facts[field.LAST_SEEN], roles = counts[at.EVENT], roles | facts[field.ROLES]
+        form = _form_of(state, value)
+        if form == field.OBJECT:
+            if not facts[field.MEMBERS] or depth + 1 == len(buffers.stack):
+                return UNFAMILIAR
+            depth += 1
+            level = buffers.stack[depth]
+            level[_POSITION], level[_OBJECT], level[_FIELDS] = 0, value, facts[field.MEMBERS]
+            continue
+        status = _read_value(state, own, value, form, learning)
+        if status:
+            return status
+
+    if counts[at.ENTRIES] or len(state.product_places) or len(buffers.expanded.keys):
+        return UNFINISHED
+    if learning:
+        count_event(state)
+    return DONE
+
+
+@jitable
+def count_event(state: State) -> None:
+    state.counts[at.LEARNED] += 1
+    for column in range(len(state.blank)):
+        state.missing[column] += math.isnan(state.buffers.rows.numbers[0, column])
+
+
+@jitable
+def _form_of(state: State, value: int) -> int:
+    kind = type_of(value)
+    for known in range(len(state.forms)):
+        if state.forms[known, 0] == kind:
+            return int(state.forms[known, 1])
+    return field.OTHER
+
+
+@jitable
+def _is_key(state: State, key: int) -> bool:
+    kind = type_of(key)
+    for known in range(len(state.key_types)):  # noqa: SIM110
+        if state.key_types[known] == kind:
+            return True
+    return False
+
+
+@jitable
+def _read_value(state: State, own: int, value: int, form: int, learning: bool) -> int:
+    facts = state.fields[np.uint64(own)]
+    kind, roles = facts[field.KIND], facts[field.ROLES]
+    if form == field.LIST:
+        return DECLINED if kind == ROLE else _read_set(state, own, value)
+    if form == field.OTHER:
+        return UNFAMILIAR
+    if form == field.NOTHING or kind == IGNORED or (kind == ROLE and not roles):
+        return DONE
+    number = math.nan if form == field.STRING else as_float(value)
+    if form != field.STRING and number != number:
+        return DONE
+    start = end = 0
+    cell = MISSING if is_missing(number, state.markers) else NUMBER
+    if form == field.STRING or kind >= CATEGORICAL or roles & (field.ID | field.BY):
+        status, start, end = _spell(state, value, form, number)
+        if status:
+            return status
+        number, cell = read_cell(state.buffers.data, start, end, state.markers)
+    if kind == ROLE:
+        return _read_role(state, own, number, cell, start, end, learning)
+    if cell == MISSING:
+        return DONE
+    if cell != NUMBER or kind >= CATEGORICAL:
+        return _add(state, at.TEXTS if kind == TEXT else at.CATEGORIES, own, facts[field.CATEGORY], start, end, 1.0)
+    column = facts[field.COLUMN]
+    if abs(number) > MAX_MAGNITUDE or (learning and column == field.UNKNOWN):
+        return DECLINED
+    if column >= 0:
+        state.buffers.rows.numbers[0, np.uint64(column)] = number
+    elif column == field.NONE and number:
+        return _add(state, at.AMOUNTS, own, facts[field.AMOUNT], 0, 0, number)
+    return DONE
+
+
+@jitable
+def _read_role(state: State, own: int, number: float, cell: int, start: int, end: int, learning: bool) -> int:
+    buffers, roles = state.buffers, state.fields[own, field.ROLES]
+    for place, role in enumerate((field.ID, field.BY)):
+        if roles & role:
+            buffers.name_keys[place] = name_key(buffers.data, start, end)
+            buffers.name_bounds[place, 0], buffers.name_bounds[place, 1] = start, end
+    if not learning or cell == MISSING:
+        return DONE
+    if roles & field.WEIGHT:
+        if buffers.weights[0] != 1 or not 0 <= number <= MAX_MAGNITUDE:
+            return DECLINED
+        buffers.weights[0] = number
+    if roles & field.TIME and not math.isfinite(number):
+        return DECLINED if cell == NUMBER else _add(state, at.EVENT_TIME, own, field.NONE, start, end, 0.0)
+    return DONE
+
+
+@jitable
+def _read_set(state: State, own: int, members: int) -> int:
+    kind, family = state.fields[own, field.KIND], state.fields[own, field.CATEGORY]
+    if length_of(members) > len(state.buffers.entries):
+        return CRAMPED
+    for index in range(length_of(members)):
+        member = member_of(members, index)
+        if _form_of(state, member) != field.STRING:
+            return UNFAMILIAR
+        if kind != IGNORED:
+            status, start, end = _spell(state, member, field.STRING, 0.0)
+            if not status and read_cell(state.buffers.data, start, end, state.markers)[1] != MISSING:
+                status = _add(state, at.TEXTS if kind == TEXT else at.SETS, own, family, start, end, 1.0)
+            if status:
+                return status
+    return DONE
+
+
+@jitable
+def _spell(state: State, value: int, form: int, number: float) -> tuple[int, int, int]:
+    """A status, and the span of the value's text. Python spells all numbers but the counting ones."""
+    data, start = state.buffers.data, state.counts[at.BYTES]
+    most = len(data) // 4
+    if form == field.FLAG:
+        return DONE, _SPELLING_ENDS[int(number)], _SPELLING_ENDS[int(number) + 1]
+    if form == field.STRING:
+        end = copy_text(value, state.counts[at.SIZE :], data, start, most)
+    elif math.copysign(1.0, number) < 0 or number >= _MAX_SPELLED or number != math.floor(number):
+        end = -1
+    else:
+        end = write_digits(int(number), data, start) if start + _MAX_DIGITS <= most else most + 1
+    if end < 0 or end > most:
+        return UNFAMILIAR if end < 0 else CRAMPED, 0, 0
+    state.counts[at.BYTES] = end
+    return DONE, start, end
+
+
+@jitable
+def _add(state: State, stage: int, own: int, family: int, start: int, end: int, amount: float) -> int:
+    if family == field.UNKNOWN:
+        return UNFAMILIAR
+    return DONE if add_entry(state, stage, own, family, family, start, end, amount) else CRAMPED
+
+
+@jitable
+def add_entry(state: State, stage: int, own: int, rank: int, family: int, start: int, end: int, amount: float) -> bool:
+    """False if there is no room."""
+    count = state.counts[at.ENTRIES]
+    if count == len(state.buffers.entries):
+        return False
+    entry = state.buffers.entries[np.uint64(count)]
+    entry[at.STAGE], entry[at.FIELD], entry[at.RANK], entry[at.FAMILY] = stage, own, rank, family
+    entry[at.START], entry[at.END], state.buffers.amounts[np.uint64(count)] = start, end, amount
+    state.counts[at.ENTRIES] = count + 1
+    return True
