@@ -110,7 +110,7 @@ def single_calls(count: int) -> Iterator[Case]:
     bagged = feature_extraction.BagOfWords(on="text", ngram_range=(1, 2))
 
     def case(name: str, kind: str, events: Sequence[Event], labels: Sequence[Any], steps: Any, **options: Any) -> Case:
-        peer = getattr(linear_model, kind)() if steps is None else steps | getattr(linear_model, kind)()
+        peer = getattr(linear_model, kind)() if steps is None else steps.clone() | getattr(linear_model, kind)()
         own = functools.partial(getattr(streamreg, kind), **options)
         other = functools.partial(PerKey, peer, options["by"]) if "by" in options else peer.clone
         timers = (

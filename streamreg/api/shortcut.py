@@ -101,13 +101,7 @@ class Shortcut:
         self._is_ready, self._is_retired = False, True
 
     def _prepare(self) -> bool:
-        if (
-            self._is_retired
-            or self._classifies
-            and not self._model.labels
-            or self._model.features.by
-            or len(self._model.learners) > 1
-        ):
+        if self._is_retired or (self._classifies and not self._model.labels):
             return False
         self._note_labels()
         self._single.resume()
@@ -127,8 +121,9 @@ class Shortcut:
         outputs = np.empty((1, model.learner.outputs))
         is_certain = model.settings.task == "binary" and len(model.labels) == 1
         self._outputs: Any = [0.0] if is_certain else outputs[0].data
-        self._run = model.learner.bind(buffers.rows, self._targets, buffers.weights, outputs)
-        self._run_unlabelled = model.learner.bind(buffers.rows, np.full(1, math.nan), np.ones(1), outputs)
+        keys = self._single.model_keys
+        self._run = model.bind(buffers.rows, self._targets, buffers.weights, keys, outputs)
+        self._run_unlabelled = model.bind(buffers.rows, np.full(1, math.nan), np.ones(1), keys, outputs)
 
 
 def _number(value: Any) -> float:
