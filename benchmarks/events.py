@@ -1,6 +1,6 @@
 """Generated events, written alike in every format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ class Stream(NamedTuple):
     label_delay: int = 0
     """Each label is a record of its own, this many events later."""
     decimals: int = 4
+    loose: bool = False
+    """As JSON it is like a topic with several producers; see `_loose_lines`."""
 
     def file(self, folder: Path, format: str) -> Path:
         """Written if it is not there yet. The formats: csv, csv.gz, csv.zst, jsonl, parquet, libsvm, vw, vw.json."""
@@ -102,6 +104,9 @@ def _write(stream: Stream, path: Path, format: str) -> None:
             if format.startswith("csv"):
                 codec = {"csv": "uncompressed", "csv.gz": "gzip", "csv.zst": "zstd"}[format]
                 block.write_csv(file, include_header=not number, compression=codec, check_extension=False)
+            elif stream.loose and format in ("jsonl", "vw.json"):
+                lines = _loose_lines(block, "y" if format == "jsonl" else "_label", number)
+                lines.write_csv(file, include_header=False, quote_style="never")
             elif format == "jsonl":
                 block.write_ndjson(file)
             elif format == "vw.json":
@@ -112,6 +117,31 @@ def _write(stream: Stream, path: Path, format: str) -> None:
 
 def _vowpal_label(stream: Stream) -> pl.Expr:
     return 2 * pl.col("y") - 3 if stream.classes == 2 else pl.col("y")
+
+
+def _loose_lines(block: pl.DataFrame, target: str, seed: int) -> pl.DataFrame:
+    """JSON spaced as Python writes it, with two nested objects, escapes, nulls, absent keys and four orders of keys."""
+    rng = np.random.default_rng(seed)
+    members = []
+    for name in block.drop("y").columns:
+        chance = pl.lit(pl.Series(rng.random(len(block))))
+        escape = pl.when(chance > 0.9).then(pl.lit("\\u00e9")).otherwise(pl.lit(""))
+        value = pl.format('"{}{}"', name, escape) if block[name].dtype == pl.String else pl.col(name).cast(pl.String)
+        value = pl.when(chance < 0.1).then(pl.lit("null")).otherwise(value)
+        members.append(pl.when(chance > 0.05).then(f'"{name}": ' + value))
+
+    def braced(parts: Iterable[pl.Expr]) -> pl.Expr:
+        return "{" + pl.concat_str(parts, separator=", ", ignore_nulls=True) + "}"
+
+    nested = ['"user": ' + braced(members[0::4]), '"item": ' + braced(members[1::4])]
+    top = block.select(
+        part.alias(str(place))
+        for place, part in enumerate(
+            [*nested, *members[2::4], *members[3::4], f'"{target}": ' + pl.col("y").cast(pl.String)]
+        )
+    )
+    orders = [braced(map(pl.col, np.random.default_rng(order).permutation(top.columns).tolist())) for order in range(4)]
+    return top.select(pl.concat_list(orders).list.get(pl.Series(rng.integers(0, len(orders), len(block)))))
 
 
 def _sparse_lines(stream: Stream, block: pl.DataFrame, format: str) -> pl.DataFrame:

@@ -53,9 +53,20 @@ def to_strings(
     return pa.Array.from_buffers(kind, len(offsets) - 1, [_bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
-def strings(texts: Sequence[str], offset_type: DTypeLike = np.int32) -> pa.StringArray | pa.LargeStringArray:
-    encoded = [text.encode(errors="replace") for text in texts]
+def to_lists(members: pa.Array, offsets: NDArray[np.int32], valid: NDArray[np.bool_]) -> pa.ListArray:
+    buffers = [_bitmap(valid), pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(pa.list_(members.type), len(valid), buffers, children=[members])
+
+
+def strings(texts: Sequence[str | bytes], offset_type: DTypeLike = np.int32) -> pa.StringArray | pa.LargeStringArray:
+    encoded = [text.encode(errors="replace") if isinstance(text, str) else text for text in texts]
     return to_strings(b"".join(encoded), np.cumsum([0, *map(len, encoded)], dtype=offset_type))
+
+
+def side_by_side(array: pa.Array, count: int) -> list[pa.Array]:
+    """The `count` columns that lie end to end in an array. A slice costs far less than a new array."""
+    rows = len(array) // max(count, 1)
+    return [array.slice(column * rows, rows) for column in range(count)]
 
 
 def _bitmap(valid: NDArray[np.bool_] | None) -> pa.Buffer | None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamreg_connectors.records import Decoded, Decoder, Records
 from streamreg_connectors.source import Fault
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 2 << 20
 BYTES_PER_COLUMN = 4096
 """Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
 

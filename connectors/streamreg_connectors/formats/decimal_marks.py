@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamreg_connectors.arrays import texts_of, to_strings
 from streamreg_connectors.compiled import compiled, jitable
-from streamreg_connectors.formats.framing import byte_at
+from streamreg_connectors.formats.spans import byte_at
 
 AS_WRITTEN, POINT, COMMA, EITHER = range(4)
 """A column's decimal mark. Under `EITHER`, a cell is respelled only if it has just one reading."""
@@ -45,9 +45,10 @@ def is_ambiguous(cell: str) -> bool:
 def respell(column: pa.StringArray, mark: int) -> pa.StringArray:
     """The column with its numbers in the point form, ungrouped. Other cells stay as they are."""
     data, offsets = texts_of(column)
-    if mark != COMMA and _COMMA not in data.tobytes():
+    own = data[offsets[0] : offsets[-1]]
+    if mark != COMMA and _COMMA not in own.tobytes():
         return column
-    out, out_offsets = np.empty(len(data), np.uint8), np.zeros(len(offsets), np.int32)
+    out, out_offsets = np.empty(len(own) + 1, np.uint8), np.zeros(len(offsets), np.int32)
     _respell(data, offsets, mark, out, out_offsets)
     return to_strings(out, out_offsets)
 

@@ -11,9 +11,8 @@ from numba import types
 from numpy.typing import NDArray
 
 from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.formats.spans import Bytes, byte_at
 from streamreg_connectors.records import MAX_RECORD_BYTES
-
-Bytes = NDArray[np.uint8]
 
 TAB, LF, CR, SPACE, QUOTE = b'\t\n\r "'
 NO_DELIMITER = -1
@@ -47,12 +46,6 @@ def find(data: Bytes, byte: int, start: int, end: int) -> int:
     base = np.int64(data.ctypes.data)
     address = _memchr(base + start, np.int32(byte), end - start)
     return address - base if address else end
-
-
-@jitable
-def byte_at(data: Bytes, at: int) -> int:
-    """An unsigned index spares the test for a negative one."""
-    return data[np.uint64(at)]  # type: ignore[no-any-return]
 
 
 @jitable

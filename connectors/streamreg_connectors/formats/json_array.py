@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamreg_connectors.arrays import view
 from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
-from streamreg_connectors.formats.spans import Bytes, append
+from streamreg_connectors.formats.spans import Bytes
 from streamreg_connectors.records import MAX_RECORD_BYTES, Decoder, Records
 
 _LOOKAHEAD = 32 << 10
@@ -217,5 +217,7 @@ def _scan(
 @compiled
 def _copy(data: Bytes, starts: NDArray[np.int64], offsets: NDArray[np.int64], records: Bytes) -> None:
     for row in range(len(starts)):
-        stop = starts[row] + offsets[row + 1] - offsets[row] - 1
-        records[append(data, starts[row], stop, records, offsets[row])] = _LF
+        size = offsets[row + 1] - offsets[row] - 1
+        for at in range(size):
+            records[np.uint64(offsets[row] + at)] = data[np.uint64(starts[row] + at)]
+        records[offsets[row] + size] = _LF

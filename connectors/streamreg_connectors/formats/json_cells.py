@@ -1,160 +1,201 @@
-"""Flattens packed events into named cells."""
+"""Checks JSON objects and flattens them into named cells of text, in one compiled pass.
+
+No library does this for each record alone without the GIL. The tests hold it equal to Python's `json`.
+"""
 
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import view
 from streamreg_connectors.compiled import compiled, jitable
-from streamreg_connectors.formats.json_names import COUNT, FROM, KINDS, LAST_ROW, ROOT, TO, Names, find_name, guess_name
-from streamreg_connectors.formats.json_tokens import CLASH, LIST, MEMBER, NULL, OBJECT, SET, TEXT, skip, token
-from streamreg_connectors.formats.spans import Bytes, Ints, i64
-from streamreg_connectors.source import Fault
+from streamreg_connectors.errors import UsageError
+from streamreg_connectors.formats.json_names import (
+    LAST_ROW,
+    LENGTH,
+    NEXT,
+    NO_KEY,
+    ROOT,
+    SETS,
+    VALUES,
+    Names,
+    add_name,
+    find_name,
+    guess_name,
+)
+from streamreg_connectors.formats.json_tokens import (
+    INVALID,
+    bare_end,
+    first_bytes,
+    is_missing,
+    is_value,
+    read_string,
+    skip_spaces,
+)
+from streamreg_connectors.formats.spans import Bytes, Ints, byte_at, i64, padded, spell, u64
+from streamreg_connectors.formats.utf8 import not_utf8
+from streamreg_connectors.records import Records
 
 MAX_DEPTH = 64
 MAX_FIELDS = 250_000
 MAX_PREFIX_BYTES = 256
 """Every member repeats the name of its object or list, so a long one would multiply the event's size."""
 
-TOO_DEEP = ("too_deep", f"objects and lists are nested more than {MAX_DEPTH} deep")
-TOO_MANY = ("too_many_fields", f"the event holds more than {MAX_FIELDS:,} values")
-TOO_LONG = ("name_too_long", f"a nested object or list has a name of more than {MAX_PREFIX_BYTES} bytes")
-_TOO_DEEP, _TOO_MANY, _TOO_LONG = 1, 2, 3
-_REFUSALS = {_TOO_DEEP: TOO_DEEP, _TOO_MANY: TOO_MANY, _TOO_LONG: TOO_LONG}
+FINE, REPEATS, MALFORMED, TOO_DEEP, TOO_MANY, TOO_LONG, _NO_ROOM = range(7)
+"""A row's verdict. Only the first two have cells; under REPEATS, two of its members have one name."""
 
-NAME, KIND, START, STOP = range(4)
+NAME, START, STOP, MEMBERS = range(4)
+"""MEMBERS is 0 for a single value. In a set it is the set's size for the first member, and -1 for the others."""
+NO_CELL = 0
+"""The first cell is empty, and is in no row."""
+
+_QUOTE, _COMMA, _COLON, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b'",:{}[]'
+_BOM = u64(int.from_bytes(b"\xef\xbb\xbf", "little"))
+_IN_OBJECT = -1
 
 
 class Cells(NamedTuple):
-    data: Bytes
+    text: Bytes
     table: Ints
-    """NAME, KIND, START and STOP of each cell. The span is its text, or the MessagePack of a FLOAT or WHOLE."""
-    numbers: NDArray[np.float64]
-    """A number's value, or a set's size."""
+    """NAME, START, STOP and MEMBERS of each cell."""
     row_offsets: Ints
-    name_data: Bytes
-    name_offsets: Ints
-    kinds: Ints
-    """For each name, the kinds of cell that it has."""
-    counts: Ints
-    faults: list[Fault]
-
-    @property
-    def rows(self) -> int:
-        return len(self.row_offsets) - 1
-
-    def rows_of(self, cells: NDArray[np.intp]) -> NDArray[np.intp]:
-        return np.searchsorted(self.row_offsets, cells, "right") - 1
+    names: Names
+    verdicts: NDArray[np.uint8]
 
 
-def flatten(packed: list[bytes], rows: int, keys: tuple[str, ...] = ()) -> Cells:
-    """The cells of `rows` events, each packed as a map, or as an array of the values of `keys`."""
-    data = view(b"".join([*map(msgspec.msgpack.encode, keys), *packed]), np.uint8)
-    # No cell is shorter than a byte, and the memory that is never written is never used.
-    table, numbers = np.empty((len(data), 4), np.int32), np.empty(len(data), np.float64)
-    offsets, refusals = np.zeros(rows + 1, np.int32), np.zeros(rows, np.int32)
-    key_spans, stack = np.empty((len(keys), 2), np.int32), np.empty((MAX_DEPTH, 4), np.int32)
-    room, done = 8, False
-    while not done:
+def flatten(records: Records) -> Cells:
+    if len(records.data) >> 31:
+        raise UsageError(f"{records.rows:,} events take over 2 GiB; pass fewer at a time")
+    # A cell takes two bytes at least, and the memory that is never written is never used.
+    table, offsets = np.empty((len(records.data) // 2 + 1, 4), np.int32), np.empty(records.rows + 1, np.int32)
+    stack, garbled, room = np.empty((MAX_DEPTH, 2), np.int64), not_utf8(records), 1 << 10
+    while True:
+        cells = Cells(padded(records.data), table, offsets, Names.with_room(room), np.zeros(records.rows, np.uint8))
+        cells.verdicts[garbled] = MALFORMED
+        if _flatten(records.offsets, stack, *cells[:3], *cells.names, cells.verdicts):
+            return cells._replace(table=table[: offsets[-1]])
         room *= 16
-        names = Names.with_room(room, 32 * room + len(data))
-        done = _walk(data, key_spans, stack, names, table, numbers, offsets, refusals)
-    faults = [Fault(row, *_REFUSALS[refusals[row]]) for row in refusals.nonzero()[0].tolist()]
-    known, count = names.table[: names.table[ROOT, COUNT]], offsets[-1]
-    name_offsets = np.zeros(len(known) + 1, np.int32)
-    name_offsets[1:] = known[:, TO] + 1
-    text = names.text[: name_offsets[-1]]
-    return Cells(
-        data, table[:count], numbers[:count], offsets, text, name_offsets, known[:, KINDS], known[:, COUNT], faults
-    )
 
 
 @jitable
-def _put(table: Ints, cell: int, name: int, kind: int, start: int, stop: int) -> None:
-    at = np.uint64(cell)
-    table[at, NAME], table[at, KIND], table[at, START], table[at, STOP] = name, kind, start, stop
+def _put(table: Ints, cell: int, name: int, start: int, stop: int) -> int:
+    at = u64(cell)
+    table[at, NAME], table[at, START], table[at, STOP], table[at, MEMBERS] = name, start, stop, 0
+    return cell + 1
 
 
 @jitable
-def _put_members(table: Ints, cell: int, name: int, data: Bytes, at: int, size: int) -> tuple[int, int]:
-    """If the list at `at` is a set, put its members after `cell`, and return their number and the list's end."""
-    members, after = 0, at
-    for _ in range(size):
-        kind, _, start, after = token(data, after)
-        if kind == TEXT:
-            members += 1
-            _put(table, cell + members, name, MEMBER, start, after)
-        elif kind != NULL:
-            return 0, at
-    return members, after if members else at
+def _read_name(
+    text: Bytes, start: int, names: Names, previous: int, parent: int, index: int, room: int
+) -> tuple[int, int, int]:
+    """The name of the member at `start`, where its value starts, and the parts of its key."""
+    name, at, dots, key, head, size = ROOT, start, 0, NO_KEY, u64(0), 0
+    if index != _IN_OBJECT:
+        head, size = spell(index)
+    elif byte_at(text, start) != _QUOTE:
+        return ROOT, INVALID, 0
+    else:
+        key = start + 1
+        name, at = guess_name(names, previous, parent, text, key)
+        if name == ROOT:
+            stop, at = read_string(text, key)
+            if at == INVALID:
+                return ROOT, INVALID, 0
+            head, size = first_bytes(text, key, stop - key), stop - key
+    if name == ROOT:
+        name = find_name(names, parent, head, text, key, size)
+        as_spelled = key != NO_KEY and at == key + size + 1  # A key with escapes cannot be guessed.
+        names.table[u64(previous), NEXT] = name if as_spelled else ROOT
+        if name == ROOT:
+            name, dots = add_name(names, parent, head, text, key, size, room)
+    if index == _IN_OBJECT:
+        at = skip_spaces(text, at)
+        at = skip_spaces(text, at + 1) if byte_at(text, at) == _COLON else INVALID
+    return name, at, 1 + dots
+
+
+@jitable
+def _read_object(
+    text: Bytes, at: int, row: int, stack: NDArray[np.int64], names: Names, table: Ints, cell: int
+) -> tuple[int, int, int]:
+    """From the first member of an event on. Returns the verdict, what follows the object, and the next cell."""
+    verdict, depth, room, parent, name = FINE, 0, MAX_FIELDS, ROOT, ROOT
+    index = _IN_OBJECT  # Or that of the list's next member.
+    first = NO_CELL  # Or the first of the list's cells, while all are strings.
+    while True:
+        name, at, parts = _read_name(text, at, names, name, parent, index, room)
+        if at == INVALID or name == ROOT:
+            return MALFORMED if at == INVALID else _NO_ROOM, at, cell
+        room, index = room - parts, index + (index != _IN_OBJECT)
+        if room < 0:
+            return TOO_MANY, at, cell
+        known = names.table[u64(name)]
+        verdict, known[LAST_ROW] = REPEATS if known[LAST_ROW] == row else verdict, row
+
+        start, byte = at, byte_at(text, at)
+        if byte == _QUOTE:
+            stop, at = read_string(text, start + 1)
+            if at == INVALID:
+                return MALFORMED, at, cell
+            cell = _put(table, cell, name, start + 1, stop)
+        elif byte in (_OPEN, _OPEN_LIST):
+            at = skip_spaces(text, at + 1)
+            if byte_at(text, at) != (_CLOSE if byte == _OPEN else _CLOSE_LIST):
+                if depth + 1 == MAX_DEPTH or known[LENGTH] > MAX_PREFIX_BYTES:
+                    return TOO_DEEP if depth + 1 == MAX_DEPTH else TOO_LONG, at, cell
+                stack[u64(depth), 0], stack[u64(depth), 1], depth, parent = parent, index, depth + 1, name
+                index, first = (_IN_OBJECT, NO_CELL) if byte == _OPEN else (0, cell)
+                continue
+            at += 1
+        else:
+            at = bare_end(text, start)
+            if is_value(text, start, at):
+                cell, first = _put(table, cell, name, start, at), NO_CELL
+            elif not is_missing(text, start, at):
+                return MALFORMED, at, cell
+
+        at = skip_spaces(text, at)
+        while byte_at(text, at) != _COMMA:
+            if byte_at(text, at) != (_CLOSE if index == _IN_OBJECT else _CLOSE_LIST):
+                return MALFORMED, at, cell
+            if depth == 0:
+                return verdict, at + 1, cell
+            for member in range(first, cell if first != NO_CELL else first):
+                table[u64(member), NAME], table[u64(member), MEMBERS] = parent, cell - first if member == first else -1
+            at, depth, first = skip_spaces(text, at + 1), depth - 1, NO_CELL
+            parent, index = stack[u64(depth), 0], stack[u64(depth), 1]
+        at = skip_spaces(text, at + 1)
 
 
 @compiled
-def _walk(
-    data: Bytes,
-    keys: Ints,
-    stack: Ints,
-    names: Names,
+def _flatten(
+    bounds: NDArray[np.int64],
+    stack: NDArray[np.int64],
+    text: Bytes,
     table: Ints,
-    numbers: NDArray[np.float64],
     offsets: Ints,
-    refusals: Ints,
+    known: NDArray[np.int64],
+    slots: Ints,
+    verdicts: NDArray[np.uint8],
 ) -> bool:
     """False if the names do not fit."""
-    at = cell = 0
-    for index in range(len(keys)):
-        _, _, keys[index, 0], at = token(data, at)
-        keys[index, 1] = at
-
-    for row in range(len(refusals)):
-        event = at
-        holder, number, _, at = token(data, at)
-        size, index, parent, name, depth, fields = int(number), 0, ROOT, ROOT, 0, 0
-        while index < size or depth:
-            if index == size:
-                depth -= 1
-                holder, size, index, parent = stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3]
-                continue
-
-            place, start, stop = index, -1, -1
-            if holder == OBJECT:
-                _, _, start, stop = token(data, at)
-                place, at = -1, stop
-            previous, name = name, guess_name(names, name, parent, place, data, start, stop)
-            if name == ROOT:
-                if holder == LIST and parent == ROOT:
-                    start, stop = keys[index, 0], keys[index, 1]
-                name = find_name(names, previous, parent, place, data, start, stop)
-                if name == ROOT:
-                    return False
-            index += 1
-
-            kind, number, start, at = token(data, at)
-            if kind == NULL:
-                continue
-            members, known = 0, names.table[np.uint64(name)]
-            if kind == LIST:
-                members, at = _put_members(table, cell, name, data, at, int(number))
-                kind, number = (SET, float(members)) if members else (kind, number)
-            fields += 1 + members
-            if fields > MAX_FIELDS:
-                refusals[row] = _TOO_MANY
-                break
-            if kind in (LIST, OBJECT):
-                if depth + 1 == MAX_DEPTH or known[TO] - known[FROM] > MAX_PREFIX_BYTES:
-                    refusals[row] = _TOO_DEEP if depth + 1 == MAX_DEPTH else _TOO_LONG
-                    break
-                stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3] = holder, size, index, parent
-                holder, size, index, parent, depth = kind, int(number), 0, name, depth + 1
-                continue
-            kind = CLASH if known[LAST_ROW] == row else kind
-            known[LAST_ROW], known[KINDS], known[COUNT] = row, known[KINDS] | kind, known[COUNT] + 1
-            _put(table, cell, name, kind, start, at)
-            numbers[np.uint64(cell)] = number
-            cell += 1 + members
-        if refusals[row]:
-            cell, at = i64(offsets[row]), skip(data, event)
-        offsets[row + 1] = cell
+    names = Names(known, slots)
+    offsets[0] = _put(table, NO_CELL, ROOT, 0, 0)
+    for row in range(len(verdicts)):
+        at, end, first = bounds[row], bounds[row + 1] - 1, i64(offsets[row])
+        text[end], verdict, cell = 0, MALFORMED, first
+        at = skip_spaces(text, at + 3 * (first_bytes(text, at, 3) == _BOM))
+        if text[at] == _OPEN and verdicts[row] == FINE:
+            at = skip_spaces(text, at + 1)
+            if text[at] == _CLOSE:
+                verdict, at = FINE, at + 1
+            else:
+                verdict, at, cell = _read_object(text, at, row, stack, names, table, first)
+        if verdict == _NO_ROOM:
+            return False
+        verdicts[row] = MALFORMED if verdict <= REPEATS and skip_spaces(text, at) != end else verdict
+        offsets[row + 1] = cell = cell if verdicts[row] <= REPEATS else first
+        for own in range(u64(first), u64(cell)):
+            if table[own, MEMBERS] >= 0:
+                known[np.uint32(table[own, NAME]), u64(SETS if table[own, MEMBERS] else VALUES)] += 1
     return True

@@ -1,163 +1,153 @@
-"""Arranges named cells as Arrow columns: a column for each common name, and maps for the rest."""
+"""Arranges named cells as Arrow columns of text or of sets: a column for each common name, and maps for the rest."""
 
 import functools
-import math
 from collections.abc import Iterator
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import to_arrow, to_strings, view
+from streamreg_connectors.arrays import side_by_side, strings, to_arrow, to_lists, to_strings
 from streamreg_connectors.compiled import compiled
 from streamreg_connectors.errors import quoted
-from streamreg_connectors.formats.json_cells import KIND, NAME, START, STOP, Cells
-from streamreg_connectors.formats.json_layout import MAP_NAMES, NUMBERS, SETS, UNWANTED, Layout
-from streamreg_connectors.formats.json_tokens import CLASH, FLOAT, MEMBER, SET, WHOLE
-from streamreg_connectors.formats.spans import Bytes, Ints, append, i64
+from streamreg_connectors.formats.cutter import no_columns
+from streamreg_connectors.formats.json_cells import MEMBERS, NAME, NO_CELL, START, STOP, Cells
+from streamreg_connectors.formats.json_names import SETS, VALUES
+from streamreg_connectors.formats.spans import PADDING, Bytes, Ints, append, i64, u64
 from streamreg_connectors.records import Decoded
-from streamreg_connectors.source import NESTED, Fault
+from streamreg_connectors.source import NESTED, Fault, Reading
+
+MAX_COLUMNS = 256
+"""A column costs memory in every row and time in every batch, so only this many names get one unasked."""
+
+_SPARSE = 16
+"""Where columns would be mostly empty, a name needs a value in one row out of this many to get one."""
+_FEW_CELLS = 1 << 16
+_MAP_NAMES = "", "."
+"""The maps for the single values, and for the sets, that have no column."""
+_MAX_REMEMBERED_BYTES = 32 << 20
+_UNWANTED, _WANTED, _EXPECTED = range(3)
+_NOWHERE, _IN_MAP = -2, -1
 
 
-def to_columns(cells: Cells, layout: Layout, faults: list[Fault]) -> Decoded:
-    rows = cells.rows
-    number_count, text_count, set_count = map(len, layout.columns)
-    places = np.full(len(layout.types), -1, np.int32)
-    places[[number for columns in layout.columns for number in columns.values()]] = np.arange(
-        number_count + text_count + set_count
-    )
-    numbers, grid = np.empty(number_count * rows), np.empty((text_count + set_count) * rows, np.int32)
-    others = np.empty(len(cells.table), np.int32)
-    arguments = (layout.types, places, number_count, numbers, grid, others)
-    others = others[: _place(cells.table, cells.numbers, cells.row_offsets, *arguments)]
-    # The columns of one type are slices of one array, as each new array costs microseconds.
-    arrays = _slices(to_arrow(numbers, numbers == numbers), number_count, rows)
-    if text_count:
-        arrays += _slices(_texts(cells, grid[: text_count * rows]), text_count, rows)
-    if set_count:
-        arrays += _slices(_sets(cells, grid[text_count * rows :]), set_count, rows)
-    names = [name for columns in layout.columns for name in columns]
+def to_columns(cells: Cells, reading: Reading) -> Decoded:
+    """The faults are those of rows in which two keys give one dotted name."""
+    rows, known = len(cells.verdicts), cells.names.known
+    counts = known[:, VALUES] + known[:, SETS]
+    used = counts.nonzero()[0]
+    spellings = cells.names.spellings(cells.text, used)
+    roles = np.fromiter(map(_roles_in(reading).__getitem__, spellings), np.int8, len(used))
+    chosen = [at for at in _common(roles, counts[used], rows).tolist() if spellings[at].decode() not in _MAP_NAMES]
+    singles = (known[used, VALUES] > 0).tolist()
+    chosen.sort(key=lambda at: not singles[at])
+    texts = sum(map(singles.__getitem__, chosen))
+
+    places = np.full(len(known), _NOWHERE, np.int32)
+    places[used[roles != _UNWANTED]], places[used[chosen]] = _IN_MAP, np.arange(len(chosen))
+    grid, others = np.zeros((len(chosen), rows), np.int32), np.empty(len(cells.table), np.int32)
+    clashes, last_rows = np.zeros(rows, np.int32), np.full(len(known), -1, np.int32)
+    others = others[: _place(cells.table, cells.row_offsets, places, texts, last_rows, grid, others, clashes)]
+
+    arrays = side_by_side(_texts(cells, grid[:texts].ravel()), texts)
+    if len(chosen) > texts:
+        arrays += side_by_side(_sets(cells, grid[texts:].ravel()), len(chosen) - texts)
+    names = [spellings[at].decode() for at in chosen]
     if len(others):
-        maps = dict(_maps(cells, layout.types, others))
+        maps = dict(_maps(cells, others, used, spellings))
         fields = [pa.field(name, array.type) for name, array in zip(names, arrays, strict=True)]
         fields += [pa.field(name, array.type, metadata=NESTED) for name, array in maps.items()]
         batch = pa.RecordBatch.from_arrays([*arrays, *maps.values()], schema=pa.schema(fields))
-    elif arrays:
-        batch = pa.RecordBatch.from_arrays(arrays, names)
     else:
-        batch = pa.RecordBatch.from_arrays([pa.nulls(rows)], [""]).select([])
-    by_row = {fault.row: fault for fault in (*_clashes(cells, layout), *cells.faults, *faults)}
-    return Decoded(batch, sorted(by_row.values()))
+        batch = pa.RecordBatch.from_arrays(arrays, names) if arrays else no_columns(rows)
+    twins = {row: quoted(spellings[used.searchsorted(clashes[row])]) for row in clashes.nonzero()[0].tolist()}
+    return Decoded(
+        batch, [Fault(row, "duplicate_field", f"two keys have the dotted name {twins[row]}") for row in twins]
+    )
 
 
-def _slices(array: pa.Array, count: int, rows: int) -> list[pa.Array]:
-    return [array.slice(column * rows, rows) for column in range(count)]
+def _common(roles: NDArray[np.int8], counts: NDArray[np.int64], rows: int) -> NDArray[np.intp]:
+    """Which of the names get a column."""
+    wanted = roles.nonzero()[0]
+    if len(wanted) <= MAX_COLUMNS and len(wanted) * rows <= _SPARSE * counts.sum() + _FEW_CELLS:
+        return wanted
+    frequent, keep = wanted[counts[wanted] * _SPARSE >= rows], roles == _EXPECTED
+    keep[frequent[np.argsort(-counts[frequent], kind="stable")[:MAX_COLUMNS]]] = True
+    return np.flatnonzero(keep)
 
 
-def _clashes(cells: Cells, layout: Layout) -> Iterator[Fault]:
-    if cells.kinds.max() >= CLASH:
-        found = np.flatnonzero(cells.table[:, KIND] == CLASH)
-        for row, name in zip(cells.rows_of(found).tolist(), cells.table[found, NAME].tolist(), strict=True):
-            if layout.types[name] != UNWANTED:
-                yield Fault(row, "duplicate_field", f"two keys have the dotted name {quoted(layout.names[name])}")
+class _Roles(dict[bytes, int]):
+    """What the job asks of each name. It is remembered, as matching patterns costs more than decoding a cell."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._wanted = reading.wanted
+        self._expected = {name.strip().casefold() for name in reading.expected}
+        self._bytes = 0
+
+    def __missing__(self, encoded: bytes) -> int:
+        name, role = encoded.decode(), _UNWANTED
+        if self._wanted(name):
+            role = _EXPECTED if name.strip().casefold() in self._expected else _WANTED
+        self[encoded] = role
+        self._bytes += len(encoded) + 120
+        if self._bytes > _MAX_REMEMBERED_BYTES:
+            self.clear()
+            self._bytes = 0
+        return role
 
 
-def _maps(cells: Cells, name_types: Ints, others: Ints) -> Iterator[tuple[str, pa.Array]]:
-    names = cells.table[others, NAME]
-    types = np.where(cells.table[others, KIND] == SET, SETS, name_types[names])
-    for which, map_name in enumerate(MAP_NAMES):
-        chosen = types == which
-        if not chosen.any():
-            continue
-        entries, keys = others[chosen], names[chosen]
-        key_texts = to_strings(*_gather(cells.name_data, cells.name_offsets[keys], cells.name_offsets[keys + 1] - 1))
-        values = to_arrow(cells.numbers[entries]) if which == NUMBERS else (_texts, _sets)[which - 1](cells, entries)
-        offsets = np.searchsorted(entries, cells.row_offsets).astype(np.int32)
-        yield map_name, pa.MapArray.from_arrays(to_arrow(offsets), key_texts, values)
+_roles_in = functools.lru_cache(maxsize=4)(_Roles)
+
+
+def _maps(cells: Cells, others: Ints, used: NDArray[np.intp], spellings: list[bytes]) -> Iterator[tuple[str, pa.Array]]:
+    keys, in_sets = strings(spellings), cells.table[others, MEMBERS] > 0
+    key_of = np.zeros(used[-1] + 1, np.int32)
+    key_of[used] = np.arange(len(used))
+    for name, make, entries in zip(_MAP_NAMES, (_texts, _sets), (others[~in_sets], others[in_sets]), strict=True):
+        if len(entries):
+            offsets = to_arrow(entries.searchsorted(cells.row_offsets).astype(np.int32))
+            own = keys.take(to_arrow(key_of[cells.table[entries, NAME]]))
+            yield name, pa.MapArray.from_arrays(offsets, own, make(cells, entries))
 
 
 def _texts(cells: Cells, chosen: Ints) -> pa.Array:
-    """The chosen cells as text, where -1 is a null."""
-    data = cells.data
-    starts, stops, unspelled = _spans(cells.table, chosen)
-    if len(unspelled):
-        packed, _ = _gather(data, starts[unspelled], stops[unspelled])
-        values = msgspec.msgpack.decode(b"\xdd" + len(unspelled).to_bytes(4) + packed.tobytes())
-        spelled = msgspec.json.encode(values)
-        if b"n" in spelled:  # JSON has null for an infinity.
-            spelled = msgspec.json.encode([msgspec.Raw(str(v)) if math.isinf(v) else v for v in values])
-        spellings = view(spelled[1:-1] + b",", np.uint8)
-        ends = np.flatnonzero(spellings == ord(",")) + len(data)
-        starts[unspelled[0]], starts[unspelled[1:]], stops[unspelled] = len(data), ends[:-1] + 1, ends
-        data = np.concatenate((data, spellings))
-    return to_strings(*_gather(data, starts, stops), chosen >= 0)
+    joined, offsets = np.empty(len(cells.text) + PADDING, np.uint8), np.empty(len(chosen) + 1, np.int32)
+    _join(cells.text, cells.table, chosen, joined, offsets)
+    return to_strings(joined, offsets, chosen != NO_CELL)
 
 
 def _sets(cells: Cells, chosen: Ints) -> pa.Array:
-    present = chosen >= 0
-    sizes = np.zeros(len(chosen), np.int32)
-    sizes[present] = cells.numbers[chosen[present]]
-    offsets = np.zeros(len(chosen) + 1, np.int32)
+    """The sets that these cells are the first members of."""
+    sizes, offsets = cells.table[chosen, MEMBERS], np.zeros(len(chosen) + 1, np.int32)
     np.cumsum(sizes, out=offsets[1:])
-    members = np.repeat(chosen + 1 - offsets[:-1], sizes) + np.arange(offsets[-1], dtype=np.int32)
-    buffers = [pa.py_buffer(np.packbits(present, bitorder="little")), pa.py_buffer(offsets)]
-    return pa.Array.from_buffers(pa.list_(pa.string()), len(chosen), buffers, children=[_texts(cells, members)])
-
-
-def _gather(data: Bytes, starts: Ints, stops: Ints) -> tuple[Bytes, Ints]:
-    joined, offsets = np.empty(np.add.reduce(stops - starts), np.uint8), np.empty(len(starts) + 1, np.int32)
-    _join(view(data.data, np.uint8), starts, stops, joined, offsets)
-    return joined, offsets
+    members = np.repeat(chosen - offsets[:-1], sizes) + np.arange(offsets[-1], dtype=np.int32)
+    return to_lists(_texts(cells, members), offsets, chosen != NO_CELL)
 
 
 @compiled
 def _place(
-    table: Ints,
-    values: NDArray[np.float64],
-    offsets: Ints,
-    types: Ints,
-    places: Ints,
-    number_count: int,
-    numbers: NDArray[np.float64],
-    grid: Ints,
-    others: Ints,
+    table: Ints, offsets: Ints, places: Ints, texts: int, last_rows: Ints, grid: Ints, others: Ints, clashes: Ints
 ) -> int:
-    """Fill the number columns, end to end; likewise the other columns with cells; and list and count the rest."""
-    rows, count = len(offsets) - 1, 0
-    numbers[:], grid[:] = np.nan, -1
-    for row in range(rows):
-        for cell in range(np.uint32(offsets[row]), np.uint32(offsets[row + 1])):
-            name, kind = np.uint32(table[cell, NAME]), table[cell, KIND]
+    """Put each cell in the grid of columns, of which the first `texts` take no sets; and list and count the others."""
+    count = 0
+    for row in range(len(clashes)):
+        for cell in range(u64(offsets[row]), u64(offsets[row + 1])):
+            name, members = np.uint32(table[cell, NAME]), table[cell, MEMBERS]
             place = places[name]
-            if kind & (MEMBER | CLASH) or types[name] == UNWANTED:
+            if members < 0 or place == _NOWHERE:
                 continue
-            if place < 0 or (kind == SET and types[name] != SETS):
-                others[count] = cell
-                count += 1
-            elif place < number_count:
-                numbers[np.uint64(place * rows + row)] = values[cell]
+            if last_rows[name] == row:
+                clashes[row] = name
+            elif place == _IN_MAP or (members and place < texts):
+                others[u64(count)], count = cell, count + 1
             else:
-                grid[np.uint64((place - number_count) * rows + row)] = cell
+                grid[np.uint32(place), row] = cell
+            last_rows[name] = row
     return count
 
 
-@functools.partial(compiled, allocates=True)
-def _spans(table: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints]:
-    """Where the chosen cells start and stop, and which of them are numbers with no text."""
-    starts, stops = np.zeros(len(chosen), np.int32), np.zeros(len(chosen), np.int32)
-    unspelled, count = np.empty(len(chosen), np.int32), 0
-    for index, cell in enumerate(chosen):
-        if cell >= 0:
-            starts[index], stops[index] = table[cell, START], table[cell, STOP]
-            if table[cell, KIND] & (FLOAT | WHOLE):
-                unspelled[count] = index
-                count += 1
-    return starts, stops, unspelled[:count]
-
-
 @compiled
-def _join(data: Bytes, starts: Ints, stops: Ints, joined: Bytes, offsets: Ints) -> None:
+def _join(text: Bytes, table: Ints, chosen: Ints, joined: Bytes, offsets: Ints) -> None:
     offsets[0] = end = 0
-    for index in range(len(starts)):
-        offsets[index + 1] = end = append(data, i64(starts[index]), i64(stops[index]), joined, end)
+    for index in range(len(chosen)):
+        cell = np.uint32(chosen[index])
+        offsets[u64(index + 1)] = end = append(text, i64(table[cell, START]), i64(table[cell, STOP]), joined, end)

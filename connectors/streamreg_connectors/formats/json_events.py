@@ -1,17 +1,27 @@
 """JSON objects and Python dicts as rows of flat columns. docs/formats.md gives the rules."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from streamreg_connectors.formats.json_cells import KIND, NAME, flatten
+from streamreg_connectors.formats import json_cells
+from streamreg_connectors.formats.json_cells import MAX_DEPTH, MAX_FIELDS, MAX_PREFIX_BYTES, REPEATS, Cells, flatten
 from streamreg_connectors.formats.json_columns import to_columns
-from streamreg_connectors.formats.json_layout import lay_out
-from streamreg_connectors.formats.json_packing import pack_event, pack_exactly, pack_records
-from streamreg_connectors.formats.json_tokens import FLOAT
+from streamreg_connectors.formats.json_writing import as_json
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
+
+_LIMITS = {
+    json_cells.TOO_DEEP: ("too_deep", f"objects and lists are nested more than {MAX_DEPTH} deep"),
+    json_cells.TOO_MANY: ("too_many_fields", f"the event holds more than {MAX_FIELDS:,} values"),
+    json_cells.TOO_LONG: ("name_too_long", f"a nested object or list has a name of more than {MAX_PREFIX_BYTES} bytes"),
+}
+_JSON_TYPES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
+_parse = json.JSONDecoder(parse_float=msgspec.Raw, parse_int=msgspec.Raw, parse_constant=msgspec.Raw).decode
+"""Numbers keep their spelling."""
 
 
 class JsonDecoder:
@@ -21,21 +31,52 @@ class JsonDecoder:
         self._reading = reading
 
     def __call__(self, records: Records) -> Decoded:
-        faults: list[Fault] = []
-        packed = pack_records(records, self._reading.verbatim, faults)
-        cells = flatten(packed.pieces(), records.rows, packed.keys)
-        layout = lay_out(cells, self._reading)
-        if layout.rounded.any():  # Only now are the dotted names known, and so which floats must keep their spelling.
-            found = np.flatnonzero(layout.rounded[cells.table[:, NAME]] & (cells.table[:, KIND] == FLOAT))
-            for row in set(cells.rows_of(found).tolist()):
-                packed.others[row] = pack_exactly(records.raw(row), row, faults)
-            cells = flatten(packed.pieces(), records.rows, packed.keys)
-            layout = lay_out(cells, self._reading)
-        return to_columns(cells, layout, faults)
+        cells = flatten(records)
+        if repeating := np.flatnonzero(cells.verdicts == REPEATS).tolist():  # Of a repeated key, the last value counts.
+            texts = list(map(records.raw, range(records.rows)))
+            for row in repeating:
+                texts[row] = as_json(_parse(texts[row].decode("utf-8-sig")))
+            cells = flatten(Records.of(texts))
+        return _decoded(cells, records, self._reading, [])
 
 
 def decode_events(events: Sequence[Any], reading: Reading) -> Decoded:
     """Python dicts as rows, by the rules for JSON objects."""
-    faults: list[Fault] = []
-    cells = flatten([pack_event(event, row, faults) for row, event in enumerate(events)], len(events))
-    return to_columns(cells, lay_out(cells, reading), faults)
+    texts, faults = [b"{}"] * len(events), []
+    for row, event in enumerate(events):
+        try:
+            if type(event) is dict or isinstance(event, Mapping):
+                texts[row] = as_json(event)
+            else:
+                faults.append(
+                    Fault(row, "not_an_object", f"the event is of type {type(event).__name__}, not a mapping")
+                )
+        except RecursionError:
+            faults.append(Fault(row, *_LIMITS[json_cells.TOO_DEEP]))
+    records = Records.of(texts)
+    return _decoded(flatten(records), records, reading, faults)
+
+
+def _decoded(cells: Cells, records: Records, reading: Reading, faults: list[Fault]) -> Decoded:
+    for row in (cells.verdicts > REPEATS).nonzero()[0].tolist():
+        faults.append(Fault(row, *(_LIMITS.get(cells.verdicts[row]) or _explain(records.raw(row)))))
+    columns, clashes, _ = to_columns(cells, reading)
+    return Decoded(columns, sorted([*faults, *clashes]))
+
+
+def _explain(record: bytes) -> tuple[str, str]:
+    """Why a record is not one JSON object."""
+    try:
+        text = record.decode("utf-8-sig")
+        if not text.strip():
+            return "empty", "the value is empty"
+        too_long = len(text) > MAX_FIELDS and text.lstrip().startswith("[")  # It may hold too many values to parse.
+        found = _JSON_TYPES.get(list if too_long else type(_parse(text)), "a number")
+    except RecursionError:
+        return _LIMITS[json_cells.TOO_DEEP]
+    except UnicodeDecodeError as error:
+        return "invalid_json", f"the value is not UTF-8 text (at byte {error.start + 1})"
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        return "invalid_json", f"not valid JSON: {cause} at character {error.pos + 1}"
+    return "not_an_object", f"the value is {found}, not a JSON object"

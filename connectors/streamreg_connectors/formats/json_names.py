@@ -1,93 +1,131 @@
-"""Numbers the dotted names in a batch, in compiled code."""
+"""Numbers the dotted names in a batch, in compiled code.
+
+They form a tree, in which a name is its parent's, a dot and one more part. A key with dots is a path in that tree, so
+`"a.b"` and the `"b"` within `"a"` are one name.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamreg_connectors.compiled import jitable
-from streamreg_connectors.formats.spans import Bytes, Ints, append, i64, write_digits
+from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.formats.json_tokens import first_bytes
+from streamreg_connectors.formats.spans import Bytes, Ints, byte_at, i64, u64
 
 ROOT = 0
-"""The name of the event itself. No member has it, so it also says that the table is full."""
-NAME_END = 0xFF
-"""Follows each name. UTF-8 never holds it."""
+"""The event itself. No member has this name, so it also stands for none."""
+NO_KEY = -1
+"""The start of a part that is a list's index, and so is not in the text."""
 
-# A name's text is FROM to TO. It was last met as _KEY or _INDEX in _PARENT, and then followed by _NEXT.
-FROM, TO, LAST_ROW, KINDS, COUNT, _PARENT, _KEY, _INDEX, _NEXT = range(9)
-_MAX_DIGITS = 20
+# A name's part has _SIZE bytes from _START on, of which _HEAD holds the first eight. LENGTH is that of the whole name.
+# LAST_ROW last had it, and it has so many single VALUES and SETS. The key that last followed it is NEXT's.
+_PARENT, _HEAD, _START, _SIZE, LENGTH, LAST_ROW, VALUES, SETS, NEXT = range(9)
+_COUNT = _SIZE
+_DOT, _QUOTE = b'."'
+_MIX = u64(0x9E3779B97F4A7C15)
 
 
 class Names(NamedTuple):
-    table: Ints
-    """A row for each name. The root's COUNT is the number of names."""
+    table: NDArray[np.int64]
+    """A row for each name. The root's `_COUNT` is their number."""
     slots: Ints
-    text: Bytes
 
     @classmethod
-    def with_room(cls, count: int, text_bytes: int) -> "Names":
+    def with_room(cls, count: int) -> "Names":
         """`count` is a power of two."""
-        names = cls(np.zeros((count, 9), np.int32), np.zeros(2 * count, np.int32), np.empty(text_bytes, np.uint8))
-        names.table[ROOT, _PARENT], names.table[ROOT, COUNT], names.text[0] = -1, 1, NAME_END
+        names = cls(np.empty((count, 9), np.int64), np.zeros(4 * count, np.int32))
+        names.table[ROOT] = 0
+        names.table[ROOT, _COUNT], names.table[ROOT, LENGTH], names.table[ROOT, _PARENT] = 1, -1, -1
         return names
 
+    @property
+    def known(self) -> NDArray[np.int64]:
+        return self.table[: self.table[ROOT, _COUNT]]
+
+    def spellings(self, text: Bytes, chosen: NDArray[np.intp]) -> list[bytes]:
+        joined = np.empty(self.table[chosen, LENGTH].sum() + len(chosen), np.uint8)
+        _spell(self.table, text, chosen, joined)
+        return joined.tobytes().split(b"\xff")[:-1]
+
 
 @jitable
-def guess_name(names: Names, previous: int, parent: int, index: int, data: Bytes, start: int, stop: int) -> int:
-    """What followed `previous` last time, if that is this member, else ROOT.
+def guess_name(names: Names, previous: int, parent: int, text: Bytes, start: int) -> tuple[int, int]:
+    """What followed `previous` last time, if that is the key at `start`; and what follows the key.
 
-    A member of an object has index -1 and the key `data[start:stop]`.
+    Keys mostly keep their order, and this spares the search for the key's end as well as the hashing.
     """
-    table = names.table
-    name = np.uint32(table[np.uint64(previous), _NEXT])
-    if table[name, _PARENT] != parent or table[name, _INDEX] != index:
-        return ROOT
-    key = table[name, _KEY]
-    if index < 0 and not (table[name, TO] - key == stop - start and _same(names.text, key, data, start, stop - start)):
-        return ROOT
-    return i64(name)
+    name = names.table[u64(previous), NEXT]
+    size = names.table[u64(name), _SIZE]
+    same = _is_part(names, name, parent, first_bytes(text, start, size), text, start, size)
+    return name if same and byte_at(text, start + size) == _QUOTE else ROOT, start + size + 1
 
 
 @jitable
-def find_name(names: Names, previous: int, parent: int, index: int, data: Bytes, start: int, stop: int) -> int:
-    """The member's name, added if it is new. It ends in its index if `start` is -1."""
-    table, text = names.table, names.text
-    count = table[ROOT, COUNT]
-    first = end = table[count - 1, TO] + 1
-    if count == len(table) or first + table[parent, TO] - table[parent, FROM] + stop - start + _MAX_DIGITS > len(text):
-        return ROOT
-    if parent != ROOT:
-        end = append(text, i64(table[parent, FROM]), i64(table[parent, TO]), text, end) + 1
-        text[end - 1] = ord(".")
-    key = end
-    end = append(data, start, stop, text, end) if start >= 0 else write_digits(index, text, end)
-    slot = _slot(names, first, end)
-    if not names.slots[slot]:
-        names.slots[slot], text[end] = count, NAME_END
-        table[count, FROM], table[count, TO], table[count, LAST_ROW], table[ROOT, COUNT] = first, end, -1, count + 1
-    name = table[previous, _NEXT] = names.slots[slot]
-    table[name, _PARENT], table[name, _INDEX], table[name, _KEY] = parent, index, table[name, FROM] + key - first
-    return i64(name)
+def find_name(names: Names, parent: int, head: np.uint64, text: Bytes, start: int, size: int) -> int:
+    """A member's name, if it is known and its key has no dots."""
+    return i64(names.slots[_slot(names, parent, head, text, start, size)])
 
 
 @jitable
-def _slot(names: Names, start: int, stop: int) -> int:
-    """Where the hash table holds this text, or the empty place for it."""
-    table, slots, text = names
-    code = np.uint64(0xCBF29CE484222325)
-    for at in range(start, stop):
-        code = (code ^ np.uint64(text[at])) * np.uint64(0x100000001B3)
-    slot = i64(code ^ code >> np.uint64(32)) & (len(slots) - 1)
-    while slots[slot]:
-        known = table[slots[slot], FROM]
-        if table[slots[slot], TO] - known == stop - start and _same(text, known, text, start, stop - start):
-            break
-        slot = (slot + 1) & (len(slots) - 1)
+def add_name(
+    names: Names, parent: int, head: np.uint64, text: Bytes, start: int, size: int, most: int
+) -> tuple[int, int]:
+    """Any member's name, or ROOT if the table is full; and the dots in its key, counted to one more than `most`."""
+    table, stop, dots = names.table, start + size, 0
+    while True:
+        if start != NO_KEY:
+            size = 0
+            while start + size < stop and byte_at(text, start + size) != _DOT:
+                size += 1
+            head = first_bytes(text, start, size)
+        slot = _slot(names, parent, head, text, start, size)
+        if not names.slots[slot]:
+            name = table[ROOT, _COUNT]
+            if name == len(table):
+                return ROOT, dots
+            names.slots[slot], table[ROOT, _COUNT], new = name, name + 1, table[u64(name)]
+            new[_PARENT], new[_HEAD], new[_START], new[_SIZE], new[NEXT] = parent, head, start, size, ROOT
+            new[LENGTH], new[LAST_ROW], new[VALUES], new[SETS] = table[u64(parent), LENGTH] + 1 + size, -1, 0, 0
+        parent = i64(names.slots[slot])
+        if start + size == stop or dots > most:
+            return parent, dots
+        start, dots = start + size + 1, dots + 1
+
+
+@jitable
+def _slot(names: Names, parent: int, head: np.uint64, text: Bytes, start: int, size: int) -> np.uint64:
+    """Where the hash table holds this part, or the empty place for it."""
+    code, at = (head ^ u64(parent) * _MIX) * _MIX, 8
+    while at < size:
+        code, at = (code ^ code >> u64(29) ^ first_bytes(text, start + at, size - at)) * _MIX, at + 8
+    slot = (code >> u64(32)) * u64(len(names.slots)) >> u64(32)
+    while names.slots[slot] and not _is_part(names, i64(names.slots[slot]), parent, head, text, start, size):
+        slot = (slot + u64(1)) & u64(len(names.slots) - 1)
     return slot
 
 
 @jitable
-def _same(left: Bytes, left_at: int, right: Bytes, right_at: int, size: int) -> bool:
-    differences = 0
-    for byte in range(size):
-        differences |= left[np.uint64(left_at + byte)] ^ right[np.uint64(right_at + byte)]
-    return differences == 0
+def _is_part(names: Names, name: int, parent: int, head: np.uint64, text: Bytes, start: int, size: int) -> bool:
+    known, at = names.table[u64(name)], 8
+    differences = (known[_HEAD] ^ i64(head)) | (known[_PARENT] ^ parent) | (known[_SIZE] ^ size)
+    while at < size and not differences:
+        differences = i64(first_bytes(text, known[_START] + at, size - at) ^ first_bytes(text, start + at, size - at))
+        at += 8
+    return not differences
+
+
+@compiled
+def _spell(table: NDArray[np.int64], text: Bytes, chosen: NDArray[np.intp], joined: Bytes) -> None:
+    """Each name is written from its last part back, and followed by a byte that UTF-8 never holds."""
+    first = 0
+    for leaf in chosen:
+        name, after = leaf, 0xFF
+        while name != ROOT:
+            part = table[name]
+            to = first + part[LENGTH] - part[_SIZE]
+            for at in range(part[_SIZE]):
+                joined[to + at] = part[_HEAD] >> 8 * at if at < 8 else text[part[_START] + at]
+            joined[to + part[_SIZE]] = after
+            name, after = part[_PARENT], _DOT
+        first += table[leaf, LENGTH] + 1

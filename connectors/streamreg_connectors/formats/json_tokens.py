@@ -1,78 +1,127 @@
-"""Reads parsed events, in compiled code.
+"""JSON's strings, numbers and words, in compiled code. A zero byte ends the text, and stops every scan."""
 
-A library parses each event and packs it again as MessagePack, which can be read with no Python object for each
-value. Only our own packing is ever read, so its lengths need no checks.
-"""
-
-import struct
-
-import msgspec
 import numpy as np
 
 from streamreg_connectors.compiled import jitable
-from streamreg_connectors.formats.spans import Bytes, i64
+from streamreg_connectors.decimals import word_at
+from streamreg_connectors.formats.spans import Bytes, byte_at, digits_end, first_one, i64, u64, within_16
 
-# Kinds of value, as bits. WHOLE is an integer or a boolean. The walk turns a LIST of texts into a SET and its MEMBERs,
-# and calls a second value for one name in one row a CLASH.
-FLOAT, WHOLE, SPELLED, TEXT, SET, MEMBER, CLASH, NULL, LIST, OBJECT = (1 << bit for bit in range(10))
-NUMBER = FLOAT | WHOLE | SPELLED
+INVALID = -1
 
-
-def spelled(number: str) -> msgspec.msgpack.Ext:
-    """A number that keeps its spelling beside its value."""
-    return msgspec.msgpack.Ext(0, struct.pack(">d", float(number)) + number.encode())
-
-
-@jitable
-def _unsigned(data: Bytes, at: int, width: int) -> int:
-    value = 0
-    for byte in range(width):
-        value = value << 8 | int(data[np.uint64(at + byte)])
-    return value
+_SPACE, _QUOTE, _BACKSLASH, _COMMA, _PLUS, _MINUS, _POINT, _ZERO, _E, _U = b' "\\,+-.0eu'
+_CLOSE, _CLOSE_LIST = b"}]"
+_SPACES = sum(1 << byte for byte in b" \t\n\r")
+_LOWER_CASE = 0x20
+_TRUE, _FALSE, _NULL, _NAN, _INFINITY = (
+    u64(int.from_bytes(word, "little")) for word in (b"true", b"false", b"null", b"NaN", b"Infinity")
+)
+_ESCAPED = np.zeros(256, np.uint8)
+_ESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
+_HEXADECIMAL = np.full(256, -1)
+_HEXADECIMAL[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
 @jitable
-def _double(data: Bytes, at: int) -> float:
-    return float(np.int64(_unsigned(data, at, 8)).view(np.float64))
+def first_bytes(text: Bytes, start: int, size: int) -> np.uint64:
+    """The first eight of `size` bytes, as one integer."""
+    return word_at(text, start) & (~u64(0) if size >= 8 else (u64(1) << u64(8 * size)) - u64(1))  # type: ignore[no-any-return]
 
 
 @jitable
-def token(data: Bytes, at: int) -> tuple[int, float, int, int]:
-    """The kind of the value at `at`, its number or its count of members, and its span. NaN, [] and {} are nulls."""
-    tag = i64(data[np.uint64(at)])
-    if tag == 0xCB:
-        number = _double(data, at + 1)
-        return FLOAT if number == number else NULL, number, at, at + 9
-    if 0xA0 <= tag < 0xC0:
-        return TEXT, 0.0, at + 1, at + 1 + tag - 0xA0
-    if tag < 0x80 or tag >= 0xE0:
-        return WHOLE, float(np.int8(tag)), at, at + 1
-    if tag < 0xA0:
-        return NULL if tag & 15 == 0 else OBJECT if tag < 0x90 else LIST, float(tag & 15), at, at + 1
-    if tag <= 0xC3:
-        return NULL if tag == 0xC0 else WHOLE, float(tag & 1), at, at + 1
-    if tag == 0xD8:
-        return SPELLED, _double(data, at + 2), at + 10, at + 18
-    # The rest come in families, in which each next tag doubles the width of the integer that follows it.
-    family = 0xD9 if tag >= 0xD9 else 0xD0 if tag >= 0xD0 else 0xCC if tag >= 0xCC else 0xC7
-    width = 2 << (tag & 1) if tag >= 0xDC else 1 << (tag - family)
-    size, after = _unsigned(data, at + 1, width), at + 1 + width
-    if tag >= 0xDC:
-        return LIST if tag < 0xDE else OBJECT, float(size), at, after
-    if tag >= 0xD9:
-        return TEXT, 0.0, after, after + size
-    if tag >= 0xD0:
-        return WHOLE, float(size << (64 - 8 * width) >> (64 - 8 * width)), at, after
-    if tag >= 0xCC:
-        return WHOLE, float(np.uint64(size)), at, after
-    return SPELLED, _double(data, after + 1), after + 9, after + 1 + size
-
-
-@jitable
-def skip(data: Bytes, at: int) -> int:
-    """Where the value at `at` ends."""
-    pending = 1
-    while pending:
-        kind, number, _, at = token(data, at)
-        pending += (2 * int(number) if kind == OBJECT else int(number) if kind == LIST else 0) - 1
+def skip_spaces(text: Bytes, at: int) -> int:
+    while byte_at(text, at) <= _SPACE and _SPACES >> i64(byte_at(text, at)) & 1:
+        at += 1
     return at
+
+
+@jitable
+def read_string(text: Bytes, start: int) -> tuple[int, int]:
+    """For a string that opens before `start`: where it stops once its escapes are undone in place, and what follows."""
+    at, stops = start - 16, u64(0)
+    while not stops:
+        at += 16
+        stops = within_16(text, at, _QUOTE, _QUOTE) | within_16(text, at, _BACKSLASH, _BACKSLASH)
+        stops |= within_16(text, at, 0, _SPACE - 1)
+    at += first_one(stops)
+    return (at, at + 1) if byte_at(text, at) == _QUOTE else _unescape(text, at)
+
+
+@jitable
+def bare_end(text: Bytes, start: int) -> int:
+    """Where a number or a word ends. The next token need not wait for it to be checked."""
+    at, stops = start - 16, u64(0)
+    while not stops:
+        at += 16
+        stops = within_16(text, at, _CLOSE, _CLOSE) | within_16(text, at, _CLOSE_LIST, _CLOSE_LIST)
+        stops |= within_16(text, at, 0, _SPACE) | within_16(text, at, _COMMA, _COMMA)
+    return at + first_one(stops)  # type: ignore[no-any-return]
+
+
+@jitable
+def is_value(text: Bytes, start: int, stop: int) -> bool:
+    """Whether this is a number or a boolean. Python writes `Infinity`, so that is one too."""
+    first = start + (byte_at(text, start) == _MINUS)
+    at = digits_end(text, first)
+    if at == first:
+        word = first_bytes(text, start, stop - start)
+        boolean = (word == _TRUE and stop == start + 4) or (word == _FALSE and stop == start + 5)
+        return boolean or (stop == first + 8 and word_at(text, first) == _INFINITY)
+    valid = (at == first + 1) | (byte_at(text, first) != _ZERO)
+    if byte_at(text, at) == _POINT:
+        first, at = at + 1, digits_end(text, at + 1)
+        valid &= at > first
+    if byte_at(text, at) | _LOWER_CASE == _E:
+        first = at + 1 + (byte_at(text, at + 1) == _PLUS or byte_at(text, at + 1) == _MINUS)
+        at = digits_end(text, first)
+        valid &= at > first
+    return valid & (at == stop)
+
+
+@jitable
+def is_missing(text: Bytes, start: int, stop: int) -> bool:
+    word = first_bytes(text, start, stop - start)
+    return bool((word == _NULL) | (word == _NAN))
+
+
+@jitable
+def _unescape(text: Bytes, at: int) -> tuple[int, int]:
+    stop = at
+    while byte_at(text, at) != _QUOTE:
+        byte = byte_at(text, at)
+        if byte == _BACKSLASH and byte_at(text, at + 1) == _U:
+            point, at = _code_unit(text, at), at + 6
+            if point == INVALID:
+                return stop, INVALID
+            low = _code_unit(text, at) if 0xD800 <= point < 0xDC00 else INVALID
+            if 0xDC00 <= low < 0xE000:
+                point, at = 0x10000 + ((point - 0xD800) << 10) + low - 0xDC00, at + 6
+            stop = _put_character(text, stop, ord("?") if 0xD800 <= point < 0xE000 else point)
+            continue
+        if byte < _SPACE:
+            return stop, INVALID
+        if byte == _BACKSLASH:
+            byte, at = _ESCAPED[byte_at(text, at + 1)], at + 1
+            if not byte:
+                return stop, INVALID
+        text[u64(stop)] = byte
+        at, stop = at + 1, stop + 1
+    return stop, at + 1
+
+
+@jitable
+def _code_unit(text: Bytes, at: int) -> int:
+    """The value of the `\\uXXXX` at `at`."""
+    unit = 0 if byte_at(text, at) == _BACKSLASH and byte_at(text, at + 1) == _U else INVALID
+    for digit in range(at + 2, at + 6):
+        unit = unit << 4 | i64(_HEXADECIMAL[byte_at(text, digit)])
+    return max(unit, INVALID)
+
+
+@jitable
+def _put_character(text: Bytes, to: int, point: int) -> int:
+    """As UTF-8."""
+    more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000)
+    text[u64(to)] = point >> 6 * more | (0xFF80 >> more if more else 0)
+    for byte in range(1, more + 1):
+        text[u64(to + byte)] = 0x80 | point >> 6 * (more - byte) & 0x3F
+    return to + more + 1

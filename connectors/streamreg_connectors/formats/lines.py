@@ -3,7 +3,8 @@
 import numpy as np
 
 from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
-from streamreg_connectors.formats.framing import CR, LF, Bytes, Frames, frame
+from streamreg_connectors.formats.framing import CR, LF, Frames, frame
+from streamreg_connectors.formats.spans import Bytes
 from streamreg_connectors.records import MAX_RECORD_BYTES, Decoder, Records
 
 _KEPT_BYTES = 1024

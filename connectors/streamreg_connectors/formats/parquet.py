@@ -10,15 +10,14 @@ import pyarrow.parquet
 
 from streamreg_connectors.arrays import to_arrow, valid_of, values_of
 from streamreg_connectors.errors import UsageError, printable
-from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, no_columns
+from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, CHUNK_BYTES, no_columns
 from streamreg_connectors.formats.dialect import MAX_COLUMNS
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import Fault, Reading
 
 MAX_VECTOR_LENGTH = 10_000
-_BATCH_BYTES = 2 << 20
-_READ_BYTES = 8 << 20
+_READ_BYTES = 4 * CHUNK_BYTES
 """A column's dictionary leaves the cache while the others are read, so reads are larger than batches."""
 _PLAIN_TYPES = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
 
@@ -46,7 +45,7 @@ class ParquetReader:
         # A nested column's flat names are known only from its values.
         used = [pa.types.is_nested(f.type) or reading.wanted(name) for f, name in zip(fields, self._names, strict=True)]
         self._read = list({field.name: None for field, is_used in zip(fields, used, strict=True) if is_used})
-        self._batch_bytes = min(max(_BATCH_BYTES, self._metadata.num_columns * BYTES_PER_COLUMN), _READ_BYTES)
+        self._batch_bytes = min(max(CHUNK_BYTES, self._metadata.num_columns * BYTES_PER_COLUMN), _READ_BYTES)
         self.has_header = not any(_holds_vectors(field.type) for field in fields)
         self.rows: int = self._metadata.num_rows
 

@@ -1,9 +1,15 @@
-"""Writes text into a buffer, in compiled code. Each function returns where its text ends."""
+"""Searches and copies text many bytes at a time, in compiled code.
+
+These run past the span that they are given, so texts come from `padded` and outputs have `PADDING` bytes to spare.
+"""
 
 from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from streamreg_connectors.compiled import jitable
@@ -11,23 +17,103 @@ from streamreg_connectors.compiled import jitable
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int32]
 i64 = cast(Callable[[Any], int], np.int64)
+u64 = np.uint64
+
+PADDING = 64
+BLOCK = 16
+"""The bytes that are copied at once."""
+
+
+def padded(data: Bytes, more: int = 0) -> Bytes:
+    """A copy, with zeros after it."""
+    text = np.empty(len(data) + PADDING + more, np.uint8)
+    text[: len(data)], text[len(data) :] = data, 0
+    return text
+
+
+def _address(context: Any, builder: Any, kind: Any, place: Any, pointee: Any) -> Any:
+    array, at = place
+    byte = builder.gep(context.make_array(kind)(context, builder, array).data, [at])
+    return builder.bitcast(byte, pointee.as_pointer())
+
+
+def _search(width: int) -> Callable[[Bytes, int, int, int], np.uint64]:
+    span = ir.VectorType(ir.IntType(8), width)
+
+    def within(_: Any, text: Any, start: Any, low: Any, high: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            def spread(byte: Any) -> Any:
+                first = builder.insert_element(span(None), builder.trunc(byte, span.element), ir.IntType(32)(0))
+                return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), width)(None))
+
+            found = builder.load(_address(context, builder, text, arguments[:2], span), align=1)
+            above, reach = builder.sub(found, spread(arguments[2])), spread(builder.sub(arguments[3], arguments[2]))
+            bits = builder.bitcast(builder.icmp_unsigned("<=", above, reach), ir.IntType(width))
+            return builder.zext(bits, ir.IntType(64))
+
+        return types.uint64(text, types.int64, types.int64, types.int64), generate
+
+    return intrinsic(within)  # type: ignore[no-any-return]
+
+
+within_16, within_64 = _search(16), _search(64)
+"""Given a text, a start, a low and a high byte: bit i says whether `low <= text[start + i] <= high`."""
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def count_ones(_: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def first_one(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set, or 64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return types.int64(types.uint64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _copy_block(_: Any, source: Any, start: Any, target: Any, to: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        block = builder.load(_address(context, builder, source, arguments[:2], ir.IntType(8 * BLOCK)), align=1)
+        builder.store(block, _address(context, builder, target, arguments[2:], block.type), align=1)
+
+    return types.void(source, types.int64, target, types.int64), generate
+
+
+@jitable
+def byte_at(data: Bytes, at: int) -> int:
+    """An unsigned index spares the test for a negative one."""
+    return data[u64(at)]  # type: ignore[no-any-return]
 
 
 @jitable
 def append(source: Bytes, start: int, stop: int, target: Bytes, to: int) -> int:
-    while start < stop:
-        target[np.uint64(to)] = source[np.uint64(start)]
-        start, to = start + 1, to + 1
-    return to
+    """Copy a span, and return where it ends in the target. One move costs less than a loop over a few bytes."""
+    _copy_block(source, start, target, to)
+    done = BLOCK
+    while done < stop - start:
+        _copy_block(source, start + done, target, to + done)
+        done += BLOCK
+    return to + stop - start
 
 
 @jitable
-def write_digits(number: int, text: Bytes, to: int) -> int:
-    """The number is not negative."""
-    power = 1
-    while power * 10 <= number:
-        power *= 10
-    while power:
-        text[to] = ord("0") + number // power % 10
-        to, power = to + 1, power // 10
-    return to
+def digits_end(text: Bytes, start: int) -> int:
+    at, count = start - 16, 16
+    while count == 16:
+        at += 16
+        count = first_one(~within_16(text, at, ord("0"), ord("9")))
+    return at + count
+
+
+@jitable
+def spell(number: int) -> tuple[np.uint64, int]:
+    """A number of up to eight digits as text, the first digit in the lowest byte; and its length."""
+    word, size, rest = u64(0), 0, u64(number)
+    while rest or not size:
+        word, size, rest = word << u64(8) | u64(ord("0")) + rest % u64(10), size + 1, rest // u64(10)
+    return word, size

@@ -1,7 +1,7 @@
 """The text formats of Vowpal Wabbit and LIBSVM. docs/formats.md gives the rules."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from streamreg_connectors.arrays import to_arrow, to_strings
 from streamreg_connectors.errors import quoted
 from streamreg_connectors.formats.cutter import Piece
-from streamreg_connectors.formats.framing import Bytes, frame
+from streamreg_connectors.formats.framing import frame
 from streamreg_connectors.formats.lines import LineCutter, gather
+from streamreg_connectors.formats.spans import Bytes
 from streamreg_connectors.formats.sparse_text_tokens import PROBLEMS, tokenise
+from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
 
@@ -45,7 +47,7 @@ class _SparseDecoder:
             columns["weight"] = to_arrow(tokens.weights, weighted)
         if len(tokens.tags):
             columns["tag"] = _optional_texts(tokens.tags, tokens.tag_offsets)
-        faults = {row: Fault(row, "invalid_text", "the line is not UTF-8 text") for row in _not_utf8(records)}
+        faults = {row: Fault(row, "invalid_text", "the line is not UTF-8 text") for row in not_utf8(records)}
         for row in np.flatnonzero(tokens.problems[:, 0]).tolist():
             problem, start, stop = tokens.problems[row].tolist()
             reason, detail = PROBLEMS[problem]
@@ -120,16 +122,3 @@ def _mostly(count: int, lines: list[bytes]) -> bool:
 
 def _optional_texts(data: Bytes, offsets: NDArray[np.int32]) -> pa.Array:
     return to_strings(data, offsets, offsets[1:] != offsets[:-1])
-
-
-def _not_utf8(records: Records) -> Iterator[int]:
-    if records.data.max(initial=0) >= 0x80 and not _is_utf8(records.data.tobytes()):
-        yield from (row for row in range(records.rows) if not _is_utf8(records.raw(row)))
-
-
-def _is_utf8(text: bytes) -> bool:
-    try:
-        text.decode()
-    except UnicodeDecodeError:
-        return False
-    return True

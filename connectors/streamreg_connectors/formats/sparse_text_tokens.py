@@ -6,11 +6,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import view
 from streamreg_connectors.cells import lower
 from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.decimals import scan_number
-from streamreg_connectors.formats.spans import Bytes, Ints, append, i64, write_digits
+from streamreg_connectors.formats.framing import find
+from streamreg_connectors.formats.spans import (
+    PADDING,
+    Bytes,
+    Ints,
+    append,
+    byte_at,
+    digits_end,
+    first_one,
+    i64,
+    padded,
+    spell,
+    u64,
+    within_16,
+)
 from streamreg_connectors.records import Records
 
 Floats = NDArray[np.float64]
@@ -51,7 +64,7 @@ class Tokens(NamedTuple):
 
 
 def tokenise(records: Records, vowpal: bool) -> Tokens:
-    data, offsets = view(records.data.data, np.uint8), view(records.offsets.data, np.int64)
+    data, offsets = padded(records.data), records.offsets
     size, rows, key_bytes = len(data), records.rows, 2 * len(data) + 1024
     while True:
         tokens = Tokens(
@@ -81,7 +94,7 @@ def tokenise(records: Records, vowpal: bool) -> Tokens:
 
 @jitable
 def _skip_spaces(data: Bytes, at: int, end: int) -> int:
-    while at < end and data[np.uint64(at)] <= _SPACE:
+    while at < end and byte_at(data, at) <= _SPACE:
         at += 1
     return at
 
@@ -89,12 +102,12 @@ def _skip_spaces(data: Bytes, at: int, end: int) -> int:
 @jitable
 def _word_end(data: Bytes, at: int, end: int, stop: int, other_stop: int) -> int:
     """The first space or stop."""
-    while at < end:
-        byte = data[np.uint64(at)]
-        if (byte <= _SPACE) | (byte == stop) | (byte == other_stop):
-            break
-        at += 1
-    return at
+    block, stops = at - 16, u64(0)
+    while not stops:  # The line's end is one.
+        block += 16
+        stops = within_16(data, block, 0, _SPACE) | within_16(data, block, stop, stop)
+        stops |= within_16(data, block, other_stop, other_stop)
+    return min(block + first_one(stops), end)
 
 
 @jitable
@@ -154,18 +167,17 @@ def _vowpal_head(data: Bytes, first: int, bar: int, tokens: Tokens, row: int) ->
 def _vowpal_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> int:
     """Returns the count of features up to and including this line's, as `_libsvm_line` does."""
     keys, count, first = tokens.keys, i64(tokens.row_offsets[row]), at
-    while at < end and data[np.uint64(at)] != _BAR:
-        at += 1
+    at = find(data, _BAR, at, end)
     if at == end:
         return _fail(tokens, row, _NO_BAR, first, end)
     _vowpal_head(data, first, at, tokens, row)
     used, space_start, space_stop, scale, unnamed = i64(tokens.key_offsets[count]), at, at, 1.0, 0
     while at < end:
-        opens = data[np.uint64(at)] == _BAR
+        opens = byte_at(data, at) == _BAR
         start = at + opens
         name_stop = at = _word_end(data, start, end, _BAR, _COLON)
         value = 1.0
-        if data[np.uint64(name_stop)] == _COLON:
+        if byte_at(data, name_stop) == _COLON:
             at = _word_end(data, name_stop + 1, end, _BAR, _BAR)
             value = _value(data, name_stop + 1, at)
             if value != value:
@@ -177,16 +189,19 @@ def _vowpal_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> in
                 return _fail(tokens, row, _NAMESPACE, start, name_stop)
             space_start, space_stop, scale, unnamed = start, name_stop, value, 0
         elif value != 0 and scale != 0:
-            if used + MAX_NAMESPACE_BYTES + 16 + name_stop - start > len(keys):
+            if used + MAX_NAMESPACE_BYTES + PADDING + name_stop - start > len(keys):
                 return _NO_ROOM
             used = append(data, space_start, space_stop, keys, used)
-            keys[np.uint64(used)] = _CARET
+            keys[u64(used)] = _CARET
             used = append(data, start, name_stop, keys, used + (space_stop > space_start))
             if start == name_stop:
-                used = write_digits(unnamed, keys, used)
-            tokens.values[np.uint64(count)] = value * scale
+                digits, size = spell(unnamed)
+                for digit in range(size):
+                    keys[used + digit] = digits >> u64(8 * digit)
+                used += size
+            tokens.values[u64(count)] = value * scale
             count += 1
-            tokens.key_offsets[np.uint64(count)] = used
+            tokens.key_offsets[u64(count)] = used
         unnamed += not opens and start == name_stop
         at = _skip_spaces(data, at, end)
     return count
@@ -198,22 +213,19 @@ def _libsvm_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> in
     used = i64(tokens.key_offsets[count])
     if data[at] == _HASH:
         return _fail(tokens, row, _EMPTY, at, at)
-    while at < end and data[np.uint64(at)] != _HASH:
-        start = colon = at
-        while _ZERO <= data[np.uint64(colon)] <= _NINE:
-            colon += 1
-        at = _word_end(data, colon, end, _HASH, _HASH)
-        if colon > start and data[np.uint64(colon)] == _COLON:
+    while at < end and byte_at(data, at) != _HASH:
+        start, colon, at = at, digits_end(data, at), _word_end(data, at, end, _HASH, _HASH)
+        if colon > start and byte_at(data, colon) == _COLON:
             value = _value(data, colon + 1, at)
             if value != value:
                 return _fail(tokens, row, _VALUE, start, at)
-            while data[np.uint64(start)] == _ZERO and start + 1 < colon:
+            while byte_at(data, start) == _ZERO and start + 1 < colon:
                 start += 1
             if value != 0:
                 used = append(data, start, colon, tokens.keys, used)
-                tokens.values[np.uint64(count)] = value
+                tokens.values[u64(count)] = value
                 count += 1
-                tokens.key_offsets[np.uint64(count)] = used
+                tokens.key_offsets[u64(count)] = used
         else:
             colon = _word_end(data, start, at, _COLON, _COLON)
             if colon == at and start == first:

@@ -4,124 +4,91 @@ pyarrow's CSV reader is not used. It fails a whole chunk for one bad row and kno
 splitter like this one in front of it; and this one alone is faster. The tests hold it equal to Python's `csv`.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import to_strings
+from streamreg_connectors.arrays import side_by_side, to_strings
 from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.formats.framing import (
     CR,
     LF,
     QUOTE,
     SPACE,
-    Bytes,
-    byte_at,
     find,
     next_cell,
     scan_cell,
     separates,
+)
+from streamreg_connectors.formats.spans import (
+    PADDING,
+    Bytes,
+    Ints,
+    append,
+    byte_at,
+    count_ones,
+    first_one,
+    i64,
+    padded,
+    u64,
+    within_64,
 )
 from streamreg_connectors.records import Records
 
 FINE, UNCLOSED, NOT_TEXT, TOTALS = 0, -1, -2, -3
 """A row's verdict. A positive one is the wrong number of cells that it has."""
 
-_BLOCK, _SPAN, _RUN = 16, 64, 12
-"""Bytes that are copied at once, bytes that are searched at once, and bounds that are noted at once."""
-_Int32s = NDArray[np.int32]
+_RUN = 12
+"""Bounds that are noted at once."""
 
 
 def split_rows(
-    records: Records, delimiter: str, width: int, used: Sequence[int], verdicts: NDArray[np.int64]
-) -> list[pa.StringArray]:
-    """The `used` columns. Rows whose verdict is or becomes other than `FINE` get empty cells."""
-    size, rows = len(records.data), records.rows
-    text, out = np.empty(size + _SPAN, np.uint8), np.empty(size + _BLOCK, np.uint8)
-    text[:size] = records.data
+    records: Records, delimiter: str, width: int, used: NDArray[np.int64], verdicts: NDArray[np.int64]
+) -> tuple[list[pa.StringArray], bool]:
+    """The `used` columns, and whether they hold a comma. Rows whose verdict is or becomes a fault get empty cells."""
+    rows = records.rows
+    text, out = padded(records.data, width), np.empty(len(records.data) + PADDING, np.uint8)
     # A row with too many cells runs over into the next one's bounds, by at most its length.
     bounds = np.empty(rows * (width + 1) + np.diff(records.offsets).max(initial=0) + 1 + _RUN, np.int32)
-    offsets, starts = np.empty((len(used), rows + 1), np.int32), np.zeros(len(used) + 1, np.int64)
-    columns = np.array(used, np.int64)
-    _split(text, records.offsets, ord(delimiter), width, verdicts, bounds, columns, out, offsets, starts)
-    return [to_strings(out[start:end], ends) for start, end, ends in zip(starts, starts[1:], offsets, strict=False)]
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _copy_block(_: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
-    """One move of `_BLOCK` bytes, which costs less than a loop over the few that are wanted."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def address(index: int) -> Any:
-            array = context.make_array(signature.args[index])(context, builder, arguments[index])
-            byte = builder.gep(array.data, [arguments[index + 1]])
-            return builder.bitcast(byte, ir.IntType(8 * _BLOCK).as_pointer())
-
-        builder.store(builder.load(address(0), align=1), address(2), align=1)
-
-    return types.void(source, types.int64, target, types.int64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _matches(_: Any, text: Any, start: Any, byte: Any) -> Any:
-    """Bit i says whether `text[start + i]` is `byte`, for `_SPAN` bytes."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        span = ir.VectorType(ir.IntType(8), _SPAN)
-        first = builder.gep(context.make_array(text)(context, builder, arguments[0]).data, [arguments[1]])
-        wanted = builder.insert_element(span(None), builder.trunc(arguments[2], span.element), ir.IntType(32)(0))
-        wanted = builder.shuffle_vector(wanted, wanted, ir.VectorType(ir.IntType(32), _SPAN)(None))
-        found = builder.icmp_unsigned("==", builder.load(builder.bitcast(first, span.as_pointer()), align=1), wanted)
-        return builder.bitcast(found, ir.IntType(_SPAN))
-
-    return types.uint64(text, types.int64, types.int64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _count_ones(_: Any, bits: Any) -> Any:
-    return types.int64(types.uint64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+    offsets = np.empty(len(used) * rows + 1, np.int32)
+    commas = _split(text, records.offsets, ord(delimiter), width, verdicts, bounds, used, out, offsets)
+    return side_by_side(to_strings(out, offsets), len(used)), commas
 
 
 @jitable
-def _bound_plain(text: Bytes, start: int, end: int, delimiter: int, bounds: _Int32s, first: int) -> int:
+def _bound_plain(text: Bytes, start: int, end: int, delimiter: int, bounds: Ints, first: int) -> int:
     """Note where each cell ends, and return their number."""
-    slot = np.uint64(first + 1)
-    for at in range(start, end, _SPAN):
-        found = _matches(text, at, delimiter) & (~np.uint64(0) >> np.uint64(max(at + _SPAN - end, 0)))
-        count = _count_ones(found)
+    slot = u64(first + 1)
+    for at in range(start, end, 64):
+        found = within_64(text, at, delimiter, delimiter) & (~u64(0) >> u64(max(at + 64 - end, 0)))
+        count = count_ones(found)
         for done in range(0, count, _RUN):  # Past the last one it writes what is never read, and mispredicts less.
             for step in range(_RUN):
-                bounds[slot + np.uint64(done + step)] = at + _count_ones(~found & (found - np.uint64(1)))
-                found &= found - np.uint64(1)
-        slot += np.uint64(count)
+                bounds[slot + u64(done + step)] = at + first_one(found)
+                found &= found - u64(1)
+        slot += u64(count)
     bounds[slot] = end
-    return np.int64(slot) - first  # type: ignore[return-value]
+    return i64(slot) - first
 
 
 @jitable
-def _bound_spaced(text: Bytes, start: int, end: int, bounds: _Int32s, first: int) -> int:
+def _bound_spaced(text: Bytes, start: int, end: int, bounds: Ints, first: int) -> int:
     """The same for runs of spaces and tabs, which are squeezed to one."""
-    slot, size, inside = np.uint64(first + 1), start, False
+    slot, size, inside = u64(first + 1), start, False
     for at in range(start, end):
         byte = byte_at(text, at)
         gap = separates(byte, SPACE)
-        text[np.uint64(size)] = byte
+        text[u64(size)] = byte
         bounds[slot] = size
-        slot += np.uint64(gap & inside)
+        slot += u64(gap & inside)
         size += inside | (not gap)
         inside = not gap
     bounds[slot] = size
-    return np.int64(slot) - first - (not inside)  # type: ignore[return-value]
+    return i64(slot) - first - (not inside)
 
 
 @jitable
-def _bound_quoted(text: Bytes, start: int, end: int, delimiter: int, bounds: _Int32s, first: int) -> int:
+def _bound_quoted(text: Bytes, start: int, end: int, delimiter: int, bounds: Ints, first: int) -> int:
     """The same for any row. Its quotes are taken out in place."""
     at, size, cells = start, start, 0
     while delimiter == SPACE and at < end and separates(text[at], SPACE):
@@ -133,7 +100,7 @@ def _bound_quoted(text: Bytes, start: int, end: int, delimiter: int, bounds: _In
         dropped = False
         for source in range(at + (closing > 0), stop):
             byte = byte_at(text, source)
-            text[np.uint64(size)] = byte
+            text[u64(size)] = byte
             dropped = (byte == QUOTE) & (source <= closing) & (closing > 0) & (not dropped)
             size += not dropped
         cells += 1
@@ -150,12 +117,11 @@ def _split(
     delimiter: int,
     width: int,
     verdicts: NDArray[np.int64],
-    bounds: _Int32s,
+    bounds: Ints,
     used: NDArray[np.int64],
     out: Bytes,
-    offsets: _Int32s,
-    starts: NDArray[np.int64],
-) -> None:
+    offsets: Ints,
+) -> bool:
     """Cell c of row r lies strictly between `bounds[r * (width + 1) + c]` and the next bound."""
     quote = -1
     for row in range(len(verdicts)):
@@ -177,18 +143,14 @@ def _split(
         if verdicts[row] == FINE and not fits:
             verdicts[row] = cells or 1
         if verdicts[row] != FINE:
-            for cell in range(width + 1):
+            for cell in range(width + 1):  # Empty cells, within the padding if need be.
                 bounds[first + cell] = cell - 1
-    for column in range(len(used)):
-        size, slot = 0, np.uint64(used[column])
-        offsets[column, 0] = 0
-        for row in range(len(verdicts)):
-            start, end = bounds[slot] + 1, bounds[slot + np.uint64(1)]
-            at = starts[column] + size
-            _copy_block(text, min(start, len(text) - _BLOCK), out, at)
-            for done in range(_BLOCK, end - start, _BLOCK):
-                _copy_block(text, start + done, out, at + done)
-            size += end - start
-            offsets[np.uint64(column), np.uint64(row + 1)] = size
-            slot += np.uint64(width + 1)
-        starts[column + 1] = starts[column] + size
+    offsets[0] = size = 0
+    filled = u64(0)
+    for column in used:
+        slot = u64(column)
+        for _ in range(len(verdicts)):
+            filled += u64(1)
+            offsets[filled] = size = append(text, bounds[slot] + 1, i64(bounds[slot + u64(1)]), out, size)
+            slot += u64(width + 1)
+    return find(out, ord(","), 0, size) < size

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import to_strings
 from streamreg_connectors.formats import splitting
 from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, CHUNK_BYTES, Piece, skipped
 from streamreg_connectors.formats.decimal_marks import AS_WRITTEN, COMMA, respell
 from streamreg_connectors.formats.dialect import Dialect, split_header
-from streamreg_connectors.formats.framing import CR, QUOTE, Bytes, Frames, frame
+from streamreg_connectors.formats.framing import CR, QUOTE, Frames, frame
 from streamreg_connectors.formats.lines import LineCutter, gather
 from streamreg_connectors.formats.names import unique
+from streamreg_connectors.formats.spans import Bytes
+from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
 
@@ -31,25 +31,27 @@ class TableDecoder:
         self._names = unique(reading.respell(written))
         # An unnamed first column holds the row labels of pandas or R, which say nothing of new rows.
         labels = not dialect.header[0] and any(dialect.header) and "1" not in reading.expected
-        self._kept = range(int(labels), len(self._names))
-        self._used = [index for index in self._kept if reading.wanted(self._names[index])]
-        marks = {index: dialect.marks[index] for index in self._used if not reading.verbatim(self._names[index])}
-        self._marks = {index: mark for index, mark in marks.items() if mark != AS_WRITTEN}
+        kept = range(int(labels), len(self._names))
+        used = [index for index in kept if reading.wanted(self._names[index])]
+        self._used, self._unused = np.array(used, np.int64), sorted({*kept} - {*used})
+        marks = [AS_WRITTEN if reading.verbatim(self._names[index]) else dialect.marks[index] for index in used]
+        self._marks = {place: mark for place, mark in enumerate(marks) if mark != AS_WRITTEN}
+        self._with_comma = {place: mark for place, mark in self._marks.items() if mark == COMMA}
+        kinds = dict.fromkeys(kept, pa.null()) | dict.fromkeys(used, pa.string())
+        self._schema = pa.schema([(self._names[index], kind) for index, kind in kinds.items()])
+        self._order = np.argsort([*used, *self._unused]).tolist()
 
     def __call__(self, records: Records) -> Decoded:
-        verdicts = _check_encoding(records)
+        verdicts = np.zeros(records.rows, np.int64)
+        verdicts[not_utf8(records)] = splitting.NOT_TEXT
         if self._numbered:
             verdicts[_totals(records)] = splitting.TOTALS
-        split = splitting.split_rows(records, self._delimiter, len(self._names), self._used, verdicts)
-        columns = dict(zip(self._used, split, strict=True))
-        commas = (records.data == (QUOTE if self._delimiter == "," else ord(","))).any()
-        for index, mark in self._marks.items():
-            if commas or mark == COMMA:
-                columns[index] = respell(columns[index], mark)
-        unused = pa.nulls(records.rows)
-        arrays = [columns.get(index, unused) for index in self._kept]
+        arrays, commas = splitting.split_rows(records, self._delimiter, len(self._names), self._used, verdicts)
+        for place, mark in (self._marks if commas else self._with_comma).items():
+            arrays[place] = respell(arrays[place], mark)
+        arrays += [pa.nulls(records.rows)] * len(self._unused)
         faults = [self._fault(row, int(verdicts[row])) for row in np.flatnonzero(verdicts).tolist()]
-        return Decoded(pa.RecordBatch.from_arrays(arrays, self._names[self._kept.start :]), faults)
+        return Decoded(pa.RecordBatch.from_arrays([arrays[at] for at in self._order], schema=self._schema), faults)
 
     def _fault(self, row: int, verdict: int) -> Fault:
         if verdict == splitting.NOT_TEXT:
@@ -68,7 +70,7 @@ class TableCutter(LineCutter):
         width = len(dialect.header) + dialect.padding
         self._table = TableDecoder(dialect, reading)
         super().__init__(self._table, max(1, min(reading.batch_size, _MAX_CELLS // width)))
-        self.chunk_bytes = min(max(CHUNK_BYTES, width * BYTES_PER_COLUMN), 8 * CHUNK_BYTES)
+        self.chunk_bytes = min(max(CHUNK_BYTES, width * BYTES_PER_COLUMN), 4 * CHUNK_BYTES)
         self._dialect, self._reading = dialect, reading
         self._widths = range(len(dialect.header), width + 1)
         self._order = dialect.header
@@ -126,18 +128,3 @@ def _totals(records: Records) -> list[int]:
     starts = records.offsets[:-1]
     initials = records.data[starts + (records.data[starts] == QUOTE)]
     return [row for row in np.flatnonzero(_OPENS_TOTALS[initials]).tolist() if _TOTALS.match(records.raw(row))]
-
-
-def _check_encoding(records: Records) -> NDArray[np.int64]:
-    verdicts = np.zeros(records.rows, np.int64)
-    if records.data.max(initial=0) < 0x80:
-        return verdicts
-    try:
-        to_strings(records.data, records.offsets).validate(full=True)
-    except pa.ArrowInvalid:
-        for row in np.flatnonzero(np.maximum.reduceat(records.data, records.offsets[:-1]) >= 0x80).tolist():
-            try:
-                records.raw(row).decode()
-            except UnicodeDecodeError:
-                verdicts[row] = splitting.NOT_TEXT
-    return verdicts

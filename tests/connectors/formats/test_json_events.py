@@ -71,6 +71,9 @@ CASES = [
     ('{"id": 1234567890123456789.25}', {"id": "1234567890123456789.25"}),
     ('{"id": true, "b": {"id": "007"}}', {"id": "true", "b.id": "007"}),
     ('{"a": 1, "a": 2}', {"a": 2}),
+    ('{"a": {"b": 1}, "c": 1, "id": 1.10, "a": {"d": -Infinity}, "c": null}', {"a.d": -math.inf, "id": "1.10"}),
+    ('{"v": ["x"], "v.0": 1, "\\u0061": "\\u20ac\\n\\/"}', {"v": ["x"], "v.0": 1, "a": "€\n/"}),
+    ('{"' + "." * MAX_FIELDS + '": 1}', "too_many_fields"),
     ('{"a.b": 1, "a": {"c": 2, "b": null}}', {"a.b": 1, "a.c": 2}),
     ('{"a.b": 1, "a": {"b": 2}}', "duplicate_field"),
     ('{"skip.b": 1, "skip": {"b": 2}, "skip2": [1e999, "\\ud83d"], "a": 1}', {"a": 1}),
@@ -106,11 +109,11 @@ def test_a_record_reads_the_same_alone_and_among_others(value, expected):
     assert rows_of(decode([*others, value, others[0], value])) == [*[plain] * 200, expected, plain, expected]
 
 
-def test_columns_take_the_plainest_type():
+def test_values_are_text_as_spelled():
     batch = decode(['{"n": 1, "m": 0.1, "s": ["a"], "id": 7}', '{"n": true, "m": "NA", "late": 2}']).columns
     assert batch.to_pydict() == {
-        "n": [1.0, 1.0],
-        "late": [None, 2.0],
+        "n": ["1", "true"],
+        "late": [None, "2"],
         "m": ["0.1", "NA"],
         "id": ["7", None],
         "s": [["a"], None],
@@ -187,10 +190,59 @@ def by_the_rules(event):
             return [cell for key, member in value.items() for cell in cells(f"{name}.{key}", member)]
         if value is None or value != value or not READING.wanted(name):
             return []
-        return [(name, meaning(name, value if isinstance(value, str) else json.dumps(value)))]
+        return [(name, meaning(name, value if isinstance(value, str) else getattr(value, "text", json.dumps(value))))]
 
     found = [cell for key, value in event.items() for cell in cells(key, value)]
     return dict(found) if len(dict(found)) == len(found) else "duplicate_field"
+
+
+class Spelled(float):
+    def __new__(cls, text):
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+
+def by_pythons_parser(text):
+    def mended(value):
+        if isinstance(value, dict):
+            return {mended(key): mended(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return list(map(mended, value))
+        return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+    try:
+        event = json.loads(text.decode("utf-8-sig"), parse_float=Spelled, parse_int=Spelled)
+    except ValueError:
+        return None
+    return by_the_rules(mended(event)) if isinstance(event, dict) else None
+
+
+def test_damaged_records_are_judged_as_pythons_parser_judges_them():
+    rng, texts = random.Random(0), []
+    pieces = [bytes([byte]) for byte in b'{}[]",:.-+eE0019 \\\r\n\t\0\x0b\x7fnu/\xc3\xa9'] + [b""] * 9
+    pieces += rb"\u00e9 \uD83D \ude00 \ud83d\ude00 \u20AC \u0000 \u002e \u12 \b".split()
+    pieces += b'NaN -Infinity true "a":1, "a":{"b":[]},'.split()
+    pieces += [b"1234567890" * 3, b"a_long_key_of_" * 2]
+    for _ in range(20_000):
+        spacing = rng.choice([None, (",", ":"), (" , ", " :\t")])
+        event = random_event(rng, rng.choice([2, 4, 5]), 0.3)
+        text = bytearray(json.dumps(event, ensure_ascii=rng.random() < 0.5, separators=spacing).encode())
+        for _ in range(rng.choice([1, 1, 2, 3])):
+            at = rng.randrange(len(text) + 1)
+            text[at : at + rng.randint(0, 1)] = rng.choice(pieces)
+        texts.append(bytes(text))
+    expected = list(map(by_pythons_parser, texts))
+    assert 0.1 < expected.count(None) / len(texts) < 0.9
+    for first in range(0, len(texts), 500):
+        part = slice(first, first + 500)
+        decoded = decode(texts[part])
+        for text, row, right in zip(texts[part], rows_of(decoded), expected[part], strict=True):
+            assert row in ("invalid_json", "not_an_object", "empty") if right is None else row == right, text
+        objects = [
+            f for f in decoded.faults if f.reason == "not_an_object" and texts[first + f.row].strip()[:1] == b"{"
+        ]
+        assert not objects
 
 
 @pytest.mark.parametrize("seed", range(6))
