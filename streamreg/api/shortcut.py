@@ -43,8 +43,8 @@ class Shortcut:
             lock.acquire()
             if not (self._is_ready or self._prepare()):
                 return None
-            walk = single.walk
-            if (status := walk(single.address, id(x), _NAN)) and not single.finish(status, x, _NAN, _NAN):
+            step = single.step
+            if (status := step(single.address, id(x), _NAN)) and not single.finish(status, x, _NAN, _NAN):
                 return None
             run = self._run_unlabelled
             run()
@@ -70,8 +70,8 @@ class Shortcut:
             weight = w if type(w) is float else _number(w)
             if not 0.0 <= weight <= MAX_MAGNITUDE or (self._markers and self._is_marked(target, weight)):
                 return False
-            walk = single.walk
-            if (status := walk(single.address, id(x), weight)) and not single.finish(status, x, weight, target):
+            step = single.step
+            if (status := step(single.address, id(x), weight)) and not single.finish(status, x, weight, target):
                 return False
             self._target[0], run = target, self._run
             run()

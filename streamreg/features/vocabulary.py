@@ -61,7 +61,7 @@ class Vocabulary:
         self._table = _table_of(self._keys, 0)
 
     def __len__(self) -> int:
-        return int(self._counts[_SLOTS])
+        return self._counts.item(_SLOTS)
 
     @property
     def keys(self) -> Keys:
@@ -155,14 +155,16 @@ class Vocabulary:
         unique = (counts >= max(_SUSPECT_COUNT, _SUSPECT_SHARE * rows)) & (groups > CROSS_GROUP)
         for index in np.flatnonzero((full | unique) & (counts > 0)).tolist():
             group = int(groups[index])
-            if group in self._warned or (not full[index] and self._roles.kind(prefixes[index][:-1]) == TEXT):
+            is_text = group > CROSS_GROUP and self._roles.kind(prefixes[index][:-1]) == TEXT
+            if group in self._warned or (is_text and not full[index]):
                 continue
             self._warned.add(group)
             hashed = "past --max-categories, new ones share weights by hash"
             if group > CROSS_GROUP:
                 column = quoted(prefixes[index][:-1])
-                advice = "If it is an id, name it with --id or --ignore; if it is free text, with --text."
-                log.warning("Column %s has had %d different values; %s. %s", column, counts[index], hashed, advice)
+                advice = " If it is an id, name it with --id or --ignore; if it is free text, with --text."
+                what, advice = ("words and pairs", "") if is_text else ("values", advice)
+                log.warning("Column %s has had %d different %s; %s.%s", column, counts[index], what, hashed, advice)
             else:
                 kind = "sparse features" if group == SPARSE_GROUP else "crosses"
                 log.warning("There have been %d different %s; %s.", counts[index], kind, hashed)

@@ -13,27 +13,29 @@ from streamreg.features.products import multiply
 from streamreg.features.roles import CATEGORICAL
 from streamreg.features.single import fields as field
 from streamreg.features.single import state as at
-from streamreg.features.single.state import CRAMPED, DECLINED, DONE, NEW_TERMS, VOCABULARY_FULL, State
-from streamreg.features.single.walk import add_entry, count_event
+from streamreg.features.single.fields import Families
+from streamreg.features.single.state import ATTEND, CRAMPED, DECLINED, DONE, UNFINISHED, VOCABULARY_FULL, State
+from streamreg.features.single.walk import add_entry, count_event, walk
 from streamreg.features.terms import FAMILY, FIRST, LAST, seed_families
 from streamreg.features.times import NO_TIME, UNSETTLED, read_moment
 from streamreg.features.vocabulary import assign_slots, size_of
 from streamreg.features.words import split_text
 from streamreg_connectors.compiled import compiled, jitable
 
+_HEAD_BYTES, _PLACE_BITS = 6, 7
 _SPELLING_ENDS = at.SPELLINGS.offsets.astype(np.int64)
 
 
 @functools.partial(compiled, holds_gil=True)
-def assemble(pinned: Any) -> int:
-    """Goes on from `walk`. It keeps the GIL, as taking it back could mean a long wait."""
+def walk_and_assemble(pinned: Any, event: int, weight: float) -> int:
+    status = walk(pinned, event, weight)
+    if status != UNFINISHED:
+        return status
     state = pinned[0]
     buffers, families, learning = state.buffers, state.families, state.buffers.admits[0]
-    seeded, count = families.counts[0], families.counts[1]
-    if seeded < count:
-        own = slice(seeded, count)
-        seed_families(families.data, families.offsets[seeded:], families.seeds[own], families.groups[own])
-        families.counts[0] = count
+    if learning and not state.counts[at.BACKLOG_ROOM]:
+        return DECLINED
+    _complete(families)
     status = _read_times(state, learning)
     if status:
         return status
@@ -54,7 +56,8 @@ def assemble(pinned: Any) -> int:
     if learning:
         _count_strays(state, 1)
         count_event(state)
-    return NEW_TERMS if size_of(state.vocabulary) > state.counts[at.RESERVED] else DONE
+    is_sampled = learning and state.counts[at.BACKLOG_ROOM] > 0
+    return ATTEND if is_sampled or size_of(state.vocabulary) > state.counts[at.RESERVED] else DONE
 
 
 @jitable
@@ -86,24 +89,57 @@ def _read_times(state: State, learning: bool) -> int:
 
 
 @jitable
+def _complete(families: Families) -> None:
+    """Work out the rest of the families that Python has added."""
+    first, count = families.counts[0], families.counts[1]
+    if first < count:
+        seed_families(
+            families.data, families.offsets[first:], families.seeds[first:count], families.groups[first:count]
+        )
+    for family in range(first, count):
+        head, start = np.uint64(0), families.offsets[family]
+        for byte in range(start, start + _HEAD_BYTES):
+            head = head << np.uint64(8) | np.uint64(families.data[byte] if byte < families.offsets[family + 1] else 0)
+        families.heads[family] = head
+    families.counts[0] = count
+
+
+@jitable
 def _sort(state: State) -> None:
-    """By binary insertion, which keeps a set's members in their order."""
-    order = state.buffers.order
-    for entry in range(state.counts[at.ENTRIES]):
-        low, high, middle = 0, entry, entry - 1  # Entries often come in order.
+    """Stably. A few entries are first ranked by their heads, which takes no branches, and so leaves little to move."""
+    entries, keys, order = state.buffers.entries, state.buffers.sort_keys, state.buffers.order
+    count = np.uint64(state.counts[at.ENTRIES])
+    for entry in range(count):
+        stage, rank = entries[entry, at.STAGE], np.uint64(entries[entry, at.RANK])
+        head = np.uint64(stage << 8 * _HEAD_BYTES) | (
+            np.uint64(0) if stage == at.EVENT_TIME else state.families.heads[rank]
+        )
+        keys[entry], order[entry] = head << np.uint64(_PLACE_BITS) | entry & np.uint64((1 << _PLACE_BITS) - 1), entry
+    for entry in range(count if count <= 1 << _PLACE_BITS else np.uint64(0)):
+        rank = np.uint64(0)
+        for other in range(count):
+            rank += np.uint64(keys[other] < keys[entry])
+        order[rank] = entry
+    for last in range(1, state.counts[at.ENTRIES]):
+        moving, low, high, middle = order[last], 0, last, last - 1
         while low < high:
-            low, high = (low, middle) if _precedes(state, entry, order[middle]) else (middle + 1, high)
+            low, high = (low, middle) if _precedes(state, moving, order[middle]) else (middle + 1, high)
             middle = (low + high) // 2
-        for place in range(entry, low, -1):
+        for place in range(last, low, -1):
             order[np.uint64(place)] = order[np.uint64(place - 1)]
-        order[low] = entry
+        order[low] = moving
 
 
 @jitable
 def _precedes(state: State, first: int, second: int) -> bool:
     one, other = state.buffers.entries[np.uint64(first)], state.buffers.entries[np.uint64(second)]
-    if one[at.STAGE] != other[at.STAGE] or one[at.STAGE] == at.EVENT_TIME:
-        return bool(one[at.STAGE] < other[at.STAGE])
+    keys = state.buffers.sort_keys
+    one_head, other_head = (
+        keys[np.uint64(first)] >> np.uint64(_PLACE_BITS),
+        keys[np.uint64(second)] >> np.uint64(_PLACE_BITS),
+    )
+    if one_head != other_head or one[at.STAGE] == at.EVENT_TIME:
+        return bool(one_head < other_head)
     data, offsets = state.families.data, state.families.offsets
     a, b = np.uint64(offsets[np.uint64(one[at.RANK])]), np.uint64(offsets[np.uint64(other[at.RANK])])
     a_size, b_size = np.uint64(offsets[one[at.RANK] + 1]) - a, np.uint64(offsets[other[at.RANK] + 1]) - b

@@ -19,7 +19,7 @@ class Backlog:
         self._expansion = expansion
         self._clear()
 
-    def add(self, buffers: Buffers, target: float, prefixes: Sequence[str]) -> None:
+    def add(self, buffers: Buffers, target: float) -> None:
         count = buffers.terms.starts.item(1)
         self._numbers += buffers.rows.numbers.tobytes()
         self._ids.append(buffers.name_keys.item(0))
@@ -28,8 +28,10 @@ class Backlog:
         for kept, own in zip(self._terms, buffers.terms[1:], strict=True) if count else ():
             kept += own[:count].tobytes()
         self.room -= 1
-        if not self.room or len(self._numbers) + len(self._terms[0]) > _MAX_BYTES:
-            self.flush(prefixes)
+
+    @property
+    def is_full(self) -> bool:
+        return not self.room or len(self._numbers) + len(self._terms[0]) > _MAX_BYTES
 
     def flush(self, prefixes: Sequence[str]) -> None:
         """`prefixes` are those of the terms' families."""

@@ -12,7 +12,7 @@ from streamreg.features.columns import Names
 from streamreg.features.crossing import MOST_CROSSES, Derivations
 from streamreg.features.encoder import Encoder
 from streamreg.features.single import state as at
-from streamreg.features.single.assembly import assemble
+from streamreg.features.single.assembly import walk_and_assemble
 from streamreg.features.single.backlog import Backlog
 from streamreg.features.single.fields import FORMS, KEY_TYPES, MAX_FIELDS, Fields, Unreadable
 from streamreg.features.single.pinned import Pinned
@@ -38,8 +38,9 @@ class SingleEncoder:
     def __init__(self, encoder: Encoder, reserve: Callable[[], None], on_buffers: Callable[[], None]) -> None:
         """`reserve` is called when there are new terms, and `on_buffers` when `buffers` may have been replaced."""
         self._encoder, self._reserve, self._on_buffers = encoder, reserve, on_buffers
-        self._counts, self._entries = np.zeros(at.SIZE + 1, np.int64), _FIRST_ENTRIES
-        self._reserved: Any = self._counts[at.RESERVED :].data
+        self._count_array = np.zeros(at.SIZE + 1, np.int64)
+        self._counts: Any = self._count_array.data  # Quicker to index.
+        self._kernel, self._entries = walk, _FIRST_ENTRIES
         self._checked = len(encoder.vocabulary)
         self._layout: tuple[object, ...] = ()
         self._arrays: tuple[object, ...] = ()
@@ -51,44 +52,40 @@ class SingleEncoder:
         return Names(self.buffers.name_keys[1:], Texts(self.buffers.data, self.buffers.name_bounds[1]))
 
     def finish(self, status: int, event: Any, weight: float, target: float) -> bool:
-        """Go on from what `walk(address, id(event), weight)` returned. False if the event is declined.
+        """Go on from a `step(address, id(event), weight)` that did not return 0. False if the event is declined.
 
         Both numbers are NaN for an event that is only predicted.
         """
-        is_simplified = False
-        while True:
-            if status == at.UNFINISHED:
-                if self._backlog and weight == weight and not self._backlog.room:
-                    return False
-                status = self._assemble(self.address)
-                if status <= at.NEW_TERMS and self._backlog and weight == weight:
-                    self._backlog.add(self.buffers, target, self._fields.prefixes)
-            if status <= at.NEW_TERMS:
-                if status:
-                    self._note_terms()
-                return True
-            if status == at.VOCABULARY_FULL:
-                terms = self.buffers.expanded if len(self.buffers.expanded.keys) else self.buffers.terms
-                self._encoder.vocabulary.grow(terms.starts[1])
-            elif status == at.CRAMPED and self._entries < MAX_ENTRIES:
-                self._entries *= 4
-                self._make_buffers()
-            elif status == at.UNFAMILIAR and not is_simplified and isinstance(event, Mapping):
-                event, is_simplified = self._simplified(event), True
-            else:
+        copy, is_met = event, False
+        while status > at.ATTEND:
+            if status == at.UNFAMILIAR and copy is event and (spelled := self._fields.spelled(event)):
+                copy = spelled
+            elif status == at.UNFAMILIAR and not is_met and isinstance(event, Mapping):
+                copy, is_met = self._meet(event), True
+                self._pin()
+            elif not self._make_room(status):
                 return False
-            self._pin()
-            status = self.walk(self.address, id(event), weight)
+            status = self.step(self.address, id(copy), weight)
+        if status and self._backlog and weight == weight:
+            self._backlog.add(self.buffers, target)
+            if self._backlog.is_full:
+                self._flush()
+            self._counts[at.BACKLOG_ROOM] = self._backlog.room
+        if status and (terms := len(self._encoder.vocabulary)) > self._counts[at.RESERVED]:
+            self._reserve()
+            self._counts[at.RESERVED] = terms
+            if 16 * terms > 17 * self._checked:
+                self._warn(self._counts[at.LEARNED])
+        return True
 
     def settle(self) -> int:
         """Tell the encoder of the events since the last call. Returns how many there were."""
-        learned, self._counts[at.LEARNED] = int(self._counts[at.LEARNED]), 0
+        learned, self._counts[at.LEARNED] = self._counts[at.LEARNED], 0
         if learned:
             self._encoder.tally(learned)
             self._warn(0)
-            if self._backlog:
-                self._backlog.flush(self._fields.prefixes)
-        return learned
+            self._flush()
+        return int(learned)
 
     def resume(self) -> None:
         encoder = self._encoder
@@ -99,26 +96,37 @@ class SingleEncoder:
             self._make_buffers()
         else:
             self._on_buffers()
-        if self._backlog:
-            self._backlog.flush(self._fields.prefixes)
-        self._reserved[0] = len(encoder.vocabulary)
+        self._flush()
+        self._counts[at.RESERVED] = len(encoder.vocabulary)
         self._pin()
 
-    def _simplified(self, event: Mapping[Any, Any]) -> dict[Any, Any] | None:
+    def _meet(self, event: Mapping[Any, Any]) -> dict[Any, Any] | None:
         if len(self._fields) == MAX_FIELDS:
-            if self._backlog:
-                self._backlog.flush(self._fields.prefixes)
+            self._flush()
             self._fields = Fields(self._encoder)
         try:
             return self._fields.meet(event)
         except (Unreadable, RecursionError):
             return None
 
-    def _note_terms(self) -> None:
-        self._reserve()
-        self._reserved[0] = len(self._encoder.vocabulary)
-        if 16 * self._reserved[0] > 17 * self._checked:
-            self._warn(int(self._counts[at.LEARNED]))
+    def _make_room(self, status: int) -> bool:
+        if status == at.UNFINISHED:  # A stream of plain numbers never needs the second step compiled.
+            self._kernel, self._arrays = walk_and_assemble, ()
+        elif status == at.VOCABULARY_FULL:
+            terms = self.buffers.expanded if len(self.buffers.expanded.keys) else self.buffers.terms
+            self._encoder.vocabulary.grow(terms.starts[1])
+        elif status == at.CRAMPED and self._entries < MAX_ENTRIES:
+            self._entries *= 4
+            self._make_buffers()
+        else:
+            return False
+        self._pin()
+        return True
+
+    def _flush(self) -> None:
+        if self._backlog:
+            self._backlog.flush(self._fields.prefixes)
+        self._counts[at.BACKLOG_ROOM] = self._backlog.room if self._backlog else -1
 
     def _warn(self, untold: int) -> None:
         vocabulary, families = self._encoder.vocabulary, self._fields.families
@@ -140,7 +148,7 @@ class SingleEncoder:
         blank[encoder.dense.zero_filled] = 0.0
         state = State(
             self.buffers,
-            self._counts,
+            self._count_array,
             id(fields.root),
             fields.table,
             fields.families,
@@ -157,10 +165,5 @@ class SingleEncoder:
             encoder.health.strays,
         )
         pinned = Pinned(state)
-        self.walk = pinned.function(walk, int64, float64)
+        self.step = pinned.function(self._kernel, int64, float64)
         self._pinned, self._pinned_fields, self.address, self._arrays = pinned, fields, pinned.address, arrays
-
-    def _assemble(self, address: int) -> int:
-        """Compiled at its first use, which a stream of plain numbers never comes to."""
-        self._assemble = self._pinned.function(assemble)  # type: ignore[method-assign, assignment]
-        return self._assemble(address)

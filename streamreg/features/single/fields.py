@@ -1,8 +1,9 @@
 """What the options and the model make of each key of a dict. Python decides once, and compiled code looks it up."""
 
 import collections
+import datetime
 import decimal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -35,10 +36,18 @@ FORMS: dict[type, int] = {
 """The types that compiled code reads, the commonest first."""
 KEY_TYPES = (str, int, np.str_, np.int64)
 """Two of these are equal only if they are spelled alike."""
-MAX_DEPTH, MAX_FIELDS, _MAX_NAME = 8, 1 << 17, 64
+_SPELLERS: dict[type, Callable[[Any], str | None]] = {
+    datetime.datetime: datetime.datetime.isoformat,
+    datetime.date: datetime.date.isoformat,
+    decimal.Decimal: lambda number: None if number.is_nan() else str(number),
+}
+MAX_DEPTH, MAX_FIELDS, _MAX_NAME, _MAX_ODD = 8, 1 << 17, 64, 64
 
-KIND, COLUMN, ROLES, MEMBERS, LAST_SEEN, UNSETTLED, CATEGORY, HOUR, WEEKDAY, AMOUNT = range(10)
-"""A field's row. MEMBERS is the address of the dict of its own fields. The last four are families of terms."""
+KEY, OWNER, NEXT, KIND, COLUMN, ROLES, MEMBERS, LAST_SEEN, UNSETTLED, CATEGORY, HOUR, WEEKDAY, AMOUNT = range(13)
+"""A field's row. It was first met as the object KEY in the dict of fields OWNER, and is a guess at the NEXT to come.
+
+MEMBERS is the dict of its own fields. The last four are families of terms.
+"""
 UNKNOWN, NONE = -1, -2
 """In place of a column or a family. A number with an UNKNOWN column would make a new one."""
 ID, BY, TIME, WEIGHT = (1 << bit for bit in range(4))
@@ -53,10 +62,12 @@ class Families(NamedTuple):
     seeds: Keys
     groups: Integers
     rules: NDArray[np.uint64]
+    heads: Keys
+    """The first bytes of each prefix, as a number that sorts as they do."""
     strays: Integers
     """The numeric column in which each is a stray word, or -1."""
     counts: Integers
-    """How many have their seeds and groups, and how many there are."""
+    """How many have their seeds, groups and heads, and how many there are."""
 
 
 class Unreadable(Exception):
@@ -68,12 +79,13 @@ class Fields:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._roles = encoder, encoder.roles
-        self.table = np.empty((32, AMOUNT + 1), np.int64)
+        self.table = np.zeros((32, AMOUNT + 1), np.int64)
         self.root: dict[Any, int] = {}
         """The field of each key of an event."""
         self._numbers: dict[str, int] = {}
         self._names: list[str] = []
         self._members: dict[int, dict[Any, int]] = {}
+        self._odd: set[Any] = set()
         self.prefixes: list[str] = []
         empty = np.zeros(0, np.int64)
         arrays = (
@@ -83,7 +95,7 @@ class Fields:
             empty,
             np.empty((0, 3), np.uint64),
         )
-        self.families = Families(*arrays, empty, np.zeros(2, np.int64))
+        self.families = Families(*arrays, np.empty(0, np.uint64), empty, np.zeros(2, np.int64))
         if encoder.expansion:
             derived = encoder.expansion.tables()
             for prefix, rule in zip(derived.families.prefixes, derived.rules, strict=True):
@@ -101,16 +113,27 @@ class Fields:
             if type(key) not in KEY_TYPES:
                 key = plain(str(key), 0)
             if (field := known.get(key)) is None:
-                field = known[key] = self._field(key, owner)
+                field = known[key] = self._field(key, owner, known)
             if type(value) in (float, int) and self.table.item(field, KIND) in (PLAIN, SPARSE):
                 copy[key] = value
             else:
                 copy[key] = self._simplified(value, field, depth)
+                if owner < 0 and type(value) in _SPELLERS and len(self._odd) < _MAX_ODD:
+                    self._odd.add(key)
+        return copy
+
+    def spelled(self, event: Any) -> dict[Any, Any] | None:
+        """Quicker than `meet`, and enough if all that is unfamiliar is a date or a decimal where one has come before."""
+        copy = None
+        for key in self._odd if type(event) is dict else ():
+            if spell := _SPELLERS.get(type(value := event.get(key))):
+                copy = copy or event.copy()
+                copy[key] = spell(value)
         return copy
 
     def _simplified(self, value: Any, field: int, depth: int) -> Any:
-        if type(value) is decimal.Decimal:
-            value = None if value.is_nan() else str(value)
+        if spell := _SPELLERS.get(type(value)):
+            value = spell(value)
         elif not isinstance(value, dict):
             value = plain(value, depth)
         if isinstance(value, list):
@@ -138,7 +161,7 @@ class Fields:
             self.table[field, MEMBERS] = id(self._members[field])
         return self._members[field]
 
-    def _field(self, key: Any, owner: int) -> int:
+    def _field(self, key: Any, owner: int, siblings: dict[Any, int]) -> int:
         """Two keys may give one name, as 1 and "1" do."""
         name = plain(str(key), 0) if owner < 0 else f"{self._names[owner]}.{plain(str(key), 0)}"
         if name in self._numbers:
@@ -152,7 +175,7 @@ class Fields:
         roles = sum(_ROLE_BITS.get(role, 0) for role in self._roles.spellings([name])) if kind == ROLE else 0
         if field == len(self.table):
             self.table = padded(self.table, 2 * field)
-        self.table[field] = kind, column, roles, 0, 0, False, UNKNOWN, NONE, NONE, amount
+        self.table[field] = id(key), id(siblings), 0, kind, column, roles, 0, 0, False, UNKNOWN, NONE, NONE, amount
         self._names.append(name)
         self._numbers[name] = field
         return field
@@ -167,7 +190,7 @@ class Fields:
         start = own.offsets.item(family)
         if family == len(own.seeds) or start + len(text) > len(own.data):
             count, size = 2 * family + 32, 2 * (start + len(text)) + 512
-            sizes = size, count + 1, count, count, count, count, len(own.counts)
+            sizes = size, count + 1, count, count, count, count, count, len(own.counts)
             own = self.families = Families(*map(padded, own, sizes))
         own.data.data[start : start + len(text)] = text
         own.offsets[family + 1], own.strays[family] = start + len(text), stray

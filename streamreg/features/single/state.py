@@ -15,16 +15,19 @@ from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_connectors.arrays import strings, texts_of
 from streamreg_connectors.cells import Markers
 
-DONE, UNFINISHED, NEW_TERMS, UNFAMILIAR, CRAMPED, VOCABULARY_FULL, DECLINED = range(7)
-"""What a step returns. With the last four it has changed nothing."""
+DONE, ATTEND, UNFINISHED, UNFAMILIAR, CRAMPED, VOCABULARY_FULL, DECLINED = range(7)
+"""What a step returns. ATTEND is done too, but there are new terms or a backlog to add to. The rest change nothing."""
 
 CATEGORIES, HOURS, WEEKDAYS, SETS, TEXTS, AMOUNTS, EVENT_TIME = range(7)
 """The stages of an event's entries, in the order of their terms in a batch. The time makes none."""
 STAGE, FIELD, RANK, FAMILY, START, END = range(6)
 """An entry's row. Within a stage, entries go by the prefix of the family RANK."""
 
-EVENT, LEARNED, ENTRIES, BYTES, RESERVED, SIZE = range(6)
-"""Counts. EVENT numbers the walks; RESERVED is the terms that the learners have room for; SIZE is scratch."""
+EVENT, LEARNED, ENTRIES, BYTES, RESERVED, BACKLOG_ROOM, SIZE = range(7)
+"""Counts. EVENT numbers the walks; RESERVED is the terms that the learners have room for; SIZE is scratch.
+
+BACKLOG_ROOM is -1 where there is no backlog.
+"""
 
 SPELLINGS = texts_of(strings(["false", "true", *PARTS["hour"], *PARTS["weekday"]]))
 """Every event's bytes begin with these."""
@@ -39,6 +42,7 @@ class Buffers(NamedTuple):
     weights: Floats
     entries: Integers
     amounts: Floats
+    sort_keys: Keys
     order: Integers
     data: NDArray[np.uint8]
     """The first quarter is for the event's text, and the rest for its words, which folding may lengthen."""
@@ -64,6 +68,7 @@ class Buffers(NamedTuple):
             np.ones(1),
             np.empty((entries, END + 1), np.int64),
             np.empty(entries),
+            np.empty(entries, np.uint64),
             np.empty(entries, np.int64),
             data,
             TermArrays.with_room(1, terms),

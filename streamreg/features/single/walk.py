@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.features.columns import name_key
-from streamreg.features.roles import CATEGORICAL, IGNORED, ROLE, TEXT
+from streamreg.features.roles import CATEGORICAL, IGNORED, PLAIN, ROLE, TEXT
 from streamreg.features.single import fields as field
 from streamreg.features.single import state as at
 from streamreg.features.single.objects import as_float, copy_text, length_of, look_up, member_of, next_item, type_of
@@ -36,17 +36,17 @@ def walk(pinned: Any, event: int, weight: float) -> int:
     counts[at.ENTRIES], counts[at.BYTES], buffers.rows.starts[1] = 0, _SPELLING_ENDS[-1], 0
     buffers.weights[0], buffers.admits[0], buffers.name_keys[0], buffers.name_keys[1] = weight, learning, 0, 0
 
-    depth, level, roles = 0, buffers.stack[0], 0
+    depth, level, roles, previous = 0, buffers.stack[0], 0, 0
     level[_POSITION], level[_OBJECT], level[_FIELDS] = 0, event, state.root
     while depth >= 0:
         level = buffers.stack[np.uint64(depth)]
         if not next_item(level[_OBJECT], level):
             depth -= 1
             continue
-        own = look_up(level[_FIELDS], level[_KEY]) if _is_key(state, level[_KEY]) else -1
+        own = _field_of(state, level[_FIELDS], level[_KEY], previous)
         if own < 0:
             return UNFAMILIAR
-        facts, value = state.fields[np.uint64(own)], level[_VALUE]
+        facts, value, previous = state.fields[np.uint64(own)], level[_VALUE], own
         if facts[field.LAST_SEEN] == counts[at.EVENT] or roles & facts[field.ROLES]:  # Two keys for one thing.
             return DECLINED
         facts[field.LAST_SEEN], roles = counts[at.EVENT], roles | facts[field.ROLES]
@@ -86,18 +86,29 @@ def _form_of(state: State, value: int) -> int:
 
 
 @jitable
-def _is_key(state: State, key: int) -> bool:
+def _field_of(state: State, siblings: int, key: int, previous: int) -> int:
+    """-1 if it is not known. Events mostly hold the very same keys, in the same order."""
+    own = state.fields[np.uint64(previous), field.NEXT]
+    if state.fields[np.uint64(own), field.KEY] == key and state.fields[np.uint64(own), field.OWNER] == siblings:
+        return int(own)
     kind = type_of(key)
-    for known in range(len(state.key_types)):  # noqa: SIM110
+    for known in range(len(state.key_types)):
         if state.key_types[known] == kind:
-            return True
-    return False
+            own = look_up(siblings, key)
+            state.fields[np.uint64(previous), field.NEXT] = max(own, 0)
+            return int(own)
+    return -1
 
 
 @jitable
 def _read_value(state: State, own: int, value: int, form: int, learning: bool) -> int:
     facts = state.fields[np.uint64(own)]
     kind, roles = facts[field.KIND], facts[field.ROLES]
+    if form == field.NUMBER and facts[field.COLUMN] >= 0 and kind == PLAIN:  # The commonest case, ahead of its turn.
+        number = as_float(value)
+        if abs(number) <= MAX_MAGNITUDE and not len(state.markers.numbers):
+            state.buffers.rows.numbers[0, np.uint64(facts[field.COLUMN])] = number
+            return DONE
     if form == field.LIST:
         return DECLINED if kind == ROLE else _read_set(state, own, value)
     if form == field.OTHER:
