@@ -17,7 +17,7 @@ from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, SPARSE
 from streamreg.features.timestamps import PARTS
 from streamreg.features.vocabulary import padded
 from streamreg.kernels.rows import Integers
-from streamreg_connectors.formats.json_packing import plain
+from streamreg_connectors.formats.json_writing import plain
 
 NUMBER, STRING, FLAG, NOTHING, OBJECT, LIST, OTHER = range(7)
 FORMS: dict[type, int] = {
