@@ -35,6 +35,13 @@ HEADLINE = [
     Case("CSV, 10 numbers and 15 strings", Stream(5_000_000, 10, 15), "vw", 2),
     Case("Parquet", _5M, "vw", 3, format="parquet"),
     Case("JSON Lines", _5M, "vw --json", 2, format="jsonl"),
+    Case(
+        "JSON, nested, with optional and reordered keys",
+        Stream(2_000_000, 15, 5, loose=True),
+        "vw --json",
+        2,
+        format="jsonl",
+    ),
     _softmax(26, 5_000_000, 2),
     Case("with --predictions", _5M, f"vw -p {OUT}", 2, f"--predictions {OUT}"),
     Case("Vowpal Wabbit's format", _5M, "vw", 1, format="vw"),

@@ -123,7 +123,7 @@ class Fields:
         return copy
 
     def spelled(self, event: Any) -> dict[Any, Any] | None:
-        """Quicker than `meet`, and enough if all that is unfamiliar is a date or a decimal where one has come before."""
+        """Quicker than `meet`, and enough for a date or a decimal where one has come before."""
         copy = None
         for key in self._odd if type(event) is dict else ():
             if spell := _SPELLERS.get(type(value := event.get(key))):

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamreg.features.columns import name_key
 from streamreg.features.roles import CATEGORICAL, IGNORED, PLAIN, ROLE, TEXT
@@ -15,11 +16,10 @@ from streamreg.features.single.state import CRAMPED, DECLINED, DONE, UNFAMILIAR,
 from streamreg.kernels.rows import MAX_MAGNITUDE
 from streamreg_connectors.cells import MISSING, NUMBER, is_missing, read_cell
 from streamreg_connectors.compiled import compiled, jitable
-from streamreg_connectors.formats.spans import write_digits
 
 _POSITION, _KEY, _VALUE, _OBJECT, _FIELDS = range(5)
 """A level of the stack."""
-_MAX_SPELLED, _MAX_DIGITS = 1e15, 16
+_MAX_SPELLED = 1e15
 _SPELLING_ENDS = at.SPELLINGS.offsets.astype(np.int64)
 
 
@@ -189,11 +189,21 @@ def _spell(state: State, value: int, form: int, number: float) -> tuple[int, int
     elif math.copysign(1.0, number) < 0 or number >= _MAX_SPELLED or number != math.floor(number):
         end = -1
     else:
-        end = write_digits(int(number), data, start) if start + _MAX_DIGITS <= most else most + 1
+        end = _write_digits(int(number), data, start)  # Past `most` lies the room for words.
     if end < 0 or end > most:
         return UNFAMILIAR if end < 0 else CRAMPED, 0, 0
     state.counts[at.BYTES] = end
     return DONE, start, end
+
+
+@jitable
+def _write_digits(number: int, data: NDArray[np.uint8], start: int) -> int:
+    end, power = start + 1, 10
+    while power <= number:
+        end, power = end + 1, 10 * power
+    for place in range(end - 1, start - 1, -1):
+        data[place], number = ord("0") + number % 10, number // 10
+    return end
 
 
 @jitable
