@@ -11,7 +11,7 @@ weight shrinks without being touched.
 from typing import NamedTuple
 
 from streamreg.kernels import layout as at
-from streamreg.kernels.layout import Events, Model, Work
+from streamreg.kernels.layout import Events, Model, Work, merged_term
 from streamreg.kernels.losses import clip
 from streamreg.kernels.scaling import TINY
 from streamreg.kernels.vector import Pointer, Real, maximum
@@ -52,12 +52,12 @@ def feature_count(model: Model, events: Events, i: int) -> int:
 
 @jitable
 def feature(model: Model, events: Events, work: Work, i: int, j: int) -> tuple[Feature, float, float]:
-    """Event i's j-th feature, its value as the weight sees it, and its standardised value."""
+    """Event i's j-th feature, its value as the weight sees it, and once observed its standardised value."""
     if j < model.width:
         return column(model, work, j), work.centred[j], work.scaled[j]
     t = events.starts[i] + j - model.width
     found = term(model, events.slots[t])
-    return found, events.values[t], events.values[t] * found.inverse
+    return found, events.values[t], merged_term(events, work, i, t)[0] * found.inverse
 
 
 @jitable

@@ -20,7 +20,7 @@ from streamreg.kernels.covariance import coverage, downdate, reframe, whiten
 from streamreg.kernels.families import Family, Method
 from streamreg.kernels.features import typical_curvature
 from streamreg.kernels.lane_penalties import penalised_parts
-from streamreg.kernels.layout import Events, Model, Work
+from streamreg.kernels.layout import Events, Model, Work, merged_term
 from streamreg.kernels.mixer import judge, share_out, shares, temper
 from streamreg.kernels.scaling import TINY
 from streamreg.kernels.vector import (
@@ -78,7 +78,7 @@ def mixed_lanes(family: Family, task: str, _: str, penalised: bool) -> Method:
         for k in range(model.outputs):
             spread, damping = column_spread + _intercept_variance(model, k)[0], splat(0.0)
             if not skips_classes or anywhere(abs(gradients[k]) > NEGLIGIBLE):
-                spread += _term_spread(model, events, i, k)
+                spread += _term_spread(model, events, work, i, k)
                 damping = weight / (1 + weight * curvatures[k] * (spread + use * leverage))
             if penalised:
                 pull(model, events, work, i, k, damping)
@@ -90,7 +90,7 @@ def mixed_lanes(family: Family, task: str, _: str, penalised: bool) -> Method:
             _weights(model, k)[0] += _repeat_step(model, work, k, gradients[k]) if k else moved
             if not skips_classes or anywhere(curvatures[k] > 0):
                 _step_intercept(model, work, k, use, gradients[k], curvatures[k])
-                _step_terms(model, events, i, k, gradients[k], curvatures[k])
+                _step_terms(model, events, work, i, k, gradients[k], curvatures[k])
         return widest
 
     @jitable
@@ -169,13 +169,13 @@ def _repeat_step(model: Model, work: Work, k: int, gain: Real) -> Real:
 
 
 @jitable
-def _step_terms(model: Model, events: Events, i: int, k: int, gain: Real, information: Real) -> None:
-    drift, all_ones = _drift(model, TERM), model.header[at.ALL_ONES] > 0
+def _step_terms(model: Model, events: Events, work: Work, i: int, k: int, gain: Real, information: Real) -> None:
+    drift = _drift(model, TERM)
     for t in range(events.starts[i], events.starts[i + 1]):
-        cell, (z, inverse) = _term_cell(model, events.slots[t], k), _standardised_term(model, events, t, all_ones)
-        if z:
+        cell, (value, inverse) = _term_cell(model, events.slots[t], k), merged_term(events, work, i, t)
+        if inverse > 0:
             variance = _term_variance(cell, drift)
-            pz = variance * z
+            pz = variance * (value * inverse)
             cell[0], cell[1] = cell[0] - gain * pz * inverse, _narrowed(variance, pz, information, drift)
 
 
@@ -189,13 +189,13 @@ def _column_spread(model: Model, work: Work) -> Real:
 
 
 @jitable
-def _term_spread(model: Model, events: Events, i: int, k: int) -> Real:
-    """The terms' part, or more: a slot that a row has n times moves n times, along a z that is n times as large."""
-    spread, drift, all_ones = splat(0.0), _drift(model, TERM), model.header[at.ALL_ONES] > 0
+def _term_spread(model: Model, events: Events, work: Work, i: int, k: int) -> Real:
+    """The terms' part."""
+    spread, drift = splat(0.0), _drift(model, TERM)
     for t in range(events.starts[i], events.starts[i + 1]):
-        z = _standardised_term(model, events, t, all_ones)[0]
-        spread += _term_variance(_term_cell(model, events.slots[t], k), drift) * (z * z)
-    return spread * model.header[at.REPEATS]
+        value, inverse = merged_term(events, work, i, t)
+        spread += _term_variance(_term_cell(model, events.slots[t], k), drift) * (value * inverse) ** 2
+    return spread
 
 
 @jitable
@@ -250,15 +250,6 @@ def _dot(weights: Pointer, x: Pointer, width: int) -> Real:
         a += weights[j] * x[j]
         b += weights[j + 1] * x[j + 1]
     return a + b
-
-
-@jitable
-def _standardised_term(model: Model, events: Events, t: int, all_ones: bool) -> tuple[float, float]:
-    """z, and 1 over the scale."""
-    if all_ones:
-        return 1.0, 1.0
-    inverse = 1 / model.term_statistics[events.slots[t] * at.TERM_STATISTICS + at.TERM_SCALE]
-    return events.values[t] * inverse if abs(events.values[t]) > TINY else 0.0, inverse
 
 
 @jitable

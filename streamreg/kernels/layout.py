@@ -27,12 +27,7 @@ OFFSET, ANCHORED = 1, 2
 WEIGHTS_SEEN, MEAN_WEIGHT = 3, 4
 ERRORS_SEEN, ERROR_REACH, MEAN_ERROR, MEAN_SLOPE, MEAN_LOSS, GRADIENT_SCALE = range(5, 11)
 CLASS_TOTAL = 11
-TERMS_SEEN, REPEATS = 12, 13
-"""REPEATS is the most times that the current row has any one slot."""
-MEAN_LEVERAGE, BURSTINESS = 14, 15
-CALM = 16
-ALL_ONES = 17
-"""Whether each of the current row's terms has the value 1 and the scale 1, as categories and words do."""
+TERMS_SEEN, MEAN_LEVERAGE, BURSTINESS, CALM = 12, 14, 15, 16
 HEADER_SIZE = 24
 METHOD_HEADER_SIZE = 3 * WIDTH
 
@@ -111,6 +106,8 @@ class Work(NamedTuple):
     """The factor by which each column's deviation has grown, where that is notable."""
     direction: Pointer
     """The covariance times `scaled`."""
+    terms: Pointer
+    """Two floats for each of the row's terms: see `merged_term`."""
     mixed: Pointer
     """The margins of the prediction, one float per output. The next three have room for a vector per output."""
     margins: Pointer
@@ -125,8 +122,9 @@ def padded(size: int) -> int:
     return (size + WIDTH - 1) & -WIDTH
 
 
-def scratch_size(width: int, outputs: int) -> int:
-    return (6 + WIDTH) * padded(width) + 4 * WIDTH * outputs
+def scratch_sizes(width: int, outputs: int, capacity: int) -> tuple[int, int]:
+    """The floats of `Work.terms`, which may hold anything at first, and of the rest, which must be zeros."""
+    return padded(2 * capacity), (6 + WIDTH) * padded(width) + 4 * WIDTH * outputs
 
 
 @jitable
@@ -142,7 +140,16 @@ def unpack(model_table: Integers, events_table: Integers, one_output: bool) -> t
     n = pointer(events_table)
     a = addresses(n)
     events = Events(a[0], longs(a[1]), ints(a[2]), a[3], a[4], a[5], a[6], a[7], n[8], n[9], n[10], n[11])
-    s, w, k = events.scratch, padded(events.width), WIDTH * outputs
+    s, w, k = events.scratch + padded(2 * events.capacity), padded(events.width), WIDTH * outputs
     t = s + 6 * w
-    work = Work(s, s + w, s + 2 * w, s + 3 * w, s + 4 * w, s + 5 * w, t, t + k, t + 2 * k, t + 3 * k, t + 4 * k)
+    work = Work(
+        s, s + w, s + 2 * w, s + 3 * w, s + 4 * w, s + 5 * w, events.scratch, t, t + k, t + 2 * k, t + 3 * k, t + 4 * k
+    )
     return model, events, work
+
+
+@jitable
+def merged_term(events: Events, work: Work, i: int, t: int) -> tuple[float, float]:
+    """Term t's value and 1 over its scale, once observed. A slot's first place in a row has the sum, the others 0."""
+    pair = work.terms + 2 * (t - events.starts[i])
+    return pair[0], pair[1]

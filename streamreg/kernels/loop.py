@@ -119,7 +119,7 @@ def event_loop(recipe: Recipe, companion: Companion) -> Loop:
 
             model.header[at.EVENTS] += 1
             trust, notable = observe_columns(model, events, work, i, transform(y))
-            trust = min(trust, observe_terms(model, events, i))
+            trust = min(trust, observe_terms(model, events, work, i))
             weight, trust = (relative_weight(model, weight), trust) if guarded else (weight, 1.0)
             if trust >= MIN_TRUST:
                 y, balance = admit(model, work, y, trust)

@@ -165,22 +165,30 @@ def _rescale_term(s: Pointer, size: float) -> float:
 
 
 @jitable
-def observe_terms(model: Model, events: Events, i: int) -> float:
-    """Take a row's terms into their statistics. Returns their trust."""
-    trust, all_ones, before = 1.0, True, model.header[at.TERMS_SEEN]
-    latest = before + 1
-    for t in range(events.starts[i], events.starts[i + 1]):
-        s, value = model.term_statistics + events.slots[t] * at.TERM_STATISTICS, events.values[t]
-        if not value == s[at.TERM_SCALE] == 1:
-            all_ones = False
+def observe_terms(model: Model, events: Events, work: Work, i: int) -> float:
+    """Take a row's terms into their statistics, and into `work.terms`. Returns their trust.
+
+    The stream's terms are numbered. A slot is stamped with the number of its first place in its latest row.
+    """
+    trust, first, before = 1.0, events.starts[i], model.header[at.TERMS_SEEN]
+    number = before
+    for n in range(events.starts[i + 1] - first):
+        s, value = model.term_statistics + events.slots[first + n] * at.TERM_STATISTICS, events.values[first + n]
+        pair, inverse, number = work.terms + 2 * n, 1.0, number + 1
+        if not value == s[at.TERM_SCALE] == 1:  # Not a category or a word.
             if not abs(value) > TINY:
+                pair[0] = pair[1] = 0.0
                 continue
-            trust = min(trust, _rescale_term(s, abs(value)))
+            trust, inverse = min(trust, _rescale_term(s, abs(value))), 1 / s[at.TERM_SCALE]
         s[at.TERM_COUNT] += 1
-        # Stamps from earlier rows are at most `before`, so the excess counts the slot's repeats in this row.
-        s[at.TERM_STAMP] = stamp = maximum(s[at.TERM_STAMP], before) + 1
-        latest = maximum(latest, stamp)
-    model.header[at.TERMS_SEEN], model.header[at.REPEATS], model.header[at.ALL_ONES] = latest, latest - before, all_ones
+        if before < s[at.TERM_STAMP] < number:
+            pair[0] = pair[1] = 0.0
+            pair = work.terms + 2 * int(s[at.TERM_STAMP] - before - 1)
+            value += pair[0]
+        else:
+            s[at.TERM_STAMP] = number
+        pair[0], pair[1] = value, inverse
+    model.header[at.TERMS_SEEN] = number
     return trust
 
 

@@ -1,6 +1,7 @@
 """The arrays behind a learner, laid out as `streamreg.kernels.layout` describes."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,16 @@ from streamreg.kernels.scaling import FIRST_REVIEW, HUGE
 from streamreg.kernels.vector import WIDTH
 
 
-def aligned_zeros(size: int) -> Floats:
-    """Zeros at an address that vectors can use. The system lends their pages only as they are written."""
-    room = np.zeros(size + WIDTH)
+def aligned(allocate: Callable[[int], Floats], size: int) -> Floats:
+    """An array at an address that vectors can use."""
+    room = allocate(size + WIDTH)
     start = -room.ctypes.data // room.itemsize % WIDTH
     return room[start : start + size]
+
+
+def aligned_zeros(size: int) -> Floats:
+    """The system lends their pages only as they are written."""
+    return aligned(np.zeros, size)
 
 
 class Capacity(NamedTuple):

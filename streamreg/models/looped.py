@@ -13,7 +13,7 @@ from streamreg.kernels.loop import Loop, Recipe, make_loop
 from streamreg.kernels.rows import Floats, Rows
 from streamreg.kernels.scaling import FIRST_REVIEW, SETTLED, TINY, scale_of
 from streamreg.kernels.vector import WIDTH
-from streamreg.models.blocks import Block, Capacity, aligned_zeros
+from streamreg.models.blocks import Block, Capacity, aligned, aligned_zeros
 from streamreg.models.contract import Learner
 from streamreg.models.settings import DEFAULT_STEP_SIZE, ModelSettings
 
@@ -115,13 +115,13 @@ class LoopedLearner(Learner):
         predictions = np.empty((len(targets), self.outputs))
         given = (np.ascontiguousarray(a, t) for a, t in zip((*rows, targets, weights), _DTYPES, strict=False))
         numbers, starts, slots, values, targets, weights = given
-        self._bind(make, table, Rows(numbers, starts, slots, values), targets, weights, predictions)()
+        self.bind_beside(make, table, Rows(numbers, starts, slots, values), targets, weights, predictions)()
         return predictions
 
     def bind(self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats) -> Callable[[], None]:
-        return self._bind(make_loop, (), rows, targets, weights, predictions)
+        return self.bind_beside(make_loop, (), rows, targets, weights, predictions)
 
-    def _bind(
+    def bind_beside(
         self,
         make: Callable[[Recipe], Loop],
         table: Sequence[int],
@@ -139,8 +139,12 @@ class LoopedLearner(Learner):
             )
         if not all(array.flags.c_contiguous and array.dtype == t for array, t in zip(arrays, _DTYPES, strict=True)):
             raise ValueError("the arrays must be contiguous, and of the types that Rows names")
-        buffers = (*arrays, aligned_zeros(at.scratch_size(self.columns + 1, self.outputs) + self._extra_scratch()))
-        sizes = count, self.columns + 1, self.outputs, min(len(rows.slots), len(rows.values))
+        capacity = min(len(rows.slots), len(rows.values))
+        loose, zeros = at.scratch_sizes(self.columns + 1, self.outputs, capacity)
+        scratch = aligned(np.empty, loose + zeros + self._extra_scratch())
+        scratch[loose:] = 0.0
+        buffers = (*arrays, scratch)
+        sizes = count, self.columns + 1, self.outputs, capacity
         events = np.array([*(array.ctypes.data for array in buffers), *sizes, *table], np.int64)
         loop, model = make(self._recipe), self._table
 

@@ -88,11 +88,14 @@ def test_the_two_classes_are_treated_alike():
     np.testing.assert_allclose(run(x, y, model="logistic")[1], 1 - run(x, 1 - y, model="logistic")[1], atol=1e-9)
 
 
-def test_a_slot_repeated_in_a_row_does_not_overshoot():
+@pytest.mark.parametrize("optimizer", ["auto", "rls"])
+def test_a_slot_repeated_in_a_row_is_one_feature_with_their_sum(optimizer):
     rng = np.random.default_rng(0)
     slots = np.repeat(rng.integers(0, 5, (2000, 1)), 50, axis=1)
     y = slots[:, 0] + 0.1 * rng.normal(size=2000)
-    assert losses("linear", run(rows_of(np.zeros((2000, 0)), slots), y)[1], y)[100:].mean() < 0.02
+    learner, predictions = run(rows_of(np.zeros((2000, 0)), slots), y, optimizer=optimizer)
+    assert learner.resets == 0
+    assert losses("linear", predictions, y)[100:].mean() < 0.011
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])

@@ -14,7 +14,7 @@ from streamreg.kernels import layout as at
 from streamreg.kernels.keys import layout as key
 from streamreg.kernels.keys.layout import Keys, by_position, lane_margins, part_of, part_size, term_of
 from streamreg.kernels.keys.mixer import shares
-from streamreg.kernels.layout import Events, Model, Work, padded
+from streamreg.kernels.layout import Events, Model, Work, merged_term, padded
 from streamreg.kernels.scaling import TINY
 from streamreg.kernels.vector import (
     WIDTH,
@@ -101,10 +101,10 @@ def _narrow(keys: Keys, stored: Pointer, kind: int, information: Real) -> None:
 
 
 @jitable
-def _scaled_term(model: Model, events: Events, keys: Keys, t: int) -> tuple[float, float]:
-    """The standardised value and the scale. The value is 0 unless the key has its own weight for the term."""
-    scale = model.term_statistics[events.slots[t] * at.TERM_STATISTICS + at.TERM_SCALE]
-    return events.values[t] / scale if events.slots[t] < keys.terms and scale > 0 else 0.0, scale
+def _scaled_term(events: Events, work: Work, keys: Keys, i: int, t: int) -> tuple[float, float]:
+    """The standardised value and 1 over the scale. The value is 0 unless the key has its own weight for the term."""
+    value, inverse = merged_term(events, work, i, t)
+    return value * inverse if events.slots[t] < keys.terms else 0.0, inverse
 
 
 @jitable
@@ -120,10 +120,10 @@ def step(
     column, z = constants[key.OF_COLUMNS] + part[key.COLUMN_VARIANCE], (m - centre[0]) / unit
     spread = level + gain * (z * z) + column * leverage
     for t in range(events.starts[i], events.starts[i + 1]):
-        value = _scaled_term(model, events, keys, t)[0]
+        value = _scaled_term(events, work, keys, i, t)[0]
         if value:
             variance = constants[key.OF_TERM] + term_of(keys, part, events.slots[t])[1]
-            spread += variance * (value * value * model.header[at.REPEATS])
+            spread += variance * (value * value)
     curvature = vectors(work.curvatures)[k]
     damping = weight / (1 + weight * curvature * spread)
     pull, information = damping * vectors(work.gradients)[k], damping * curvature
@@ -140,10 +140,10 @@ def step(
     _narrow(keys, part + key.GAIN_VARIANCE, key.OF_GAIN, information * (z * z))
     _narrow(keys, part + key.COLUMN_VARIANCE, key.OF_COLUMNS, information * leverage * (1 / max(keys.columns, 1)))
     for t in range(events.starts[i], events.starts[i + 1]):
-        value, scale = _scaled_term(model, events, keys, t)
+        value, inverse = _scaled_term(events, work, keys, i, t)
         if value:
             cell = term_of(keys, part, events.slots[t])
-            cell[0] -= (constants[key.OF_TERM] + cell[1]) * pull * (value / scale)
+            cell[0] -= (constants[key.OF_TERM] + cell[1]) * pull * (value * inverse)
             _narrow(keys, cell + 1, key.OF_TERM, information * (value * value))
 
 

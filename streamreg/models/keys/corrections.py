@@ -130,7 +130,7 @@ class Corrections:
         """As `Learner.bind`, for `learn`."""
         arrays = self._beside(learner, len(targets), seats, predictions)
         table = [array.ctypes.data for array in arrays]
-        run = learner._bind(make_keyed_loop, table, rows, targets, weights, np.empty_like(predictions))
+        run = learner.bind_beside(make_keyed_loop, table, rows, targets, weights, np.empty_like(predictions))
         vars(run)["kept_alive"] = self, arrays
         return run
 
