@@ -12,7 +12,7 @@ from streamreg_connectors.records import Decoded, Decoder, Records
 from streamreg_connectors.source import Fault
 
 CHUNK_BYTES = 2 << 20
-BYTES_PER_COLUMN = 4096
+BYTES_PER_COLUMN = 2048
 """Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
 
 State = Mapping[str, Any]

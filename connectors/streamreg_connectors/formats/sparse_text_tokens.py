@@ -66,6 +66,7 @@ class Tokens(NamedTuple):
 def tokenise(records: Records, vowpal: bool) -> Tokens:
     data, offsets = padded(records.data), records.offsets
     size, rows, key_bytes = len(data), records.rows, 2 * len(data) + 1024
+    most = np.count_nonzero(records.data <= _SPACE)  # Each feature follows a space or a line end.
     while True:
         tokens = Tokens(
             labels=np.empty(size, np.uint8),
@@ -74,8 +75,8 @@ def tokenise(records: Records, vowpal: bool) -> Tokens:
             tag_offsets=np.zeros(rows + 1, np.int32),
             weights=np.full(rows, math.nan),
             keys=np.empty(key_bytes, np.uint8),
-            key_offsets=np.empty(size // 2 + 2, np.int32),
-            values=np.empty(size // 2 + 1),
+            key_offsets=np.empty(most + 1, np.int32),
+            values=np.empty(most),
             row_offsets=np.zeros(rows + 1, np.int32),
             problems=np.zeros((rows, 3), np.int64),
         )
@@ -83,10 +84,10 @@ def tokenise(records: Records, vowpal: bool) -> Tokens:
             break
         key_bytes *= 4
     count = tokens.row_offsets[-1]
-    return tokens._replace(
-        labels=tokens.labels[: tokens.label_offsets[-1]],
-        tags=tokens.tags[: tokens.tag_offsets[-1]],
-        keys=tokens.keys[: tokens.key_offsets[count]],
+    return tokens._replace(  # The copies let go of the room that a batch would hold while it waits.
+        labels=tokens.labels[: tokens.label_offsets[-1]].copy(),
+        tags=tokens.tags[: tokens.tag_offsets[-1]].copy(),
+        keys=tokens.keys[: tokens.key_offsets[count]].copy(),
         key_offsets=tokens.key_offsets[: count + 1],
         values=tokens.values[:count],
     )
@@ -175,10 +176,9 @@ def _vowpal_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> in
     while at < end:
         opens = byte_at(data, at) == _BAR
         start = at + opens
-        name_stop = at = _word_end(data, start, end, _BAR, _COLON)
+        name_stop, at = _word_end(data, start, end, _BAR, _COLON), _word_end(data, start, end, _BAR, _BAR)
         value = 1.0
-        if byte_at(data, name_stop) == _COLON:
-            at = _word_end(data, name_stop + 1, end, _BAR, _BAR)
+        if name_stop < at:
             value = _value(data, name_stop + 1, at)
             if value != value:
                 if opens or at == name_stop + 1 or _PLUS <= data[name_stop + 1] <= _NINE:
@@ -191,9 +191,10 @@ def _vowpal_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> in
         elif value != 0 and scale != 0:
             if used + MAX_NAMESPACE_BYTES + PADDING + name_stop - start > len(keys):
                 return _NO_ROOM
-            used = append(data, space_start, space_stop, keys, used)
-            keys[u64(used)] = _CARET
-            used = append(data, start, name_stop, keys, used + (space_stop > space_start))
+            if space_stop > space_start:
+                used = append(data, space_start, space_stop, keys, used) + 1
+                keys[u64(used - 1)] = _CARET
+            used = append(data, start, name_stop, keys, used)
             if start == name_stop:
                 digits, size = spell(unnamed)
                 for digit in range(size):
