@@ -13,7 +13,7 @@ from streamreg_connectors.errors import quoted
 from streamreg_connectors.formats.cutter import no_columns
 from streamreg_connectors.formats.json_cells import MEMBERS, NAME, NO_CELL, START, STOP, Cells
 from streamreg_connectors.formats.json_names import SETS, VALUES
-from streamreg_connectors.formats.spans import PADDING, Bytes, Ints, append, i64, u64
+from streamreg_connectors.formats.spans import Bytes, Ints, append, i64, u64
 from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import NESTED, Fault, Reading
 
@@ -110,9 +110,9 @@ def _maps(cells: Cells, others: Ints, used: NDArray[np.intp], spellings: list[by
 
 
 def _texts(cells: Cells, chosen: Ints) -> pa.Array:
-    joined, offsets = np.empty(len(cells.text) + PADDING, np.uint8), np.empty(len(chosen) + 1, np.int32)
+    joined, offsets = np.empty(len(cells.text), np.uint8), np.empty(len(chosen) + 1, np.int32)
     _join(cells.text, cells.table, chosen, joined, offsets)
-    return to_strings(joined, offsets, chosen != NO_CELL)
+    return to_strings(joined[: offsets[-1]], offsets, chosen != NO_CELL)
 
 
 def _sets(cells: Cells, chosen: Ints) -> pa.Array:

@@ -19,6 +19,9 @@ from streamreg_connectors.source import Fault, Reading
 MAX_VECTOR_LENGTH = 10_000
 _READ_BYTES = 4 * CHUNK_BYTES
 """A column's dictionary leaves the cache while the others are read, so reads are larger than batches."""
+_READ_ROWS = 1 << 16
+"""A row group's size says little of what its dictionaries expand to."""
+_MAX_CELLS = 1 << 22
 _PLAIN_TYPES = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
 
 
@@ -43,7 +46,7 @@ class ParquetReader:
         self._written = unique([field.name for field in fields])
         self._names = unique(reading.respell(self._written))
         # A nested column's flat names are known only from its values.
-        used = [pa.types.is_nested(f.type) or reading.wanted(name) for f, name in zip(fields, self._names, strict=True)]
+        used = [_is_nested(f.type) or reading.wanted(name) for f, name in zip(fields, self._names, strict=True)]
         self._read = list({field.name: None for field, is_used in zip(fields, used, strict=True) if is_used})
         self._batch_bytes = min(max(CHUNK_BYTES, self._metadata.num_columns * BYTES_PER_COLUMN), _READ_BYTES)
         self.has_header = not any(_holds_vectors(field.type) for field in fields)
@@ -57,10 +60,10 @@ class ParquetReader:
             end = first + group.num_rows
             size = max(group.total_byte_size, 8 * group.num_rows * group.num_columns, 1)
             step = max(1, min(self._reading.batch_size, group.num_rows * self._batch_bytes // size))
-            if first >= start and 0 < group.num_rows <= step:
+            if first >= start and 0 < group.num_rows <= step and self.has_header:
                 yield self._rows(first, group.num_rows, self._batches(index, step))
             elif end > max(first, start):
-                batches = self._batches(index, max(1, group.num_rows * _READ_BYTES // size))
+                batches = self._batches(index, min(max(1, group.num_rows * _READ_BYTES // size), _READ_ROWS))
                 yield from self._stream(batches, step, range(first, end), start)
             first = end
 
@@ -69,13 +72,22 @@ class ParquetReader:
         try:
             for batch in batches:
                 for at in range(max(start - first, 0), len(batch), step):
-                    part = batch.slice(at, step)
-                    yield self._rows(first + at, len(part), iter([part]))
+                    for row, part in self._bounded(first + at, batch.slice(at, step)):
+                        yield self._rows(row, len(part), iter([part]))
                 first += len(batch)
         except (pa.ArrowException, OSError) as error:
             for row in range(max(first, start), end, step):
                 damaged = _damaged(min(step, end - row), error)
                 yield Rows(row, len(damaged.faults), lambda damaged=damaged: damaged, lambda _: b"")  # type: ignore[misc]
+
+    def _bounded(self, first: int, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Smaller parts if need be, since one long vector gives every row beside it as many cells."""
+        if self.has_header or len(batch) == 1 or len(batch) * sum(map(_width, batch.columns)) <= _MAX_CELLS:
+            yield first, batch
+        else:
+            half = len(batch) // 2
+            yield from self._bounded(first, batch.slice(0, half))
+            yield from self._bounded(first + half, batch.slice(half))
 
     def _batches(self, group: int, step: int) -> Iterator[pa.RecordBatch]:
         file = pyarrow.parquet.ParquetFile(self._file, metadata=self._metadata, buffer_size=1 << 16, pre_buffer=False)
@@ -141,6 +153,18 @@ def _flat(name: str, array: pa.Array, faults: dict[int, Fault]) -> Iterator[tupl
         yield name, array.cast(pa.float32()) if pa.types.is_float16(kind) else array
 
 
+def _width(array: pa.Array) -> int:
+    """No fewer than the flat columns that it gives."""
+    if isinstance(array.type, pa.BaseExtensionType):
+        return _width(array.storage)
+    if pa.types.is_struct(array.type):
+        return sum(map(_width, array.flatten()))
+    if not _holds_vectors(array.type):
+        return 1
+    lengths = array.value_lengths().drop_null().cast(pa.int64())
+    return min(int(values_of(lengths, np.int64).max(initial=0)), MAX_VECTOR_LENGTH) * _width(array.flatten())
+
+
 def _elements(name: str, array: pa.LargeListArray, faults: dict[int, Fault]) -> Iterator[tuple[str, pa.Array]]:
     offsets = values_of(array.offsets, np.int64)
     lengths = np.diff(offsets) * valid_of(array)
@@ -177,11 +201,17 @@ def _is_text(kind: pa.DataType) -> bool:
     return "string" in str(kind).partition("<")[0] or "binary" in str(kind).partition("<")[0]
 
 
+def _is_nested(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_nested(kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind))
+
+
 def _is_list(kind: pa.DataType) -> bool:
     return "list" in str(kind).partition("<")[0]
 
 
 def _holds_vectors(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _holds_vectors(kind.storage_type)
     if pa.types.is_struct(kind):
         return any(_holds_vectors(field.type) for field in kind)
     return _is_list(kind) and not _is_text(kind.value_type)

@@ -52,7 +52,7 @@ def split_rows(
     bounds = np.empty(rows * (width + 1) + np.diff(records.offsets).max(initial=0) + 1 + _RUN, np.int32)
     offsets = np.empty(len(used) * rows + 1, np.int32)
     commas = _split(text, records.offsets, ord(delimiter), width, verdicts, bounds, used, out, offsets)
-    return side_by_side(to_strings(out, offsets), len(used)), commas
+    return side_by_side(to_strings(out[: offsets[-1]], offsets), len(used)), commas
 
 
 @jitable

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -66,6 +67,22 @@ def test_unwanted_columns_are_null(write, wanted, row):
 
 def test_too_long_a_vector_is_a_fault(write):
     assert rows(write({"v": [[1], [0] * 10_001, [2]]})) == [{"v.0": 1}, "too_large", {"v.0": 2}]
+
+
+def test_one_long_vector_does_not_widen_every_row(write):
+    vectors = [[1.0]] * 15_000 + [[2.0] * 2000] + [[3.0], None] * 2500
+    found = batches(write({"n": range(len(vectors)), "s": [{"v": vector} for vector in vectors]}))
+    assert numbers_in(found) == list(range(len(vectors)))
+    assert [row for batch in found for row in batch.origin["row"].to_pylist()] == [*range(1, len(vectors) + 1)]
+    assert sum(len(batch) * batch.columns.num_columns for batch in found) < 5_000_000
+    last = [cell for batch in found if batch.columns.num_columns > 2 for cell in batch.columns["s.v.1999"].drop_null()]
+    assert [cell.as_py() for cell in last] == [2.0]
+
+
+def test_an_element_of_a_tensor_may_be_chosen(write):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.array([[1.0, 2.0]]))
+    (chunk,) = read_chunks(source(write({"t": tensors})), wanted="t.1".__eq__)
+    assert chunk.decode().columns["t.1"].to_pylist() == [2.0]
 
 
 @pytest.mark.parametrize("batch_size", [3, 100])
