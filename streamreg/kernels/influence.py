@@ -9,6 +9,8 @@ MIN_TRUST = 1e-3
 """An event whose inputs are further out than this only informs the statistics."""
 MAX_WEIGHT = 1000.0
 """Relative to the mean weight."""
+DOUBT = 4.0
+"""An error that is more than this many times its bound is more likely a mistake than news."""
 WEIGHT_HORIZON, CLASS_HORIZON, ERROR_HORIZON = 1024.0, 131072.0, 128.0
 
 
@@ -42,14 +44,18 @@ def count_class(model: Model, label: int, classes: int) -> float:
 
 @jitable
 def bounded_label(model: Model, y: float, prediction: float, trust: float) -> float:
-    """The label, brought within 1.5 times the largest recent error. An error that recurs raises that bound."""
+    """The label, brought within 1.5 times the largest recent error, or nearer still if it is far beyond that.
+
+    Either way it raises the bound, so an error that recurs is soon learned in full.
+    """
     header = model.header
     header[at.ERRORS_SEEN] += 1
     rate, reach = 1 / min(header[at.ERRORS_SEEN], HORIZON), header[at.ERROR_REACH]
     limit = max(reach * (1.5 + 16 * rate), 1e-3 * target_scale(model)) if reach > 0 else HUGE
-    if abs(y - prediction) * trust > limit:
-        y = prediction + limit / trust if y > prediction else prediction - limit / trust
-    header[at.ERROR_REACH] = max(abs(y - prediction) * trust, reach - reach * rate if reach > TINY else reach)
+    size = abs(y - prediction) * trust
+    header[at.ERROR_REACH] = max(min(size, limit), reach - reach * rate if reach > TINY else reach)
+    if size > limit:
+        return prediction + (y - prediction) * (limit / size) * min(DOUBT * limit / size, 1.0) ** 2
     return y
 
 

@@ -51,6 +51,16 @@ def test_one_wild_label(value, at):
     assert_recovers("linear", x, y, max(at + 1, 100))
 
 
+@pytest.mark.parametrize("events", [300, 9000])
+def test_a_totals_row_barely_moves_the_next_predictions_of_a_wandering_level(events):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(events, 2))
+    learner = run(x, 100 + x @ [10, 5] + np.cumsum(rng.normal(size=events)) + 2 * rng.normal(size=events))[0]
+    before = learner.predict(rows_of(x))
+    learner.learn(rows_of(np.full((1, 2), np.nan)), np.array([1e4]), np.ones(1))
+    assert np.abs(learner.predict(rows_of(x)) - before).max() < 0.2
+
+
 @every_model
 @pytest.mark.parametrize("at", [0, 1, 7, 15_000])
 def test_one_wild_weight(model, at):
