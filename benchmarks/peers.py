@@ -82,8 +82,18 @@ def run_scikit_learn(path: str, name: str) -> None:
     import pandas as pd
     from sklearn import linear_model
 
-    frame = pd.read_csv(path)
-    model = linear_model.LogisticRegression(C=float("inf")) if name == "logistic" else linear_model.LinearRegression()
+    models: dict[str, Callable[[], Any]] = {
+        "linear": linear_model.LinearRegression,
+        "logistic": lambda: linear_model.LogisticRegression(C=float("inf")),
+        "lasso": lambda: linear_model.Lasso(0.01),
+        "poisson": lambda: linear_model.PoissonRegressor(alpha=0),
+    }
+    frame, model = pd.read_csv(path), models[name]()
+    if words := list(frame.select_dtypes(exclude="number")):
+        from sklearn import compose, pipeline, preprocessing
+
+        encoder = compose.make_column_transformer((preprocessing.OneHotEncoder(), words), remainder="passthrough")
+        model = pipeline.make_pipeline(encoder, model)
     model.fit(frame.drop(columns="y"), frame["y"])
 
 

@@ -4,9 +4,8 @@ Solvers work on θ of `size` by `outputs`: the intercept, the centred and scaled
 """
 
 import functools
-import os
+import operator
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -17,8 +16,8 @@ from streamreg.models.batch.spill import Spill
 from streamreg.models.settings import ModelSettings
 
 CACHE_BYTES = 192 << 20
-_STRIPES = 4
-"""A pass is summed in this many parts whatever the cores, so that every machine adds in the same order."""
+_PASSES_UNCACHED = 12
+"""Filling the cache costs as much as reading the blocks several times, so it waits for a solver of many passes."""
 
 
 class Design:
@@ -32,6 +31,8 @@ class Design:
         """The size of a typical margin."""
         self.basis: Floats | None = None
         """Columns by the combinations of them that stand in their place, if any do."""
+        self.sample: Design | None = None
+        """The same design for a few of the events, if one was drawn."""
         self.passes = 0
         self._inverses, self._term_inverses = inverse(moments.deviations), inverse(moments.term_scales)
         self._cache: dict[int, Part] = {}
@@ -52,6 +53,11 @@ class Design:
     def use_basis(self, basis: Floats) -> None:
         """Its columns must be orthogonal, so that the L2 penalty stays a sum of squares."""
         self.basis, self._cache, self._cached_bytes = basis, {}, 0
+        if self.sample:
+            self.sample.use_basis(basis)
+
+    def draw_sample(self, events: int) -> None:
+        self.sample = Design(self.spill.sample(events / self.moments.events), self.moments, self.settings)
 
     def penalty_sizes(self) -> Floats:
         """A penalty applies to θ times this."""
@@ -79,25 +85,22 @@ class Design:
         self.spill.check_stop()
         if (part := self._cache.get(index)) is None:
             part = self._standardised(index)
-            if self._cached_bytes < CACHE_BYTES:
+            if self._cached_bytes < CACHE_BYTES and (self.passes > _PASSES_UNCACHED or self.basis is not None):
                 self._cache[index] = part
                 self._cached_bytes += sum(array.nbytes for array in (*part.rows, part.labels, part.weights))
         return part
 
-    def total(self, add_up: Callable[[Iterator[Part]], tuple[Floats, ...]], every: int = 1) -> list[Floats]:
-        """One pass, on several threads: the sums of what `add_up` returns for shares of the parts."""
-        self.passes += every == 1
+    def total(self, add_up: Callable[[Iterator[Part]], tuple[Floats, ...]]) -> list[Floats]:
+        """One pass: the sums of what `add_up` returns for shares of the parts."""
+        self.passes += 1
         self.spill.note_progress(self.passes)
-        chosen = range(0, len(self.spill), every)
-        stripes = [map(self.part, chosen[first::_STRIPES]) for first in range(min(_STRIPES, len(chosen)))]
 
-        def quietly(parts: Iterator[Part]) -> tuple[Floats, ...]:
+        def quietly(indexes: range) -> tuple[Floats, ...]:
             with np.errstate(all="ignore"):  # A trial step may overflow, and is then not taken.
-                return add_up(parts)
+                return add_up(map(self.part, indexes))
 
-        with ThreadPoolExecutor(min(len(stripes), os.cpu_count() or 1), "fit") as pool, np.errstate(all="ignore"):
-            sums = pool.map(quietly, stripes) if len(stripes) > 1 else map(quietly, stripes)
-            return [functools.reduce(np.add, own) for own in zip(*sums, strict=True)]
+        with np.errstate(all="ignore"):
+            return [functools.reduce(operator.iadd, own) for own in zip(*self.spill.striped(quietly), strict=True)]
 
     def gram(self) -> Floats:
         """XᵀX / n over the events that have weight. Categories are counted exactly, so its rank can be trusted."""
@@ -110,7 +113,7 @@ class Design:
 
         (gram,) = self.total(add_up)
         mirror(gram, self.dense)
-        return gram / self.moments.events
+        return np.asarray(gram / gram[0, 0])
 
     def mean_squares(self) -> Floats:
         """The diagonal of the weighted Gram matrix, `size` by 1."""

@@ -4,6 +4,8 @@ Among weights that predict alike, the answer is the one of least norm, which is 
 vanishes. So the weights of a column's categories add up to 0, and so do a feature's weights over the classes.
 """
 
+import math
+
 import numpy as np
 
 from streamreg.kernels.rows import Floats
@@ -14,23 +16,27 @@ _RANK_TOLERANCE = 1e-12
 """Of the Gram matrix's eigenvalues, relative to the largest."""
 _ROUNDING = 200 * float(np.finfo(np.float64).eps)
 _INVOLVED = 1e-6
+_PLAINLY_REGULAR = 1e4
 
 
 class Geometry:
     def __init__(self, design: Design, worst_condition: float) -> None:
         """Gives the design a basis if the Gram matrix of its columns has a worse condition than this."""
-        self.gram = design.gram()
+        self.gram = (design.sample or design).gram()
+        """Of the sample alone if that shows every weight to be well determined, as more events only add to that."""
+        if design.sample and not _is_surely_within(_PLAINLY_REGULAR, self.gram):
+            self.gram = design.gram()
         redundant = np.zeros(design.dense - 1, np.bool_)
         varying = 1 + np.flatnonzero(design.moments.deviations)
-        spectrum = np.linalg.eigvalsh(self.gram[np.ix_(varying, varying)])
-        if len(varying) and max(spectrum[0], 1e-300) < spectrum[-1] / worst_condition:
-            redundant = _orthonormalise(design, varying)
-            self.gram = design.gram()
+        if not _is_surely_within(worst_condition, columns := self.gram[np.ix_(varying, varying)]):
+            spectrum = np.linalg.eigvalsh(columns)
+            if max(spectrum[0], 1e-300) < spectrum[-1] / worst_condition:
+                redundant = _orthonormalise(design, varying)
+                self.gram = design.gram()
 
         present = np.diag(self.gram) > 0
         scales = np.where(present, inverse(np.sqrt(np.diag(self.gram))), 1.0)
-        spectrum, vectors = np.linalg.eigh(self.gram * scales * scales[:, None])
-        null = vectors[:, spectrum < _RANK_TOLERANCE * spectrum[-1]]
+        null = _null_space(self.gram * scales * scales[:, None])
         null[np.linalg.norm(null, axis=1) < _INVOLVED] = 0.0
         self.rank = design.size - null.shape[1]
         self._null = null * scales[:, None]
@@ -46,16 +52,37 @@ class Geometry:
         """Whether the data leave a weight open: the intercept's, each column's, and each term's."""
         self.collinear[1 : 1 + len(redundant)] |= redundant
 
-    def pins(self) -> Floats:
+    def movement(self, step: Floats) -> float:
+        """The root mean square of its change to the margins. What all classes share changes no probability."""
+        felt = step - step.mean(axis=1, keepdims=True) if self._outputs > 1 else step
+        return math.sqrt(max(float(np.vdot(felt, self.gram @ felt)), 0.0))
+
+    def pins(self, outputs: int | None = None) -> Floats:
         """Added to a Hessian, it holds a step to the defined answer, and so makes the Hessian invertible."""
-        each = np.kron(np.eye(self._outputs), self._pinned @ self._pinned.T)
-        if self._outputs > 1:
-            each += np.kron(np.full((self._outputs, self._outputs), 1 / self._outputs), np.eye(len(self.gram)))
-        return np.asarray(each)
+        each, outputs = self._pinned @ self._pinned.T, outputs or self._outputs
+        if outputs == 1:
+            return np.asarray(each)
+        return np.kron(np.eye(outputs), each) + np.kron(np.full((outputs, outputs), 1 / outputs), np.eye(len(each)))
 
     def settle(self, theta: Floats) -> Floats:
         """The defined answer that predicts as θ does."""
         return np.asarray(theta - self._null @ np.linalg.solve(self._pinned.T @ self._null, self._pinned.T @ theta))
+
+
+def _is_surely_within(condition: float, gram: Floats) -> bool:
+    """By Cholesky's factorisation, a tenth of the work of the eigenvalues. No eigenvalue exceeds every row's sum."""
+    try:
+        np.linalg.cholesky(gram - np.abs(gram).sum(axis=1).max(initial=0) / condition * np.eye(len(gram)))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _null_space(gram: Floats) -> Floats:
+    if _is_surely_within(1 / _RANK_TOLERANCE, gram):
+        return np.empty((len(gram), 0))
+    spectrum, vectors = np.linalg.eigh(gram)
+    return np.asarray(vectors[:, spectrum < _RANK_TOLERANCE * spectrum[-1]])
 
 
 def _orthonormalise(design: Design, varying: np.ndarray) -> np.ndarray:

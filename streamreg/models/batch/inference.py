@@ -9,7 +9,7 @@ from streamreg.kernels.losses import INVERSE_LINKS
 from streamreg.kernels.rows import Floats
 from streamreg.models.batch.geometry import Geometry
 from streamreg.models.batch.matrix import Part
-from streamreg.models.batch.newton import solve
+from streamreg.models.batch.newton import invert
 from streamreg.models.batch.objective import Objective, Result
 
 _DISPERSED = ("squared", "gamma", "tweedie")
@@ -47,8 +47,10 @@ def standard_errors(objective: Objective, geometry: Geometry, result: Result, pe
     design, hessian, loss = objective.design, result.hessian, objective.design.settings.loss_name
     if hessian is None or loss in ("gamma", "tweedie"):  # Only theirs depends on the labels.
         hessian = objective.evaluate(result.theta, hessian=True, expected=True).hessian
-    pinned = hessian + objective.curvature() * geometry.pins()
-    covariance = solve(pinned, solve(pinned, hessian).T).reshape(design.outputs, design.size, design.outputs, -1)
+    covariance = invert(hessian + objective.curvature() * geometry.pins())
+    if geometry.rank < design.size or design.outputs > 1:  # What is pinned does not vary.
+        covariance = covariance @ hessian @ covariance
+    covariance = covariance.reshape(design.outputs, design.size, design.outputs, -1)
     freedom = design.moments.events - geometry.rank
     scale = 1 / design.moments.weight if loss not in _DISPERSED else pearson / freedom if freedom > 0 else np.nan
     with np.errstate(all="ignore"):

@@ -9,6 +9,8 @@ from streamreg.models.batch.objective import Objective, Result
 
 _AIM, _ENOUGH = 1e-10, 1e-6
 """Of the scaled gradient. Rounding in the objective often ends the search between the two."""
+_ROUNDING = 4e-16
+"""After a gain this small, a further search along a line takes many passes and finds only noise."""
 
 
 def lbfgs(objective: Objective, iterations: int) -> Result:
@@ -33,7 +35,7 @@ def lbfgs(objective: Objective, iterations: int) -> Result:
         return float(value + overlap) / worth, slopes / worth
 
     least = np.append(np.where(l1 > 0, 0.0, -np.inf), np.zeros(len(split)))
-    options = {"maxiter": iterations, "maxfun": 50 * iterations, "gtol": _AIM, "ftol": 0.0, "maxls": 50}
+    options = {"maxiter": iterations, "maxfun": 50 * iterations, "gtol": _AIM, "ftol": _ROUNDING, "maxls": 50}
     bounds = Bounds(least, np.inf) if len(split) else None
     found = minimize(evaluate, np.zeros(len(least)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     slope = np.abs(np.minimum(found.jac, found.x - least)).max()

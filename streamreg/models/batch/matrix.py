@@ -1,4 +1,7 @@
-"""A block of the design matrix, dense on the left and sparse on the right, and its products."""
+"""A block of the design matrix, dense on the left and sparse on the right, and its products.
+
+These use `np.dot`, since `@` keeps the GIL if its result is small, however long the sum.
+"""
 
 from typing import NamedTuple
 
@@ -23,24 +26,26 @@ class Part(NamedTuple):
     def margins(self, theta: Floats) -> Floats:
         """Xθ, rows by outputs."""
         numbers, starts, slots, values = self.rows
-        margins = numbers @ theta[: numbers.shape[1]]
+        margins: Floats = np.dot(numbers, theta[: numbers.shape[1]])
         if len(slots):
             _add_margins(starts, slots, values, np.ascontiguousarray(theta), margins)
         return margins
 
     def add_sums(self, by_row: Floats, total: Floats) -> None:
-        """Add Xᵀ·`by_row` to the first columns of `total`."""
+        """Add Xᵀ·`by_row`."""
         numbers, starts, slots, values = self.rows
-        total[: numbers.shape[1], : by_row.shape[1]] += (by_row.T @ numbers).T
+        total[: numbers.shape[1]] += np.dot(by_row.T, numbers).T
         if len(slots):
             _add_sums(starts, slots, values, np.ascontiguousarray(by_row), total)
 
     def add_gram(self, weights: Floats | None, total: Floats) -> None:
-        """Add Xᵀ·diag(weights)·X, but for its upper right block, which `mirror` fills in at the end."""
+        """Add Xᵀ·diag(weights)·X, but for its upper right block, which `mirror` fills in. No weight is negative."""
         numbers, starts, slots, values = self.rows
-        self.add_sums(numbers if weights is None else numbers * weights[:, None], total)
+        rooted = numbers if weights is None else numbers * np.sqrt(weights)[:, None]
+        # BLAS does half the work for a matrix times its own transpose.
+        total[: numbers.shape[1], : numbers.shape[1]] += np.dot(rooted.T, rooted)
         if len(slots):
-            _add_gram(starts, slots, values, np.ones(len(numbers)) if weights is None else weights, total)
+            _add_gram(numbers, starts, slots, values, np.ones(len(numbers)) if weights is None else weights, total)
 
     def mapped(self, function: np.ufunc) -> "Part":
         """With a function of each entry of X."""
@@ -79,9 +84,14 @@ def _add_sums(starts: Integers, slots: NDArray[np.int32], values: Floats, by_row
 
 
 @compiled
-def _add_gram(starts: Integers, slots: NDArray[np.int32], values: Floats, weights: Floats, total: Floats) -> None:
+def _add_gram(
+    numbers: Floats, starts: Integers, slots: NDArray[np.int32], values: Floats, weights: Floats, total: Floats
+) -> None:
+    """The terms' rows of it."""
     for row in range(len(weights)):
         for entry in range(starts[row], starts[row + 1]):
             line, value = total[slots[entry]], weights[row] * values[entry]
+            for j in range(numbers.shape[1]):
+                line[j] += value * numbers[row, j]
             for other in range(starts[row], starts[row + 1]):
                 line[slots[other]] += value * values[other]

@@ -18,34 +18,21 @@ _FLAT, _PATIENCE = 1e-9, 35
 """A step along which the loss has lost all but this share of its curvature leads to no minimum. After so many
 iterations, more than any minimum takes, less will do as a sign."""
 _LEAST_SHARE, _RELAXATION = 1e-18, 5
-_SAMPLE_EVERY, _SAMPLE_ITERATIONS = 15, 7
 
 
 class SeparableError(Exception):
     """The loss falls for ever as some weights grow."""
 
 
-def newton(objective: Objective, geometry: Geometry, iterations: int) -> Result:
-    design, start = objective.design, objective.start()
-    if design.settings.loss_name != "squared" and len(design.spill) > 4 * _SAMPLE_EVERY:
-        # The early steps are rough anyway, so a sample will do for them. Its ridge keeps rare terms in bounds.
-        l1, l2 = objective.penalties
-        sample = Objective(design, (l1, l2 + _SAMPLE_EVERY / design.moments.events), _SAMPLE_EVERY)
-        rough = _iterate(sample, geometry, start, _SAMPLE_ITERATIONS, 1e-2)
-        # A sample of a sorted file can mislead.
-        other = Objective(design, (l1, l2), _SAMPLE_EVERY - 2)
-        if other.evaluate(rough.theta).value < other.evaluate(start).value:
-            start = rough.theta
-    return _iterate(objective, geometry, start, iterations, TOLERANCE)
-
-
-def _iterate(objective: Objective, geometry: Geometry, theta: Floats, iterations: int, tolerance: float) -> Result:
+def newton(
+    objective: Objective, geometry: Geometry, theta: Floats, iterations: int, tolerance: float = TOLERANCE
+) -> Result:
     design, curvature = objective.design, objective.curvature()
     quadratic = design.settings.loss_name == "squared"
     now = objective.evaluate(theta, hessian=not (quadratic and design.has_unit_weights))
     hessian = now.hessian if now.hessian.size else geometry.gram
-    l1, l2 = (np.tile(own[:, 0], design.outputs) for own in (objective.l1, objective.l2))
-    stiffness = np.diag(2 * l2) + (0.0 if l1.any() else curvature * geometry.pins())
+    l1 = np.tile(objective.l1[:, 0], design.outputs)
+    stiffness = objective.stiffness() + (0.0 if l1.any() else curvature * geometry.pins())
     damping = 0.0
     for iteration in range(1, iterations + 1):
         model, gradient = hessian + stiffness, now.gradient.T.ravel()
@@ -55,11 +42,9 @@ def _iterate(objective: Objective, geometry: Geometry, theta: Floats, iterations
             gain = curvature * (1e-6 * tolerance * design.unit) ** 2
             flat = coordinate_step(model, gradient, theta.T.ravel(), l1, gain)
         else:
-            flat = -solve(model, gradient)
+            flat = -_solve(model, gradient)
         step = np.ascontiguousarray(flat.reshape(design.outputs, -1).T)
-        # A move that all classes share changes no probability.
-        felt = step - step.mean(axis=1, keepdims=True) if design.outputs > 1 else step
-        moved = float((felt * (geometry.gram @ felt)).sum())
+        moved = geometry.movement(step) ** 2
         if moved <= (tolerance * design.unit) ** 2:
             if not damping:
                 return Result(theta + step, now.value, iteration, True, hessian)
@@ -69,9 +54,8 @@ def _iterate(objective: Objective, geometry: Geometry, theta: Floats, iterations
         least = curvature * (_FLAT if iteration < _PATIENCE else _FLAT**0.5)
         if objective.may_lack_minimum and not bend > least:
             raise SeparableError
-        ceiling = now.value + 1e-12 * (abs(now.value) + curvature * design.unit**2)
         share, trial = 1.0, objective.evaluate(theta + step, hessian=not quadratic)
-        while trial.value > ceiling:
+        while not objective.is_no_worse(trial, now):
             if (share := share / 2) < _LEAST_SHARE:
                 return Result(theta, now.value, iteration, False)
             trial = objective.evaluate(theta + share * step)
@@ -82,7 +66,11 @@ def _iterate(objective: Objective, geometry: Geometry, theta: Floats, iterations
     return Result(theta, now.value, iterations, False)
 
 
-def solve(matrix: Floats, right: Floats) -> Floats:
+def invert(matrix: Floats) -> Floats:
+    return _solve(matrix, np.eye(len(matrix)))
+
+
+def _solve(matrix: Floats, right: Floats) -> Floats:
     """For a symmetric matrix, scaled to a unit diagonal first, since a rare category's entries are tiny."""
     scales = np.maximum(np.diag(matrix), 1e-300) ** -0.5
     by_row = scales.reshape(-1, *[1] * (right.ndim - 1))

@@ -11,6 +11,7 @@ from streamreg.kernels.losses import INVERSE_LINKS, LOSSES, softmax
 from streamreg.kernels.rows import Floats
 from streamreg.models.batch.design import Design
 from streamreg.models.batch.matrix import Part, mirror
+from streamreg_connectors.compiled import compiled
 
 
 class Evaluation(NamedTuple):
@@ -33,18 +34,19 @@ class Result(NamedTuple):
 
 
 class Objective:
-    def __init__(self, design: Design, penalties: tuple[float, float], every: int = 1) -> None:
-        """With `every`, it covers only that sample of the blocks."""
-        self.design, self.penalties, self._every = design, penalties, every
+    def __init__(self, design: Design, penalties: tuple[float, float], ridge: float = 0.0) -> None:
+        """`ridge` is a further L2 penalty, on the standardised weights whatever the settings."""
+        self.design, self.penalties, self._penalised = design, penalties, any(penalties) or ridge > 0
         self.loss, self._parameter = LOSSES[design.settings.loss_name], design.settings.loss_parameter
         self._multiclass = design.settings.task == "multiclass"
         sizes = design.penalty_sizes()[:, None]
         self.l1, self.l2 = penalties[0] * sizes, penalties[1] * sizes**2
+        self.l2[1:] += ridge
 
     @property
     def may_lack_minimum(self) -> bool:
         """These losses fall for ever as the margin of a class, or of a count of 0, goes to infinity."""
-        return not any(self.penalties) and self.design.settings.loss_name in ("log", "poisson", "tweedie")
+        return not self._penalised and self.design.settings.loss_name in ("log", "poisson", "tweedie")
 
     def start(self) -> Floats:
         """The intercept that fits the labels' mean, and no other weight."""
@@ -73,7 +75,15 @@ class Objective:
         return self.loss.derivatives(margins, labels, self._parameter)
 
     def penalty(self, theta: Floats) -> float:
-        return float((self.l1 * np.abs(theta) + self.l2 * theta * theta).sum()) if any(self.penalties) else 0.0
+        return float((self.l1 * np.abs(theta) + self.l2 * theta * theta).sum()) if self._penalised else 0.0
+
+    def stiffness(self) -> Floats:
+        """The Hessian of the L2 penalty."""
+        return np.diag(2 * np.tile(self.l2[:, 0], self.design.outputs))
+
+    def is_no_worse(self, trial: Evaluation, now: Evaluation) -> bool:
+        """But for rounding."""
+        return trial.value <= now.value + 1e-12 * (abs(now.value) + self.curvature() * self.design.unit**2)
 
     def evaluate(self, theta: Floats, hessian: bool = False, expected: bool = False) -> Evaluation:
         """`expected` gives Fisher's information: the Hessian if each label were its prediction."""
@@ -81,17 +91,14 @@ class Objective:
 
         def add_up(parts: Iterator[Part]) -> tuple[Floats, ...]:
             sums, gradient = np.zeros(2), np.zeros(theta.shape)
-            blocks = np.zeros((outputs, outputs, size, size) if hessian else 0)
+            blocks = np.zeros((math.comb(outputs, 2) or 1, size, size) if hessian else 0)
             for part in parts:
                 sums += self.add_part(part, theta, gradient, blocks, expected), part.weights.sum()
             return sums, gradient, blocks
 
-        (value, weight), gradient, blocks = self.design.total(add_up, self._every)
+        (value, weight), gradient, blocks = self.design.total(add_up)
         if hessian:
-            for k, m in itertools.combinations_with_replacement(range(outputs), 2):
-                mirror(blocks[k, m], self.design.dense)
-                blocks[m, k] = blocks[k, m]
-            blocks = blocks.transpose(0, 2, 1, 3).reshape(theta.size, theta.size)
+            blocks = _whole_hessian(blocks, outputs, self.design.dense)
         with np.errstate(all="ignore"):
             value = float(value / weight + self.penalty(theta))
             gradient = gradient / weight + 2 * self.l2 * theta
@@ -109,18 +116,47 @@ class Objective:
         if blocks is not None and blocks.size:
             if expected:
                 curvatures = self.derivatives(margins[:, 0], INVERSE_LINKS[self.loss.link](margins[:, 0]))[2]
-            part.add_gram(weights * curvatures, blocks[0, 0])
+            part.add_gram(weights * curvatures, blocks[0])
         return float(weights @ values)
 
 
 def _add_softmax(part: Part, margins: Floats, gradient: Floats, blocks: Floats | None) -> float:
-    by_class, weights = np.ascontiguousarray(margins.T), part.weights
-    probabilities, own = np.empty_like(by_class), (part.labels.astype(np.int64), np.arange(len(weights)))
-    values = softmax(by_class, probabilities, len(by_class)) - by_class[own]
-    slopes = probabilities * weights
+    slopes, probabilities = np.empty((2, *margins.shape))
+    value = _softmax_rows(margins, part.labels, part.weights, slopes, probabilities)
+    part.add_sums(slopes, gradient)
     if blocks is not None and blocks.size:
-        for k, m in itertools.combinations_with_replacement(range(len(by_class)), 2):
-            part.add_gram(slopes[k] * ((k == m) - probabilities[m]), blocks[k, m])
-    slopes[own] -= weights
-    part.add_sums(slopes.T, gradient)
-    return float(weights @ values)
+        pairs = itertools.combinations(np.ascontiguousarray(probabilities.T), 2)
+        for block, (one, other) in zip(blocks, pairs, strict=True):
+            part.add_gram(part.weights * one * other, block)
+    return value
+
+
+@compiled
+def _softmax_rows(margins: Floats, labels: Floats, weights: Floats, slopes: Floats, probabilities: Floats) -> float:
+    """Writes the weighted slopes and the probabilities, and returns the weighted sum of the loss."""
+    total, classes = 0.0, margins.shape[1]
+    for row in range(len(labels)):
+        weight, label = weights[row], int(labels[row])
+        total += weight * (softmax(margins[row], probabilities[row], classes) - margins[row, label])
+        for k in range(classes):
+            slopes[row, k] = weight * probabilities[row, k]
+        slopes[row, label] -= weight
+    return total
+
+
+def _whole_hessian(blocks: Floats, outputs: int, dense: int) -> Floats:
+    """Softmax has a block for each two classes, weighted by the product of their probabilities.
+
+    Those give the diagonal's blocks too, since p(1 − p) is the sum of p's products with the others.
+    """
+    for block in blocks:
+        mirror(block, dense)
+    if outputs == 1:
+        return np.asarray(blocks[0])
+    size = blocks.shape[1]
+    whole = np.zeros((outputs, size, outputs, size))
+    for block, (k, m) in zip(blocks, itertools.combinations(range(outputs), 2), strict=True):
+        whole[k, :, m] = whole[m, :, k] = -block
+        whole[k, :, k] += block
+        whole[m, :, m] += block
+    return whole.reshape(outputs * size, -1)

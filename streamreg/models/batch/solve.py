@@ -1,10 +1,12 @@
 """Picks the solver for a model, and turns its answer into what an online learner goes on from."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import threadpoolctl
 from numpy.typing import NDArray
 
 from streamreg.kernels.losses import LOSSES
@@ -12,6 +14,7 @@ from streamreg.kernels.rows import Floats
 from streamreg.models.batch.descent import descend
 from streamreg.models.batch.design import Design
 from streamreg.models.batch.geometry import Geometry
+from streamreg.models.batch.head_start import head_start
 from streamreg.models.batch.inference import Residuals, residuals, standard_errors
 from streamreg.models.batch.matrix import Part
 from streamreg.models.batch.newton import SeparableError, newton
@@ -28,6 +31,9 @@ SEPARABLE_RIDGE, RARE_TERM_RIDGE = 0.01, 0.5
 finite would overfit rare categories, so where they are the cause it is scikit-learn's default, C = 1."""
 _MAX_SOFTMAX_WORK = 2e10
 """The multiplications in one Hessian beyond which L-BFGS is quicker."""
+_SMALL_WORK = 2e7
+"""Below this, a head start saves nothing."""
+_LEAST_SAMPLE, _SAMPLE_PER_WEIGHT = 20_000, 50
 _EXACT = ("normal", "newton", "coordinate")
 
 
@@ -70,17 +76,30 @@ def check_solver(settings: ModelSettings, fit: FitSettings) -> None:
 
 
 def solve(design: Design, fit: FitSettings) -> Solution:
+    with _one_blas_thread():
+        return _solve(design, fit)
+
+
+def _solve(design: Design, fit: FitSettings) -> Solution:
     settings, solver = design.settings, _choose(design, fit.solver)
     penalised, smooth = any(settings.penalties), LOSSES[settings.loss_name].smooth
+    worth_head_start = _prepare_head_start(design, solver)
     geometry = Geometry(design, _worst_condition(settings, solver)) if design.size <= MAX_DENSE else None
 
     def run(objective: Objective) -> Result:
+        near = Result(objective.start(), math.nan, 0, False)
+        if geometry and worth_head_start:
+            near = head_start(objective, geometry, fit.max_iterations - 1)
         if geometry and solver in _EXACT:
-            return newton(objective, geometry, fit.max_iterations)
+            result = newton(objective, geometry, near.theta, fit.max_iterations - near.iterations)
+            return result._replace(iterations=near.iterations + result.iterations)
+        if near.converged:
+            return near
         if solver == "lbfgs":
             from streamreg.models.batch.lbfgs import lbfgs
 
-            return lbfgs(objective, fit.max_iterations)
+            with _one_blas_thread():  # scipy has brought a BLAS of its own.
+                return lbfgs(objective, fit.max_iterations)
         return descend(objective, fit)
 
     objective, ridge = Objective(design, settings.penalties), None
@@ -139,10 +158,38 @@ def _choose(design: Design, asked: Solver) -> Solver:
     return _exact_solver(design.settings) if exact else "lbfgs"
 
 
-def _affords_hessian(design: Design) -> bool:
+def _hessian_work(design: Design, events: int) -> float:
+    """In multiplications."""
     per_row = design.dense + design.spill.entries / design.spill.events
-    work = design.spill.events * (design.outputs * (per_row + 8)) ** 2 / 2
+    return events * (design.outputs * (per_row + 8)) ** 2 / 2
+
+
+def _affords_hessian(design: Design, events: int | None = None) -> bool:
+    work = _hessian_work(design, events or design.spill.events)
     return design.size * design.outputs <= MAX_DENSE and (design.outputs <= 5 or work <= _MAX_SOFTMAX_WORK)
+
+
+def _prepare_head_start(design: Design, solver: Solver) -> bool:
+    """Whether one pays. If it does, and there are many more events than it needs, the design is given a sample."""
+    settings, events = design.settings, int(design.moments.events)
+    wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_WEIGHT * design.size * design.outputs)
+    sampled = 3 * wanted <= events
+    if settings.loss_name == "squared" or not LOSSES[settings.loss_name].smooth or solver in ("gd", "sgd"):
+        return False
+    if _hessian_work(design, events) < _SMALL_WORK or not _affords_hessian(design, wanted if sampled else events):
+        return False
+    if settings.penalties[0] and not (sampled and solver == "coordinate"):
+        return False
+    if sampled:
+        design.draw_sample(wanted)
+    return True
+
+
+def _one_blas_thread() -> contextlib.AbstractContextManager[object]:
+    """The passes have threads of their own, and BLAS's would spin on the same cores."""
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    # If another fit has set the limit, this one must not restore it after that one has lifted it.
+    return blas.limit(limits=1) if any(own["num_threads"] > 1 for own in blas.info()) else contextlib.nullcontext()
 
 
 def _worst_condition(settings: ModelSettings, solver: Solver) -> float:

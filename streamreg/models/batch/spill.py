@@ -6,8 +6,9 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,8 +17,12 @@ from streamreg_connectors.errors import StreamregError
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _LOG_EVERY = 10.0
-_BLOCK_CELLS, _LEAST_ROWS, _MOST_ROWS = 1 << 18, 128, 8192
+_BLOCK_CELLS, _LEAST_ROWS, _MOST_ROWS = 1 << 18, 512, 8192
+_STRIPES = 4
+"""A pass is summed in this many parts whatever the cores, so that every machine adds in the same order."""
 
 
 class StoppedError(StreamregError):
@@ -54,6 +59,7 @@ class Spill:
         self._retired: dict[int, int] = {}
         self._logged_at = time.monotonic()
         self._absent = np.empty(0)
+        self._samples: list[Spill] = []
 
     def __len__(self) -> int:
         return len(self._places)
@@ -62,6 +68,8 @@ class Spill:
         return map(self.read, range(len(self)))
 
     def close(self) -> None:
+        for sample in self._samples:
+            sample.close()
         with contextlib.suppress(OSError):  # On a full disk it fails again to write what is no longer wanted.
             self._file.close()
 
@@ -95,6 +103,24 @@ class Spill:
         """Make it ready to read. `absent` is what each column holds where an event lacks it: NaN or 0."""
         self._flush()
         self._absent = absent
+
+    def sample(self, share: float) -> "Spill":
+        """Of random events, the same each time. It is closed with this one."""
+        self._samples.append(sample := Spill(self._stop))
+        random = np.random.default_rng(0)
+        for rows, targets, weights in self:
+            chosen = np.flatnonzero((random.random(len(weights)) < share) & (weights > 0))
+            sample.append(take(rows, chosen), targets[chosen], weights[chosen])
+        sample.finish(self._absent)
+        return sample
+
+    def striped(self, work: Callable[[range], T]) -> list[T]:
+        """One pass, on several threads: what `work` returns for each share of the blocks' indexes."""
+        stripes = [range(first, len(self), _STRIPES) for first in range(min(_STRIPES, len(self)))]
+        if len(stripes) < 2:
+            return [work(range(len(self)))]
+        with ThreadPoolExecutor(min(len(stripes), os.cpu_count() or 1), "fit") as pool:
+            return list(pool.map(work, stripes))
 
     def _flush(self) -> None:
         if not self._pending:

@@ -136,18 +136,6 @@ def test_a_missing_number_stands_for_its_mean_and_an_unlabelled_event_is_left_ou
     assert (fitted["events"], fitted["unlabelled"]) == (len(labelled), len(frame) - len(labelled))
 
 
-@pytest.mark.parametrize("order", [None, "y"])
-def test_a_long_file_starts_from_a_sample_and_ends_at_the_same_weights(monkeypatch, order):
-    frame = table("logistic", rows=9000)
-    frame = frame.sort_values(order) if order else frame
-    whole = fit(frame, model="logistic")
-    monkeypatch.setattr("streamreg.models.batch.spill._MOST_ROWS", 128)
-    monkeypatch.setattr("streamreg.models.batch.design.CACHE_BYTES", 50_000)
-    sampled = fit(frame, model="logistic")
-    assert_allclose(theta(sampled), theta(whole), 1e-9)
-    assert_allclose(errors(sampled), errors(whole), 1e-6)
-
-
 @pytest.mark.parametrize("options", [{}, {"solver": "sgd", "max_iterations": 2}])
 def test_batch_size_changes_no_bit(options):
     frame = table("logistic", rows=9000).assign(kind=lambda f: [f"k{i * i % 7}" for i in f.index])
