@@ -1,5 +1,6 @@
 """Reads a second source, of labels, in step with the events."""
 
+import collections
 import math
 import time
 
@@ -11,7 +12,10 @@ from streamreg.engine.join.queue import MAX_QUEUED
 from streamreg.features.events import Events
 
 PATIENCE = 10.0
-"""Seconds that events wait for an endless source of labels that is behind. Then they go on, and none expires by age."""
+"""Seconds that events wait for an endless source of labels that is behind. Then they go on, and none expires by age.
+
+It is also how far the labels' producer may lag the events', as when each replays the past at its own pace.
+"""
 
 
 class LabelFeed:
@@ -21,11 +25,15 @@ class LabelFeed:
         self.feed, self._join = feed, join
         self._reached = -math.inf
         self._caught_up, self._heard_at = False, time.monotonic()
+        self._event_times = collections.deque([(-math.inf, -math.inf)])
+        """When events were read, and their own time: from the last that is `PATIENCE` ago."""
 
     @property
     def ceiling(self) -> float:
         """The time up to which all labels have been seen."""
-        return math.inf if self._caught_up else self._reached
+        if not self._caught_up:
+            return self._reached
+        return max(self._reached, self._event_times[0][1]) if self.feed.source.endless else math.inf
 
     @property
     def queued(self) -> int:
@@ -38,6 +46,8 @@ class LabelFeed:
     def next(self, coming: Events | None) -> Delivery | None:
         """Labels to queue before the coming events, if any."""
         self._caught_up = self.feed.exhausted
+        if coming is not None and self.feed.source.endless:
+            self._note_time(coming)
         if self.is_full:
             return None
         if coming is not None and self._reached > _latest(coming, math.inf):
@@ -55,6 +65,12 @@ class LabelFeed:
             if self._caught_up or self.feed.ended or gives_up:
                 return None
             wait = TICK / 10
+
+    def _note_time(self, events: Events) -> None:
+        now, times = time.monotonic(), self._event_times
+        times.append((now, _latest(events, times[-1][1])))
+        while len(times) > 1 and times[1][0] <= now - PATIENCE:
+            times.popleft()
 
 
 def _latest(events: Events, otherwise: float) -> float:

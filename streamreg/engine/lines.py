@@ -10,7 +10,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamreg.features.columns import Names
+from streamreg.features.columns import as_text
+from streamreg.features.events import Events
 from streamreg.kernels.rows import Floats, Integers
 from streamreg_connectors.arrays import to_arrow, to_strings, values_of
 from streamreg_connectors.errors import printable
@@ -29,7 +30,10 @@ class Predicted(NamedTuple):
     """Each row's class; None for a regression."""
 
 
-def prediction_records(predicted: Predicted, ids: Names | None, origin: Mapping[str, str | pa.Array]) -> list[Any]:
+def prediction_records(
+    predicted: Predicted, events: Events, origin: Mapping[str, str | pa.Array], kept: Mapping[str, pa.Array] = {}
+) -> list[Any]:
+    """`kept` holds columns of the batch that are copied."""
     index, values, labels, chosen = predicted
     fields: dict[str, Iterable[object]] = {}
     if chosen is None:
@@ -37,8 +41,13 @@ def prediction_records(predicted: Predicted, ids: Names | None, origin: Mapping[
     else:
         fields["prediction"] = np.array([*labels, None], object)[chosen].tolist()
         fields["probabilities"] = _objects(dict(zip(labels, values.T.tolist(), strict=True)), len(index))
-    if ids is not None:
-        fields["id"] = ids.spellings(index)
+    for field, names in (("id", events.ids), ("key", events.model_keys)):
+        if names is not None:
+            fields[field] = names.spellings(index)
+    if kept:
+        cells = {name: as_text(column).take(to_arrow(index)).to_pylist() for name, column in kept.items()}
+        rows = zip(*cells.values(), strict=True)
+        fields["kept"] = [{name: cell for name, cell in zip(cells, row, strict=True) if cell} for row in rows]
     return _objects(fields | _places(origin, index), len(index))
 
 

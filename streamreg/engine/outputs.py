@@ -7,8 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
+import pyarrow as pa
+
 from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import Predicted, as_lines, describe_fault, prediction_records, rejection_records
+from streamreg.features.roles import matches
 from streamreg_connectors.errors import quoted
 from streamreg_connectors.sink import Mark, Sink
 from streamreg_connectors.source import Batch, Fault
@@ -22,9 +25,9 @@ _LOG_BURST, _LOG_SECONDS = 20, 3.0
 
 
 class Outputs:
-    def __init__(self, sinks: Mapping[str, Sink]) -> None:
-        """The sinks are open, and keyed by PREDICTIONS or DEAD_LETTER."""
-        self.sinks = sinks
+    def __init__(self, sinks: Mapping[str, Sink], keep: tuple[str, ...] = ()) -> None:
+        """The sinks are keyed by PREDICTIONS or DEAD_LETTER. `keep` names columns to copy to the predictions."""
+        self.sinks, self._keep = sinks, keep
         self._writer = ThreadPoolExecutor(1, "write")
         self._pending: collections.deque[Future[None]] = collections.deque()
         self._allowance, self._allowed_at, self._unlogged = float(_LOG_BURST), time.monotonic(), 0
@@ -39,11 +42,9 @@ class Outputs:
 
     def write(self, delivery: Delivery, predicted: Sequence[Predicted], faults: Sequence[Fault]) -> None:
         """Blocks while the sinks are far behind, and raises what an earlier write raised."""
-        batch, ids = delivery.batch, delivery.events.ids
         if predicted and PREDICTIONS in self.sinks:
-            origin = batch.origin
-            self._submit(PREDICTIONS, lambda: [r for part in predicted for r in prediction_records(part, ids, origin)])
-        self.reject(batch, faults)
+            self._submit(PREDICTIONS, lambda: self._predictions(delivery, predicted))
+        self.reject(delivery.batch, faults)
 
     def reject(self, batch: Batch, faults: Sequence[Fault]) -> None:
         if faults:
@@ -54,6 +55,12 @@ class Outputs:
     def flush(self) -> dict[str, Mark]:
         self._wait(0)
         return self._writer.submit(lambda: {role: sink.flush() for role, sink in self.sinks.items()}).result()
+
+    def _predictions(self, delivery: Delivery, predicted: Sequence[Predicted]) -> list[object]:
+        columns, origin = delivery.batch.columns, delivery.batch.origin
+        named = [field for field in columns.schema if matches(self._keep, field.name)] if self._keep else []
+        kept = {field.name: columns.column(field.name) for field in named if not pa.types.is_nested(field.type)}
+        return [record for part in predicted for record in prediction_records(part, delivery.events, origin, kept)]
 
     def _submit(self, role: str, records: Callable[[], Sequence[object]]) -> None:
         self._wait(_MAX_PENDING - 1)

@@ -52,6 +52,11 @@ class OutputSettings:
     )
     overwrite: bool = option(False, "Let a new job replace what those files hold.")
 
+    def __post_init__(self) -> None:
+        for name, place in (("--predictions", self.predictions), ("--dead-letter", self.dead_letter)):
+            if place and "://" not in place and place.lower().endswith((".csv", ".tsv", ".parquet")):
+                raise UsageError(f"{name} writes JSON Lines, whatever {quoted(place)} is called; end it in .jsonl")
+
 
 @dataclass(frozen=True)
 class BatchSettings:

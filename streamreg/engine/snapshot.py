@@ -64,6 +64,11 @@ class Snapshot:
         boards = self.scoreboards.items()
         return {name: {"overall": b.overall(positive), "rolling": b.rolling(positive)} for name, b in boards}
 
+    @property
+    def scored(self) -> dict[str, int]:
+        """By model, how many events its overall scores cover. They start when it first has a rival."""
+        return {name: board.events for name, board in self.scoreboards.items()}
+
     @functools.cached_property
     def worst_keys(self) -> list[Key]:
         return self.model.keys.worst(WORST_KEYS) if self.model.keys else []
@@ -78,7 +83,7 @@ class Snapshot:
         if self.model.keys:
             summary["keys"] = summary["keys"] | {"worst": [key._asdict() for key in self.worst_keys]}
         if len(self.scores) > 1:
-            models = {name: scores for name, scores in self.scores.items() if name != SERVED}
+            models = {name: {"scored": self.scored[name], **own} for name, own in self.scores.items() if name != SERVED}
             summary |= {"serving": self.model.serving, "models": models}
         return summary
 

@@ -1,29 +1,33 @@
 """Scores a source with a checkpoint's model, and learns nothing."""
 
 import contextlib
+import dataclasses
 import logging
 import threading
 from pathlib import Path
 
 from streamreg.engine.feed import Feed
 from streamreg.engine.outputs import PREDICTIONS, Outputs
-from streamreg.engine.scoring import predict_events
+from streamreg.engine.scoring import predict_events, unknown_keys
 from streamreg.engine.settings import BatchSettings
+from streamreg.features.roles import matches
 from streamreg.job.endpoints import make_sink, make_source, refuse_loops, sink_locations
 from streamreg.job.options import Options
 from streamreg.models.model import Model
 from streamreg.storage.folder import read
-from streamreg_connectors.errors import UsageError, listing, printable
-from streamreg_connectors.source import Batch
+from streamreg_connectors.errors import UsageError, listing, printable, quoted
+from streamreg_connectors.source import Batch, Reading
 
 log = logging.getLogger(__name__)
 
 
-def predict_job(checkpoint: str, location: str, options: Options, stop: threading.Event) -> int:
-    """Returns how many events were rejected."""
+def predict_job(
+    checkpoint: str, location: str, options: Options, stop: threading.Event, keep: tuple[str, ...] = ()
+) -> int:
+    """Returns how many events were rejected. The columns that `keep` names are copied to the predictions."""
     model = Model.from_state(read(Path(checkpoint))["model"])
     places = {PREDICTIONS: "-"} | sink_locations(options, None)
-    rejected, checked = 0, list[str]()
+    rejected, header, strangers, first_stranger = 0, list[str](), 0, ""
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(contextlib.closing(make_source(location, options)))
         refuse_loops(location, source, places)
@@ -32,24 +36,45 @@ def predict_job(checkpoint: str, location: str, options: Options, stop: threadin
         }
         for sink in sinks.values():
             sink.open(None, stop)
-        outputs = stack.enter_context(Outputs(sinks))
+        outputs = stack.enter_context(Outputs(sinks, keep))
         stack.callback(stop.set)
-        reading = model.encoder.reading_for_prediction(options[BatchSettings].batch_size)
+        reading = _keeping(model.encoder.reading_for_prediction(options[BatchSettings].batch_size), keep)
         for delivery in stack.enter_context(Feed(source, {}, reading, model.encoder.read_unlabelled, stop)):
-            if delivery.batch.has_header and checked != (checked := delivery.batch.columns.schema.names):
-                _check_header(model, delivery.batch)
-            predicted, lesson, faults = predict_events(model, delivery.events)
-            model.encoder.health.count_strays(delivery.events, lesson.index, model.encoder.columns, [])  # It warns.
+            batch, events = delivery.batch, delivery.events
+            if batch.has_header and header != (header := batch.columns.schema.names):
+                _check_header(model, batch, keep)
+            predicted, lesson, faults = predict_events(model, events)
+            model.encoder.health.count_strays(events, lesson.index, model.encoder.columns, [])  # It warns.
             outputs.write(delivery, [predicted], faults)
             rejected += len(faults)
+            if len(rows := unknown_keys(model, lesson)):
+                strangers += len(rows)
+                first_stranger = first_stranger or (events.model_keys.spelling(rows[0]) if events.model_keys else "")
         outputs.flush()
+    if strangers:
+        example = f", such as {quoted(first_stranger)}" if first_stranger else ""
+        log.warning("The global model predicted %d events whose key is missing or has no model%s.", strangers, example)
     return rejected
 
 
-def _check_header(model: Model, batch: Batch) -> None:
+def _keeping(reading: Reading, keep: tuple[str, ...]) -> Reading:
+    """The model's own columns are read as ever."""
+    if not keep:
+        return reading
+    return dataclasses.replace(
+        reading,
+        wanted=lambda name: reading.wanted(name) or matches(keep, name),
+        verbatim=lambda name: reading.verbatim(name) or not reading.wanted(name),
+        expected=(*reading.expected, *keep),
+    )
+
+
+def _check_header(model: Model, batch: Batch, keep: tuple[str, ...]) -> None:
     """A table that lacks the model's columns would be scored as if every value were missing."""
     names, where = batch.columns.schema.names, printable(str(batch.origin.get("file")))
     model.encoder.roles.check_header(names, where, only=("by",))
+    if lacking := [wanted for wanted in keep if not any(matches((wanted,), name) for name in names)]:
+        raise UsageError(f"{where} has no column {quoted(lacking[0])} for --keep. It has: {listing(names)}")
     absent = model.encoder.absent_columns(names)
     if absent and len(absent) == len(model.encoder.columns) and not model.encoder.shape.terms:
         raise UsageError(f"{where} has none of the model's columns ({listing(absent)}). It has: {listing(names)}")

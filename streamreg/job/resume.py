@@ -111,10 +111,6 @@ def _differences(old: object, new: object, whose: str = "") -> list[str]:
     def show(value: object) -> str:
         return "unset" if value in (None, ()) else quoted(",".join(value) if isinstance(value, tuple) else str(value))
 
-    def differs(name: str, was: object, now: object) -> bool:
-        unordered = isinstance(was, tuple) and isinstance(now, tuple) and name != "classes"
-        return set(was) != set(now) if unordered else was != now  # type: ignore[call-overload]
-
     values = (
         (field.name, getattr(old, field.name), getattr(new, field.name))
         for field in fields(new)
@@ -123,5 +119,14 @@ def _differences(old: object, new: object, whose: str = "") -> list[str]:
     return [
         f"{flag(name)}{whose} was {show(was)} and is now {show(now)}"
         for name, was, now in values
-        if differs(name, was, now)
+        if not _may_resume(name, was, now)
     ]
+
+
+def _may_resume(name: str, was: object, now: object) -> bool:
+    """The log advises --date-order and --missing. Adding either changes the meaning of no weight that is learned."""
+    if name == "date_order" and was is None:
+        return True
+    if isinstance(was, tuple) and isinstance(now, tuple) and name != "classes":
+        return set(was) <= set(now) if name == "missing" else set(was) == set(now)
+    return was == now

@@ -41,4 +41,5 @@ def run_job(
         wiring.begin(trainer, progress, outputs, committer, publishers)
         publishers += [watcher.publisher(sources[EVENTS].status) for watcher in watchers]
         Loop(trainer, progress, outputs, committer, publishers).run(*wiring.feeds(sources, trainer, progress))
+        wiring.refuse_nothing(trainer)
         return Snapshot.of(trainer, progress.positions)

@@ -20,7 +20,7 @@ from streamreg.job.options import Options
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
 from streamreg.storage.folder import Folder
-from streamreg_connectors.errors import UsageError
+from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.kafka.settings import KafkaSettings
 from streamreg_connectors.source import Source
@@ -118,6 +118,14 @@ class Wiring(contextlib.ExitStack):
         from streamreg.engine.labels import LabelFeed
 
         return feeds[EVENTS], LabelFeed(feeds[LABELS], trainer.join)
+
+    def refuse_nothing(self, trainer: Trainer) -> None:
+        """Once the source has ended: a new job's files that held no record are likely the wrong ones."""
+        location = self._locations[EVENTS]
+        has_model = trainer.model.events or trainer.model.encoder.columns or len(trainer.model.encoder.vocabulary)
+        if isinstance(location, str) and not (trainer.read or has_model or is_topic(location) or self._stop.is_set()):
+            where = "standard input" if location == "-" else printable(location)
+            raise UsageError(f"{where} holds no events, so nothing was learned")
 
 
 def checkpoint_path(location: str | Source, options: Options) -> Path | None:

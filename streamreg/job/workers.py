@@ -82,6 +82,7 @@ def run_workers(
         driver = Driver(trainer, progress, outputs, committer, publishers, crew, pace)
         view.statuses = lambda: [(EVENTS, driver.status()), *((role, sink.status()) for role, sink in sinks.items())]
         driver.lead(stop)
+        wiring.refuse_nothing(trainer)
         snapshot = Snapshot.of(trainer, progress.positions)
         return dataclasses.replace(snapshot, measures=[*snapshot.measures, *driver.status().measures])
 

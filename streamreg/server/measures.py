@@ -79,13 +79,16 @@ def _keys(snapshot: Snapshot) -> Iterator[Measure]:
         yield Measure("keys_limit", "How many keys --max-keys and --key-memory leave room for.", keys["limit"])
         yield Measure("key_evictions_total", "Keys that lost their model to a newer key.", keys["evictions"])
     for key in snapshot.worst_keys:
-        meaning = "The recent mean squared error or log-loss of the keys where it is highest."
-        yield Measure("worst_key_loss", meaning, key.loss or 0.0, (("key", key.key),), personal=True)
+        about_key = "The recent mean squared error or log-loss of the keys where it is highest."
+        yield Measure("worst_key_loss", about_key, key.loss or 0.0, (("key", key.key),), personal=True)
 
 
 def _scores(snapshot: Snapshot) -> Iterator[Measure]:
     for model, spans in snapshot.scores.items():
         prefix, whose, labels = ("", "", ()) if model == SERVED else ("model_", " of one model", (("model", model),))
+        if model != SERVED:
+            meaning = "The events that one model's overall scores cover, which for a new challenger are few."
+            yield Measure("model_scored_events", meaning, snapshot.scored[model], labels)
         for span, scores in spans.items():
             for name, value in scores.items():
                 if value is not None and (model == SERVED or name == snapshot.loss_name):

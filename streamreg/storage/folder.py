@@ -15,8 +15,9 @@ from streamreg_connectors.files.syncing import sync_folder
 
 log = logging.getLogger(__name__)
 
-KEEP_RECENT, KEEP_HOURLY, KEEP_DAILY = 3, 24, 7
-_NAME = re.compile(r"(\d+)-(\d{8}T\d{6}Z)-(\d+)\.safetensors")
+KEEP_RECENT, KEEP_RESUMED, KEEP_HOURLY, KEEP_DAILY = 3, 3, 24, 7
+_RESUMED = "-resumed"
+_NAME = re.compile(rf"(\d+)-(\d{{8}}T\d{{6}}Z)-(\d+)(?:{_RESUMED})?\.safetensors")
 _TIME = "%Y%m%dT%H%M%SZ"
 
 
@@ -25,6 +26,11 @@ class Saved(NamedTuple):
     time: datetime.datetime
     events: int
     path: Path
+
+    @property
+    def was_resumed(self) -> bool:
+        """A process went on from it, perhaps with new options or a new version, which one may want to undo."""
+        return self.path.stem.endswith(_RESUMED)
 
 
 def kept(folder: Path) -> list[Saved]:
@@ -62,7 +68,7 @@ class Folder:
     """The right to write a folder's checkpoints, which one process holds at a time."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._has_saved = path, False
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._lock = (path / "lock").open("a")
@@ -99,6 +105,10 @@ class Folder:
         number, now = earlier[0].number + 1 if earlier else 1, datetime.datetime.now(datetime.UTC)
         saved = Saved(number, now, events, self.path / f"{number:08d}-{now:{_TIME}}-{events}.safetensors")
         write(saved.path, tree)
+        if earlier and not (self._has_saved or undoes or earlier[0].was_resumed):
+            marked = earlier[0].path.with_stem(earlier[0].path.stem + _RESUMED)
+            earlier[0] = earlier[0]._replace(path=earlier[0].path.rename(marked))
+        self._has_saved = True
         for undone in undoes:
             (self.path / "rolled-back").mkdir(exist_ok=True)
             undone.path.rename(self.path / "rolled-back" / undone.path.name)
@@ -108,10 +118,10 @@ class Folder:
 
 
 def worth_keeping(saved: Sequence[Saved]) -> set[Saved]:
-    """The latest few, and the first of each recent hour and day. An empty model is nothing to fall back to."""
-    if saved[0].events:
+    """The latest few, the latest few that were resumed, and the first of each recent hour and day."""
+    if saved[0].events:  # An empty model is nothing to fall back to.
         saved = [one for one in saved if one.events]
-    keep = set(saved[:KEEP_RECENT])
+    keep = {*saved[:KEEP_RECENT], *[one for one in saved if one.was_resumed][:KEEP_RESUMED]}
     for period, count in (("%Y%m%d%H", KEEP_HOURLY), ("%Y%m%d", KEEP_DAILY)):
         firsts = {f"{one.time:{period}}": one for one in saved}
         keep.update(list(firsts.values())[:count])

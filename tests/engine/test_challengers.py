@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from streamreg.engine.referee import Referee
+from streamreg.storage.requests import request_promotion
 from streamreg_connectors.errors import UsageError
 from tests.commands import as_json, read_lines, streamreg
 from tests.streams import learned, make_events, run, write_csv
@@ -38,11 +39,20 @@ def test_an_equally_good_challenger_is_not_promoted():
     assert Referee(["main", "twin"]).judge(losses, "main") == []
 
 
+def test_a_model_promoted_by_hand_gets_a_full_trial(stream, tmp_path):
+    options = {"challenger": ["weak:optimizer=sgd,step-size=1e-6"], "auto_promote": True, "checkpoint": tmp_path / "s"}
+    run(stream, **options)
+    request_promotion(tmp_path / "s", "weak")
+    assert run(write_csv(stream, make_events(4000, seed=1), "a"), **options).model.serving == "weak"
+    assert run(write_csv(stream, make_events(1500, seed=2), "a"), **options).model.serving == "main"
+
+
 def test_promote_and_challengers_that_come_and_go(stream, tmp_path):
     state = tmp_path / "state"
     run(stream, checkpoint=state)
     write_csv(stream, make_events(500, seed=1), "a")
     both = run(stream, checkpoint=state, challenger=["new:optimizer=adam"]).summary()
+    assert (both["events"], both["models"]["main"]["scored"], both["models"]["new"]["scored"]) == (7500, 500, 500)
     assert both["models"]["new"]["overall"]["mse"] > both["models"]["main"]["overall"]["mse"]
     assert "nosuch" in streamreg("promote", state, "nosuch", status=2).stderr
     streamreg("promote", state, "new")

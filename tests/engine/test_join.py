@@ -12,7 +12,7 @@ from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.run import Watcher, run_job
 from streamreg.storage.folder import read
 from streamreg_connectors.errors import UsageError
-from tests.commands import read_lines
+from tests.commands import daemon, read_lines, wait_for
 from tests.streams import learned, make_events, run, without_places, write_csv, write_jsonl
 
 
@@ -180,6 +180,27 @@ def test_nothing_depends_on_how_far_the_labels_were_read_ahead(tmp_path, options
     assert stopped.counts["events"] < len(events) and stopped.counts["join"]["held_labels"] > 0
     assert Snapshot.from_checkpoint(read(tmp_path / "state")).counts == stopped.counts
     assert outcome(run(tmp_path / "events", **options)) == one
+
+
+def test_events_wait_for_a_live_source_of_labels_whose_producer_lags(tmp_path):
+    events, labels = two_sources("linear")
+    write_jsonl(tmp_path / "events", events)
+    write_jsonl(tmp_path / "labels", labels[:10])
+    arguments = ["--target", "y", "--id", "id", "--time", "t", "--hold-for", "60s", "--labels", "labels", "--follow"]
+    with daemon(tmp_path, "run", "events", *arguments, "--no-drift") as job:
+        wait_for(lambda: job.metric("events_unlabelled_total") == len(events))
+        assert job.metric("join_outcomes_total", outcome="expired_event") == 0
+        write_jsonl(tmp_path / "labels", labels[10:], "a")
+        job.wait_until_learned(len(events))
+
+
+def test_labels_that_keep_coming_too_late_are_logged(tmp_path, caplog):
+    events, labels = two_sources("linear")
+    path = write_jsonl(tmp_path / "both", sorted(events + labels, key=lambda record: record["t"]))
+    run(path, id="id", time="t", hold_for=30)
+    assert "met no event" not in caplog.text
+    run(path, id="id", time="t", hold_for=10, batch_size=100)
+    assert caplog.text.count("raise --hold-for (10 s)") == 1
 
 
 def test_a_label_that_the_model_cannot_take_is_rejected_once(tmp_path):

@@ -78,7 +78,7 @@ def test_a_sink_is_not_overwritten_or_read_back(stream, tmp_path):
     (tmp_path / "mine").write_text("precious\n")
     with pytest.raises(UsageError, match="--overwrite"):
         run(stream, predictions=tmp_path / "mine")
-    for source, sink in ((stream, stream), (tmp_path / "*.csv", tmp_path / "out.csv")):
+    for source, sink in ((tmp_path / "mine", tmp_path / "mine"), (tmp_path / "*", tmp_path / "out")):
         with pytest.raises(UsageError, match="would read"):
             run(source, predictions=sink, overwrite=True)
     assert (tmp_path / "mine").read_text() == "precious\n"
@@ -177,3 +177,22 @@ def test_a_skipping_rollback_counts_the_held_events_that_it_drops(tmp_path, stat
     roll_back(state, folder.kept(state)[0].number, skip=True)
     join = run(stream, checkpoint=state, id="id").counts["join"]
     assert {name: count for name, count in join.items() if count} == {"joined": 1, "expired_event": 1}
+
+
+def test_the_options_that_the_log_advises_may_be_added_on_resume(tmp_path):
+    events = [{"day": f"0{n % 9 + 1}/03/2030", "a": "none" if n == 7 else n % 5, "y": n % 5} for n in range(60)]
+    path, state = write_csv(tmp_path / "in.csv", events[:30]), tmp_path / "state"
+    run(path, checkpoint=state)
+    resumed = run(write_csv(path, events[30:], "a"), checkpoint=state, date_order="dmy", missing="none")
+    assert resumed.counts["events"] == 60
+    assert any("weekday" in name for name in resumed.description()["weights"])
+    with pytest.raises(UsageError, match=r"--missing was .*--date-order was"):
+        run(path, checkpoint=state, date_order="mdy")
+
+
+def test_a_new_job_that_finds_no_event_fails_and_a_resumed_one_does_not(stream, state, tmp_path):
+    (tmp_path / "empty.csv").write_text("a,y\n")
+    with pytest.raises(UsageError, match="holds no events"):
+        run(tmp_path / "empty.csv", checkpoint=state)
+    run(stream, checkpoint=state)
+    assert run(tmp_path / "empty.csv", checkpoint=state).counts["events"] == 2000

@@ -114,7 +114,8 @@ def test_the_global_model_is_that_of_a_job_without_keys(tmp_path):
     keyed, plain = run(path, by="shop"), run(path, ignore="shop")
     assert keyed.description()["weights"] == plain.description()["weights"]
     events = [{"a": 1.5}, {"a": 1.5, "shop": ""}, {"a": 1.5, "shop": "new"}]
-    assert predict(keyed.model, events) == predict(plain.model, events)
+    answers = predict(keyed.model, events)
+    assert [{"prediction": one["prediction"]} for one in answers if one["unknown_key"]] == predict(plain.model, events)
 
 
 def test_the_longest_unused_is_evicted(tmp_path):

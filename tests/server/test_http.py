@@ -9,6 +9,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from streamreg.server.app import MAX_BODY_BYTES, make_app
+from streamreg.server.predict import answer
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
 from tests.commands import as_json, daemon, streamreg, wait_for
@@ -84,11 +85,26 @@ def test_predict_answers_as_the_command_does(job, tmp_path):
     assert job.request("/predict", []) == (200, "[]")
 
 
+def test_a_list_keeps_its_spelling_and_may_hold_nan(tmp_path):
+    model = run(write_csv(tmp_path / "in.csv", [{"n": 1, "a": 1, "y": 1}]), id="n").model
+    body = b' [ {"n": 1.10, "a": NaN} ,\n{"n": "NaN ],[ Infinity"}]'
+    assert [one["id"] for one in json.loads(answer(model, body, False))] == ["1.10", "NaN ],[ Infinity"]
+
+
+def test_an_answer_names_what_the_model_does_not_know(tmp_path):
+    events = [event | {"tag": "t", "note": "n"} for event in make_events(300)]
+    model = run(write_csv(tmp_path / "in.csv", events), by="city", ignore="note").model
+    asked = [{"city": "Paris", "a": 1, "tag": "new", "note": "n"}, {"city": "paris", "rooms": 1, "colour": "red"}]
+    known, unknown = json.loads(answer(model, json.dumps(asked).encode(), False))
+    assert known.keys() == {"prediction", "key"} and known["key"] == "Paris"
+    assert (unknown["unknown_key"], unknown["unknown_fields"]) == (True, ["rooms", "colour"])
+
+
 def test_contributions_add_up_to_the_margin(job):
-    answer = json.loads(job.request("/predict?contributions=true", EVENTS[1000])[1])
-    assert set(answer["contributions"]) == {"a", "b", "late", f"city={EVENTS[1000]['city']}"}
-    odds = answer["probabilities"]["yes"] / answer["probabilities"]["no"]
-    assert odds == pytest.approx(math.exp(answer["baseline"] + sum(answer["contributions"].values())))
+    reply = json.loads(job.request("/predict?contributions=true", EVENTS[1000])[1])
+    assert set(reply["contributions"]) == {"a", "b", "late", f"city={EVENTS[1000]['city']}"}
+    odds = reply["probabilities"]["yes"] / reply["probabilities"]["no"]
+    assert odds == pytest.approx(math.exp(reply["baseline"] + sum(reply["contributions"].values())))
 
 
 @pytest.mark.parametrize(

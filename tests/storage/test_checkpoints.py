@@ -61,6 +61,14 @@ def test_a_folder_has_one_writer(tmp_path):
         assert folder.load() is None
 
 
+def test_the_checkpoints_that_the_last_runs_began_from_are_kept(tmp_path):
+    for run in range(6):
+        with Folder(tmp_path) as folder:
+            for events in range(10 * run + 1, 10 * run + 11):
+                folder.save({}, events)
+    assert [one.events for one in kept(tmp_path) if one.was_resumed] == [50, 40, 30]
+
+
 def test_recent_hourly_and_daily_checkpoints_are_kept():
     start, saved = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC), []
     for number in range(1, 6 * 24 * 10):

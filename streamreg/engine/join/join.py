@@ -1,7 +1,9 @@
 """Turns a lesson of events and labels into one that learns each event when its label comes."""
 
 import dataclasses
+import logging
 import math
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,11 @@ from streamreg.models.model import MAIN, Model
 from streamreg_connectors.arrays import strings
 from streamreg_connectors.cells import read_cells
 from streamreg_connectors.errors import UsageError, quoted
+
+log = logging.getLogger(__name__)
+
+_MANY_EXPIRED, _EXPIRED_SHARE, _WARN_EVERY = 100, 0.01, 600.0
+"""When so many labels have expired, and that share of the labels, it is logged; at most once in so many seconds."""
 
 
 class Joined(NamedTuple):
@@ -44,6 +51,7 @@ class Join:
         self._tags = Ring(np.uint64, TAG_WORDS)
         """Empty without `--by`."""
         self._predictions: dict[str, Ring] = {}
+        self._checked, self._warned_at = self.counts(), -math.inf
 
     def counts(self) -> dict[str, int]:
         """The events and labels that are held, and what became of the others."""
@@ -91,6 +99,7 @@ class Join:
         self._tags.first = min(first, self._tags.end)
         for held in self._predictions.values():
             held.first = max(held.first, first)
+        self._warn_of_lost_labels()
 
     def state(self) -> dict[str, Any]:
         """Features and predictions are kept for the events that still wait."""
@@ -112,6 +121,7 @@ class Join:
         """`names` are the predictions that are still wanted."""
         self.ledger.restore(state["ledger"])
         self.queue.restore(state["queue"])
+        self._checked = self.counts()
         if state["rows"] is None:
             return
         waiting, rows = self.ledger.holds_event(), Rows(**state["rows"])
@@ -124,6 +134,20 @@ class Join:
             first, values = state["predictions"][name]["first"], state["predictions"][name]["values"]
             self._predictions[name] = Ring(np.float64, values.shape[1], first=first)
             self._predictions[name].extend(spread(values, waiting[first:]))
+
+    def _warn_of_lost_labels(self) -> None:
+        counts, now = self.counts(), time.monotonic()
+        expired, *joined = (counts[name] - self._checked[name] for name in ("expired_label", "joined", "joined_early"))
+        if expired < _MANY_EXPIRED:
+            return
+        self._checked = counts
+        if expired >= _EXPIRED_SHARE * sum(joined) and now >= self._warned_at + _WARN_EVERY:
+            self._warned_at = now
+            log.warning(
+                "%d of the last %d labels met no event. Either their ids match none, or their events had expired: "
+                "then raise --hold-for (%g s) or --hold-events (%d).",
+                *(expired, expired + sum(joined), self.settings.hold_for, self.settings.hold_events),
+            )
 
     def _arrange_tags(self, tags: Tags, plan: Plan) -> Tags:
         """A held event is learned under the key that it came with."""
