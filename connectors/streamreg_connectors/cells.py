@@ -12,7 +12,7 @@ from streamreg_connectors.arrays import strings, texts_of, valid_of
 from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.decimals import scan_number, scan_short_number, word_at
 
-MISSING, NUMBER, WORD = range(3)
+MISSING, NUMBER, WORD, _UNREAD = range(4)
 
 USUAL_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "\\n", "?")
 """In any case. `None` is not among them, since it is an ordinary category."""
@@ -53,7 +53,8 @@ def read_cells(array: pa.StringArray, missing: tuple[str, ...] = (), columns: in
     """Read `columns` columns of equal length that lie end to end in `array`. `missing` adds markers."""
     shape = (len(array) // columns, columns)
     cells = Cells(np.empty(shape), np.empty(shape, np.uint8), np.zeros(columns, np.int64), np.zeros(columns, np.int64))
-    _read(*texts_of(array), valid_of(array), markers_of(missing), *cells, np.empty(_BAND, np.uint64), np.empty(_BAND))
+    room = np.empty(_BAND, np.uint64), np.empty(_BAND), np.empty(_BAND, np.uint8)
+    _read(*texts_of(array), valid_of(array), markers_of(missing), cells, room)
     return cells
 
 
@@ -63,7 +64,7 @@ def markers_of(missing: tuple[str, ...]) -> Markers:
     spellings = [word.encode().lower() for word in words]
     shapes = np.zeros((256, 16), np.bool_)
     for spelling in spellings:
-        shapes[spelling[0], len(spelling) % 16] = True
+        shapes[[spelling[0], spelling.upper()[0]], len(spelling) % 16] = True
     texts = texts_of(strings([spelling.decode() for spelling in spellings]))
     numbers = read_cells(strings(missing)).numbers[:, 0] if missing else np.empty(0)
     return Markers(*texts, np.array(list(words.values())), shapes, numbers[~np.isnan(numbers)])
@@ -78,7 +79,7 @@ def read_cell(data: NDArray[np.uint8], start: int, end: int, markers: Markers) -
     first = data[np.uint64(start)]
     value = math.nan if _NINE < first < 0x80 else scan_number(data, start, end)
     if value != value:
-        word = _marker_at(data, start, end, markers) if markers.shapes[lower(first), (end - start) & 15] else -1
+        word = _marker_at(data, start, end, markers) if markers.shapes[first, (end - start) & 15] else -1
         if word < 0:
             return math.nan, WORD
         value = markers.meanings[word]
@@ -136,60 +137,75 @@ def _read(
     offsets: NDArray[np.int32],
     valid: NDArray[np.bool_],
     markers: Markers,
-    numbers: NDArray[np.float64],
-    kinds: NDArray[np.uint8],
-    number_counts: NDArray[np.int64],
-    word_counts: NDArray[np.int64],
-    words: NDArray[np.uint64],
-    quick: NDArray[np.float64],
+    cells: Cells,
+    room: tuple[NDArray[np.uint64], NDArray[np.float64], NDArray[np.uint8]],
 ) -> None:
-    rows, columns = numbers.shape
+    """A column's cells are mostly alike, so a pass without branches takes the plain ones, and `read_cell` the rest."""
+    (rows, columns), (words, numbers, kinds) = cells.numbers.shape, room
     for top in range(0, rows, _BAND):
         band = min(_BAND, rows - top)
         for column in range(columns):
             bounds = offsets[column * rows + top : column * rows + top + band + 1]
             present = valid[column * rows + top : column * rows + top + band]
-            unread = _read_short(data, bounds, present, markers.numbers, words, quick)
+            if bounds[band] + 8 > len(data):
+                kinds[:] = _UNREAD
+            elif data[bounds[0]] > _NINE:
+                _take_words(data, bounds, markers.shapes, numbers, kinds)
+            elif bounds[band] - bounds[0] <= 9 * band:
+                _take_short_numbers(data, bounds, markers.numbers, words, numbers, kinds)
+            else:
+                kinds[:] = _UNREAD
+            unread = found_numbers = found_words = 0
             for row in range(band):
-                numbers[np.uint64(top + row), np.uint64(column)] = quick[row]
-                kinds[np.uint64(top + row), np.uint64(column)] = NUMBER
-            found_numbers, found_words = band - unread, 0
+                is_empty = ~present[row] | (bounds[row] == bounds[row + 1])
+                numbers[row], kinds[row] = math.nan if is_empty else numbers[row], MISSING if is_empty else kinds[row]
+                unread |= kinds[row] == _UNREAD
             for row in range(band if unread else 0):
-                if quick[row] == quick[row]:
-                    continue
-                start = np.int64(bounds[row])
-                value, kind = read_cell(data, start, np.int64(bounds[row + 1]) if present[row] else start, markers)  # type: ignore[arg-type]
-                numbers[np.uint64(top + row), np.uint64(column)] = value
-                kinds[np.uint64(top + row), np.uint64(column)] = kind
-                found_numbers += kind == NUMBER
-                found_words += kind == WORD
-            number_counts[column] += found_numbers
-            word_counts[column] += found_words
+                if kinds[row] == _UNREAD:
+                    numbers[row], kinds[row] = read_cell(
+                        data, np.int64(bounds[row]), np.int64(bounds[row + 1]), markers
+                    )  # type: ignore[arg-type]
+            for row in range(band):
+                found_numbers += kinds[row] == NUMBER
+                found_words += kinds[row] == WORD
+            for row in range(band):
+                cells.numbers[np.uint64(top + row), np.uint64(column)] = numbers[row]
+                cells.kinds[np.uint64(top + row), np.uint64(column)] = kinds[row]
+            cells.number_counts[column] += found_numbers
+            cells.word_counts[column] += found_words
 
 
 @jitable
-def _read_short(
+def _take_short_numbers(
     data: NDArray[np.uint8],
     bounds: NDArray[np.int32],
-    present: NDArray[np.bool_],
     markers: NDArray[np.float64],
     words: NDArray[np.uint64],
     numbers: NDArray[np.float64],
-) -> int:
-    """A quick pass for the cells that are short numbers. It leaves NaN for the others, and returns their count."""
-    count, unread = len(present), 0
-    if bounds[count] + 8 > len(data) or data[bounds[0]] > _NINE or bounds[count] - bounds[0] > 9 * count:
-        for row in range(count):
-            numbers[row] = math.nan
-        return count
-    for row in range(count):
+    kinds: NDArray[np.uint8],
+) -> None:
+    for row in range(len(bounds) - 1):
         words[row] = word_at(data, np.int64(bounds[row]))
-    for row in range(count):
-        value = scan_short_number(words[row], np.int64(bounds[row + 1]) - bounds[row])
-        numbers[row] = value if present[row] else math.nan
+    for row in range(len(bounds) - 1):
+        numbers[row] = scan_short_number(words[row], np.int64(bounds[row + 1]) - bounds[row])
     for marker in range(len(markers)):
-        for row in range(count):
+        for row in range(len(bounds) - 1):
             numbers[row] = math.nan if numbers[row] == markers[marker] else numbers[row]
-    for row in range(count):
-        unread += numbers[row] != numbers[row]
-    return unread
+    for row in range(len(bounds) - 1):
+        kinds[row] = NUMBER if numbers[row] == numbers[row] else _UNREAD
+
+
+@jitable
+def _take_words(
+    data: NDArray[np.uint8],
+    bounds: NDArray[np.int32],
+    shapes: NDArray[np.bool_],
+    numbers: NDArray[np.float64],
+    kinds: NDArray[np.uint8],
+) -> None:
+    """Those that begin as no number does, end in no space, and have no marker's shape."""
+    for row in range(len(bounds) - 1):
+        start, end = np.uint32(bounds[row]), np.uint32(bounds[row + 1])
+        first, last = data[start], data[max(end, np.uint32(1)) - np.uint32(1)]
+        is_plain = (first > _NINE) & (first < 0x80) & (last > _SPACE) & (last != _NO_BREAK[1])
+        numbers[row], kinds[row] = math.nan, WORD if is_plain & ~shapes[first, (end - start) & 15] else _UNREAD

@@ -7,13 +7,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.features.columns import category_span
-from streamreg.features.hashing import Keys, absorb, finish
+from streamreg.features.hashing import Keys, absorb, absorb_word, finish
 from streamreg.features.terms import FAMILY, FIRST, LAST, Families, Terms, families_of
 from streamreg.features.times import may_be_time
-from streamreg.kernels.rows import Floats, Integers
+from streamreg.kernels.rows import Integers
 from streamreg_connectors.arrays import texts_of
 from streamreg_connectors.cells import MISSING, WORD, Cells
 from streamreg_connectors.compiled import compiled
+from streamreg_connectors.decimals import word_at
+
+_BAND = 256
 
 
 def cell_terms(
@@ -30,7 +33,8 @@ def cell_terms(
     data, offsets = texts_of(text)
     families = families_of([f"{names[column]}=" for column in columns.tolist()])
     terms = Terms.blank(rows, int(counts.sum()), data, families)
-    return terms, _gather(data, offsets, cells.kinds, declared, columns, families.seeds, *terms[:4])
+    _list_cells(offsets, cells.kinds, declared, columns, terms.starts, terms.spans)
+    return terms, _name(terms)
 
 
 def entry_terms(
@@ -38,39 +42,61 @@ def entry_terms(
 ) -> tuple[Terms, bool]:
     """Likewise for the texts at these places, each with its family."""
     data, offsets = texts_of(text)
-    terms = Terms.blank(1, len(places), data, families)
-    # As one row, in which each text is a column.
-    kinds, declared = np.full((1, len(text)), WORD, np.uint8), np.zeros(len(text), np.bool_)
-    timely = _gather(data, offsets, kinds, declared, places, families.seeds[which], *terms[:4])
-    terms.spans[:, FAMILY] = which
-    return terms._replace(starts=starts), timely
+    terms = Terms.blank(0, len(places), data, families)._replace(starts=starts)
+    _list_entries(offsets, places, which, terms.spans)
+    return terms, _name(terms)
+
+
+def _name(terms: Terms) -> bool:
+    terms.values.fill(1.0)
+    return _hash(terms.data, terms.families.seeds, terms.spans, terms.keys, np.empty((3, _BAND), np.uint64))
 
 
 @compiled
-def _gather(
-    data: NDArray[np.uint8],
+def _list_cells(
     offsets: NDArray[np.int32],
     kinds: NDArray[np.uint8],
     declared: NDArray[np.bool_],
     columns: Integers,
-    seeds: Keys,
     starts: Integers,
-    keys: Keys,
-    values: Floats,
     spans: NDArray[np.int32],
-) -> bool:
-    rows = np.uint64(len(kinds))
-    term, timely, one = np.uint64(0), False, np.uint64(1)
+) -> None:
+    rows, term, one = np.uint64(len(kinds)), np.uint64(0), np.uint64(1)
     for row in range(rows):
         for family in range(np.uint64(len(columns))):
             column = np.uint64(columns[family])
-            kind = kinds[row, column]
+            kind, cell = kinds[row, column], column * rows + row
             if kind == WORD or (declared[column] and kind != MISSING):
-                cell = column * rows + row
-                start, end = category_span(data, np.int64(offsets[cell]), np.int64(offsets[cell + one]))  # type: ignore[arg-type]
-                keys[term], values[term] = finish(absorb(seeds[family], data, start, end)), 1.0
-                spans[term, FAMILY], spans[term, FIRST], spans[term, LAST] = family, start, end
-                timely |= may_be_time(data, start, end)
+                spans[term, FAMILY], spans[term, FIRST], spans[term, LAST] = family, offsets[cell], offsets[cell + one]
                 term += one
         starts[row + one] = term
+
+
+@compiled
+def _list_entries(offsets: NDArray[np.int32], places: Integers, which: Integers, spans: NDArray[np.int32]) -> None:
+    for term in range(len(places)):
+        place = np.uint64(places[term])
+        spans[term, FAMILY], spans[term, FIRST] = which[term], offsets[place]
+        spans[term, LAST] = offsets[place + np.uint64(1)]
+
+
+@compiled
+def _hash(data: NDArray[np.uint8], seeds: Keys, spans: NDArray[np.int32], keys: Keys, room: Keys) -> bool:
+    """Trims the spans, and returns whether any looks like a time. Those of up to 16 bytes are hashed on vectors."""
+    timely, (firsts, seconds, sizes) = False, (room[0], room[1], room[2])
+    for top in range(0, len(keys), _BAND):
+        own, states = spans[top : top + _BAND], keys[top : top + _BAND]
+        for term in range(len(own)):
+            start, end = category_span(data, np.int64(own[term, FIRST]), np.int64(own[term, LAST]))  # type: ignore[arg-type]
+            own[term, FIRST], own[term, LAST] = start, end
+            timely |= may_be_time(data, start, end)
+            state = seeds[np.uint32(own[term, FAMILY])]
+            if start + 16 <= len(data) and end - start <= 16:
+                firsts[term], seconds[term], sizes[term] = word_at(data, start), word_at(data, start + 8), end - start
+            else:
+                state, sizes[term] = absorb(state, data, start, end), 0
+            states[term] = state
+        for term in range(len(own)):
+            size = np.int64(sizes[term])
+            states[term] = finish(absorb_word(absorb_word(states[term], firsts[term], size), seconds[term], size - 8))  # type: ignore[arg-type]
     return timely

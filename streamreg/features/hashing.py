@@ -17,8 +17,22 @@ NAMED = 1 << 63
 @jitable
 def absorb(state: np.uint64, data: NDArray[np.uint8], start: int, end: int) -> np.uint64:
     for at in range(start, end):
-        state = (state ^ np.uint64(data[np.uint64(at)])) * np.uint64(_PRIME)
+        state = _step(state, np.uint64(data[np.uint64(at)]))
     return state
+
+
+@jitable
+def absorb_word(state: np.uint64, word: np.uint64, count: int) -> np.uint64:
+    """The first `count` of a little-endian word's bytes. Nothing branches, so a loop over texts runs on vectors."""
+    for byte in range(8):
+        after = _step(state, word >> np.uint64(8 * byte) & np.uint64(0xFF))
+        state = after if byte < count else state
+    return state
+
+
+@jitable
+def _step(state: np.uint64, byte: np.uint64) -> np.uint64:
+    return (state ^ byte) * np.uint64(_PRIME)
 
 
 @jitable

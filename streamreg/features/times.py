@@ -77,7 +77,7 @@ def may_be_time(data: NDArray[np.uint8], start: int, end: int) -> bool:
             return True
         named = size >= 7 and third >= ord("A") and _OPENINGS[_opening(data, start + 1 + (second < ord("A")))]
         return bool(named or (size >= 8 and _SEPARATORS[data[start + 4]]) or (size > 8 and data[start + 8] == ord("T")))
-    return bool(size >= 8 and _OPENINGS[_opening(data, start)])
+    return bool((size >= 8) & _OPENINGS[_opening(data, start)])
 
 
 @jitable

@@ -22,6 +22,7 @@ from streamreg.features.terms import (
     Terms,
 )
 from streamreg.kernels.rows import Floats, Integers
+from streamreg.kernels.vector import floats, pointer, prefetch
 from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.errors import quoted
 
@@ -31,6 +32,7 @@ MAX_NAME_BYTES = 200
 """A longer name is shown cut short, with its key."""
 _TIMES = np.frombuffer(TIMES.encode(), np.uint8)
 _SUSPECT_COUNT, _SUSPECT_SHARE = 5000, 0.9
+_AHEAD = np.uint64(16)
 _KEY, _SLOT = range(2)
 _SLOTS, _NAMED_SLOTS, _ROWS_SEEN = range(3)
 
@@ -195,10 +197,14 @@ def _group_limit(limit: int) -> int:
 
 
 @jitable
+def _home(table: Keys, key: np.uint64) -> np.uint64:
+    return (key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & np.uint64(len(table) - 1)
+
+
+@jitable
 def _place(table: Keys, key: np.uint64) -> np.uint64:
     """Where the key is, or belongs."""
-    mask = np.uint64(len(table) - 1)
-    place = (key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
+    place, mask = _home(table, key), np.uint64(len(table) - 1)
     while table[place, _KEY] != key and table[place, _KEY] != 0:
         place = (place + np.uint64(1)) & mask
     return place
@@ -225,6 +231,7 @@ def assign_slots(
     (term_starts, term_keys, term_values, spans), (groups, prefix_data, prefix_ends) = terms, families
     (rows, admits), (starts, slots, values) = chosen, found
     table, keys, name_data, name_ends, counts, group_counts, limit = vocabulary
+    final = np.uint64(len(term_keys) - 1)
     for index in range(done, len(rows)):
         first, last = term_starts[rows[index]], term_starts[rows[index] + 1]
         room = min(len(keys) - counts[_SLOTS], (len(name_data) - name_ends[counts[_SLOTS]]) // MAX_NAME_BYTES)
@@ -232,6 +239,7 @@ def assign_slots(
             return index
         out = np.uint64(starts[index])
         for term in range(np.uint64(first), np.uint64(last)):
+            prefetch(floats(pointer(table) + 2 * np.int64(_home(table, term_keys[min(term + _AHEAD, final)]))))
             key = term_keys[term]
             if key == 0:
                 continue
