@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamreg_connectors.arrays import view
 from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
-from streamreg_connectors.formats.spans import Bytes
+from streamreg_connectors.formats.spans import PADDING, Bytes, append, padded
 from streamreg_connectors.records import MAX_RECORD_BYTES, Decoder, Records
 
 _LOOKAHEAD = 32 << 10
@@ -82,8 +82,9 @@ class JsonArrayCutter(Cutter):
         starts, ends = map(np.concatenate, zip(*spans, strict=True))
         offsets = np.zeros(len(starts) + 1, np.int64)
         np.cumsum(ends - starts + 1, out=offsets[1:])
-        records = Records(np.empty(offsets[-1], np.uint8), offsets)
-        _copy(data, starts, offsets, records.data)
+        joined = np.empty(offsets[-1] + PADDING, np.uint8)
+        _copy(padded(data[:size]), starts, offsets, joined)
+        records = Records(joined[: offsets[-1]], offsets)
         line_ends = np.flatnonzero(data[:size] == _LF)
         return Piece(size, len(line_ends), records, np.searchsorted(line_ends, starts), self._decoder)
 
@@ -217,7 +218,5 @@ def _scan(
 @compiled
 def _copy(data: Bytes, starts: NDArray[np.int64], offsets: NDArray[np.int64], records: Bytes) -> None:
     for row in range(len(starts)):
-        size = offsets[row + 1] - offsets[row] - 1
-        for at in range(size):
-            records[np.uint64(offsets[row] + at)] = data[np.uint64(starts[row] + at)]
-        records[offsets[row] + size] = _LF
+        stop = starts[row] + offsets[row + 1] - offsets[row] - 1
+        records[append(data, starts[row], stop, records, offsets[row])] = _LF

@@ -51,18 +51,19 @@ def to_columns(cells: Cells, reading: Reading) -> Decoded:
     arrays = side_by_side(_texts(cells, grid[:texts].ravel()), texts)
     if len(chosen) > texts:
         arrays += side_by_side(_sets(cells, grid[texts:].ravel()), len(chosen) - texts)
-    names = [spellings[at].decode() for at in chosen]
-    if len(others):
-        maps = dict(_maps(cells, others, used, spellings))
-        fields = [pa.field(name, array.type) for name, array in zip(names, arrays, strict=True)]
-        fields += [pa.field(name, array.type, metadata=NESTED) for name, array in maps.items()]
-        batch = pa.RecordBatch.from_arrays([*arrays, *maps.values()], schema=pa.schema(fields))
-    else:
-        batch = pa.RecordBatch.from_arrays(arrays, names) if arrays else no_columns(rows)
+    columns = {spellings[at].decode(): array for at, array in zip(chosen, arrays, strict=True)}
+    maps = dict(_maps(cells, others, used, spellings)) if len(others) else {}
     twins = {row: quoted(spellings[used.searchsorted(clashes[row])]) for row in clashes.nonzero()[0].tolist()}
-    return Decoded(
-        batch, [Fault(row, "duplicate_field", f"two keys have the dotted name {twins[row]}") for row in twins]
-    )
+    faults = [Fault(row, "duplicate_field", f"two keys have the dotted name {name}") for row, name in twins.items()]
+    return Decoded(_batch_of(columns, maps) if columns or maps else no_columns(rows), faults)
+
+
+def _batch_of(columns: dict[str, pa.Array], maps: dict[str, pa.Array]) -> pa.RecordBatch:
+    if not maps:
+        return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+    fields = [pa.field(name, array.type) for name, array in columns.items()]
+    fields += [pa.field(name, array.type, metadata=NESTED) for name, array in maps.items()]
+    return pa.RecordBatch.from_arrays([*columns.values(), *maps.values()], schema=pa.schema(fields))
 
 
 def _common(roles: NDArray[np.int8], counts: NDArray[np.int64], rows: int) -> NDArray[np.intp]:

@@ -32,11 +32,8 @@ class JsonDecoder:
 
     def __call__(self, records: Records) -> Decoded:
         cells = flatten(records)
-        if repeating := np.flatnonzero(cells.verdicts == REPEATS).tolist():  # Of a repeated key, the last value counts.
-            texts = list(map(records.raw, range(records.rows)))
-            for row in repeating:
-                texts[row] = as_json(_parse(texts[row].decode("utf-8-sig")))
-            cells = flatten(Records.of(texts))
+        if repeating := np.flatnonzero(cells.verdicts == REPEATS).tolist():
+            cells = flatten(_without_repeats(records, repeating))
         return _decoded(cells, records, self._reading, [])
 
 
@@ -55,6 +52,20 @@ def decode_events(events: Sequence[Any], reading: Reading) -> Decoded:
             faults.append(Fault(row, *_LIMITS[json_cells.TOO_DEEP]))
     records = Records.of(texts)
     return _decoded(flatten(records), records, reading, faults)
+
+
+def _without_repeats(records: Records, rows: list[int]) -> Records:
+    """Of a repeated key the last value counts, as in a dict. A row written again is never longer."""
+    data = bytearray(records.data.data)
+    for row in rows:
+        record, start = records.raw(row), records.offsets[row]
+        event = _parse(record.decode("utf-8-sig"))
+        try:
+            text = msgspec.json.encode(event)
+        except UnicodeEncodeError:
+            text = as_json(event)
+        data[start : start + len(record)] = text.ljust(len(record))
+    return Records(np.frombuffer(data, np.uint8), records.offsets)
 
 
 def _decoded(cells: Cells, records: Records, reading: Reading, faults: list[Fault]) -> Decoded:

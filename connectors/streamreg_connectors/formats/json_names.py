@@ -4,6 +4,7 @@ They form a tree, in which a name is its parent's, a dot and one more part. A ke
 `"a.b"` and the `"b"` within `"a"` are one name.
 """
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -21,14 +22,16 @@ NO_KEY = -1
 # A name's part has _SIZE bytes from _START on, of which _HEAD holds the first eight. LENGTH is that of the whole name.
 # LAST_ROW last had it, and it has so many single VALUES and SETS. The key that last followed it is NEXT's.
 _PARENT, _HEAD, _START, _SIZE, LENGTH, LAST_ROW, VALUES, SETS, NEXT = range(9)
-_COUNT = _SIZE
+_COUNT, _SEED = _SIZE, _HEAD
 _DOT, _QUOTE = b'."'
 _MIX = u64(0x9E3779B97F4A7C15)
+_RANDOM = int.from_bytes(os.urandom(7))
+"""So that no event can be made of keys that all collide. No result depends on it."""
 
 
 class Names(NamedTuple):
     table: NDArray[np.int64]
-    """A row for each name. The root's `_COUNT` is their number."""
+    """A row for each name. The root's holds their `_COUNT`, and the hash's `_SEED`."""
     slots: Ints
 
     @classmethod
@@ -37,6 +40,7 @@ class Names(NamedTuple):
         names = cls(np.empty((count, 9), np.int64), np.zeros(4 * count, np.int32))
         names.table[ROOT] = 0
         names.table[ROOT, _COUNT], names.table[ROOT, LENGTH], names.table[ROOT, _PARENT] = 1, -1, -1
+        names.table[ROOT, _SEED] = _RANDOM
         return names
 
     @property
@@ -96,10 +100,10 @@ def add_name(
 @jitable
 def _slot(names: Names, parent: int, head: np.uint64, text: Bytes, start: int, size: int) -> np.uint64:
     """Where the hash table holds this part, or the empty place for it."""
-    code, at = (head ^ u64(parent) * _MIX) * _MIX, 8
+    code, at = (head ^ u64(parent) * _MIX ^ u64(names.table[ROOT, _SEED])) * _MIX, 8
     while at < size:
         code, at = (code ^ code >> u64(29) ^ first_bytes(text, start + at, size - at)) * _MIX, at + 8
-    slot = (code >> u64(32)) * u64(len(names.slots)) >> u64(32)
+    slot = ((code ^ code >> u64(29)) * _MIX >> u64(32)) * u64(len(names.slots)) >> u64(32)
     while names.slots[slot] and not _is_part(names, i64(names.slots[slot]), parent, head, text, start, size):
         slot = (slot + u64(1)) & u64(len(names.slots) - 1)
     return slot

@@ -71,6 +71,7 @@ CASES = [
     ('{"id": 1234567890123456789.25}', {"id": "1234567890123456789.25"}),
     ('{"id": true, "b": {"id": "007"}}', {"id": "true", "b.id": "007"}),
     ('{"a": 1, "a": 2}', {"a": 2}),
+    ('{"a":1,"a":"\\ud83d\\b\\u0001\x7f\u2028"}', {"a": "?\b\x01\x7f\u2028"}),
     ('{"a": {"b": 1}, "c": 1, "id": 1.10, "a": {"d": -Infinity}, "c": null}', {"a.d": -math.inf, "id": "1.10"}),
     ('{"v": ["x"], "v.0": 1, "\\u0061": "\\u20ac\\n\\/"}', {"v": ["x"], "v.0": 1, "a": "€\n/"}),
     ('{"' + "." * MAX_FIELDS + '": 1}', "too_many_fields"),
@@ -133,6 +134,16 @@ def test_integers_of_every_width():
     numbers = [sign * (2**bits + step) for bits in range(70) for step in (-1, 0) for sign in (1, -1)]
     values = [json.dumps({"a": number, "id": number}) for number in numbers]
     assert rows_of(decode(values)) == [{"a": float(number), "id": str(number)} for number in numbers]
+
+
+def test_a_key_is_not_mistaken_for_the_one_that_usually_comes_there():
+    usual = ["a", "feature_0001", 'q"', "tab\t", "a.b", "x" * 40]
+    others = ["ab", "", "feature_0002", "feature_00010", "q", "x" * 39, "x" * 39 + "y"]
+    events = [{"k": 0, key: 1} for known in usual for other in others for key in (known, known, other)]
+    assert rows_of(decode(map(json.dumps, events))) == events
+    for escaped, bare in ('q\\"', 'q"'), ("t\\t", "t\t"):
+        values = [f'{{"k": 0, "{key}": 1}}' for key in (escaped, escaped, bare)]
+        assert rows_of(decode(values))[2] == "invalid_json"
 
 
 def test_the_limit_on_values():
