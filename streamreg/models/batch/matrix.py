@@ -3,6 +3,7 @@
 These use `np.dot`, since `@` keeps the GIL if its result is small, however long the sum.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg.models.batch.spill import take
 from streamreg_connectors.compiled import compiled
+
+_MOST_PAIRED, _PAIRED_ROWS = 64, 512
 
 
 class Part(NamedTuple):
@@ -47,10 +50,38 @@ class Part(NamedTuple):
         if len(slots):
             _add_gram(numbers, starts, slots, values, np.ones(len(numbers)) if weights is None else weights, total)
 
+    def add_grams_of_pairs(self, shares: Floats, totals: Floats) -> None:
+        """`add_gram` for each two columns of `shares`, with the part's weights times their product."""
+        (numbers, starts, slots, values), dense = self.rows, self.rows.numbers.shape[1]
+        by_column = np.ascontiguousarray(shares.T)
+        weights = (self.weights * one * other for one, other in itertools.combinations(by_column, 2))
+        if dense > min(len(totals), _MOST_PAIRED):
+            for own, total in zip(weights, totals, strict=True):
+                self.add_gram(own, total)
+            return
+        # Many small products are slow. Those of each two numbers are formed once, for one large one.
+        left, right = np.triu_indices(dense)
+        sums = np.zeros((len(totals), len(left)))
+        for first in range(0, len(numbers), _PAIRED_ROWS):
+            rows = slice(first, first + _PAIRED_ROWS)
+            sums += np.dot(_pairs(by_column[:, rows] * np.sqrt(self.weights[rows]), 1), _pairs(numbers[rows].T, 0).T)
+        square = np.empty((len(totals), dense, dense))
+        square[:, left, right] = square[:, right, left] = sums
+        totals[:, :dense, :dense] += square
+        if len(slots):
+            for own, total in zip(weights, totals, strict=True):
+                _add_gram(numbers, starts, slots, values, own, total)
+
     def mapped(self, function: np.ufunc) -> "Part":
         """With a function of each entry of X."""
         rows = self.rows
         return self._replace(rows=rows._replace(numbers=function(rows.numbers), values=function(rows.values)))
+
+
+def _pairs(lines: Floats, apart: int) -> Floats:
+    """The product of each line with each that comes at least so many after it."""
+    lines = np.ascontiguousarray(lines)
+    return np.concatenate([line * lines[index + apart :] for index, line in enumerate(lines)])
 
 
 def mirror(gram: Floats, dense: int) -> None:

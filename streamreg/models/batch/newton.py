@@ -54,14 +54,15 @@ def newton(
         least = curvature * (_FLAT if iteration < _PATIENCE else _FLAT**0.5)
         if objective.may_lack_minimum and not bend > least:
             raise SeparableError
-        share, trial = 1.0, objective.evaluate(theta + step, hessian=not quadratic)
+        # The next Hessian is added up in the same pass, unless the step may well be too long.
+        share, trial = 1.0, objective.evaluate(theta + step, hessian=not (quadratic or damping))
         while not objective.is_no_worse(trial, now):
             if (share := share / 2) < _LEAST_SHARE:
                 return Result(theta, now.value, iteration, False)
             trial = objective.evaluate(theta + share * step)
         theta, now = theta + share * step, trial
         if not quadratic:
-            hessian = trial.hessian if share == 1 else objective.evaluate(theta, hessian=True).hessian
+            hessian = trial.hessian if trial.hessian.size else objective.evaluate(theta, hessian=True).hessian
             damping = (bend + damping) / share - bend if share < 1 else damping / _RELAXATION * (damping > bend / 100)
     return Result(theta, now.value, iterations, False)
 

@@ -125,9 +125,7 @@ def _add_softmax(part: Part, margins: Floats, gradient: Floats, blocks: Floats |
     value = _softmax_rows(margins, part.labels, part.weights, slopes, probabilities)
     part.add_sums(slopes, gradient)
     if blocks is not None and blocks.size:
-        pairs = itertools.combinations(np.ascontiguousarray(probabilities.T), 2)
-        for block, (one, other) in zip(blocks, pairs, strict=True):
-            part.add_gram(part.weights * one * other, block)
+        part.add_grams_of_pairs(probabilities, blocks)
     return value
 
 

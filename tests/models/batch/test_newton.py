@@ -143,3 +143,16 @@ def test_batch_size_changes_no_bit(options):
     first, *others = (fit(frame, model="logistic", batch_size=size, **options) for size in (65_536, 1000, 37))
     for other in others:
         assert other | {"positions": None} == first | {"positions": None}
+
+
+def test_many_classes_with_weights_and_categories_match_statsmodels():
+    frame = table("softmax", 3000).assign(y=lambda f: 3 * (f.index % 2) + f.y, w=lambda f: f.index % 5 // 2)
+    frame["kind"] = np.where(frame.index % 7 < 3, "p", "q")
+    fitted = fit(frame, model="softmax", weight="w")
+    copies = frame.loc[frame.index.repeat(frame.w)]
+    x = sm.add_constant(copies[NAMES].assign(p=np.where(copies.kind == "p", 1, -1)))
+    theirs = sm.MNLogit(copies.y.to_numpy(), x.to_numpy()).fit(disp=0, tol=1e-12)
+    centring = (np.eye(6) - 1 / 6)[:, 1:]
+    assert_allclose(theta(fitted, [*NAMES, "kind=p"]), theirs.params @ centring.T, 1e-6)
+    variances = np.einsum("ka,ajbj,kb->jk", centring, theirs.cov_params().reshape(5, 6, 5, 6), centring)
+    assert_allclose(errors(fitted, [*NAMES, "kind=p"]), np.sqrt(variances), 1e-6)
