@@ -18,6 +18,8 @@ LASTING_LOSS_RATE, LASTING_GRADIENT_RATE = 0.05, 0.1
 CALM_SHARE, CALM_PERIOD = 0.5, 8
 CALM_RATE, MAX_CALM = 1 / 4096, 9.0
 MAX_LASTING = 7.0
+SOFTMAX_LASTING = 3.0
+"""Added to that cap. Among many classes the fastest lanes are so wild that even a small share spoils θ."""
 HOPELESS = 40.0
 MAX_BLAME = 64.0
 MAX_EVIDENCE = 8.0
@@ -64,6 +66,7 @@ def judge(model: Model, excess: Real, gradients: Real) -> Real:
     header[at.CALM] = min(header[at.CALM] + (CALM_RATE if _calm(model) else -16 * CALM_RATE), MAX_CALM)
     header[at.CALM] = max(header[at.CALM], 0.0)
     ceiling = MAX_LASTING + header[at.CALM] + min(max(header[at.BURSTINESS] - 1, 0.0), 3.0)
+    ceiling += SOFTMAX_LASTING * (model.outputs > 1)
     lasting = minimum(state[LASTING] - least(state[LASTING]), ceiling)
     lasting += LASTING_LOSS_RATE * minimum(excess, MAX_EVIDENCE) + LASTING_GRADIENT_RATE * gradients
     state[RECENT], state[LASTING] = where(abs(recent) > 1e-100, recent, 0.0), lasting
