@@ -6,7 +6,6 @@ Steps are worked out for standardised inputs and a standardised target, and appl
 from collections.abc import Callable
 
 from streamreg.kernels import layout as at
-from streamreg.kernels.covariance import coverage, downdate, forget, reframe, whiten
 from streamreg.kernels.families import Family, Method
 from streamreg.kernels.features import (
     Feature,
@@ -20,7 +19,7 @@ from streamreg.kernels.features import (
 )
 from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.optimizers import OPTIMIZERS, Step, ftrl_precision, make_step
-from streamreg.kernels.vector import Pointer, Real, maximum, sqrt
+from streamreg.kernels.vector import Pointer, Real, maximum
 from streamreg_connectors.compiled import jitable
 
 FREE, FIRST, SECOND, PENDING = range(4)
@@ -29,10 +28,9 @@ CELL = 4
 
 IN_BATCH, STEPS, LAST_TOUCHED = range(at.HEADER_SIZE, at.HEADER_SIZE + 3)
 """The terms of a mini-batch are a list through TERM_NEXT. A link is a slot plus 2, and 1 ends the list."""
-PRIOR_VARIANCE = at.OPTIONS_SIZE
 
 
-def _reader(
+def reader(
     task: str, name: str, penalised: bool
 ) -> tuple[Callable[..., float], Callable[..., None], Callable[..., None]]:
     """The parts that only read weights: a cell's weight, the margins, and the intercept's share of a shift."""
@@ -76,7 +74,7 @@ def ftrl_stiffness(squares: Real, step_size: float, steps: float, rarity: Real) 
 
 
 @jitable
-def _unscale(model: Model, work: Work) -> None:
+def unscale(model: Model, work: Work) -> None:
     """Without standardisation, steps see the values as given."""
     if not model.options[at.STANDARDISE]:
         model.header[at.GRADIENT_SCALE] = 1.0
@@ -88,7 +86,7 @@ def first_order(family: Family, task: str, name: str, penalised: bool) -> Method
     derive, unit_of, (rule, lookahead) = family.derive, family.unit, OPTIMIZERS[name]
     looks_ahead, by_momentum, proximal = lookahead != "none", lookahead == "momentum", name == "ftrl"
     stiffness = typical_curvature(task)
-    weight_of, margins, recentre = _reader(task, name, penalised)
+    weight_of, margins, recentre = reader(task, name, penalised)
 
     @jitable
     def apply(model: Model, f: Feature, step: Step, unit: float) -> None:
@@ -105,7 +103,7 @@ def first_order(family: Family, task: str, name: str, penalised: bool) -> Method
     @jitable
     def update(model: Model, events: Events, work: Work, i: int, y: float, weight: float) -> None:
         options, header = model.options, model.header
-        _unscale(model, work)
+        unscale(model, work)
         recentre(model, work)
         unit = unit_of(model) if options[at.STANDARDISE] else 1.0
         for k in range(model.outputs):
@@ -143,45 +141,5 @@ def first_order(family: Family, task: str, name: str, penalised: bool) -> Method
             link = model.term_statistics + (slot * at.TERM_STATISTICS + at.TERM_NEXT)
             header[LAST_TOUCHED], link[0] = link[0], 0.0
         header[IN_BATCH], header[STEPS] = 0.0, header[STEPS] + 1
-
-    return Method(margins, recentre, update, 1)
-
-
-def second_order(family: Family, task: str, name: str, _: bool) -> Method:
-    """Online Newton, which for the squared loss is recursive least squares:
-
-        M /= forgetting;  θ −= M z · w g / (1 + w h zᵀM z);  M −= M z zᵀM · w h / (1 + w h zᵀM z)
-
-    Classes share one M. Terms and uncovered columns keep only their own precision, in SECOND.
-    """
-    derive, (_weight_of, margins, recentre) = family.derive, _reader(task, name, False)
-
-    @jitable
-    def update(model: Model, events: Events, work: Work, i: int, y: float, weight: float) -> None:
-        retention, prior = model.options[at.FORGETTING], model.options[PRIOR_VARIANCE]
-        covered, count = coverage(model), feature_count(model, events, i)
-        _unscale(model, work)
-        recentre(model, work)
-        derive(model, work.mixed, work.gradients, work.curvatures, y)
-        if model.options[at.STANDARDISE]:
-            reframe(model, work)
-        if retention < 1:
-            forget(model, retention, prior, work.spare)
-        leverage, information, outside = whiten(model, work), 0.0, 0.0
-        for k in range(model.outputs):
-            curvature, spread = weight * work.curvatures[k], 0.0
-            for j in range(covered, count):
-                f, _, z = feature(model, events, work, i, j)
-                spread += z * z / (1 + retention * f.cells[k * f.step + SECOND])
-            gain = weight * work.gradients[k] / (1 + curvature * (leverage + spread))
-            for j in range(covered):
-                model.weights[(k * model.stride + j) * CELL] -= gain * work.direction[j] * work.inverse[j]
-            for j in range(covered, count):
-                f, _, z = feature(model, events, work, i, j)
-                cell = f.cells + k * f.step
-                cell[FREE] -= gain * z * f.inverse / (1 + retention * cell[SECOND])
-                cell[SECOND] = retention * cell[SECOND] + curvature * z * z + 1e-100
-            information, outside = information + curvature / model.outputs, max(outside, spread)
-        downdate(model, work.direction, sqrt(information / (1 + information * (leverage + outside))), work.spare)
 
     return Method(margins, recentre, update, 1)

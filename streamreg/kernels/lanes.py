@@ -219,7 +219,7 @@ def _narrow_covariance(model: Model, work: Work, information: float, leverage: f
         information *= 0 if events % SAMPLING else SAMPLING
     if information > 0:
         downdate(model, work.direction, sqrt(information / (1 + information * leverage + outside)), work.spare)
-    reframe(model, work)
+    reframe(model, work.spare)
     if events % 1024 == 0:
         for j in range(coverage(model)):
             model.matrix[j * (model.side + 1)] += 1024 / MEMORY**2

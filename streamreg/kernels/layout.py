@@ -47,6 +47,9 @@ COLLAPSED, GREW, FIRST_SCALED = 1.0, 2.0, 3.0
 TERM_COUNT, TERM_SCALE, TERM_STAMP, TERM_NEXT = range(4)
 TERM_STATISTICS = 4
 
+COVERED_TERMS = 128
+"""The terms that a covariance may cover. `Work.scaled` and `Work.direction` have room for them before position 0."""
+
 # What the loop returns beside the number of events that it finished.
 DONE, NEEDS_RESTART, NOT_FINITE, WRONG_SHAPE = range(4)
 
@@ -114,7 +117,7 @@ class Work(NamedTuple):
     gradients: Pointer
     curvatures: Pointer
     spare: Pointer
-    """A vector per position, then whatever more the method asked for."""
+    """A vector per position and three floats per covered term, then whatever more the method asked for."""
 
 
 @jitable
@@ -124,7 +127,7 @@ def padded(size: int) -> int:
 
 def scratch_sizes(width: int, outputs: int, capacity: int) -> tuple[int, int]:
     """The floats of `Work.terms`, which may hold anything at first, and of the rest, which must be zeros."""
-    return padded(2 * capacity), (6 + WIDTH) * padded(width) + 4 * WIDTH * outputs
+    return padded(2 * capacity), (6 + WIDTH) * padded(width) + 5 * COVERED_TERMS + 4 * WIDTH * outputs
 
 
 @jitable
@@ -141,9 +144,9 @@ def unpack(model_table: Integers, events_table: Integers, one_output: bool) -> t
     a = addresses(n)
     events = Events(a[0], longs(a[1]), ints(a[2]), a[3], a[4], a[5], a[6], a[7], n[8], n[9], n[10], n[11])
     s, w, k = events.scratch + padded(2 * events.capacity), padded(events.width), WIDTH * outputs
-    t = s + 6 * w
+    scaled, direction, t = s + (4 * w + COVERED_TERMS), s + (5 * w + 2 * COVERED_TERMS), s + (6 * w + 2 * COVERED_TERMS)
     work = Work(
-        s, s + w, s + 2 * w, s + 3 * w, s + 4 * w, s + 5 * w, events.scratch, t, t + k, t + 2 * k, t + 3 * k, t + 4 * k
+        s, scaled, s + w, s + 2 * w, s + 3 * w, direction, events.scratch, t, t + k, t + 2 * k, t + 3 * k, t + 4 * k
     )
     return model, events, work
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, cast
 from numba import int64
 
 from streamreg.kernels import layout as at
-from streamreg.kernels.descent import first_order, second_order
+from streamreg.kernels.descent import first_order
 from streamreg.kernels.families import make_family
 from streamreg.kernels.influence import MAX_WEIGHT, MIN_TRUST, relative_weight
 from streamreg.kernels.lanes import mixed_lanes
 from streamreg.kernels.layout import Events, Model, unpack
 from streamreg.kernels.local import locally_weighted
+from streamreg.kernels.newton import second_order
 from streamreg.kernels.rows import Integers
 from streamreg.kernels.scaling import centre, limit_weights, observe_columns, observe_terms, review
 from streamreg.kernels.vector import WIDTH, prefetch

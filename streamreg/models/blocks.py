@@ -42,8 +42,11 @@ class Capacity(NamedTuple):
 class Block:
     """One model's state. All but the terms are views of one array, `dense`, which holds no addresses."""
 
-    def __init__(self, capacity: Capacity, cell: int, term_cell: int, matrix: tuple[int, int], lanes: int = 0) -> None:
-        self.capacity = capacity
+    def __init__(
+        self, capacity: Capacity, cell: int, term_cell: int, matrix: tuple[int, int], lanes: int = 0, origin: int = 0
+    ) -> None:
+        """`origin` is the intercept's row and column in the matrix."""
+        self.capacity, self.origin = capacity, origin
         shapes = [
             (at.HEADER_SIZE + at.METHOD_HEADER_SIZE,),
             (max(capacity.outputs, 2),),
@@ -86,7 +89,8 @@ class Block:
 
     def describe(self, table: Integers, options: Floats, width: int, terms: int, outputs: int) -> None:
         """Write the loop's table for this block."""
-        arrays = (self.header, self.class_counts, self.statistics, self.matrix, self.variances, self.weights)
+        matrix = self.matrix[self.origin :, self.origin :]
+        arrays = (self.header, self.class_counts, self.statistics, matrix, self.variances, self.weights)
         addresses = [array.ctypes.data for array in (options, *arrays, self.term_statistics, self.term_weights)]
         strides = (
             self.capacity.width,

@@ -15,10 +15,6 @@ class DescentLearner(HyperplaneLearner):
     _lanes = 1
 
     @property
-    def _second_order(self) -> bool:
-        return self.settings.optimizer in ("rls", "newton")
-
-    @property
     def _prior_variance(self) -> float:
         # Least squares is exact at any distance, but Newton's parabola only holds near the present weights.
         return 100.0 if self.settings.loss_name == "squared" else 1.0
@@ -27,10 +23,11 @@ class DescentLearner(HyperplaneLearner):
         return np.array([self._prior_variance])
 
     def _matrix_shape(self, width: int) -> tuple[int, int]:
-        return matrix_shape(width) if self._second_order else (0, 0)
+        return matrix_shape(width, at.COVERED_TERMS) if self.settings.second_order else (0, 0)
 
     def _new_block(self, capacity: Capacity) -> Block:
-        block = Block(capacity, kernel.CELL, kernel.CELL, self._matrix_shape(capacity.width))
+        origin = at.COVERED_TERMS if self.settings.second_order else 0
+        block = Block(capacity, kernel.CELL, kernel.CELL, self._matrix_shape(capacity.width), origin=origin)
         np.fill_diagonal(block.matrix, self._prior_variance)
         return block
 
@@ -48,7 +45,9 @@ class DescentLearner(HyperplaneLearner):
         events, curvature = block.header[at.EVENTS], typical_curvature(self.settings.task)
         counts = np.array([events, *block.statistics[at.COUNT, 1:]])
         block.header[kernel.STEPS] = events // self.settings.mini_batch
-        np.fill_diagonal(block.matrix, 1 / (1 / self._prior_variance + curvature * counts[: len(block.matrix)]))
+        by_slot = np.append(block.term_statistics[: block.origin, at.TERM_COUNT], np.zeros(block.origin))
+        covered = np.append(by_slot[: block.origin][::-1], counts)[: len(block.matrix)]
+        np.fill_diagonal(block.matrix, 1 / (1 / self._prior_variance + curvature * covered))
         square = curvature  # Of a gradient: for a classifier, about the curvature.
         if self.settings.task == "regression" and self.settings.link != "log":
             unit = self._unit() if self.settings.standardise else 1.0

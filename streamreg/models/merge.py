@@ -97,6 +97,10 @@ class _Part:
         self.positions, self.slots = np.append(0, places.columns + 1), places.slots[update.slots]
         self.outputs = places.classes if learner.settings.task == "multiclass" else np.zeros(1, np.int64)
         self.sign = -1.0 if learner.settings.task == "binary" and places.classes[0] == 1 else 1.0
+        origin = at.COVERED_TERMS if learner.settings.second_order else 0
+        slots = np.append(places.slots, np.full(origin, -1))[:origin][::-1]
+        self._rows = np.append(np.where(slots < 0, -1, origin - 1 - slots), origin + self.positions)
+        """The merged row for each row of its covariance, or a negative number."""
         lanes = learner.settings.optimizer == "auto"
         self.lanes = WIDTH if lanes else 1
         self.signs = np.ones(self.arrays["term_weights"].shape[-1])
@@ -104,10 +108,11 @@ class _Part:
         self.signs[slice(WIDTH) if lanes else [descent.FREE, descent.FIRST, descent.PENDING]] = self.sign
 
     def matrix(self, base: Floats) -> Floats:
-        """Its covariance in the merged order. Columns that it lacks are new, so `base` has their prior."""
+        """Its covariance in the merged order. Features that it lacks are new, so `base` has their prior."""
         own, result = self.arrays["matrix"], base.copy()
-        covered = np.flatnonzero(self.positions[: len(own)] < len(base))
-        result[np.ix_(self.positions[covered], self.positions[covered])] = own[np.ix_(covered, covered)]
+        rows = self._rows[: len(own)]
+        covered = np.flatnonzero((rows >= 0) & (rows < len(base)))
+        result[np.ix_(rows[covered], rows[covered])] = own[np.ix_(covered, covered)]
         return result
 
     def columns_about(self, means: Floats | None, offset: float) -> Floats:

@@ -99,6 +99,10 @@ class ModelSettings:
         return self.loss or _LOSSES[self.model][0]
 
     @property
+    def second_order(self) -> bool:
+        return self.optimizer in ("rls", "newton")
+
+    @property
     def loss_parameter(self) -> float:
         name = _LOSS_PARAMETERS.get(self.loss_name)
         return float(getattr(self, name)) if name else 0.0
@@ -137,7 +141,7 @@ class ModelSettings:
                 raise UsageError(f"{flag(name)} is {getattr(self, name)}; give a number {expected}")
 
     def _check_combinations(self) -> None:
-        model, optimizer, loss = self.model, self.optimizer, self.loss_name
+        model, optimizer, loss, second_order = self.model, self.optimizer, self.loss_name, self.second_order
         if loss not in _LOSSES[model]:
             known = ", ".join(_LOSSES[model])
             raise UsageError(f"--loss {quoted(loss)} does not go with --model {model}, whose losses are: {known}")
@@ -145,7 +149,6 @@ class ModelSettings:
             raise UsageError(f"--l1-ratio {self.l1_ratio} does not go with --model {model}; use --model elastic-net")
         if optimizer == "rls" and loss != "squared":
             raise UsageError(f"--optimizer rls needs the squared loss, not the {loss} loss; try --optimizer newton")
-        second_order = optimizer in ("rls", "newton")
         if second_order and loss not in ("squared", "log", "poisson", "gamma", "tweedie"):
             raise UsageError(f"--optimizer {optimizer} needs a loss with curvature, and --loss {loss} has none")
         if second_order and any(self.penalties):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from river import linear_model, optim
 
-from tests.models.learning import labels, learner_for, rows_of, run
+from streamreg.models.merge import Places, merge_learners, update_since
+from tests.models.learning import frozen, labels, learner_for, losses, rows_of, run
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(300, 3))
@@ -103,6 +104,47 @@ def test_rls_is_exponentially_weighted_least_squares(forgetting):
     weights = forgetting ** np.arange(299, -1, -1.0)
     expected = np.linalg.solve(ONES.T * weights @ ONES + np.eye(4) * forgetting**300 / 100, ONES.T * weights @ Y)
     np.testing.assert_allclose(path(Y, optimizer="rls", forgetting=forgetting)[-1], expected, rtol=0, atol=1e-9)
+
+
+def overlapping_categories():
+    """A column that mostly repeats a category, which has subcategories. Returns the rows, the design, and labels."""
+    rng = np.random.default_rng(0)
+    region = rng.integers(0, 4, 2000)
+    slots = np.column_stack([region, 4 + 3 * region + rng.integers(0, 3, 2000)])
+    rows = rows_of((region + 0.3 * rng.normal(size=2000))[:, None], slots)
+    design = np.column_stack([rows.numbers, np.eye(16)[slots].sum(1)])
+    return rows, design, design @ (10 * rng.normal(size=17)) + rng.normal(size=2000)
+
+
+@pytest.mark.parametrize("forgetting", [1, 0.999])
+def test_rls_is_least_squares_with_categories_that_overlap(forgetting):
+    (rows, design, y), roots = overlapping_categories(), forgetting ** (np.arange(2000)[::-1] / 2)
+    expected = design @ np.linalg.lstsq(design * roots[:, None], y * roots)[0]
+    learner = run(rows, y, optimizer="rls", forgetting=forgetting, standardise=False)[0]
+    np.testing.assert_allclose(learner.predict(rows)[:, 0], expected, atol=0.01)
+    assert losses("linear", run(rows, y, optimizer="rls", forgetting=forgetting)[1], y)[1000:].mean() < 1.1
+
+
+def test_merged_rls_keeps_each_category_its_covariance_under_another_number():
+    (rows, _, y), order = overlapping_categories(), np.random.default_rng(1).permutation(16)
+    worker, merged = (learner_for(rows, optimizer="rls") for _ in range(2))
+    worker.learn(rows.between(0, 1000), y[:1000], np.ones(1000))
+    merge_learners(merged, [update_since(worker, merged.state())], [Places(np.arange(1), order, np.arange(0))])
+    renumbered = rows._replace(slots=order[rows.slots].astype(np.int32))
+    np.testing.assert_allclose(
+        merged.learn(renumbered.between(1000, 2000), y[1000:], np.ones(1000)),
+        worker.learn(rows.between(1000, 2000), y[1000:], np.ones(1000)),
+        atol=1e-6,
+    )
+
+
+def test_rls_learns_the_same_however_early_its_slots_are_reserved():
+    slots = np.minimum(np.arange(300), np.random.default_rng(0).integers(0, 200, 300))[:, None]
+    rows, late = rows_of(X, slots), learner_for(rows_of(X), optimizer="rls", forgetting=0.9)
+    for i in range(300):
+        late.reserve(3, slots[i, 0] + 1, 0)
+        late.learn(rows.between(i, i + 1), Y[i : i + 1], np.ones(1))
+    assert frozen(late) == frozen(run(rows, Y, optimizer="rls", forgetting=0.9)[0])
 
 
 def test_rls_with_forgetting_survives_columns_that_bring_no_evidence():
