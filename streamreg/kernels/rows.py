@@ -29,3 +29,11 @@ class Rows(NamedTuple):
 
     def between(self, first: int, last: int) -> "Rows":
         return Rows(self.numbers[first:last], self.starts[first : last + 1], self.slots, self.values)
+
+    def without_slots_from(self, limit: int) -> "Rows":
+        """`slots` and `values` keep their length."""
+        first, last = self.starts[0], self.starts[-1]
+        kept = first + np.flatnonzero(self.slots[first:last] < limit)
+        slots, values = np.empty_like(self.slots), np.empty_like(self.values)
+        slots[: len(kept)], values[: len(kept)] = self.slots[kept], self.values[kept]
+        return Rows(self.numbers, np.searchsorted(kept, self.starts), slots, values)

@@ -30,11 +30,13 @@ class Capacity(NamedTuple):
     terms: int
     outputs: int
 
-    def holding(self, width: int, terms: int, outputs: int) -> "Capacity":
+    def holding(self, width: int, terms: int, outputs: int, most_terms: int) -> "Capacity":
         """Room for at least this much. What has to grow grows by a good part, so that copying is amortised."""
+        if width <= self.width and terms <= self.terms and outputs <= self.outputs:
+            return self
         return Capacity(
             self.width if width <= self.width else padded(max(width, self.width * 5 // 4)),
-            self.terms if terms <= self.terms else max(terms, self.terms * 2),
+            min(self.terms if terms <= self.terms else max(terms, self.terms * 2), most_terms),
             self.outputs if outputs <= self.outputs else max(outputs, self.outputs * 5 // 4),
         )
 

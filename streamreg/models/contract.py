@@ -19,7 +19,7 @@ class Coefficients(NamedTuple):
     columns: Floats
     """Columns by outputs."""
     terms: Floats
-    """Slots by outputs."""
+    """Slots by outputs. Later slots have no weight: see `Learner.reserve`."""
     fill: Floats
     """What a missing number stands for, per column: its running mean."""
 
@@ -76,8 +76,8 @@ class Summary(NamedTuple):
 
 
 def _pick(values: Floats, indices: Integers) -> Floats:
-    """Rows by index, with zeros for -1."""
-    return np.concatenate([values, np.zeros((1, *values.shape[1:]))])[indices]
+    """Rows by index, with zeros for -1 and past the end."""
+    return np.concatenate([values, np.zeros((1, *values.shape[1:]))])[np.minimum(indices, len(values))]
 
 
 class Learner(ABC):
@@ -99,7 +99,10 @@ class Learner(ABC):
 
     @abstractmethod
     def reserve(self, columns: int, terms: int, classes: int) -> None:
-        """Grow to at least this many columns, term slots and classes. Rows must have exactly `self.columns` columns."""
+        """Grow to at least this many columns, term slots and classes. Rows must have exactly `self.columns` columns.
+
+        Under softmax `self.terms` stays within --term-memory, so it falls as classes come. Later slots are ignored.
+        """
 
     @abstractmethod
     def learn(self, rows: Rows, targets: Floats, weights: Floats) -> Floats:

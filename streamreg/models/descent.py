@@ -57,6 +57,13 @@ class DescentLearner(HyperplaneLearner):
         for cells, count in zip(self._cells(), seen, strict=True):
             cells[..., kernel.SECOND] = square * (count > 0) if per_event is None else per_event * count
 
+    def _after_dropping_terms(self) -> None:
+        """Link the mini-batch's terms again, without those."""
+        links = self._block.term_statistics[: self.terms, at.TERM_NEXT]
+        pending = np.flatnonzero(links)
+        chain = np.append(1, pending + 2)
+        links[pending], self._block.header[kernel.LAST_TOUCHED] = chain[:-1], chain[-1]
+
     def _heal(self, limit: float) -> int:
         block = self._block
         if all(within(part, limit) for part in (*self._cells(), block.matrix, block.header)):

@@ -107,6 +107,7 @@ class HyperplaneLearner(LoopedLearner):
         intercept, columns, terms, means = summary.coefficients
         self.reserve(len(columns), len(terms), len(summary.class_evidence))
         self._adopt(self._new_block(self._block.capacity))
+        terms = terms[: self.terms]
         self._load_statistics(summary)
         at_centre = intercept + means @ columns if self.settings.standardise else intercept
         if self.settings.task == "regression" and summary.evidence:
@@ -130,8 +131,9 @@ class HyperplaneLearner(LoopedLearner):
         s[at.WIDEST], s[[at.REVIEWED, at.PEAK]] = 4 * s[at.DEVIATION], s[at.DEVIATION]
         s[at.CHANGES] = s[at.COUNT] * (s[at.DEVIATION] > 0)
         s[at.DUE] = s[at.CHANGES] + np.clip(s[at.CHANGES], s[at.DUE], LONGEST_REVIEW)
-        block.term_statistics[: len(summary.term_scales), at.TERM_COUNT] = summary.term_evidence
-        block.term_statistics[: len(summary.term_scales), at.TERM_SCALE] = summary.term_scales
+        by_term = block.term_statistics[: min(len(summary.term_scales), self.terms)]
+        by_term[:, at.TERM_COUNT] = summary.term_evidence[: self.terms]
+        by_term[:, at.TERM_SCALE] = summary.term_scales[: self.terms]
         block.class_counts[: len(summary.class_evidence)] = summary.class_evidence
         block.header[[at.EVENTS, at.CLASS_TOTAL]] = summary.evidence, summary.class_evidence.sum()
 

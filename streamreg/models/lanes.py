@@ -140,7 +140,7 @@ class LanesLearner(HyperplaneLearner):
             by_column, by_term = self._cells()
             by_column[known:] = by_column[:known].mean(0)
             seen = np.flatnonzero(self._block.term_statistics[: self.terms, at.TERM_COUNT])
-            by_term[seen, known:, :WIDTH] = by_term[seen, :known, :WIDTH].mean(1, keepdims=True)
+            by_term[seen, known:, :WIDTH] = by_term[:, :known, :WIDTH].mean(1, keepdims=True)[seen]
         elif 0 < known < self.outputs:
             self._block.weights[known : self.outputs, 0] = self._block.weights[:known, 0].mean(0)
 

@@ -1,6 +1,7 @@
 """What the learners share: their state, the calls into the loop, and the rare work that it hands back."""
 
 import logging
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -23,6 +24,7 @@ MAX_WEIGHT_MAGNITUDE = 1e200
 """A larger weight times the largest input could overflow."""
 PLAUSIBLE_WEIGHT = 3.0
 """A growing scale may not lift a standardised weight above this. That is what follows a change of units."""
+_LEAST = Capacity(WIDTH, 0, 1)
 _TERMS = at.Model._fields.index("terms")
 _DTYPES = tuple(map(np.dtype, (np.float64, np.int64, np.int32, np.float64, np.float64, np.float64, np.float64)))
 
@@ -53,8 +55,8 @@ class LoopedLearner(Learner):
             self._options[index] = value
         self._options[at.PLAUSIBLE : at.PLAUSIBLE + WIDTH] = self._plausible()
         self._table = np.zeros(len(at.Model._fields), np.int64)
-        self._resets = 0
-        self._adopt(self._new_block(Capacity(WIDTH, 0, 1)))
+        self._resets, self._most_terms, self._ignores_terms = 0, sys.maxsize, False
+        self._adopt(self._new_block(_LEAST))
 
     @abstractmethod
     def _constants(self) -> Floats:
@@ -79,6 +81,9 @@ class LoopedLearner(Learner):
     def _restart_target(self, middle: float, span: float) -> None:
         """The labels' statistics were started afresh, and lately the labels had this middle and range."""
 
+    def _after_dropping_terms(self) -> None:
+        """The last slots have made way for a new class."""
+
     def _heal(self, limit: float) -> int:
         """Reset the weights that are not within ± `limit`. Returns the number of resets."""
         return 0
@@ -91,19 +96,37 @@ class LoopedLearner(Learner):
         return self._block.in_use(self.columns + 1, self.terms, self.outputs, self._matrix_shape(self.columns + 1))
 
     def reserve(self, columns: int, terms: int, classes: int) -> None:
-        if columns <= self.columns and terms <= self.terms and classes <= self.classes:
-            return
-        if columns <= self.columns and classes <= self.classes and terms <= self._block.capacity.terms:
-            self.terms = self._table[_TERMS] = int(terms)  # A stream of new strings comes here for every event.
-            return
-        block, arrays = self._block, self._in_use()
-        self.columns, self.terms = int(max(columns, self.columns)), int(max(terms, self.terms))
-        self.classes = int(max(classes, self.classes))
-        capacity = block.capacity.holding(self.columns + 1, self.terms, self.outputs)
-        if capacity != block.capacity:
+        if columns <= self.columns and classes <= self.classes:
+            if terms <= self.terms or (self._ignores_terms and self.terms == self._most_terms):
+                return
+            if terms <= min(self._block.capacity.terms, self._most_terms):
+                self.terms = self._table[_TERMS] = int(terms)  # A stream of new strings comes here for every event.
+                return
+        shape = max(columns, self.columns), max(terms, self.terms), max(classes, self.classes)
+        self._resize(self._in_use(), shape, self._block)
+
+    def _resize(self, arrays: dict[str, Floats], shape: Sequence[int], block: Block | None) -> None:
+        """Take on these columns, terms and classes, in `block` if it is large enough, or else in a copy of `arrays`."""
+        self.columns, terms, self.classes = map(int, shape)
+        if self.settings.task == "multiclass":
+            each = 8 * self._block.term_weights.shape[2] * max(self.classes, 1)
+            self._most_terms = max(self.settings.term_memory * 1_000_000 // each, at.COVERED_TERMS)
+        self.terms = min(terms, self._most_terms)
+        if self.terms < terms and not self._ignores_terms:
+            self._ignores_terms = True
+            log.warning(
+                "With %d classes, --term-memory has room for the first %d categories and words, and later ones are "
+                "ignored. Raise it, or leave out a column of ids with --ignore.",
+                *(self.classes, self.terms),
+            )
+        capacity = block.capacity if block else _LEAST
+        capacity = capacity.holding(self.columns + 1, self.terms, self.outputs, self._most_terms)
+        if block is None or capacity != block.capacity:
             block = self._new_block(capacity)
-            block.fill(arrays)
+            block.fill({name: a[: self.terms] if name.startswith("term_") else a for name, a in arrays.items()})
         self._adopt(block)
+        if self.terms < len(arrays["term_statistics"]):
+            self._after_dropping_terms()
 
     def learn(self, rows: Rows, targets: Floats, weights: Floats) -> Floats:
         return self.learn_beside(make_loop, (), rows, targets, weights)
@@ -149,10 +172,14 @@ class LoopedLearner(Learner):
         loop, model = make(self._recipe), self._table
 
         def run(_kept_alive: object = buffers) -> None:
-            status = loop(model, events, 0)
+            status, own = loop(model, events, 0), events
             while status:
-                self._attend(status % 4)
-                status = loop(model, events, status // 4)
+                if status % 4 == at.WRONG_SHAPE and own is events and self.terms == self._most_terms:
+                    own, fewer = events.copy(), rows.without_slots_from(self.terms)
+                    own[: len(fewer)] = [array.ctypes.data for array in fewer]
+                else:
+                    self._attend(status % 4)
+                status = loop(model, own, status // 4)
 
         return run
 
@@ -222,11 +249,8 @@ class LoopedLearner(Learner):
         return {**shape, "resets": self._resets, "arrays": self._in_use()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.columns, self.terms, self.classes = state["columns"], state["terms"], state["classes"]
         self._resets = state["resets"]
-        block = self._new_block(Capacity(WIDTH, 0, 1).holding(self.columns + 1, self.terms, self.outputs))
-        block.fill(state["arrays"])
-        self._adopt(block)
+        self._resize(state["arrays"], (state["columns"], state["terms"], state["classes"]), None)
 
     def __reduce__(self) -> tuple[type[Self], tuple[ModelSettings], dict[str, Any]]:
         return type(self), (self.settings,), self.state()

@@ -94,11 +94,12 @@ class _Part:
 
     def __init__(self, learner: Learner, update: Update, places: Places) -> None:
         self.update, self.arrays, self.classes = update, update.arrays, places.classes
-        self.positions, self.slots = np.append(0, places.columns + 1), places.slots[update.slots]
+        slots = np.where(places.slots < learner.terms, places.slots, -1)
+        self.positions, self.slots = np.append(0, places.columns + 1), slots[update.slots]
         self.outputs = places.classes if learner.settings.task == "multiclass" else np.zeros(1, np.int64)
         self.sign = -1.0 if learner.settings.task == "binary" and places.classes[0] == 1 else 1.0
         origin = at.COVERED_TERMS if learner.settings.second_order else 0
-        slots = np.append(places.slots, np.full(origin, -1))[:origin][::-1]
+        slots = np.append(slots, np.full(origin, -1))[:origin][::-1]
         self._rows = np.append(np.where(slots < 0, -1, origin - 1 - slots), origin + self.positions)
         """The merged row for each row of its covariance, or a negative number."""
         lanes = learner.settings.optimizer == "auto"
@@ -128,7 +129,7 @@ class _Part:
 
 
 def _growth(now: Floats, before: Floats) -> Floats:
-    return np.asarray(now - np.pad(before, (0, len(now) - len(before))))
+    return np.asarray(now - np.append(before, np.zeros(len(now)))[: len(now)])
 
 
 def _merge_statistics(merged: Floats, parts: Sequence[_Part]) -> None:

@@ -56,6 +56,9 @@ class ModelSettings:
     power: float = option(1.5, "A Tweedie model's variance grows as this power of its mean.", metavar="P", fixed=True)
     threshold: float = option(0.5, "Predict the positive class when its probability is at least this.", metavar="P")
     balance: bool = option(False, "Weight events so that every class counts equally.", fixed=True)
+    term_memory: int = option(
+        512, "The most megabytes for softmax's weights of categories and words. Later ones are ignored.", metavar="MB"
+    )
     penalty: float | None = option(
         None, "The penalty's strength: 0.01 for ridge, lasso and elastic-net, otherwise none.", metavar="LAMBDA"
     )
@@ -125,6 +128,7 @@ class ModelSettings:
             "epsilon": (0 <= self.epsilon < math.inf, "of 0 or more"),
             "power": (1 < self.power < 2, "between 1 (which is --model poisson) and 2 (which is --model gamma)"),
             "threshold": (0 < self.threshold < 1, "between 0 and 1"),
+            "term_memory": (self.term_memory >= 1, "of 1 or more"),
             "penalty": (self.penalty is None or 0 <= self.penalty < math.inf, "of 0 or more"),
             "l1_ratio": (self.l1_ratio is None or 0 <= self.l1_ratio <= 1, "from 0 to 1"),
             "step_size": (self.step_size is None or 0 < self.step_size < math.inf, "above 0"),
@@ -162,6 +166,7 @@ class ModelSettings:
             "power": (model == "tweedie", "--model tweedie"),
             "threshold": (model == "logistic", "--model logistic"),
             "balance": (self.task != "regression", "--model logistic or softmax"),
+            "term_memory": (model == "softmax", "--model softmax"),
             "penalty": (model != "local", "a model other than local"),
             "l1_ratio": (self.penalty is not None or model in _L1_RATIOS, "a --penalty"),
             "optimizer": (model != "local", "a model other than local"),

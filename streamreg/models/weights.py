@@ -63,7 +63,7 @@ def describe(model: Model, key: str | None = None) -> dict[str, Any]:
     found = coefficients(model, seat_of(model, key))
     if found is None:
         return description | {"intercept": None, "weights": None, "fill": None}
-    names = [*model.encoder.columns, *model.encoder.vocabulary.names()]
+    names = [*model.encoder.columns, *model.encoder.vocabulary.names(np.arange(len(found.terms)))]
     by_output = [_by_name(names, weights) for weights in np.vstack([found.columns, found.terms]).T]
     fill = {name: float(found.fill[column]) for name, column in model.encoder.filled_columns().items()}
     return description | {
@@ -144,7 +144,7 @@ def contributions(model: Model, lesson: Lesson) -> list[dict[str, Any]] | None:
     shared = model.learner.coefficients()
     if shared is None:
         return None
-    numbers, starts, slots, values = lesson.rows
+    numbers, starts, slots, values = lesson.rows.without_slots_from(len(shared.terms))
     seats = model.keys.find(lesson) if model.keys and isinstance(lesson, KeyedLesson) else np.full(len(numbers), NOBODY)
     # A key's θ is as large as the global one, so it is worked out only for its own terms and those of the event.
     first = np.arange(min(model.keys.room.terms if model.keys else 0, len(shared.terms)))
