@@ -58,7 +58,7 @@ def test_a_totals_row_barely_moves_the_next_predictions_of_a_wandering_level(eve
     learner = run(x, 100 + x @ [10, 5] + np.cumsum(rng.normal(size=events)) + 2 * rng.normal(size=events))[0]
     before = learner.predict(rows_of(x))
     learner.learn(rows_of(np.full((1, 2), np.nan)), np.array([1e4]), np.ones(1))
-    assert np.abs(learner.predict(rows_of(x)) - before).max() < 0.2
+    assert np.abs(learner.predict(rows_of(x)) - before).max() < 1  # Half the deviation of the noise.
 
 
 @every_model
