@@ -13,8 +13,10 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
 
 import confluent_kafka
 import msgspec
@@ -23,6 +25,8 @@ import psutil
 from kafka import KafkaConsumer, TopicPartition
 
 from tests.broker import Broker
+
+T = TypeVar("T")
 
 PARTITIONS = 4
 NAMES = [*(f"x{index}" for index in range(11)), "y"]
@@ -33,7 +37,7 @@ WARM_UP_SECONDS = 2
 BROKER_ENVIRONMENT = {"KAFKA_JAVA_OPTIONS": "-Xmx1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20"}
 
 
-def events(count):
+def events(count: int) -> Iterator[bytes]:
     rng = np.random.default_rng(0)
     weights = rng.normal(size=len(NAMES) - 1)
     for start in range(0, count, 50_000):
@@ -42,7 +46,7 @@ def events(count):
             yield msgspec.json.encode(dict(zip(NAMES, row, strict=True)))
 
 
-def filled_topic(broker, count, per_batch):
+def filled_topic(broker: Broker, count: int, per_batch: int) -> str:
     topic = broker.topic(PARTITIONS)
     config = {"linger.ms": 100, "batch.num.messages": per_batch}
     producer = confluent_kafka.Producer({"bootstrap.servers": broker.address, **config})
@@ -54,7 +58,7 @@ def filled_topic(broker, count, per_batch):
     return topic
 
 
-def rate_of(polls, count):
+def rate_of(polls: Iterator[int], count: int) -> float:
     """Events a second, from an iterator over the sizes of polls."""
     while not (first := next(polls)):
         pass
@@ -64,7 +68,7 @@ def rate_of(polls, count):
     return (seen - first) / (time.perf_counter() - began)
 
 
-def kafka_python_polls(address, topic):
+def kafka_python_polls(address: str, topic: str) -> Iterator[list[Any]]:
     import crc32c  # noqa: F401  kafka-python uses it if it is there, and is three times slower if not.
 
     consumer = KafkaConsumer(bootstrap_servers=address, auto_offset_reset="earliest", max_poll_records=500)
@@ -73,16 +77,16 @@ def kafka_python_polls(address, topic):
         yield [record for records in consumer.poll(1000).values() for record in records]
 
 
-def kafka_python_reading(address, topic, count):
+def kafka_python_reading(address: str, topic: str, count: int) -> float:
     return rate_of(map(len, kafka_python_polls(address, topic)), count)
 
 
-def kafka_python_with_river(address, topic, count):
+def kafka_python_with_river(address: str, topic: str, count: int) -> float:
     from river import linear_model, metrics, preprocessing
 
     model, error = preprocessing.StandardScaler() | linear_model.LinearRegression(), metrics.MSE()
 
-    def learn(records):
+    def learn(records: list[Any]) -> int:
         for record in records:
             x = json.loads(record.value)
             y = x.pop("y")
@@ -93,14 +97,14 @@ def kafka_python_with_river(address, topic, count):
     return rate_of(map(learn, kafka_python_polls(address, topic)), min(count, RIVER_EVENTS))
 
 
-def confluent_consumer(address, topic, partitions):
+def confluent_consumer(address: str, topic: str, partitions: int) -> confluent_kafka.Consumer:
     config = {"group.id": "benchmark", "enable.auto.commit": False, "check.crcs": True, "fetch.queue.backoff.ms": 1}
     consumer = confluent_kafka.Consumer({"bootstrap.servers": address, **config})
     consumer.assign([confluent_kafka.TopicPartition(topic, number, 0) for number in range(partitions)])
     return consumer
 
 
-def confluent_kafka_reading(address, topic, count):
+def confluent_kafka_reading(address: str, topic: str, count: int) -> float:
     consumer = confluent_consumer(address, topic, PARTITIONS)
     return rate_of(iter(lambda: len([record.value() for record in consumer.consume(500, 0.01)]), None), count)
 
@@ -112,18 +116,19 @@ PEERS = [
 ]
 
 
-def start_streamreg(url, folder, *options):
+def start_streamreg(url: str, folder: Path, *options: str) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-m", "streamreg", "run", url, "--target", "y", "--json", *options]
     with (folder / "streamreg.log").open("w") as log:
         checkpoint = tempfile.mkdtemp(dir=folder)
         return subprocess.Popen([*command, "--checkpoint", checkpoint], stdout=subprocess.PIPE, stderr=log)
 
 
-def streamreg_learning(url, count, folder):
+def streamreg_learning(url: str, count: int, folder: Path) -> tuple[float, int]:
     """Events a second, and the peak memory in bytes."""
     began = time.perf_counter()
     with start_streamreg(url, folder, "--until-end") as process:
-        output = process.stdout.read()
+        assert process.stdout
+        output = process.stdout.read().decode()
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
     if status or json.loads(output)["events"] != count:
@@ -131,13 +136,13 @@ def streamreg_learning(url, count, folder):
     return count / seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def in_a_new_process(function, *arguments):
+def in_a_new_process(function: Callable[..., T], *arguments: object) -> T:
     # streamreg is started from one too: a child's peak memory begins at its parent's size.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def compare(broker, count, per_batch, folder):
+def compare(broker: Broker, count: int, per_batch: int, folder: Path) -> None:
     topic = filled_topic(broker, count, per_batch)
     in_a_new_process(confluent_kafka_reading, broker.address, topic, count)  # Warms the broker for everyone.
     rate, memory = in_a_new_process(streamreg_learning, broker.url(topic), count, folder)
@@ -145,11 +150,11 @@ def compare(broker, count, per_batch, folder):
     print(f"  {'streamreg, learning':32}{rate:12,.0f} events/s   peak memory {memory / 1e6:.0f} MB (goal: under 600)")
     for name, peer, goal in PEERS:
         theirs = in_a_new_process(peer, broker.address, topic, count)
-        goal = f" (goal: {goal})" if goal and per_batch > 1 else ""
-        print(f"  {name:32}{theirs:12,.0f} events/s   streamreg is {rate / theirs:.1f} times that{goal}", flush=True)
+        aim = f" (goal: {goal})" if goal and per_batch > 1 else ""
+        print(f"  {name:32}{theirs:12,.0f} events/s   streamreg is {rate / theirs:.1f} times that{aim}", flush=True)
 
 
-def live(broker, seconds, folder):
+def live(broker: Broker, seconds: int, folder: Path) -> None:
     """From just before an event is produced until its prediction has been read back from a second topic.
 
     The producer has its default settings, so the delay includes the 5 ms that it lingers.
@@ -157,14 +162,15 @@ def live(broker, seconds, folder):
     topic, predictions = broker.topic(PARTITIONS), broker.topic()
     producer = confluent_kafka.Producer({"bootstrap.servers": broker.address})
     consumer = confluent_consumer(broker.address, predictions, 1)
-    count, sent_at, delays = (seconds + WARM_UP_SECONDS) * LIVE_RATE, [[] for _ in range(PARTITIONS)], []
+    count, delays = (seconds + WARM_UP_SECONDS) * LIVE_RATE, []
+    sent_at: list[list[float]] = [[] for _ in range(PARTITIONS)]
 
-    def receive():
+    def receive() -> tuple[Any, float]:
         if (record := consumer.poll(60)) is None:
             sys.exit(f"no prediction came:\n{(folder / 'streamreg.log').read_text()}")
         return record.value(), time.perf_counter()
 
-    def produce(first, values):
+    def produce(first: int, values: Iterable[bytes]) -> None:
         began = time.perf_counter()
         for index, event in enumerate(values, first):
             time.sleep(max(0, began + (index - first) / LIVE_RATE - time.perf_counter()))
@@ -195,7 +201,7 @@ def live(broker, seconds, folder):
     print(f"  then idle: {idle:.1f}% of a core")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=2_000_000, help="the backlog; half as many go one to a batch")
     parser.add_argument("--seconds", type=int, default=30, help="how long latency is measured")

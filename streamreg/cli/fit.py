@@ -6,12 +6,10 @@ from typing import Any
 
 import click
 
-from streamreg.cli.flags import Command, Flag, json_flag, source_argument
+from streamreg.cli.flags import Command, Flag, has_sink_on_stdout, json_flag, source_argument
 from streamreg.cli.process import running
-from streamreg.engine.settings import OutputSettings
 from streamreg.job.fit_options import FIT_GROUPS, RUN_ONLY
 from streamreg.job.options import LogSettings, Options
-from streamreg_connectors.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +31,7 @@ class FitCommand(Command):
 @json_flag
 def fit(source: str, options: Options, top: int, as_json: bool) -> None:
     """Solve for the weights of a whole file. `run` goes on from its checkpoint."""
-    to_stdout = options[OutputSettings].dead_letter == "-"
-    if as_json and to_stdout:
-        raise UsageError("--json and a sink named - would both write to stdout; send the sink to a file")
+    to_stdout = has_sink_on_stdout(options, as_json)
     with running(options) as stop:
         from streamreg.cli.fit_report import fit_report
         from streamreg.job.fit import fit_job

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import click
 
+from streamreg.engine.settings import OutputSettings
 from streamreg.job.options import Options, names, read_config
 from streamreg_connectors.errors import UsageError
 from streamreg_connectors.options import SECONDS_PER, Duration, fields, flag, split_at_commas, without_none
@@ -24,10 +25,10 @@ class Flag(click.Option):
 
     def __init__(self, field: dataclasses.Field[Any], hint: Any, heading: str) -> None:
         self.heading, self.commas = heading, field.metadata["commas"]
+        self._is_off = field.default is False
         hint, name, text = without_none(hint), flag(field.name), field.metadata["help"]
         if hint is bool:
-            both = name if field.default is False else f"{name}/--no-{name[2:]}"
-            super().__init__([both, field.name], is_flag=True, default=None, help=text)
+            super().__init__([f"{name}/--no-{name[2:]}", field.name], is_flag=True, default=None, help=text)
             return
         if typing.get_origin(hint) is Literal:
             text += f" One of: {', '.join(typing.get_args(hint))}."
@@ -35,6 +36,11 @@ class Flag(click.Option):
             text += f" Default: {_spelled(field.default, hint)}."
         metavar = field.metadata["metavar"] or "NAME"
         super().__init__([name, field.name], multiple=typing.get_origin(hint) is tuple, metavar=metavar, help=text)
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        """A switch that is off anyway needs its `--no-` only against a config file, so that is not listed."""
+        record = super().get_help_record(ctx)
+        return (self.opts[0], record[1]) if record and self._is_off else record
 
 
 class Command(click.Command):
@@ -74,6 +80,14 @@ class Command(click.Command):
             rows = [row for param in params if isinstance(param, click.Option) and (row := param.get_help_record(ctx))]
             with formatter.section(heading):
                 formatter.write_dl(rows)
+
+
+def has_sink_on_stdout(options: Options, as_json: bool) -> bool:
+    """If so, the report goes to stderr."""
+    taken = "-" in (options[OutputSettings].predictions, options[OutputSettings].dead_letter)
+    if taken and as_json:
+        raise UsageError("--json and a sink named - would both write to stdout; send the sink to a file")
+    return taken
 
 
 def _spelled(default: Any, hint: Any) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from streamreg.cli.fit import fit
-from streamreg.cli.flags import Command, json_flag, source_argument
+from streamreg.cli.flags import Command, has_sink_on_stdout, json_flag, source_argument
 from streamreg.cli.peek import peek
 from streamreg.cli.plot import check_plot, plot_flag, save_plot
 from streamreg.cli.process import end_start_up, exit_with, running
@@ -19,6 +19,7 @@ from streamreg.server.settings import ServerSettings
 from streamreg_connectors.errors import UsageError, listing, quoted
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.kafka.settings import KafkaSettings
+from streamreg_connectors.options import split_at_commas
 
 if TYPE_CHECKING:
     from streamreg_connectors.source import Source
@@ -57,9 +58,7 @@ def demo(options: Options, rate: float, as_json: bool) -> None:
 
 
 def _learn(source: "str | Source", options: Options, as_json: bool, plot: Path | None = None) -> None:
-    to_stdout = "-" in (options[OutputSettings].predictions, options[OutputSettings].dead_letter)
-    if as_json and to_stdout:
-        raise UsageError("--json and a sink named - would both write to stdout; send the sink to a file")
+    to_stdout = has_sink_on_stdout(options, as_json)
     if plot:
         check_plot(plot)
     with running(options) as stop:
@@ -78,31 +77,34 @@ def _learn(source: "str | Source", options: Options, as_json: bool, plot: Path |
 @streamreg.command(cls=Command, groups=(OutputSettings, *SOURCE_GROUPS, LogSettings), unconfigured=(OutputSettings,))
 @click.argument("checkpoint")
 @source_argument
-def predict(checkpoint: str, source: str, options: Options) -> None:
+@click.option("--keep", multiple=True, metavar="NAMES", help="Copy these columns to each line, as text under `kept`.")
+def predict(checkpoint: str, source: str, keep: tuple[str, ...], options: Options) -> None:
     """Score events without learning. JSON Lines go to stdout."""
     with running(options) as stop:
         from streamreg.job.predict import predict_job
 
-        if rejected := predict_job(checkpoint, source, options, stop):
+        if rejected := predict_job(checkpoint, source, options, stop, tuple(split_at_commas(keep))):
             raise UsageError(f"{rejected} of the events were rejected, and have no prediction")
 
 
-@streamreg.command()
+@streamreg.command(cls=Command)
 @click.argument("checkpoint", type=Path)
 @click.option("--top", type=click.IntRange(0), default=30, metavar="N", help="Weights and keys to list. Default: 30.")
 @click.option("--key", metavar="KEY", help="Show the weights of this value of --by, not the global ones.")
 @json_flag
 def inspect(checkpoint: Path, top: int, key: str | None, as_json: bool) -> None:
     """Show the weights in the input's units, the metrics and the positions."""
-    from streamreg.cli.report import positions_table, report
+    from streamreg.cli.report import key_report, positions_table, report
     from streamreg.engine.snapshot import Snapshot
     from streamreg.storage.folder import read
 
     snapshot = Snapshot.from_checkpoint(read(checkpoint))
     if as_json:
         click.echo(json.dumps(snapshot.description(key)))
+    elif key is not None:
+        click.echo(key_report(snapshot, top, key))
     else:
-        click.echo(f"{report(snapshot, top, key)}\n\n{positions_table(snapshot)}".rstrip())
+        click.echo(f"{report(snapshot, top)}\n\n{positions_table(snapshot)}".rstrip())
 
 
 @streamreg.command(cls=Command, groups=(ServerSettings, LogSettings))
@@ -112,6 +114,7 @@ def serve(checkpoint: str, options: Options) -> None:
     with running(options) as stop:
         from streamreg.job.serve import serve_job
 
+        end_start_up()
         serve_job(checkpoint, options, stop)
 
 
@@ -127,7 +130,7 @@ def replay(file: str, topic: str, rate: float | None, options: Options) -> None:
         log.info("Wrote %d events.", replay(file, topic, rate, options[FileSettings], options[KafkaSettings], stop))
 
 
-@streamreg.command()
+@streamreg.command(cls=Command)
 @click.argument("folder", type=Path)
 @click.option("--to", "number", type=int, metavar="N", help="Go back to this checkpoint. Stop the job first.")
 @click.option("--skip", is_flag=True, help="Leave out the events since then, rather than learn them again.")
@@ -152,7 +155,7 @@ def rollback(folder: Path, number: int | None, skip: bool, as_json: bool) -> Non
         )
 
 
-@streamreg.command()
+@streamreg.command(cls=Command)
 @click.argument("folder", type=Path)
 @click.argument("model")
 def promote(folder: Path, model: str) -> None:

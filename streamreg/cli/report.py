@@ -51,6 +51,8 @@ def scores_table(snapshot: Snapshot) -> str:
     for name, own in snapshot.scores.items():
         if name != SERVED:
             title = f"{loss} of {name}" + (" (serving)" if name == snapshot.model.serving else "")
+            if snapshot.scored[name] != snapshot.scored[SERVED]:
+                title += f", last {snapshot.scored[name]:,} events"
             rows.append((title, number(own["overall"][loss]), number(own["rolling"][loss])))
     return table([("", "overall", "rolling"), *rows])
 
@@ -83,14 +85,18 @@ def keys_table(snapshot: Snapshot, title: str, keys: Sequence[Key]) -> str:
     return table([(title, "events", f"recent {snapshot.loss_name}"), *rows]) if rows else ""
 
 
-def report(snapshot: Snapshot, weights: int, key: str | None = None) -> str:
-    parts = [counts_line(snapshot), scores_table(snapshot), weights_table(snapshot, weights, key)]
-    if (keys := snapshot.model.keys) and key is None:
+def report(snapshot: Snapshot, weights: int) -> str:
+    parts = [counts_line(snapshot), scores_table(snapshot), weights_table(snapshot, weights)]
+    if keys := snapshot.model.keys:
         parts.append(keys_table(snapshot, "busiest keys", keys.busiest(weights)))
         parts.append(keys_table(snapshot, "worst keys", snapshot.worst_keys))
-    elif keys:
-        parts.append(keys_table(snapshot, "key", [keys.key(seat_of(snapshot.model, key))]))
     return "\n\n".join(filter(None, parts))
+
+
+def key_report(snapshot: Snapshot, weights: int, key: str) -> str:
+    seat, keys = seat_of(snapshot.model, key), snapshot.model.keys
+    assert keys
+    return f"{keys_table(snapshot, 'key', [keys.key(seat)])}\n\n{weights_table(snapshot, weights, key)}"
 
 
 def positions_table(snapshot: Snapshot, most: int = 20) -> str:
@@ -103,4 +109,5 @@ def positions_table(snapshot: Snapshot, most: int = 20) -> str:
         for role, position in snapshot.positions.items()
         for name, entry in position.items()
     ]
-    return table([("read to", "", ""), *rows[-most:]], left=3) if rows else ""
+    title = "read to" if len(rows) <= most else f"read to (last {most} of {len(rows):,})"
+    return table([(title, "", ""), *rows[-most:]], left=3) if rows else ""

@@ -149,3 +149,17 @@ def test_a_reader_that_has_had_enough_is_no_failure(tmp_path):
         assert b"prediction" in process.stdout.readline()
         process.stdout.close()
     assert process.returncode == 0
+
+
+def test_a_flag_turns_off_a_switch_of_the_config_file(stream, tmp_path):
+    (tmp_path / "job.toml").write_text('target = "y"\nfollow = true\n')
+    assert as_json("run", stream, "--config", tmp_path / "job.toml", "--no-follow", cwd=tmp_path)["read"] == 1000
+
+
+def test_predict_keeps_columns_and_inspect_shows_a_key_alone(stream, tmp_path):
+    streamreg("run", stream, "--target", "y", "--by", "city", "--checkpoint", tmp_path / "state")
+    line = json.loads(streamreg("predict", tmp_path / "state", stream, "--keep", "city,y").stdout.splitlines()[0])
+    assert line["kept"].keys() == {"city", "y"}
+    shown = streamreg("inspect", tmp_path / "state", "--key", line["kept"]["city"]).stdout
+    assert shown.splitlines()[1].startswith(line["kept"]["city"])
+    assert "overall" not in shown

@@ -5,7 +5,6 @@ import json
 import random
 import signal
 import subprocess
-import sys
 import time
 import urllib.error
 import urllib.request
@@ -17,11 +16,10 @@ from kafka import TopicPartition
 
 from streamreg_connectors.kafka.settings import PASSWORD_VARIABLE
 from tests import broker as harness
+from tests import commands
 from tests.broker import Broker, eventually, free_port
 
 broker = harness.broker
-
-COMMAND = [sys.executable, "-m", "streamreg"]
 
 
 def events(count, seed=0):
@@ -30,15 +28,13 @@ def events(count, seed=0):
 
 
 def streamreg(*arguments, status=0):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=180)
-    assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
+    done = commands.streamreg(*arguments, status=status)
     return json.loads(done.stdout) if "--json" in arguments and not status else done.stderr
 
 
 @contextlib.contextmanager
 def daemon(*arguments):
-    with subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*commands.COMMAND, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process
         finally:
@@ -173,14 +169,18 @@ def test_a_gap_stops_the_job_and_names_the_option_that_goes_on(broker, admin, tm
     assert streamreg(*arguments, "--skip-gaps")["events"] == 15
 
 
-def test_a_restart_does_not_move_a_start_at_latest(broker, tmp_path):
-    topic = broker.topic()
-    arguments = [*job(broker.url(topic), tmp_path), "--start", "latest", "--group", topic]
+@pytest.mark.parametrize("fitted", [0, 20])
+def test_a_restart_does_not_move_a_start_at_latest(broker, tmp_path, fitted):
+    topic, history = broker.topic(), tmp_path / "history.jsonl"
+    if fitted:
+        history.write_text("\n".join(map(json.dumps, events(fitted))))
+        streamreg("fit", history, "--target", "y", "--checkpoint", tmp_path / "state")
+    arguments = [*job(broker.url(topic), tmp_path / "state"), "--start", "latest", "--group", topic]
     broker.produce(topic, events(10))
-    with daemon(*arguments):
+    with daemon(*arguments, "--checkpoint-every", "1h"):
         eventually(lambda: broker.committed(topic, topic) == 10)
     broker.produce(topic, events(7))
-    assert streamreg(*arguments, "--until-end")["events"] == 7
+    assert streamreg(*arguments, "--until-end")["events"] == fitted + 7
 
 
 def test_a_model_for_each_key_resumes_as_from_a_file(broker, tmp_path):
@@ -201,6 +201,8 @@ def test_a_run_goes_on_from_the_fit_of_a_topic(broker, tmp_path):
     broker.produce(topic, [*stream, None])
     arguments = [broker.url(topic), "--target", "y", "--json"]
     assert "--until-end" in streamreg("fit", *arguments, status=2)
+    assert commands.as_json("fit", *arguments[:-1], "--until-end", cwd=tmp_path)["events"] == 900
+    assert not any(tmp_path.iterdir())
     arguments += ["--until-end", "--checkpoint", tmp_path, "--group", topic]
     fitted = streamreg("fit", *arguments)
     table = np.array([[1, event["a"], event["b"], event["y"]] for event in stream])

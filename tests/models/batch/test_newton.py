@@ -151,7 +151,7 @@ def test_many_classes_with_weights_and_categories_match_statsmodels():
     fitted = fit(frame, model="softmax", weight="w")
     copies = frame.loc[frame.index.repeat(frame.w)]
     x = sm.add_constant(copies[NAMES].assign(p=np.where(copies.kind == "p", 1, -1)))
-    theirs = sm.MNLogit(copies.y.to_numpy(), x.to_numpy()).fit(disp=0, tol=1e-12)
+    theirs = sm.MNLogit(copies.y.to_numpy(), x.to_numpy()).fit(disp=0)
     centring = (np.eye(6) - 1 / 6)[:, 1:]
     assert_allclose(theta(fitted, [*NAMES, "kind=p"]), theirs.params @ centring.T, 1e-6)
     variances = np.einsum("ka,ajbj,kb->jk", centring, theirs.cov_params().reshape(5, 6, 5, 6), centring)
