@@ -54,9 +54,12 @@ def bounded_label(model: Model, y: float, prediction: float, trust: float) -> fl
     limit = max(reach * (1.5 + 16 * rate), 1e-3 * target_scale(model)) if reach > 0 else HUGE
     size = abs(y - prediction) * trust
     header[at.ERROR_REACH] = max(min(size, limit), reach - reach * rate if reach > TINY else reach)
-    if size > limit:
-        return prediction + (y - prediction) * (limit / size) * min(DOUBT * limit / size, 1.0) ** 2
-    return y
+    if not size > limit:
+        return y
+    share, mean = limit / size, model.statistics[at.MEAN * model.stride]
+    if abs(y - mean) > abs(prediction - mean):  # Otherwise it is the prediction that is wild.
+        share *= min(DOUBT * share, 1.0) ** 2
+    return prediction + (y - prediction) * share
 
 
 @jitable
