@@ -21,15 +21,16 @@ POLL_SECONDS = 0.5
 def serve_job(checkpoint: str, options: Options, stop: threading.Event) -> None:
     path = Path(checkpoint)
     version = _version(path)
-    view = View(replica=True)
-    view.show(_load(path))
-    with serving(options, True, view) as served:
-        if not served:
+    first = _load(path)
+    with serving(options, True, View(replica=True)) as show:
+        if show is None:
             raise UsageError("`serve` has nothing to do with --listen off")
+        show(first)
+        del first  # It may be large, and is soon replaced.
         while not stop.wait(POLL_SECONDS):
             if version != (version := _version(path)):
                 try:
-                    view.show(_load(path))
+                    show(_load(path))
                 except (UsageError, OSError) as error:
                     log.error("Still serving the earlier model: %s", error)
 

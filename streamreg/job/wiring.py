@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from streamreg.engine.commit import EVENTS, LABELS, Committer, Progress
 from streamreg.engine.feed import Feed
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSettings
-from streamreg.engine.snapshot import Publisher
+from streamreg.engine.snapshot import Publisher, Snapshot
 from streamreg.engine.trainer import Trainer
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.endpoints import default_folder, is_topic, make_sink, make_source, refuse_loops, sink_locations
@@ -63,8 +63,8 @@ class Wiring(contextlib.ExitStack):
 
     def serve(self, view: View) -> list[Publisher]:
         """The publisher that the server needs, if there is a server."""
-        served = self.enter_context(serving(self._options, self.endless, view))
-        return [Publisher(view.show, SERVED_EVERY)] if served else []
+        show = self.enter_context(serving(self._options, self.endless, view))
+        return [Publisher(show, SERVED_EVERY)] if show else []
 
     def sources(self, progress: Progress) -> dict[str, Source]:
         made = {role: make_source(own, self._options, progress.group) for role, own in self._locations.items()}
@@ -138,14 +138,16 @@ def checkpoint_path(location: str | Source, options: Options) -> Path | None:
     return None
 
 
-def serving(options: Options, endless: bool, view: View) -> contextlib.AbstractContextManager[bool]:
-    """Gives whether anything is served."""
+def serving(
+    options: Options, endless: bool, view: View
+) -> contextlib.AbstractContextManager[Callable[[Snapshot], None] | None]:
+    """Gives the function that hands the server a snapshot, if there is a server."""
     address = options[ServerSettings].address(endless)
     if address is None:
-        return contextlib.nullcontext(False)
+        return contextlib.nullcontext()
     from streamreg.server.listener import listening
 
-    return listening(address, options[ServerSettings], view)
+    return listening(address, options[ServerSettings], view, endless)
 
 
 def _locations(location: str | Source, options: Options) -> dict[str, str | Source]:

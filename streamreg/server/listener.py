@@ -4,11 +4,13 @@ import contextlib
 import logging
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import uvicorn
 
+from streamreg.engine.snapshot import Snapshot
 from streamreg.server.app import make_app
+from streamreg.server.predict import rehearse
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
 from streamreg_connectors.errors import UsageError
@@ -17,7 +19,16 @@ log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def listening(address: tuple[str, int], settings: ServerSettings, view: View) -> Iterator[bool]:
+def listening(
+    address: tuple[str, int], settings: ServerSettings, view: View, endless: bool
+) -> Iterator[Callable[[Snapshot], None]]:
+    """Gives the function that hands it a snapshot to answer from."""
+
+    def show(snapshot: Snapshot) -> None:
+        if endless and view.snapshot is None:  # A job that ends should not wait for code that it may never use.
+            rehearse(snapshot.model)
+        view.show(snapshot)
+
     with _bind(*address) as listener:
         host, port = listener.getsockname()[:2]
         app = make_app(view, settings, host)
@@ -35,7 +46,7 @@ def listening(address: tuple[str, int], settings: ServerSettings, view: View) ->
         thread.start()
         log.info("Metrics are at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)
         try:
-            yield True
+            yield show
         finally:
             server.should_exit = True
             thread.join(3)

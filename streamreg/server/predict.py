@@ -1,5 +1,7 @@
 """Answers the body of a POST to /predict."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,6 +49,15 @@ def answer(model: Model, body: bytes, explain: bool) -> bytes:
         for row, part in enumerate(parts):
             add(row, **part)
     return msgspec.json.encode(answers if many else answers[0])
+
+
+def rehearse(model: Model) -> None:
+    """Load the compiled code that answers take. The first request would hold up all others while it did."""
+    roles = model.encoder.roles
+    names = [*itertools.islice(model.encoder.columns, 10), *roles.reading(1).expected, *roles.settings.features, "any"]
+    for value in (1.5, "word", "2030-01-01 12:00"):
+        with contextlib.suppress(HTTPException):
+            answer(model, msgspec.json.encode(dict.fromkeys(names, value)), explain=False)
 
 
 def _elements(body: bytes) -> Iterator[bytes]:

@@ -1,15 +1,17 @@
 """A job's checkpoints on disk: written atomically, read beside a running job, and thinned out with age."""
 
+import contextlib
 import datetime
 import fcntl
 import logging
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from streamreg.storage.format import DamagedError, Tree, parse, serialise
+from streamreg.storage.format import DamagedError, Tree, parse, serialise_to
 from streamreg_connectors.errors import UsageError
 from streamreg_connectors.files.syncing import sync_folder
 
@@ -52,15 +54,18 @@ def read(path: Path) -> Tree:
 
 def write(path: Path, tree: Tree) -> None:
     """The file is either as it was, or whole and durable."""
+    # A folder, as safetensors first writes a file of its own naming, which a crash would leave behind.
     partial = path.with_name(f".{path.name}.partial")
+    partial.mkdir(exist_ok=True)
     try:
-        with partial.open("wb") as file:
-            file.write(serialise(tree))
-            file.flush()
+        serialise_to(written := partial / path.name, tree)
+        with written.open("rb") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        with contextlib.suppress(OSError):  # It is private whatever the umask, and some file systems have no modes.
+            written.chmod(partial.stat().st_mode & 0o666)
+        written.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(partial, ignore_errors=True)
     sync_folder(path.parent)
 
 
@@ -83,7 +88,7 @@ class Folder:
             ) from None
         sync_folder(path.absolute().parent)
         for leftover in path.glob(".*.partial"):
-            leftover.unlink()
+            shutil.rmtree(leftover, ignore_errors=True)
 
     def __enter__(self) -> Self:
         return self

@@ -1,8 +1,10 @@
 """A checkpoint's bytes: a tree of JSON values and arrays, as one checksummed safetensors file."""
 
+import errno
 import hashlib
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,19 @@ class DamagedError(UsageError):
 
 
 def serialise(tree: Tree) -> bytes:
+    return safetensors.numpy.save(*_packed(tree))
+
+
+def serialise_to(path: Path, tree: Tree) -> None:
+    """The same bytes, but with no copy in memory, during which no request could be answered."""
+    arrays, metadata = _packed(tree)
+    try:
+        safetensors.numpy.save_file(arrays, path, metadata)
+    except safetensors.SafetensorError as error:
+        raise OSError(errno.EIO, str(error).rpartition(": ")[2]) from None
+
+
+def _packed(tree: Tree) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
     arrays: dict[str, NDArray[Any]] = {}
 
     def set_aside(value: object) -> object:
@@ -38,7 +53,7 @@ def serialise(tree: Tree) -> bytes:
         return {_ARRAY: name}
 
     text = json.dumps({"version": VERSION, "state": tree}, default=set_aside)
-    return safetensors.numpy.save(arrays, {"streamreg": text, "sha256": _digest(text, arrays)})
+    return arrays, {"streamreg": text, "sha256": _digest(text, arrays)}
 
 
 def parse(data: bytes, where: str) -> Tree:

@@ -12,7 +12,7 @@ from streamreg.server.predict import answer
 from streamreg.server.view import View
 from streamreg.storage.folder import read
 from streamreg_connectors.errors import UsageError
-from tests.commands import as_json, daemon, read_lines, streamreg
+from tests.commands import as_json, daemon, read_lines, streamreg, wait_for
 from tests.streams import learned, make_events, run, without_places, write_csv, write_jsonl
 
 MODELS = ("linear", "logistic", "softmax", "poisson")
@@ -230,6 +230,7 @@ def test_commands_and_routes_take_the_key(tmp_path):
     scored = json.loads(streamreg("predict", state, write_csv(tmp_path / "new.csv", [event])).stdout)
     assert scored["prediction"] == pytest.approx(by_hand(theta, event)[0])
     with daemon(tmp_path, "serve", state) as replica:
+        wait_for(lambda: replica.request("/readyz")[0] == 200)
         assert json.loads(replica.request("/predict", event)[1])["prediction"] == scored["prediction"]
         assert json.loads(replica.request("/model?key=s4")[1]) == theta
         assert replica.request("/model?key=nobody")[0] == 404

@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 from starlette.testclient import TestClient
@@ -85,6 +86,27 @@ def test_predict_answers_as_the_command_does(job, tmp_path):
     assert job.request("/predict", []) == (200, "[]")
 
 
+def test_no_code_is_left_to_load_for_the_first_request(tmp_path):
+    run(write_csv(tmp_path / "in.csv", EVENTS), model="logistic", checkpoint=tmp_path / "state")
+    script = f"""
+from pathlib import Path
+from numba.core import event
+from streamreg.engine.snapshot import Snapshot
+from streamreg.server.predict import answer, rehearse
+from streamreg.storage.folder import read
+
+model = Snapshot.from_checkpoint(read(Path("state"))).model
+with event.install_recorder("numba:compiler_lock") as rehearsal:
+    rehearse(model)
+with event.install_recorder("numba:compiler_lock") as requests:
+    for body in {[json.dumps(EVENTS[-1]).encode(), json.dumps(EVENTS).encode()]}:
+        answer(model, body, False)
+print(len(rehearsal.buffer) > 0, len(requests.buffer))
+"""
+    done = subprocess.run([sys.executable, "-"], input=script, cwd=tmp_path, text=True, capture_output=True)
+    assert done.stdout.split() == ["True", "0"], done.stderr
+
+
 def test_a_list_keeps_its_spelling_and_may_hold_nan(tmp_path):
     model = run(write_csv(tmp_path / "in.csv", [{"n": 1, "a": 1, "y": 1}]), id="n").model
     body = b' [ {"n": 1.10, "a": NaN} ,\n{"n": "NaN ],[ Infinity"}]'
@@ -133,6 +155,7 @@ def test_a_replica_picks_up_new_checkpoints_and_asks_for_its_token(tmp_path):
     run(stream, checkpoint=tmp_path / "state")
     (tmp_path / "token").write_text("sesame\n")
     with daemon(tmp_path, "serve", "state", "--token-file", "token") as replica:
+        replica.wait_until_learned(100)
         assert (
             replica.request("/predict", {})[0]
             == replica.request("/model", None, {"Authorization": "Bearer no"})[0]

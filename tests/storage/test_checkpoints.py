@@ -1,11 +1,12 @@
 import datetime
+import resource
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from streamreg.storage import format as checkpoint_format
-from streamreg.storage.folder import Folder, Saved, kept, read, worth_keeping
+from streamreg.storage.folder import Folder, Saved, kept, read, worth_keeping, write
 from streamreg.storage.format import DamagedError, parse, serialise
 from streamreg_connectors.errors import UsageError
 
@@ -52,6 +53,20 @@ def test_a_damaged_checkpoint_falls_back_loudly_but_never_to_an_empty_model(tmp_
         for _ in range(2):
             with pytest.raises(DamagedError, match="every checkpoint"):
                 folder.load()
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_says_why(tmp_path):
+    path, limits = tmp_path / "model", resource.getrlimit(resource.RLIMIT_FSIZE)
+    write(path, {"n": 1})
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            write(path, {"n": np.zeros(1 << 20)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (read(path), list(tmp_path.iterdir())) == ({"n": 1}, [path])
+    (tmp_path / "plain").touch()
+    assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
 
 
 def test_a_folder_has_one_writer(tmp_path):
