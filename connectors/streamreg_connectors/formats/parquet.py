@@ -10,14 +10,14 @@ import pyarrow.parquet
 
 from streamreg_connectors.arrays import to_arrow, valid_of, values_of
 from streamreg_connectors.errors import UsageError, printable
-from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, CHUNK_BYTES, no_columns
+from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, no_columns
 from streamreg_connectors.formats.dialect import MAX_COLUMNS
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import Fault, Reading
 
 MAX_VECTOR_LENGTH = 10_000
-_READ_BYTES = 4 * CHUNK_BYTES
+_BATCH_BYTES, _READ_BYTES = 3 << 20, 9 << 20
 """A column's dictionary leaves the cache while the others are read, so reads are larger than batches."""
 _READ_ROWS = 1 << 16
 """A row group's size says little of what its dictionaries expand to."""
@@ -48,7 +48,7 @@ class ParquetReader:
         # A nested column's flat names are known only from its values.
         used = [_is_nested(f.type) or reading.wanted(name) for f, name in zip(fields, self._names, strict=True)]
         self._read = list({field.name: None for field, is_used in zip(fields, used, strict=True) if is_used})
-        self._batch_bytes = min(max(CHUNK_BYTES, self._metadata.num_columns * BYTES_PER_COLUMN), _READ_BYTES)
+        self._batch_bytes = min(max(_BATCH_BYTES, self._metadata.num_columns * BYTES_PER_COLUMN), _READ_BYTES)
         self.has_header = not any(_holds_vectors(field.type) for field in fields)
         self.rows: int = self._metadata.num_rows
 
@@ -63,7 +63,8 @@ class ParquetReader:
             if first >= start and 0 < group.num_rows <= step and self.has_header:
                 yield self._rows(first, group.num_rows, self._batches(index, step))
             elif end > max(first, start):
-                batches = self._batches(index, min(max(1, group.num_rows * _READ_BYTES // size), _READ_ROWS))
+                most = min(group.num_rows * _READ_BYTES // size, _READ_ROWS)
+                batches = self._batches(index, step * max(1, most // step))
                 yield from self._stream(batches, step, range(first, end), start)
             first = end
 
