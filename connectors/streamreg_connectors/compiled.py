@@ -12,7 +12,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,14 +23,8 @@ _CACHE_ERRORS = OSError, EOFError, pickle.UnpicklingError
 class _Cache(FunctionCache):  # type: ignore[misc]
     """numba's disk cache, but quicker to load from. A full disk or a damaged file only costs a compilation."""
 
-    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
-        super().__init__(function)
-        self._allocates = allocates
-
     def load_overload(self, signature: Any, context: Any) -> Any:
         # numba would first import its whole compiler, and scipy: two fifths of the start-up, for code that is ready.
-        if self._allocates:
-            rtsys.initialize(context)
         try:
             return self._load_overload(signature, context)
         except _CACHE_ERRORS:  # numba does not sync, so a power cut may empty a file.
@@ -48,18 +41,11 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return signature, codegen.magic_tuple()
 
 
-def compiled(
-    function: F,
-    *,
-    variant: str = "",
-    fastmath: frozenset[str] = frozenset(),
-    allocates: bool = False,
-    holds_gil: bool = False,
-) -> F:
+def compiled(function: F, *, variant: str = "", fastmath: frozenset[str] = frozenset(), holds_gil: bool = False) -> F:
     """Compile a function that Python calls. It releases the GIL unless it `holds_gil`, and divides as numpy does.
 
-    Unless it `allocates` arrays ("NRT required but not enabled"), it counts no references, which makes loops that pass
-    arrays to other functions two to five times as fast. So let the caller make the arrays.
+    It counts no references, which makes loops that pass arrays to other functions two to five times as fast. So it
+    cannot allocate ("NRT required but not enabled"): let the caller make the arrays.
 
     A closure made by a factory must name the parts it closes over in `variant`, and its module must import them.
     """
@@ -67,9 +53,9 @@ def compiled(
     digest = hashlib.sha256(variant.encode() + _fingerprint(function.__module__)).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
     flags = set(fastmath) or False
-    dispatcher = numba.njit(nogil=not holds_gil, error_model="numpy", fastmath=flags, _nrt=allocates)(function)
+    dispatcher = numba.njit(nogil=not holds_gil, error_model="numpy", fastmath=flags, _nrt=False)(function)
     with contextlib.suppress(RuntimeError):  # No folder for the cache is writable.
-        dispatcher._cache = _Cache(function, allocates)
+        dispatcher._cache = _Cache(function)
     return cast(F, dispatcher)
 
 
