@@ -73,7 +73,8 @@ def steady_cost(folder: Path, events: int, values: dict[str, Any]) -> tuple[Samp
             samples.append(Sample.take(snapshot.counts["events"], status, children))
 
     with tempfile.TemporaryDirectory() as state:
-        snapshot = run(folder, {"target": "y", "checkpoint": state} | values, Watcher(watch, MERGE_EVERY / 2))
+        options = {"target": "y", "checkpoint": state, "repeated_files": "read"} | values  # The files are copies.
+        snapshot = run(folder, options, Watcher(watch, MERGE_EVERY / 2))
     if snapshot.counts["events"] != events or len(samples) < 2:
         raise SystemExit(f"{snapshot.counts['events']} of {events} events in {len(samples)} samples; raise --copies")
     return Sample(*np.subtract(samples[-1], samples[0])), Sample(*np.subtract(samples[-1], first)), snapshot

@@ -39,6 +39,7 @@ def predict_job(
         outputs = stack.enter_context(Outputs(sinks, keep))
         stack.callback(stop.set)
         reading = _keeping(model.encoder.reading_for_prediction(options[BatchSettings].batch_size), keep)
+        reading = dataclasses.replace(reading, learning=False)
         for delivery in stack.enter_context(Feed(source, {}, reading, model.encoder.read_unlabelled, stop)):
             batch, events = delivery.batch, delivery.events
             if batch.has_header and header != (header := batch.columns.schema.names):

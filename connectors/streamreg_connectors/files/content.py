@@ -52,11 +52,10 @@ class Content:
     _ready: memoryview
     _started: bool
 
-    def __init__(self, path: str | int, encoding: str | None) -> None:
-        """`encoding` is None for UTF-8, which passes as it is."""
+    def __init__(self, path: str | int, encoding: str) -> None:
         self.file = io.FileIO(path, closefd=isinstance(path, str), opener=_open_without_waiting)
         self.regular = Stamp.of(self.file.fileno()) is not None
-        self._encoding = encoding
+        self._encoding = None if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") else encoding
         self._origin = self.file.tell() if self.regular else 0
         self._rewind()
 
@@ -116,6 +115,11 @@ class Content:
         while self.offset < offset and self.read_into(buffer[: offset - self.offset]):
             pass
 
+    def exceeds(self, offset: int) -> bool:
+        """Whether there is content past this offset, to which it moves."""
+        self.seek(offset)
+        return bool(self.peek(1))
+
     def wait(self, seconds: float) -> bool:
         """Whether a pipe has something to read, or has ended, within this time."""
         return bool(select.select([self.file], [], [], seconds)[0])
@@ -125,7 +129,9 @@ class Content:
         self.ended = False
         """The last read met the end of the file, or the pipe is closed."""
         self.damage: str | None = None
-        self._started = False
+        self.is_utf8_after_all: bool | None = None
+        """Whether the first bytes beyond ASCII, read in another encoding, were valid UTF-8. Its text is then wrong."""
+        self._started = self._decoding = False
         self._ready = memoryview(b"")
         self._input = self._witness = b""
         self._codec: tuple[str, str, dict[str, int]] | None = None
@@ -161,14 +167,24 @@ class Content:
             self._codec = next(
                 (codec for magic, codec in _DECOMPRESSORS.items() if self._input.startswith(magic)), None
             )
-            self._decoder = None if self._input.startswith(PARQUET) else self._decoder
             self._started = True
         if self._codec:
             data = self._decompress(*self._codec)
         else:
             data, self._input = self._input or self._read_block(), b""
-        self._ready = memoryview(self._decoder.decode(data).encode(errors="surrogateescape") if self._decoder else data)
+        self._ready = memoryview(self._as_utf8(data))
         return bool(data)
+
+    def _as_utf8(self, data: bytes) -> bytes:
+        if self._decoder and not self._decoding and data.startswith((PARQUET, codecs.BOM_UTF8)):
+            self._decoder = None
+        if self._decoder is None:
+            return data
+        self._decoding |= bool(data)
+        if self.is_utf8_after_all is None and not data.isascii():
+            text = codecs.utf_8_decode(data, "replace", False)[0]
+            self.is_utf8_after_all = not text.isascii() and "\ufffd" not in text
+        return self._decoder.decode(data).encode(errors="surrogateescape")
 
     def _decompress(self, module: str, name: str, arguments: dict[str, int]) -> bytes:
         while self.damage is None:

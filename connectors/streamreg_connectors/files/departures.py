@@ -1,4 +1,4 @@
-"""Accounts for followed files that are gone, and forgets the oldest of them."""
+"""Accounts for files that are gone, and forgets the oldest of them."""
 
 import logging
 import time
@@ -22,13 +22,18 @@ class Departures:
         self._ledger, self._tally = ledger, tally
         self._doubtful: dict[str, tuple[float, Entry]] = {}
 
-    def add(self, key: str, still_open: bool) -> None:
-        """An open file can be read to its end though it has no name. One deleted after it was read loses nothing."""
+    def add(self, key: str, may_be_unfinished: bool) -> None:
+        """A file that was read to its end and then deleted loses nothing. One that was truncated may have."""
         entry = self._ledger.entries[key]
         replaced = "home" not in entry and Stamp.of(entry["path"]) is not None
-        if not still_open and (entry["unread"] or replaced):
+        if may_be_unfinished and (entry["unread"] or replaced):
             self._doubtful[key] = time.monotonic(), entry
         self._ledger.put(key, {**entry, "gone": time.time(), "unread": 0})
+
+    def succeeded(self, key: str, wholly: bool) -> None:
+        """A revision has taken a file's place. Unless it reaches as far, what was unread in the file is still lost."""
+        if key in self._doubtful and (wholly or not self._doubtful[key][1]["unread"]):
+            del self._doubtful[key]
 
     def report(self, grace: float | None = None) -> None:
         """Count and log the files that have not turned up again."""
@@ -38,11 +43,11 @@ class Departures:
             if key in self._ledger.gone:
                 self._tally.lost_files += 1
                 self._tally.lost_bytes += entry["unread"]
+                unread = f"at least {entry['unread']:,} unread bytes are lost"
+                unknown = "that was its end when last seen, so only lines added since then can be lost"
                 logger.warning(
-                    "%s was read to line %d, and then removed or truncated; %s lost",
-                    printable(entry["path"]),
-                    entry["line"],
-                    f"at least {entry['unread']:,} unread bytes are" if entry["unread"] else "anything after that is",
+                    "%s was read to line %d, and then removed, truncated or overwritten; %s",
+                    *(printable(entry["path"]), entry["line"], unread if entry["unread"] else unknown),
                 )
 
     def forget_oldest(self, in_use: Collection[str]) -> None:
@@ -50,4 +55,4 @@ class Departures:
         if len(ledger.gone) > MAX_GONE:
             unused = sorted(ledger.gone.difference(in_use, self._doubtful), key=lambda key: ledger.entries[key]["gone"])
             for key in unused[: len(ledger.gone) - MAX_GONE + MAX_GONE // 10]:
-                ledger.remove(key)
+                ledger.forget(key)

@@ -6,19 +6,23 @@ decision rests on one open file, and whatever it misses the watcher reports agai
 """
 
 import contextlib
+import logging
+import math
 import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from streamreg_connectors.errors import UsageError
+from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.files.content import Content, RewrittenError, Stamp
 from streamreg_connectors.files.departures import Departures
 from streamreg_connectors.files.ledger import Entry, Match
 from streamreg_connectors.files.location import rotated_from, rotation_order
-from streamreg_connectors.files.readers import Reader, open_content
+from streamreg_connectors.files.reader import Reader
 from streamreg_connectors.files.scan import Scan
 from streamreg_connectors.files.watcher import Watcher
 from streamreg_connectors.source import Chunk
+
+logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.04
 QUIET_SECONDS = 5.0
@@ -33,11 +37,14 @@ class FollowScan(Scan):
         self._readers: dict[str, Reader] = {}
         self._leaving: dict[str, float] = {}
         """Open files that have been rotated, and when each last grew."""
+        self._unended: set[str] = set()
+        """Open files whose last line was said to lack its end."""
         self._copies: dict[str, str] = {}
         """Files that hold nothing new: whose copy each is."""
         self._since: dict[str, int] = {}
         """For a name that rotates, the time before which its rotated files are from before this job."""
-        self._unreadable: set[str] = set()
+        self._unreadable: dict[str, float] = {}
+        """When to try each again. What an option must mend is tried only once the file changes."""
         self._starting = not self.ledger.entries and not self.ledger.foreign
         self._take_stock()
         if not self._starting:
@@ -70,18 +77,35 @@ class FollowScan(Scan):
                 self._watcher.add(entry["path"])
 
     def _round(self) -> Iterator[Chunk]:
-        changed = set(self._watcher.poll())
+        retries = [path for path, due in self._unreadable.items() if due <= time.monotonic()]
+        self._unreadable |= dict.fromkeys(retries, math.inf)
+        changed = {*self._watcher.poll(), *retries}
         for key, reader in list(self._readers.items()):
             watched = reader.path in changed or key in self._leaving
-            if watched and Stamp.of(reader.content.file.fileno()) != reader.stamp:
-                yield from self._read(key, reader)
+            if watched and (stamp := Stamp.of(reader.content.file.fileno())) != reader.stamp:
+                if stamp and reader.stamp and stamp.size == reader.stamp.size and key not in self._leaving:
+                    self._close(key)  # It was edited, or just touched: its content has to tell.
+                else:
+                    yield from self._read(key, reader)
         if unsettled := sorted(path for path in changed if not self._is_settled(path)):
             yield from self._settle(unsettled)
         for key, grew in list(self._leaving.items()):
             if time.monotonic() - grew > QUIET_SECONDS:
                 yield from self._read(key, self._readers[key], final=True)
                 self._close(key)
+        for key in self._readers:
+            self._report_unended(key)
         self._departures.report()
+
+    def _report_unended(self, key: str) -> None:
+        """Some exports end so, but a writer with a buffer may pause just as long within a line."""
+        entry, reader = self.ledger.entries[key], self._readers[key]
+        if not entry["unread"] or key in self._unended or key in self._leaving:
+            return
+        if reader.content.ended and time.time() - entry["stamp"][2] / 1e9 > QUIET_SECONDS:
+            self._unended.add(key)
+            message = "%s line %d has no line end, so it waits for one, or for a run without --follow."
+            logger.warning(message, printable(reader.path), entry["line"] + 1)
 
     def _is_settled(self, path: str) -> bool:
         key, stamp = self.ledger.at(path), self._watcher.stamps.get(path)
@@ -108,7 +132,9 @@ class FollowScan(Scan):
             yield self.chunk()
         for path, home in sorted(unknown, key=lambda new: (new[1], new[0] == new[1], rotation_order(new[0]))):
             yield from self._visit(path, set(), home)
-        self._unreadable &= self._watcher.stamps.keys()
+        for by_path in self._unreadable, self.reported:
+            for path in by_path.keys() - self._watcher.stamps.keys():
+                del by_path[path]
 
     def _nearby(self, sought: set[str]) -> list[str]:
         """Where else content may be: in a known copy, or in a recent file beside its old name."""
@@ -138,18 +164,22 @@ class FollowScan(Scan):
         self._copies.pop(path, None)
         content, known = None, False
         try:
-            content = open_content(path, self.settings)
+            content = Content(path, self.settings.encoding)
             stamp = Stamp.of(content.file.fileno())
             matches = self.ledger.matches(content) if stamp else ()
             match = max(matches, key=lambda match: (match.whole, match.key == self.ledger.at(path)), default=None)
-            if known := match is not None:
+            if match and match.whole:
+                known = True
                 yield from self._resume(path, content, match, sought)
             elif home and stamp:
                 yield from self._begin(path, content, stamp, home)
+            elif match:  # It may be a copy that is still being made.
+                self._note_copy(path, match.key)
         except (RewrittenError, FileNotFoundError):
             pass
-        except OSError as error:
-            if home:
+        except (UsageError, OSError) as error:
+            if home or self.ledger.at(path):
+                sought.discard(self.ledger.at(path) or "")
                 self._give_up_once(path, error)
         finally:
             if content and not any(reader.content is content for reader in self._readers.values()):
@@ -159,26 +189,42 @@ class FollowScan(Scan):
     def _resume(self, path: str, content: Content, match: Match, sought: set[str]) -> Iterator[Chunk]:
         key, entry = match.key, self.ledger.entries[match.key]
         in_place = key not in sought and key not in self.ledger.gone
-        if match.whole and in_place:
-            content.seek(entry["offset"] + entry["unread"])
-        if not match.whole or (in_place and not content.peek(1)):
-            self._watcher.add(path)
-            self._copies[path] = key
+        if in_place and not content.exceeds(entry["offset"] + entry["unread"]):
+            self._note_copy(path, key)
+            if path != entry["path"] and self.location.covers(path):
+                self.report_copy(path, entry["path"])
             return
         if in_place and entry["path"] != path:  # The copy has got ahead of the original.
             self._copies[entry["path"]] = key
         sought.discard(key)
         self._close(key)
-        yield from self._read(key, self.reader(path, content, match))
+        yield from self._read(key, self.resume(path, content, match))
 
     def _begin(self, path: str, content: Content, stamp: Stamp, home: str) -> Iterator[Chunk]:
-        reader = self.reader(path, content)
+        content.seek(0)
         # A successor's first bytes show that the writer has left the rotated file.
         for key in list(self._leaving) if content.peek(1) else ():
             if _home(self.ledger.entries[key]) == home:
                 yield from self._read(key, self._readers[key], final=True)
         final = home != path and time.time() - stamp.modified_ns / 1e9 > QUIET_SECONDS
-        yield from self._read(None, reader, final, home, stamp)
+        index, count = self.share
+        if count > 1 and (lot := self.lot_of(path, content, final, growing=True)) is not None and lot % count != index:
+            return
+        # A copy may end within a line, which would differ from the original's.
+        survey = self.survey(path, content, final=False, growing=True)
+        if survey.blank and not final and not content.damage:
+            return
+        reader = self.begin(path, content, survey)
+        if survey.likeness and survey.likeness.repeats:
+            self._departures.succeeded(survey.likeness.key, wholly=reader is not None)
+            if reader is None:
+                self._note_copy(path, survey.likeness.key)
+        if reader:
+            yield from self._read(None, reader, final, home, stamp)
+
+    def _note_copy(self, path: str, key: str) -> None:
+        self._watcher.add(path)
+        self._copies[path] = key
 
     def _read(
         self, key: str | None, reader: Reader, final: bool = False, home: str = "", judged: Stamp | None = None
@@ -200,7 +246,7 @@ class FollowScan(Scan):
                     yield self.chunk(decode)
             if key and self._record(key, reader, home):
                 yield self.chunk()
-            keep = not content.damage and (not content.is_compressed or content.is_cut_short)
+            keep = reader.may_grow
         except (UsageError, OSError) as error:
             self._give_up_once(reader.path, error)
         except RewrittenError:
@@ -225,10 +271,12 @@ class FollowScan(Scan):
                 self._part_with(former)
         self.ledger.put(key, entry)
         self._starting = False
+        self._unreadable.pop(reader.path, None)
+        self.reported.pop(reader.path, None)
         return entry != old
 
     def _part_with(self, key: str) -> None:
-        self._departures.add(key, still_open=key in self._readers)
+        self._departures.add(key, may_be_unfinished=key not in self._readers)  # An open one needs no name.
         if key in self._readers:
             self._leaving[key] = time.monotonic()
 
@@ -238,17 +286,21 @@ class FollowScan(Scan):
         if home != reader.path or key in self._leaving:
             self._leaving[key] = time.monotonic()
         if len(self._readers) > _MAX_OPEN:
-            self._close(next(iter(self._readers)))
+            oldest = next(iter(self._readers))
+            self._report_unended(oldest)
+            self._close(oldest)
 
     def _close(self, key: str) -> None:
         if reader := self._readers.pop(key, None):
             reader.content.file.close()
             self._leaving.pop(key, None)
+            self._unended.discard(key)
 
     def _give_up_once(self, path: str, error: Exception) -> None:
         if path not in self._unreadable:
-            self._unreadable.add(path)
             self.give_up(path, error, fatal=self._starting)
+        # New permissions, or a mount that is back, leave no trace in a file's stamp.
+        self._unreadable[path] = time.monotonic() + QUIET_SECONDS if isinstance(error, OSError) else math.inf
 
     def _owner(self, entry: Entry) -> int:
         """Shares go by content, since names change."""

@@ -1,20 +1,24 @@
 """What has been read of each file, and knowing a file again by that content, under any name and compression."""
 
+import operator
 import zlib
-from collections import ChainMap, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from streamreg_connectors.files.content import Content
+from streamreg_connectors.files.samples import Hashes, Sample
 from streamreg_connectors.source import Position
 
 Entry = Mapping[str, Any]
 """A file's entry in a position. Offsets count bytes of content, after decompression.
 
 - `path`: where it was last seen; `home`: where it was before it was rotated, if it was
-- `offset`, `line`: the bytes and the line ends (in Parquet, the rows) that have been read
+- `offset`, `line`, `rows`: the bytes, the line ends (in Parquet, the rows) and the records that have been read
 - `sniffed`, `state`: the bytes that its format was told from, and its cutter's state
-- `first`, `marks`, `check`: its `Fingerprint`; `lot`: a hash of its first record, which picks a follower's share
+- `first`, `marks`, `check`: its `Fingerprint`; `lot`: a hash of its first record, which picks its share
+- `sample`: a `Sample` of its rows; `alike`: it was learned as new though an earlier file has some of its rows
+- `known`: the range of its rows that is passed over, as it is a revision of another file
 - `stamp`: the file's, when it was last read; `unread`: the bytes known to follow `offset`; `done`: none follow
 - `gone`: when it was found to be gone; `since`: the time before which its rotated selves are not this job's
 - `header`: a table's column names, in the latest entry only; `inherited`: those that it took from the file before
@@ -23,6 +27,9 @@ Entry = Mapping[str, Any]
 _HEAD_BYTES = 1 << 20
 _TAIL_BYTES = 4096
 _MARKS = 8
+_INDEXED_ROWS = 8
+"""A file is looked up by so many of its sampled rows."""
+_OPENING_ROWS = 4096
 
 
 class Fingerprint:
@@ -81,6 +88,8 @@ class Ledger:
         self.gone: set[str] = set()
         self._by_mark: defaultdict[int, dict[int, list[str]]] = defaultdict(dict)
         self._by_path: dict[str, str] = {}
+        self._by_row: dict[int, tuple[str, Entry]] = {}
+        """The latest file that has a row."""
         self._base: dict[str, Entry] | None = None
         self._recent: dict[str, Entry] = {}
         self._latest = ""
@@ -112,15 +121,22 @@ class Ledger:
             self._latest, self.header = key, tuple(entry["header"])
         if key in self.entries:
             self._unlist(key)
+            self._unindex(key)
         else:
             self._by_mark[entry["first"]].setdefault(entry["marks"][0], []).append(key)
         self.entries[key] = self._recent[key] = entry
+        self._by_row |= dict.fromkeys(_indexed_rows(entry), (key, entry))
         if "gone" in entry:
             self.gone.add(key)
         else:
             self._by_path[entry["path"]] = key
 
-    def remove(self, key: str) -> None:
+    def forget(self, key: str) -> None:
+        self._unindex(key)
+        self.hand_over(key)
+
+    def hand_over(self, key: str) -> None:
+        """Leave an entry to another share. It stays among the `relatives`, as it is now."""
         self._unlist(key)
         entry = self.entries.pop(key)
         marks = self._by_mark[entry["first"]]
@@ -148,18 +164,46 @@ class Ledger:
 
     def matches(self, content: Content) -> Iterator[Match]:
         """The entries that this content agrees with, those that were read furthest first."""
+        for key in sorted(self._starting_like(content), key=lambda key: -self.entries[key]["offset"]):
+            if match := self.match(key, content):
+                yield match
+
+    @property
+    def has_samples(self) -> bool:
+        return bool(self._by_row)
+
+    def relatives(self, content: Content, opening: Hashes) -> dict[str, Entry]:
+        """The entries that a file may be a revision of, given the hashes of its first rows. It moves the content."""
+        counts = Counter(opening[:_OPENING_ROWS].tolist())
+        # A row that repeats within a file says nothing, and would have every such file compared.
+        telling = [row for row in counts if row in self._by_row and (counts[row] == 1 or row == opening[0])]
+        return dict(map(self._by_row.__getitem__, telling)) | {k: self.entries[k] for k in self._starting_like(content)}
+
+    def _starting_like(self, content: Content) -> list[str]:
+        """The entries whose marks the content has, as far as both reach."""
         content.seek(0)
         head = memoryview(content.read(max(self._by_mark, default=0)))
         keys, checksum, at = [], 0, 0
         for first in sorted(first for first in self._by_mark if first <= len(head)):
             checksum, at = zlib.crc32(head[at:first], checksum), first
-            keys += self._by_mark[first].get(checksum, [])
-        for key in sorted(keys, key=lambda key: -self.entries[key]["offset"]):
-            if match := self.match(key, content):
-                yield match
+            if alike := self._by_mark[first].get(checksum):
+                marks = Fingerprint.of(content, first, first << (_MARKS - 1)).marks
+                keys += [key for key in alike if all(map(operator.eq, marks, self.entries[key]["marks"]))]
+        return keys
 
     def _unlist(self, key: str) -> None:
         self.gone.discard(key)
         path = self.entries[key]["path"]
         if self._by_path.get(path) == key:
             del self._by_path[path]
+
+    def _unindex(self, key: str) -> None:
+        for row in _indexed_rows(self.entries[key]):
+            if row in self._by_row and self._by_row[row][0] == key:
+                del self._by_row[row]
+
+
+def _indexed_rows(entry: Entry) -> list[int]:
+    """Spread from the first row to the last."""
+    hashes = Sample.of(entry).hashes.tolist()
+    return [hashes[n * (len(hashes) - 1) // (_INDEXED_ROWS - 1)] for n in range(_INDEXED_ROWS)] if hashes else []

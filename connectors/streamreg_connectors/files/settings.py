@@ -1,6 +1,5 @@
 """Options for reading files. Whatever is left unset is found from each file's content."""
 
-import codecs
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,6 +26,12 @@ class FileSettings:
     )
     skip_rows: int | None = option(None, "The number of lines above a table's header or first row.", metavar="N")
     encoding: str = option("utf-8", "The files' text encoding, such as cp1252 or utf-16.", metavar="NAME")
+    repeated_files: Literal["skip", "read"] = option(
+        "skip", "What to do with the rows of a file that is a copy or a revision of one that was read."
+    )
+    replaced_files: Literal["refuse", "read"] = option(
+        "refuse", "What to do without --follow if a file that was read now has other content."
+    )
 
     def __post_init__(self) -> None:
         separator = self.separator
@@ -42,7 +47,3 @@ class FileSettings:
     @property
     def separator(self) -> str | None:
         return None if self.delimiter is None else DELIMITER_NAMES.get(self.delimiter, self.delimiter)
-
-    @property
-    def is_utf8(self) -> bool:
-        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")

@@ -11,7 +11,8 @@ from streamreg_connectors.files.content import Stamp
 from streamreg_connectors.files.following import FollowScan
 from streamreg_connectors.files.ledger import Ledger
 from streamreg_connectors.files.location import Location
-from streamreg_connectors.files.once import FileScan, PipeScan
+from streamreg_connectors.files.once import FileScan
+from streamreg_connectors.files.pipe import PipeScan
 from streamreg_connectors.files.scan import Tally
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.source import Chunk, Measure, Position, Reading, Source, Status
@@ -54,6 +55,7 @@ class FileSource(Source):
         tally = self._tally
         measures = [
             Measure("files_opened_total", "Files that were opened for reading.", tally.files),
+            Measure("files_repeated_total", "Files that were copies or revisions of others.", tally.repeated_files),
             Measure("files_unreadable_total", "Files passed over, as they could not be read.", tally.unreadable_files),
             Measure("files_lost_total", "Followed files that went before their end was seen.", tally.lost_files),
             Measure("file_lost_bytes_total", "Bytes known to be unread in files that went.", tally.lost_bytes),

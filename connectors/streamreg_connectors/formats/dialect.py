@@ -1,6 +1,7 @@
 """Finds how a table is written from its first lines: delimiter, titles, header and decimal marks."""
 
 import csv
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ _SAMPLE_ROWS = 100
 _SAMPLE_CELLS = 20_000
 _PATIENCE_ROWS = 20
 """How many lines of a live stream may pass without a header that the options name."""
+_BAD_LINES, _BAD_SHARE = 3, 0.02
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _DELIMITERS = "\t;,| "
 _ONE_COLUMN = "\x1f"
 _NOT_WORDS = frozenset(["", "?", "-", "na", "n/a", "nan", "null", "none", "inf", "-inf"])
@@ -88,6 +91,7 @@ def split_header(record: bytes, delimiter: str) -> list[str]:
     return split(_COMMENT_SIGN.sub("", record.decode("latin-1")).encode("latin-1"), delimiter)
 
 
+@functools.lru_cache(1)  # A new file is surveyed, then read.
 def sniff(head: bytes, hints: Hints, more: bool) -> Dialect | None:
     """The dialect of a table that starts with these whole lines; None if it takes `more`, which may yet arrive."""
     begin = _first_line(head, hints)
@@ -105,8 +109,7 @@ def sniff(head: bytes, hints: Hints, more: bool) -> Dialect | None:
     inherits = not header and _may_inherit(guess.width, hints)
     if more and not inherits and not _is_settled(guess, body, hints):
         return None
-    if any(re.search("[\udc80-\udcff]", cell) for cell in header):
-        raise UsageError("its header is not UTF-8 text; name its encoding, as in --encoding cp1252")
+    _check_encoding(head, header)
     if _has_row_names(header, body):
         header = ["", *header]
     width = _used_width(header, body) if header else guess.width
@@ -234,6 +237,18 @@ def _is_settled(guess: _Guess, body: list[list[str]], hints: Hints) -> bool:
     if all(_is_position(name, guess.width) for name in hints.expected):
         return any(any(map(is_number, cells)) for cells in body) or len(body) > 2
     return len(guess.rows) >= _PATIENCE_ROWS or sum(guess.width > 1 and any(map(is_number, row)) for row in body) > 4
+
+
+def _check_encoding(head: bytes, header: list[str]) -> None:
+    """A stray bad row is rejected alone. Where there are many, the file is left unread until it can be read whole."""
+    lines = [] if head.isascii() else head.splitlines()
+    wide = {number: line.decode(errors="surrogateescape") for number, line in enumerate(lines, 1) if not line.isascii()}
+    bad = [number for number, text in wide.items() if _NOT_UTF8.search(text)]
+    if _NOT_UTF8.search("".join(header)) or len(bad) >= max(_BAD_LINES, _BAD_SHARE * len(lines), len(wide) / 2):
+        raise UsageError(
+            f"line {bad[0]}, {quoted(lines[bad[0] - 1])}, is not UTF-8 text; save the file as UTF-8, or run again with "
+            "its encoding, as in --encoding cp1252"
+        )
 
 
 def _has_row_names(header: list[str], body: list[list[str]]) -> bool:

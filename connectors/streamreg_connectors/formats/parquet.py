@@ -13,7 +13,7 @@ from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, no_columns
 from streamreg_connectors.formats.dialect import MAX_COLUMNS
 from streamreg_connectors.formats.names import unique
-from streamreg_connectors.records import Decoded
+from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
 
 MAX_VECTOR_LENGTH = 10_000
@@ -22,6 +22,8 @@ _BATCH_BYTES, _READ_BYTES = 3 << 20, 9 << 20
 _READ_ROWS = 1 << 16
 """A row group's size says little of what its dictionaries expand to."""
 _MAX_CELLS = 1 << 22
+_FIRST_CELLS = 10_000
+_TIME_TYPES = {kind.id for kind in (pa.timestamp("ns"), pa.duration("ns"), pa.time64("ns"))}
 _PLAIN_TYPES = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
 
 
@@ -67,6 +69,19 @@ class ParquetReader:
                 batches = self._batches(index, step * max(1, most // step))
                 yield from self._stream(batches, step, range(first, end), start)
             first = end
+
+    def first_rows(self) -> Records:
+        """As JSON, with all their columns. None of a damaged file: `read` says what is wrong with it."""
+        count = min(max(_FIRST_CELLS // max(self._metadata.num_columns, 1), 16), 128)
+        file = pyarrow.parquet.ParquetFile(self._file, metadata=self._metadata, buffer_size=1 << 16, pre_buffer=False)
+        try:
+            batch = next(file.iter_batches(count, use_threads=False))
+            # Python's own times would import pandas.
+            columns = [c.view(pa.int64()) if c.type.id in _TIME_TYPES else c for c in batch.columns]
+            rows = zip(*(column.to_pylist() for column in columns), strict=True)
+            return Records.of([msgspec.json.encode(row, enc_hook=str) for row in rows])
+        except (pa.ArrowException, OSError, ValueError, OverflowError, StopIteration):
+            return Records.of([])
 
     def _stream(self, batches: Iterator[pa.RecordBatch], step: int, group: range, start: int) -> Iterator[Rows]:
         first, end = group.start, group.stop

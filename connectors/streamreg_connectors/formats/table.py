@@ -55,7 +55,8 @@ class TableDecoder:
 
     def _fault(self, row: int, verdict: int) -> Fault:
         if verdict == splitting.NOT_TEXT:
-            return Fault(row, "invalid_encoding", "the row is not valid text; name the file's encoding with --encoding")
+            detail = "the row is not valid text; to learn it, save it as UTF-8 in a new file, below the header"
+            return Fault(row, "invalid_encoding", detail)
         if verdict == splitting.TOTALS:
             return Fault(row, "totals_row", "the row sums up others, and is no event")
         if verdict == splitting.UNCLOSED:

@@ -2,11 +2,23 @@
 
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.source import FileSource
-from tests.connectors.source_contract import read_chunks, rows_of
+from tests.connectors.source_contract import Running, numbers_in, read_chunks, rows_of
 
 
 def source(location, share=(0, 1), **settings):
     return FileSource(str(location), FileSettings(**settings), share)
+
+
+def end_of(location, position=None, **settings):
+    return read_chunks(source(location, **settings), position)[-1].position
+
+
+def follow(location, position=None, share=(0, 1)):
+    return Running(source(location, share, follow=True), position, expected=("n",))
+
+
+def exactly(running, count):
+    return numbers_in(running.take(count) + running.settle(0.08))
 
 
 def table(start, end, header=True):

@@ -1,3 +1,4 @@
+import errno
 import gzip
 import os
 import random
@@ -9,15 +10,10 @@ import pyarrow.parquet
 import pytest
 
 from streamreg_connectors.files import departures, following
-from tests.connectors.files.reading import append, lines, measure, source, table
-from tests.connectors.source_contract import Running, numbers_in, read_chunks
+from tests.connectors.files.reading import append, exactly, follow, lines, measure, source, table
+from tests.connectors.source_contract import numbers_in, read_chunks
 
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(following, "POLL_SECONDS", 0.005)
-    monkeypatch.setattr(departures, "GRACE_SECONDS", 0.05)
-    monkeypatch.setattr("streamreg_connectors.files.watcher._SWEEP_SHARE", 0.2)
+pytestmark = pytest.mark.usefixtures("quick")
 
 
 @pytest.fixture
@@ -29,14 +25,6 @@ def log(tmp_path):
 @pytest.fixture(params=["file", "folder", "glob"])
 def location(request, log):
     return {"file": log, "folder": log.parent, "glob": log.parent / "*.csv"}[request.param]
-
-
-def follow(location, position=None, share=(0, 1)):
-    return Running(source(location, share, follow=True), position, expected=("n",))
-
-
-def exactly(running, count):
-    return numbers_in(running.take(count) + running.settle(0.08))
 
 
 def compress(path):
@@ -151,6 +139,17 @@ def test_the_last_line_of_a_rotated_file_needs_no_end_once_it_is_quiet(log, monk
         assert exactly(running, 1) == [5]
 
 
+def test_a_last_line_that_stays_without_an_end_is_told_of_once(log, monkeypatch, caplog):
+    monkeypatch.setattr(following, "QUIET_SECONDS", 0.05)
+    with follow(log) as running:
+        running.take(5)
+        append(log, b"5,a")
+        assert numbers_in(running.settle(0.4)) == []
+        append(log, b"\n6")
+        assert numbers_in(running.take(1) + running.settle(0.2)) == [5]
+    assert caplog.text.count("line 7 has no line end") == caplog.text.count("has no line end") == 1
+
+
 def test_a_copy_is_not_learned_be_it_early_or_half_compressed(log):
     with follow(log.parent) as running:
         running.take(5)
@@ -204,6 +203,28 @@ def test_files_that_arrive_in_an_empty_folder_are_read_when_they_can_be(tmp_path
         assert measure(running.source, "files_unreadable_total") == 1
 
 
+def test_parquet_written_over_the_same_file_is_read(tmp_path):
+    with follow(tmp_path) as running:
+        for start in (0, 20, 40):
+            pyarrow.parquet.write_table(pa.table({"n": range(start, start + 20)}), tmp_path / "export")
+            assert exactly(running, 20) == list(range(start, start + 20))
+
+
+def test_a_file_that_could_not_be_opened_is_tried_again(log, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(following, "QUIET_SECONDS", 0.05)
+    with follow(log.parent) as running:
+        running.take(5)
+        with monkeypatch.context() as patch:  # Permissions do not hold for root.
+            patch.setattr(following, "Content", refuse)
+            log.with_name("next.csv").write_bytes(table(5, 7))
+            assert numbers_in(running.settle(0.4)) == []
+        assert exactly(running, 2) == [5, 6]
+        assert measure(running.source, "files_unreadable_total") == 1
+
+
 def test_the_position_stays_bounded_as_files_come_and_go(tmp_path, monkeypatch):
     monkeypatch.setattr(departures, "MAX_GONE", 5)
     monkeypatch.setattr(following, "_MAX_OPEN", 2)
@@ -219,8 +240,8 @@ def test_the_position_stays_bounded_as_files_come_and_go(tmp_path, monkeypatch):
 
 def test_shares_of_a_followed_folder_are_disjoint(tmp_path):
     position = {}
-    for count, start in [(2, 0), (3, 12)]:
-        for n in range(start, start + 12):
+    for count, start in [(2, 0), (3, 20)]:
+        for n in range(start, start + 20):
             (tmp_path / f"{n}.csv").write_bytes(table(n, n + 1))
         seen, parts = [], []
         for index in range(count):
@@ -228,8 +249,8 @@ def test_shares_of_a_followed_folder_are_disjoint(tmp_path):
                 seen += numbers_in(running.take(1) + running.settle(0.2))
             parts.append(running.position)
         position = {key: entry for part in parts for key, entry in part.items()}
-        assert sorted(seen) == list(range(start, start + 12))
-        assert len(position) == sum(map(len, parts)) == start + 12
+        assert sorted(seen) == list(range(start, start + 20))
+        assert len(position) == sum(map(len, parts)) == start + 20
 
 
 @pytest.mark.parametrize("seed", range(3))

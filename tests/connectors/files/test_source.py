@@ -5,13 +5,15 @@ import lzma
 import os
 import random
 import shutil
+import threading
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
 from streamreg_connectors.errors import UsageError
-from tests.connectors.files.reading import append, batches, lines, measure, rows, source, table
+from streamreg_connectors.source import Reading
+from tests.connectors.files.reading import append, batches, end_of, lines, measure, rows, source, table
 from tests.connectors.source_contract import (
     Running,
     SourceContract,
@@ -46,10 +48,6 @@ class TestFileSource(SourceContract):
     @pytest.fixture(params=["plain", "gzip", "zstd"])
     def stream(self, request, tmp_path):
         return FileStream(tmp_path / "events", COMPRESSORS[request.param])
-
-
-def end_of(location, position=None, **settings):
-    return read_chunks(source(location, **settings), position)[-1].position
 
 
 @pytest.mark.parametrize("kind", COMPRESSORS)
@@ -103,13 +101,15 @@ def test_a_new_file_continues_and_the_old_one_is_not_learned_again_under_any_nam
     assert read_numbers(source(tmp_path), position) == [5]
 
 
-def test_twin_files_are_both_learned_wherever_the_run_is_broken(tmp_path):
+@pytest.mark.parametrize(("repeated_files", "times"), [("skip", 1), ("read", 2)])
+def test_twin_files_are_treated_alike_wherever_the_run_is_broken(tmp_path, repeated_files, times):
     for name in "ab":
         (tmp_path / name).write_bytes(table(0, 4))
     seen = []
-    for chunk in read_chunks(source(tmp_path), batch_size=3):
+    for chunk in read_chunks(source(tmp_path, repeated_files=repeated_files), batch_size=3):
         seen += numbers_in([chunk.decode()])
-        assert seen + read_numbers(source(tmp_path), chunk.position) == [0, 1, 2, 3] * 2
+        rest = read_numbers(source(tmp_path, repeated_files=repeated_files), chunk.position)
+        assert seen + rest == [0, 1, 2, 3] * times
 
 
 def test_the_parts_of_a_split_table_share_its_header(tmp_path):
@@ -253,6 +253,56 @@ def test_another_encoding_is_read_and_resumed(tmp_path, encoding):
     if encoding != "utf-8-sig":
         with pytest.raises(UsageError, match="--encoding"):
             rows(path)
+
+
+def shops(start, encoding):
+    text = "n,shop\n" + "".join(f"{n},{'Orléans' if n % 200 >= 180 else 'Lyon'}\n" for n in range(start, start + 200))
+    return text.encode(encoding)
+
+
+def test_a_folder_of_two_encodings_is_learned_whole_by_following_the_advice(tmp_path, caplog):
+    for index, encoding in enumerate(["utf-8", "cp1252", "utf-8"]):
+        (tmp_path / f"{index}.csv").write_bytes(shops(200 * index, encoding))
+    chunks = read_chunks(source(tmp_path))
+    assert '1.csv is passed over: line 182, "380,Orl\ufffdans", is not UTF-8' in caplog.text
+    (tmp_path / "3.csv").write_bytes(shops(600, "utf-8"))
+    chunks += read_chunks(source(tmp_path, encoding="cp1252"), chunks[-1].position)
+    assert "3.csv is passed over: it is UTF-8 text, not cp1252; run again without --encoding" in caplog.text
+    chunks += read_chunks(source(tmp_path), chunks[-1].position)
+    found = [row for chunk in chunks for row in rows_of(chunk.decode())]
+    assert sorted(int(row["n"]) for row in found) == list(range(800))
+    assert {row["shop"] for row in found} == {"Lyon", "Orléans"}
+
+
+@pytest.mark.parametrize("kind", ["plain", "gzip"])
+def test_a_byte_order_mark_outranks_the_encoding(tmp_path, kind):
+    (tmp_path / "a").write_bytes(COMPRESSORS[kind](shops(0, "utf-8-sig")))
+    assert rows(tmp_path / "a", encoding="cp1252")[-1] == {"n": "199", "shop": "Orléans"}
+
+
+def test_utf8_far_into_a_file_stops_it_where_it_can_be_continued(tmp_path):
+    path, chunks = tmp_path / "a", []
+    path.write_bytes(table(0, 400_000) + "400000,é\n".encode())
+    with pytest.raises(UsageError, match="without --encoding"):
+        chunks.extend(source(path, encoding="latin-1").chunks({}, Reading(), threading.Event()))
+    rest = [chunk.decode() for chunk in read_chunks(source(path), chunks[-1].position)]
+    assert sum(len(chunk.decode()) for chunk in chunks) + sum(map(len, rest)) == 400_001
+    assert rest[-1].columns["word"][-1].as_py() == "é"
+
+
+def test_bad_bytes_in_a_file_that_is_plainly_utf8_cost_only_their_rows(tmp_path):
+    (tmp_path / "a").write_bytes(shops(0, "utf-8").replace(b"0,Lyon", b"0,Lyo\xc3", 9))
+    assert rows(tmp_path / "a").count("invalid_encoding") == 9
+
+
+@pytest.mark.parametrize("content", [b"", b"\n\n", b"n,word\n"])
+def test_a_file_without_events_is_named_and_read_once_it_has_some(tmp_path, caplog, content):
+    (tmp_path / "a.csv").write_bytes(table(0, 2))
+    (tmp_path / "b.csv").write_bytes(content)
+    position = end_of(tmp_path)
+    assert "b.csv holds no events" in caplog.text
+    (tmp_path / "b.csv").write_bytes(table(2, 4))
+    assert read_numbers(source(tmp_path), position) == [2, 3]
 
 
 @pytest.mark.parametrize(

@@ -1,82 +1,27 @@
-"""Reads one file or pipe in chunks, keeping its entry in the position up to date."""
+"""Reads a file or pipe in one of the text formats."""
 
 import functools
 import logging
-import tempfile
-import zlib
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 
 from streamreg_connectors.arrays import to_arrow
 from streamreg_connectors.errors import UsageError, printable
-from streamreg_connectors.files.content import PARQUET, Content, Stamp
-from streamreg_connectors.files.ledger import Entry, Fingerprint
-from streamreg_connectors.files.settings import FileSettings
-from streamreg_connectors.formats.cutter import CHUNK_BYTES, Cutter, Piece, refused, skipped
+from streamreg_connectors.files.content import Stamp
+from streamreg_connectors.files.ledger import Fingerprint
+from streamreg_connectors.files.reader import Decode, Reader, batch_of
+from streamreg_connectors.files.samples import Hashes, hash_rows
+from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
 from streamreg_connectors.formats.detection import detect, needs_more_lines
 from streamreg_connectors.formats.dialect import Hints
-from streamreg_connectors.records import MAX_RECORD_BYTES, Decoded
-from streamreg_connectors.source import Batch, Reading
+from streamreg_connectors.records import MAX_RECORD_BYTES, Records
+from streamreg_connectors.source import Batch
 
 logger = logging.getLogger(__name__)
 
-Decode = Callable[[], Batch]
-
 _SNIFF_BYTES = 1 << 16
-
-
-def no_rows() -> Batch:
-    return _decode("", 0, skipped(0))
-
-
-class Reader(ABC):
-    def __init__(
-        self,
-        path: str,
-        content: Content,
-        settings: FileSettings,
-        reading: Reading,
-        entry: Entry,
-        fingerprint: Fingerprint,
-    ) -> None:
-        self.path, self.content = path, content
-        self.stamp: Stamp | None = None
-        self._settings, self._reading = settings, reading
-        self._inherited = tuple(entry.get("inherited", ()))
-        self._fingerprint = fingerprint
-        self._fields: dict[str, Any] = {
-            name: entry[name] for name in ("line", "lot", "sniffed", "state") if name in entry
-        }
-        self._unread: int = entry.get("unread", 0)
-        self._done = False
-
-    @abstractmethod
-    def read(self, final: bool = True, growing: bool = False) -> Iterator[Decode]:
-        """Read what has arrived. If `final`, the end of the file is the end of its last record.
-
-        Compressed data that stops short is a fault, unless the file may be `growing`.
-        Raises `UsageError`, before any rows, if the format cannot be told.
-        """
-
-    @property
-    def entry(self) -> Entry | None:
-        """None until a record has been read, as there is nothing to know the file by."""
-        if not self._fingerprint.marks:
-            return None
-        progress = {"stamp": list(self.stamp or ()), "unread": self._unread, "done": self._done}
-        return {"path": self.path, **self._fingerprint.fields, **self._fields, **progress}
-
-    @property
-    def progress(self) -> float:
-        return min(self.content.raw_offset / max(self._size, 1), 1)
-
-    @property
-    def _size(self) -> int:
-        return self.stamp.size if self.stamp else 0
+_NO_RECORD = f"it holds no record that ends within {MAX_RECORD_BYTES >> 20} MiB"
 
 
 class TextReader(Reader):
@@ -85,28 +30,44 @@ class TextReader(Reader):
     _pending = np.zeros(0, np.uint8)
 
     def read(self, final: bool = True, growing: bool = False) -> Iterator[Decode]:
+        for line, piece in self._pieces(final, growing):
+            first = self.rows - piece.records.rows
+            start, stop = max(self._known.start - first, 0), min(self._known.stop - first, piece.records.rows)
+            yield functools.partial(_decode, self.path, line, _without(piece, start, stop) if start < stop else piece)
+        if self._cutter and self._is_broken(growing):
+            yield self._cut_short()
+        elif self._cutter and final and self.content.ended and not self.rows:
+            yield functools.partial(_decode, self.path, 0, self._cutter.no_records())
+
+    def hashes(self, final: bool, growing: bool) -> Iterator[Hashes]:
+        return (hash_rows(piece.records) for _, piece in self._pieces(final, growing))
+
+    @property
+    def may_grow(self) -> bool:
+        content = self.content
+        return not content.damage and (not content.is_compressed or content.is_cut_short)
+
+    def _pieces(self, final: bool, growing: bool) -> Iterator[tuple[int, Piece]]:
+        """Those that hold records, each with the number of the line that it starts on."""
         content = self.content
         self.stamp, self._done = Stamp.of(content.file.fileno()), False
         cutter = self._cutter = self._cutter or self._start(final, growing)
         if cutter is None:
             return
-        starved, drained, enough, rows = True, False, False, 0
+        starved, drained, enough = True, False, False
         while not (starved and enough):
             if not enough and (starved or len(self._pending) < cutter.chunk_bytes // 2):
                 drained = self._fill(max(cutter.chunk_bytes, len(self._pending)))
                 # A file that is written faster than it is read must not keep the others waiting.
                 enough = drained or (growing and content.is_plain and content.offset > self._size)
+            if content.is_utf8_after_all:
+                raise UsageError(f"it is UTF-8 text, not {self._settings.encoding}; run again without --encoding")
             piece = cutter.cut(self._pending, drained and self._is_whole(final))
             line = self._advance(piece, cutter)
             starved = not piece.size or not len(self._pending)
             self._done = drained and content.ended and not len(self._pending) and not content.is_cut_short
             if piece.records.rows:
-                rows += piece.records.rows
-                yield functools.partial(_decode, self.path, line, piece)
-        if self._is_broken(growing):
-            yield self._cut_short()
-        elif final and content.ended and not rows and self.entry is None:
-            yield functools.partial(_decode, self.path, 0, cutter.no_records())
+                yield line, piece
 
     def _start(self, final: bool, growing: bool) -> Cutter | None:
         """Tell the format from the same bytes as when the file was first read, so that the answer is the same."""
@@ -131,7 +92,7 @@ class TextReader(Reader):
         layout = detect(head, whole, more, settings.format, hints, self._reading)
         if layout is None:
             if len(head) > MAX_RECORD_BYTES:
-                raise UsageError(f"it holds no record that ends within {MAX_RECORD_BYTES >> 20} MiB")
+                raise UsageError(_NO_RECORD)
             if self._is_broken(growing):
                 raise UsageError(f"its compressed data is {'damaged' if content.damage else 'cut short'}")
             return None
@@ -176,13 +137,15 @@ class TextReader(Reader):
             self._fingerprint = Fingerprint(len(self._preamble) + min(first, piece.size))
             self._fingerprint.add(self._preamble)
             self._fingerprint.add(taken)
-            self._fields["lot"], self._preamble = zlib.crc32(record), b""
+            self._preamble = b""
         elif len(self._preamble) < MAX_RECORD_BYTES:
             self._preamble += taken
         else:
-            raise UsageError(f"it holds no record that ends within {MAX_RECORD_BYTES >> 20} MiB")
+            raise UsageError(_NO_RECORD)
         line: int = self._fields["line"]
-        self._fields |= {"line": line + piece.line_ends, "state": cutter.state}
+        self._fields |= {"line": line + piece.line_ends, "rows": self.rows + piece.records.rows, "state": cutter.state}
+        if piece.records.rows and self.content.regular:
+            self._add_to_sample(piece.records)
         left = self._size - self.content.offset if self.content.is_plain else 0
         self._unread = len(self._pending) + max(left, 0)
         return line + 1
@@ -196,69 +159,20 @@ class TextReader(Reader):
         return functools.partial(_decode, self.path, line, piece)
 
 
-class ParquetFileReader(Reader):
-    _share = 0.0
-
-    def read(self, final: bool = True, growing: bool = False) -> Iterator[Decode]:
-        from streamreg_connectors.formats.parquet import ParquetReader
-
-        content = self.content
-        self.stamp = Stamp.of(content.file.fileno())
-        if self._done:
-            return
-        file = self._random_access()
-        if growing and (file.size() < 12 or file.read_at(4, file.size() - 4) != PARQUET):
-            return
-        parquet = ParquetReader(file, self._reading)
-        if content.regular and not self._fingerprint.marks:
-            self._fingerprint = Fingerprint.of(content, min(file.size(), 4096), file.size())
-            self._fields |= {"line": 0, "lot": self._fingerprint.marks[0]}
-        for rows in parquet.read(self._fields.get("line", 0)):
-            self._fields["line"] = end = rows.first + rows.size
-            self._share, self._done = end / parquet.rows, end == parquet.rows
-            self._unread = round(file.size() * (1 - self._share))
-            origin = {"file": self.path, "row": to_arrow(np.arange(rows.first + 1, end + 1))}
-            yield functools.partial(_batch, rows.decode, origin, rows.raw, parquet.has_header)
-        self._done = True
-
-    @property
-    def progress(self) -> float:
-        return self._share
-
-    def _random_access(self) -> Any:
-        """Parquet is read from its end, so a pipe or a compressed file is first copied to a temporary one."""
-        content = self.content
-        if content.is_plain:
-            return pa.OSFile(f"/dev/fd/{content.file.fileno()}")
-        content.seek(0)
-        with tempfile.NamedTemporaryFile(prefix="streamreg-") as copy:
-            while not (content.ended or content.damage) or content.peek(1):
-                content.wait(0.1)
-                copy.write(content.read(CHUNK_BYTES))
-            copy.flush()
-            return pa.OSFile(copy.name)
-
-
-def open_content(path: str | int, settings: FileSettings) -> Content:
-    return Content(path, None if settings.is_utf8 else settings.encoding)
-
-
-def reader_for(
-    path: str, content: Content, settings: FileSettings, reading: Reading, entry: Entry, fingerprint: Fingerprint
-) -> Reader:
-    content.seek(0)
-    is_parquet = settings.format == "parquet" or (settings.format == "auto" and content.peek(len(PARQUET)) == PARQUET)
-    return (ParquetFileReader if is_parquet else TextReader)(path, content, settings, reading, entry, fingerprint)
-
-
 def _decode(path: str, line: int, piece: Piece) -> Batch:
     origin = {"file": path, "line": to_arrow(piece.lines + line)}
-    return _batch(lambda: piece.decoder(piece.records), origin, piece.records.raw, piece.has_header)
+    return batch_of(piece.decoder(piece.records), origin, piece.records.raw, piece.has_header)
 
 
-def _batch(decode: Callable[[], Decoded], origin: Any, raw: Callable[[int], bytes], has_header: bool) -> Batch:
-    columns, faults, roles = decode()
-    return Batch(columns, origin, raw, faults, has_header=has_header and columns.num_columns > 0, roles=roles)
+def _without(piece: Piece, start: int, stop: int) -> Piece:
+    """The piece less this range of its records."""
+    if stop - start == piece.records.rows:
+        return skipped(piece.size, piece.line_ends)
+    data, offsets = piece.records
+    gap = offsets[stop] - offsets[start]
+    kept = np.concatenate([data[: offsets[start]], data[offsets[stop] :]])
+    records = Records(kept, np.concatenate([offsets[:start], offsets[stop:] - gap]))
+    return piece._replace(records=records, lines=np.delete(piece.lines, slice(start, stop)))
 
 
 def _line_ends(text: bytes) -> int:
