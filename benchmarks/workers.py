@@ -8,6 +8,7 @@ import contextlib
 import json
 import math
 import os
+import pickle
 import shutil
 import tempfile
 import threading
@@ -31,7 +32,6 @@ from streamreg.job.endpoints import make_source
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.run import Watcher
 from streamreg.job.workers import job_for
-from streamreg.storage.format import serialise
 from streamreg_connectors.source import Status
 
 CASES = {"20 numbers": {}, "20 numbers, 100,000 categories": {"keys": 100_000}}
@@ -91,7 +91,7 @@ def speed(scratch: Path, rows: int, copies: int, workers: int) -> None:
         shared, whole, snapshot = steady_cost(folder, rows * copies * workers, {"workers": workers})
         per_event, per_report = shared.cpu / shared.events, shared.driver_cpu / shared.rounds / workers
         cores = math.ceil(GOAL * per_event / (1 - MERGE_SHARE))
-        size = len(serialise(snapshot.model.state())) / 1e6
+        size = len(pickle.dumps(snapshot.model.state())) / 1e6
         interval = max(MERGE_EVERY, cores * per_report / MERGE_SHARE)
         columns[name] = {
             "CPU per event, one process": f"{alone.cpu / alone.events * 1e9:.0f} ns",

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from streamreg.storage.format import DamagedError, Tree, parse, serialise_to
+from streamreg.storage.format import DamagedError, Tree, load, save
 from streamreg_connectors.errors import UsageError
 from streamreg_connectors.files.syncing import sync_folder
 
@@ -46,7 +46,7 @@ def read(path: Path) -> Tree:
     """A checkpoint file, or the newest whole one in a folder."""
     if not path.exists():
         raise UsageError(f"there is no checkpoint at {path}")
-    tree = _newest(path)[0] if path.is_dir() else parse(path.read_bytes(), str(path))
+    tree = _newest(path)[0] if path.is_dir() else load(path)
     if tree is None:
         raise UsageError(f"there is no checkpoint in {path}; `streamreg run --checkpoint {path}` writes them")
     return tree
@@ -58,7 +58,7 @@ def write(path: Path, tree: Tree) -> None:
     partial = path.with_name(f".{path.name}.partial")
     partial.mkdir(exist_ok=True)
     try:
-        serialise_to(written := partial / path.name, tree)
+        save(written := partial / path.name, tree)
         with written.open("rb") as file:
             os.fsync(file.fileno())
         with contextlib.suppress(OSError):  # It is private whatever the umask, and some file systems have no modes.
@@ -138,7 +138,7 @@ def _newest(folder: Path) -> tuple[Tree | None, list[Path]]:
     damaged: list[Path] = []
     for saved in kept(folder):
         try:
-            tree = parse(saved.path.read_bytes(), str(saved.path))
+            tree = load(saved.path)
         except FileNotFoundError:
             if saved not in kept(folder):  # The running job has just replaced it with newer ones.
                 return _newest(folder)

@@ -24,20 +24,8 @@ class DamagedError(UsageError):
     """The bytes are not a whole checkpoint."""
 
 
-def serialise(tree: Tree) -> bytes:
-    return safetensors.numpy.save(*_packed(tree))
-
-
-def serialise_to(path: Path, tree: Tree) -> None:
-    """The same bytes, but with no copy in memory, during which no request could be answered."""
-    arrays, metadata = _packed(tree)
-    try:
-        safetensors.numpy.save_file(arrays, path, metadata)
-    except safetensors.SafetensorError as error:
-        raise OSError(errno.EIO, str(error).rpartition(": ")[2]) from None
-
-
-def _packed(tree: Tree) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+def save(path: Path, tree: Tree) -> None:
+    """Straight from the arrays: a copy would double the memory, and no request could be answered while it was made."""
     arrays: dict[str, NDArray[Any]] = {}
 
     def set_aside(value: object) -> object:
@@ -53,23 +41,27 @@ def _packed(tree: Tree) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
         return {_ARRAY: name}
 
     text = json.dumps({"version": VERSION, "state": tree}, default=set_aside)
-    return arrays, {"streamreg": text, "sha256": _digest(text, arrays)}
-
-
-def parse(data: bytes, where: str) -> Tree:
     try:
-        arrays = safetensors.numpy.load(data)
-        metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
-        text, digest = metadata["streamreg"], metadata["sha256"]
+        safetensors.numpy.save_file(arrays, path, {"streamreg": text, "sha256": _digest(text, arrays)})
+    except safetensors.SafetensorError as error:
+        raise OSError(errno.EIO, str(error).rpartition(": ")[2]) from None
+
+
+def load(path: Path) -> Tree:
+    path.open("rb").close()  # To safetensors, any file that it cannot open is missing.
+    try:
+        with safetensors.safe_open(path, "np", backend="pread") as file:
+            metadata = file.metadata()
+            text, digest, arrays = metadata["streamreg"], metadata["sha256"], file.get_tensors()
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-        raise DamagedError(f"{where} is cut short, damaged, or not a streamreg checkpoint") from None
+        raise DamagedError(f"{path} is cut short, damaged, or not a streamreg checkpoint") from None
     # Every version shares this checksum, so a flipped bit is never taken for a newer format.
     if digest != _digest(text, arrays):
-        raise DamagedError(f"{where} is damaged: its checksum does not match")
+        raise DamagedError(f"{path} is damaged: its checksum does not match")
     content = json.loads(text, object_hook=lambda node: arrays[node[_ARRAY]] if node.keys() == {_ARRAY} else node)
     if content["version"] > VERSION:
         raise UsageError(
-            f"{where} has checkpoint format {content['version']}, and this streamreg reads up to {VERSION}; upgrade it"
+            f"{path} has checkpoint format {content['version']}, and this streamreg reads up to {VERSION}; upgrade it"
         )
     state: Tree = content["state"]
     return state

@@ -6,7 +6,7 @@ import numpy as np
 
 import streamreg
 from streamreg.api import estimators, kinds  # noqa: F401
-from streamreg.storage.format import serialise
+from tests.storage.in_memory import serialise
 
 KINDS = dict(estimators.KINDS)
 CLASSIFIERS = (streamreg.LogisticRegression, streamreg.SoftmaxRegression)

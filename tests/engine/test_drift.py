@@ -14,9 +14,9 @@ from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.rows import Rows
 from streamreg.models.model import MAIN, Model
 from streamreg.models.settings import ModelSettings
-from streamreg.storage.format import parse, serialise
 from streamreg_connectors.formats.json_events import decode_events
 from streamreg_connectors.source import Batch
+from tests.storage.in_memory import parse, serialise
 
 WINDOW = SAMPLES * STRIDE
 

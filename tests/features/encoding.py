@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from streamreg.features.encoder import Encoder
 from streamreg.features.settings import FeatureSettings
-from streamreg.storage.format import parse, serialise
 from streamreg_connectors.formats.json_events import decode_events
 from streamreg_connectors.options import build
 from streamreg_connectors.source import NESTED, Batch
+from tests.storage.in_memory import parse, serialise
 
 
 def make(task="regression", **options):

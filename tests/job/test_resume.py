@@ -88,16 +88,16 @@ def test_a_sink_is_not_overwritten_or_read_back(stream, tmp_path):
 def test_a_full_disk_keeps_the_old_checkpoint_and_learning_goes_on(stream, state, monkeypatch, caplog):
     run(stream, checkpoint=state)
     write_csv(stream, make_events(1000, seed=1), "a")
-    serialise, failures = folder.serialise_to, 3
+    save, failures = folder.save, 3
 
     def failing(path, tree):
         nonlocal failures
         if (failures := failures - 1) >= 0:
             assert folder.read(state)["model"]["events"] <= tree["model"]["events"]
             raise OSError(errno.ENOSPC, "No space left on device")
-        return serialise(path, tree)
+        return save(path, tree)
 
-    monkeypatch.setattr(folder, "serialise_to", failing)
+    monkeypatch.setattr(folder, "save", failing)
     assert run(stream, checkpoint=state, checkpoint_every=100).counts["events"] == 3000
     assert caplog.text.count("No space left") == 3
     write_csv(stream, make_events(10, seed=2), "a")

@@ -7,14 +7,16 @@ import pytest
 
 from streamreg.storage import format as checkpoint_format
 from streamreg.storage.folder import Folder, Saved, kept, read, worth_keeping, write
-from streamreg.storage.format import DamagedError, parse, serialise
+from streamreg.storage.format import DamagedError
 from streamreg_connectors.errors import UsageError
+from tests.storage.in_memory import parse, serialise
 
 TREE = {"name": "é", "parts": [{"strided": np.arange(12.0).reshape(3, 4).T[::2]}, np.zeros((0, 2), np.int32)]}
 
 
 def test_a_tree_comes_back_whole():
     tree = parse(serialise(TREE), "here")
+    assert tree["parts"][0]["strided"].flags.writeable
     np.testing.assert_array_equal(tree["parts"][0]["strided"], [[0, 4, 8], [2, 6, 10]])
     assert (tree["name"], tree["parts"][1].shape, tree["parts"][1].dtype) == ("é", (0, 2), np.int32)
 
