@@ -87,6 +87,16 @@ FEATURES = [
     Case("predict", _5M, f"vw -t -p {OUT}", None, f"--predictions {OUT}", command="predict"),
     Case("fit, linear", _1M, "scikit-learn linear", 2, command="fit"),
     Case("fit, logistic", _1M._replace(classes=2), "scikit-learn logistic", 2, "--model logistic", command="fit"),
+    *(
+        Case(f"fit, {name}", stream, f"scikit-learn {peer}", None, options, command="fit")
+        for name, stream, peer, options in (
+            ("200 columns", Stream(100_000, 200), "linear", ""),
+            ("15 strings", Stream(300_000, 10, 15), "linear", ""),
+            ("26 classes", Stream(200_000, 16, classes=26), "logistic", "--model softmax"),
+            ("lasso", _1M, "lasso", "--model lasso --penalty 0.01"),
+            ("poisson", _1M._replace(positive=True), "poisson", "--model poisson"),
+        )
+    ),
     Case("100,000 keys, with a checkpoint", _5M._replace(keys=100_000), "", None, f"--by key --checkpoint {STATE}"),
 ]
 GROUPS = {"headline": HEADLINE, "inputs": INPUTS, "models": MODELS, "features": FEATURES}

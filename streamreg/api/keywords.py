@@ -17,12 +17,19 @@ from streamreg_connectors.options import as_values, build, fields, refuse_unknow
 FIELDS = {field.name: field for group in (ModelSettings, FeatureSettings, KeySettings) for field in fields(group)}
 DEFAULTS = {name: None if field.default == () else field.default for name, field in FIELDS.items()}
 """None stands for no names, since river cannot clone an empty tuple."""
+_PEERS_KEYWORDS = {
+    **dict.fromkeys(("l2", "alpha"), "penalty"),
+    "l1": "penalty, with l1_ratio=1",
+    **dict.fromkeys(("lr", "eta0", "learning_rate"), "no step size, or an optimizer with step_size"),
+}
 
 
 def constructor(defaults: Mapping[str, Any], then: Callable[[Any], None] | None = None) -> Callable[..., None]:
     """An `__init__` that stores these keywords, with the signature in which river and scikit-learn look for them."""
 
     def __init__(self: Any, **options: Any) -> None:
+        for name in options.keys() & _PEERS_KEYWORDS.keys():
+            raise UsageError(f'{type(self).__name__}: there is no option "{name}"; use {_PEERS_KEYWORDS[name]}')
         refuse_unknown(options, defaults, type(self).__name__)
         vars(self).update({**defaults, **options})
         if then:

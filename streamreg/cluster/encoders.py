@@ -24,6 +24,7 @@ def merge_encoders(encoder: Encoder, parts: Sequence[State]) -> list[Places]:
     state["columns"], columns = _columns(state["columns"], [part["columns"] for part in parts], encoder.settings)
     state["vocabulary"], slots = _terms(state["vocabulary"], [p["vocabulary"] for p in parts], encoder.vocabulary.limit)
     state["events"] += sum(part["events"] - state["events"] for part in parts)
+    state["spellings"] = list(dict.fromkeys(name for part in parts for name in part["spellings"]))
     width = len(state["columns"]["names"])
     state["health"] = {
         name: _added(counts, [part["health"][name] for part in parts], columns, width)

@@ -145,7 +145,7 @@ class _Reader:
         self.probation, self.receipt = Probation(Trainer(self._model, setup.metrics)), ""
         encoder = self._model.encoder
         self.feed = Feed(
-            setup.source(), position, encoder.roles.reading(batch_size), encoder.read, self._stop, decoders=1
+            setup.source(), position, encoder.reading(batch_size), encoder.read, self._stop, decoders=1
         )  # A worker has one CPU.
 
     def begin(self, base: Base, drift: Drift | None) -> Trainer:

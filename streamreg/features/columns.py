@@ -38,11 +38,24 @@ def as_numbers(column: pa.Array, missing: tuple[str, ...]) -> Floats:
 
 def entries_of(column: pa.Array) -> tuple[Integers, Integers]:
     """For each member of a list or entry of a map, its row and its place among the column's values."""
+    starts, places = runs_of(column)
+    return rows_of(starts), places
+
+
+def runs_of(column: pa.Array) -> tuple[Integers, Integers]:
+    """The same places, and where each row's run of them starts."""
     width = np.int64 if pa.types.is_large_list(column.type) else np.int32
-    bounds = view(column.buffers()[1], width, column.offset, len(column) + 1)
-    rows, places = np.repeat(np.arange(len(column)), np.diff(bounds)), np.arange(bounds[0], bounds[-1], dtype=np.int64)
-    kept = valid_of(column)[rows] if column.null_count else slice(None)
-    return rows[kept], places[kept]
+    bounds = view(column.buffers()[1], width, column.offset, len(column) + 1).astype(np.int64)
+    starts, places = bounds - bounds[0], np.arange(bounds[0], bounds[-1])
+    return runs_kept(starts, places, valid_of(column)[rows_of(starts)]) if column.null_count else (starts, places)
+
+
+def runs_kept(starts: Integers, places: Integers, kept: NDArray[np.bool_]) -> tuple[Integers, Integers]:
+    return (starts, places) if kept.all() else (np.append(0, np.cumsum(kept))[starts], places[kept])
+
+
+def rows_of(starts: Integers) -> Integers:
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 
 
 def as_text(column: pa.Array) -> pa.StringArray:

@@ -76,7 +76,7 @@ class DenseColumns:
         places = self._places_of(events.names)
         entries = _gathered(events, index, block, places < 0)
         if entries and admits.any():
-            self._admit(entries, events.names, block, places >= 0, admits, changes, seen)
+            self._admit(entries, events.names, block, places >= 0, admits, changes, seen + np.cumsum(~accepted.late))
             places = self._places_of(events.names)
         if entries:
             own = self._places_of(entries.names)[entries.which]
@@ -165,8 +165,9 @@ class DenseColumns:
         known: NDArray[np.bool_],
         admits: NDArray[np.bool_],
         changes: Changes,
-        seen: int,
+        ordinals: Integers,
     ) -> None:
+        """`ordinals` gives each row's number among all events."""
         names, firsts = entries.names, np.full(len(entries.names), len(admits))
         np.minimum.at(firsts, entries.which[admits[entries.rows]], entries.rows[admits[entries.rows]])
         arrivals = sorted(
@@ -183,14 +184,14 @@ class DenseColumns:
             held += itertools.compress(block_names, known & ~np.isnan(block[row]))
             before = len(self.places)
             for prefix in self._objects.observe(new, held):
-                self._open(prefix, row, changes, seen + row + 1)
+                self._open(prefix, row, changes, ordinals[row])
             for name in new:
                 if not self.is_sparse(name):
                     self._add_input(name)
             added = [name for name in new if name in self.places]
-            if added and seen + row >= _QUIET_EVENTS:
+            if added and ordinals[row] > _QUIET_EVENTS:
                 plural = "s" * (len(added) > 1)
-                log.info("New column%s %s at event %d, learned from here on.", plural, listing(added), seen + row + 1)
+                log.info("New column%s %s at event %d, learned from here on.", plural, listing(added), ordinals[row])
             changes.births.extend([row] * (len(self.places) - before))
             if len(self.places) >= MAX_COLUMNS:
                 changes.opened.setdefault("", row)

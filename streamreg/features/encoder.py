@@ -17,6 +17,7 @@ from streamreg.features.events import Accepted, Events, read_events
 from streamreg.features.health import Health
 from streamreg.features.roles import PLAIN, ROLE, SPARSE, TEXT, roles_of
 from streamreg.features.settings import FeatureSettings
+from streamreg.features.spellings import Spellings
 from streamreg.features.terms import TIMES, Terms, merge
 from streamreg.features.vocabulary import Vocabulary
 from streamreg.kernels.rows import Floats, Integers, Rows
@@ -25,6 +26,8 @@ from streamreg_connectors.source import Batch, Fault, Measure, Reading
 
 _MAX_CELLS = 1 << 22
 """The most numbers in a lesson."""
+
+_CHECKED_AT = 100
 
 LabelCheck = Callable[[Floats], tuple[NDArray[np.bool_], str]]
 """Which targets are outside the model's range, and what that range is."""
@@ -69,6 +72,7 @@ class Encoder:
             from streamreg.features.expansion import Expansion
 
             self.expansion = Expansion(self.roles, self.dense)
+        self._spellings = Spellings()
         self._events = 0
 
     @property
@@ -90,9 +94,14 @@ class Encoder:
         """Rises whenever a value may come to mean something else, other than by a new column or term."""
         return self.dense.revision
 
+    @property
+    def until_check(self) -> int:
+        """The events until the options' names are checked against those that have come. Below 1, that is past."""
+        return _CHECKED_AT - self._events
+
     def tally(self, events: int) -> None:
         """Count events that were encoded singly."""
-        self._events += events
+        self._count(events)
         self.vocabulary.tally(events)
 
     def read(self, batch: Batch) -> Events:
@@ -128,10 +137,16 @@ class Encoder:
         rows = self._rows(merge([events.terms, *placed.sparse], len(events)), placed.numbers(0, len(index)), chosen)
         return Lesson(index, rows, unlabelled, events.weights[index], self.shape, self.classes.labels), faults
 
+    def reading(self, batch_size: int) -> Reading:
+        return dataclasses.replace(self.roles.reading(batch_size), respell=self._spellings.respell)
+
     def reading_for_prediction(self, batch_size: int) -> Reading:
         """A file to be scored may lack the target, so the model's columns help to find its header."""
         reading = self.roles.reading(min(batch_size, self._most_rows))
-        return dataclasses.replace(reading, expected=(*reading.expected, *self.dense.inputs[:100]))
+        spellings = Spellings([*self._spellings.names, *self.dense.inputs])
+        return dataclasses.replace(
+            reading, expected=(*reading.expected, *self.dense.inputs[:100]), respell=spellings.respell
+        )
 
     def absent_columns(self, names: Sequence[str]) -> list[str]:
         """The model's numeric columns that a header lacks."""
@@ -174,13 +189,14 @@ class Encoder:
             "columns": self.dense.state(),
             "health": self.health.state(),
             "events": self._events,
+            "spellings": self._spellings.names,
             "vocabulary": self.vocabulary.state(),
             "classes": self.classes.state(),
             "expansion": self.expansion and self.expansion.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._events = state["events"]
+        self._events, self._spellings.names = state["events"], tuple(state["spellings"])
         self.dense.restore(state["columns"])
         self.health.restore(state["health"])
         self.vocabulary.restore(state["vocabulary"])
@@ -197,6 +213,7 @@ class Encoder:
         if self.expansion and source.expansion:
             self.expansion.adopt(source.expansion)
         self.health.widen(len(self.columns))
+        self._spellings.names = source._spellings.names
         bins = {name for own in source.expansion.choice.bins for name in own.names} if source.expansion else set()
 
         def keeps(name: str) -> bool:
@@ -225,8 +242,15 @@ class Encoder:
             faults, accepted = _first_faults(faults + refused, len(events))
         index = np.flatnonzero(accepted)
         labelled = ~np.isnan(targets[index])
-        late = labelled & events.featureless()[index] if joins else np.zeros(len(index), np.bool_)
+        late = np.zeros(len(index), np.bool_)
+        if joins:
+            late[labelled] = events.featureless(index[labelled])
         return Accepted(index, targets[index], ~late if joins else labelled, late), changes, faults
+
+    def _count(self, events: int) -> None:
+        if 0 < self.until_check <= events:
+            self.roles.warn_of_absent(_CHECKED_AT)
+        self._events += events
 
     def _periods(self, admits: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
         """Runs of rows, each ending at the latest with the event after which bins and crosses are reviewed."""
@@ -242,7 +266,7 @@ class Encoder:
         self, events: Events, accepted: Accepted, labels: tuple[str, ...], changes: list[Change]
     ) -> Iterator[Lesson]:
         relabelled = {change.row: change.labels for change in changes}
-        for index, targets, rows, widths in self._pieces(events, accepted):
+        for (index, targets, _, late), rows, widths in self._pieces(events, accepted):
             cuts = {0, len(index), *(np.flatnonzero(np.diff(widths)) + 1).tolist()}
             for at in np.flatnonzero(np.isin(index, list(relabelled))).tolist() if relabelled else ():
                 cuts |= {at, at + 1}
@@ -250,20 +274,20 @@ class Encoder:
                 part, after = rows.between(first, last), relabelled.get(index[first], labels)
                 shape = Shape(int(widths[first]), len(self.vocabulary), len(after))
                 part = part._replace(numbers=np.ascontiguousarray(part.numbers[:, : shape.columns]))
-                self.health.count_missing(part.numbers)
+                self.health.count_missing(part.numbers, int(np.count_nonzero(late[first:last])))
                 known, own = labels if len(after) > len(labels) else after, index[first:last]
                 yield Lesson(own, part, targets[first:last], events.weights[own], shape, known)
                 labels = after
 
-    def _pieces(self, events: Events, accepted: Accepted) -> Iterator[tuple[Integers, Floats, Rows, Integers]]:
-        """Some rows of the batch, their targets, their features, and the number of columns at each."""
+    def _pieces(self, events: Events, accepted: Accepted) -> Iterator[tuple[Accepted, Rows, Integers]]:
+        """Some rows of the batch, their features, and the number of columns at each."""
         for start, stop in self._periods(accepted.admits):
             if self.expansion:
                 self.expansion.review()
             period, width = accepted.between(start, stop), len(self.columns)
             placed = self.dense.place(events, period, self._events)
             terms = merge([events.terms, *placed.sparse], len(events))
-            self._events += stop - start
+            self._count(stop - start - int(np.count_nonzero(period.late)))
             self.health.widen(len(self.columns))
             self.health.count_strays(events, period.rows, self.columns, placed.births)
             for first in range(0, stop - start, self._most_rows):
@@ -274,7 +298,7 @@ class Encoder:
                 widths = np.full(len(piece.rows), width)
                 if placed.births:
                     widths += np.searchsorted(placed.births, first + np.arange(len(widths)), side="right")
-                yield piece.rows, piece.targets, rows, widths
+                yield piece, rows, widths
 
     @property
     def _most_rows(self) -> int:

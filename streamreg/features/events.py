@@ -19,6 +19,7 @@ from streamreg.features.values import Entries, Values
 from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_connectors.arrays import texts_of, valid_of
 from streamreg_connectors.cells import WORD, read_cells
+from streamreg_connectors.compiled import compiled
 from streamreg_connectors.errors import quoted
 from streamreg_connectors.source import Batch, Fault
 
@@ -54,11 +55,14 @@ class Events:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def featureless(self) -> NDArray[np.bool_]:
-        bare = np.isnan(self.numbers).all(axis=1) & (np.diff(self.terms.starts) == 0)
+    def featureless(self, rows: Integers) -> NDArray[np.bool_]:
+        """For each of these rows."""
+        bare = np.diff(self.terms.starts) == 0
         for entries in self.entries:
             bare[entries.rows] = False
-        return bare  # type: ignore[no-any-return]
+        found = bare[rows]
+        _rule_out_numbers(self.numbers, rows, found)
+        return found
 
 
 class Accepted(NamedTuple):
@@ -104,6 +108,15 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
     model_keys = read_names(special["by"]) if "by" in special else None
     features = values.names, values.numbers, values.entries, values.maps, values.terms
     return Events(*features, targets, weights, times, ids, model_keys, faults, values.unsettled)
+
+
+@compiled
+def _rule_out_numbers(numbers: Floats, rows: Integers, bare: NDArray[np.bool_]) -> None:
+    for at in range(len(rows)):
+        for number in numbers[rows[at]]:
+            if number == number:
+                bare[at] = False
+                break
 
 
 def _role_column(batch: Batch, names: list[str], misplaced: list[tuple[int, str]]) -> pa.Array:

@@ -30,11 +30,12 @@ class Health:
         self.strays = np.zeros(0, np.int64)
         self._unsettled: set[str] = set()
 
-    def count_missing(self, numbers: Floats) -> None:
+    def count_missing(self, numbers: Floats, labels: int) -> None:
+        """`labels` of the rows are no events, but just late labels, which have no numbers."""
         self.widen(numbers.shape[1])
         missing = np.isnan(numbers)
-        if missing.any():
-            self.missing[: numbers.shape[1]] += missing.sum(axis=0)
+        if np.count_nonzero(missing) > labels * numbers.shape[1]:
+            self.missing[: numbers.shape[1]] += missing.sum(axis=0) - labels
 
     def count_strays(self, events: Events, index: Integers, places: Mapping[str, int], births: list[int]) -> None:
         """`births` are the places in `index` at which the last columns came."""

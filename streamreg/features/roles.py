@@ -1,6 +1,7 @@
 """Matches the names in the options to a batch's columns."""
 
 import functools
+import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from streamreg.features.settings import ROLES, FeatureSettings
 from streamreg_connectors.errors import UsageError, listing, quoted
 from streamreg_connectors.options import flag, suggestion
 from streamreg_connectors.source import Reading
+
+log = logging.getLogger(__name__)
 
 MAX_COLUMNS = 10_000
 """The most numbers that are centred, and so cost time in every event."""
@@ -38,7 +41,7 @@ class Roles:
         self._kinds: dict[str, int] = {}
         for option in ("text", "cross", "poly", "bins"):
             for name in self._named_by(option):
-                if not _is_pattern(name) and (self.kind(name) == ROLE or matches(settings.ignore, name)):
+                if not _is_pattern(name) and (self._find_kind(name) == ROLE or matches(settings.ignore, name)):
                     raise UsageError(f"{flag(option)} names {quoted(name)}, which another option makes no feature")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -98,6 +101,17 @@ class Roles:
                 f"{where} has {count:,} columns, past the limit of {MAX_COLUMNS:,}. Choose some with --features, "
                 "or learn them as sparse features, where empty is zero, with --sparse '*'"
             )
+
+    def warn_of_absent(self, events: int) -> None:
+        """Without a header a name may yet come, so none is refused. But a misspelt `--ignore` can leak the label."""
+        met = list(self._kinds)
+        for option in NAMING_OPTIONS:
+            for name in self._named_by(option) if option not in ("target", "sparse") else ():
+                if not (_is_pattern(name) or _has(met, name)):
+                    hint = suggestion(name, met) or "."
+                    log.warning(
+                        "None of the first %d events has %s, which %s names%s", events, quoted(name), flag(option), hint
+                    )
 
     def _named_by(self, option: str) -> Sequence[str]:
         if option == "cross":

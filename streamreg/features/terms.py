@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamreg.features.columns import rows_of
 from streamreg.features.hashing import EMPTY, Keys, absorb, finish
 from streamreg.kernels.rows import Floats, Integers
 from streamreg_connectors.arrays import Texts, strings, texts_of, view
@@ -102,7 +103,7 @@ class Terms(NamedTuple):
 
     def rows(self) -> Integers:
         """The row of each term."""
-        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+        return rows_of(self.starts)
 
     def without(self, terms: Integers) -> "Terms":
         kept, starts = (

@@ -8,7 +8,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.features.categories import cell_terms, entry_terms
-from streamreg.features.columns import as_numbers, as_text, entries_of, holds_numbers, holds_sets
+from streamreg.features.columns import (
+    as_numbers,
+    as_text,
+    entries_of,
+    holds_numbers,
+    holds_sets,
+    rows_of,
+    runs_kept,
+    runs_of,
+)
 from streamreg.features.plan import Group, Plan
 from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, TEXT, Roles
 from streamreg.features.terms import Terms, by_family, families_of, merge, named_terms, starts_of
@@ -137,22 +146,22 @@ class Values:
 
     def _read_sparse(self, prefix: str, column: pa.MapArray) -> Terms:
         """Its entries stay in their order."""
-        rows, places = entries_of(column)
-        values, settings = as_numbers(column.items, self._missing), self._roles.settings
-        kept = np.abs(values[places]) > 0
-        if not kept.all():
-            rows, places = rows[kept], places[kept]
+        starts, places = runs_of(column)
+        numbers, settings = as_numbers(column.items, self._missing), self._roles.settings
+        values = numbers.take(places, mode="clip")
+        if not (kept := (values > 0) | (values < 0)).all():
+            (starts, places), values = runs_kept(starts, places, kept), values[kept]
         if not (settings.features or settings.ignore or settings.categorical or settings.cross or settings.expand):
             text, family = as_text(column.keys), np.zeros(len(places), np.int64)
-            terms, _ = entry_terms(text, places, family, families_of([prefix]), starts_of(rows, self._rows))
-            return terms._replace(values=values[places])
-        keys, which = _distinct(column.keys, places)
+            terms, _ = entry_terms(text, places, family, families_of([prefix]), starts)
+            return terms._replace(values=values)
+        rows, (keys, which) = rows_of(starts), _distinct(column.keys, places)
         names = [prefix + key for key in keys]
         kinds, parts = self._kinds(names)[which], list[Terms]()
         if (kinds == CATEGORICAL).any():
             self._add(parts, as_text(column.items), places, rows, which, names, kinds == CATEGORICAL)
         kept = (kinds >= PLAIN) & (kinds != CATEGORICAL)
-        parts.append(named_terms(names, which[kept], values[places[kept]], starts_of(rows[kept], self._rows)))
+        parts.append(named_terms(names, which[kept], values[kept], starts_of(rows[kept], self._rows)))
         return merge(parts, self._rows)
 
     def _kinds(self, names: Sequence[str]) -> Integers:

@@ -64,7 +64,7 @@ def _deliveries(
     location: str, options: Options, encoder: Encoder, events: int, wait: float, stop: threading.Event
 ) -> Iterator[Delivery]:
     # Columns that the options leave out are shown too.
-    reading = dataclasses.replace(encoder.roles.reading(events), wanted=lambda _: True)
+    reading = dataclasses.replace(encoder.reading(events), wanted=lambda _: True)
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(contextlib.closing(make_source(location, options)))
         stack.callback(stop.set)

@@ -108,7 +108,7 @@ class Wiring(contextlib.ExitStack):
         self, sources: Mapping[str, Source], trainer: Trainer, progress: Progress
     ) -> tuple[Feed, "LabelFeed | None"]:
         encoder, every = trainer.model.encoder, self._options[CheckpointSettings].interval[1]
-        reading = encoder.roles.reading(int(min(self._options[BatchSettings].batch_size, every)))
+        reading = encoder.reading(int(min(self._options[BatchSettings].batch_size, every)))
         feeds = {
             role: self.enter_context(Feed(source, progress.positions.get(role, {}), reading, read, self._stop))
             for (role, source), read in zip(sources.items(), (encoder.read, encoder.read_labels), strict=False)

@@ -276,3 +276,8 @@ def test_model_selection_picks_the_better_options():
     grid = utils.expand_param_grid(streamreg.LinearRegression(optimizer="sgd"), {"step_size": [1e-9, 0.05]})
     chooser = taught(model_selection.GreedyRegressor(grid, metrics.MAE()), *stream(streamreg.LinearRegression))
     assert chooser.best_model.step_size == 0.05
+
+
+def test_a_keyword_of_river_names_its_counterpart():
+    with pytest.raises(streamreg.UsageError, match='no option "l2"; use penalty'):
+        streamreg.LogisticRegression(l2=0.1)

@@ -4,8 +4,10 @@ import copy
 import datetime
 import decimal
 import fractions
+import gc
 import math
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -141,3 +143,34 @@ def test_what_is_remembered_is_bounded(monkeypatch):
     twin.learn_many(events, range(200))
     assert len(model._direct.shortcut._single._fields) <= 20
     assert_same_tree(state(model), state(twin))
+
+
+def test_warnings_are_not_skipped(caplog):
+    model = streamreg.LinearRegression(features=["a", "user", "day", "prize"])
+    for i in range(5100):
+        odd = {"a": "n.a."} if i == 3000 else {"day": "10/03/2024"} if i == 4000 else {}
+        model.learn_one({"a": 1.0, "user": f"u{i}", "day": "2024-03-10", "price": 2} | odd, 1.0)
+    assert model.events == 5100
+    phrases = 'did you mean "price"', 'the word "n.a."', "--date-order", '"user" has had'
+    assert [phrase in message for phrase, message in zip(phrases, caplog.messages, strict=True)] == [True] * 4
+
+
+def test_a_large_event_and_a_retuned_model_give_what_a_table_gives():
+    rng = random.Random(0)
+    sizes = [3, 70, 3, 300, 5000, 3]
+    events = [{"w": {f"k{rng.randrange(9000)}": 1.5 for _ in range(size)}, "t": "aB c" * size} for size in sizes]
+    model, twin = (streamreg.RidgeRegression(sparse="w", text="t") for _ in range(2))
+    for penalty in (0.1, 0.2):
+        model.penalty = twin.penalty = penalty
+        taught(model, events, sizes)
+        twin.learn_many(events, sizes)
+    assert_same_tree(state(model), state(twin))
+
+
+def test_reading_an_event_keeps_no_reference_to_its_values():
+    model, word, number = streamreg.LinearRegression(), "".join(["Os", "lo"]), float("2.5")
+    before = sys.getrefcount(word), sys.getrefcount(number)
+    for _ in range(50):
+        model.learn_one({"city": word, "user": {"age": number, "tags": [word]}}, 1.0)
+    gc.collect()
+    assert (sys.getrefcount(word), sys.getrefcount(number)) == before

@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 
+from streamreg.storage.folder import read
 from tests.commands import COMMAND, as_json, read_lines, streamreg
 
 LOGISTIC = ("--model", "logistic")
@@ -169,3 +170,40 @@ def test_peek_returns_from_a_source_that_never_ends(tmp_path):
     path = write_lines(tmp_path / "a.jsonl", [{"a": 1}] * 3)
     assert as_json("peek", path, "--follow", "--wait", 1, cwd=tmp_path)["events"] == 3
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_later_file_may_write_its_header_in_another_case(tmp_path):
+    rows = "".join(f"{i % 7},{'ab'[i % 2]},{i % 3},{i % 5},{2 * (i % 7) + i % 2}\n" for i in range(60))
+    found = []
+    for name, later in (("same", "price,shop,x,X,y"), ("other", " Price,SHOP,x,X,Y")):
+        (folder := tmp_path / name).mkdir()
+        state = tmp_path / f"{name}-state"
+        for day, header in enumerate(("price,shop,x,X,y", later)):
+            (folder / f"{day}.csv").write_text(f"{header}\n{day},a,0,0,0\n{rows}")
+            streamreg("run", folder, "--target", "y", "--checkpoint", state)
+        lines = map(json.loads, streamreg("predict", state, folder / "1.csv").stdout.splitlines())
+        found.append((as_json("inspect", state)["weights"], [line["prediction"] for line in lines]))
+    assert found[0] == found[1]
+    assert found[1][0].keys() == {"price", "shop=a", "shop=b", "x", "X"}
+
+
+def test_a_name_that_no_event_has_is_logged(tmp_path):
+    path = write_lines(tmp_path / "in.jsonl", [{"a": i, "leak": i, "user": {"id": "u"}, "y": i} for i in range(150)])
+    log = streamreg("run", path, "--target", "y", "--ignore", "leek,user,b*", "--categorical", "A").stderr
+    assert [line.partition("None of")[2] for line in log.splitlines() if "None of" in line] == [
+        ' the first 100 events has "leek", which --ignore names; did you mean "leak"?'
+    ]
+
+
+def test_late_labels_are_not_counted_as_events_with_gaps(tmp_path):
+    events = [{"id": i, "a": i % 5 or None, "b": 1} | ({"c": 1} if i >= 150 else {}) for i in range(200)]
+    records = [record for event in events for record in (event, {"id": event["id"], "y": 1})]
+    path = write_lines(tmp_path / "in.jsonl", records)
+    log = streamreg("run", path, "--target", "y", "--id", "id", "--checkpoint", tmp_path / "state").stderr
+    assert 'New column "c" at event 151' in log
+    encoder = read(tmp_path / "state")["model"]["encoder"]
+    assert dict(zip(encoder["columns"]["names"], encoder["health"]["missing"], strict=True)) == {
+        "a": 39,
+        "b": 0,
+        "c": 0,
+    }

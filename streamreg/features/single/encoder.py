@@ -41,7 +41,7 @@ class SingleEncoder:
         self._count_array = np.zeros(at.SIZE + 1, np.int64)
         self._counts: Any = self._count_array.data  # Quicker to index.
         self._kernel, self._entries = walk, _FIRST_ENTRIES
-        self._checked = len(encoder.vocabulary)
+        self._warned_at = len(encoder.vocabulary)
         self._layout: tuple[object, ...] = ()
         self._arrays: tuple[object, ...] = ()
         self._backlog = Backlog(encoder.expansion) if encoder.expansion and encoder.expansion.until_review else None
@@ -74,7 +74,7 @@ class SingleEncoder:
         if status and (terms := len(self._encoder.vocabulary)) > self._counts[at.RESERVED]:
             self._reserve()
             self._counts[at.RESERVED] = terms
-            if 16 * terms > 17 * self._checked:
+            if 16 * terms > 17 * self._warned_at:
                 self._warn(self._counts[at.LEARNED])
         return True
 
@@ -83,6 +83,7 @@ class SingleEncoder:
         learned, self._counts[at.LEARNED] = self._counts[at.LEARNED], 0
         if learned:
             self._encoder.tally(learned)
+            self._counts[at.CHECKED] -= learned
             self._warn(0)
             self._flush()
         return int(learned)
@@ -97,7 +98,7 @@ class SingleEncoder:
         else:
             self._on_buffers()
         self._flush()
-        self._counts[at.RESERVED] = len(encoder.vocabulary)
+        self._counts[at.RESERVED], self._counts[at.CHECKED] = len(encoder.vocabulary), encoder.until_check
         self._pin()
 
     def _meet(self, event: Mapping[Any, Any]) -> dict[Any, Any] | None:
@@ -130,9 +131,9 @@ class SingleEncoder:
 
     def _warn(self, untold: int) -> None:
         vocabulary, families = self._encoder.vocabulary, self._fields.families
-        if len(vocabulary) > self._checked:
+        if len(vocabulary) > self._warned_at:
             vocabulary.warn(self._fields.prefixes, families.groups[: families.counts[0]], untold)
-            self._checked = len(vocabulary)
+            self._warned_at = len(vocabulary)
 
     def _make_buffers(self) -> None:
         derived = len(self._tables.derivations.table) + MOST_CROSSES if self._tables else 0

@@ -23,10 +23,10 @@ CATEGORIES, HOURS, WEEKDAYS, SETS, TEXTS, AMOUNTS, EVENT_TIME = range(7)
 STAGE, FIELD, RANK, FAMILY, START, END = range(6)
 """An entry's row. Within a stage, entries go by the prefix of the family RANK."""
 
-EVENT, LEARNED, ENTRIES, BYTES, RESERVED, BACKLOG_ROOM, SIZE = range(7)
+EVENT, LEARNED, ENTRIES, BYTES, RESERVED, BACKLOG_ROOM, CHECKED, SIZE = range(8)
 """Counts. EVENT numbers the walks; RESERVED is the terms that the learners have room for; SIZE is scratch.
 
-BACKLOG_ROOM is -1 where there is no backlog.
+BACKLOG_ROOM is -1 where there is no backlog. CHECKED is the one among the LEARNED that the encoder must see itself.
 """
 
 SPELLINGS = texts_of(strings(["false", "true", *PARTS["hour"], *PARTS["weekday"]]))

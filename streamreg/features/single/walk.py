@@ -30,6 +30,8 @@ def walk(pinned: Any, event: int, weight: float) -> int:
     buffers, counts, learning = state.buffers, state.counts, weight == weight
     if _form_of(state, event) != field.OBJECT:
         return UNFAMILIAR
+    if learning and counts[at.LEARNED] + 1 == counts[at.CHECKED]:
+        return DECLINED
     for column in range(len(state.blank)):
         buffers.rows.numbers[0, column] = state.blank[column]
     counts[at.EVENT] += 1
