@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streamreg_connectors.arrays import strings, texts_of, valid_of
 from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.decimals import scan_number, scan_short_number, word_at
+from streamreg_connectors.formats.spans import i64
 
 MISSING, NUMBER, WORD, _UNREAD = range(4)
 
@@ -162,9 +163,8 @@ def _read(
                 unread |= kinds[row] == _UNREAD
             for row in range(band if unread else 0):
                 if kinds[row] == _UNREAD:
-                    numbers[row], kinds[row] = read_cell(
-                        data, np.int64(bounds[row]), np.int64(bounds[row + 1]), markers
-                    )  # type: ignore[arg-type]
+                    start, end = i64(bounds[row]), i64(bounds[row + 1])
+                    numbers[row], kinds[row] = read_cell(data, start, end, markers)
             for row in range(band):
                 found_numbers += kinds[row] == NUMBER
                 found_words += kinds[row] == WORD

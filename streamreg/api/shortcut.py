@@ -29,7 +29,9 @@ class Shortcut:
         self._least_target = float(candidates[~model.learner.label_problem(candidates)[0]][0])
         self._targets = np.empty(1)
         self._target: Any = self._targets.data
-        self._labels: tuple[str, ...] | None = None
+        self._labels: tuple[str, ...] = ()
+        self._seats: dict[type, dict[Any, int]] = {}
+        self._class_counts: list[int] = []
         self._single = SingleEncoder(model.encoder, model.reserve, self._bind)
         self._is_ready = self._is_retired = False
 
@@ -60,7 +62,7 @@ class Shortcut:
                 return False
             if self._classifies:
                 try:
-                    target = self._seats[type(y)][y]
+                    target: Any = self._seats[type(y)][y]
                 except (KeyError, TypeError):
                     return False
             else:
@@ -113,8 +115,7 @@ class Shortcut:
 
     def _note_labels(self) -> None:
         if self._model.labels != self._labels:
-            self._labels, self._class_counts = self._model.labels, [0] * len(self._model.labels)
-            self._seats: dict[type, dict[Any, int]] = {}
+            self._labels, self._seats, self._class_counts = self._model.labels, {}, [0] * len(self._model.labels)
 
     def _bind(self) -> None:
         model, buffers = self._model, self._single.buffers

@@ -60,7 +60,7 @@ class Events:
         bare = np.diff(self.terms.starts) == 0
         for entries in self.entries:
             bare[entries.rows] = False
-        found = bare[rows]
+        found: NDArray[np.bool_] = bare[rows]
         _rule_out_numbers(self.numbers, rows, found)
         return found
 

@@ -2,8 +2,10 @@
 
 import array
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamreg.features.columns import Names
 from streamreg.features.events import Accepted
@@ -25,7 +27,8 @@ class Backlog:
         self._ids.append(buffers.name_keys.item(0))
         self._targets.append(target)
         self._starts.append(self._starts[-1] + count)
-        for kept, own in zip(self._terms, buffers.terms[1:], strict=True) if count else ():
+        arrays: tuple[NDArray[Any], ...] = buffers.terms[1:]
+        for kept, own in zip(self._terms, arrays, strict=True) if count else ():
             kept += own[:count].tobytes()
         self.room -= 1
 

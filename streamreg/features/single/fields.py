@@ -4,7 +4,7 @@ import collections
 import datetime
 import decimal
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -191,7 +191,7 @@ class Fields:
         if family == len(own.seeds) or start + len(text) > len(own.data):
             count, size = 2 * family + 32, 2 * (start + len(text)) + 512
             sizes = size, count + 1, count, count, count, count, count, len(own.counts)
-            own = self.families = Families(*map(padded, own, sizes))
+            own = self.families = Families(*map(padded, cast(Any, own), sizes))
         own.data.data[start : start + len(text)] = text
         own.offsets[family + 1], own.strays[family] = start + len(text), stray
         if rule is not None:
