@@ -26,14 +26,16 @@ class Departures:
         """A file that was read to its end and then deleted loses nothing. One that was truncated may have."""
         entry = self._ledger.entries[key]
         replaced = "home" not in entry and Stamp.of(entry["path"]) is not None
-        if may_be_unfinished and (entry["unread"] or replaced):
+        if may_be_unfinished and "revised" not in entry and (entry["unread"] or replaced):
             self._doubtful[key] = time.monotonic(), entry
         self._ledger.put(key, {**entry, "gone": time.time(), "unread": 0})
 
-    def succeeded(self, key: str, wholly: bool) -> None:
-        """A revision has taken a file's place. Unless it reaches as far, what was unread in the file is still lost."""
+    def revised(self, key: str, wholly: bool) -> None:
+        """A file has a revision. Unless that reaches as far as was read, what was unread in the file can be lost."""
         if key in self._doubtful and (wholly or not self._doubtful[key][1]["unread"]):
             del self._doubtful[key]
+        if wholly and (entry := self._ledger.entries.get(key)):  # It may yet be moved over the file.
+            self._ledger.put(key, {**entry, "revised": True})
 
     def report(self, grace: float | None = None) -> None:
         """Count and log the files that have not turned up again."""

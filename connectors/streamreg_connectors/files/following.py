@@ -6,39 +6,31 @@ decision rests on one open file, and whatever it misses the watcher reports agai
 """
 
 import contextlib
-import logging
 import math
 import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from streamreg_connectors.errors import UsageError, printable
+from streamreg_connectors.errors import UsageError
 from streamreg_connectors.files.content import Content, RewrittenError, Stamp
 from streamreg_connectors.files.departures import Departures
 from streamreg_connectors.files.ledger import Entry, Match
 from streamreg_connectors.files.location import rotated_from, rotation_order
+from streamreg_connectors.files.open_files import OpenFiles, is_quiet
 from streamreg_connectors.files.reader import Reader
 from streamreg_connectors.files.scan import Scan
 from streamreg_connectors.files.watcher import Watcher
 from streamreg_connectors.source import Chunk
 
-logger = logging.getLogger(__name__)
-
 POLL_SECONDS = 0.04
-QUIET_SECONDS = 5.0
-"""How long a rotated file's writer may take to notice. Until then, its last line may be half-written."""
-_MAX_OPEN = 32
+RETRY_SECONDS = 5.0
 
 
 class FollowScan(Scan):
     def chunks(self) -> Iterator[Chunk]:
         self._watcher = Watcher(self.location)
         self._departures = Departures(self.ledger, self.tally)
-        self._readers: dict[str, Reader] = {}
-        self._leaving: dict[str, float] = {}
-        """Open files that have been rotated, and when each last grew."""
-        self._unended: set[str] = set()
-        """Open files whose last line was said to lack its end."""
+        self._open = OpenFiles()
         self._copies: dict[str, str] = {}
         """Files that hold nothing new: whose copy each is."""
         self._since: dict[str, int] = {}
@@ -62,8 +54,8 @@ class FollowScan(Scan):
                     time.sleep(POLL_SECONDS)
         finally:
             self._departures.report(grace=0)
-            for key in list(self._readers):
-                self._close(key)
+            for key in list(self._open.readers):
+                self._open.close(key)
 
     def _take_stock(self) -> None:
         for path in self._watcher.rotated_outside():
@@ -80,38 +72,26 @@ class FollowScan(Scan):
         retries = [path for path, due in self._unreadable.items() if due <= time.monotonic()]
         self._unreadable |= dict.fromkeys(retries, math.inf)
         changed = {*self._watcher.poll(), *retries}
-        for key, reader in list(self._readers.items()):
-            watched = reader.path in changed or key in self._leaving
+        for key, reader in list(self._open.readers.items()):
+            watched = reader.path in changed or key in self._open.leaving
             if watched and (stamp := Stamp.of(reader.content.file.fileno())) != reader.stamp:
-                if stamp and reader.stamp and stamp.size == reader.stamp.size and key not in self._leaving:
-                    self._close(key)  # It was edited, or just touched: its content has to tell.
+                if stamp and reader.stamp and stamp.size == reader.stamp.size and key not in self._open.leaving:
+                    self._open.close(key)  # It was edited, or just touched: its content has to tell.
                 else:
                     yield from self._read(key, reader)
         if unsettled := sorted(path for path in changed if not self._is_settled(path)):
             yield from self._settle(unsettled)
-        for key, grew in list(self._leaving.items()):
-            if time.monotonic() - grew > QUIET_SECONDS:
-                yield from self._read(key, self._readers[key], final=True)
-                self._close(key)
-        for key in self._readers:
-            self._report_unended(key)
+        for key in self._open.quiet():
+            yield from self._read(key, self._open.readers[key], final=True)
+            self._open.close(key)
+        self._open.report_unended()
         self._departures.report()
-
-    def _report_unended(self, key: str) -> None:
-        """Some exports end so, but a writer with a buffer may pause just as long within a line."""
-        entry, reader = self.ledger.entries[key], self._readers[key]
-        if not entry["unread"] or key in self._unended or key in self._leaving:
-            return
-        if reader.content.ended and time.time() - entry["stamp"][2] / 1e9 > QUIET_SECONDS:
-            self._unended.add(key)
-            message = "%s line %d has no line end, so it waits for one, or for a run without --follow."
-            logger.warning(message, printable(reader.path), entry["line"] + 1)
 
     def _is_settled(self, path: str) -> bool:
         key, stamp = self.ledger.at(path), self._watcher.stamps.get(path)
         if not key or not stamp:
             return False
-        if reader := self._readers.get(key):
+        if reader := self._open.readers.get(key):
             return bool(reader.stamp and reader.stamp.inode == stamp.inode)
         return bool(self.ledger.entries[key]["done"] and self.ledger.entries[key]["stamp"] == list(stamp))
 
@@ -128,7 +108,7 @@ class FollowScan(Scan):
         if gone := sorted(sought - self.ledger.gone):
             for key in gone:
                 self._part_with(key)
-            self._departures.forget_oldest({*self._copies.values(), *self._readers})
+            self._departures.forget_oldest({*self._copies.values(), *self._open.readers})
             yield self.chunk()
         for path, home in sorted(unknown, key=lambda new: (new[1], new[0] == new[1], rotation_order(new[0]))):
             yield from self._visit(path, set(), home)
@@ -182,7 +162,7 @@ class FollowScan(Scan):
                 sought.discard(self.ledger.at(path) or "")
                 self._give_up_once(path, error)
         finally:
-            if content and not any(reader.content is content for reader in self._readers.values()):
+            if content and not any(reader.content is content for reader in self._open.readers.values()):
                 content.file.close()
         return known
 
@@ -197,16 +177,16 @@ class FollowScan(Scan):
         if in_place and entry["path"] != path:  # The copy has got ahead of the original.
             self._copies[entry["path"]] = key
         sought.discard(key)
-        self._close(key)
+        self._open.close(key)
         yield from self._read(key, self.resume(path, content, match))
 
     def _begin(self, path: str, content: Content, stamp: Stamp, home: str) -> Iterator[Chunk]:
         content.seek(0)
         # A successor's first bytes show that the writer has left the rotated file.
-        for key in list(self._leaving) if content.peek(1) else ():
+        for key in list(self._open.leaving) if content.peek(1) else ():
             if _home(self.ledger.entries[key]) == home:
-                yield from self._read(key, self._readers[key], final=True)
-        final = home != path and time.time() - stamp.modified_ns / 1e9 > QUIET_SECONDS
+                yield from self._read(key, self._open.readers[key], final=True)
+        final = home != path and is_quiet(stamp)
         index, count = self.share
         if count > 1 and (lot := self.lot_of(path, content, final, growing=True)) is not None and lot % count != index:
             return
@@ -216,7 +196,7 @@ class FollowScan(Scan):
             return
         reader = self.begin(path, content, survey)
         if survey.likeness and survey.likeness.repeats:
-            self._departures.succeeded(survey.likeness.key, wholly=reader is not None)
+            self._departures.revised(survey.likeness.key, wholly=reader is not None)
             if reader is None:
                 self._note_copy(path, survey.likeness.key)
         if reader:
@@ -253,9 +233,9 @@ class FollowScan(Scan):
             pass
         finally:
             if key and keep:
-                self._keep_open(key, reader, home)
+                self._open.keep(key, reader, rotated=home != reader.path)
             elif key:
-                self._close(key)
+                self._open.close(key)
 
     def _record(self, key: str, reader: Reader, home: str) -> bool:
         """Bring a file's entry up to date, and say whether that changed it."""
@@ -263,7 +243,7 @@ class FollowScan(Scan):
         entry = {**(reader.entry or old), "since": self._since.get(home, 0)}
         if home != reader.path:
             entry["home"] = home
-        if "gone" in old and self._readers.get(key) is reader:
+        if "gone" in old and self._open.readers.get(key) is reader:
             entry["gone"] = old["gone"]
         else:
             self._watcher.add(reader.path)
@@ -276,31 +256,15 @@ class FollowScan(Scan):
         return entry != old
 
     def _part_with(self, key: str) -> None:
-        self._departures.add(key, may_be_unfinished=key not in self._readers)  # An open one needs no name.
-        if key in self._readers:
-            self._leaving[key] = time.monotonic()
-
-    def _keep_open(self, key: str, reader: Reader, home: str) -> None:
-        self._readers.pop(key, None)
-        self._readers[key] = reader
-        if home != reader.path or key in self._leaving:
-            self._leaving[key] = time.monotonic()
-        if len(self._readers) > _MAX_OPEN:
-            oldest = next(iter(self._readers))
-            self._report_unended(oldest)
-            self._close(oldest)
-
-    def _close(self, key: str) -> None:
-        if reader := self._readers.pop(key, None):
-            reader.content.file.close()
-            self._leaving.pop(key, None)
-            self._unended.discard(key)
+        """An open file can be read to its end though it has no name."""
+        self._departures.add(key, may_be_unfinished=key not in self._open.readers)
+        self._open.leave(key)
 
     def _give_up_once(self, path: str, error: Exception) -> None:
         if path not in self._unreadable:
             self.give_up(path, error, fatal=self._starting)
         # New permissions, or a mount that is back, leave no trace in a file's stamp.
-        self._unreadable[path] = time.monotonic() + QUIET_SECONDS if isinstance(error, OSError) else math.inf
+        self._unreadable[path] = time.monotonic() + RETRY_SECONDS if isinstance(error, OSError) else math.inf
 
     def _owner(self, entry: Entry) -> int:
         """Shares go by content, since names change."""

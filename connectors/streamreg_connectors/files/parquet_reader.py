@@ -63,7 +63,7 @@ class ParquetFileReader(Reader):
     def _move_to(self, row: int, rows: int, size: int) -> None:
         self._fields |= {"line": row, "rows": row}
         self._share, self._done = row / max(rows, 1), row == rows
-        self._unread = 0 if self._done else round(size * (1 - self._share))
+        self.unread = 0 if self._done else round(size * (1 - self._share))
 
     def _open(self, growing: bool) -> pa.NativeFile | None:
         """None for a file whose footer is still to come."""

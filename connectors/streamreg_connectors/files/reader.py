@@ -38,7 +38,7 @@ class Reader(ABC):
         self._fingerprint = fingerprint
         self._fields: dict[str, Any] = {"rows": 0} | {name: entry[name] for name in _CARRIED if name in entry}
         self._sample = Sample.of(entry)
-        self._unread: int = entry.get("unread", 0)
+        self.unread: int = entry.get("unread", 0)
         self._done = False
 
     @abstractmethod
@@ -63,7 +63,7 @@ class Reader(ABC):
         """None until a record has been read, as there is nothing to know the file by."""
         if not self._fingerprint.marks:
             return None
-        progress = {"stamp": list(self.stamp or ()), "unread": self._unread, "done": self._done}
+        progress = {"stamp": list(self.stamp or ()), "unread": self.unread, "done": self._done}
         return {"path": self.path, **self._fingerprint.fields, **self._fields, **progress}
 
     @property

@@ -10,7 +10,7 @@ from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.files.content import Stamp
 from streamreg_connectors.files.following import FollowScan
 from streamreg_connectors.files.ledger import Ledger
-from streamreg_connectors.files.location import Location
+from streamreg_connectors.files.location import Location, rotated_from
 from streamreg_connectors.files.once import FileScan
 from streamreg_connectors.files.pipe import PipeScan
 from streamreg_connectors.files.scan import Tally
@@ -49,7 +49,8 @@ class FileSource(Source):
         """Whether this file, or the files in this folder, would be read as events."""
         if self._name == "-":
             return Stamp.of(0) is not None and Stamp.of(0) == Stamp.of(os.fspath(path))
-        return self._location.would_read(path)
+        home = rotated_from(os.path.realpath(path)) if self.endless else None
+        return self._location.would_read(path) or (home is not None and self._location.would_read(home))
 
     def status(self) -> Status:
         tally = self._tally

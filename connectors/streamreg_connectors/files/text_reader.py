@@ -147,7 +147,7 @@ class TextReader(Reader):
         if piece.records.rows and self.content.regular:
             self._add_to_sample(piece.records)
         left = self._size - self.content.offset if self.content.is_plain else 0
-        self._unread = len(self._pending) + max(left, 0)
+        self.unread = len(self._pending) + max(left, 0)
         return line + 1
 
     def _cut_short(self) -> Decode:

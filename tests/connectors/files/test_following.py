@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from streamreg_connectors.files import departures, following
+from streamreg_connectors.files import departures, following, open_files
 from tests.connectors.files.reading import append, exactly, follow, lines, measure, source, table
 from tests.connectors.source_contract import numbers_in, read_chunks
 
@@ -131,7 +131,7 @@ def test_a_writer_that_is_late_to_leave_a_moved_file_is_still_read(log, folder):
 
 
 def test_the_last_line_of_a_rotated_file_needs_no_end_once_it_is_quiet(log, monkeypatch):
-    monkeypatch.setattr(following, "QUIET_SECONDS", 0.1)
+    monkeypatch.setattr(open_files, "QUIET_SECONDS", 0.1)
     with follow(log) as running:
         running.take(5)
         append(log, b"5,a")
@@ -140,7 +140,7 @@ def test_the_last_line_of_a_rotated_file_needs_no_end_once_it_is_quiet(log, monk
 
 
 def test_a_last_line_that_stays_without_an_end_is_told_of_once(log, monkeypatch, caplog):
-    monkeypatch.setattr(following, "QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(open_files, "QUIET_SECONDS", 0.05)
     with follow(log) as running:
         running.take(5)
         append(log, b"5,a")
@@ -214,7 +214,7 @@ def test_a_file_that_could_not_be_opened_is_tried_again(log, monkeypatch):
     def refuse(*_):
         raise PermissionError(errno.EACCES, "Permission denied")
 
-    monkeypatch.setattr(following, "QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(following, "RETRY_SECONDS", 0.05)
     with follow(log.parent) as running:
         running.take(5)
         with monkeypatch.context() as patch:  # Permissions do not hold for root.
@@ -227,7 +227,7 @@ def test_a_file_that_could_not_be_opened_is_tried_again(log, monkeypatch):
 
 def test_the_position_stays_bounded_as_files_come_and_go(tmp_path, monkeypatch):
     monkeypatch.setattr(departures, "MAX_GONE", 5)
-    monkeypatch.setattr(following, "_MAX_OPEN", 2)
+    monkeypatch.setattr(open_files, "MAX_OPEN", 2)
     with follow(tmp_path) as running:
         for n in range(40):
             (tmp_path / f"{n}.csv").write_bytes(table(n, n + 1))

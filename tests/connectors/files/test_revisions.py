@@ -98,6 +98,15 @@ def test_new_rows_among_the_old_are_told_of(day, caplog):
     assert "About 10 of them are new" in caplog.text
 
 
+def test_a_revision_that_is_moved_over_its_original_loses_nothing(day):
+    with follow(day.parent, end_of(day)) as running:
+        day.with_name("fixed.csv").write_bytes(CORRECTED + MORE)
+        assert exactly(running, 10) == list(range(400, 410))
+        day.with_name("fixed.csv").replace(day)
+        assert numbers_in(running.settle(0.3)) == []
+        assert measure(running.source, "files_lost_total") == 0
+
+
 def test_a_revision_that_is_written_slowly_is_known_at_every_length(day):
     with follow(day) as running:
         running.take(300)

@@ -219,6 +219,7 @@ def test_would_read(tmp_path):
     assert read_by(data) == ["data/a.csv", "data/out.jsonl", "data/state", "link/new.csv", "hard"]
     assert read_by(data / "*.csv") == ["data/a.csv", "link/new.csv", "hard"]
     assert read_by(data / "a.csv") == ["data/a.csv", "hard"]
+    assert [source(data / "a.csv", follow=follow).would_read(data / "a.1.csv") for follow in (0, 1)] == [False, True]
 
 
 @pytest.mark.parametrize("parts", [[b"A title\n", b"n,word\n", b"0,a\n1,", b"b\n"], [b'{"n"', b':0}\n{"n":', b"1}\n"]])
