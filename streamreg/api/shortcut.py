@@ -51,6 +51,9 @@ class Shortcut:
             run = self._run_unlabelled
             run()
             return self._outputs.tolist() if self._multiclass else self._outputs[0]
+        except BaseException:
+            self._start_afresh()
+            raise
         finally:
             lock.release()
 
@@ -80,6 +83,9 @@ class Shortcut:
             if self._classifies:
                 self._class_counts[target] += 1
             return True
+        except BaseException:
+            self._start_afresh()
+            raise
         finally:
             lock.release()
 
@@ -102,9 +108,16 @@ class Shortcut:
         """Its model has been replaced, and another thread may be waiting for the lock."""
         self._is_ready, self._is_retired = False, True
 
+    def _start_afresh(self) -> None:
+        """Ctrl-C, or an error in a value's own code, may have left the compiled step with arrays that are gone."""
+        self._is_ready = False
+        self._single.forget()
+
     def _prepare(self) -> bool:
         if self._is_retired or (self._classifies and not self._model.labels):
             return False
+        self.settle()
+        self._model.reserve()
         self._note_labels()
         self._single.resume()
         self._is_ready = True

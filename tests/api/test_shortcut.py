@@ -174,3 +174,18 @@ def test_reading_an_event_keeps_no_reference_to_its_values():
         model.learn_one({"city": word, "user": {"age": number, "tags": [word]}}, 1.0)
     gc.collect()
     assert (sys.getrefcount(word), sys.getrefcount(number)) == before
+
+
+def test_an_error_in_the_middle_of_an_event_leaves_the_model_sound():
+    class Unprintable:
+        def __str__(self):
+            raise KeyboardInterrupt
+
+    model, twin = (streamreg.LinearRegression(sparse="*") for _ in range(2))
+    wide = {f"k{j}": 1.0 + j for j in range(50)}
+    model.learn_one({"k0": 1.0}, 1.0)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn_one(wide | {"last": Unprintable()}, 2.0)
+    model.learn_one(wide, 3.0)
+    twin.learn_many([{"k0": 1.0}, wide], [1.0, 3.0])
+    assert_same_tree(state(model), state(twin))

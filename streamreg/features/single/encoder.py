@@ -101,6 +101,10 @@ class SingleEncoder:
         self._counts[at.RESERVED], self._counts[at.CHECKED] = len(encoder.vocabulary), encoder.until_check
         self._pin()
 
+    def forget(self) -> None:
+        """Have `resume` make everything anew."""
+        self._layout = ()
+
     def _meet(self, event: Mapping[Any, Any]) -> dict[Any, Any] | None:
         if len(self._fields) == MAX_FIELDS:
             self._flush()
