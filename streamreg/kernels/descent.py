@@ -7,18 +7,10 @@ from collections.abc import Callable
 
 from streamreg.kernels import layout as at
 from streamreg.kernels.families import Family, Method
-from streamreg.kernels.features import (
-    Feature,
-    column,
-    feature,
-    feature_count,
-    shrink,
-    shrinkage,
-    term,
-    typical_curvature,
-)
+from streamreg.kernels.features import Feature, column, feature, feature_count, term
 from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.optimizers import OPTIMIZERS, Step, ftrl_precision, make_step
+from streamreg.kernels.penalties import shrink, shrinkage, typical_curvature
 from streamreg.kernels.vector import Pointer, Real, maximum
 from streamreg_connectors.compiled import jitable
 

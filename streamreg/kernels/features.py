@@ -1,20 +1,10 @@
-"""One view of the intercept, columns and terms, and the penalty on their weights.
-
-Under a penalty a cell does not hold the weight θ but a free value u, and θ = `shrink(u)`, the proximal step of the
-penalty. A step adds stiffness · (u − θ) to the gradient, which is the penalty's own gradient at θ, or where θ is 0 the
-part of it that holds θ there. So zeros are exact and stay put, and the fixed point is the penalised optimum.
-
-A term's penalty is divided by the share of events that have the term. That falls while the term is absent, so its
-weight shrinks without being touched.
-"""
+"""One view of the intercept, columns and terms, for the methods that treat them alike."""
 
 from typing import NamedTuple
 
 from streamreg.kernels import layout as at
 from streamreg.kernels.layout import Events, Model, Work, merged_term
-from streamreg.kernels.losses import clip
-from streamreg.kernels.scaling import TINY
-from streamreg.kernels.vector import Pointer, Real, maximum
+from streamreg.kernels.vector import Pointer
 from streamreg_connectors.compiled import jitable
 
 
@@ -58,26 +48,3 @@ def feature(model: Model, events: Events, work: Work, i: int, j: int) -> tuple[F
     t = events.starts[i] + j - model.width
     found = term(model, events.slots[t])
     return found, events.values[t], merged_term(events, work, i, t)[0] * found.inverse
-
-
-@jitable
-def shrinkage(options: Pointer, header: Pointer, size: Real, rarity: Real, stiffness: Real) -> tuple[Real, Real]:
-    """The threshold and the factor for `shrink`."""
-    strength = header[at.GRADIENT_SCALE] * rarity / stiffness
-    return options[at.L1] * strength / maximum(size, TINY), 1 / (1 + 2 * options[at.L2] * strength)
-
-
-@jitable
-def shrink(free: Real, threshold: Real, factor: Real) -> Real:
-    return (free - clip(free, threshold)) * factor
-
-
-@jitable
-def penalty(options: Pointer, weight: Real) -> Real:
-    """a|θ| + bθ², for a standardised weight."""
-    return options[at.L1] * abs(weight) + options[at.L2] * weight * weight
-
-
-def typical_curvature(task: str) -> float:
-    """The stiffness. Any positive value has the same fixed point; one near the loss's curvature gets there soonest."""
-    return 1.0 if task == "regression" else 0.125

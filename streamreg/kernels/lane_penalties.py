@@ -1,10 +1,11 @@
-"""The parts of the lanes that differ under a penalty. `features` has the method."""
+"""The parts of the lanes that differ under a penalty. `streamreg.kernels.penalties` has the method."""
 
 from collections.abc import Callable
 
-from streamreg.kernels.features import column, feature, feature_count, penalty, shrink, shrinkage
+from streamreg.kernels.features import column, feature, feature_count
 from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.mixer import shares
+from streamreg.kernels.penalties import penalty, shrink, shrinkage
 from streamreg.kernels.vector import Real, minimum, splat, total, vectors
 from streamreg_connectors.compiled import jitable
 

@@ -18,10 +18,10 @@ from typing import NamedTuple
 from streamreg.kernels import layout as at
 from streamreg.kernels.covariance import coverage, downdate, reframe, whiten
 from streamreg.kernels.families import Family, Method
-from streamreg.kernels.features import typical_curvature
 from streamreg.kernels.lane_penalties import penalised_parts
 from streamreg.kernels.layout import Events, Model, Work, merged_term
 from streamreg.kernels.mixer import judge, share_out, shares, temper
+from streamreg.kernels.penalties import typical_curvature
 from streamreg.kernels.scaling import TINY
 from streamreg.kernels.vector import (
     WIDTH,
@@ -48,6 +48,7 @@ PRIOR, NOISE, CEILING = range(3)
 MEMORY = 1e6
 """The events after which the slowest lane's steps stop shrinking."""
 MIN_CURVATURE = 0.004
+"""The least that an event adds to the shared covariance's evidence, however sure a classifier is."""
 MAX_CREDIT = 2.0
 """A classifier's gradient overstates what a very sure lane gains by being right, so it earns at most this."""
 NEGLIGIBLE = 1e-4
@@ -58,7 +59,7 @@ it keeps step with no calendar."""
 
 
 class Drift(NamedTuple):
-    """What the lanes expect of one kind of weight."""
+    """What the lanes expect of one kind of weight: P at first, q, and the most that P may grow to."""
 
     prior: Real
     noise: Real
@@ -160,7 +161,7 @@ def _step_columns(model: Model, work: Work, use: Real, gain: Real, information: 
 def _repeat_step(model: Model, work: Work, k: int, gain: Real) -> Real:
     """`_step_columns` for a later output, along the directions that it left."""
     weights, directions, a, b = _weights(model, k), vectors(work.spare), splat(0.0), splat(0.0)
-    directions[0] = splat(0.0)
+    directions[0] = directions[model.width] = splat(0.0)  # The pairs below may take in both.
     for j in range(0, model.width, 2):
         even, odd = weights[j], weights[j + 1]
         a, b = a + even * work.shift[j], b + odd * work.shift[j + 1]

@@ -25,16 +25,24 @@ EVENTS = 0
 OFFSET, ANCHORED = 1, 2
 """A regression's margin is counted from its first label, so that adding 1e9 to the target costs no precision."""
 WEIGHTS_SEEN, MEAN_WEIGHT = 3, 4
+"""Of the events' weights."""
 ERRORS_SEEN, ERROR_REACH, MEAN_ERROR, MEAN_SLOPE, MEAN_LOSS, GRADIENT_SCALE = range(5, 11)
-CLASS_TOTAL = 11
-TERMS_SEEN, MEAN_LEVERAGE, BURSTINESS, CALM = 12, 14, 15, 16
+"""Of a regression's recent errors: see `streamreg.kernels.influence`."""
+CLASS_TOTAL, TERMS_SEEN = 11, 12
+CALM, MEAN_LEVERAGE, BURSTINESS = 13, 14, 15
+"""For the lanes: how long the quiet ones have led, the mean of h zᵀM z, and the mean square of importance."""
 HEADER_SIZE = 24
 METHOD_HEADER_SIZE = 3 * WIDTH
 
 # Model.statistics: one row of Model.stride floats for each.
-COUNT, MEAN, VARIANCE, DEVIATION, INVERSE, REACH, LAST, CHANGES, DUE, LOW, HIGH, WIDEST, REVIEWED, STRIKES, NEED = (
-    range(15)
-)
+COUNT, MEAN, VARIANCE, DEVIATION, INVERSE, REACH = range(6)
+"""INVERSE is 1 over the scale. It and DEVIATION are worked out only now and then."""
+LAST, CHANGES, DUE = 6, 7, 8
+"""The latest value, how often the value has changed, and at how many changes the next review comes."""
+LOW, HIGH, WIDEST, REVIEWED = 9, 10, 11, 12
+"""The range since the last review, the widest range at any, and the deviation at the last."""
+STRIKES, NEED = 13, 14
+"""The count at which recent stray values will be forgotten, and what a review found."""
 MATRIX_MEAN, MATRIX_INVERSE = 15, 16
 """The standardisation that `Model.matrix` is expressed in."""
 PEAK = 17
@@ -45,6 +53,7 @@ COLLAPSED, GREW, FIRST_SCALED = 1.0, 2.0, 3.0
 
 # Model.term_statistics: one record for each slot.
 TERM_COUNT, TERM_SCALE, TERM_STAMP, TERM_NEXT = range(4)
+"""The stamp finds a slot's repeats in a row. TERM_NEXT links the terms of a mini-batch."""
 TERM_STATISTICS = 4
 
 COVERED_TERMS = 128
@@ -100,7 +109,9 @@ class Work(NamedTuple):
     """What is known of the current event. It belongs to the call, so that predicting writes nothing to the model."""
 
     centred: Pointer
+    """Each value less its column's mean before the event."""
     scaled: Pointer
+    """z: each value standardised by the statistics after the event."""
     inverse: Pointer
     """1 over each column's scale."""
     shift: Pointer

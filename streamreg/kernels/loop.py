@@ -15,8 +15,9 @@ from streamreg.kernels.lanes import mixed_lanes
 from streamreg.kernels.layout import Events, Model, unpack
 from streamreg.kernels.local import locally_weighted
 from streamreg.kernels.newton import second_order
+from streamreg.kernels.review import limit_weights, review
 from streamreg.kernels.rows import Integers
-from streamreg.kernels.scaling import centre, limit_weights, observe_columns, observe_terms, review
+from streamreg.kernels.scaling import centre, observe_columns, observe_terms
 from streamreg.kernels.vector import WIDTH, prefetch
 from streamreg_connectors.compiled import compiled, jitable
 

@@ -16,14 +16,16 @@ SHARES, RECENT, LASTING = range(3)
 RECENT_RETENTION, RECENT_GRADIENT_RATE = 0.97, 0.25
 LASTING_LOSS_RATE, LASTING_GRADIENT_RATE = 0.05, 0.1
 CALM_SHARE, CALM_PERIOD = 0.5, 8
+"""While the quiet lanes have this share between them, the shares are worked out once in so many events."""
 CALM_RATE, MAX_CALM = 1 / 4096, 9.0
+"""What each such event adds to the cap on the lasting score, and the most that they add."""
 MAX_LASTING = 7.0
 SOFTMAX_LASTING = 3.0
 """Added to that cap. Among many classes the fastest lanes are so wild that even a small share spoils θ."""
 HOPELESS = 40.0
-MAX_BLAME = 64.0
-MAX_EVIDENCE = 8.0
-"""The most that one event may count, in nats."""
+"""A lane that is this far behind has no share at all."""
+MAX_EVIDENCE, MAX_BLAME = 8.0, 64.0
+"""The most that one event may count, in nats: for or against a lane, and against one that is far off."""
 
 
 @jitable

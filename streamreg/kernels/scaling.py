@@ -4,7 +4,7 @@ Weights are kept in the input's units, so these statistics shape the steps and n
 
 A column's *reach* is the largest distance from its mean that it has shown, slowly forgotten. A value counts as at most
 about twice the reach. So one wild value does little, while a new scale or a heavy tail is accepted as it recurs. What
-that cannot mend (a wild first value, a scale that has fallen) is found by a review of the latest values' range.
+that cannot mend is left to `streamreg.kernels.review`.
 """
 
 from streamreg.kernels import layout as at
@@ -15,7 +15,6 @@ from streamreg.kernels.vector import (
     Pointer,
     Real,
     anywhere,
-    first_of,
     least,
     load,
     maximum,
@@ -37,16 +36,12 @@ REACH_IN_SCALES = 8.0
 """A column's scale is its deviation, or its reach over this if that is more, as for a rare flag."""
 FIRST_REVIEW, LONGEST_REVIEW = 4.0, 1024.0
 """The changes of value between two reviews double from the one to the other."""
-COLLAPSE = 8.0
-"""A column starts afresh when the range under review is this many times smaller than its scale."""
-DISPLACEMENT = 1.5
-"""It also does when its mean lies this many such ranges outside the range."""
-SURGE = 16.0
-"""A deviation that grew this much between two reviews is reported, as the units may have changed."""
 STRAY, STRIKE = 1000.0, 8.0
 """A value this many reaches out is ignored, until more than one value in so many is."""
 NOTABLE_GROWTH = 1.02
+"""Weights are checked for plausibility each time that their column's deviation has grown by this factor."""
 TERM_RETENTION = 0.99
+"""What a term's scale keeps of itself at each smaller value."""
 TINY = 1e-140
 """A smaller distance counts as none, so that squares stay normal numbers."""
 HUGE = 1e300
@@ -190,65 +185,3 @@ def observe_terms(model: Model, events: Events, work: Work, i: int) -> float:
         pair[0], pair[1] = value, inverse
     model.header[at.TERMS_SEEN] = number
     return trust
-
-
-@jitable
-def _limit(model: Model, weight: Pointer, count: int, unit: float, growth: float) -> None:
-    for lane in range(count):
-        weight[lane] = clip(weight[lane], max(model.options[at.PLAUSIBLE + lane] * unit, abs(weight[lane]) / growth))
-
-
-@jitable
-def limit_weights(model: Model, events: Events, work: Work, i: int, unit: float, lanes: int) -> None:
-    """Shrink the weights of features whose scale is growing, where they would be implausible at the new scale."""
-    for first in range(0, model.width, WIDTH):
-        if anywhere(vectors(work.growth + first)[0] > 1):
-            for j in range(max(first, 1), min(first + WIDTH, model.width)):
-                for k in range(model.outputs if 1 < work.growth[j] < HUGE else 0):
-                    cell = model.weights + (k * model.stride + j) * model.cell
-                    _limit(model, cell, lanes, unit / model.statistics[at.DEVIATION * model.stride + j], work.growth[j])
-    for t in range(events.starts[i], events.starts[i + 1]):
-        scale = model.term_statistics[events.slots[t] * at.TERM_STATISTICS + at.TERM_SCALE]
-        for k in range(model.outputs if abs(events.values[t]) > scale > 0 else 0):
-            cell = model.term_weights + (events.slots[t] * model.output_stride + k) * model.term_cell
-            _limit(model, cell, lanes, unit * REACH_IN_SCALES / scale, tolerance(0.0))
-
-
-@jitable
-def review(model: Model, work: Work) -> bool:
-    """Review the columns that are due. Returns whether one has collapsed, or needs its random starting weight."""
-    found, step = False, model.stride // WIDTH
-    for first in range(0, model.width, WIDTH):
-        s = vectors(model.statistics + first)
-        changes = s[at.CHANGES * step]
-        due = changes >= s[at.DUE * step]
-        if anywhere(due):
-            low, high, mean = s[at.LOW * step], s[at.HIGH * step], s[at.MEAN * step]
-            deviation, reach, before = s[at.DEVIATION * step], s[at.REACH * step], s[at.REVIEWED * step]
-            span, scale, gap = (
-                where(due, high - low, HUGE),
-                scale_of(deviation, reach),
-                maximum(low - mean, mean - high),
-            )
-            # A few values are often close by chance, so the first reviews ask for more.
-            bar = maximum(
-                scale * minimum(changes / 64, 1.0) / COLLAPSE, gap * minimum(changes / 256, 1.0) / DISPLACEMENT
-            )
-            # A clock also has a narrow range far from its mean, but it came by its scale step by step, and keeps it.
-            bar = where(s[at.WIDEST * step] > scale, bar, 0.0)
-            if first == 0 and first_of(changes) <= 256:  # Errors beyond the labels' range come from a wild early label.
-                bar = maximum(bar, with_first(bar, model.header[at.MEAN_ERROR] * min(first_of(changes) / 32, 1.0)))
-            grew = where(due, deviation, 0.0) > where(before > 0, before * SURGE, HUGE)
-            s[at.NEED * step] = where(span < bar, at.COLLAPSED, where(grew, at.GREW, 0.0))
-            passed = where(due, span, -1.0) >= bar
-            s[at.REVIEWED * step] = where(due, deviation, before)
-            s[at.WIDEST * step] = where(due, maximum(s[at.WIDEST * step], span), s[at.WIDEST * step])
-            s[at.DUE * step] = where(due, changes + minimum(changes, LONGEST_REVIEW), s[at.DUE * step])
-            s[at.LOW * step], s[at.HIGH * step] = (
-                where(passed, s[at.LAST * step], low),
-                where(passed, s[at.LAST * step], high),
-            )
-        if model.options[at.RANDOM_START]:
-            s[at.NEED * step] = where(vectors(work.growth + first)[0] > HUGE, at.FIRST_SCALED, s[at.NEED * step])
-        found |= anywhere(s[at.NEED * step] > 0)
-    return found

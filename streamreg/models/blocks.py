@@ -42,7 +42,7 @@ class Capacity(NamedTuple):
 
 
 class Block:
-    """One model's state. All but the terms are views of one array, `dense`, which holds no addresses."""
+    """One model's state. All but the terms are views of one array."""
 
     def __init__(
         self, capacity: Capacity, cell: int, term_cell: int, matrix: tuple[int, int], lanes: int = 0, origin: int = 0
@@ -58,10 +58,9 @@ class Block:
             (capacity.outputs, capacity.width, cell),
         ]
         starts = np.cumsum([0, *(padded(math.prod(shape)) for shape in shapes)])
-        self.dense = aligned_zeros(int(starts[-1]))
+        dense = aligned_zeros(int(starts[-1]))
         self.header, self.class_counts, self.statistics, self.matrix, variances, self.weights = (
-            self.dense[start : start + math.prod(shape)].reshape(shape)
-            for start, shape in zip(starts, shapes, strict=False)
+            dense[start : start + math.prod(shape)].reshape(shape) for start, shape in zip(starts, shapes, strict=False)
         )
         self.variances, self.intercept_variances = variances[: capacity.width], variances[capacity.width :]
         self.term_statistics = np.zeros((capacity.terms, at.TERM_STATISTICS))

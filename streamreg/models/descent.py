@@ -5,7 +5,7 @@ import numpy as np
 from streamreg.kernels import descent as kernel
 from streamreg.kernels import layout as at
 from streamreg.kernels.covariance import matrix_shape
-from streamreg.kernels.features import typical_curvature
+from streamreg.kernels.penalties import typical_curvature
 from streamreg.kernels.rows import Floats
 from streamreg.models.blocks import Block, Capacity
 from streamreg.models.hyperplane import ERRORS, HyperplaneLearner, within

@@ -6,10 +6,10 @@ from abc import abstractmethod
 import numpy as np
 
 from streamreg.kernels import layout as at
-from streamreg.kernels.features import shrink, shrinkage, typical_curvature
 from streamreg.kernels.losses import LOSSES
+from streamreg.kernels.penalties import shrink, shrinkage, typical_curvature
 from streamreg.kernels.rows import Floats
-from streamreg.kernels.scaling import LONGEST_REVIEW, REACH_IN_SCALES, TINY
+from streamreg.kernels.scaling import LONGEST_REVIEW, REACH_IN_SCALES, TINY, scale_of
 from streamreg.models.contract import Coefficients, Summary
 from streamreg.models.looped import LoopedLearner
 
@@ -71,9 +71,9 @@ class HyperplaneLearner(LoopedLearner):
         return free
 
     def _unit(self) -> float:
-        return (
-            float(self._block.statistics[at.DEVIATION, 0]) if self.settings.link in ("identity", "log-label") else 1.0
-        )
+        """The size of a typical margin."""
+        in_labels_units = self.settings.link in ("identity", "log-label")
+        return float(self._block.statistics[at.DEVIATION, 0]) if in_labels_units else 1.0
 
     def coefficients(self) -> Coefficients:
         (by_column, by_term), means = self._theta(), self.column_moments()[0]
@@ -152,7 +152,8 @@ class HyperplaneLearner(LoopedLearner):
     def _restart_column(self, j: int, need: float, shift: float) -> None:
         weights = self._block.weights[: self.outputs, :, : self._lanes]
         if need == at.FIRST_SCALED:
-            size = self._unit() / self._scales()[j] if self.settings.standardise else 1.0
+            scale = scale_of(*self._block.statistics[[at.DEVIATION, at.REACH], j])
+            size = self._unit() / scale if self.settings.standardise else 1.0
             draws = np.random.default_rng([self.settings.seed, j]).normal(size=(self.outputs, 1))
             weights[:, j] += RANDOM_DEVIATION * size * draws
         elif shift and self.settings.standardise:
@@ -170,5 +171,5 @@ class HyperplaneLearner(LoopedLearner):
             new.term_statistics[: self.terms, :2] = old.term_statistics[: self.terms, :2]
             kept = [at.EVENTS, at.WEIGHTS_SEEN, at.MEAN_WEIGHT, at.ANCHORED]
             new.header[kept] = old.header[kept]
-            new.header[at.OFFSET] = math.log(middle) if self.settings.link == "log" else middle
+            new.header[at.OFFSET] = math.log(max(middle, TINY)) if self.settings.link == "log" else middle
             self._adopt(new)

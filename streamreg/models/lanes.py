@@ -8,7 +8,7 @@ from streamreg.kernels import lanes as kernel
 from streamreg.kernels import layout as at
 from streamreg.kernels import mixer
 from streamreg.kernels.covariance import matrix_shape
-from streamreg.kernels.features import typical_curvature
+from streamreg.kernels.penalties import typical_curvature
 from streamreg.kernels.rows import Floats
 from streamreg.kernels.vector import WIDTH
 from streamreg.models.blocks import Block, Capacity
@@ -55,7 +55,9 @@ CLASSIFIER_LANES = (
 COLUMN_PRIOR, INTERCEPT_PRIOR = 0.1, 10.0
 """Of the shared covariance."""
 STEADY_USE = 2.0
+"""How far the steady lane steps along the covariance at first."""
 LOST_SHARE = 0.05
+"""A lane with less than this share has lost its say."""
 BY_LANE = ("weights", "term_weights", "variances", "intercept_variances")
 IDLE_EVENTS = 1000
 """A variance that no event informs stops growing after this many."""
@@ -69,6 +71,7 @@ class LanesLearner(HyperplaneLearner):
         return REGRESSION_LANES if self.settings.task == "regression" else CLASSIFIER_LANES
 
     def _constants(self) -> Floats:
+        """Vectors in the order that `streamreg.kernels.lanes` names them."""
         column_prior, term_prior, intercept_noise, column_noise, term_noise, memory = np.array(
             [lane[1:7] for lane in self._table_of_lanes]
         ).T
@@ -77,7 +80,7 @@ class LanesLearner(HyperplaneLearner):
         # Where the covariance does not reach, a whitened lane needs a variance per weight like the others.
         uncovered = column_prior + whitened * COLUMN_PRIOR, column_noise + (rate / 10) ** 2 + floor
         intercept = (
-            (1.0 + 0 * rate, intercept_noise + uncovered[1]) if self._penalised else (~whitened, intercept_noise)
+            (np.ones(WIDTH), intercept_noise + uncovered[1]) if self._penalised else (~whitened, intercept_noise)
         )
         kinds = intercept, (column_prior, column_noise), uncovered, (term_prior, term_noise + floor)
         rows = [row for prior, noise in kinds for row in (prior, noise, prior + IDLE_EVENTS * noise)]
@@ -178,13 +181,9 @@ class LanesLearner(HyperplaneLearner):
         for lane in np.flatnonzero(~sound):
             for cells in self._cells():
                 cells[..., lane] = cells[..., donor] if sound.any() else 0.0
-            block.variances[:, lane], block.intercept_variances[:, lane] = (
-                fresh.variances[:, lane],
-                fresh.intercept_variances[:, lane],
-            )
-            arrays["term_weights"][..., WIDTH + lane] = np.where(
-                arrays["term_statistics"][:, at.TERM_COUNT, None] > 0, self._constant(kernel.TERM)[lane], 0
-            )
+            block.variances[:, lane] = fresh.variances[:, lane]
+            block.intercept_variances[:, lane] = fresh.intercept_variances[:, lane]
+            arrays["term_weights"][..., WIDTH + lane] = 0.0  # Which stands for the prior.
         if "matrix" in unsound or not sound[0]:
             block.matrix[:] = fresh.matrix
         if "header" in unsound:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from streamreg.kernels import layout as at
 from streamreg.kernels.loop import Loop, Recipe, make_loop
+from streamreg.kernels.review import restart_statistics
 from streamreg.kernels.rows import Floats, Rows
-from streamreg.kernels.scaling import FIRST_REVIEW, SETTLED, TINY, scale_of
 from streamreg.kernels.vector import WIDTH
 from streamreg.models.blocks import Block, Capacity, aligned, aligned_zeros
 from streamreg.models.contract import Learner
@@ -195,20 +195,12 @@ class LoopedLearner(Learner):
         statistics = self._block.statistics
         for j in np.flatnonzero(statistics[at.NEED]):
             s = statistics[:, j]
-            need, s[at.NEED], shift = s[at.NEED], 0.0, 0.0
-            if need == at.COLLAPSED:
-                middle, span = (s[at.LOW] + s[at.HIGH]) / 2, max(s[at.HIGH] - s[at.LOW], 4 * TINY)
-                shift, reviewed = middle - s[at.MEAN], min(max(s[at.CHANGES] / 2, FIRST_REVIEW), SETTLED)
-                s[[at.MEAN, at.LOW, at.HIGH, at.REACH, at.WIDEST]] = middle, s[at.LAST], s[at.LAST], span, span
-                s[[at.VARIANCE, at.DEVIATION, at.REVIEWED, at.INVERSE]] = span**2 / 16, span / 4, span / 4, 4 / span
-                s[at.PEAK] = s[at.DEVIATION]
-                s[[at.COUNT, at.CHANGES, at.DUE, at.STRIKES]] = reviewed, reviewed, 2 * reviewed, 0.0
-                if j == 0:
-                    self._restart_target(middle, span)
-            elif need == at.GREW:  # The old values no longer count for much.
-                s[at.COUNT], s[at.STRIKES] = min(s[at.COUNT], SETTLED), 0.0
+            need, mean = s[at.NEED], s[at.MEAN]
+            restart_statistics(s)
             if j > 0:
-                self._restart_column(int(j), need, shift)
+                self._restart_column(int(j), need, s[at.MEAN] - mean)
+            elif need == at.COLLAPSED:
+                self._restart_target(s[at.MEAN], s[at.REACH])
 
     def _guard(self, limit: float = float(np.finfo(float).max)) -> bool:
         """The last guard. Returns whether anything had to be reset."""
@@ -238,10 +230,6 @@ class LoopedLearner(Learner):
     def column_moments(self) -> tuple[Floats, Floats]:
         means, variances, reaches = self._block.statistics[[at.MEAN, at.VARIANCE, at.REACH], 1 : self.columns + 1]
         return means, np.sqrt(variances) * (reaches > 0)
-
-    def _scales(self) -> Floats:
-        """The target's scale, then each column's."""
-        return np.asarray(scale_of(*self._block.statistics[[at.DEVIATION, at.REACH], : self.columns + 1]))
 
     def state(self) -> dict[str, Any]:
         self._guard()

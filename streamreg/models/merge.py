@@ -210,6 +210,5 @@ def _add_terms(
                 evidence[slot, output] += counts[term]
                 share = counts[term] / evidence[slot, output]
                 for j in range(len(signs)):
-                    means[slot, output, j] = (1 - share) * means[slot, output, j] + share * signs[j] * cells[
-                        term, own, j
-                    ]
+                    cell = signs[j] * cells[term, own, j]
+                    means[slot, output, j] = (1 - share) * means[slot, output, j] + share * cell

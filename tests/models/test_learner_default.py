@@ -225,3 +225,10 @@ def test_random_starts_follow_the_seed():
     assert (same == again).all()
     assert (same != other).any()
     assert 0 < np.abs(same - zero).max() < 0.2
+
+
+def test_a_first_column_that_comes_after_softmax_learned_from_terms_has_no_weight():
+    slots = np.random.default_rng(0).integers(0, 3, (200, 1))
+    learner = run(rows_of(np.zeros((200, 0)), slots), slots[:, 0], model="softmax")[0]
+    learner.reserve(1, 3, 3)
+    assert not learner.coefficients().columns.any()

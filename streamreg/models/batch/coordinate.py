@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamreg.kernels.features import shrink
+from streamreg.kernels.penalties import shrink
 from streamreg.kernels.rows import Floats
 from streamreg_connectors.compiled import compiled
 

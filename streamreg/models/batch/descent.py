@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from streamreg.kernels.features import shrink
+from streamreg.kernels.penalties import shrink
 from streamreg.kernels.rows import Floats
 from streamreg.models.batch.objective import Evaluation, Objective, Result
 from streamreg.models.batch.settings import ROWS_PER_STEP, FitSettings
