@@ -15,6 +15,7 @@ _SAMPLE_LINES = 20
 _BOM = b"\xef\xbb\xbf"
 _JSON_OBJECT = re.compile(rb'\s*\{\s*["}]')
 _JSON_ARRAY = re.compile(rb"\s*\[\s*(?:\{|\]\s*$)")
+_JSON_BELOW_REMARKS = re.compile(rb'(?:(?:#|//|/\*|```)[^\r\n]*+\s++)++(?:\[\s*)?\{\s*"')
 _JSON_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"')
 _ADJOINING_OBJECTS = re.compile(rb"\}\s*\{")
 
@@ -133,5 +134,7 @@ def detect(text: bytes, whole: bool, more: bool, format: str, hints: Hints, read
     head = Head(text, lines, more, hints, reading)
     if format == "auto":
         format = "csv" if hints.delimiter else next(name for name, (looks, _) in _FORMATS.items() if looks(head))
+        if format == "csv" and not hints.delimiter and _JSON_BELOW_REMARKS.match(text):
+            raise UsageError("it is JSON below a comment or a Markdown fence, which JSON does not allow; remove that")
     layout = _FORMATS[format][1](head)
     return layout and layout._replace(start=min(layout.start, len(text)) + skipped)

@@ -327,6 +327,13 @@ def test_json_is_told_from_content_and_resumed(tmp_path, spell):
     assert read_numbers(source(tmp_path / "moved"), position) == [4, 5, 6, 7, 8]
 
 
+@pytest.mark.parametrize("above", ["// exported\n", "```json\n", "/* a */\n\n# b\n"])
+def test_json_below_a_remark_is_not_taken_for_a_table(tmp_path, above):
+    (tmp_path / "a").write_text(above + json.dumps([{"n": 1, "word": "a"}] * 3, indent=1))
+    with pytest.raises(UsageError, match="JSON below a comment"):
+        rows(tmp_path / "a")
+
+
 def test_random_bytes_are_refused_or_rejected_but_never_crash(tmp_path):
     generator, outcomes = random.Random(0), set()
     pieces = [*(bytes([byte]) for byte in b',;\t| "\n\n\r1a.#{[:\xff'), b"y", b"\xef\xbb\xbf", b"\x1f\x8b"]
