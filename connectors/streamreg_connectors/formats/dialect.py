@@ -22,6 +22,8 @@ _PATIENCE_ROWS = 20
 """How many lines of a live stream may pass without a header that the options name."""
 _BAD_LINES, _BAD_SHARE = 3, 0.02
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_OTHER_TEXT = re.compile("[\udc80-\udcfd]")
+"""0xFE and 0xFF suggest damage rather than letters."""
 _DELIMITERS = "\t;,| "
 _ONE_COLUMN = "\x1f"
 _NOT_WORDS = frozenset(["", "?", "-", "na", "n/a", "nan", "null", "none", "inf", "-inf"])
@@ -244,7 +246,8 @@ def _check_encoding(head: bytes, header: list[str]) -> None:
     lines = [] if head.isascii() else head.splitlines()
     wide = {number: line.decode(errors="surrogateescape") for number, line in enumerate(lines, 1) if not line.isascii()}
     bad = [number for number, text in wide.items() if _NOT_UTF8.search(text)]
-    if _NOT_UTF8.search("".join(header)) or len(bad) >= max(_BAD_LINES, _BAD_SHARE * len(lines), len(wide) / 2):
+    other = sum(bool(_OTHER_TEXT.search(wide[number])) for number in bad)
+    if _NOT_UTF8.search("".join(header)) or other >= max(_BAD_LINES, _BAD_SHARE * len(lines), len(wide) / 2):
         raise UsageError(
             f"line {bad[0]}, {quoted(lines[bad[0] - 1])}, is not UTF-8 text; save the file as UTF-8, or run again with "
             "its encoding, as in --encoding cp1252"
