@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _LOG_EVERY = 10.0
-_BLOCK_CELLS, _LEAST_ROWS, _MOST_ROWS = 1 << 18, 512, 8192
+_BLOCK_CELLS, _GRAM_ROWS, _MOST_ROWS = 1 << 18, 512, 8192
 _STRIPES = 4
 """A pass is summed in this many parts whatever the cores, so that every machine adds in the same order."""
 
@@ -78,7 +78,7 @@ class Spill:
         labelled = ~np.isnan(targets)
         if not labelled.all():
             rows, targets, weights = take(rows, np.flatnonzero(labelled)), targets[labelled], weights[labelled]
-        size = min(max(_BLOCK_CELLS // (rows.numbers.shape[1] + 1), _LEAST_ROWS), _MOST_ROWS)
+        size = _block_rows(rows.numbers.shape[1] + 1)
         first = 0
         while first < len(targets):
             if self._pending_rows >= size:
@@ -186,6 +186,12 @@ def writing_temporary() -> Iterator[None]:
         raise StreamregError(
             f"cannot keep the events in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a folder with room"
         ) from None
+
+
+def _block_rows(width: int) -> int:
+    """Few enough for the processor's cache, but a wide block needs more to be worth adding to a Gram matrix."""
+    fitting = max(_BLOCK_CELLS // width, 1)
+    return min(max(fitting, min(_GRAM_ROWS, 8 * fitting)), _MOST_ROWS)
 
 
 def _widened(rows: Rows, columns: int) -> Rows:

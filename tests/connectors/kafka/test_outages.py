@@ -73,7 +73,9 @@ class Link:
 
 
 def test_sources_and_sinks_wait_for_a_killed_broker(own, caplog):
-    topic, output, cut_short = own.topic(2), own.topic(), own.topic()
+    topic, output, cut_short, expired = own.topic(2), own.topic(), own.topic(), own.topic()
+    own.produce(expired, events(0, 3))
+    all_read = read(own.url(expired)).position
     own.produce(topic, events(0, 100))
     own.produce(cut_short, events(0, 2))
     log = next((own.folder / "data" / f"{cut_short}-0").glob("*.log"))
@@ -105,6 +107,12 @@ def test_sources_and_sinks_wait_for_a_killed_broker(own, caplog):
     sink.close()
     assert stored(own, output) == list(range(20))
     assert "reaching Kafka fails" in caplog.text
+
+    # All that was read has expired, and its leader epoch with it. That is no gap.
+    own.produce(expired, events(3, 5))
+    with own.admin() as admin:
+        admin.delete_records({TopicPartition(expired, 0): 3})
+    assert read(own.url(expired), all_read).numbers == [3, 4]
 
     # The log has grown past the position again, so only the leader epoch shows that it is another log.
     own.produce(cut_short, events(5, 15))
