@@ -11,18 +11,21 @@ import numpy as np
 
 from streamreg.kernels.rows import Floats
 from streamreg.models.batch.geometry import Geometry
-from streamreg.models.batch.newton import TOLERANCE, invert, newton
+from streamreg.models.batch.newton import invert, newton
 from streamreg.models.batch.objective import Evaluation, Objective, Result
 
+_Product = Callable[[Floats], Floats]
+
 _ROUGH = 1e-2
-"""The sample's own minimum is further than this from the true one."""
+"""In each output, the sample's own minimum is further than this from the true one."""
 _ROUGH_NEWTON_ITERATIONS = 7
 _MEMORY, _HALVINGS = 30, 6
 _SLOWEST, _SLACK = 0.85, 10.0
 """It gives up when a step is `_SLACK` times as long as it would be, had each been `_SLOWEST` of the one before."""
 
 
-def head_start(objective: Objective, geometry: Geometry, iterations: int) -> Result:
+def head_start(objective: Objective, geometry: Geometry, iterations: int, tolerance: float, by_class: bool) -> Result:
+    """`by_class` leaves out what ties a softmax's classes together, which is most of its Hessian."""
     design, start, curvature = objective.design, objective.start(), objective.curvature()
     sample = design.sample or design
     # A ridge worth one event keeps rare terms in bounds, and gives the sample a minimum.
@@ -32,19 +35,34 @@ def head_start(objective: Objective, geometry: Geometry, iterations: int) -> Res
         theta = newton(rough, geometry, start, _ROUGH_NEWTON_ITERATIONS, _ROUGH).theta
     else:
         # At the start every event has the same curvature, so the Gram matrix gives the Hessian.
-        guess = invert(curvature * (geometry.gram + geometry.pins(outputs=1)) + np.diag(2 * rough.l2[:, 0]))
-        theta = _lbfgs(rough, geometry, start, at_start, guess.dot, iterations, _ROUGH).theta
+        guess = _inverse_by_output(rough, geometry, rough.start_curvatures()[:, None, None] * geometry.gram)
+        theta = _lbfgs(rough, geometry, start, at_start, guess, iterations, _ROUGH * design.outputs**0.5).theta
     now = objective.evaluate(theta)
     if not now.value < at_start.value:  # The sample lacks an outlier or a rare class.
         return Result(start, at_start.value, 0, False)
     if objective.penalties[0]:
         return Result(theta, now.value, 0, False)
-    inverse = invert(rough.evaluate(theta, hessian=True).hessian + rough.stiffness() + curvature * geometry.pins())
+    if by_class:
+        guess = _inverse_by_output(rough, geometry, rough.class_hessians(theta))
+    else:
+        guess = _inverse(rough, geometry, rough.evaluate(theta, hessian=True).hessian)
+    return _lbfgs(objective, geometry, theta, now, guess, iterations, tolerance)
 
-    def by_inverse(slope: Floats) -> Floats:
-        return np.asarray((inverse @ slope.T.ravel()).reshape(design.outputs, -1).T)
 
-    return _lbfgs(objective, geometry, theta, now, by_inverse, iterations, TOLERANCE)
+def _inverse(objective: Objective, geometry: Geometry, hessian: Floats) -> _Product:
+    inverse = invert(hessian + objective.stiffness() + objective.curvature() * geometry.pins())
+    return lambda slope: (inverse @ slope.T.ravel()).reshape(objective.design.outputs, -1).T
+
+
+def _inverse_by_output(objective: Objective, geometry: Geometry, hessians: Floats) -> _Product:
+    shared = np.diag(2 * objective.l2[:, 0]) + objective.curvature() * geometry.pins(outputs=1)
+    inverses = np.array([invert(hessian + shared) for hessian in hessians])
+
+    def times(slope: Floats) -> Floats:
+        step: Floats = np.einsum("kij,jk->ik", inverses, slope)
+        return step - step.mean(axis=1, keepdims=True) if len(inverses) > 1 else step
+
+    return times
 
 
 def _lbfgs(
@@ -52,7 +70,7 @@ def _lbfgs(
     geometry: Geometry,
     theta: Floats,
     now: Evaluation,
-    by_inverse: Callable[[Floats], Floats],
+    by_inverse: _Product,
     iterations: int,
     tolerance: float,
 ) -> Result:
@@ -80,9 +98,7 @@ def _lbfgs(
     return Result(geometry.settle(theta), now.value, taken, False)
 
 
-def _two_loops(
-    gradient: Floats, history: Sequence[tuple[Floats, Floats]], by_inverse: Callable[[Floats], Floats]
-) -> Floats:
+def _two_loops(gradient: Floats, history: Sequence[tuple[Floats, Floats]], by_inverse: _Product) -> Floats:
     """The gradient times the inverse Hessian, corrected by each earlier step and the gradient's change over it."""
     shares = []
     for step, change in reversed(history):

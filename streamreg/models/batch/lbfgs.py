@@ -13,9 +13,12 @@ _ROUNDING = 4e-16
 """After a gain this small, a further search along a line takes many passes and finds only noise."""
 
 
-def lbfgs(objective: Objective, iterations: int) -> Result:
-    """An L1 penalty is smooth in the positive and negative parts of a weight, and their bound makes zeros exact."""
-    design, start, curvature = objective.design, objective.start(), objective.curvature()
+def lbfgs(objective: Objective, start: Floats, iterations: int) -> Result:
+    """An L1 penalty is smooth in the positive and negative parts of a weight, and their bound makes zeros exact.
+
+    Under that penalty, `start` must hold the intercept alone.
+    """
+    design, curvature = objective.design, objective.curvature()
     # In these units the Hessian's diagonal is near 1, for a rare category as for a column.
     worth = curvature * design.unit**2
     units = np.sqrt(worth * inverse(curvature * design.mean_squares() + 2 * objective.l2))

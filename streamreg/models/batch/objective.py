@@ -71,6 +71,13 @@ class Objective:
         slopes = self.derivatives(np.array([-2.0, 2.0]) * reach, np.array(float(self.loss.link == "logit")))[1]
         return float(slopes[1] - slopes[0]) / (4 * reach)
 
+    def start_curvatures(self) -> Floats:
+        """For each output. A rare class has less."""
+        if not self._multiclass:
+            return np.array([self.curvature()])
+        odds = np.exp(self.start()[0])
+        return np.asarray(odds / odds.sum() * (1 - odds / odds.sum()))
+
     def derivatives(self, margins: Floats, labels: Floats) -> tuple[Floats, Floats, Floats]:
         return self.loss.derivatives(margins, labels, self._parameter)
 
@@ -103,6 +110,25 @@ class Objective:
             value = float(value / weight + self.penalty(theta))
             gradient = gradient / weight + 2 * self.l2 * theta
             return Evaluation(value if math.isfinite(value) else math.inf, gradient, blocks / weight)
+
+    def class_hessians(self, theta: Floats) -> Floats:
+        """The blocks on the diagonal of a softmax's Hessian."""
+        size, outputs = theta.shape
+
+        def add_up(parts: Iterator[Part]) -> tuple[Floats, Floats]:
+            blocks, weight = np.zeros((outputs, size, size)), np.zeros(1)
+            for part in parts:
+                slopes, probabilities = np.empty((2, len(part.labels), outputs))
+                _softmax_rows(part.margins(theta), part.labels, part.weights, slopes, probabilities)
+                for block, own in zip(blocks, probabilities.T, strict=True):
+                    part.add_gram(part.weights * own * (1 - own), block)
+                weight += part.weights.sum()
+            return blocks, weight
+
+        blocks, weight = self.design.total(add_up)
+        for block in blocks:
+            mirror(block, self.design.dense)
+        return blocks / weight
 
     def add_part(
         self, part: Part, theta: Floats, gradient: Floats, blocks: Floats | None = None, expected: bool = False

@@ -17,7 +17,7 @@ from streamreg.models.batch.geometry import Geometry
 from streamreg.models.batch.head_start import head_start
 from streamreg.models.batch.inference import Residuals, residuals, standard_errors
 from streamreg.models.batch.matrix import Part
-from streamreg.models.batch.newton import SeparableError, newton
+from streamreg.models.batch.newton import TOLERANCE, SeparableError, newton
 from streamreg.models.batch.objective import Objective, Result
 from streamreg.models.batch.settings import FitSettings, Solver
 from streamreg.models.contract import Coefficients, Summary
@@ -89,18 +89,22 @@ def _solve(design: Design, fit: FitSettings) -> Solution:
     def run(objective: Objective) -> Result:
         near = Result(objective.start(), math.nan, 0, False)
         if geometry and worth_head_start:
-            near = head_start(objective, geometry, fit.max_iterations - 1)
+            by_class = not _affords_hessian(design.sample or design)
+            tolerance = TOLERANCE if solver in _EXACT else TOLERANCE / 10  # No exact step follows.
+            near = head_start(objective, geometry, fit.max_iterations - 1, tolerance, by_class)
+        left = fit.max_iterations - near.iterations
         if geometry and solver in _EXACT:
-            result = newton(objective, geometry, near.theta, fit.max_iterations - near.iterations)
-            return result._replace(iterations=near.iterations + result.iterations)
-        if near.converged:
+            result = newton(objective, geometry, near.theta, left)
+        elif near.converged:
             return near
-        if solver == "lbfgs":
+        elif solver == "lbfgs":
             from streamreg.models.batch.lbfgs import lbfgs
 
             with _one_blas_thread():  # scipy has brought a BLAS of its own.
-                return lbfgs(objective, fit.max_iterations)
-        return descend(objective, fit)
+                result = lbfgs(objective, near.theta, left)
+        else:
+            result = descend(objective, fit)
+        return result._replace(iterations=near.iterations + result.iterations)
 
     objective, ridge = Objective(design, settings.penalties), None
     unbounded = objective.may_lack_minimum
@@ -158,26 +162,26 @@ def _choose(design: Design, asked: Solver) -> Solver:
     return _exact_solver(design.settings) if exact else "lbfgs"
 
 
-def _hessian_work(design: Design, events: int) -> float:
+def _hessian_work(design: Design) -> float:
     """In multiplications."""
     per_row = design.dense + design.spill.entries / design.spill.events
-    return events * (design.outputs * (per_row + 8)) ** 2 / 2
+    return design.spill.events * (design.outputs * (per_row + 8)) ** 2 / 2
 
 
-def _affords_hessian(design: Design, events: int | None = None) -> bool:
-    work = _hessian_work(design, events or design.spill.events)
-    return design.size * design.outputs <= MAX_DENSE and (design.outputs <= 5 or work <= _MAX_SOFTMAX_WORK)
+def _affords_hessian(design: Design) -> bool:
+    quick = design.outputs <= 5 or _hessian_work(design) <= _MAX_SOFTMAX_WORK
+    return design.size * design.outputs <= MAX_DENSE and quick
 
 
 def _prepare_head_start(design: Design, solver: Solver) -> bool:
     """Whether one pays. If it does, and there are many more events than it needs, the design is given a sample."""
-    settings, events = design.settings, int(design.moments.events)
-    wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_WEIGHT * design.size * design.outputs)
-    sampled = 3 * wanted <= events
+    settings = design.settings
     if settings.loss_name == "squared" or not LOSSES[settings.loss_name].smooth or solver in ("gd", "sgd"):
         return False
-    if _hessian_work(design, events) < _SMALL_WORK or not _affords_hessian(design, wanted if sampled else events):
+    if _hessian_work(design) < _SMALL_WORK or design.outputs * design.size**2 > MAX_DENSE**2:
         return False
+    wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_WEIGHT * design.size * design.outputs)
+    sampled = 3 * wanted <= design.moments.events
     if settings.penalties[0] and not (sampled and solver == "coordinate"):
         return False
     if sampled:

@@ -68,13 +68,17 @@ def test_it_needs_one_hessian_of_all_the_events(monkeypatch, model):
     assert events.count(ROWS) == 1
 
 
-def test_it_solves_a_softmax_whose_hessian_costs_too_much(monkeypatch):
+@pytest.mark.parametrize("penalty", [0, 1e-3])
+@pytest.mark.parametrize("most_work", [3e7, 0], ids=["but for a sample", "even for a sample"])
+def test_it_solves_a_softmax_whose_hessian_costs_too_much(monkeypatch, most_work, penalty):
     frame = table("softmax", ROWS).assign(y=lambda f: 3 * (f.index % 3) + f.y)
-    plain = fit(frame, model="softmax")
-    monkeypatch.setattr(solve, "_MAX_SOFTMAX_WORK", 3e7)
-    started = fit_as_if_long(monkeypatch, frame, model="softmax")
+    frame["kind"] = np.where(frame.index % 7 < 3, "p", "q")
+    plain = fit(frame, model="softmax", penalty=penalty)
+    monkeypatch.setattr(solve, "_MAX_SOFTMAX_WORK", most_work)
+    monkeypatch.setattr(solve, "_SAMPLE_PER_WEIGHT", 25)
+    started = fit_as_if_long(monkeypatch, frame, model="softmax", penalty=penalty)
     assert (plain["solver"], started["solver"], started["converged"]) == ("newton", "lbfgs", True)
-    assert started["passes"] < 20
+    assert started["passes"] < 25
     assert_allclose(theta(started), theta(plain), 1e-6, 1e-5)
 
 
