@@ -46,7 +46,7 @@ class Companion(NamedTuple):
     predict: Callable[..., None]
     """Sees the model's margins in `work.mixed`."""
     learn: Callable[..., None]
-    """Is also given the label and the weight that the model is about to learn."""
+    """Is also given the label and the weight that the model has just learned."""
 
 
 @jitable
@@ -126,8 +126,8 @@ def event_loop(recipe: Recipe, companion: Companion) -> Loop:
             if trust >= MIN_TRUST:
                 y, balance = admit(model, work, y, trust)
                 weight = min(weight * balance, MAX_WEIGHT) if guarded else weight * balance
-                learn_beside(model, events, work, events_table, i, y, weight * trust * trust)
                 update(model, events, work, i, y, weight * trust * trust)
+                learn_beside(model, events, work, events_table, i, y, weight * trust * trust)
             else:
                 recentre(model, work)
             if notable or trust < 1:

@@ -40,12 +40,13 @@ def seat_of(model: Model, key: str | None) -> int:
 def coefficients(model: Model, seat: int = NOBODY) -> Coefficients | None:
     """For a binary model, those of the positive class's log-odds."""
     found = model.learner.coefficients()
-    return None if found is None else _of_seat(model, found, seat)
+    return None if found is None else _of_seat(model, found, np.arange(len(found.terms)), seat)
 
 
-def _of_seat(model: Model, found: Coefficients, seat: int) -> Coefficients:
+def _of_seat(model: Model, found: Coefficients, slots: Integers, seat: int) -> Coefficients:
     if model.keys and seat != NOBODY:
-        found = model.keys.corrections[model.serving].applied(seat, found, cast(LoopedLearner, model.learner).offset)
+        offset = cast(LoopedLearner, model.learner).offset
+        found = model.keys.corrections[model.serving].applied(seat, found, slots, offset)
     if _sign(model) > 0:
         return found
     return Coefficients(0.0 - found.intercept, 0.0 - found.columns, 0.0 - found.terms, found.fill)
@@ -146,17 +147,16 @@ def contributions(model: Model, lesson: Lesson) -> list[dict[str, Any]] | None:
         return None
     numbers, starts, slots, values = lesson.rows.without_slots_from(len(shared.terms))
     seats = model.keys.find(lesson) if model.keys and isinstance(lesson, KeyedLesson) else np.full(len(numbers), NOBODY)
-    # A key's θ is as large as the global one, so it is worked out only for its own terms and those of the event.
-    first = np.arange(min(model.keys.room.terms if model.keys else 0, len(shared.terms)))
     explained = []
     for row, own in enumerate(numbers):
         present, terms = np.flatnonzero(~np.isnan(own)), slice(starts[row], starts[row + 1])
         names = feature_names(model, np.append(present, len(own) + slots[terms]))
         amounts = np.append(own[present] - shared.fill[present], values[terms])
-        needed = np.union1d(first, slots[terms])
-        found = _of_seat(model, shared._replace(terms=shared.terms[needed]), int(seats[row]))
+        # A key's θ is as large as the global one, so it is worked out only for the event's terms.
+        needed = slots[terms].astype(np.int64)
+        found = _of_seat(model, shared._replace(terms=shared.terms[needed]), needed, int(seats[row]))
         baseline = by_label(model, (found.intercept + found.fill @ found.columns).tolist())
-        weights = np.vstack([found.columns[present], found.terms[np.searchsorted(needed, slots[terms])]])
+        weights = np.vstack([found.columns[present], found.terms])
         parts = amounts[:, None] * weights
         explained.append(
             {"baseline": baseline, "contributions": by_label(model, [_by_name(names, p) for p in parts.T])}

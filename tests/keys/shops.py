@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+import streamreg
 from tests.commands import read_lines
 from tests.streams import run
 
@@ -46,3 +47,26 @@ def separate_losses(folder, frame, by, **options):
     for part in frame.with_row_index("row").partition_by(by):
         found[part["row"].to_numpy()] = losses(folder, part.drop("row", by), **options)
     return found
+
+
+def sales(days, products=20, seed=0):
+    """Six shops' daily exports, each sorted by shop. The noise's variance is 9."""
+    rng = np.random.default_rng(seed)
+    day, shop, product = (grid.ravel() for grid in np.indices((days, 6, products)))
+    weather = rng.integers(3, size=(days, 6))[day, shop]
+    price = rng.uniform(2, 7, products)[product] * rng.uniform(0.7, 1.3, len(day))
+    level, slope = np.array([[120, 300, 60, 90, 150, 200], [-8, -20, -2, -5, -12, -15]])[:, shop]
+    y = level + slope * price + 6 * weather + rng.normal(0, 6, products)[product] + rng.normal(0, 3, len(day))
+    names = {"shop": shop, "product": product, "weather": weather}
+    texts = {name: [f"{name}{number}" for number in numbers] for name, numbers in names.items()}
+    return pl.DataFrame(texts | {"day": day, "price": price, "y": y})
+
+
+def forecasts(past, future, model="linear", **options):
+    """Predictions with no learning in between: a mean, or the probability of the event's own class."""
+    estimator = getattr(streamreg, f"{model.title()}Regression")(**options)
+    estimator.learn_many(past.drop("y"), past["y"])
+    if model not in ("logistic", "softmax"):
+        return np.asarray(estimator.predict_many(future.drop("y")))
+    chances = estimator.predict_proba_many(future.drop("y"))
+    return np.asarray(chances)[np.arange(len(future)), [list(estimator.labels).index(y) for y in future["y"]]]

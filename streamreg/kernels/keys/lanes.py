@@ -4,16 +4,15 @@
 
 A key has eight such corrections, its lanes, which expect it to differ more or less, and to drift or not. Each takes the
 step of `streamreg.kernels.lanes`, with one variance for the level, one for the gain, one for all columns and one for
-each term.
+each term. The *separate* lanes hold the gain at −1, so that nothing in the global θ reaches them. The weights of the
+terms that a key has no room for are *pooled*: all keys teach and use the same ones.
 """
 
-import math
 from typing import NamedTuple
 
 from streamreg.kernels import layout as at
 from streamreg.kernels.keys import layout as key
-from streamreg.kernels.keys.layout import Keys, by_position, lane_margins, part_of, part_size, term_of
-from streamreg.kernels.keys.mixer import shares
+from streamreg.kernels.keys.layout import Keys, by_position, has_term, lane_margins, of_output, part_size, term_of
 from streamreg.kernels.layout import Events, Model, Work, merged_term, padded
 from streamreg.kernels.scaling import TINY
 from streamreg.kernels.vector import (
@@ -32,30 +31,34 @@ from streamreg.kernels.vector import (
 from streamreg_connectors.compiled import jitable
 
 IMPLAUSIBLE = 64.0
-"""A lane starts again when it corrects by this many typical margins, as after a change of units."""
+"""A lane starts again when it is off by this many typical margins, as after a change of units."""
 
 
 @jitable
-def correct(model: Model, events: Events, work: Work, keys: Keys, i: int, block: Pointer, common: float) -> None:
-    """Write the lanes' shares and margins, and turn `work.mixed` into the key's."""
-    share, x = shares(keys, block), by_position(keys, model)
-    vectors(keys.scratch)[0] = share
+def read_columns(model: Model, work: Work, keys: Keys) -> None:
+    """Write the event's numbers by position, with the mean for a missing one."""
+    x, means = vectors(by_position(keys, model)), vectors(model.statistics + at.MEAN * model.stride)
     for v in range(padded(keys.columns + 1) // WIDTH):
-        vectors(x)[v] = vectors(work.centred)[v] + vectors(model.statistics + at.MEAN * model.stride)[v]
-    for k in range(min(model.outputs, keys.outputs)):
-        part = part_of(keys, block, k)
-        correction = part[key.LEVEL] + (keys.constants[key.FIRST_GAIN] + part[key.GAIN]) * (work.mixed[k] - common)
-        other = part[key.PART_HEAD + keys.columns - 1] * x[keys.columns] if keys.columns & 1 else splat(0.0)
-        for j in range(0, keys.columns - 1, 2):  # Two sums, as each addition waits for the last.
-            correction += part[key.PART_HEAD + j] * x[j + 1]
-            other += part[key.PART_HEAD + j + 1] * x[j + 2]
-        correction += other
-        for t in range(events.starts[i], events.starts[i + 1]):
-            if events.slots[t] < keys.terms:
-                correction += term_of(keys, part, events.slots[t])[0] * events.values[t]
-        lane_margins(keys)[k] = correction + work.mixed[k]
-        mixed = total(where(share > 0, correction * share, 0.0))
-        work.mixed[k] += mixed if math.isfinite(mixed) and floats(block)[key.EVENTS] else 0.0
+        x[v] = vectors(work.centred)[v] + means[v]
+
+
+@jitable
+def gains(keys: Keys, part: Pointer) -> Real:
+    return part[key.GAIN] - keys.constants[key.SEPARATE]
+
+
+@jitable
+def correction(model: Model, events: Events, keys: Keys, i: int, k: int, part: Pointer, m: float) -> Real:
+    """What each lane adds to the global margin."""
+    x, added = by_position(keys, model), part[key.LEVEL] + gains(keys, part) * m
+    other = part[key.PART_HEAD + keys.columns - 1] * x[keys.columns] if keys.columns & 1 else splat(0.0)
+    for j in range(0, keys.columns - 1, 2):  # Two sums, as each addition waits for the last.
+        added += part[key.PART_HEAD + j] * x[j + 1]
+        other += part[key.PART_HEAD + j + 1] * x[j + 2]
+    for t in range(events.starts[i], events.starts[i + 1]):
+        if has_term(keys, events.slots[t]):
+            other += term_of(keys, part, k, events.slots[t])[0] * events.values[t]
+    return added + other
 
 
 class Aim(NamedTuple):
@@ -102,9 +105,9 @@ def _narrow(keys: Keys, stored: Pointer, kind: int, information: Real) -> None:
 
 @jitable
 def _scaled_term(events: Events, work: Work, keys: Keys, i: int, t: int) -> tuple[float, float]:
-    """The standardised value and 1 over the scale. The value is 0 unless the key has its own weight for the term."""
+    """The standardised value and 1 over the scale. The value is 0 if the keys have no weight for the term."""
     value, inverse = merged_term(events, work, i, t)
-    return value * inverse if events.slots[t] < keys.terms else 0.0, inverse
+    return value * inverse if has_term(keys, events.slots[t]) else 0.0, inverse
 
 
 @jitable
@@ -112,7 +115,7 @@ def step(
     model: Model, events: Events, work: Work, keys: Keys, i: int, k: int, part: Pointer, weight: float, m: float,
     unit: float, aim: Aim,
 ) -> None:  # fmt: skip
-    constants, centre, (along, across, leverage, at_means) = keys.constants, keys.shared + (key.MEAN_MARGINS + k), aim
+    constants, centre, (along, across, leverage, at_means) = keys.constants, of_output(keys, k) + key.MEAN_MARGIN, aim
     # The centre only shapes the steps, so it may jump, as it must once the global model has started again.
     rate = 1 / min(keys.shared[key.SHARED_EVENTS], 1024.0) if abs(m - centre[0]) < IMPLAUSIBLE * unit else 1.0
     centre[0] += (m - centre[0]) * rate
@@ -122,7 +125,7 @@ def step(
     for t in range(events.starts[i], events.starts[i + 1]):
         value = _scaled_term(events, work, keys, i, t)[0]
         if value:
-            variance = constants[key.OF_TERM] + term_of(keys, part, events.slots[t])[1]
+            variance = constants[key.OF_TERM] + term_of(keys, part, k, events.slots[t])[1]
             spread += variance * (value * value)
     curvature = vectors(work.curvatures)[k]
     damping = weight / (1 + weight * curvature * spread)
@@ -142,15 +145,27 @@ def step(
     for t in range(events.starts[i], events.starts[i + 1]):
         value, inverse = _scaled_term(events, work, keys, i, t)
         if value:
-            cell = term_of(keys, part, events.slots[t])
+            cell = term_of(keys, part, k, events.slots[t])
             cell[0] -= (constants[key.OF_TERM] + cell[1]) * pull * (value * inverse)
             _narrow(keys, cell + 1, key.OF_TERM, information * (value * value))
 
 
 @jitable
-def restart_lost(keys: Keys, part: Pointer, margins: Pointer, m: float, limit: float) -> None:
-    sound = abs(margins[0] - m) <= limit
-    if anywhere(where(sound, 0.0, 1.0) > 0):
-        for v in range(part_size(keys.columns, keys.terms)):
-            part[v] = where(sound, part[v], 0.0)
-        margins[0] = where(sound, margins[0], m)
+def restart_lost(
+    events: Events, keys: Keys, i: int, k: int, part: Pointer, m: float, label: float, limit: float
+) -> bool:
+    """Start a lane again from m if it is far from both m and the label's margin. Returns whether a separate one was."""
+    margins = lane_margins(keys) + k
+    sound = (abs(margins[0] - m) <= limit) | (abs(margins[0] - label) <= limit)
+    if not anywhere(where(sound, 0.0, 1.0) > 0):
+        return False
+    for v in range(key.LEVEL, part_size(keys.columns, keys.terms)):
+        part[v] = where(sound, part[v], 0.0)
+    for t in range(events.starts[i], events.starts[i + 1]):
+        if has_term(keys, events.slots[t]):  # A pooled weight serves other keys too, so it goes only if it is to blame.
+            cell, share = term_of(keys, part, k, events.slots[t]), limit / (events.starts[i + 1] - events.starts[i])
+            kept = sound | (abs(cell[0] * events.values[t]) <= share)
+            cell[0], cell[1] = where(kept, cell[0], 0.0), where(kept, cell[1], 0.0)
+    part[key.LEVEL] += where(sound, 0.0, keys.constants[key.SEPARATE] * m)
+    margins[0] = where(sound, margins[0], m)
+    return bool(anywhere(where(sound, 0.0, keys.constants[key.SEPARATE]) > 0))

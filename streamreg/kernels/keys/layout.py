@@ -7,25 +7,33 @@ from typing import NamedTuple
 
 from streamreg.kernels.layout import Events, Model, padded
 from streamreg.kernels.rows import Integers
-from streamreg.kernels.vector import WIDTH, Pointer, addresses, ints, longs, pointer, vectors
+from streamreg.kernels.vector import WIDTH, Pointer, addresses, floats, ints, longs, pointer, vectors
 from streamreg_connectors.compiled import jitable
 
-# A key's block, in vectors: its facts, two scores, and then a part for each output.
-FACTS, RECENT, LASTING, HEAD = range(4)
-EVENTS, COHORT, MEAN_LOSS = range(3)
-"""The facts, which are floats. A cohort holds the keys with 2^c to 2^(c + 1) − 1 events."""
+# A key's block, in vectors: its facts, two scores, the lanes' shares in the fallback, and a part for each output.
+FACTS, RECENT, LASTING, FALLBACK, HEAD = range(5)
+EVENTS, COHORT, MEAN_LOSS, MEAN_ERROR, DISAGREEMENT, OFFSET = range(6)
+"""The facts, which are floats. A cohort holds the keys with 2^c to 2^(c + 1) − 1 events. The offset is the global
+model's at the key's last event."""
 # A part. The columns' weights follow, then a weight and a variance for each term.
-LEVEL, GAIN, LEVEL_VARIANCE, GAIN_VARIANCE, COLUMN_VARIANCE, PART_HEAD = range(6)
+LAST_SKETCH, LEVEL, GAIN, LEVEL_VARIANCE, GAIN_VARIANCE, COLUMN_VARIANCE, PART_HEAD = range(7)
 
-# Keys.constants, in vectors: a prior and a noise for each kind of weight, two more properties of the lanes, and rates.
-OF_LEVEL, OF_GAIN, OF_COLUMNS, OF_TERM, FIRST_GAIN = range(0, 10, 2)
-WHITENED, RATES = FIRST_GAIN + 1, FIRST_GAIN + 2
+# Keys.constants, in vectors: a prior and a noise for each kind of weight, three properties of the lanes, and rates.
+OF_LEVEL, OF_GAIN, OF_COLUMNS, OF_TERM = range(0, 8, 2)
+FIRST_FALLBACK, WHITENED, SEPARATE, RATES = range(8, 12)
 RECENT_RETENTION, RECENT_RATE, LOSS_RATE, GRADIENT_RATE, MAX_LASTING, COHORT_RATE, MAX_COHORT, NARROWING = range(8)
 
-# Keys.shared, in floats: a vector of scores and a count for each cohort, running means, and each output's mean margin.
+# Keys.shared, in floats: a vector of scores and a count for each cohort, a vector of figures, and two for each output.
 COHORTS = 16
 COHORT_EVENTS = COHORTS * WIDTH
-SHARED_EVENTS, SHARED_LOSS, MEAN_LEVERAGE, MEAN_MARGINS = range(COHORT_EVENTS + COHORTS, COHORT_EVENTS + COHORTS + 4)
+_FIGURES = COHORT_EVENTS + COHORTS
+SHARED_EVENTS, SHARED_LOSS, MEAN_LEVERAGE, ERROR_REACH, TOLERANCE, FIRST_GAP = range(_FIGURES, _FIGURES + 6)
+BY_OUTPUT = _FIGURES + WIDTH
+SKETCH, MEAN_MARGIN, OUTPUT_SIZE = 0, WIDTH, 2 * WIDTH
+
+GLOBAL, PREDICTED, GAP, RELIANCE = range(4)
+"""What a prediction keeps for each output, in floats: the global margin, the key's, the fallback's less that of the
+key's usual mixture, and for the first output the fallback's part."""
 
 NOBODY = -1
 """The seat of an event with no model of its own. A seat s that has just changed hands is given as −2 − s."""
@@ -38,25 +46,31 @@ class Keys(NamedTuple):
     seats: Pointer
     predictions: Pointer
     scratch: Pointer
-    """A vector of shares, two vectors for each output, and two floats for each position."""
+    """A vector of shares, two vectors for each output, and room to work in."""
     blocks: Pointer
     shared: Pointer
+    pooled: Pointer
+    """Slots by outputs: the weight and variance that all keys share, for a term that they have no room for."""
     constants: Pointer
     columns: int
     terms: int
     outputs: int
-    """These three may be fewer than the global model has."""
+    pooled_terms: int
+    """Any of these four may differ from the global model's."""
 
 
 def scratch_size(width: int, outputs: int) -> int:
-    return WIDTH * (1 + 2 * outputs) + 2 * padded(width)
+    return WIDTH * (1 + 2 * outputs) + max(2 * padded(width), WIDTH * WIDTH)
 
 
 @jitable
-def unpack_keys(events_table: Integers) -> Keys:
+def unpack_keys(events_table: Integers, one_output: bool) -> Keys:
     call = addresses(pointer(events_table) + _EVENTS_FIELDS)
     a, n = addresses(call[3]), longs(call[3])
-    return Keys(ints(call[0]), call[1], call[2], vectors(a[0]), a[1], vectors(a[2]), n[3], n[4], n[5])
+    return Keys(
+        ints(call[0]), call[1], call[2], vectors(a[0]), a[1], vectors(a[2]), vectors(a[3]),
+        n[4], n[5], 1 if one_output else n[6], n[7],
+    )  # fmt: skip
 
 
 @jitable
@@ -65,8 +79,13 @@ def part_size(columns: int, terms: int) -> int:
 
 
 @jitable
+def block_size(keys: Keys) -> int:
+    return HEAD + keys.outputs * part_size(keys.columns, keys.terms)
+
+
+@jitable
 def block_of(keys: Keys, seat: int) -> Pointer:
-    return keys.blocks + max(seat, -2 - seat) * (HEAD + keys.outputs * part_size(keys.columns, keys.terms))
+    return keys.blocks + max(seat, -2 - seat) * block_size(keys)
 
 
 @jitable
@@ -75,8 +94,31 @@ def part_of(keys: Keys, block: Pointer, k: int) -> Pointer:
 
 
 @jitable
-def term_of(keys: Keys, part: Pointer, slot: int) -> Pointer:
-    return part + (PART_HEAD + keys.columns + 2 * slot)
+def outputs_of(keys: Keys, model: Model) -> int:
+    """Those that both have."""
+    return min(keys.outputs, model.outputs)
+
+
+@jitable
+def has_term(keys: Keys, slot: int) -> bool:
+    return bool(slot < max(keys.terms, keys.pooled_terms))
+
+
+@jitable
+def term_of(keys: Keys, part: Pointer, k: int, slot: int) -> Pointer:
+    if slot < keys.terms:
+        return part + (PART_HEAD + keys.columns + 2 * slot)
+    return keys.pooled + 2 * (slot * keys.outputs + k)
+
+
+@jitable
+def of_output(keys: Keys, k: int) -> Pointer:
+    return keys.shared + (BY_OUTPUT + k * OUTPUT_SIZE)
+
+
+@jitable
+def lane_shares(keys: Keys) -> Pointer:
+    return vectors(keys.scratch)
 
 
 @jitable
@@ -85,9 +127,8 @@ def lane_margins(keys: Keys) -> Pointer:
 
 
 @jitable
-def kept_margins(keys: Keys, model: Model) -> Pointer:
-    """The global margins, and then the key's."""
-    return keys.scratch + WIDTH * (1 + model.outputs)
+def kept_for(keys: Keys, model: Model, k: int) -> Pointer:
+    return floats(lane_margins(keys) + (model.outputs + k))
 
 
 @jitable

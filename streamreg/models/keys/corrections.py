@@ -1,4 +1,4 @@
-"""All keys' corrections to one learner. The update rule is in `streamreg.kernels.keys.lanes`."""
+"""All keys' corrections to one learner, laid out as `streamreg.kernels.keys.layout` describes."""
 
 import math
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.kernels.keys import layout as kernel
+from streamreg.kernels.keys.fallback import fallback_part
 from streamreg.kernels.keys.loop import make_keyed_loop
 from streamreg.kernels.mixer import HOPELESS
 from streamreg.kernels.rows import Floats, Integers, Rows
@@ -15,54 +16,11 @@ from streamreg.kernels.vector import WIDTH
 from streamreg.models.blocks import aligned_zeros
 from streamreg.models.contract import Coefficients
 from streamreg.models.keys.directory import Seats
+from streamreg.models.keys.lanes import constants_for
 from streamreg.models.looped import LoopedLearner
 
-
-class Lane(NamedTuple):
-    """Each pair is a prior and a noise: variances of standardised weights, as multiples of the noise's variance."""
-
-    level: tuple[float, float] = (0, 0)
-    gain: tuple[float, float] = (0, 0)
-    columns: tuple[float, float] = (0, 0)
-    term: tuple[float, float] = (0, 0)
-    first_gain: float = 0.0
-    """At −1 the lane starts as a separate model would, owing nothing to the global one."""
-    whitened: float = 1.0
-    """How far it steps along the global model's covariance."""
-    handicap: float = 0.0
-    """Its score before any key has tried it."""
-
-
-REGRESSION_LANES = (
-    Lane(),
-    Lane((0.1, 1e-6), (0.02, 1e-7), (0.003, 1e-9), (0.02, 1e-7), whitened=0, handicap=2.5),
-    Lane((5, 1e-5), (0.01, 1e-7), handicap=2.5),
-    Lane((3, 1e-6), (0.3, 1e-7), (0.05, 1e-8), (0.3, 1e-6), handicap=4),
-    Lane((10, 1e-4), (1, 1e-5), (2, 1e-7), (3, 1e-5), whitened=0.25, handicap=5),
-    Lane((3, 0.01), (0.3, 3e-3), (0.1, 3e-4), (0.3, 3e-3), handicap=7),
-    Lane((30, 3e-5), (2, 1e-7), (1, 1e-8), (3, 1e-4), first_gain=-1, whitened=0.9, handicap=7),
-    Lane((100, 3), (0.3, 1e-3), (0.03, 1e-4), (1, 1e-2), first_gain=-1, whitened=0, handicap=7),
-)
-CLASSIFIER_LANES = (
-    Lane(),
-    Lane((0.2, 1e-6), (0.01, 1e-7), (0.005, 1e-9), (0.03, 1e-7), whitened=0, handicap=2.5),
-    Lane((3, 1e-5), (0.01, 1e-7), handicap=2.5),
-    Lane((1, 1e-6), (0.1, 1e-7), (0.1, 1e-8), (0.3, 1e-6), whitened=0.5, handicap=4),
-    Lane((3, 1e-4), (0.3, 1e-5), (1, 1e-5), (2, 1e-4), handicap=5),
-    Lane((3, 0.03), (0.1, 1e-3), (0.3, 3e-3), (0.3, 1e-2), handicap=7),
-    Lane((3, 1e-8), (0.1, 1e-9), (2, 1e-9), (2, 1e-8), first_gain=-1, handicap=7),
-    Lane((3, 1), (0.1, 1e-3), (0.3, 1e-2), (1, 1e-2), first_gain=-1, handicap=7),
-)
-RATES = {
-    kernel.RECENT_RETENTION: 0.97,
-    kernel.RECENT_RATE: 0.1,
-    kernel.LOSS_RATE: 0.05,
-    kernel.GRADIENT_RATE: 0.1,
-    kernel.MAX_LASTING: 7.0,
-    kernel.COHORT_RATE: 1.5,
-    kernel.MAX_COHORT: 7.0,
-    kernel.NARROWING: 0.5,
-}
+_GATHERED_BYTES = 1 << 22
+"""Keys are moved so many bytes at a time, as picking them out makes a copy."""
 
 
 class Room(NamedTuple):
@@ -81,41 +39,63 @@ class Room(NamedTuple):
         return 8 * math.prod(self.block)
 
 
+class Numbering(NamedTuple):
+    """How a model follows from another: the old number of each column, slot and output, or -1."""
+
+    columns: Integers
+    slots: Integers
+    outputs: Integers
+    sign: float
+    """−1 if a binary model's classes have swapped."""
+    shift: float
+    """How far the offset of the margin has moved."""
+    fill: Floats
+    """The old columns' means, at which those that are left out stay."""
+
+
 class Corrections:
-    def __init__(self, task: str, room: Room) -> None:
-        lanes, self._multiclass = REGRESSION_LANES if task == "regression" else CLASSIFIER_LANES, task == "multiclass"
-        table = np.array([np.hstack(lane) for lane in lanes]).T
-        self._constants = _aligned(np.vstack([table[: kernel.RATES], [RATES[rate] for rate in range(WIDTH)]]))
-        self._shared = aligned_zeros(kernel.MEAN_MARGINS + room.outputs)
-        self._shared[: kernel.COHORT_EVENTS] = np.tile(table[-1], kernel.COHORTS)
-        self._table = np.zeros(6, np.int64)
-        self._hold(_zeros(0, room), self._shared, room)
+    def __init__(self, task: str, link: str, room: Room) -> None:
+        constants, handicaps = constants_for(task, link)
+        self._constants, self._multiclass = _aligned(constants), task == "multiclass"
+        self._blocks, self._pooled, self.room = _zeros(0, *room.block), _zeros(0, room.outputs, 2, WIDTH), room
+        self._shared = _zeros(kernel.BY_OUTPUT + room.outputs * kernel.OUTPUT_SIZE)
+        self._shared[: kernel.COHORT_EVENTS] = np.tile(handicaps, kernel.COHORTS)
+        self._table = np.zeros(8, np.int64)
+        self._describe()
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        """A pickle does not keep arrays aligned."""
-        vars(self).update(fields, _constants=_aligned(fields["_constants"]), _table=fields["_table"].copy())
-        self.restore(self.state(self.capacity))
-
-    def _hold(self, blocks: Floats, shared: Floats, room: Room) -> None:
-        """The loop finds these through a table that never moves, so what `bind` gave stays valid."""
-        self._blocks, self._shared, self.room = blocks, shared, room
-        self._table[:] = blocks.ctypes.data, shared.ctypes.data, self._constants.ctypes.data, *room
+    def _describe(self) -> None:
+        """The loop finds the arrays through a table that never moves, so what `bind` gave stays valid."""
+        arrays = self._blocks, self._shared, self._pooled, self._constants
+        self._table[:] = *(array.ctypes.data for array in arrays), *self.room, len(self._pooled)
 
     @property
     def capacity(self) -> int:
         return len(self._blocks)
 
-    def rebuild(self, seats: Integers | slice, capacity: int, room: Room) -> None:
+    def rebuild(self, seats: Integers, capacity: int, room: Room) -> None:
         """Keep these seats, as the first of `capacity`, each with this much room."""
-        old, blocks = self._blocks[seats], _zeros(capacity, room)
-        new = blocks[: len(old)]
-        new[:, : kernel.HEAD] = old[:, : kernel.HEAD]
-        for target, source in zip(_parts(new, room), _parts(old, self.room), strict=True):
-            corner = tuple(map(slice, np.minimum(target.shape, source.shape)))
-            target[corner] = source[corner]
+        blocks, count = _zeros(capacity, *room.block), max(_GATHERED_BYTES // room.bytes, 1)
+        for first in range(0, len(seats), count):
+            old = self._blocks[seats[first : first + count]]
+            new = blocks[first : first + len(old)]
+            new[:, : kernel.HEAD] = old[:, : kernel.HEAD]
+            for target, source in zip(_parts(new, room), _parts(old, self.room), strict=True):
+                _fill(target, source)
+        head, _, terms = _parts(blocks[: len(seats)], room)
         if room.columns > self.room.columns:  # The columns share a variance, and the new one needs its prior.
-            _parts(new, room)[0][:, :, kernel.COLUMN_VARIANCE] = 0.0
-        self._hold(blocks, _aligned(np.pad(self._shared, (0, room.outputs - self.room.outputs))), room)
+            head[:, :, kernel.COLUMN_VARIANCE] = 0.0
+        for slot in range(self.room.terms, min(room.terms, len(self._pooled))):  # After --key-categories was raised.
+            terms[:, : self.room.outputs, slot, 0] = self._pooled[slot, :, 0]
+        self._shared = _grown(self._shared, kernel.BY_OUTPUT + room.outputs * kernel.OUTPUT_SIZE)
+        self._pooled = _grown(self._pooled, len(self._pooled), room.outputs, 2, WIDTH)
+        self._blocks, self.room = blocks, room
+        self._describe()
+
+    def pool(self, terms: int) -> None:
+        """Make room for the pooled weights of at least so many slots."""
+        if terms > len(self._pooled):
+            self._pooled = _grown(self._pooled, terms, self.room.outputs, 2, WIDTH)
+            self._describe()
 
     def learn(self, learner: LoopedLearner, rows: Rows, targets: Floats, weights: Floats, seats: Seats) -> Floats:
         """As `Learner.learn`, which it includes. The predictions are the keys'."""
@@ -141,72 +121,76 @@ class Corrections:
         scratch = aligned_zeros(kernel.scratch_size(learner.columns + 1, learner.outputs))
         return [seats, predictions, scratch, self._table]
 
-    def applied(self, seat: int, theta: Coefficients, offset: float) -> Coefficients:
-        """A key's θ, given the global one and the `offset` that its margin is counted from."""
-        block = self._blocks[seat : seat + 1]
-        facts = block[0, kernel.FACTS]
+    def applied(self, seat: int, theta: Coefficients, slots: Integers, offset: float) -> Coefficients:
+        """A key's θ, given the global one, the slots of its terms, and the `offset` that margins are counted from."""
+        facts, outputs = self._blocks[seat, kernel.FACTS], slice(min(len(theta.intercept), self.room.outputs))
         if not facts[kernel.EVENTS]:
             return theta
-        cohort = self._shared[int(facts[kernel.COHORT]) * WIDTH :][:WIDTH]
-        behind = (score := cohort + block[0, kernel.RECENT] + block[0, kernel.LASTING]) - score.min()
-        shares = (odds := np.exp(-behind) * (behind <= HOPELESS)) / odds.sum()
-        head, columns, terms = (part[0, : len(theta.intercept)] @ shares for part in _parts(block, self.room))
-        gain, own = head[:, kernel.GAIN] + self._constants[kernel.FIRST_GAIN] @ shares, slice(len(head))
+        shares = self._shares(seat)
+        head, columns, terms = (part[0, outputs] @ shares for part in _parts(self._blocks[seat, None], self.room))
+        gain = head[:, kernel.GAIN] - self._constants[kernel.SEPARATE] @ shares
+        by_slot, own, pooled = np.zeros((len(slots), len(head))), slots < self.room.terms, slots < len(self._pooled)
+        by_slot[pooled] = self._pooled[slots[pooled], outputs, 0] @ shares
+        by_slot[own] = terms[:, slots[own], 0].T
+        level = head[:, kernel.LEVEL] + gain * (offset - facts[kernel.OFFSET])
         corrected = []
         for shared, added in zip(
-            (theta.intercept[None] - offset, theta.columns, theta.terms),
-            (head[:, kernel.LEVEL][None], columns.T, terms[..., 0].T[: len(theta.terms)]),
-            strict=True,
+            (theta.intercept[None] - offset, theta.columns, theta.terms), (level[None], columns.T, by_slot), strict=True
         ):
             part = shared.copy()
-            part[:, own] += gain * (shared - self._multiclass * shared.mean(1, keepdims=True))[:, own]
-            part[: len(added), own] += added
+            part[:, outputs] += gain * (shared - self._multiclass * shared.mean(1, keepdims=True))[:, outputs]
+            part[: len(added), outputs] += added
             corrected.append(part)
         return Coefficients(corrected[0][0] + offset, corrected[1], corrected[2], theta.fill)
 
-    def adopt(self, source: "Corrections", count: int, numbering: "Numbering") -> None:
+    def _shares(self, seat: int) -> Floats:
+        """The lanes' shares in the key's next prediction, with the fallback's."""
+        block, sketches = self._blocks[seat], _by_output(self._shared)[:, kernel.SKETCH :][:, :WIDTH]
+        facts, last_sketches = block[kernel.FACTS], _parts(block[None], self.room)[0][0, :, kernel.LAST_SKETCH]
+        cohort = self._shared[int(facts[kernel.COHORT]) * WIDTH :][:WIDTH]
+        behind = (score := cohort + block[kernel.RECENT] + block[kernel.LASTING]) - score.min()
+        odds, moved = np.exp(-behind) * (behind <= HOPELESS), np.square(sketches - last_sketches).sum()
+        part = fallback_part(moved, facts, self._shared)
+        return np.asarray((1 - part) * odds / odds.sum() + part * block[kernel.FALLBACK])
+
+    def adopt(self, source: "Corrections", count: int, numbering: Numbering) -> None:
         """Take the first `count` seats of another model, whose features and classes have other numbers."""
         columns, slots, outputs, sign, shift, fill = numbering
-        self._hold(_zeros(count, self.room), self._shared, self.room)
+        self._blocks, signs = _zeros(count, *self.room.block), np.array([[sign], [1.0]])
         self._blocks[:, : kernel.HEAD] = source._blocks[:count, : kernel.HEAD]
-        self._shared[: kernel.MEAN_MARGINS] = source._shared[: kernel.MEAN_MARGINS]
+        self._shared[: kernel.BY_OUTPUT] = source._shared[: kernel.BY_OUTPUT]
         head, by_column, by_term = _parts(self._blocks, self.room)
         dropped = np.setdiff1d(np.arange(source.room.columns), columns[: self.room.columns])
+        pooled = np.flatnonzero((slots >= source.room.terms) & (slots < len(source._pooled)))
         for k, old in _pairs(outputs, self.room.outputs, source.room.outputs):
             old_head, old_columns, old_terms = (p[:, old] for p in _parts(source._blocks[:count], source.room))
             head[:, k] = old_head
-            gain = self._constants[kernel.FIRST_GAIN] + old_head[:, kernel.GAIN]
-            head[:, k, kernel.LEVEL] += gain * shift + fill[dropped] @ old_columns[:, dropped]
-            head[:, k, kernel.LEVEL] *= sign
+            head[:, k, kernel.LEVEL] += fill[dropped] @ old_columns[:, dropped]
+            head[:, k, [kernel.LAST_SKETCH, kernel.LEVEL]] *= sign
             for j, was in _pairs(columns, self.room.columns, source.room.columns):
                 by_column[:, k, j] = sign * old_columns[:, was]
-            for j, was in _pairs(slots, self.room.terms, source.room.terms):
-                by_term[:, k, j] = old_terms[:, was] * [[sign], [1.0]]
-            self._shared[kernel.MEAN_MARGINS + k] = sign * (source._shared[kernel.MEAN_MARGINS + old] - shift)
+            for j, was in _pairs(slots, self.room.terms, max(source.room.terms, len(source._pooled))):
+                by_term[:, k, j] = signs * (old_terms[:, was] if was < source.room.terms else source._pooled[was, old])
+            still = pooled[pooled < len(self._pooled)]
+            self._pooled[still, k] = signs * source._pooled[slots[still], old]
+            _by_output(self._shared)[k] = sign * _by_output(source._shared)[old]
+            _by_output(self._shared)[k, kernel.MEAN_MARGIN] -= sign * shift
+        self._describe()
 
     def state(self, count: int) -> dict[str, Any]:
-        return {"blocks": self._blocks[:count], "shared": self._shared}
+        return {"blocks": self._blocks[:count], "shared": self._shared, "pooled": self._pooled}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._hold(_aligned(state["blocks"]), _aligned(state["shared"]), self.room)
-
-
-class Numbering(NamedTuple):
-    """How a model follows from another: the old number of each column, slot and output, or -1."""
-
-    columns: Integers
-    slots: Integers
-    outputs: Integers
-    sign: float
-    """−1 if a binary model's classes have swapped."""
-    shift: float
-    """How far the offset of the margin has moved."""
-    fill: Floats
-    """The old columns' means, at which those that are left out stay."""
+        self._blocks, self._shared, self._pooled = (_aligned(state[name]) for name in ("blocks", "shared", "pooled"))
+        self._describe()
 
 
 def _pairs(old_numbers: Integers, room: int, old_room: int) -> list[tuple[int, int]]:
     return [(new, old) for new, old in enumerate(old_numbers[:room].tolist()) if 0 <= old < old_room]
+
+
+def _by_output(shared: Floats) -> Floats:
+    return shared[kernel.BY_OUTPUT :].reshape(-1, kernel.OUTPUT_SIZE)
 
 
 def _parts(blocks: Floats, room: Room) -> tuple[Floats, Floats, Floats]:
@@ -216,11 +200,19 @@ def _parts(blocks: Floats, room: Room) -> tuple[Floats, Floats, Floats]:
     return head, columns, terms.reshape(len(blocks), room.outputs, room.terms, 2, WIDTH)
 
 
-def _zeros(count: int, room: Room) -> Floats:
-    return aligned_zeros(count * math.prod(room.block)).reshape(count, *room.block)
+def _zeros(*shape: int) -> Floats:
+    return aligned_zeros(math.prod(shape)).reshape(shape)
+
+
+def _fill(target: Floats, source: Floats) -> None:
+    target[tuple(map(slice, source.shape))] = source
+
+
+def _grown(array: Floats, *shape: int) -> Floats:
+    """An aligned copy, in the corner of zeros."""
+    _fill(grown := _zeros(*shape), array)
+    return grown
 
 
 def _aligned(array: Floats) -> Floats:
-    copy = aligned_zeros(array.size).reshape(array.shape)
-    copy[...] = array
-    return copy
+    return _grown(array, *array.shape)

@@ -19,7 +19,7 @@ from streamreg.models.keys.corrections import Corrections, Room
 from streamreg.models.keys.directory import BYTES_PER_KEY, Directory, Seats, Tags
 from streamreg.models.keys.settings import KeySettings
 from streamreg_connectors.errors import UsageError
-from streamreg_connectors.options import as_values
+from streamreg_connectors.options import as_values, build
 
 log = logging.getLogger(__name__)
 
@@ -56,19 +56,27 @@ class KeyModels:
             refused[f"--loss {own.loss}"] = own.loss in ("hinge", "perceptron")
             for name in filter(refused.get, refused):
                 raise UsageError(f"--by does not go with {name}; leave out one of the two")
-        self.settings, self._task = settings, own.task
+        self._begin(settings, own.task, {name: learner.settings.link for name, learner in learners.items()})
+
+    def _begin(self, settings: KeySettings, task: str, links: dict[str, str]) -> None:
+        self.settings, self._task, self._links = settings, task, links
         self.directory, self.room = Directory(), Room(0, 0, 1)
-        self.corrections = {name: Corrections(self._task, self.room) for name in learners}
+        self.corrections = {name: Corrections(task, link, self.room) for name, link in links.items()}
         self._latest: Seats = np.empty(0, np.int32)
         self._warned = False
 
     def __deepcopy__(self, _: object) -> Self:
-        """Copies only the seats that are taken."""
-        twin = copy.copy(self)
-        twin.directory = Directory()
-        twin.corrections = dict(self.corrections)
-        twin.restore(self.state())
-        return twin
+        """By default the state would be copied once more."""
+        return copy.copy(self)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Only the seats that are taken, and no addresses."""
+        return self._task, self._links, self.state()
+
+    def __setstate__(self, pickled: tuple[Any, ...]) -> None:
+        task, links, state = pickled
+        self._begin(build(KeySettings, state["settings"]), task, links)
+        self.restore(state)
 
     @property
     def limit(self) -> int:
@@ -99,15 +107,18 @@ class KeyModels:
         self, learner: Learner, rows: Rows, targets: Floats, weights: Floats, names: Names, seats: Seats
     ) -> Callable[[], None]:
         """`seat`, or `find` if the target is NaN, for one event in buffers that are refilled."""
-        place, most, limit = self.directory.bind(names, seats), self.settings.key_categories, 0
+        place, limit, terms = self.directory.bind(names, seats), 0, -1
 
         def run() -> None:
-            nonlocal limit
+            nonlocal limit, terms
             target = targets.item()
             if target != target:
                 return place(0)
-            if not limit or most > self.room.terms < learner.terms:
+            if learner.terms > terms:
                 limit = self._make_room(rows, Shape(learner.columns, learner.terms, learner.classes))
+                terms = self.room.terms
+                if terms >= self.settings.key_categories:
+                    terms = max(terms, self._pooled_for(learner.terms))
                 self.directory.reserve(1, limit)
             place(limit if weights.item() > 0 else 0)
             if seats.item() < NOBODY:
@@ -124,11 +135,17 @@ class KeyModels:
         room = Room(*map(max, self.room, self._room_for(shape)._replace(terms=terms)))
         changed, self.room = room != self.room, room
         directory, limit = self.directory, self.limit
-        kept = directory.shrink(limit) if len(directory) > limit else slice(len(directory))
+        kept = directory.shrink(limit) if len(directory) > limit else None
         for own in self.corrections.values():
-            if changed or own.capacity != limit:
-                own.rebuild(kept, limit, room)
+            if changed or kept is not None or own.capacity != limit:
+                own.rebuild(np.arange(len(directory)) if kept is None else kept, limit, room)
+            own.pool(self._pooled_for(shape.terms))
         return limit
+
+    def _pooled_for(self, terms: int) -> int:
+        """Rounded up by as much as a quarter, so that growing is amortised and does not depend on the batches."""
+        step = 1 << max(terms.bit_length() - 3, 0)
+        return -(-terms // step) * step if terms > self.settings.key_categories else 0
 
     def _report_eviction(self) -> None:
         if not self._warned and self.directory.evictions:
@@ -160,6 +177,8 @@ class KeyModels:
     def adopt(self, directory: Directory, shape: Shape) -> None:
         """Take another model's keys, as yet without corrections."""
         self.restore({"directory": directory.state(), "room": self._room_for(shape), "corrections": {}})
+        for own in self.corrections.values():
+            own.pool(self._pooled_for(shape.terms))
 
     def _room_for(self, shape: Shape) -> Room:
         outputs = max(shape.classes, 1) if self._task == "multiclass" else 1
@@ -178,12 +197,12 @@ class KeyModels:
         """For a learner that the state lacks, every key starts anew."""
         self.directory.restore(state["directory"])
         self.room, self._warned = Room(*state["room"]), self.directory.evictions > 0
-        for name in self.corrections:
-            self.corrections[name] = own = Corrections(self._task, self.room)
+        for name, link in self._links.items():
+            self.corrections[name] = own = Corrections(self._task, link, self.room)
             if name in state["corrections"]:
                 own.restore(state["corrections"][name])
             else:
-                own.rebuild(slice(0), len(self.directory), self.room)
+                own.rebuild(np.arange(0), len(self.directory), self.room)
 
     def _first(self, ranks: np.ndarray, count: int) -> list[Key]:
         seats = np.argpartition(-ranks, count)[:count] if count < len(ranks) else np.arange(len(ranks))
