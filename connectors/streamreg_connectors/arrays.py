@@ -69,5 +69,12 @@ def side_by_side(array: pa.Array, count: int) -> list[pa.Array]:
     return [array.slice(column * rows, rows) for column in range(count)]
 
 
+def with_room(rows: NDArray[Any], count: int) -> NDArray[Any]:
+    """A copy, with zeros up to `count` rows. The system lends their pages only as they are written."""
+    array = np.zeros((count, *rows.shape[1:]), rows.dtype)
+    array[: len(rows)] = rows
+    return array
+
+
 def _bitmap(valid: NDArray[np.bool_] | None) -> pa.Buffer | None:
     return None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))

@@ -9,9 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg_connectors.arrays import strings, texts_of, valid_of
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.compiled import compiled, i64, jitable
 from streamreg_connectors.decimals import scan_number, scan_short_number, word_at
-from streamreg_connectors.formats.spans import i64
 
 MISSING, NUMBER, WORD, _UNREAD = range(4)
 
@@ -185,9 +184,9 @@ def _take_short_numbers(
     kinds: NDArray[np.uint8],
 ) -> None:
     for row in range(len(bounds) - 1):
-        words[row] = word_at(data, np.int64(bounds[row]))
+        words[row] = word_at(data, i64(bounds[row]))
     for row in range(len(bounds) - 1):
-        numbers[row] = scan_short_number(words[row], np.int64(bounds[row + 1]) - bounds[row])
+        numbers[row] = scan_short_number(words[row], i64(bounds[row + 1]) - bounds[row])
     for marker in range(len(markers)):
         for row in range(len(bounds) - 1):
             numbers[row] = math.nan if numbers[row] == markers[marker] else numbers[row]

@@ -11,10 +11,16 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+i64 = cast(Callable[[Any], int], np.int64)
+"""A cast in compiled code, which the type checker takes for a plain integer."""
+u64 = np.uint64
+"""An unsigned index spares compiled code the test for a negative one."""
 
 _PROJECT_IMPORT = re.compile(rb"^from (streamreg[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 _CACHE_ERRORS = OSError, EOFError, pickle.UnpicklingError

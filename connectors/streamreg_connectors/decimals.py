@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from streamreg_connectors.compiled import jitable
+from streamreg_connectors.compiled import jitable, u64
 
 _MAX_DIGITS = 19  # All that 64 bits hold. Later digits change a number by under a thousandth of its last bit.
 _MAX_POWER = 308
@@ -17,7 +17,6 @@ _PLUS, _MINUS, _POINT, _ZERO, _E = b"+-.0e"
 _TYPESET_MINUS = tuple("\N{MINUS SIGN}".encode())
 _LOWER_CASE = 0x20
 _ONES = 0x0101010101010101
-u64 = np.uint64
 
 
 def _powers_of_ten() -> NDArray[np.float64]:

@@ -13,7 +13,7 @@ from streamreg.features.times import may_be_time
 from streamreg.kernels.rows import Integers
 from streamreg_connectors.arrays import texts_of
 from streamreg_connectors.cells import MISSING, WORD, Cells
-from streamreg_connectors.compiled import compiled
+from streamreg_connectors.compiled import compiled, i64
 from streamreg_connectors.decimals import word_at
 
 _BAND = 256
@@ -87,7 +87,7 @@ def _hash(data: NDArray[np.uint8], seeds: Keys, spans: NDArray[np.int32], keys: 
     for top in range(0, len(keys), _BAND):
         own, states = spans[top : top + _BAND], keys[top : top + _BAND]
         for term in range(len(own)):
-            start, end = category_span(data, np.int64(own[term, FIRST]), np.int64(own[term, LAST]))  # type: ignore[arg-type]
+            start, end = category_span(data, i64(own[term, FIRST]), i64(own[term, LAST]))
             own[term, FIRST], own[term, LAST] = start, end
             timely |= may_be_time(data, start, end)
             state = seeds[np.uint32(own[term, FAMILY])]
@@ -97,6 +97,6 @@ def _hash(data: NDArray[np.uint8], seeds: Keys, spans: NDArray[np.int32], keys: 
                 state, sizes[term] = absorb(state, data, start, end), 0
             states[term] = state
         for term in range(len(own)):
-            size = np.int64(sizes[term])
-            states[term] = finish(absorb_word(absorb_word(states[term], firsts[term], size), seconds[term], size - 8))  # type: ignore[arg-type]
+            size = i64(sizes[term])
+            states[term] = finish(absorb_word(absorb_word(states[term], firsts[term], size), seconds[term], size - 8))
     return timely

@@ -11,7 +11,7 @@ from streamreg.features.hashing import EMPTY, Keys, absorb, finish
 from streamreg.kernels.rows import Floats, Integers
 from streamreg_connectors.arrays import Texts, strings, texts_of, to_strings, valid_of, values_of, view
 from streamreg_connectors.cells import MISSING, NUMBER, markers_of, read_cells, trim
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.compiled import compiled, i64, jitable
 
 _POINT, _ZERO, _NINE = b".09"
 _STRING = pa.string()
@@ -127,7 +127,7 @@ def read_labels(column: pa.Array, missing: tuple[str, ...]) -> Names:
 @compiled
 def _hash_names(data: NDArray[np.uint8], offsets: NDArray[np.int32], valid: NDArray[np.bool_], keys: Keys) -> None:
     for row in range(len(keys)):
-        keys[row] = name_key(data, np.int64(offsets[row]), np.int64(offsets[row + 1])) if valid[row] else np.uint64(0)  # type: ignore[arg-type]
+        keys[row] = name_key(data, i64(offsets[row]), i64(offsets[row + 1])) if valid[row] else np.uint64(0)
 
 
 @jitable

@@ -15,10 +15,10 @@ from streamreg.features.columns import Names
 from streamreg.features.dense import DenseColumns
 from streamreg.features.events import Accepted, Events, read_events
 from streamreg.features.health import Health
-from streamreg.features.roles import PLAIN, ROLE, SPARSE, TEXT, roles_of
+from streamreg.features.roles import ROLE, roles_of
 from streamreg.features.settings import FeatureSettings
 from streamreg.features.spellings import Spellings
-from streamreg.features.terms import TIMES, Terms, merge
+from streamreg.features.terms import Terms, merge
 from streamreg.features.vocabulary import Vocabulary
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_connectors.errors import UsageError, quoted
@@ -72,7 +72,7 @@ class Encoder:
             from streamreg.features.expansion import Expansion
 
             self.expansion = Expansion(self.roles, self.dense)
-        self._spellings = Spellings()
+        self.spellings = Spellings()
         self._events = 0
 
     @property
@@ -138,12 +138,12 @@ class Encoder:
         return Lesson(index, rows, unlabelled, events.weights[index], self.shape, self.classes.labels), faults
 
     def reading(self, batch_size: int) -> Reading:
-        return dataclasses.replace(self.roles.reading(batch_size), respell=self._spellings.respell)
+        return dataclasses.replace(self.roles.reading(batch_size), respell=self.spellings.respell)
 
     def reading_for_prediction(self, batch_size: int) -> Reading:
         """A file to be scored may lack the target, so the model's columns help to find its header."""
         reading = self.roles.reading(min(batch_size, self._most_rows))
-        spellings = Spellings([*self._spellings.names, *self.dense.inputs])
+        spellings = Spellings([*self.spellings.names, *self.dense.inputs])
         return dataclasses.replace(
             reading, expected=(*reading.expected, *self.dense.inputs[:100]), respell=spellings.respell
         )
@@ -189,43 +189,20 @@ class Encoder:
             "columns": self.dense.state(),
             "health": self.health.state(),
             "events": self._events,
-            "spellings": self._spellings.names,
+            "spellings": self.spellings.names,
             "vocabulary": self.vocabulary.state(),
             "classes": self.classes.state(),
             "expansion": self.expansion and self.expansion.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._events, self._spellings.names = state["events"], tuple(state["spellings"])
+        self._events, self.spellings.names = state["events"], tuple(state["spellings"])
         self.dense.restore(state["columns"])
         self.health.restore(state["health"])
         self.vocabulary.restore(state["vocabulary"])
         self.classes.restore(state["classes"])
         if self.expansion:
             self.expansion.restore(state["expansion"])
-
-    def adopt(self, source: "Encoder") -> tuple[Integers, Integers, list[int]]:
-        """Take on the features and classes of another encoder that this new one's options allow.
-
-        Returns the source's number for each column, slot and class; -1 for one that it lacks.
-        """
-        self.dense.adopt(source.dense, [n for n in source.dense.inputs if self.roles.kind(n) in (PLAIN, SPARSE)])
-        if self.expansion and source.expansion:
-            self.expansion.adopt(source.expansion)
-        self.health.widen(len(self.columns))
-        self._spellings.names = source._spellings.names
-        bins = {name for own in source.expansion.choice.bins for name in own.names} if source.expansion else set()
-
-        def keeps(name: str) -> bool:
-            factors = name.split(TIMES) if source.expansion else [name]
-            if len(factors) > 1 or name in bins:
-                return self.expansion is not None and self.expansion.makes(factors, bins)
-            now, before = (encoder.roles.kind(name.partition("=")[0]) for encoder in (self, source))
-            return now >= PLAIN and (now == TEXT) == (before == TEXT)
-
-        slots = self.vocabulary.adopt(source.vocabulary, keeps)
-        columns = np.array([source.columns.get(name, -1) for name in self.columns], np.int64)
-        return columns, slots, self.classes.adopt(source.classes)
 
     def _accept(self, events: Events, check: LabelCheck, joins: bool) -> tuple[Accepted, list[Change], list[Fault]]:
         faults, accepted = _first_faults(events.faults, len(events))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamreg.kernels.rows import Floats
 from streamreg_connectors.cells import lower, trim
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.compiled import compiled, i64, jitable
 
 NO_TIME, READ, UNSETTLED = range(3)
 """UNSETTLED is a date whose day and month only `--date-order` can tell apart."""
@@ -98,10 +98,10 @@ def _tokenise(data: NDArray[np.uint8], at: int, end: int, tokens: NDArray[np.int
             continue
         if _ZERO <= byte <= _ZERO + 9:
             while at < end and _ZERO <= data[at] <= _ZERO + 9 and at - start < 18:
-                value, at = 10 * value + np.int64(data[at]) - _ZERO, at + 1  # type: ignore[assignment]
+                value, at = 10 * value + i64(data[at]) - _ZERO, at + 1
         else:
             while at < end and _A <= lower(data[at]) <= _Z and at - start < 12:
-                value, at = value << 5 | np.int64(data[at] & 31), at + 1  # type: ignore[assignment]
+                value, at = value << 5 | i64(data[at] & 31), at + 1
             word, size = 0, len(_MEANINGS)
             while size > 1:
                 word += (_MEANINGS[word + size // 2, 0] <= value) * (size // 2)
@@ -253,7 +253,7 @@ def _read(
     parts: NDArray[np.int8],
 ) -> None:
     for text in range(len(bounds)):
-        moment = read_moment(data, np.int64(bounds[text, 0]), np.int64(bounds[text, 1]), order, tokens)  # type: ignore[arg-type]
+        moment = read_moment(data, i64(bounds[text, 0]), i64(bounds[text, 1]), order, tokens)
         seconds[text], parts[text, STATUS], parts[text, HOUR], parts[text, WEEKDAY] = moment
 
 

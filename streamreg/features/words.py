@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamreg.features.hashing import Keys, absorb, finish
 from streamreg.features.terms import FAMILY, FIRST, LAST, Terms
 from streamreg.kernels.rows import Integers
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.compiled import compiled, i64, jitable
 
 MAX_WORDS = 10_000
 """Of one cell. The rest of a longer text is passed over."""
@@ -59,16 +59,16 @@ def character_table() -> NDArray[np.int32]:
 @jitable
 def _decode(data: NDArray[np.uint8], at: int, end: int) -> tuple[int, int]:
     """A code point and where the next one starts. A byte that begins none is a space."""
-    point = np.int64(data[at])
+    point = i64(data[at])
     if point < 0x80:
-        return point, at + 1  # type: ignore[return-value]
+        return point, at + 1
     more = 1 + (point >= 0xE0) + (point >= 0xF0)
     if point < 0xC2 or point > 0xF3 or at + more >= end:
         return _SPACE, at + 1
     point &= 0x3F >> more
     for later in range(at + 1, at + more + 1):
         point = point << 6 | data[later] & 0x3F
-    return point, at + more + 1  # type: ignore[return-value]
+    return point, at + more + 1
 
 
 @jitable
@@ -99,8 +99,8 @@ def _split(
     term = out = 0
     for row in range(len(starts) - 1):
         for cell in range(cell_starts[row], cell_starts[row + 1]):
-            text = np.int64(cells[cell, FAMILY]), np.int64(cells[cell, FIRST]), np.int64(cells[cell, LAST])
-            term, out = split_text(text, source, seeds, characters, keys, spans, data, term, out)  # type: ignore[arg-type]
+            text = i64(cells[cell, FAMILY]), i64(cells[cell, FIRST]), i64(cells[cell, LAST])
+            term, out = split_text(text, source, seeds, characters, keys, spans, data, term, out)
         starts[row + 1] = term
     return out
 

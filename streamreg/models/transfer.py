@@ -4,6 +4,7 @@ from typing import cast
 
 import numpy as np
 
+from streamreg.features.adoption import adopt
 from streamreg.models.keys.corrections import Numbering
 from streamreg.models.looped import LoopedLearner
 from streamreg.models.model import Model
@@ -21,7 +22,7 @@ def start_from(model: Model, source: Model) -> None:
     old, new = source.learner.settings, model.settings
     if (old.task, old.link) != (new.task, new.link):
         raise UsageError(f"--init-from: the weights of a {old.model} model mean nothing to a {new.model} model")
-    columns, slots, classes = model.encoder.adopt(source.encoder)
+    columns, slots, classes = adopt(model.encoder, source.encoder)
     fill, keys = summary.coefficients.fill, source.keys if model.features.by == source.features.by else None
     if model.keys and keys:
         model.keys.adopt(keys.directory, model.encoder.shape)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.compiled import compiled, i64, jitable, u64
 from streamreg_connectors.errors import UsageError
 from streamreg_connectors.formats.json_names import (
     LAST_ROW,
@@ -32,7 +32,7 @@ from streamreg_connectors.formats.json_tokens import (
     read_string,
     skip_spaces,
 )
-from streamreg_connectors.formats.spans import Bytes, Ints, byte_at, i64, padded, spell, u64
+from streamreg_connectors.formats.spans import Bytes, Ints, byte_at, padded, spell
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Records
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.compiled import compiled, i64, jitable, u64
 from streamreg_connectors.formats.json_tokens import first_bytes
-from streamreg_connectors.formats.spans import Bytes, Ints, byte_at, i64, u64
+from streamreg_connectors.formats.spans import Bytes, Ints, byte_at
 
 ROOT = 0
 """The event itself. No member has this name, so it also stands for none."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streamreg_connectors.compiled import jitable
+from streamreg_connectors.compiled import i64, jitable, u64
 from streamreg_connectors.decimals import word_at
-from streamreg_connectors.formats.spans import Bytes, byte_at, digits_end, first_one, i64, u64, within_16
+from streamreg_connectors.formats.spans import Bytes, byte_at, digits_end, first_one, within_16
 
 INVALID = -1
 

@@ -4,7 +4,7 @@ These run past the span that they are given, so texts come from `padded` and out
 """
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -12,12 +12,10 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from streamreg_connectors.compiled import jitable
+from streamreg_connectors.compiled import jitable, u64
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int32]
-i64 = cast(Callable[[Any], int], np.int64)
-u64 = np.uint64
 
 PADDING = 64
 BLOCK = 16
@@ -86,7 +84,6 @@ def _copy_block(_: Any, source: Any, start: Any, target: Any, to: Any) -> Any:
 
 @jitable
 def byte_at(data: Bytes, at: int) -> int:
-    """An unsigned index spares the test for a negative one."""
     return data[u64(at)]  # type: ignore[no-any-return]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg_connectors.cells import lower
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.compiled import compiled, i64, jitable, u64
 from streamreg_connectors.decimals import scan_number
 from streamreg_connectors.formats.framing import find
 from streamreg_connectors.formats.spans import (
@@ -18,10 +18,8 @@ from streamreg_connectors.formats.spans import (
     byte_at,
     digits_end,
     first_one,
-    i64,
     padded,
     spell,
-    u64,
     within_16,
 )
 from streamreg_connectors.records import Records

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg_connectors.arrays import side_by_side, to_strings
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.compiled import compiled, i64, jitable, u64
 from streamreg_connectors.formats.framing import (
     CR,
     LF,
@@ -28,9 +28,7 @@ from streamreg_connectors.formats.spans import (
     byte_at,
     count_ones,
     first_one,
-    i64,
     padded,
-    u64,
     within_64,
 )
 from streamreg_connectors.records import Records

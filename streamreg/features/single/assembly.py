@@ -16,9 +16,9 @@ from streamreg.features.single import state as at
 from streamreg.features.single.fields import Families
 from streamreg.features.single.state import ATTEND, CRAMPED, DECLINED, DONE, UNFINISHED, VOCABULARY_FULL, State
 from streamreg.features.single.walk import add_entry, count_event, walk
+from streamreg.features.slots import assign_slots, size_of
 from streamreg.features.terms import FAMILY, FIRST, LAST, seed_families
 from streamreg.features.times import NO_TIME, UNSETTLED, read_moment
-from streamreg.features.vocabulary import assign_slots, size_of
 from streamreg.features.words import split_text
 from streamreg_connectors.compiled import compiled, jitable
 

@@ -15,8 +15,8 @@ from streamreg.features.hashing import Keys
 from streamreg.features.health import stray_column
 from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, SPARSE
 from streamreg.features.timestamps import PARTS
-from streamreg.features.vocabulary import padded
 from streamreg.kernels.rows import Integers
+from streamreg_connectors.arrays import with_room
 from streamreg_connectors.formats.json_writing import plain
 
 NUMBER, STRING, FLAG, NOTHING, OBJECT, LIST, OTHER = range(7)
@@ -174,7 +174,7 @@ class Fields:
             column, amount = NONE, self._family(name)
         roles = sum(_ROLE_BITS.get(role, 0) for role in self._roles.spellings([name])) if kind == ROLE else 0
         if field == len(self.table):
-            self.table = padded(self.table, 2 * field)
+            self.table = with_room(self.table, 2 * field)
         self.table[field] = id(key), id(siblings), 0, kind, column, roles, 0, 0, False, UNKNOWN, NONE, NONE, amount
         self._names.append(name)
         self._numbers[name] = field
@@ -191,7 +191,7 @@ class Fields:
         if family == len(own.seeds) or start + len(text) > len(own.data):
             count, size = 2 * family + 32, 2 * (start + len(text)) + 512
             sizes = size, count + 1, count, count, count, count, count, len(own.counts)
-            own = self.families = Families(*map(padded, cast(Any, own), sizes))
+            own = self.families = Families(*map(with_room, cast(Any, own), sizes))
         own.data.data[start : start + len(text)] = text
         own.offsets[family + 1], own.strays[family] = start + len(text), stray
         if rule is not None:

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from streamreg.features.crossing import MAX_FACTORS, Derivations
 from streamreg.features.hashing import Keys
 from streamreg.features.single.fields import MAX_DEPTH, Families
+from streamreg.features.slots import Arrays
 from streamreg.features.terms import TermArrays
 from streamreg.features.timestamps import PARTS
-from streamreg.features.vocabulary import Arrays
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_connectors.arrays import strings, texts_of
 from streamreg_connectors.cells import Markers
