@@ -13,18 +13,21 @@ import socket
 import sys
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import psutil
 
+from streamreg.kernels.rows import Floats
 from streamreg_connectors.kafka.producer import Producer
 from streamreg_connectors.kafka.settings import KafkaSettings
 from streamreg_connectors.records import Records
 from tests.broker import Broker, free_port
-from tests.commands import as_json, daemon, wait_for
+from tests.commands import Daemon, as_json, daemon, wait_for
 
 NAMES = [f"x{index}" for index in range(11)]
 BATCH, BATCHES = 1000, 200
@@ -37,7 +40,7 @@ BROKER = {"log.retention.check.interval.ms": 5000}
 BROKER_ENVIRONMENT = {"KAFKA_JAVA_OPTIONS": "-Xmx512m -XX:+UseSerialGC"}
 
 
-def batches():
+def batches() -> Iterator[Records]:
     """Made once and sent over and over, so that the load costs next to nothing."""
     random = np.random.default_rng(0)
     weights = random.normal(size=len(NAMES))
@@ -49,7 +52,7 @@ def batches():
         yield Records.of([*map(msgspec.json.encode, events), *BAD])
 
 
-def paced(began, seconds, rate):
+def paced(began: float, seconds: float, rate: float) -> Iterator[float]:
     """Yields the time at which each step was due, no sooner than that."""
     for step in range(int(seconds * rate)):
         due = began + step / rate
@@ -59,18 +62,18 @@ def paced(began, seconds, rate):
         yield due
 
 
-def produce(url, ready, began, seconds, rate):
+def produce(url: str, ready: Sequence[Records], began: float, seconds: float, rate: int) -> int:
     """Returns how many batches were stored."""
-    ready, sent = itertools.cycle(ready), 0
+    endless, sent = itertools.cycle(ready), 0
     with contextlib.closing(Producer(url, KafkaSettings())) as producer:
         producer.open(lambda: time.monotonic() > began + seconds + 120)
         for _ in paced(began, seconds, rate / BATCH):
-            producer.send(next(ready), bytes)
+            producer.send(next(endless), bytes)
             sent += 1
     return sent
 
 
-def ask(port, request, began, seconds, rate):
+def ask(port: int, request: bytes, began: float, seconds: float, rate: int) -> Floats:
     """Rows of when a request was due, when it was sent, when it ended, and its status (0 for none)."""
     rows, connection = [], None
     for due in paced(began, seconds, rate):
@@ -81,12 +84,14 @@ def ask(port, request, began, seconds, rate):
             connection = connection or socket.create_connection(("127.0.0.1", port), timeout=10)
             status = exchange(connection, request)
         except OSError:
-            connection = connection and connection.close()
+            if connection:
+                connection.close()
+            connection = None
         rows.append((due, sent, time.monotonic(), status))
     return np.array(rows)
 
 
-def exchange(connection, request):
+def exchange(connection: socket.socket, request: bytes) -> int:
     """Just enough HTTP: http.client would take a tenth of a core from the daemon."""
     connection.sendall(request)
     reply, size = b"", None
@@ -100,15 +105,17 @@ def exchange(connection, request):
     return int(reply[9:12])
 
 
-def request_for(line, body=b""):
+def request_for(line: str, body: bytes = b"") -> bytes:
     return f"{line} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
 
 
 class Life:
     """One process's. It is `steady` from when it has worked off what came while it was away."""
 
-    def __init__(self, job, rate, until):
-        self.memory, self.lags, self.steady = [], [], until
+    def __init__(self, job: Daemon, rate: int, until: float) -> None:
+        self.memory: list[tuple[float, float]] = []
+        self.lags: list[float] = []
+        self.steady = until
         process = psutil.Process(job.process.pid)
         while (now := time.monotonic()) < until:
             lag = job.metric("kafka_lag_events")
@@ -121,19 +128,27 @@ class Life:
         self.ended = time.monotonic()
 
 
-def soak(folder, broker, seconds, rate, requests, kills):
+class Soaked(NamedTuple):
+    lives: list[Life]
+    batches: int
+    rate: float
+    """Of the events that were produced."""
+    predictions: Floats
+    scrapes: Floats
+
+
+def soak(folder: str, broker: Broker, seconds: float, rate: int, requests: int, kills: int) -> Soaked:
     url, port = broker.url(broker.topic(4, configs=TOPIC)), free_port()
     ready = list(batches())
     event = msgspec.json.encode(dict.fromkeys(NAMES, 0.5) | {"shop": "s7"})
 
-    def start():
+    def start() -> contextlib.AbstractContextManager[Daemon]:
         options = ["--target", "y", "--features", "x*,shop", "--checkpoint", "state"]
         return daemon(folder, "run", url, *options, listen=f"127.0.0.1:{port}")
 
     with start() as job:  # So that no kernel is compiled on the clock.
         sent = produce(url, ready, time.monotonic(), 1, rate)
         job.wait_until_learned(sent * (BATCH - len(BAD)))
-        job.request("/predict", event)
         job.stop()
 
     with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
@@ -153,21 +168,22 @@ def soak(folder, broker, seconds, rate, requests, kills):
                 wait_for(lambda: job.metric("overall_events_read") >= total * BATCH)
             timings = predictions.result(), scrapes.result()
             job.stop()
-    return lives, total, produced.result() * BATCH / seconds, *timings
+    return Soaked(lives, total, produced.result() * BATCH / seconds, *timings)
 
 
-def while_steady(rows, lives):
+def while_steady(rows: Floats, lives: Sequence[Life]) -> Floats:
     sent, ended = rows[:, 1], rows[:, 2]
     return rows[np.any([(sent >= life.steady) & (ended < life.ended) for life in lives], axis=0)]
 
 
-def milliseconds(seconds):
+def milliseconds(seconds: Floats) -> str:
     p50, p99, most = 1000 * np.percentile(seconds, [50, 99, 100])
     return f"median {p50:.1f} ms, p99 {p99:.1f} ms, most {most:.1f} ms, of {len(seconds):,}"
 
 
-def verdicts(lives, total, achieved, predictions, scrapes, counts, rate):
+def verdicts(soaked: Soaked, counts: dict[str, int], rate: int) -> Iterator[tuple[bool, str]]:
     """Yields whether each goal was met, and what was measured."""
+    lives, total, achieved, predictions, scrapes = soaked
     wanted, found = (total * (BATCH - len(BAD)), total * len(BAD)), (counts["events"], counts["rejected"])
     yield (
         found == wanted,
@@ -208,7 +224,7 @@ def verdicts(lives, total, achieved, predictions, scrapes, counts, rate):
     yield not failed, f"requests that failed, other than around a kill: {failed}"
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--rate", type=int, default=50_000, help="events a second")
@@ -219,7 +235,7 @@ def main():
     with tempfile.TemporaryDirectory() as name, Broker(Path(name) / "broker", BROKER, BROKER_ENVIRONMENT) as broker:
         results = soak(name, broker, 60 * given.minutes, given.rate, given.requests, int(min(given.minutes, 8)))
         counts = as_json("inspect", Path(name) / "state")
-    lines = list(verdicts(*results, counts, given.rate))
+    lines = list(verdicts(results, counts, given.rate))
     for met, line in lines:
         print("met   " if met else "MISSED", line)
     sys.exit(not all(met for met, _ in lines))

@@ -34,7 +34,7 @@ from streamreg.job.run import Watcher
 from streamreg.job.workers import job_for
 from streamreg_connectors.source import Status
 
-CASES = {"20 numbers": {}, "20 numbers, 100,000 categories": {"keys": 100_000}}
+CASES = {"20 numbers": 0, "20 numbers, 100,000 categories": 100_000}
 GOAL, MERGE_SHARE = 100e6, 0.1
 
 
@@ -65,7 +65,7 @@ class Sample(NamedTuple):
 
 def steady_cost(folder: Path, events: int, values: dict[str, Any]) -> tuple[Sample, Sample, Snapshot]:
     """Of the run's middle, when all workers are busy and rounds have their full length; and up to the end of that."""
-    samples, children, first = [], [], Sample.take(0, Status(), [])
+    samples, children, first = list[Sample](), list[psutil.Process](), Sample.take(0, Status(), [])
 
     def watch(snapshot: Snapshot, status: Status) -> None:
         if events / 3 <= snapshot.counts["events"] < events * 0.95:
@@ -82,11 +82,11 @@ def steady_cost(folder: Path, events: int, values: dict[str, Any]) -> tuple[Samp
 
 def speed(scratch: Path, rows: int, copies: int, workers: int) -> None:
     columns = {}
-    for name, shape in CASES.items():
-        path, folder = Stream(rows, **shape).file(scratch, "csv"), Path(tempfile.mkdtemp(dir=scratch))
+    for name, keys in CASES.items():
+        path, folder = Stream(rows, keys=keys).file(scratch, "csv"), Path(tempfile.mkdtemp(dir=scratch))
         for number in range(copies * workers):
             shutil.copyfile(path, folder / f"{number:04}.csv")
-        run(Stream(1000, **shape).file(scratch, "csv"), {"target": "y"})  # Compiles the kernels.
+        run(Stream(1000, keys=keys).file(scratch, "csv"), {"target": "y"})  # Compiles the kernels.
         alone, _, _ = steady_cost(folder, rows * copies * workers, {})
         shared, whole, snapshot = steady_cost(folder, rows * copies * workers, {"workers": workers})
         per_event, per_report = shared.cpu / shared.events, shared.driver_cpu / shared.rounds / workers

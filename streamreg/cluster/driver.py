@@ -166,9 +166,7 @@ class Driver:
         if share.receipt is not None and share.batch_size == batch_size:
             return Order(self._number, share.receipt, seconds, events, batch_size)
         share.start_again(batch_size)
-        # To a source, the others' entries mean that the topic was begun, which would undo `--start` for a late worker.
-        position = self._start if share.position is None else self._progress.positions[EVENTS]
-        return Order(self._number, position, seconds, events, batch_size)
+        return Order(self._number, self._progress.positions.get(EVENTS, {}), seconds, events, batch_size)
 
     def _gather(self, calls: dict[Future[Any], Share], stop: threading.Event) -> list[tuple[Share, Report]]:
         reports: dict[int, Report] = {}

@@ -61,7 +61,7 @@ class Drift:
         ]
         return measures + [
             Measure("last_shift_score", "The inputs that shifted last, with their scores then.", *_figure(model, shift))
-            for shift in self._latest
+            for shift in _of_inputs(model, self._latest)
         ]
 
     def state(self) -> dict[str, Any]:
@@ -89,6 +89,8 @@ class Drift:
 
 def _of_inputs(model: Model, shifts: list[Shift]) -> list[Shift]:
     """Bins and crosses come when the model chooses them, which says nothing of the data."""
+    # A worker may have watched a term that the merged model had no room for.
+    shifts = [shift for shift in shifts if not shift.is_term or shift.number < len(model.encoder.vocabulary)]
     if not (model.features.expand or model.features.bins or model.features.cross):
         return shifts
     return [shift for shift in shifts if not _is_derived(_name(model, shift))]

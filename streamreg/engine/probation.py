@@ -58,11 +58,13 @@ class Probation:
                 raise UsageError(f"name the column to predict with --target; the columns are {listing(names)}")
             self._target_seen |= "target" in self._roles.layout(names, batch.roles).roles
             self._names = names or self._names
-        where = printable(str(batch.origin.get("file", "the source")))
-        if batch.has_header and (where, names) != self._checked:
+        if not batch.has_header:
+            return
+        where = str(batch.origin.get("file", "the source"))
+        if (where, names) != self._checked:
             self._checked = (where, names)
             try:
-                self._roles.check_header(names, where, only=self._needed)
+                self._roles.check_header(names, printable(where), only=self._needed)
             except UsageError as error:
                 if not self.passed:
                     raise

@@ -1,3 +1,5 @@
+"""Options of the HTTP server."""
+
 import re
 from dataclasses import dataclass
 

@@ -64,8 +64,11 @@ def test_no_mishap_loses_an_event_or_counts_one_twice(tmp_path, folder, mishap):
                     return None
             return super().learn(index, order, base)
 
-    snapshot = run_on(Unreliable, folder, **outputs(tmp_path))
+    opened = []
+    watcher = Watcher(lambda _, status: opened.extend(m.value for m in status.measures if "opened" in m.name), 0)
+    snapshot = run_on(Unreliable, folder, watchers=[watcher], **outputs(tmp_path))
     assert measure(snapshot, "worker_rounds_repeated_total") > 0
+    assert opened == sorted(opened) and opened[-1] > 4, "a counter must not fall when a worker reads again"
     assert_each_event_counted_once(snapshot, tmp_path)
 
 
@@ -92,7 +95,6 @@ def test_a_stuck_worker_does_not_hold_up_the_others(tmp_path, folder, monkeypatc
 
 
 def test_one_process_and_any_number_of_workers_continue_each_other(tmp_path, folder):
-
     options, read = outputs(tmp_path) | {"batch_size": 100, "checkpoint_every": "1000"}, []
     for workers, events in ((2, 1000), (None, 3000), (3, 6000), (5, 7000)):
         if workers:

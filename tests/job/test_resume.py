@@ -190,6 +190,19 @@ def test_the_options_that_the_log_advises_may_be_added_on_resume(tmp_path):
         run(path, checkpoint=state, date_order="mdy")
 
 
+def test_a_skip_drops_the_held_events_and_the_join_goes_on(state, tmp_path):
+    events = [event | {"id": n} for n, event in enumerate(make_events(300))]
+    labels = [{"id": event["id"], "y": event.pop("y")} for event in events]
+    path = write_jsonl(tmp_path / "in", events[:100] + labels[:50])
+    run(path, id="id", checkpoint=state)
+    good = folder.kept(state)[0]
+    run(write_jsonl(path, events[100:200] + labels[50:150], "a"), id="id", checkpoint=state)
+    roll_back(state, good.number, skip=True)
+    counts = run(write_jsonl(path, events[200:] + labels[200:], "a"), id="id", checkpoint=state).counts
+    assert (counts["events"], counts["rejected_by_reason"]) == (150, {"rolled_back": 100})
+    assert (counts["join"]["expired_event"], counts["join"]["held_events"]) == (50, 0)
+
+
 def test_a_new_job_that_finds_no_event_fails_and_a_resumed_one_does_not(stream, state, tmp_path):
     (tmp_path / "empty.csv").write_text("a,y\n")
     with pytest.raises(UsageError, match="holds no events"):
