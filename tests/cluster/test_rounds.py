@@ -184,7 +184,7 @@ REFUSALS = {
 }
 WORKING = """
     target features ignore categorical text sparse classes time weight missing date_order cross poly degree
-    max_categories
+    max_categories term_memory
     model loss quantile huber_delta epsilon power threshold balance penalty l1_ratio optimizer step_size step_decay
     momentum forgetting standardise init seed
     window tolerance checkpoint checkpoint_every init_from keep_positions predictions dead_letter overwrite
@@ -229,3 +229,11 @@ def test_a_pipe_a_missing_extra_and_lone_options_are_refused(folder, monkeypatch
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(UsageError, match=r"pip install 'streamreg\[ray\]'"):
         run_workers(str(folder), Options(RUN_GROUPS, {"target": "y", "workers": 2}), threading.Event())
+
+
+def test_terms_past_the_memory_of_a_softmax_do_not_upset_the_merge(tmp_path):
+    events = [event | {"tag": f"t{n % 6000}"} for n, event in enumerate(make_events(12_000, "softmax"))]
+    folder, options = write_shares(tmp_path / "in", deal(events, 3)), {"model": "softmax", "term_memory": 1}
+    alone, merged = run(folder, **options), run_on(Threads, folder, **options)
+    assert merged.counts["events"] == len(events)
+    assert merged.summary()["rolling"]["log_loss"] < 1.2 * alone.summary()["rolling"]["log_loss"]
