@@ -118,7 +118,7 @@ class Publisher:
 
     def __init__(self, receive: Callable[[Snapshot], None], every: float) -> None:
         self._receive, self._every = receive, every
-        self._next_at = 0.0
+        self._next_at = self._cost = 0.0
         self._marks: list[Model] = []
         self.changed = True
         """Set by whoever changes what a snapshot holds."""
@@ -138,4 +138,6 @@ class Publisher:
             Snapshot(model, scoreboards, trainer.counts(), dict(progress.positions), measures, self._marks[0])
         )
         self.changed = False
-        self._next_at = began + max(self._every, (time.monotonic() - began) / _MAX_DUTY)
+        # The lesser of the last two costs, or one slow snapshot, as when code is compiled, would be served for minutes.
+        earlier, self._cost = self._cost, time.monotonic() - began
+        self._next_at = began + max(self._every, min(earlier, self._cost) / _MAX_DUTY)

@@ -12,7 +12,7 @@ from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.run import Watcher, run_job
 from streamreg.storage.folder import read
 from streamreg_connectors.errors import UsageError
-from tests.commands import daemon, read_lines, wait_for
+from tests.commands import read_lines
 from tests.streams import learned, make_events, run, without_places, write_csv, write_jsonl
 
 
@@ -182,16 +182,27 @@ def test_nothing_depends_on_how_far_the_labels_were_read_ahead(tmp_path, options
     assert outcome(run(tmp_path / "events", **options)) == one
 
 
-def test_events_wait_for_a_live_source_of_labels_whose_producer_lags(tmp_path):
+@pytest.mark.parametrize("patience", [1000, 0])
+def test_events_wait_a_while_for_a_live_source_of_labels_whose_producer_lags(tmp_path, monkeypatch, patience):
+    monkeypatch.setattr("streamreg.engine.labels.PATIENCE", patience)
+    monkeypatch.setattr("streamreg.engine.snapshot._MAX_DUTY", 1)
     events, labels = two_sources("linear")
-    write_jsonl(tmp_path / "events", events)
-    write_jsonl(tmp_path / "labels", labels[:10])
-    arguments = ["--target", "y", "--id", "id", "--time", "t", "--hold-for", "60s", "--labels", "labels", "--follow"]
-    with daemon(tmp_path, "run", "events", *arguments, "--no-drift") as job:
-        wait_for(lambda: job.metric("events_unlabelled_total") == len(events))
-        assert job.metric("join_outcomes_total", outcome="expired_event") == 0
-        write_jsonl(tmp_path / "labels", labels[10:], "a")
-        job.wait_until_learned(len(events))
+    path, stop, seen = write_jsonl(tmp_path / "labels", labels[:10]), threading.Event(), []
+
+    def watch(snapshot, _):
+        seen.append(snapshot.counts["read"])
+        if seen[-1] == 10 and seen.count(10) == 1:
+            write_jsonl(tmp_path / "events", events, "a")
+        elif seen[-1] == 10 + len(events) and seen.count(seen[-1]) == 1:
+            write_jsonl(path, labels[10:], "a")
+        elif seen[-1] == 2 * len(events):
+            stop.set()
+
+    options = {"target": "y", "id": "id", "time": "t", "hold_for": 60, "labels": path, "follow": True}
+    options |= {"drift": False, "listen": "off", "checkpoint": tmp_path / "state"}
+    events_path = str(write_jsonl(tmp_path / "events", []))
+    counts = run_job(events_path, Options(RUN_GROUPS, options), stop, [Watcher(watch, 0)]).counts
+    assert (counts["join"]["expired_event"] == 0) == (counts["events"] == len(events)) == (patience > 0)
 
 
 def test_labels_that_keep_coming_too_late_are_logged(tmp_path, caplog):

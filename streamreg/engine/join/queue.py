@@ -27,7 +27,7 @@ from streamreg_connectors.source import Fault
 
 MAX_QUEUED = 500_000
 """No more are read while this many wait."""
-_LATER = -1
+_LATER, _SIEVE = -1, 1 << 19
 _TIME, _TARGET, _WEIGHT = range(3)
 
 
@@ -37,6 +37,8 @@ class LabelQueue:
         self._spellings: list[str] = []
         """Of class labels. Their targets are places in this list."""
         self._events_timed = False
+        self._strangers = 0
+        """So many of the first are known to have no event in the ledger."""
         self._model = model
         self._judge: Encoder | None = None
         """Rejects labels as they are read, while their places and bytes are known."""
@@ -68,6 +70,7 @@ class LabelQueue:
         timed = self._events_timed and not (by_id or np.isnan(self._values[:, _TIME]).all())
         turns = self._turns_by_time(times) if timed else self._turns_by_id(all_ids * sound, ledger)
         taken = np.flatnonzero(turns != _LATER)
+        self._strangers = 0 if timed else len(self) - len(taken)
         if not len(taken):
             return events, np.arange(len(events))
         taken = taken[np.argsort(turns[taken], kind="stable")]
@@ -146,11 +149,14 @@ class LabelQueue:
     def _turns_by_id(self, ids: Keys, ledger: Ledger) -> Integers:
         """A label goes as soon as its event has come."""
         queued, turns = self._ids, np.full(len(self), _LATER)
-        if len(ids):
-            distinct, first = np.unique(ids, return_index=True)
-            places = np.minimum(np.searchsorted(distinct, queued), len(distinct) - 1)
-            turns = np.where(distinct[places] == queued, first[places] + 1, _LATER)
-        turns[ledger.knows(queued)] = 0
+        # Few of the queued are among these events, and a sieve of their low bits spares the others a search.
+        sieve, low_bits = np.zeros(_SIEVE, np.bool_), np.uint64(_SIEVE - 1)
+        sieve[(ids & low_bits).view(np.int64)] = True
+        near = np.flatnonzero(sieve.take((queued & low_bits).view(np.int64)))
+        distinct, first = np.unique(ids, return_index=True)
+        places = np.minimum(np.searchsorted(distinct, queued[near]), len(distinct) - 1)
+        turns[near] = np.where(distinct[places] == queued[near], first[places] + 1, _LATER)
+        turns[self._strangers :][ledger.knows(queued[self._strangers :])] = 0
         # Labels that many others have overtaken probably have no event. They go, to expire, or the queue would clog.
         overtaken = np.flatnonzero(turns[: np.flatnonzero(turns != _LATER).max(initial=0)] == _LATER)
         turns[overtaken[: -MAX_QUEUED // 2]] = 0
