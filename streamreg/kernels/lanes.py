@@ -89,6 +89,7 @@ def mixed_lanes(family: Family, task: str, _: str, penalised: bool) -> Method:
         moved = _step_columns(model, work, use, gradients[0], information * (1 / model.outputs))
         for k in range(model.outputs):
             _weights(model, k)[0] += _repeat_step(model, work, k, gradients[k]) if k else moved
+        for k in range(model.outputs):
             if not skips_classes or anywhere(curvatures[k] > 0):
                 _step_intercept(model, work, k, use, gradients[k], curvatures[k])
                 _step_terms(model, events, work, i, k, gradients[k], curvatures[k])
@@ -143,6 +144,8 @@ def _step_columns(model: Model, work: Work, use: Real, gain: Real, information: 
     """For the first output. Returns what the shift of the means added to its margin, which the intercept takes over."""
     weights, variances, moved = _weights(model, 0), vectors(model.variances), splat(0.0)
     first, last = 1, max(coverage(model), 1)
+    if model.outputs > 1:  # `_repeat_step` goes in pairs from position 0, so it may take in both of these.
+        vectors(work.spare)[0] = vectors(work.spare)[model.width] = splat(0.0)
     for kind in (COVERED, UNCOVERED):
         drift = _drift(model, kind)
         for j in range(first, last):
@@ -161,7 +164,6 @@ def _step_columns(model: Model, work: Work, use: Real, gain: Real, information: 
 def _repeat_step(model: Model, work: Work, k: int, gain: Real) -> Real:
     """`_step_columns` for a later output, along the directions that it left."""
     weights, directions, a, b = _weights(model, k), vectors(work.spare), splat(0.0), splat(0.0)
-    directions[0] = directions[model.width] = splat(0.0)  # The pairs below may take in both.
     for j in range(0, model.width, 2):
         even, odd = weights[j], weights[j + 1]
         a, b = a + even * work.shift[j], b + odd * work.shift[j + 1]

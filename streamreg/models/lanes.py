@@ -58,6 +58,8 @@ STEADY_USE = 2.0
 """How far the steady lane steps along the covariance at first."""
 LOST_SHARE = 0.05
 """A lane with less than this share has lost its say."""
+LATEST_CLASSES = 32
+"""A new class starts from the mean of so many classes' terms. Reading them all, for each, would take minutes."""
 BY_LANE = ("weights", "term_weights", "variances", "intercept_variances")
 IDLE_EVENTS = 1000
 """A variance that no event informs stops growing after this many."""
@@ -143,7 +145,8 @@ class LanesLearner(HyperplaneLearner):
             by_column, by_term = self._cells()
             by_column[known:] = by_column[:known].mean(0)
             seen = np.flatnonzero(self._block.term_statistics[: self.terms, at.TERM_COUNT])
-            by_term[seen, known:, :WIDTH] = by_term[:, :known, :WIDTH].mean(1, keepdims=True)[seen]
+            latest = by_term[:, max(known - LATEST_CLASSES, 0) : known, :WIDTH]
+            by_term[seen, known:, :WIDTH] = np.einsum("skl->sl", latest)[seen, None] / latest.shape[1]
         elif 0 < known < self.outputs:
             self._block.weights[known : self.outputs, 0] = self._block.weights[:known, 0].mean(0)
 
