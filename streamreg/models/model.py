@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from streamreg.features.columns import Names
-from streamreg.features.encoder import Encoder, Lesson
+from streamreg.features.encoder import Encoder, Lesson, Shape
 from streamreg.features.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.keys.layout import NOBODY
@@ -64,10 +64,16 @@ class Model:
             return math.nextafter(1 - threshold, 1)
         return threshold
 
-    def reserve(self) -> None:
-        """Make room in the learners for all that the encoder knows."""
-        for learner in self.learners.values():
-            learner.reserve(*self.encoder.shape)
+    def reserve(self, shape: Shape | None = None) -> None:
+        """Make room in the learners, by default for all that the encoder knows."""
+        for name in self.learners:
+            self._reserve(name, *(shape or self.encoder.shape))
+
+    def _reserve(self, name: str, columns: int, terms: int, classes: int) -> None:
+        learner = self.learners[name]
+        learner.reserve(columns, terms, classes)
+        if self.keys:
+            self.keys.corrections[name].pool(learner.terms, self.key_settings.key_categories)
 
     def with_keys(self, lesson: Lesson, events: Events | None) -> Lesson:
         """For `predict`. Without this, the global model predicts."""
@@ -95,7 +101,7 @@ class Model:
         """`learn`, or `predict` if the target is NaN, for one event in buffers that are refilled, as `Learner.bind`.
 
         `predictions` gets the serving learner's outputs, and `events` is left to the caller. The result stays valid
-        while only bound calls and new terms change the model.
+        while only bound calls, and `reserve` for new terms, change the model.
         """
         seats, steps = np.full(1, NOBODY, np.int32), []
         if self.keys and keys is not None:
@@ -156,13 +162,13 @@ class Model:
 
     def _teach(self, name: str, lesson: Lesson, seats: Seats | None) -> Floats:
         columns, terms, classes = lesson.shape
-        learner, targets = self.learners[name], lesson.targets
+        targets = lesson.targets
         if name != MAIN:
-            _screen(learner, lesson.targets, targets := np.empty(len(targets)))
-        learner.reserve(columns, terms, len(lesson.labels))
+            _screen(self.learners[name], lesson.targets, targets := np.empty(len(targets)))
+        self._reserve(name, columns, terms, len(lesson.labels))
         if classes > len(lesson.labels):
             predictions = self._predict(name, lesson, seats)
-            learner.reserve(columns, terms, classes)
+            self._reserve(name, columns, terms, classes)
             self._run(name, lesson, targets, seats)
             return predictions
         if self.encoder.classifies and not classes:

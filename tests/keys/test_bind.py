@@ -45,17 +45,13 @@ def test_bound_calls_learn_and_predict_as_lessons_do(model, bounds, challenger):
     parts = whole.keys.cut(KeyedLesson(**vars(lesson), tags=tags_of(names, index))) if bounds else [lesson]
     expected = np.vstack([whole.learn(part)[whole.serving] for part in parts])
 
-    def reserve(terms):
-        for learner in single.learners.values():
-            learner.reserve(3, terms, len(labels))
-
-    reserve(0)
+    single.reserve(Shape(3, 0, len(labels)))
     row, y, weight = Rows(np.empty((1, 3)), np.arange(2), np.zeros(4, np.int32), np.ones(4)), np.empty(1), np.empty(1)
     name = Names(np.zeros(1, np.uint64), Texts(np.zeros(64, np.uint8), np.zeros(2, np.int32)))
     found = np.empty((1, single.learner.outputs))
     learn, predict = (single.bind(row, own, weight, name, found) for own in (y, np.full(1, math.nan)))
     for i, text in enumerate(spelled):
-        reserve(slots[i] + 1)
+        single.reserve(Shape(3, int(slots[i]) + 1, len(labels)))
         row.numbers[0], row.slots[0], y[0], weight[0] = rows.numbers[i], slots[i], targets[i], weights[i]
         name.keys[0], name.texts.offsets[1], name.texts.data[: len(text)] = names.keys[i], len(text), [*text.encode()]
         predict()

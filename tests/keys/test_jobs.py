@@ -181,6 +181,18 @@ def test_init_from_carries_the_keys(tmp_path, model, change):
         assert found[name] == pytest.approx(expected[name], rel=1e-6, abs=1e-9)
 
 
+@pytest.mark.parametrize("categories", [4, 9, 32])
+def test_the_weights_that_keys_share_for_later_categories_are_carried_on(tmp_path, categories):
+    events, state = keyed_events(3000), tmp_path / "state"
+    path = write_jsonl(tmp_path / "events.jsonl", events)
+    old, options = run(path, by="shop", key_categories=4, checkpoint=state), {"key_categories": categories}
+    started = run(path, by="shop", init_from=state, keep_positions=True, **options)
+    write_jsonl(path, [event | {"y": None} for event in events], "a")
+    for new in (started, run(path, by="shop", checkpoint=state, **options)):
+        assert new.model.keys.room.terms >= min(categories, 12)
+        assert new.description("s1")["weights"] == pytest.approx(old.description("s1")["weights"])
+
+
 def test_init_from_another_column_carries_only_the_global_model(tmp_path):
     path = write_jsonl(tmp_path / "events.jsonl", keyed_events(1000))
     old = run(path, by="shop", checkpoint=tmp_path / "old").description()

@@ -47,6 +47,21 @@ def test_shops_may_lie_far_apart(order):
     assert worst_error(ORDERS[order](past), future) < 2 * NOISE
 
 
+@pytest.mark.parametrize("order", ["each day by shop", "each day by product", "all by shop"])
+def test_a_shop_may_fill_only_a_corner_of_a_columns_range(order):
+    factor = pl.col("shop").replace_strict({"shop1": 10.0, "shop3": 0.3}, default=1.0)
+    price = pl.col("price") * factor + 30 * (pl.col("shop") == "shop2")
+    past, future = split(sales(DAYS + 20).with_columns(price))
+    assert worst_error(ORDERS[order](past), future) < 1.4 * NOISE
+
+
+@pytest.mark.parametrize("order", ["each day by shop", "each day by product", "all by shop"])
+def test_each_shop_has_its_own_trend(order):
+    trend = pl.col("day") * pl.col("shop").replace_strict({"shop1": 0.5, "shop2": -0.3, "shop4": 1.0}, default=0.0)
+    past, future = split(sales(DAYS + 5).with_columns(clock="day", y=pl.col("y") + trend))
+    assert worst_error(ORDERS[order](past), future) < 1.6 * NOISE
+
+
 @pytest.mark.parametrize("shop", [None, "shop5", "new"])
 @pytest.mark.parametrize("order", ["each day by shop", "each day by product"])
 def test_a_totals_row_barely_moves_the_next_forecasts(order, shop):
@@ -71,3 +86,12 @@ def test_runs_of_a_key_end_as_well_as_separate_models(model, keys, run):
         return np.mean((predictions - y) ** 2 if model == "linear" else deviances)
 
     assert loss(forecasts(past, future, model, by="shop")) < 1.05 * loss(np.concatenate(separate))
+
+
+def test_a_class_that_comes_late_gets_little_from_keys_that_never_had_it():
+    frame = shops(7000, 5, 1.0, "softmax")
+    past, future = frame[:6000].sort("shop"), frame[6000:].filter(pl.col("shop") != "s4")
+    late = pl.when((pl.col("shop") == "s4") & (pl.col("day") == "d0")).then(pl.lit("new")).otherwise("y")
+    assert (
+        forecasts(past.with_columns(y=late), future.with_columns(y=pl.lit("new")), "softmax", by="shop").mean() < 0.01
+    )

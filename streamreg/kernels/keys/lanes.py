@@ -12,8 +12,18 @@ from typing import NamedTuple
 
 from streamreg.kernels import layout as at
 from streamreg.kernels.keys import layout as key
-from streamreg.kernels.keys.layout import Keys, by_position, has_term, lane_margins, of_output, part_size, term_of
+from streamreg.kernels.keys.layout import (
+    Keys,
+    by_position,
+    has_term,
+    lane_margins,
+    moments_of,
+    of_output,
+    part_size,
+    term_of,
+)
 from streamreg.kernels.layout import Events, Model, Work, merged_term, padded
+from streamreg.kernels.losses import clip
 from streamreg.kernels.scaling import TINY
 from streamreg.kernels.vector import (
     WIDTH,
@@ -21,6 +31,7 @@ from streamreg.kernels.vector import (
     Real,
     anywhere,
     floats,
+    maximum,
     minimum,
     splat,
     total,
@@ -32,6 +43,9 @@ from streamreg_connectors.compiled import jitable
 
 IMPLAUSIBLE = 64.0
 """A lane starts again when it is off by this many typical margins, as after a change of units."""
+LEAST_VARIANCE, MOST_VARIANCE, FURTHEST_MEAN = 1e-4, 16.0, 16.0
+"""Of a standardised column within a key. So bounded, the key's moments soon follow a change of units."""
+MOMENTS_HORIZON = 1024.0
 
 
 @jitable
@@ -73,17 +87,38 @@ class Aim(NamedTuple):
 
 
 @jitable
-def take_aim(model: Model, work: Work, keys: Keys, direction: Pointer) -> Aim:
-    """Also writes the two directions by position, in the input's units."""
+def _follow(moments: Pointer, z: Real, centre: Real, inverse: Real, rate: float) -> tuple[Real, Real]:
+    """Take eight values into the key's means and variances. Returns those, standardised as z is."""
+    known, scale = moments[1] > 0, where(inverse > 0, 1 / inverse, 0.0)
+    mean = where(known, clip((moments[0] - centre) * inverse, FURTHEST_MEAN), 0.0)
+    variance = where(known, minimum(moments[1] * inverse * inverse, MOST_VARIANCE), 1.0)
+    variance = maximum(variance + rate * ((z - mean) * (z - mean) - variance), LEAST_VARIANCE)
+    moments[0], moments[1] = centre + (mean + rate * (z - mean)) * scale, variance * scale * scale
+    return mean, variance
+
+
+@jitable
+def take_aim(model: Model, work: Work, keys: Keys, block: Pointer, direction: Pointer, weight: float) -> Aim:
+    """Also writes the two directions by position, in the input's units.
+
+    The plain one standardises by the key's own moments, as its values may fill only a corner of everyone's range.
+    """
+    moments, rate = (
+        moments_of(keys, block),
+        min(weight, 1.0) * max(3 / (floats(block)[key.EVENTS] + 15), 1 / MOMENTS_HORIZON),
+    )
     whitened_steps, count = vectors(by_position(keys, model)), padded(keys.columns + 1) // WIDTH
     plain_steps, means = whitened_steps + count, vectors(model.statistics + at.MEAN * model.stride)
     plain, whitened, plain_at_means, whitened_at_means = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
     for v in range(count):
         z, u, inverse = vectors(work.scaled)[v], vectors(direction)[v], vectors(work.inverse)[v]
         if v == 0:
-            z, u = with_first(z, 0.0), with_first(u, 0.0)
-        plain, whitened, plain_steps[v], whitened_steps[v] = plain + z * z, whitened + z * u, z * inverse, u * inverse
-        plain_at_means += z * inverse * means[v]
+            z, u, inverse = with_first(z, 0.0), with_first(u, 0.0), with_first(inverse, 0.0)
+        mean, variance = _follow(moments + 2 * v, z, means[v], inverse, rate)
+        own = (z - mean) / variance
+        plain, plain_steps[v] = plain + own * (z - mean), own * inverse
+        whitened, whitened_steps[v] = whitened + z * u, u * inverse
+        plain_at_means += own * (inverse * means[v] + mean)
         whitened_at_means += u * inverse * means[v]
     # The shared covariance shrinks with the global model's age. Only its shape is wanted.
     shared, leverage = keys.shared, max(total(whitened), 0.0)

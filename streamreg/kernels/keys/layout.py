@@ -10,7 +10,8 @@ from streamreg.kernels.rows import Integers
 from streamreg.kernels.vector import WIDTH, Pointer, addresses, floats, ints, longs, pointer, vectors
 from streamreg_connectors.compiled import jitable
 
-# A key's block, in vectors: its facts, two scores, the lanes' shares in the fallback, and a part for each output.
+# A key's block, in vectors: its facts, two scores, the lanes' shares in the fallback, a part for each output, and for
+# every eight positions the mean and the variance of the key's own values.
 FACTS, RECENT, LASTING, FALLBACK, HEAD = range(5)
 EVENTS, COHORT, MEAN_LOSS, MEAN_ERROR, DISAGREEMENT, OFFSET = range(6)
 """The facts, which are floats. A cohort holds the keys with 2^c to 2^(c + 1) − 1 events. The offset is the global
@@ -79,8 +80,13 @@ def part_size(columns: int, terms: int) -> int:
 
 
 @jitable
+def moments_size(columns: int) -> int:
+    return 2 * padded(columns + 1) // WIDTH
+
+
+@jitable
 def block_size(keys: Keys) -> int:
-    return HEAD + keys.outputs * part_size(keys.columns, keys.terms)
+    return HEAD + keys.outputs * part_size(keys.columns, keys.terms) + moments_size(keys.columns)
 
 
 @jitable
@@ -91,6 +97,11 @@ def block_of(keys: Keys, seat: int) -> Pointer:
 @jitable
 def part_of(keys: Keys, block: Pointer, k: int) -> Pointer:
     return block + (HEAD + k * part_size(keys.columns, keys.terms))
+
+
+@jitable
+def moments_of(keys: Keys, block: Pointer) -> Pointer:
+    return part_of(keys, block, keys.outputs)
 
 
 @jitable

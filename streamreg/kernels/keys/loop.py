@@ -150,7 +150,7 @@ def _companion(recipe: Recipe) -> Companion:
         facts[key.EVENTS] += 1
         facts[key.COHORT] += facts[key.EVENTS] >= 2 << int(facts[key.COHORT]) and facts[key.COHORT] + 1 < key.COHORTS
 
-        aim = take_aim(model, work, keys, work.direction if has_covariance else work.scaled)
+        aim = take_aim(model, work, keys, block, work.direction if has_covariance else work.scaled, weight)
         for k in range(outputs_of(keys, model)):
             part, m = part_of(keys, block, k), kept_for(keys, model, k)[key.GLOBAL] - common
             step(model, events, work, keys, i, k, part, weight, m, unit, aim)

@@ -32,7 +32,11 @@ class Room(NamedTuple):
 
     @property
     def block(self) -> tuple[int, int]:
-        return kernel.HEAD + self.outputs * kernel.part_size(self.columns, self.terms), WIDTH
+        return self.parts_end + kernel.moments_size(self.columns), WIDTH
+
+    @property
+    def parts_end(self) -> int:
+        return kernel.HEAD + self.outputs * kernel.part_size(self.columns, self.terms)
 
     @property
     def bytes(self) -> int:
@@ -79,11 +83,15 @@ class Corrections:
             old = self._blocks[seats[first : first + count]]
             new = blocks[first : first + len(old)]
             new[:, : kernel.HEAD] = old[:, : kernel.HEAD]
+            _fill(new[:, room.parts_end :], old[:, self.room.parts_end :])
             for target, source in zip(_parts(new, room), _parts(old, self.room), strict=True):
                 _fill(target, source)
         head, _, terms = _parts(blocks[: len(seats)], room)
         if room.columns > self.room.columns:  # The columns share a variance, and the new one needs its prior.
             head[:, :, kernel.COLUMN_VARIANCE] = 0.0
+        if room.outputs > self.room.outputs:  # The key has not had a new class in all its events.
+            rarity = np.log1p(blocks[: len(seats), kernel.FACTS, kernel.EVENTS, None, None])
+            head[:, self.room.outputs :, kernel.LEVEL] = -rarity * self._constants[kernel.SEPARATE]
         for slot in range(self.room.terms, min(room.terms, len(self._pooled))):  # After --key-categories was raised.
             terms[:, : self.room.outputs, slot, 0] = self._pooled[slot, :, 0]
         self._shared = _grown(self._shared, kernel.BY_OUTPUT + room.outputs * kernel.OUTPUT_SIZE)
@@ -91,10 +99,12 @@ class Corrections:
         self._blocks, self.room = blocks, room
         self._describe()
 
-    def pool(self, terms: int) -> None:
-        """Make room for the pooled weights of at least so many slots."""
-        if terms > len(self._pooled):
-            self._pooled = _grown(self._pooled, terms, self.room.outputs, 2, WIDTH)
+    def pool(self, terms: int, own_terms: int) -> None:
+        """Keep pooled weights for the learner's terms, from when those are more than a key may have as its own."""
+        step = 1 << max(terms.bit_length() - 3, 0)  # So growing is amortised, and does not depend on the batches.
+        size = -(-terms // step) * step
+        if size != len(self._pooled) and (terms > own_terms or len(self._pooled)):
+            self._pooled = _grown(self._pooled[:terms], size, self.room.outputs, 2, WIDTH)
             self._describe()
 
     def learn(self, learner: LoopedLearner, rows: Rows, targets: Floats, weights: Floats, seats: Seats) -> Floats:
@@ -195,7 +205,8 @@ def _by_output(shared: Floats) -> Floats:
 
 def _parts(blocks: Floats, room: Room) -> tuple[Floats, Floats, Floats]:
     """Views, each seats by outputs by its own: the parts' heads, the columns' weights, and the terms' pairs."""
-    parts = blocks[:, kernel.HEAD :].reshape(len(blocks), room.outputs, kernel.part_size(*room[:2]), WIDTH)
+    size = kernel.part_size(room.columns, room.terms)
+    parts = blocks[:, kernel.HEAD : room.parts_end].reshape(len(blocks), room.outputs, size, WIDTH)
     head, columns, terms = np.split(parts, [kernel.PART_HEAD, kernel.PART_HEAD + room.columns], axis=2)
     return head, columns, terms.reshape(len(blocks), room.outputs, room.terms, 2, WIDTH)
 

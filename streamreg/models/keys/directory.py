@@ -12,8 +12,8 @@ from streamreg.features.hashing import Keys
 from streamreg.kernels.keys.layout import NOBODY
 from streamreg.kernels.rows import Floats, Integers
 from streamreg.kernels.vector import floats, pointer, prefetch
-from streamreg_connectors.arrays import strings
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_connectors.arrays import strings, with_room
+from streamreg_connectors.compiled import compiled, i64, jitable
 
 Tags = NDArray[np.uint64]
 """A row for each event: its key's hash, or 0 for none, and then the start of the key's text."""
@@ -134,13 +134,6 @@ class Directory:
         _index_all(self.entries, self._table)
 
 
-def with_room(rows: NDArray[Any], count: int) -> NDArray[Any]:
-    """The system lends the pages of the new rows only as they are written."""
-    array = np.zeros((count, *rows.shape[1:]), rows.dtype)
-    array[: len(rows)] = rows
-    return array
-
-
 def _typed(dispatcher: Any, *arguments: Any) -> Any:
     """The compiled code for arguments like these. Looking up their types at each call would cost more than the work."""
     return dispatcher.compile(tuple(map(numba.typeof, arguments)))
@@ -160,7 +153,7 @@ def _spell(
         for word in range(TAG_WORDS):
             tags[row, word] = 0
         tags[row, 0] = keys[own]
-        start, end = category_span(data, np.int64(offsets[own]), np.int64(offsets[own + 1]))  # type: ignore[arg-type]
+        start, end = category_span(data, i64(offsets[own]), i64(offsets[own + 1]))
         for at in range(min(end - start, _NAME_BYTES)):
             text[row, 8 + at] = data[start + at]
 
@@ -168,10 +161,10 @@ def _spell(
 @jitable
 def _place(entries: NDArray[Any], table: Seats, key: np.uint64) -> int:
     """Where the key's seat is noted, or would be."""
-    place = np.int64(key & np.uint64(len(table) - 1))
+    place = i64(key & np.uint64(len(table) - 1))
     while table[place] != NOBODY and entries[table[place]]["hash"] != key:
         place = (place + 1) & (len(table) - 1)
-    return int(place)
+    return place
 
 
 @jitable
@@ -208,13 +201,13 @@ def _fetch_ahead(entries: NDArray[Any], table: Seats, tags: Tags, row: int) -> N
     """For coming events, ask for the place in the table, then for the entry, then for its neighbours."""
     if row + 3 * _AHEAD < len(tags):
         mask, first = np.uint64(len(table) - 1), pointer(entries)
-        prefetch(floats(pointer(table) + np.int64(tags[row + 3 * _AHEAD, 0] & mask)))
-        seat = np.int64(table[tags[row + 2 * _AHEAD, 0] & mask])
+        prefetch(floats(pointer(table) + i64(tags[row + 3 * _AHEAD, 0] & mask)))
+        seat = i64(table[tags[row + 2 * _AHEAD, 0] & mask])
         prefetch(prefetch(floats(first + seat)) + 5)
-        seat = np.int64(table[tags[row + _AHEAD, 0] & mask])
+        seat = i64(table[tags[row + _AHEAD, 0] & mask])
         if seat != NOBODY:
-            prefetch(floats(first + np.int64(entries[seat]["older"])) + 5)
-            prefetch(floats(first + np.int64(entries[seat]["newer"])) + 5)
+            prefetch(floats(first + i64(entries[seat]["older"])) + 5)
+            prefetch(floats(first + i64(entries[seat]["newer"])) + 5)
 
 
 @compiled
@@ -231,7 +224,7 @@ def _seat(
     for row in range(len(tags)):
         _fetch_ahead(entries, table, tags, row)
         key = tags[row, 0]
-        seats[row] = seat = np.int64(table[_place(entries, table, key)]) if key else NOBODY
+        seats[row] = seat = i64(table[_place(entries, table, key)]) if key else NOBODY
         if not (key and learned[row]):
             continue
         if seat == NOBODY and facts[_COUNT] < limit:
@@ -248,8 +241,8 @@ def _seat(
             entries[seat]["hash"], entries[seat]["events"], entries[seat]["scored"] = key, 0, 0
             for word in range(TAG_WORDS - 1):
                 names[seat, word] = tags[row, word + 1]
-        _link(entries, facts, facts[_NEWEST], seat)  # type: ignore[arg-type]
-        _link(entries, facts, seat, NOBODY)  # type: ignore[arg-type]
+        _link(entries, facts, facts[_NEWEST], seat)
+        _link(entries, facts, seat, NOBODY)
         facts[_CLOCK] += 1
         entries[seat]["used"] = facts[_CLOCK]
         entries[seat]["events"] += 1
@@ -258,7 +251,7 @@ def _seat(
 @compiled
 def _note_losses(entries: NDArray[Any], seats: Seats, learned: NDArray[np.bool_], losses: Floats) -> None:
     for row, seat in enumerate(seats):
-        prefetch(floats(pointer(entries) + np.int64(seats[min(row + 2 * _AHEAD, len(seats) - 1)])) + 3)
+        prefetch(floats(pointer(entries) + i64(seats[min(row + 2 * _AHEAD, len(seats) - 1)])) + 3)
         if seat != NOBODY and learned[row]:
             entry = entries[max(seat, -2 - seat)]
             if seat < NOBODY:

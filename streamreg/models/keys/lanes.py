@@ -31,13 +31,13 @@ REGRESSION_LANES = (
     Lane((3, 1e-6), (0.3, 1e-7), (0.05, 1e-8), (0.3, 1e-6), handicap=4),
     Lane((10, 1e-4), (1, 1e-5), (2, 1e-7), (3, 1e-5), whitened=0.25, handicap=5),
     Lane((3, 0.01), (0.3, 3e-3), (0.1, 3e-4), (0.3, 3e-3), handicap=7),
-    Lane((300, 1e-4), (0, 0), (10, 1e-8), (10, 1e-5), fallback=0.9, whitened=0.9, handicap=7),
+    Lane((300, 1e-4), (0, 0), (10, 1e-8), (10, 1e-5), fallback=0.9, whitened=0.4, handicap=7),
     Lane((100, 3), (0, 0), (0.03, 1e-4), (1, 1e-2), fallback=0.1, whitened=0, handicap=7),
 )
 # With steps as large as those of the last two, a run of zeros would drive a weight towards minus infinity.
 LOG_LINK_LANES = (
     *REGRESSION_LANES[:6],
-    Lane((10, 3e-5), (0, 0), (0.3, 1e-8), (0.3, 1e-5), fallback=0.97, whitened=0.9, handicap=7),
+    Lane((10, 3e-5), (0, 0), (0.3, 1e-8), (0.3, 1e-5), fallback=0.97, whitened=0.4, handicap=7),
     Lane((10, 0.1), (0, 0), (0.03, 1e-4), (0.3, 1e-3), fallback=0.03, whitened=0, handicap=7),
 )
 CLASSIFIER_LANES = (
@@ -47,7 +47,7 @@ CLASSIFIER_LANES = (
     Lane((1, 1e-6), (0.1, 1e-7), (0.1, 1e-8), (0.3, 1e-6), whitened=0.5, handicap=4),
     Lane((3, 1e-4), (0.3, 1e-5), (1, 1e-5), (2, 1e-4), handicap=5),
     Lane((3, 0.03), (0.1, 1e-3), (0.3, 3e-3), (0.3, 1e-2), handicap=7),
-    Lane((2, 1e-8), (0, 0), (0.5, 1e-9), (1, 1e-8), fallback=0.97, handicap=7),
+    Lane((2, 1e-8), (0, 0), (0.5, 1e-9), (1, 1e-8), fallback=0.97, whitened=0.6, handicap=7),
     Lane((3, 1), (0, 0), (0.3, 1e-2), (1, 1e-2), fallback=0.03, handicap=7),
 )
 RATES = {

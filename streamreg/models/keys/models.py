@@ -107,18 +107,15 @@ class KeyModels:
         self, learner: Learner, rows: Rows, targets: Floats, weights: Floats, names: Names, seats: Seats
     ) -> Callable[[], None]:
         """`seat`, or `find` if the target is NaN, for one event in buffers that are refilled."""
-        place, limit, terms = self.directory.bind(names, seats), 0, -1
+        place, most, limit = self.directory.bind(names, seats), self.settings.key_categories, 0
 
         def run() -> None:
-            nonlocal limit, terms
+            nonlocal limit
             target = targets.item()
             if target != target:
                 return place(0)
-            if learner.terms > terms:
+            if not limit or most > self.room.terms < learner.terms:
                 limit = self._make_room(rows, Shape(learner.columns, learner.terms, learner.classes))
-                terms = self.room.terms
-                if terms >= self.settings.key_categories:
-                    terms = max(terms, self._pooled_for(learner.terms))
                 self.directory.reserve(1, limit)
             place(limit if weights.item() > 0 else 0)
             if seats.item() < NOBODY:
@@ -139,13 +136,7 @@ class KeyModels:
         for own in self.corrections.values():
             if changed or kept is not None or own.capacity != limit:
                 own.rebuild(np.arange(len(directory)) if kept is None else kept, limit, room)
-            own.pool(self._pooled_for(shape.terms))
         return limit
-
-    def _pooled_for(self, terms: int) -> int:
-        """Rounded up by as much as a quarter, so that growing is amortised and does not depend on the batches."""
-        step = 1 << max(terms.bit_length() - 3, 0)
-        return -(-terms // step) * step if terms > self.settings.key_categories else 0
 
     def _report_eviction(self) -> None:
         if not self._warned and self.directory.evictions:
@@ -178,7 +169,7 @@ class KeyModels:
         """Take another model's keys, as yet without corrections."""
         self.restore({"directory": directory.state(), "room": self._room_for(shape), "corrections": {}})
         for own in self.corrections.values():
-            own.pool(self._pooled_for(shape.terms))
+            own.pool(shape.terms, self.settings.key_categories)
 
     def _room_for(self, shape: Shape) -> Room:
         outputs = max(shape.classes, 1) if self._task == "multiclass" else 1
