@@ -17,7 +17,7 @@ from streamreg_connectors.source import Batch, Reading
 
 Decode = Callable[[], Batch]
 
-_CARRIED = "line", "rows", "lot", "sample", "known", "alike", "sniffed", "state"
+_CARRIED = "line", "rows", "lot", "sample", "known", "original", "alike", "sniffed", "state"
 
 
 class Reader(ABC):

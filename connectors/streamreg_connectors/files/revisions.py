@@ -1,9 +1,11 @@
 """Tells whether a file with unknown bytes holds the rows of one that was read, as a correction or a re-save does.
 
 Rows may also be equal by chance, where they hold no time or id. To take such a file for a revision would lose its
-events, so in doubt it is new.
+events, so in doubt it is new, and its name must speak for it too.
 """
 
+import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -27,6 +29,8 @@ class Likeness(NamedTuple):
 
     key: str
     path: str
+    original: str
+    """The path of the first version."""
     found: int
     """The sampled rows that it holds, among the `sought` that a revision of its length would."""
     sought: int
@@ -38,10 +42,14 @@ class Likeness(NamedTuple):
     added: int
     by_chance: bool
     """Earlier files were found to share rows though they were new."""
+    is_namesake: bool
+    is_shorter: bool
+    """As a copy is while it is being written."""
 
     @property
     def repeats(self) -> bool:
-        return self.in_place or (not self.by_chance and self._holds(_REVISION_SHARE, _REVISION_ROWS))
+        holds_most = not self.by_chance and self._holds(_REVISION_SHARE, _REVISION_ROWS)
+        return (self.in_place or holds_most) if self.is_namesake else self.in_place and self.is_shorter
 
     @property
     def repeated_rows(self) -> int:
@@ -59,13 +67,13 @@ class Likeness(NamedTuple):
         return self.found >= share * self.sought and self.distinct >= rows
 
 
-def closest(pieces: Iterable[Hashes], relatives: Mapping[str, Entry]) -> Likeness | None:
+def closest(path: str, pieces: Iterable[Hashes], relatives: Mapping[str, Entry]) -> Likeness | None:
     """Given the hashes of a file's rows: of the relatives that it repeats, the one that covers the most of it."""
     samples = [Sample.of(entry) for entry in relatives.values()]
     places, rows = _locate(pieces, samples)
     by_chance = any("alike" in entry for entry in relatives.values())
     likenesses = [
-        _likeness(key, entry, sample, at, rows, by_chance)
+        _likeness(path, key, entry, sample, at, rows, by_chance)
         for (key, entry), sample, at in zip(relatives.items(), samples, places, strict=True)
         if (at >= 0).any()
     ]
@@ -91,7 +99,9 @@ def _locate(pieces: Iterable[Hashes], samples: list[Sample]) -> tuple[list[NDArr
     return np.split(now, np.cumsum([len(sample.hashes) for sample in samples[:-1]], dtype=np.int64)), rows
 
 
-def _likeness(key: str, entry: Entry, sample: Sample, at: NDArray[np.int64], rows: int, by_chance: bool) -> Likeness:
+def _likeness(
+    path: str, key: str, entry: Entry, sample: Sample, at: NDArray[np.int64], rows: int, by_chance: bool
+) -> Likeness:
     found, before = at >= 0, sample.places
     old, new = before[found], at[found]
     first_shift, last_shift = int(new[0] - old[0]), int(new[-1] - old[-1])
@@ -100,9 +110,11 @@ def _likeness(key: str, entry: Entry, sample: Sample, at: NDArray[np.int64], row
         sought = found | (before < rows)
     else:  # An export of the last few days has dropped its start, and a file that is being written lacks its end.
         sought = found | ((before + first_shift >= 0) & (before + last_shift < rows))
+    original = entry.get("original", entry["path"])
     return Likeness(
         key,
         entry["path"],
+        original,
         found=len(old),
         sought=int(sought.sum()),
         distinct=len(set(sample.hashes[found].tolist())),
@@ -110,4 +122,13 @@ def _likeness(key: str, entry: Entry, sample: Sample, at: NDArray[np.int64], row
         known=range(max(first_shift, 0), entry["rows"] + last_shift),
         added=max(last_shift - first_shift, 0),
         by_chance=by_chance,
+        is_namesake=any(_is_named_after(path, own) or _is_named_after(own, path) for own in (entry["path"], original)),
+        is_shorter=rows < entry["rows"],
     )
+
+
+def _is_named_after(path: str, other: str) -> bool:
+    """As `day 1.csv`, `day 1 fixed.csv` and `Copy of day 1.tsv` are after `day 1.csv`, but not `day 10.csv`."""
+    (folder, name), (other_folder, other_name) = os.path.split(path), os.path.split(other)
+    stem = re.sub(r"(?<=.)(\.[A-Za-z]\w*)+$", "", other_name)
+    return folder == other_folder and bool(re.search(rf"(?<![^\W_]){re.escape(stem)}(?![^\W_])", name))

@@ -90,7 +90,7 @@ class Scan(ABC):
             return Survey()
         content.seek(offset)
         rest = itertools.takewhile(lambda _: not self.stop.is_set(), pieces)
-        return Survey(closest(itertools.chain([opening], rest), relatives), reader.rows)
+        return Survey(closest(path, itertools.chain([opening], rest), relatives), reader.rows)
 
     def lot_of(self, path: str, content: Content, final: bool = True, growing: bool = False) -> int | None:
         """The hash of a file's first row, which its copies and most of its revisions share."""
@@ -110,7 +110,7 @@ class Scan(ABC):
             self._report(path, logging.WARNING, _describe_revision(path, likeness, survey.rows))
             if survey.is_partial:
                 return None
-            entry["known"] = [likeness.known.start, likeness.known.stop]
+            entry |= {"known": [likeness.known.start, likeness.known.stop], "original": likeness.original}
         elif likeness and likeness.is_alike:
             entry["alike"] = True
             if likeness.is_doubtful and self.skips_repeats:

@@ -62,7 +62,7 @@ def day(tmp_path):
 
 
 @pytest.mark.parametrize("followed", [False, True])
-@pytest.mark.parametrize("name", ["day.csv", "corrected.csv"])
+@pytest.mark.parametrize("name", ["day.csv", "day corrected.csv"])
 @pytest.mark.parametrize("kind", REVISIONS)
 def test_only_the_new_rows_of_a_revision_are_learned(day, caplog, kind, name, followed):
     data, new = REVISIONS[kind]
@@ -100,9 +100,9 @@ def test_new_rows_among_the_old_are_told_of(day, caplog):
 
 def test_a_revision_that_is_moved_over_its_original_loses_nothing(day):
     with follow(day.parent, end_of(day)) as running:
-        day.with_name("fixed.csv").write_bytes(CORRECTED + MORE)
+        day.with_name("day_fixed.csv").write_bytes(CORRECTED + MORE)
         assert exactly(running, 10) == list(range(400, 410))
-        day.with_name("fixed.csv").replace(day)
+        day.with_name("day_fixed.csv").replace(day)
         assert numbers_in(running.settle(0.3)) == []
         assert measure(running.source, "files_lost_total") == 0
 
@@ -123,7 +123,8 @@ def test_a_revision_that_is_written_slowly_is_known_at_every_length(day):
 
 @pytest.mark.parametrize("parquet", [False, True])
 def test_each_version_adds_its_own_rows_wherever_the_run_is_broken(tmp_path, parquet):
-    for name, numbers in {"a": range(20, 60), "b": range(15, 70), "c": range(15, 80), "d": range(15, 80)}.items():
+    versions = {"a": range(20, 60), "a-b": range(15, 70), "a-b-c": range(15, 80), "a-b-c-d": range(15, 80)}
+    for name, numbers in versions.items():
         rows = [{"n": n, "word": name if n == 30 else "w"} for n in numbers]
         if parquet:
             pyarrow.parquet.write_table(pa.Table.from_pylist(rows), tmp_path / name)
@@ -139,13 +140,13 @@ def test_each_version_adds_its_own_rows_wherever_the_run_is_broken(tmp_path, par
 def test_a_large_revision_goes_on_after_the_last_row_that_was_read(tmp_path):
     (tmp_path / "a").write_bytes(table(0, 500_000))
     position = end_of(tmp_path)
-    (tmp_path / "b").write_bytes(table(0, 500_003).replace(b"\n7,w0\n", b"\n").replace(b"\n300000,w1\n", b"\n"))
+    (tmp_path / "a 2").write_bytes(table(0, 500_003).replace(b"\n7,w0\n", b"\n").replace(b"\n300000,w1\n", b"\n"))
     assert read_numbers(source(tmp_path), position) == [500_000, 500_001, 500_002]
 
 
 def test_a_file_that_was_begun_is_finished_before_its_revision_is_judged(day):
     position = read_chunks(source(day), batch_size=100)[0].position
-    day.with_name("a.csv").write_bytes(CORRECTED)
+    day.with_name("Copy of day.csv").write_bytes(CORRECTED)
     assert read_numbers(source(day.parent), position) == list(range(200, 400))
 
 
@@ -166,18 +167,28 @@ def test_files_whose_rows_are_equal_by_chance_are_all_learned(tmp_path, row):
 
 
 def test_a_job_that_does_not_learn_or_is_told_so_reads_every_file(day):
-    day.with_name("copy.csv").write_bytes(DAY)
-    day.with_name("e.csv").write_bytes(CORRECTED)
+    day.with_name("other.csv").write_bytes(DAY)
+    day.with_name("day_v2.csv").write_bytes(CORRECTED)
     assert len(read_numbers(source(day.parent))) == 300
     assert len(read_numbers(source(day.parent), learning=False)) == 900
     assert len(read_numbers(source(day.parent, repeated_files="read"))) == 900
 
 
 def test_shares_do_not_learn_one_anothers_copies_and_revisions(tmp_path):
-    for name, data in {"a": DAY, "b": DAY, "c": table(400, 500), "d": CORRECTED, "e": table(500, 600)}.items():
+    for name, data in {"a": DAY, "b": DAY, "c": table(400, 500), "a 2": CORRECTED, "e": table(500, 600)}.items():
         (tmp_path / name).write_bytes(data)
     shares = [read_chunks(source(tmp_path, (index, 3))) for index in range(3)]
     assert sorted(numbers_in(chunk.decode() for chunks in shares for chunk in chunks)) == list(range(100, 600))
     position = {key: entry for chunks in shares if chunks for key, entry in chunks[-1].position.items()}
-    (tmp_path / "f").write_bytes(REVISIONS["first and last row"][0])
+    (tmp_path / "a 3").write_bytes(REVISIONS["first and last row"][0])
     assert [read_numbers(source(tmp_path, (index, 3)), position) for index in range(3)] == [[], [], []]
+
+
+@pytest.mark.parametrize("name", ["day {}.csv", "{}/sales.csv"])
+def test_days_that_differ_in_one_row_are_all_learned(tmp_path, caplog, name):
+    for day in (1, 2, 10):
+        (path := tmp_path / name.format(day)).parent.mkdir(exist_ok=True)
+        path.write_text("n,word\n" + "".join(f"{int(n == 500 + day)},product{n}\n" for n in range(2000)))
+    numbers = read_numbers(source(tmp_path))
+    assert (len(numbers), sum(numbers)) == (6000, 3)
+    assert "all of it is learned" in caplog.text
