@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from streamreg.api.direct import DirectModel
 from streamreg.api.keywords import DEFAULTS, constructor, model_settings, new_model
 from streamreg.kernels.rows import Floats
-from streamreg.models.weights import describe
 from streamreg_connectors.arrays import to_arrow
 from streamreg_connectors.errors import UsageError
 
@@ -58,7 +57,7 @@ class _StreamEstimator(BaseEstimator):  # type: ignore[misc]
     def _described(self, key: str) -> list[Any]:
         check_is_fitted(self)
         model = self._direct.model
-        if (found := describe(model)[key]) is None:
+        if (found := self._direct.describe()[key]) is None:
             raise AttributeError("a local model has no single set of weights")
         return list(found.values()) if model.settings.task == "multiclass" else [found]
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamreg.api.batches import batch_of, batches_of, with_role
 from streamreg.api.blocks import Block
 from streamreg.api.labels import Objects, as_column, as_vector, matched, read_classes, unhashable
-from streamreg.api.shortcut import Shortcut
+from streamreg.api.shortcut import Shortcut, as_number
 from streamreg.engine.settings import BatchSettings
 from streamreg.features.columns import Names
 from streamreg.features.encoder import Lesson
@@ -22,10 +22,12 @@ from streamreg.kernels.rows import Floats
 from streamreg.models.keys.settings import KeySettings
 from streamreg.models.model import MAIN, Model
 from streamreg.models.settings import ModelSettings
+from streamreg.models.weights import describe
 from streamreg_connectors.errors import UsageError, printable
 from streamreg_connectors.options import fields
 from streamreg_connectors.source import Batch, Fault
 
+_BY_CLASS = ("weights", "intercept")
 MAX_DENSE_WIDTH = 256
 """A sparse matrix that is no wider is read like the array that it stands for."""
 
@@ -66,6 +68,14 @@ class DirectModel:
             self.shortcut.settle()
             return self._model
 
+    def describe(self, key: str | None = None) -> dict[str, Any]:
+        """θ by name. For softmax it is by the user's labels first."""
+        with self._lock:
+            found = describe(self.model, key)
+            if self._model.settings.task == "multiclass":
+                found |= {part: dict(zip(self.labels, found[part].values(), strict=True)) for part in _BY_CLASS}
+            return found
+
     def retune(self, settings: ModelSettings, key_settings: KeySettings | None = None) -> None:
         """Go on under another step size, penalty or the like."""
         with self._lock:
@@ -89,7 +99,7 @@ class DirectModel:
 
     def learn_one(self, x: Any, y: Any, w: Any) -> None:
         with self._lock:
-            weights = None if type(w) in (int, float) and w == 1 else as_vector([w], "w", 1)
+            weights = None if as_number(w) == 1 else as_vector([w], "w", 1)
             lesson = self._learn([batch_of([x], self._reading)], None, as_vector([y], "y", 1), weights, single=True)
             if self.labels and lesson and (seat := lesson.targets[0]) >= 0:
                 self.shortcut.remember_class(y, int(seat))

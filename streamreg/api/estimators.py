@@ -15,7 +15,6 @@ from streamreg.api.direct import DirectModel
 from streamreg.api.keywords import DEFAULTS, FIELDS, constructor, model_settings, new_model, options_of
 from streamreg.kernels.rows import Floats
 from streamreg.models.keys.settings import KeySettings
-from streamreg.models.weights import describe
 from streamreg_connectors.errors import UsageError
 from streamreg_connectors.options import build, refuse_unknown
 
@@ -69,24 +68,24 @@ class Estimator(base.Estimator):
     @property
     def weights(self) -> Any:
         """By feature name, in the input's units; for softmax, by class first. None for a local model."""
-        return self._described("weights")
+        return self._direct.describe()["weights"]
 
     @property
     def intercept(self) -> Any:
         """For softmax, by class. None for a local model."""
-        return self._described("intercept")
+        return self._direct.describe()["intercept"]
 
     @property
     def fill(self) -> dict[str, float] | None:
         """What a missing number stands for in each column: its running mean."""
-        return describe(self._direct.model)["fill"]  # type: ignore[no-any-return]
+        return self._direct.describe()["fill"]  # type: ignore[no-any-return]
 
     def weights_for(self, key: object) -> Any:
         """As `weights`, for one value of the column `by`."""
-        return self._described("weights", str(key))
+        return self._direct.describe(str(key))["weights"]
 
     def intercept_for(self, key: object) -> Any:
-        return self._described("intercept", str(key))
+        return self._direct.describe(str(key))["intercept"]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint: one file if the path has an extension, else into a folder that a job can go on from."""
@@ -144,13 +143,6 @@ class Estimator(base.Estimator):
 
     def _options(self) -> dict[str, Any]:
         return {"model": self._kind} | {name: vars(self)[name] for name in _KEYWORDS}
-
-    def _described(self, part: str, key: str | None = None) -> Any:
-        model = self._direct.model
-        found = describe(model, key)[part]
-        if model.settings.task != "multiclass":
-            return found
-        return dict(zip(self._direct.labels, found.values(), strict=True))
 
 
 class Regressor(Estimator, base.Regressor):

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.api.labels import spell
+from streamreg.features.classes import MAX_CLASSES
 from streamreg.features.single.encoder import SingleEncoder
 from streamreg.features.single.fields import FLAG, FORMS, NUMBER
 from streamreg.kernels.rows import MAX_MAGNITUDE
@@ -13,6 +15,8 @@ from streamreg.models.model import Model
 from streamreg_connectors.cells import markers_of
 
 _NAN = math.nan
+_SCALARS = frozenset({bool, int, float, np.bool_, np.int64, np.float64, np.str_})
+_MAX_SPELLINGS = 4 * MAX_CLASSES
 
 
 class Shortcut:
@@ -30,68 +34,63 @@ class Shortcut:
         self._targets = np.empty(1)
         self._target: Any = self._targets.data
         self._labels: tuple[str, ...] = ()
-        self._seats: dict[type, dict[Any, int]] = {}
+        self._seats: dict[object, int] = {}
         self._class_counts: list[int] = []
         self._single = SingleEncoder(model.encoder, model.reserve, self._bind)
         self._is_ready = self._is_retired = False
 
-    # These two are written for the interpreter, which calls a local faster than an attribute, and is slow at `with`.
-    # The lock is taken inside `try`, so that Ctrl-C cannot leave it held.
+    # These two are written for the interpreter, for which each call costs as much as several features.
 
     def predict(self, x: Any) -> Any:
         """As `DirectModel.predict_one`, or None."""
-        lock, single = self._lock, self._single
-        try:
-            lock.acquire()
-            if not (self._is_ready or self._prepare()):
-                return None
-            step = single.step
-            if (status := step(single.address, id(x), _NAN)) and not single.finish(status, x, _NAN, _NAN):
-                return None
+        with self._lock:
+            single = self._single
+            try:
+                if not (self._is_ready or self._prepare()):
+                    return None
+                step = single.step
+                if (status := step(single.address, id(x), _NAN)) and not single.finish(status, x, _NAN, _NAN):
+                    return None
+            except BaseException:
+                self._start_afresh()
+                raise
             run = self._run_unlabelled
             run()
             return self._outputs.tolist() if self._multiclass else self._outputs[0]
-        except BaseException:
-            self._start_afresh()
-            raise
-        finally:
-            lock.release()
 
     def learn(self, x: Any, y: Any, w: Any) -> bool:
-        lock, single = self._lock, self._single
-        try:
-            lock.acquire()
-            if not (self._is_ready or self._prepare()):
-                return False
-            if self._classifies:
-                try:
-                    target: Any = self._seats[type(y)][y]
-                except (KeyError, TypeError):
+        with self._lock:
+            single = self._single
+            try:
+                if not (self._is_ready or self._prepare()):
                     return False
-            else:
-                target = y if type(y) is float else _number(y)
-                if not self._least_target <= target <= MAX_MAGNITUDE:
+                if self._classifies:
+                    target: Any = self._seats.get(y if type(y) is str else _token(y))
+                    if target is None:
+                        return False
+                else:
+                    target = y if type(y) is float else as_number(y)
+                    if not self._least_target <= target <= MAX_MAGNITUDE:
+                        return False
+                weight = w if type(w) is float else as_number(w)
+                if not 0.0 <= weight <= MAX_MAGNITUDE or (self._markers and self._is_marked(target, weight)):
                     return False
-            weight = w if type(w) is float else _number(w)
-            if not 0.0 <= weight <= MAX_MAGNITUDE or (self._markers and self._is_marked(target, weight)):
-                return False
-            step = single.step
-            if (status := step(single.address, id(x), weight)) and not single.finish(status, x, weight, target):
-                return False
+                step = single.step
+                if (status := step(single.address, id(x), weight)) and not single.finish(status, x, weight, target):
+                    return False
+            except BaseException:
+                self._start_afresh()
+                raise
             self._target[0], run = target, self._run
             run()
             if self._classifies:
                 self._class_counts[target] += 1
             return True
-        except BaseException:
-            self._start_afresh()
-            raise
-        finally:
-            lock.release()
 
     def remember_class(self, label: Any, seat: int) -> None:
         self._note_labels()
-        self._seats.setdefault(type(label), {})[label] = seat
+        if len(self._seats) < _MAX_SPELLINGS:
+            self._seats[label if type(label) is str else _token(label)] = seat
 
     def settle(self) -> None:
         """Tell the model what it has learned this way."""
@@ -140,7 +139,13 @@ class Shortcut:
         self._run_unlabelled = model.bind(buffers.rows, np.full(1, math.nan), np.ones(1), keys, outputs)
 
 
-def _number(value: Any) -> float:
+def _token(label: Any) -> tuple[type, Any]:
+    """Equal only for labels that are spelled alike."""
+    kind = type(label)
+    return kind, label if kind in _SCALARS else spell(label)
+
+
+def as_number(value: Any) -> float:
     """NaN for all but a plain number."""
     try:
         return float(value) if FORMS.get(type(value)) in (NUMBER, FLAG) else math.nan

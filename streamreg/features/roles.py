@@ -107,7 +107,7 @@ class Roles:
         met = list(self._kinds)
         for option in NAMING_OPTIONS:
             for name in self._named_by(option) if option not in ("target", "sparse") else ():
-                if not (_is_pattern(name) or _has(met, name)):
+                if not (_is_pattern(name) or any(matches((name,), own) for own in met)):
                     hint = suggestion(name, met) or "."
                     log.warning(
                         "None of the first %d events has %s, which %s names%s", events, quoted(name), flag(option), hint

@@ -126,9 +126,9 @@ class Vocabulary:
         """Make room for this many new terms."""
         needed = len(self) + more
         if needed > len(self._keys):
-            self._keys = with_room(self._keys, 2 * needed)
-            self._name_ends = with_room(self._name_ends, 2 * needed + 1)
-            self._table = table_of(self._keys, len(self))
+            keys, ends = with_room(self._keys, 2 * needed), with_room(self._name_ends, 2 * needed + 1)
+            # All at once, since Ctrl-C in between would leave a table that fills up.
+            self._table, self._name_ends, self._keys = table_of(keys, len(self)), ends, keys
         room = self._name_ends[len(self)] + more * MAX_NAME_BYTES
         if room > len(self._name_data):
             self._name_data = with_room(self._name_data, 2 * room)

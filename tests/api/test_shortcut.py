@@ -8,12 +8,14 @@ import gc
 import math
 import random
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import streamreg
 from streamreg.api.direct import DirectModel
+from streamreg.features import health, vocabulary
 from streamreg.features.single import encoder, fields
 from tests.api.events import assert_same_tree, state, taught
 
@@ -50,7 +52,7 @@ OPTIONS = [
 MODELS = [
     (streamreg.LinearRegression, None),
     (streamreg.LogisticRegression, [True, False, 1, 0.0]),
-    (streamreg.SoftmaxRegression, ["x", "y", 3]),
+    (streamreg.SoftmaxRegression, ["x", "y", 3, (1, 2), (1.0, 2.0)]),
     (streamreg.PoissonRegression, None),
 ]
 
@@ -75,7 +77,11 @@ def wild_stream(seed, count, labels):
         elif chance < 0.25:
             x = dict(rng.sample(list(x.items()), len(x)))
         y = rng.choice(labels) if labels else rng.randrange(4) * rng.random()
-        yield x, rng.choice(ODD) if rng.random() < 0.03 else y, rng.choice([1, 1, 1, 1, 1.0, 0, 2.5, rng.choice(ODD)])
+        yield (
+            x,
+            rng.choice(ODD) if rng.random() < 0.03 else y,
+            rng.choice([1, 1, 1, np.float64(1), 1.0, 0, 2.5, rng.choice(ODD)]),
+        )
 
 
 def outcome(call, *arguments):
@@ -146,12 +152,12 @@ def test_what_is_remembered_is_bounded(monkeypatch):
 
 
 def test_warnings_are_not_skipped(caplog):
-    model = streamreg.LinearRegression(features=["a", "user", "day", "prize"])
-    for i in range(5100):
+    model = streamreg.LinearRegression(features=["a", "user", "day", "cost.prize"])
+    for i in range(5400):
         odd = {"a": "n.a."} if i == 3000 else {"day": "10/03/2024"} if i == 4000 else {}
-        model.learn_one({"a": 1.0, "user": f"u{i}", "day": "2024-03-10", "price": 2} | odd, 1.0)
-    assert model.events == 5100
-    phrases = 'did you mean "price"', 'the word "n.a."', "--date-order", '"user" has had'
+        model.learn_one({"a": 1.0, "user": f"u{i}", "day": "2024-03-10", "cost": {"price": 2}} | odd, 1.0)
+    assert model.events == 5400
+    phrases = 'did you mean "cost.price"', 'the word "n.a."', "--date-order", '"user" has had'
     assert [phrase in message for phrase, message in zip(phrases, caplog.messages, strict=True)] == [True] * 4
 
 
@@ -189,3 +195,26 @@ def test_an_error_in_the_middle_of_an_event_leaves_the_model_sound():
     model.learn_one(wide, 3.0)
     twin.learn_many([{"k0": 1.0}, wide], [1.0, 3.0])
     assert_same_tree(state(model), state(twin))
+
+
+@pytest.mark.parametrize(("owner", "step"), [(health.Health, "widen"), (vocabulary, "table_of")])
+def test_ctrl_c_while_the_encoder_grows_leaves_the_model_usable(owner, step, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model, wide = streamreg.LinearRegression(), {f"x{j}": 1.0 for j in range(200)} | {"tags": [*map(str, range(99))]}
+    taught(model, [{"x0": 1.0}] * 2, [1.0] * 2)
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(owner, step, interrupt)
+        model.learn_one(wide, 1.0)
+    taught(model, [{"x0": 1.0, "user": f"u{i}"} for i in range(400)], [1.0] * 400)
+    assert state(model)["encoder"]["health"]["missing"].tolist()[-1] == 400
+
+
+def test_weights_can_be_read_while_another_thread_learns():
+    model, events = streamreg.SoftmaxRegression(), [{"user": f"u{i}"} for i in range(3000)]
+    with ThreadPoolExecutor(1) as pool:
+        teaching = pool.submit(taught, model, events, [i // 200 for i in range(3000)])
+        while not teaching.done():
+            assert len({len(weights) for weights in model.weights.values()}) <= 1
+    assert len(teaching.result().weights[0]) == 3000

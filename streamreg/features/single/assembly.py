@@ -23,7 +23,6 @@ from streamreg.features.words import split_text
 from streamreg_connectors.compiled import compiled, jitable
 
 _HEAD_BYTES, _PLACE_BITS = 6, 7
-_SPELLING_ENDS = at.SPELLINGS.offsets.astype(np.int64)
 
 
 @functools.partial(compiled, holds_gil=True)
@@ -82,7 +81,7 @@ def _read_times(state: State, learning: bool) -> int:
         for part, (number, first) in enumerate(((hour, at.FIRST_HOUR), (weekday, at.FIRST_WEEKDAY))):
             family = facts[field.HOUR + part]
             if number >= 0 and family >= 0:
-                start, end = _SPELLING_ENDS[first + number], _SPELLING_ENDS[first + number + 1]
+                start, end = at.SPELLING_ENDS[first + number], at.SPELLING_ENDS[first + number + 1]
                 if not add_entry(state, at.HOURS + part, own, entry[at.RANK], family, start, end, 1.0):
                     return CRAMPED
     return DONE

@@ -58,13 +58,15 @@ class SingleEncoder:
         """
         copy, is_met = event, False
         while status > at.ATTEND:
-            if status == at.UNFAMILIAR and copy is event and (spelled := self._fields.spelled(event)):
+            if status != at.UNFAMILIAR:
+                if not self._make_room(status):
+                    return False
+            elif copy is event and (spelled := self._fields.spelled(event)):
                 copy = spelled
-            elif status == at.UNFAMILIAR and not is_met and isinstance(event, Mapping):
-                copy, is_met = self._meet(event), True
-                self._pin()
-            elif not self._make_room(status):
+            elif is_met or (copy := self._meet(event)) is None:
                 return False
+            else:
+                is_met = True
             status = self.step(self.address, id(copy), weight)
         if status and self._backlog and weight == weight:
             self._backlog.add(self.buffers, target)
@@ -74,8 +76,10 @@ class SingleEncoder:
         if status and (terms := len(self._encoder.vocabulary)) > self._counts[at.RESERVED]:
             self._reserve()
             self._counts[at.RESERVED] = terms
-            if 16 * terms > 17 * self._warned_at:
-                self._warn(self._counts[at.LEARNED])
+            if 16 * terms > 17 * self._warned_at:  # It looks at every family, so not too often.
+                groups = self._fields.families.groups[: len(self._fields.prefixes)]
+                self._encoder.vocabulary.warn(self._fields.prefixes, groups, self._counts[at.LEARNED])
+                self._warned_at = terms
         return True
 
     def settle(self) -> int:
@@ -84,12 +88,12 @@ class SingleEncoder:
         if learned:
             self._encoder.tally(learned)
             self._counts[at.CHECKED] -= learned
-            self._warn(0)
             self._flush()
         return int(learned)
 
     def resume(self) -> None:
         encoder = self._encoder
+        encoder.health.widen(len(encoder.columns))  # Ctrl-C may have come between a new column and this.
         tables = encoder.expansion and encoder.expansion.tables()
         layout = len(encoder.columns), encoder.dense.open_prefixes, id(tables)
         if layout != self._layout:
@@ -105,14 +109,16 @@ class SingleEncoder:
         """Have `resume` make everything anew."""
         self._layout = ()
 
-    def _meet(self, event: Mapping[Any, Any]) -> dict[Any, Any] | None:
+    def _meet(self, event: Any) -> dict[Any, Any] | None:
         if len(self._fields) == MAX_FIELDS:
             self._flush()
             self._fields = Fields(self._encoder)
         try:
-            return self._fields.meet(event)
+            copy = self._fields.meet(event) if isinstance(event, Mapping) else None
         except (Unreadable, RecursionError):
-            return None
+            copy = None
+        self._pin()
+        return copy
 
     def _make_room(self, status: int) -> bool:
         if status == at.UNFINISHED:  # A stream of plain numbers never needs the second step compiled.
@@ -132,12 +138,6 @@ class SingleEncoder:
         if self._backlog:
             self._backlog.flush(self._fields.prefixes)
         self._counts[at.BACKLOG_ROOM] = self._backlog.room if self._backlog else -1
-
-    def _warn(self, untold: int) -> None:
-        vocabulary, families = self._encoder.vocabulary, self._fields.families
-        if len(vocabulary) > self._warned_at:
-            vocabulary.warn(self._fields.prefixes, families.groups[: families.counts[0]], untold)
-            self._warned_at = len(vocabulary)
 
     def _make_buffers(self) -> None:
         derived = len(self._tables.derivations.table) + MOST_CROSSES if self._tables else 0

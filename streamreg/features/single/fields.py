@@ -136,6 +136,8 @@ class Fields:
             value = spell(value)
         elif not isinstance(value, dict):
             value = plain(value, depth)
+        if isinstance(value, list | dict) and len(self._names[field]) > _MAX_NAME:
+            raise Unreadable
         if isinstance(value, list):
             members = [member for member in value if member == member and member not in (None, [], {})]
             value = members if all(type(member) is str for member in members) else dict(enumerate(value))
@@ -155,8 +157,6 @@ class Fields:
 
     def _members_of(self, field: int) -> dict[Any, int]:
         if field not in self._members:
-            if len(self._names[field]) > _MAX_NAME:
-                raise Unreadable
             self._members[field] = {}
             self.table[field, MEMBERS] = id(self._members[field])
         return self._members[field]
@@ -171,19 +171,21 @@ class Fields:
             raise Unreadable
         column, amount = dense.places.get(name, UNKNOWN), NONE
         if column == UNKNOWN and kind in (PLAIN, SPARSE) and dense.is_sparse(name):
-            column, amount = NONE, self._family(name)
+            column, amount = NONE, self._family(name, holds_words=False)
         roles = sum(_ROLE_BITS.get(role, 0) for role in self._roles.spellings([name])) if kind == ROLE else 0
         if field == len(self.table):
             self.table = with_room(self.table, 2 * field)
-        self.table[field] = id(key), id(siblings), 0, kind, column, roles, 0, 0, False, UNKNOWN, NONE, NONE, amount
+        self.table[field, KEY : OWNER + 1] = id(key), id(siblings)
+        self.table[field, KIND : ROLES + 1] = kind, column, roles
+        self.table[field, CATEGORY:] = UNKNOWN, NONE, NONE, amount
         self._names.append(name)
         self._numbers[name] = field
         return field
 
-    def _family(self, prefix: str) -> int:
+    def _family(self, prefix: str, holds_words: bool = True) -> int:
         expansion = self._encoder.expansion
         rule = expansion.rules_of((prefix,))[0] if expansion else None
-        return self._add_family(prefix, rule, stray_column(prefix, self._encoder.columns))
+        return self._add_family(prefix, rule, stray_column(prefix, self._encoder.columns) if holds_words else -1)
 
     def _add_family(self, prefix: str, rule: NDArray[np.uint64] | None, stray: int) -> int:
         family, text, own = len(self.prefixes), prefix.encode(), self.families

@@ -31,6 +31,7 @@ BACKLOG_ROOM is -1 where there is no backlog. CHECKED is the one among the LEARN
 
 SPELLINGS = texts_of(strings(["false", "true", *PARTS["hour"], *PARTS["weekday"]]))
 """Every event's bytes begin with these."""
+SPELLING_ENDS = SPELLINGS.offsets.astype(np.int64)
 FIRST_HOUR, FIRST_WEEKDAY = 2, 2 + len(PARTS["hour"])
 BYTES_PER_ENTRY = 32
 

@@ -20,7 +20,6 @@ from streamreg_connectors.compiled import compiled, jitable
 _POSITION, _KEY, _VALUE, _OBJECT, _FIELDS = range(5)
 """A level of the stack."""
 _MAX_SPELLED = 1e15
-_SPELLING_ENDS = at.SPELLINGS.offsets.astype(np.int64)
 
 
 @functools.partial(compiled, holds_gil=True)
@@ -35,7 +34,7 @@ def walk(pinned: Any, event: int, weight: float) -> int:
     for column in range(len(state.blank)):
         buffers.rows.numbers[0, column] = state.blank[column]
     counts[at.EVENT] += 1
-    counts[at.ENTRIES], counts[at.BYTES], buffers.rows.starts[1] = 0, _SPELLING_ENDS[-1], 0
+    counts[at.ENTRIES], counts[at.BYTES], buffers.rows.starts[1] = 0, at.SPELLING_ENDS[-1], 0
     buffers.weights[0], buffers.admits[0], buffers.name_keys[0], buffers.name_keys[1] = weight, learning, 0, 0
 
     depth, level, roles, previous = 0, buffers.stack[0], 0, 0
@@ -185,7 +184,7 @@ def _spell(state: State, value: int, form: int, number: float) -> tuple[int, int
     data, start = state.buffers.data, state.counts[at.BYTES]
     most = len(data) // 4
     if form == field.FLAG:
-        return DONE, _SPELLING_ENDS[int(number)], _SPELLING_ENDS[int(number) + 1]
+        return DONE, at.SPELLING_ENDS[int(number)], at.SPELLING_ENDS[int(number) + 1]
     if form == field.STRING:
         end = copy_text(value, state.counts[at.SIZE :], data, start, most)
     elif math.copysign(1.0, number) < 0 or number >= _MAX_SPELLED or number != math.floor(number):
