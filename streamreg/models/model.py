@@ -1,5 +1,6 @@
 """A model: learners, and the encoder that ties their weights and classes to names."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -128,6 +129,10 @@ class Model:
         binary = self.settings.task == "binary"
         return choose(predictions, self.cut(labels), binary) if self.encoder.classifies else None
 
+    def for_serving(self) -> Self:
+        """A copy that only predicts and describes. With keys it is much smaller than the model."""
+        return copy.deepcopy(self, {id(self.keys): self.keys.for_serving(self.serving)} if self.keys else {})
+
     def state(self) -> dict[str, Any]:
         return {
             "features": as_values(self.features),
@@ -178,8 +183,11 @@ class Model:
     def _predict(self, name: str, lesson: Lesson, seats: Seats | None) -> Floats:
         if self.encoder.classifies and not lesson.labels:
             return np.empty((len(lesson.index), 0))
-        unlabelled = np.full(len(lesson.index), math.nan)
-        outputs = self._run(name, lesson, unlabelled, None if seats is None else taken(seats))
+        learner = self.learners[name]
+        if self.keys is None or seats is None:
+            outputs = learner.predict(lesson.rows)
+        else:
+            outputs = self.keys.reader(name).predict(cast(LoopedLearner, learner), lesson.rows, taken(seats))
         return self._by_class(outputs, len(lesson.labels))
 
     def _run(self, name: str, lesson: Lesson, targets: Floats, seats: Seats | None) -> Floats:

@@ -46,7 +46,7 @@ def coefficients(model: Model, seat: int = NOBODY) -> Coefficients | None:
 def _of_seat(model: Model, found: Coefficients, slots: Integers, seat: int) -> Coefficients:
     if model.keys and seat != NOBODY:
         offset = cast(LoopedLearner, model.learner).offset
-        found = model.keys.corrections[model.serving].applied(seat, found, slots, offset)
+        found = model.keys.reader(model.serving).applied(seat, found, slots, offset)
     if _sign(model) > 0:
         return found
     return Coefficients(0.0 - found.intercept, 0.0 - found.columns, 0.0 - found.terms, found.fill)

@@ -1,5 +1,6 @@
 import collections
 import copy
+import dataclasses
 import json
 import pickle
 
@@ -107,6 +108,20 @@ def test_weights_and_contributions_reproduce_predictions(tmp_path, model):
         moved += np.abs(by_hand(theta, event) - by_hand(snapshot.description(), event)).max() > 0.01
     assert moved > 75
     assert pickle.dumps(snapshot.model.state()) == before
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_copy_for_serving_predicts_as_the_model_did(tmp_path, model):
+    events = keyed_events(3000, model, keys=2500)
+    snapshot = run(write_jsonl(tmp_path / "events.jsonl", events), by="shop", model=model, key_categories=6)
+    served, events = dataclasses.replace(snapshot, model=snapshot.model.for_serving()), events + keyed_events(9, model)
+    theta, expected = snapshot.description("s0"), predict(snapshot.model, events)
+    for array in snapshot.model.keys.corrections["main"].state(1000).values():
+        array[...] = 0.0  # The copy shares nothing.
+    for found, record in zip(predict(served.model, events), expected, strict=True):
+        assert_same_margins(margins_of(theta, found), margins_of(theta, record))
+    assert by_hand(served.description("s0"), events[0]) == pytest.approx(by_hand(theta, events[0]))
+    assert served.summary() == snapshot.summary()
 
 
 def test_the_global_model_is_that_of_a_job_without_keys(tmp_path):

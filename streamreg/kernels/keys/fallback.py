@@ -44,11 +44,11 @@ FIRST_GAP, GAP_HORIZON = 16.0, 32.0
 
 
 @jitable
-def fallback_part(moved: float, facts: Pointer, shared: Pointer) -> float:
+def fallback_part(moved: Real, facts: Pointer, shared: Pointer) -> Real:
     """The formula above, where t is stored less 1. A key's first few events do not show V, so it starts high."""
-    moved, events = min(moved, HUGE), max(facts[key.EVENTS], 1.0)
+    moved, events = minimum(moved, HUGE), maximum(facts[key.EVENTS], 1.0)
     disagreement = facts[key.DISAGREEMENT] + shared[key.FIRST_GAP] / (events * events * events)
-    return float(moved / (moved + (1 + shared[key.TOLERANCE]) * disagreement + TINY * TINY))
+    return moved / (moved + (1 + shared[key.TOLERANCE]) * disagreement + TINY * TINY)
 
 
 @jitable
@@ -58,7 +58,7 @@ def reliance(keys: Keys, block: Pointer) -> float:
     for k in range(keys.outputs):
         change = vectors(of_output(keys, k) + key.SKETCH)[0] - part_of(keys, block, k)[key.LAST_SKETCH]
         squares += change * change
-    return fallback_part(total(squares), floats(block), keys.shared)
+    return float(fallback_part(total(squares), floats(block), keys.shared))
 
 
 @jitable

@@ -1,8 +1,9 @@
 """All keys' corrections to one learner, laid out as `streamreg.kernels.keys.layout` describes."""
 
+import copy
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +19,6 @@ from streamreg.models.contract import Coefficients
 from streamreg.models.keys.directory import Seats
 from streamreg.models.keys.lanes import constants_for
 from streamreg.models.looped import LoopedLearner
-
-_GATHERED_BYTES = 1 << 22
-"""Keys are moved so many bytes at a time, as picking them out makes a copy."""
 
 
 class Room(NamedTuple):
@@ -41,6 +39,11 @@ class Room(NamedTuple):
     @property
     def bytes(self) -> int:
         return 8 * math.prod(self.block)
+
+    @property
+    def at_once(self) -> int:
+        """How many keys to work on at a time, so that the copies stay small."""
+        return max((1 << 22) // self.bytes, 1)
 
 
 class Numbering(NamedTuple):
@@ -78,7 +81,7 @@ class Corrections:
 
     def rebuild(self, seats: Integers, capacity: int, room: Room) -> None:
         """Keep these seats, as the first of `capacity`, each with this much room."""
-        blocks, count = _zeros(capacity, *room.block), max(_GATHERED_BYTES // room.bytes, 1)
+        blocks, count = _zeros(capacity, *room.block), room.at_once
         for first in range(0, len(seats), count):
             old = self._blocks[seats[first : first + count]]
             new = blocks[first : first + len(old)]
@@ -114,6 +117,10 @@ class Corrections:
         learner.learn_beside(make_keyed_loop, [array.ctypes.data for array in arrays], rows, targets, weights)
         return predictions
 
+    def predict(self, learner: LoopedLearner, rows: Rows, seats: Seats) -> Floats:
+        unlabelled = np.full(len(seats), math.nan)
+        return self.learn(learner, rows, unlabelled, unlabelled, seats)
+
     def bind(
         self, learner: LoopedLearner, rows: Rows, targets: Floats, weights: Floats, seats: Seats, predictions: Floats
     ) -> Callable[[], None]:
@@ -136,7 +143,7 @@ class Corrections:
         facts, outputs = self._blocks[seat, kernel.FACTS], slice(min(len(theta.intercept), self.room.outputs))
         if not facts[kernel.EVENTS]:
             return theta
-        shares = self._shares(seat)
+        shares = self.shares(self._blocks[seat, None])[0]
         head, columns, terms = (part[0, outputs] @ shares for part in _parts(self._blocks[seat, None], self.room))
         gain = head[:, kernel.GAIN] - self._constants[kernel.SEPARATE] @ shares
         by_slot, own, pooled = np.zeros((len(slots), len(head))), slots < self.room.terms, slots < len(self._pooled)
@@ -153,15 +160,23 @@ class Corrections:
             corrected.append(part)
         return Coefficients(corrected[0][0] + offset, corrected[1], corrected[2], theta.fill)
 
-    def _shares(self, seat: int) -> Floats:
-        """The lanes' shares in the key's next prediction, with the fallback's."""
-        block, sketches = self._blocks[seat], _by_output(self._shared)[:, kernel.SKETCH :][:, :WIDTH]
-        facts, last_sketches = block[kernel.FACTS], _parts(block[None], self.room)[0][0, :, kernel.LAST_SKETCH]
-        cohort = self._shared[int(facts[kernel.COHORT]) * WIDTH :][:WIDTH]
-        behind = (score := cohort + block[kernel.RECENT] + block[kernel.LASTING]) - score.min()
-        odds, moved = np.exp(-behind) * (behind <= HOPELESS), np.square(sketches - last_sketches).sum()
-        part = fallback_part(moved, facts, self._shared)
-        return np.asarray((1 - part) * odds / odds.sum() + part * block[kernel.FALLBACK])
+    def shares(self, blocks: Floats) -> Floats:
+        """Keys by lanes: the shares in each key's next prediction, with the fallback's."""
+        facts, sketches = blocks[:, kernel.FACTS].T, _by_output(self._shared)[:, kernel.SKETCH :][:, :WIDTH]
+        cohorts = self._shared[: kernel.COHORT_EVENTS].reshape(-1, WIDTH)[facts[kernel.COHORT].astype(int)]
+        scores = cohorts + blocks[:, kernel.RECENT] + blocks[:, kernel.LASTING]
+        behind = scores - scores.min(1, keepdims=True)
+        odds = np.exp(-behind) * (behind <= HOPELESS)
+        moved = np.square(sketches - _parts(blocks, self.room)[0][:, :, kernel.LAST_SKETCH]).sum((1, 2))
+        part = fallback_part(moved, facts, self._shared)[:, None]
+        return np.asarray((1 - part) * odds / odds.sum(1, keepdims=True) + part * blocks[:, kernel.FALLBACK])
+
+    def with_blocks(self, blocks: Floats) -> Self:
+        """For other keys, sharing all else."""
+        twin = copy.copy(self)
+        twin._blocks, twin._table = _aligned(blocks), self._table.copy()
+        twin._describe()
+        return twin
 
     def adopt(self, source: "Corrections", count: int, numbering: Numbering) -> None:
         """Take the first `count` seats of another model, whose features and classes have other numbers."""

@@ -17,6 +17,7 @@ from streamreg.kernels.rows import Floats, Rows
 from streamreg.models.contract import Learner
 from streamreg.models.keys.corrections import Corrections, Room
 from streamreg.models.keys.directory import BYTES_PER_KEY, Directory, Seats, Tags
+from streamreg.models.keys.mixed import MixedCorrections
 from streamreg.models.keys.settings import KeySettings
 from streamreg_connectors.errors import UsageError
 from streamreg_connectors.options import as_values, build
@@ -63,6 +64,7 @@ class KeyModels:
         self.directory, self.room = Directory(), Room(0, 0, 1)
         self.corrections = {name: Corrections(task, link, self.room) for name, link in links.items()}
         self._latest: Seats = np.empty(0, np.int32)
+        self._mixed: MixedCorrections | None = None
         self._warned = False
 
     def __deepcopy__(self, _: object) -> Self:
@@ -78,10 +80,22 @@ class KeyModels:
         self._begin(build(KeySettings, state["settings"]), task, links)
         self.restore(state)
 
+    def for_serving(self, name: str) -> Self:
+        """A copy that only predicts and describes, for one learner."""
+        twin = type(self).__new__(type(self))
+        twin._begin(self.settings, self._task, self._links)
+        twin.directory.restore(self.directory.state())
+        twin.room, twin.corrections = self.room, {}
+        twin._mixed = MixedCorrections(self.corrections[name], len(self.directory))
+        return twin
+
+    def reader(self, name: str) -> Corrections | MixedCorrections:
+        return self._mixed or self.corrections[name]
+
     @property
     def limit(self) -> int:
         """How many keys there is room for, as the features stand."""
-        each = BYTES_PER_KEY + len(self.corrections) * self.room.bytes
+        each = BYTES_PER_KEY + len(self._links) * self.room.bytes
         return max(min(self.settings.max_keys, self.settings.key_memory * 1_000_000 // each), 1)
 
     def cut(self, lesson: KeyedLesson) -> Iterator[KeyedLesson]:
@@ -176,6 +190,7 @@ class KeyModels:
         return Room(min(shape.columns, MAX_COLUMNS), min(shape.terms, self.settings.key_categories), outputs)
 
     def state(self) -> dict[str, Any]:
+        assert not self._mixed, "a copy for serving has lost the keys' lanes"
         corrections = {name: own.state(len(self.directory)) for name, own in self.corrections.items()}
         return {
             "settings": as_values(self.settings),
