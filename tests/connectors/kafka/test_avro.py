@@ -108,7 +108,7 @@ def test_a_schema_from_a_file_and_values_that_do_not_fit_it(broker, tmp_path):
     broker.produce(topic, [good[0], *bad, good[1]])
     reader = read(broker.url(topic), avro_schema=schema_file(tmp_path, schema))
     assert [row.fault for row in reader.rows] == [None, *["malformed"] * 6, "tombstone", None]
-    assert cells(reader, "n") == [0, 1]
+    assert cells(reader, "n") == ["0", "1"]
     assert reader.rows[0].raw == good[0]
 
 
@@ -129,7 +129,7 @@ def test_schemas_from_a_registry(broker, registry):
     )
     reader = read(broker.url(topic), schema_registry=registry.url, batch_size=2)
     assert [row.fault for row in reader.rows] == [None, None, "unknown_schema", "unknown_schema", None]
-    assert cells(reader, "n") == [0, 1, 2]
+    assert cells(reader, "n") == ["0", "1", "2"]
     assert cells(reader, "place.city") == [None, "Oslo", None]
     assert registry.asked.count("/schemas/ids/1") == 1
 
@@ -142,7 +142,7 @@ def test_events_wait_for_a_registry_that_is_down(broker, registry):
         assert (reader.ready, reader.rows) == (False, [])
         registry.failing = None
         reader.until_rows(1).until(lambda: reader.ready)
-    assert cells(reader, "n") == [7]
+    assert cells(reader, "n") == ["7"]
 
 
 @pytest.mark.parametrize(("status", "advice"), [(401, "login"), (404, "registry's address")])
