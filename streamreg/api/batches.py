@@ -90,7 +90,7 @@ def batches_of_columns(named: Sequence[tuple[object, Column]], length: int, read
     for rows in slices(length, len(columns), reading.batch_size):
         fields, arrays, objects = [], [], {}
         for name, column in columns.items():
-            if (array := _flat(column[rows])) is not None:
+            if (array := _flat(column[rows], reading.verbatim(name))) is not None:
                 fields.append(pa.field(name, array.type))
                 arrays.append(array)
             else:
@@ -131,19 +131,24 @@ def _from_pandas(series: Any) -> Column:
     return np.asarray(series)
 
 
-def _flat(column: Column) -> pa.Array | None:
-    """The column as numbers, times or text, or None if its cells are anything else."""
+def _flat(column: Column, verbatim: bool) -> pa.Array | None:
+    """The column as numbers, times or text, or None if its cells are anything else.
+
+    Arrow spells a time otherwise than Python does, which matters only if the column is read `verbatim`.
+    """
     if isinstance(column, np.ndarray):
         is_plain = column.dtype.kind in "biuf" and column.ndim == 1 and not np.ma.isMaskedArray(column)
         return number_column(column) if is_plain else None
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if pa.types.is_dictionary(array.type):
-        values = _flat(array.dictionary)
+        values = _flat(array.dictionary, verbatim)
         return None if values is None else values.take(array.indices)
     if array.type in (pa.string(), pa.large_string(), pa.string_view()):
         return array.cast(pa.string())
     if pa.types.is_floating(array.type):
         return array.cast(pa.float64())
+    if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
+        return None if verbatim else array
     kinds = pa.types.is_integer, pa.types.is_boolean, pa.types.is_null
     return array if any(is_kind(array.type) for is_kind in kinds) else None
 

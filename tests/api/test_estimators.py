@@ -281,3 +281,15 @@ def test_model_selection_picks_the_better_options():
 def test_a_keyword_of_river_names_its_counterpart():
     with pytest.raises(streamreg.UsageError, match='no option "l2"; use penalty'):
         streamreg.LogisticRegression(l2=0.1)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Kolkata"])
+@pytest.mark.parametrize("options", [{}, {"categorical": "at"}, {"time": "at"}])
+def test_a_frames_times_are_read_as_a_dicts_are(zone, options):
+    frame = pd.DataFrame({"at": pd.date_range("2024-03-09", periods=60, freq="97min", tz=zone), "x": 1.0})
+    frame["day"], frame.loc[5, "at"] = pd.array(frame["at"].dt.date, "date32[pyarrow]"), pd.NaT
+    whole, single = streamreg.LinearRegression(**options), streamreg.LinearRegression(**options)
+    whole.learn_many(frame, range(60))
+    taught(single, frame.to_dict("records"), range(60))
+    assert whole.weights == single.weights
+    assert "day.weekday=Sun" in whole.weights

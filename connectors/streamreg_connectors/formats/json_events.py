@@ -10,7 +10,7 @@ import numpy as np
 from streamreg_connectors.formats import json_cells
 from streamreg_connectors.formats.json_cells import MAX_DEPTH, MAX_FIELDS, MAX_PREFIX_BYTES, REPEATS, Cells, flatten
 from streamreg_connectors.formats.json_columns import to_columns
-from streamreg_connectors.formats.json_writing import as_json
+from streamreg_connectors.formats.json_writing import as_json, as_json_lines
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
 
@@ -39,10 +39,19 @@ class JsonDecoder:
 
 def decode_events(events: Sequence[Any], reading: Reading) -> Decoded:
     """Python dicts as rows, by the rules for JSON objects."""
-    texts, faults = [b"{}"] * len(events), []
+    faults: list[Fault] = []
+    records = _as_records(events, faults)
+    return _decoded(flatten(records), records, reading, faults)
+
+
+def _as_records(events: Sequence[Any], faults: list[Fault]) -> Records:
+    if lines := as_json_lines(events):
+        data = np.frombuffer(bytearray(lines), np.uint8)
+        return Records(data, np.append(0, np.flatnonzero(data == ord("\n")) + 1))
+    texts = [b"{}"] * len(events)
     for row, event in enumerate(events):
         try:
-            if type(event) is dict or isinstance(event, Mapping):
+            if isinstance(event, Mapping):
                 texts[row] = as_json(event)
             else:
                 faults.append(
@@ -50,8 +59,7 @@ def decode_events(events: Sequence[Any], reading: Reading) -> Decoded:
                 )
         except RecursionError:
             faults.append(Fault(row, *_LIMITS[json_cells.TOO_DEEP]))
-    records = Records.of(texts)
-    return _decoded(flatten(records), records, reading, faults)
+    return Records.of(texts)
 
 
 def _without_repeats(records: Records, rows: list[int]) -> Records:

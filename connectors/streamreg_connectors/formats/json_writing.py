@@ -1,12 +1,12 @@
 """Writes a Python mapping as JSON, whatever it holds."""
 
-import contextlib
 import datetime
 import decimal
 import enum
 import fractions
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -14,25 +14,48 @@ import numpy as np
 
 from streamreg_connectors.formats.json_cells import MAX_DEPTH
 
-_encode = msgspec.json.Encoder().encode
-_PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
-_INFINITIES = frozenset({math.inf, -math.inf})
+_ENCODER = msgspec.json.Encoder()
+_PLAIN_TYPES = frozenset({str, int, float, bool, type(None), dict, list})
+_PLAIN_DEPTH, _PLAIN_VALUES = 8, 1 << 23
+"""An event may hold itself."""
 
 
 def as_json(event: Mapping[Any, Any]) -> bytes:
     """Raises `RecursionError` if it is nested too deep."""
-    if type(event) is dict and _PLAIN_TYPES.issuperset(map(type, event.values())) and {*map(type, event)} == {str}:
-        with contextlib.suppress(ValueError):  # Half of a surrogate pair, or an integer of thousands of digits.
-            text = _encode(event)
-            if b"null" not in text or _INFINITIES.isdisjoint(event.values()):  # msgspec writes null for those.
-                return text
-    return _encode(plain(event, 0))
+    return _ENCODER.encode(plain(event, 0))
+
+
+def as_json_lines(events: Sequence[Any]) -> bytes | None:
+    """The same for many, a line each and far quicker; or None unless all are dicts that hold only JSON's own types."""
+    if not {dict}.issuperset(map(type, events)):
+        return None
+    objects, lists, levels = events, list[Any](), []
+    while objects or lists:
+        if len(levels) == _PLAIN_DEPTH or sum(map(len, chain(objects, lists))) > _PLAIN_VALUES:
+            return None
+        values = [*chain.from_iterable(map(dict.values, objects)), *chain.from_iterable(lists)]
+        kinds = set(map(type, values))
+        has_plain_keys = {str}.issuperset(map(type, chain.from_iterable(objects)))
+        if not (has_plain_keys and kinds <= _PLAIN_TYPES):
+            return None
+        objects, lists = (
+            [one for one in values if type(one) is kind] if kind in kinds else [] for kind in (dict, list)
+        )
+        levels.append(values)
+    try:
+        text = _ENCODER.encode_lines(events)
+    except ValueError:  # Half of a surrogate pair, or an integer of thousands of digits.
+        return None
+    # msgspec writes null for an infinity.
+    return None if b"null" in text and any(math.inf in own or -math.inf in own for own in levels) else text
 
 
 def plain(value: Any, depth: int) -> Any:
     """The value as JSON would hold it. A number that must keep its spelling is `Raw`."""
     if depth > MAX_DEPTH + 1:
         raise RecursionError
+    if (type(value) is float and math.isfinite(value)) or (type(value) is str and value.isascii()):
+        return value  # The commonest, ahead of their turn.
     match value:
         case None | bool() | msgspec.Raw():
             return value
