@@ -36,8 +36,8 @@ class Snapshot:
     counts: Mapping[str, Any]
     positions: Mapping[str, Position]
     measures: Sequence[Measure] = ()
-    earlier: Model | None = None
-    """The model at least a window of events ago."""
+    earlier: tuple[Floats, Floats] | None = None
+    """The standardised weights at least a window of events ago."""
 
     @classmethod
     def of(cls, trainer: Trainer, positions: Mapping[str, Position]) -> Self:
@@ -103,7 +103,7 @@ class Snapshot:
         size = math.hypot(*map(np.linalg.norm, now))
         if self.earlier is None:
             return size, math.nan
-        return size, math.hypot(*map(_distance, now, standardised(self.earlier)))
+        return size, math.hypot(*map(_distance, now, self.earlier))
 
 
 def _distance(now: Floats, earlier: Floats) -> float:
@@ -119,7 +119,8 @@ class Publisher:
     def __init__(self, receive: Callable[[Snapshot], None], every: float) -> None:
         self._receive, self._every = receive, every
         self._next_at = self._cost = 0.0
-        self._marks: list[Model] = []
+        self._marks: list[tuple[Floats, Floats]] = []
+        self._marked_at = 0
         self.changed = True
         """Set by whoever changes what a snapshot holds."""
 
@@ -129,10 +130,9 @@ class Publisher:
 
     def publish(self, trainer: Trainer, progress: Progress, measures: Sequence[Measure]) -> None:
         began = time.monotonic()
-        model, scoreboards = copy.deepcopy((trainer.model, trainer.scoreboards))
-        if not self._marks or model.events - self._marks[-1].events >= trainer.metrics.window:
-            self._marks = [*self._marks[-1:], copy.copy(model)]
-            self._marks[-1].keys = None  # Only the global weights are compared, and the keys may be large.
+        model, scoreboards = trainer.model.for_serving(), copy.deepcopy(trainer.scoreboards)
+        if not self._marks or model.events - self._marked_at >= trainer.metrics.window:
+            self._marks, self._marked_at = [*self._marks[-1:], standardised(model)], model.events
         measures = [*trainer.measures(), *measures]
         self._receive(
             Snapshot(model, scoreboards, trainer.counts(), dict(progress.positions), measures, self._marks[0])

@@ -29,7 +29,7 @@ def as_json_lines(events: Sequence[Any]) -> bytes | None:
     """The same for many, a line each and far quicker; or None unless all are dicts that hold only JSON's own types."""
     if not {dict}.issuperset(map(type, events)):
         return None
-    objects, lists, levels = events, list[Any](), []
+    objects, lists, levels = events, list[Any](), list[list[Any]]()
     while objects or lists:
         if len(levels) == _PLAIN_DEPTH or sum(map(len, chain(objects, lists))) > _PLAIN_VALUES:
             return None
