@@ -36,7 +36,7 @@ HEADLINE = [
     Case("Parquet", _5M, "vw", 3, format="parquet"),
     Case("JSON Lines", _5M, "vw --json", 2, format="jsonl"),
     Case(
-        "JSON, nested, with optional and reordered keys",
+        "JSON, nested, keys optional and reordered",
         Stream(2_000_000, 15, 5, loose=True),
         "vw --json",
         2,

@@ -21,11 +21,15 @@ HEADER = ("Case", "Events", "Wall s", "CPU s", "Peak MB", "Peer", "Peer's wall s
 class Bench:
     def __init__(self, data: Path, scratch: Path, repeats: int) -> None:
         self._data, self._scratch, self._repeats = data, scratch, repeats
+        self._peer_times: dict[tuple[str, Stream], list[float]] = {}
 
     def row(self, case: Case) -> list[str]:
         self.own(case._replace(stream=case.stream._replace(rows=100)))  # Compiles what is not yet cached.
         runs = [(self.own(case), self._peer(case)) for _ in range(self._repeats)]
-        own, peer = min(own for own, _ in runs), min(peer for _, peer in runs)
+        # Vowpal Wabbit's time on one file varies twofold, so its best in any row counts.
+        times = self._peer_times.setdefault((case.peer, case.stream), [])
+        times += (peer for _, peer in runs)
+        own, peer = min(own for own, _ in runs), min(times)
         cells = [case.name, f"{case.stream.rows:,}", f"{own.wall:.2f}", f"{own.cpu:.2f}", f"{own.megabytes:.0f}"]
         if not case.peer:
             return [*cells, "", "", "", ""]

@@ -14,7 +14,7 @@ from streamreg_connectors.compiled import compiled, jitable
 MAX_NAME_BYTES = 200
 """A longer name is shown cut short, with its key."""
 _TIMES = np.frombuffer(TIMES.encode(), np.uint8)
-_AHEAD = np.uint64(16)
+_AHEAD = np.uint64(64)
 _KEY, _SLOT = range(2)
 SLOTS, NAMED_SLOTS, ROWS_SEEN = range(3)
 
