@@ -9,6 +9,7 @@ import collections
 import datetime
 import functools
 import json
+import logging
 import re
 import sys
 import time
@@ -174,6 +175,7 @@ def main() -> None:
     parser.add_argument("--events", type=int, default=40_000, help=f"learn_many gets {ROWS_PER_EVENT} times as many")
     parser.add_argument("--only", default="", help="cases whose names match this pattern")
     arguments = parser.parse_args()
+    logging.disable(logging.WARNING)  # Some cases fill the vocabulary on purpose.
     print(f"{'':64}{'µs/event':>9}  {'peer':13}{'µs/event':>9}{'ratio':>7}{'target':>7}")
     missed = False
     for case in (*single_calls(arguments.events), *table_calls(arguments.events * ROWS_PER_EVENT)):

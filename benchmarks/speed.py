@@ -4,6 +4,7 @@ import argparse
 import json
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -100,7 +101,7 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", help=f"of {', '.join([*GROUPS, *others])}; default: all")
     parser.add_argument("--only", default="", help="cases whose names match this pattern")
     parser.add_argument("--scale", type=float, default=1.0, help="times the usual number of events")
-    parser.add_argument("--repeats", type=int, default=1, help="the best run of each side counts")
+    parser.add_argument("--repeats", type=int, default=3, help="the best run of each side counts")
     parser.add_argument("--data", type=Path, help="keep the generated files here, about 25 GB, for the next run")
     arguments = parser.parse_args()
     groups = arguments.groups or [*GROUPS, *others]
@@ -118,7 +119,8 @@ def main() -> None:
             growth(bench, round(5_000_000 * arguments.scale))
     for name, module in (("python", "python_calls"), ("http", "http_calls")):
         if name in groups:
-            print(f"\n{measure([sys.executable, '-m', f'benchmarks.{module}']).stdout}")
+            print(flush=True)
+            subprocess.run([sys.executable, "-m", f"benchmarks.{module}"], check=False)  # A missed target exits 1.
 
 
 if __name__ == "__main__":
