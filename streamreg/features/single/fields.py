@@ -35,7 +35,7 @@ FORMS: dict[type, int] = {
 }
 """The types that compiled code reads, the commonest first."""
 KEY_TYPES = (str, int, np.str_, np.int64)
-"""Two of these are equal only if they are spelled alike."""
+"""Two of these are equal only if they are spelled alike. `str` comes first."""
 _SPELLERS: dict[type, Callable[[Any], str | None]] = {
     datetime.datetime: datetime.datetime.isoformat,
     datetime.date: datetime.date.isoformat,
@@ -43,10 +43,10 @@ _SPELLERS: dict[type, Callable[[Any], str | None]] = {
 }
 MAX_DEPTH, MAX_FIELDS, _MAX_NAME, _MAX_ODD = 8, 1 << 17, 64, 64
 
-KEY, OWNER, NEXT, KIND, COLUMN, ROLES, MEMBERS, LAST_SEEN, UNSETTLED, CATEGORY, HOUR, WEEKDAY, AMOUNT = range(13)
+KEY, HASH, OWNER, NEXT, KIND, COLUMN, ROLES, MEMBERS, LAST_SEEN, UNSETTLED, CATEGORY, HOUR, WEEKDAY, AMOUNT = range(14)
 """A field's row. It was first met as the object KEY in the dict of fields OWNER, and is a guess at the NEXT to come.
 
-MEMBERS is the dict of its own fields. The last four are families of terms.
+HASH is that of a KEY that is a `str`. MEMBERS is the dict of its own fields. The last four are families of terms.
 """
 UNKNOWN, NONE = -1, -2
 """In place of a column or a family. A number with an UNKNOWN column would make a new one."""
@@ -175,7 +175,7 @@ class Fields:
         roles = sum(_ROLE_BITS.get(role, 0) for role in self._roles.spellings([name])) if kind == ROLE else 0
         if field == len(self.table):
             self.table = with_room(self.table, 2 * field)
-        self.table[field, KEY : OWNER + 1] = id(key), id(siblings)
+        self.table[field, KEY : OWNER + 1] = id(key), hash(key) if type(key) is str else -1, id(siblings)
         self.table[field, KIND : ROLES + 1] = kind, column, roles
         self.table[field, CATEGORY:] = UNKNOWN, NONE, NONE, amount
         self._names.append(name)

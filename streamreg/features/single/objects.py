@@ -50,6 +50,7 @@ def _c_function(name: str, result: Any, *arguments: Any) -> Callable[[tuple[int,
 
 _dict_next = _c_function("PyDict_Next", _INT, _ADDRESS, _ADDRESS, _ADDRESS, _ADDRESS)
 _dict_item = _c_function("PyDict_GetItem", _ADDRESS, _ADDRESS, _ADDRESS)
+_hash = _c_function("PyObject_Hash", _WORD, _ADDRESS)
 _list_size = _c_function("PyList_Size", _WORD, _ADDRESS)
 _list_item = _c_function("PyList_GetItem", _ADDRESS, _ADDRESS, _WORD)
 _as_integer = _c_function("PyLong_AsSsize_t", _WORD, _ADDRESS)
@@ -91,6 +92,12 @@ def look_up(mapping: int, key: int) -> int:
     """In a dict of small integers; -1 if it is absent. Comparing the key must run no Python code."""
     found = _dict_item((mapping, key))
     return int(_as_integer((found,))) if found else -1
+
+
+@jitable
+def hash_of(text: int) -> int:
+    """A dict's key already knows its own. It is never -1."""
+    return int(_hash((text,)))
 
 
 @jitable

@@ -11,7 +11,16 @@ from streamreg.features.columns import name_key
 from streamreg.features.roles import CATEGORICAL, IGNORED, PLAIN, ROLE, TEXT
 from streamreg.features.single import fields as field
 from streamreg.features.single import state as at
-from streamreg.features.single.objects import as_float, copy_text, length_of, look_up, member_of, next_item, type_of
+from streamreg.features.single.objects import (
+    as_float,
+    copy_text,
+    hash_of,
+    length_of,
+    look_up,
+    member_of,
+    next_item,
+    type_of,
+)
 from streamreg.features.single.state import CRAMPED, DECLINED, DONE, UNFAMILIAR, UNFINISHED, State
 from streamreg.kernels.rows import MAX_MAGNITUDE
 from streamreg_connectors.cells import MISSING, NUMBER, is_missing, read_cell
@@ -88,11 +97,13 @@ def _form_of(state: State, value: int) -> int:
 
 @jitable
 def _field_of(state: State, siblings: int, key: int, previous: int) -> int:
-    """-1 if it is not known. Events mostly hold the very same keys, in the same order."""
+    """-1 if it is not known. Events mostly hold the same keys, in the same order."""
     own = state.fields[np.uint64(previous), field.NEXT]
-    if state.fields[np.uint64(own), field.KEY] == key and state.fields[np.uint64(own), field.OWNER] == siblings:
+    guess, kind = state.fields[np.uint64(own)], type_of(key)
+    # As with terms, 64 bits of hash stand for the name.
+    is_same = guess[field.KEY] == key or (kind == state.key_types[0] and guess[field.HASH] == hash_of(key))
+    if is_same and guess[field.OWNER] == siblings:
         return int(own)
-    kind = type_of(key)
     for known in range(len(state.key_types)):
         if state.key_types[known] == kind:
             own = look_up(siblings, key)
