@@ -129,9 +129,7 @@ class Content:
         self.ended = False
         """The last read met the end of the file, or the pipe is closed."""
         self.damage: str | None = None
-        self.is_utf8_after_all: bool | None = None
-        """Whether the first bytes beyond ASCII, read in another encoding, were valid UTF-8. Its text is then wrong."""
-        self._started = self._decoding = False
+        self._started = False
         self._ready = memoryview(b"")
         self._input = self._witness = b""
         self._codec: tuple[str, str, dict[str, int]] | None = None
@@ -167,24 +165,14 @@ class Content:
             self._codec = next(
                 (codec for magic, codec in _DECOMPRESSORS.items() if self._input.startswith(magic)), None
             )
+            self._decoder = None if self._input.startswith(PARQUET) else self._decoder
             self._started = True
         if self._codec:
             data = self._decompress(*self._codec)
         else:
             data, self._input = self._input or self._read_block(), b""
-        self._ready = memoryview(self._as_utf8(data))
+        self._ready = memoryview(self._decoder.decode(data).encode(errors="surrogateescape") if self._decoder else data)
         return bool(data)
-
-    def _as_utf8(self, data: bytes) -> bytes:
-        if self._decoder and not self._decoding and data.startswith((PARQUET, codecs.BOM_UTF8)):
-            self._decoder = None
-        if self._decoder is None:
-            return data
-        self._decoding |= bool(data)
-        if self.is_utf8_after_all is None and not data.isascii():
-            text = codecs.utf_8_decode(data, "replace", False)[0]
-            self.is_utf8_after_all = not text.isascii() and "\ufffd" not in text
-        return self._decoder.decode(data).encode(errors="surrogateescape")
 
     def _decompress(self, module: str, name: str, arguments: dict[str, int]) -> bytes:
         while self.damage is None:

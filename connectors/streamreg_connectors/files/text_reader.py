@@ -60,8 +60,6 @@ class TextReader(Reader):
                 drained = self._fill(max(cutter.chunk_bytes, len(self._pending)))
                 # A file that is written faster than it is read must not keep the others waiting.
                 enough = drained or (growing and content.is_plain and content.offset > self._size)
-            if content.is_utf8_after_all:
-                raise UsageError(f"it is UTF-8 text, not {self._settings.encoding}; run again without --encoding")
             piece = cutter.cut(self._pending, drained and self._is_whole(final))
             line = self._advance(piece, cutter)
             starved = not piece.size or not len(self._pending)

@@ -20,10 +20,6 @@ _SAMPLE_ROWS = 100
 _SAMPLE_CELLS = 20_000
 _PATIENCE_ROWS = 20
 """How many lines of a live stream may pass without a header that the options name."""
-_BAD_LINES, _BAD_SHARE = 3, 0.02
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_OTHER_TEXT = re.compile("[\udc80-\udcfd]")
-"""0xFE and 0xFF suggest damage rather than letters."""
 _DELIMITERS = "\t;,| "
 _ONE_COLUMN = "\x1f"
 _NOT_WORDS = frozenset(["", "?", "-", "na", "n/a", "nan", "null", "none", "inf", "-inf"])
@@ -111,7 +107,8 @@ def sniff(head: bytes, hints: Hints, more: bool) -> Dialect | None:
     inherits = not header and _may_inherit(guess.width, hints)
     if more and not inherits and not _is_settled(guess, body, hints):
         return None
-    _check_encoding(head, header)
+    if any(re.search("[\udc80-\udcff]", cell) for cell in header):
+        raise UsageError("its header is not UTF-8 text; convert it, or name its encoding, as in --encoding cp1252")
     if _has_row_names(header, body):
         header = ["", *header]
     width = _used_width(header, body) if header else guess.width
@@ -239,19 +236,6 @@ def _is_settled(guess: _Guess, body: list[list[str]], hints: Hints) -> bool:
     if all(_is_position(name, guess.width) for name in hints.expected):
         return any(any(map(is_number, cells)) for cells in body) or len(body) > 2
     return len(guess.rows) >= _PATIENCE_ROWS or sum(guess.width > 1 and any(map(is_number, row)) for row in body) > 4
-
-
-def _check_encoding(head: bytes, header: list[str]) -> None:
-    """A stray bad row is rejected alone. Where there are many, the file is left unread until it can be read whole."""
-    lines = [] if head.isascii() else head.splitlines()
-    wide = {number: line.decode(errors="surrogateescape") for number, line in enumerate(lines, 1) if not line.isascii()}
-    bad = [number for number, text in wide.items() if _NOT_UTF8.search(text)]
-    other = sum(bool(_OTHER_TEXT.search(wide[number])) for number in bad)
-    if _NOT_UTF8.search("".join(header)) or other >= max(_BAD_LINES, _BAD_SHARE * len(lines), len(wide) / 2):
-        raise UsageError(
-            f"line {bad[0]}, {quoted(lines[bad[0] - 1])}, is not UTF-8 text; save the file as UTF-8, or run again with "
-            "its encoding, as in --encoding cp1252"
-        )
 
 
 def _has_row_names(header: list[str], body: list[list[str]]) -> bool:

@@ -55,7 +55,7 @@ class TableDecoder:
 
     def _fault(self, row: int, verdict: int) -> Fault:
         if verdict == splitting.NOT_TEXT:
-            detail = "the row is not valid text; to learn it, save it as UTF-8 in a new file, below the header"
+            detail = "the row is not valid text; save the file as UTF-8, or name all files' encoding with --encoding"
             return Fault(row, "invalid_encoding", detail)
         if verdict == splitting.TOTALS:
             return Fault(row, "totals_row", "the row sums up others, and is no event")

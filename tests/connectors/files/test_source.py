@@ -5,14 +5,12 @@ import lzma
 import os
 import random
 import shutil
-import threading
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
 from streamreg_connectors.errors import UsageError
-from streamreg_connectors.source import Reading
 from tests.connectors.files.reading import append, batches, end_of, lines, measure, rows, source, table
 from tests.connectors.source_contract import (
     Running,
@@ -261,37 +259,16 @@ def shops(start, encoding):
     return text.encode(encoding)
 
 
-def test_a_folder_of_two_encodings_is_learned_whole_by_following_the_advice(tmp_path, caplog):
-    for index, encoding in enumerate(["utf-8", "cp1252", "utf-8"]):
-        (tmp_path / f"{index}.csv").write_bytes(shops(200 * index, encoding))
-    chunks = read_chunks(source(tmp_path))
-    assert '1.csv is passed over: line 182, "380,Orl\ufffdans", is not UTF-8' in caplog.text
-    (tmp_path / "3.csv").write_bytes(shops(600, "utf-8"))
-    chunks += read_chunks(source(tmp_path, encoding="cp1252"), chunks[-1].position)
-    assert "3.csv is passed over: it is UTF-8 text, not cp1252; run again without --encoding" in caplog.text
-    chunks += read_chunks(source(tmp_path), chunks[-1].position)
-    found = [row for chunk in chunks for row in rows_of(chunk.decode())]
-    assert sorted(int(row["n"]) for row in found) == list(range(800))
-    assert {row["shop"] for row in found} == {"Lyon", "Orléans"}
+def test_rows_in_another_encoding_are_rejected_and_read_once_the_file_is_converted(tmp_path):
+    (tmp_path / "0.csv").write_bytes(shops(0, "utf-8"))
+    before = end_of(tmp_path)
+    (tmp_path / "1.csv").write_bytes(shops(200, "cp1252"))
+    assert read_numbers(source(tmp_path), before) == [*range(200, 380), *[None] * 20]
+    (tmp_path / "1.csv").write_bytes(shops(200, "utf-8"))
+    assert read_numbers(source(tmp_path), before) == list(range(200, 400))
 
 
-@pytest.mark.parametrize("kind", ["plain", "gzip"])
-def test_a_byte_order_mark_outranks_the_encoding(tmp_path, kind):
-    (tmp_path / "a").write_bytes(COMPRESSORS[kind](shops(0, "utf-8-sig")))
-    assert rows(tmp_path / "a", encoding="cp1252")[-1] == {"n": "199", "shop": "Orléans"}
-
-
-def test_utf8_far_into_a_file_stops_it_where_it_can_be_continued(tmp_path):
-    path, chunks = tmp_path / "a", []
-    path.write_bytes(table(0, 400_000) + "400000,é\n".encode())
-    with pytest.raises(UsageError, match="without --encoding"):
-        chunks.extend(source(path, encoding="latin-1").chunks({}, Reading(), threading.Event()))
-    rest = [chunk.decode() for chunk in read_chunks(source(path), chunks[-1].position)]
-    assert sum(len(chunk.decode()) for chunk in chunks) + sum(map(len, rest)) == 400_001
-    assert rest[-1].columns["word"][-1].as_py() == "é"
-
-
-def test_bad_bytes_in_a_file_that_is_plainly_utf8_cost_only_their_rows(tmp_path):
+def test_bad_bytes_cost_only_their_rows(tmp_path):
     (tmp_path / "a").write_bytes(shops(0, "utf-8").replace(b"0,Lyon", b"0,Lyo\xc3", 9))
     assert rows(tmp_path / "a").count("invalid_encoding") == 9
 
