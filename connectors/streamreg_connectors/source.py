@@ -98,6 +98,10 @@ class Measure(NamedTuple):
     personal: bool = False
     """A label holds a value from the data, such as a category or a key."""
 
+    @property
+    def is_counter(self) -> bool:
+        return self.name.endswith("_total")
+
 
 @dataclass(frozen=True)
 class Status:

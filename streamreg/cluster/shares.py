@@ -44,7 +44,7 @@ class Share:
         self.status = dataclasses.replace(_AWAY, measures=self._counters(), progress=self.status.progress)
 
     def _counters(self) -> list[Measure]:
-        return [measure for measure in self.status.measures if measure.name.endswith("_total")]
+        return [measure for measure in self.status.measures if measure.is_counter]
 
 
 def joined_position(start: Position, shares: Sequence[Share]) -> Position:
@@ -73,6 +73,6 @@ def _joined_measures(measures: Iterable[Measure]) -> list[Measure]:
     for measure in measures:
         if other := joined.get(key := (measure.name, measure.labels)):
             values = other.value, measure.value
-            measure = measure._replace(value=sum(values) if measure.name.endswith("_total") else min(values))
+            measure = measure._replace(value=sum(values) if measure.is_counter else min(values))
         joined[key] = measure
     return list(joined.values())

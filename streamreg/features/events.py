@@ -19,7 +19,7 @@ from streamreg.features.values import Entries, Values
 from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_connectors.arrays import texts_of, valid_of
 from streamreg_connectors.cells import WORD, read_cells
-from streamreg_connectors.compiled import compiled
+from streamreg_connectors.compiled import compiled, jitable
 from streamreg_connectors.errors import quoted
 from streamreg_connectors.source import Batch, Fault
 
@@ -113,10 +113,15 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
 @compiled
 def _rule_out_numbers(numbers: Floats, rows: Integers, bare: NDArray[np.bool_]) -> None:
     for at in range(len(rows)):
-        for number in numbers[rows[at]]:
-            if number == number:
-                bare[at] = False
-                break
+        bare[at] &= lacks_numbers(numbers, rows[at])
+
+
+@jitable
+def lacks_numbers(numbers: Floats, row: int) -> bool:
+    for column in range(numbers.shape[1]):  # noqa: SIM110
+        if not math.isnan(numbers[row, column]):
+            return False
+    return True
 
 
 def _role_column(batch: Batch, names: list[str], misplaced: list[tuple[int, str]]) -> pa.Array:

@@ -48,18 +48,14 @@ class Expansion:
         self.sample = Sample()
         self.choice = Choice()
         self._late = LateLabels() if roles.settings.expand and roles.settings.id is not None else None
-        self._is_due = False
+        self.is_due = False
+        """Whether `review` has work to do before another event is learned."""
         self._tables: Tables | None = None
 
     @property
     def until_review(self) -> int | None:
         """The events that may be learned before the next choice is made, if any is to be made."""
         return self.sample.until_review if self._settings.expand or self._settings.bins else None
-
-    @property
-    def is_due(self) -> bool:
-        """Whether `review` has work to do before another event is learned."""
-        return self._is_due
 
     def expand(self, terms: Terms, numbers: Floats, index: Integers) -> Iterator[Terms]:
         """The terms of the rows `index`, whose numbers these are, some rows at a time."""
@@ -81,7 +77,7 @@ class Expansion:
         if due is None:
             return
         chosen, rows = self.sample.choose(len(admitted))
-        chosen, self._is_due = admitted[chosen], len(admitted) == due
+        chosen, self.is_due = admitted[chosen], len(admitted) == due
         if len(chosen):
             columns = [self._dense.places[name] for name in self._watched()]
             self.sample.put_numbers(rows, numbers[chosen][:, columns], accepted.targets[chosen])
@@ -95,7 +91,7 @@ class Expansion:
 
     def review(self) -> None:
         """Choose, if that is due. It waits for the next event, since a learner makes room only for a lesson."""
-        if not self._is_due:
+        if not self.is_due:
             return
         sample, bins = self.sample, self.choice.bins
         for name, values in zip(self._watched(), sample.numbers[: len(sample)].T, strict=False):
@@ -103,17 +99,17 @@ class Expansion:
                 bins += [level for level in levels_of(name, values, bins) if level not in bins]
         if self._settings.expand:
             self._select()
-        self._is_due, self._tables = False, None
+        self.is_due, self._tables = False, None
 
     def state(self) -> dict[str, Any]:
         late = self._late and self._late.state()
-        return {"sample": self.sample.state(), "late": late, "choice": self.choice.state(), "is_due": self._is_due}
+        return {"sample": self.sample.state(), "late": late, "choice": self.choice.state(), "is_due": self.is_due}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.sample.restore(state["sample"])
         if self._late and state["late"]:
             self._late.restore(state["late"])
-        self.choice, self._is_due, self._tables = Choice.from_state(state["choice"]), state["is_due"], None
+        self.choice, self.is_due, self._tables = Choice.from_state(state["choice"]), state["is_due"], None
 
     def adopt(self, source: "Expansion") -> None:
         """Take on what another has chosen, as far as these options allow. The columns are adopted first."""

@@ -10,6 +10,7 @@ from streamreg.features.hashing import Keys, absorb, finish
 from streamreg.features.terms import FAMILY, FIRST, LAST, Terms
 from streamreg.kernels.rows import Integers
 from streamreg_connectors.compiled import compiled, i64, jitable
+from streamreg_connectors.formats.spans import put_character
 
 MAX_WORDS = 10_000
 """Of one cell. The rest of a longer text is passed over."""
@@ -71,18 +72,6 @@ def _decode(data: NDArray[np.uint8], at: int, end: int) -> tuple[int, int]:
     return point, at + more + 1
 
 
-@jitable
-def _encode(point: int, data: NDArray[np.uint8], at: int) -> int:
-    if point < 0x80:
-        data[at] = point
-        return at + 1
-    more = 1 + (point >= 0x800) + (point >= 0x10000)
-    data[at] = (0xF80 >> more) & 0xF0 | point >> 6 * more
-    for later in range(1, more + 1):
-        data[at + later] = 0x80 | (point >> 6 * (more - later)) & 0x3F
-    return at + more + 1
-
-
 @compiled
 def _split(
     cell_starts: Integers,
@@ -139,8 +128,8 @@ def split_text(
             term, words, previous, last_end, word = term + 1, words + 1, word, out, -1
         if word < 0 and kind in (_LETTER, _ALONE):
             if previous >= 0 and not kind == last_kind == _ALONE:
-                out = _encode(_SPACE, data, out)
+                out = put_character(_SPACE, data, out)
             word, last_kind = out, kind
         if word >= 0:
-            out = _encode(entry >> 2, data, out)
+            out = put_character(entry >> 2, data, out)
     return term, out

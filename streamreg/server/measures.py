@@ -41,10 +41,6 @@ def measures_of(snapshot: Snapshot, personal: bool) -> Iterator[Measure]:
     yield from snapshot.measures
 
 
-def is_counter(measure: Measure) -> bool:
-    return measure.name.endswith("_total")
-
-
 def is_personal(measure: Measure, snapshot: Snapshot | None) -> bool:
     """The keys of an object with open-ended keys come from the data too, though they name columns."""
     names = [value for label, value in measure.labels if label in ("feature", "column")]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
 
-from streamreg.server.measures import is_counter
 from streamreg_connectors.errors import printable
 from streamreg_connectors.source import Measure
 
@@ -26,7 +25,7 @@ class Exporter(Collector):
         for measure in self._measures():
             name = PREFIX + measure.name
             if name not in families:
-                kind = "counter" if is_counter(measure) else "gauge"
+                kind = "counter" if measure.is_counter else "gauge"
                 families[name] = Metric(name.removesuffix("_total"), measure.help, kind)
             labels = tuple((label, printable(value)) for label, value in measure.labels)
             if (name, labels) not in seen:  # Prometheus refuses a series that comes twice.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from streamreg.engine.snapshot import Snapshot
-from streamreg.server.measures import is_counter, is_personal, measures_of
+from streamreg.server.measures import is_personal, measures_of
 from streamreg_connectors.source import Measure, Status
 
 
@@ -21,7 +21,7 @@ class View:
     def show(self, snapshot: Snapshot) -> None:
         """The first one is the job as this process found it."""
         if self.snapshot is None:
-            self._inherited = {(m.name, m.labels): m.value for m in measures_of(snapshot, True) if is_counter(m)}
+            self._inherited = {(m.name, m.labels): m.value for m in measures_of(snapshot, True) if m.is_counter}
         self.snapshot = snapshot
 
     def not_ready(self) -> list[str]:
@@ -40,7 +40,7 @@ class View:
         for role, status in self.statuses():
             yield from (measure._replace(labels=(("role", role), *measure.labels)) for measure in status.measures)
         for measure in measures_of(snapshot, personal) if snapshot else ():
-            if not is_counter(measure):
+            if not measure.is_counter:
                 yield measure
             elif not self._replica:
                 # A count that steps back to a checkpoint's looks to Prometheus like all of it done anew, in a moment.

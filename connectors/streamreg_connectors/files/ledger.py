@@ -19,7 +19,7 @@ Entry = Mapping[str, Any]
 - `first`, `marks`, `check`: its `Fingerprint`; `lot`: a hash of its first record, which picks its share
 - `sample`: a `Sample` of its rows; `alike`: it was learned as new though an earlier file has some of its rows
 - `known`: the range of its rows that is passed over, as it is a revision of the `original`
-- `revised`: another file is one of it
+- `revised`: another file is a revision of it
 - `stamp`: the file's, when it was last read; `unread`: the bytes known to follow `offset`; `done`: none follow
 - `gone`: when it was found to be gone; `since`: the time before which its rotated selves are not this job's
 - `header`: a table's column names, in the latest entry only; `inherited`: those that it took from the file before

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamreg_connectors.compiled import i64, jitable, u64
 from streamreg_connectors.decimals import word_at
-from streamreg_connectors.formats.spans import Bytes, byte_at, digits_end, first_one, within_16
+from streamreg_connectors.formats.spans import Bytes, byte_at, digits_end, first_one, put_character, within_16
 
 INVALID = -1
 
@@ -95,7 +95,7 @@ def _unescape(text: Bytes, at: int) -> tuple[int, int]:
             low = _code_unit(text, at) if 0xD800 <= point < 0xDC00 else INVALID
             if 0xDC00 <= low < 0xE000:
                 point, at = 0x10000 + ((point - 0xD800) << 10) + low - 0xDC00, at + 6
-            stop = _put_character(text, stop, ord("?") if 0xD800 <= point < 0xE000 else point)
+            stop = put_character(ord("?") if 0xD800 <= point < 0xE000 else point, text, stop)
             continue
         if byte < _SPACE:
             return stop, INVALID
@@ -115,13 +115,3 @@ def _code_unit(text: Bytes, at: int) -> int:
     for digit in range(at + 2, at + 6):
         unit = unit << 4 | i64(_HEXADECIMAL[byte_at(text, digit)])
     return max(unit, INVALID)
-
-
-@jitable
-def _put_character(text: Bytes, to: int, point: int) -> int:
-    """As UTF-8."""
-    more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000)
-    text[u64(to)] = point >> 6 * more | (0xFF80 >> more if more else 0)
-    for byte in range(1, more + 1):
-        text[u64(to + byte)] = 0x80 | point >> 6 * (more - byte) & 0x3F
-    return to + more + 1

@@ -114,3 +114,16 @@ def spell(number: int) -> tuple[np.uint64, int]:
     while rest or not size:
         word, size, rest = word << u64(8) | u64(ord("0")) + rest % u64(10), size + 1, rest // u64(10)
     return word, size
+
+
+@jitable
+def put_character(point: int, data: Bytes, at: int) -> int:
+    """Write a code point as UTF-8, and return where it ends."""
+    if point < 0x80:
+        data[at] = point
+        return at + 1
+    more = 1 + (point >= 0x800) + (point >= 0x10000)
+    data[at] = (0xF80 >> more) & 0xF0 | point >> 6 * more
+    for later in range(1, more + 1):
+        data[at + later] = 0x80 | (point >> 6 * (more - later)) & 0x3F
+    return at + more + 1

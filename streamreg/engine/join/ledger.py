@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.engine.join.ring import Ring
+from streamreg.features.events import lacks_numbers
 from streamreg.features.hashing import Keys
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg.kernels.vector import floats, pointer, prefetch
@@ -192,10 +193,7 @@ def _is_due(entries: NDArray[Any], span: Integers, most: int, deadline: float) -
 @jitable
 def _is_bare(numbers: Floats, starts: Integers, row: int) -> bool:
     """Whether a record has no features."""
-    for column in range(numbers.shape[1]):
-        if not math.isnan(numbers[row, column]):
-            return False
-    return bool(starts[row] == starts[row + 1])
+    return lacks_numbers(numbers, row) and bool(starts[row] == starts[row + 1])
 
 
 @compiled

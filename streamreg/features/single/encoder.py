@@ -171,4 +171,5 @@ class SingleEncoder:
         )
         pinned = Pinned(state)
         self.step = pinned.function(self._kernel, int64, float64)
+        # The state holds the addresses of the fields' dicts, so those must live as long.
         self._pinned, self._pinned_fields, self.address, self._arrays = pinned, fields, pinned.address, arrays
