@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from streamreg.api.kinds import TweedieRegression as TweedieRegression
     from streamreg.api.kinds import load as load
     from streamreg.api.sources import chunk_of as chunk_of
-    from streamreg_connectors.errors import StreamregError as StreamregError
-    from streamreg_connectors.errors import UsageError as UsageError
+    from streamreg_base.errors import StreamregError as StreamregError
+    from streamreg_base.errors import UsageError as UsageError
     from streamreg_connectors.source import Batch as Batch
     from streamreg_connectors.source import Chunk as Chunk
     from streamreg_connectors.source import Position as Position
@@ -51,7 +51,7 @@ else:
             "load",
         ],
         "streamreg.api.sources": ["chunk_of"],
-        "streamreg_connectors.errors": ["StreamregError", "UsageError"],
+        "streamreg_base.errors": ["StreamregError", "UsageError"],
         "streamreg_connectors.source": ["Batch", "Chunk", "Position", "Reading", "Source", "Status"],
     }
     _HOMES = {name: module for module, names in _NAMES.items() for name in names}

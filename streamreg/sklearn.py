@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from streamreg.api.direct import DirectModel
 from streamreg.api.keywords import DEFAULTS, constructor, model_settings, new_model
 from streamreg.kernels.rows import Floats
-from streamreg_connectors.arrays import to_arrow
-from streamreg_connectors.errors import UsageError
+from streamreg_base.arrays import to_arrow
+from streamreg_base.errors import UsageError
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamreg_connectors.errors import StreamregError
+from streamreg_base.errors import StreamregError
 from streamreg_connectors.source import Status
 
 Mark = Mapping[str, Any]

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import to_arrow
-from streamreg_connectors.errors import UsageError, quoted
+from streamreg_base.arrays import to_arrow
+from streamreg_base.errors import UsageError, quoted
 from streamreg_connectors.formats.cutter import no_columns
 from streamreg_connectors.formats.json_events import decode_events
 from streamreg_connectors.source import Batch, Reading

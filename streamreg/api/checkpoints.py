@@ -7,7 +7,7 @@ from streamreg.api.labels import restored, stored
 from streamreg.models.model import Model
 from streamreg.storage.folder import Folder, read, write
 from streamreg.storage.format import Tree
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 
 Descent = tuple[str, int] | None
 """The job that a model came from, and how many events that job had read by then."""

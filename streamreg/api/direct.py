@@ -15,16 +15,16 @@ from streamreg.api.blocks import Block
 from streamreg.api.labels import Objects, as_column, as_vector, matched, read_classes, unhashable
 from streamreg.api.shortcut import Shortcut, as_number
 from streamreg.engine.settings import BatchSettings
-from streamreg.features.columns import Names
-from streamreg.features.encoder import Lesson
-from streamreg.features.events import Events
+from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.read.columns import Names
+from streamreg.features.read.events import Events
 from streamreg.kernels.rows import Floats
 from streamreg.models.keys.settings import KeySettings
 from streamreg.models.model import MAIN, Model
 from streamreg.models.settings import ModelSettings
 from streamreg.models.weights import describe
-from streamreg_connectors.errors import UsageError, printable
-from streamreg_connectors.options import fields
+from streamreg_base.errors import UsageError, printable
+from streamreg_base.options import fields
 from streamreg_connectors.source import Batch, Fault
 
 _BY_CLASS = ("weights", "intercept")
@@ -145,7 +145,7 @@ class DirectModel:
 
     def _learn(
         self, batches: list[Batch], block: Block | None, y: NDArray[Any], w: NDArray[Any] | None, single: bool
-    ) -> Lesson | None:
+    ) -> EncodedBatch | None:
         """Returns the last lesson. Every event is checked before any is learned."""
         model = self._model
         lesson = None
@@ -198,7 +198,7 @@ class DirectModel:
             yield first, events
             first = rows.stop
 
-    def _meet_classes(self, lesson: Lesson, names: Names, y: NDArray[Any]) -> None:
+    def _meet_classes(self, lesson: EncodedBatch, names: Names, y: NDArray[Any]) -> None:
         if lesson.shape.classes == len(lesson.labels) and self._objects.keys() >= set(lesson.labels):
             return
         for seat, at in zip(*np.unique(lesson.targets, return_index=True), strict=True):

@@ -15,8 +15,8 @@ from streamreg.api.direct import DirectModel
 from streamreg.api.keywords import DEFAULTS, FIELDS, constructor, model_settings, new_model, options_of
 from streamreg.kernels.rows import Floats
 from streamreg.models.keys.settings import KeySettings
-from streamreg_connectors.errors import UsageError
-from streamreg_connectors.options import build, refuse_unknown
+from streamreg_base.errors import UsageError
+from streamreg_base.options import build, refuse_unknown
 
 Event = Mapping[Any, Any]
 

@@ -18,7 +18,7 @@ from streamreg.job.wiring import checkpoint_path
 from streamreg.job.workers import job_for
 from streamreg.models.model import Model
 from streamreg.storage.folder import read
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.source import Source
 
 T = TypeVar("T")

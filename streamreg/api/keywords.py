@@ -11,8 +11,8 @@ from streamreg.features.settings import FeatureSettings
 from streamreg.models.keys.settings import KeySettings
 from streamreg.models.model import Model
 from streamreg.models.settings import ModelSettings
-from streamreg_connectors.errors import UsageError
-from streamreg_connectors.options import as_values, build, fields, refuse_unknown
+from streamreg_base.errors import UsageError
+from streamreg_base.options import as_values, build, fields, refuse_unknown
 
 FIELDS = {field.name: field for group in (ModelSettings, FeatureSettings, KeySettings) for field in fields(group)}
 DEFAULTS = {name: None if field.default == () else field.default for name, field in FIELDS.items()}

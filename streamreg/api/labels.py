@@ -11,10 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.api.batches import number_column
-from streamreg.features.classes import Classes
-from streamreg.features.columns import Names, as_text, read_labels
-from streamreg_connectors.arrays import strings, texts_of, to_arrow, values_of
-from streamreg_connectors.errors import UsageError
+from streamreg.features.encode.classes import Classes
+from streamreg.features.read.columns import Names, as_text, read_labels
+from streamreg_base.arrays import strings, texts_of, to_arrow, values_of
+from streamreg_base.errors import UsageError
 from streamreg_connectors.source import Fault
 
 Objects = dict[str, Any]

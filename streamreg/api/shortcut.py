@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from streamreg.api.labels import spell
-from streamreg.features.classes import MAX_CLASSES
+from streamreg.features.encode.classes import MAX_CLASSES
 from streamreg.features.single.encoder import SingleEncoder
 from streamreg.features.single.fields import FLAG, FORMS, NUMBER
 from streamreg.kernels.rows import MAX_MAGNITUDE
 from streamreg.models.model import Model
-from streamreg_connectors.cells import markers_of
+from streamreg_base.cells import markers_of
 
 _NAN = math.nan
 _SCALARS = frozenset({bool, int, float, np.bool_, np.int64, np.float64, np.str_})

@@ -11,8 +11,8 @@ from typing import Any
 
 from streamreg.api.batches import batch_of, batches_of, library_of, numbered
 from streamreg.api.labels import as_vector
-from streamreg.features.classes import MAX_CLASSES
-from streamreg_connectors.errors import StreamregError, UsageError
+from streamreg.features.encode.classes import MAX_CLASSES
+from streamreg_base.errors import StreamregError, UsageError
 from streamreg_connectors.source import Chunk, Position, Reading, Source
 
 _MAX_ROWS = 4096

@@ -11,8 +11,8 @@ import click
 
 from streamreg.engine.settings import OutputSettings
 from streamreg.job.options import Options, names, read_config
-from streamreg_connectors.errors import UsageError
-from streamreg_connectors.options import SECONDS_PER, Duration, fields, flag, split_at_commas, without_none
+from streamreg_base.errors import UsageError
+from streamreg_base.options import SECONDS_PER, Duration, fields, flag, split_at_commas, without_none
 
 _GENERAL = "Options"
 

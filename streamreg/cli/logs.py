@@ -7,7 +7,7 @@ import logging
 import sys
 
 from streamreg.job.options import LogSettings
-from streamreg_connectors.errors import printable
+from streamreg_base.errors import printable
 
 
 class _Stderr(logging.Handler):
@@ -36,7 +36,7 @@ class _Stderr(logging.Handler):
 def set_up(settings: LogSettings) -> None:
     logging.basicConfig(handlers=[_Stderr(settings.log_format == "json")], level=logging.ERROR, force=True)
     logging.captureWarnings(True)
-    for package in ("streamreg", "streamreg_connectors"):
+    for package in ("streamreg", "streamreg_connectors", "streamreg_base"):
         logging.getLogger(package).setLevel(settings.log_level.upper())
     # The client logs each failed try to connect; the source says it once.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)

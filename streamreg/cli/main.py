@@ -16,10 +16,10 @@ from streamreg.cli.process import end_start_up, exit_with, running
 from streamreg.engine.settings import OutputSettings
 from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, LogSettings, Options
 from streamreg.server.settings import ServerSettings
-from streamreg_connectors.errors import UsageError, listing, quoted
+from streamreg_base.errors import UsageError, listing, quoted
+from streamreg_base.options import split_at_commas
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.kafka.settings import KafkaSettings
-from streamreg_connectors.options import split_at_commas
 
 if TYPE_CHECKING:
     from streamreg_connectors.source import Source

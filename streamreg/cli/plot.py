@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamreg_connectors.errors import StreamregError, UsageError, printable
+from streamreg_base.errors import StreamregError, UsageError, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

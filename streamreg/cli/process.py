@@ -14,7 +14,7 @@ import click
 
 from streamreg.cli import logs
 from streamreg.job.options import LogSettings, Options
-from streamreg_connectors.errors import StreamregError, UsageError, printable
+from streamreg_base.errors import StreamregError, UsageError, printable
 
 log = logging.getLogger(__name__)
 

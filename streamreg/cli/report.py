@@ -7,7 +7,7 @@ from streamreg.engine.trainer import SERVED
 from streamreg.metrics.scoreboard import Scores
 from streamreg.models.keys.models import Key
 from streamreg.models.weights import coefficients, largest, seat_of
-from streamreg_connectors.errors import printable, quoted
+from streamreg_base.errors import printable, quoted
 
 _HEADLINES = ("mse", "r2", "log_loss", "accuracy")
 

@@ -13,7 +13,7 @@ from typing import Any
 from streamreg.cluster.isolation import LOOPBACK_ONLY, NO_STATISTICS, environment, is_loopback, isolated
 from streamreg.cluster.rounds import Base
 from streamreg.cluster.worker import Setup, Worker
-from streamreg_connectors.errors import StreamregError, printable
+from streamreg_base.errors import StreamregError, printable
 
 _CONNECT_SECONDS = 10
 _QUIET = {"log_to_driver": False, "configure_logging": False}

@@ -14,10 +14,10 @@ from streamreg.cluster.rounds import Base, Order, Report, merge
 from streamreg.cluster.shares import Share, joined_position, joined_status
 from streamreg.engine.commit import EVENTS, Committer, Progress
 from streamreg.engine.feed import TICK
+from streamreg.engine.housekeeping import Housekeeping
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.snapshot import Publisher
 from streamreg.engine.trainer import Trainer
-from streamreg.engine.upkeep import Upkeep
 from streamreg_connectors.source import Measure, Status
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ _REST = 0.25
 _REMIND_SECONDS = 30.0
 
 
-class Crew(Protocol):
+class WorkerPool(Protocol):
     """The workers, wherever they run."""
 
     size: int
@@ -54,12 +54,12 @@ class Driver:
         outputs: Outputs,
         committer: Committer,
         publishers: Sequence[Publisher],
-        crew: Crew,
+        crew: WorkerPool,
         pace: Pace,
     ) -> None:
         self._trainer, self._progress, self._sinks = trainer, progress, outputs.sinks
-        self._upkeep = Upkeep(trainer, progress, committer, publishers)
-        self._crew, self._pace = crew, pace
+        self._housekeeping = Housekeeping(trainer, progress, committer, publishers)
+        self._pool, self._pace = crew, pace
         self._shares = [Share(index, crew.ping(index)) for index in range(crew.size)]
         self._start = progress.positions.get(EVENTS, {})
         self._number, self._serving = 0, ""
@@ -97,18 +97,18 @@ class Driver:
             elif not self._take_turns(shares, stop):
                 stop.wait(min(self._pace.seconds, _REST))
                 self._keep_up()
-        self._upkeep.finish()
-        closing = [self._crew.call(s.index, "close", s.position) for s in self._shares if s.away is None]
+        self._housekeeping.finish()
+        closing = [self._pool.call(s.index, "close", s.position) for s in self._shares if s.away is None]
         wait(closing, PATIENCE)
 
     def _keep_up(self) -> None:
         """The workers' sources hear of each checkpoint."""
-        self._upkeep.keep_up()
-        if not self._told and self._upkeep.is_saved:
+        self._housekeeping.keep_up()
+        if not self._told and self._housekeeping.is_saved:
             self._told = True
             for share in self._shares:
                 if share.position and share.away is None:
-                    self._crew.call(share.index, "commit", share.position)
+                    self._pool.call(share.index, "commit", share.position)
 
     def _await(self, starts: list[Future[Any]], stop: threading.Event) -> None:
         """Workers start together, unless some are long after the first."""
@@ -144,9 +144,9 @@ class Driver:
         """Returns whether a worker had more than it could take, or came to its end."""
         began, model = time.monotonic(), self._trainer.model
         if self._base is None or self._serving != model.serving:
-            self._base, self._serving = self._crew.broadcast(Base.of(self._number, self._trainer)), model.serving
+            self._base, self._serving = self._pool.broadcast(Base.of(self._number, self._trainer)), model.serving
         self._number += 1
-        calls = {self._crew.call(s.index, "learn", self._order(s), self._base): s for s in shares}
+        calls = {self._pool.call(s.index, "learn", self._order(s), self._base): s for s in shares}
         reports = self._gather(calls, stop)
         usable = self._usable(reports)
         for share, _ in reports:
@@ -157,7 +157,7 @@ class Driver:
         self._round_seconds += seconds
         self._merge_seconds += max(seconds - max((report.seconds for _, report in reports), default=seconds), 0.0)
         if failure := next((report.failure for _, report in usable if report.failure), None):
-            self._upkeep.finish()
+            self._housekeeping.finish()
             raise failure
         return any(report.full or report.ended for _, report in reports)
 
@@ -186,17 +186,17 @@ class Driver:
                     share.patience = max(1.0, share.patience * 0.99)
                 else:
                     log.warning("Worker %d was lost. Its events since the last merge will be read again.", share.index)
-                    share.leave(self._crew.ping(share.index))
+                    share.leave(self._pool.ping(share.index))
             if not hurried and (now >= hurry_at or stop.is_set()):
                 hurried, late_from = True, min(late_from, now)
                 for share in pending.values():
-                    self._crew.call(share.index, "hurry", self._number)
+                    self._pool.call(share.index, "hurry", self._number)
             for call, share in list(pending.items()):
                 if now - late_from > PATIENCE * (1.0 if stop.is_set() else share.patience):
                     log.info("Worker %d is late. The others go on, and it will read its events again.", share.index)
                     del pending[call]
                     share.patience *= 2  # Or one that is always slow would never be merged.
-                    share.leave(self._crew.ping(share.index))
+                    share.leave(self._pool.ping(share.index))
         return [(self._shares[index], reports[index]) for index in sorted(reports)]
 
     def _usable(self, reports: list[tuple[Share, Report]]) -> list[tuple[Share, Report]]:
@@ -221,5 +221,5 @@ class Driver:
             share.take(report)
         if any(report.position is not None for _, report in reports):
             starts = {name: entry for _, report in reports for name, entry in report.starts.items()}
-            self._upkeep.advance(EVENTS, joined_position(self._start, self._shares), starts)
+            self._housekeeping.advance(EVENTS, joined_position(self._start, self._shares), starts)
             self._told = False

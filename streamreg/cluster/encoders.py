@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.features.classes import FEW, Classes
-from streamreg.features.columns import read_labels
-from streamreg.features.encoder import Encoder
-from streamreg.features.hashing import NAMED
-from streamreg.features.products import declared_products
+from streamreg.features.encode.classes import FEW, Classes
+from streamreg.features.encode.encoder import Encoder
+from streamreg.features.expand.products import declared_products
+from streamreg.features.read.columns import read_labels
 from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.rows import Integers
 from streamreg.models.merge import Places
-from streamreg_connectors.arrays import strings
+from streamreg_base.arrays import strings
+from streamreg_base.hashing import NAMED
 
 State = dict[str, Any]
 

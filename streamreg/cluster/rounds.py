@@ -11,7 +11,7 @@ from streamreg.cluster.encoders import merge_encoders
 from streamreg.engine.trainer import Trainer
 from streamreg.metrics.merge import merge_scores, round_start
 from streamreg.models.merge import Update, merge_learners, update_since
-from streamreg_connectors.errors import StreamregError, UsageError
+from streamreg_base.errors import StreamregError, UsageError
 from streamreg_connectors.source import Position, Status
 
 State = dict[str, Any]

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from streamreg_connectors.errors import UsageError, quoted
-from streamreg_connectors.options import Duration, option
+from streamreg_base.errors import UsageError, quoted
+from streamreg_base.options import Duration, option
 
 MAX_WORKERS = 1024
 MERGE_EVERY = Duration(1.0)

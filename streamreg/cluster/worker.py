@@ -17,18 +17,18 @@ from streamreg.cluster.rounds import Base, Learned, Order, Report
 from streamreg.engine.drift import Drift
 from streamreg.engine.feed import Feed
 from streamreg.engine.outputs import Outputs
-from streamreg.engine.probation import Probation
+from streamreg.engine.startup_check import StartupCheck
 from streamreg.engine.trainer import Trainer
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.model import Model
-from streamreg_connectors.errors import StreamregError, UsageError
+from streamreg_base.errors import StreamregError, UsageError
 from streamreg_connectors.sink import Mark, Sink
 from streamreg_connectors.source import Position, Source
 
 MAX_OUTPUT_BYTES = 64 << 20
 """A round ends once it has this much for the sinks."""
 _TICK = 0.02
-_PACKAGES = ("streamreg", "streamreg_connectors")
+_PACKAGES = ("streamreg", "streamreg_connectors", "streamreg_base")
 
 
 class Setup(NamedTuple):
@@ -142,7 +142,7 @@ class _Reader:
     def __init__(self, setup: Setup, position: Position, base: Base, batch_size: int) -> None:
         self._metrics, self._stop = setup.metrics, threading.Event()
         self._model, self._base = Model.from_state(base.model), base.number
-        self.probation, self.receipt = Probation(Trainer(self._model, setup.metrics)), ""
+        self.probation, self.receipt = StartupCheck(Trainer(self._model, setup.metrics)), ""
         encoder = self._model.encoder
         self.feed = Feed(
             setup.source(), position, encoder.reading(batch_size), encoder.read, self._stop, decoders=1

@@ -11,7 +11,7 @@ from streamreg.engine.outputs import Outputs
 from streamreg.engine.trainer import Trainer
 from streamreg.storage.folder import Folder
 from streamreg.storage.format import Tree
-from streamreg_connectors.errors import StreamregError
+from streamreg_base.errors import StreamregError
 from streamreg_connectors.source import Measure, Position, Source
 
 log = logging.getLogger(__name__)

@@ -10,11 +10,11 @@ import numpy as np
 
 from streamreg.engine.drift_inputs import InputWatch, Shift
 from streamreg.engine.drift_loss import LossWatch
-from streamreg.features.encoder import Shape
-from streamreg.features.terms import TIMES
+from streamreg.features.encode.encoder import Shape
+from streamreg.features.read.terms import TIMES
 from streamreg.kernels.rows import Floats, Rows
 from streamreg.models.model import Model
-from streamreg_connectors.errors import quoted
+from streamreg_base.errors import quoted
 from streamreg_connectors.source import Measure
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamreg.features.events import Events
+from streamreg.features.read.events import Events
 from streamreg_connectors.source import Batch, Chunk, Position, Reading, Source
 
 _DECODERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 6)

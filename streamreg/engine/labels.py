@@ -9,7 +9,7 @@ import numpy as np
 from streamreg.engine.feed import TICK, Delivery, Feed
 from streamreg.engine.join.join import Join
 from streamreg.engine.join.queue import MAX_QUEUED
-from streamreg.features.events import Events
+from streamreg.features.read.events import Events
 
 PATIENCE = 10.0
 """Seconds that events wait for an endless source of labels that is behind. Then they go on, and none expires by age.

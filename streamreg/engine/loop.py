@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from streamreg.engine.commit import EVENTS, LABELS, Committer, Progress
 from streamreg.engine.feed import TICK, Delivery, Feed
+from streamreg.engine.housekeeping import Housekeeping
 from streamreg.engine.outputs import Outputs
-from streamreg.engine.probation import Probation
 from streamreg.engine.snapshot import Publisher
+from streamreg.engine.startup_check import StartupCheck
 from streamreg.engine.trainer import Outcome, Trainer
-from streamreg.engine.upkeep import Upkeep
-from streamreg_connectors.errors import StreamregError
+from streamreg_base.errors import StreamregError
 from streamreg_connectors.source import Batch
 
 if TYPE_CHECKING:
@@ -37,19 +37,19 @@ class Loop:
         publishers: Sequence[Publisher],
     ) -> None:
         self._trainer, self._progress, self._outputs = trainer, progress, outputs
-        self._upkeep = Upkeep(trainer, progress, committer, publishers)
-        self._probation = Probation(trainer)
+        self._housekeeping = Housekeeping(trainer, progress, committer, publishers)
+        self._startup_check = StartupCheck(trainer)
         self._released = -1
         """The records read when labels were last released."""
 
     def run(self, feed: Feed, labels: "LabelFeed | None") -> None:
         """Until the sources end or are stopped. After a failure in learning or writing, nothing is committed."""
-        self._upkeep.keep_up()
+        self._housekeeping.keep_up()
         while not feed.ended or (labels and feed.exhausted and not (labels.feed.ended or labels.is_full)):
             try:
                 delivery = feed.next(TICK)
             except StreamregError:
-                self._upkeep.finish()
+                self._housekeeping.finish()
                 raise
             if labels:
                 self._take_labels(labels, feed, delivery)
@@ -57,20 +57,20 @@ class Loop:
                 if feed.is_stopping and delivery and delivery.position != self._progress.positions.get(EVENTS, {}):
                     break
             if delivery:
-                self._probation.check_columns(delivery.batch)
+                self._startup_check.check_columns(delivery.batch)
                 outcome = self._trainer.take(delivery.events, labels.ceiling if labels else math.inf)
-                self._probation.check_outcome(delivery.batch, outcome)
+                self._startup_check.check_outcome(delivery.batch, outcome)
                 self._record(EVENTS, delivery, outcome)
-            self._upkeep.keep_up()
+            self._housekeeping.keep_up()
         if feed.exhausted:
-            self._probation.check_end()
-        self._upkeep.finish()
+            self._startup_check.check_end()
+        self._housekeeping.finish()
 
     def _take_labels(self, labels: "LabelFeed", feed: Feed, coming: Delivery | None) -> None:
         while delivery := labels.next(coming and coming.events):
-            self._probation.check_label_columns(delivery.batch)
+            self._startup_check.check_label_columns(delivery.batch)
             outcome = self._trainer.queue_labels(delivery.events)
-            self._probation.check_label_outcome(delivery.batch, outcome)
+            self._startup_check.check_label_outcome(delivery.batch, outcome)
             self._record(LABELS, delivery, outcome)
         # The events of a file are on their way, however slowly, so its labels keep to their turns.
         if coming is None and self._released != self._trainer.read and (feed.exhausted or feed.source.endless):
@@ -81,13 +81,13 @@ class Loop:
     def _record(self, role: str, delivery: Delivery, outcome: Outcome) -> None:
         self._outputs.write(delivery, outcome.predicted, outcome.faults)
         self._outputs.reject(_QUEUED, outcome.refused_labels)
-        self._upkeep.advance(role, delivery.position, delivery.starts)
+        self._housekeeping.advance(role, delivery.position, delivery.starts)
 
     def _release(self, labels: "LabelFeed") -> None:
         """No event is on its way, so the queued labels of events that have come need not wait for one."""
         self._released = self._trainer.read
         outcome = self._trainer.take(self._trainer.model.encoder.read(_QUEUED), labels.ceiling, release=True)
         self._outputs.reject(_QUEUED, outcome.refused_labels)
-        self._upkeep.note_change()
+        self._housekeeping.note_change()
         if labels.is_full:
             log.warning("%d labels wait for events that have not come; no more are read until they do.", labels.queued)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import Predicted, as_lines, describe_fault, prediction_records, rejection_records
 from streamreg.features.roles import matches
-from streamreg_connectors.errors import quoted
+from streamreg_base.errors import quoted
 from streamreg_connectors.sink import Mark, Sink
 from streamreg_connectors.source import Batch, Fault
 

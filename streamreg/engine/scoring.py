@@ -3,17 +3,17 @@
 import numpy as np
 
 from streamreg.engine.lines import Predicted
-from streamreg.features.encoder import Encoder, Lesson
-from streamreg.features.events import Events
-from streamreg.features.terms import FAMILY
+from streamreg.features.encode.encoder import EncodedBatch, Encoder
+from streamreg.features.read.events import Events
+from streamreg.features.read.terms import FAMILY
 from streamreg.kernels.keys.layout import NOBODY
 from streamreg.kernels.rows import Integers
-from streamreg.models.keys.models import KeyedLesson
+from streamreg.models.keys.models import KeyedBatch
 from streamreg.models.model import Model
 from streamreg_connectors.source import Fault
 
 
-def predict_events(model: Model, events: Events) -> tuple[Predicted, Lesson, list[Fault]]:
+def predict_events(model: Model, events: Events) -> tuple[Predicted, EncodedBatch, list[Fault]]:
     """Changes nothing, so threads may share the model."""
     lesson, faults = model.encoder.encode_for_prediction(events)
     lesson = model.with_keys(lesson, events)
@@ -21,9 +21,9 @@ def predict_events(model: Model, events: Events) -> tuple[Predicted, Lesson, lis
     return Predicted(lesson.index, values, lesson.labels, model.choose(values, lesson.labels)), lesson, faults
 
 
-def unknown_keys(model: Model, lesson: Lesson) -> Integers:
+def unknown_keys(model: Model, lesson: EncodedBatch) -> Integers:
     """The rows of the batch that the global model predicts, as their key is missing or has no model."""
-    if model.keys and isinstance(lesson, KeyedLesson):
+    if model.keys and isinstance(lesson, KeyedBatch):
         return np.compress(model.keys.find(lesson) == NOBODY, lesson.index)
     return lesson.index[:0]
 

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from streamreg_connectors.errors import UsageError, quoted
-from streamreg_connectors.options import Duration, option, parse_duration
+from streamreg_base.errors import UsageError, quoted
+from streamreg_base.options import Duration, option, parse_duration
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from streamreg.models.keys.models import Key
 from streamreg.models.model import Model
 from streamreg.models.weights import describe, seat_of, standardised
 from streamreg.storage.format import Tree
-from streamreg_connectors.options import build
+from streamreg_base.options import build
 from streamreg_connectors.source import Measure, Position
 
 WORST_KEYS, LISTED_KEYS = 5, 100

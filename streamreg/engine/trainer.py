@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from streamreg.engine.lines import Predicted
-from streamreg.engine.referee import Referee
+from streamreg.engine.promotion import PromotionTest
 from streamreg.engine.settings import LabelSettings
-from streamreg.features.encoder import Lesson
-from streamreg.features.events import Events
+from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.read.events import Events
 from streamreg.kernels.rows import Floats, Integers
 from streamreg.metrics.classification import ClassificationScoreboard
 from streamreg.metrics.regression import RegressionScoreboard
 from streamreg.metrics.scoreboard import Scoreboard
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.model import MAIN, Model
-from streamreg_connectors.errors import UsageError, quoted
-from streamreg_connectors.options import as_values
+from streamreg_base.errors import UsageError, quoted
+from streamreg_base.options import as_values
 from streamreg_connectors.source import Fault, Measure
 
 if TYPE_CHECKING:  # Most jobs have neither, and start sooner without them.
@@ -54,7 +54,7 @@ class Trainer:
         self.model, self.metrics, self._labels, self.drift = model, metrics, labels, drift
         contenders = list(model.learners) if len(model.learners) > 1 else []
         self.scoreboards = {name: self._scoreboard() for name in (SERVED, *contenders)}
-        self.referee = Referee(contenders) if auto_promote and contenders else None
+        self.referee = PromotionTest(contenders) if auto_promote and contenders else None
         self.join: Join | None = None
         self.read = self.unlabelled = self.promotions = 0
         self.rejected: collections.Counter[str] = collections.Counter()
@@ -166,7 +166,7 @@ class Trainer:
         if len(events):
             self.last_event_at = time.time()
 
-    def _teach(self, lesson: Lesson, events: Events, ceiling: float) -> Predicted:
+    def _teach(self, lesson: EncodedBatch, events: Events, ceiling: float) -> Predicted:
         model, join, joined = self.model, self.join, None
         if join:
             joined = join.arrange(lesson, events, ceiling)

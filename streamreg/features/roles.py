@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from streamreg.features.settings import ROLES, FeatureSettings
-from streamreg_connectors.errors import UsageError, listing, quoted
-from streamreg_connectors.options import flag, suggestion
+from streamreg_base.errors import UsageError, listing, quoted
+from streamreg_base.options import flag, suggestion
 from streamreg_connectors.source import Reading
 
 log = logging.getLogger(__name__)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from streamreg_connectors.errors import UsageError, quoted
-from streamreg_connectors.options import flag, option
+from streamreg_base.errors import UsageError, quoted
+from streamreg_base.options import flag, option
 
 ROLES = ("target", "id", "time", "weight", "by")
 """Options that name one column, which is then no feature."""

@@ -11,12 +11,12 @@ from streamreg.engine.settings import OutputSettings
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import Options
 from streamreg.models.settings import ModelSettings
-from streamreg_connectors.errors import UsageError, printable
+from streamreg_base.errors import UsageError, printable
+from streamreg_base.options import flag
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.sink import FileSink
 from streamreg_connectors.files.source import FileSource
 from streamreg_connectors.kafka.settings import SCHEME, KafkaSettings, parse_url
-from streamreg_connectors.options import flag
 from streamreg_connectors.sink import Sink
 from streamreg_connectors.source import Source
 

@@ -26,8 +26,8 @@ from streamreg.models.batch.spill import Spill
 from streamreg.models.model import Model
 from streamreg.models.settings import ModelSettings
 from streamreg.storage.folder import kept
-from streamreg_connectors.errors import UsageError, printable
-from streamreg_connectors.options import fields, flag
+from streamreg_base.errors import UsageError, printable
+from streamreg_base.options import fields, flag
 from streamreg_connectors.source import Source
 
 log = logging.getLogger(__name__)

@@ -9,13 +9,13 @@ import numpy as np
 
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import SERVED, Trainer
-from streamreg.features.encoder import Lesson
+from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.kernels.losses import LOSSES
 from streamreg.metrics.scoreboard import ratio
 from streamreg.models.batch.solve import Solution
 from streamreg.models.batch.spill import Spill
 from streamreg.models.weights import by_label, feature_names
-from streamreg_connectors.errors import listing
+from streamreg_base.errors import listing
 
 log = logging.getLogger(__name__)
 
@@ -123,5 +123,5 @@ def score_in_sample(trainer: Trainer, spill: Spill) -> None:
     """With the predictions of the online learner, so the scores are those of the model that is handed on."""
     model, shape = trainer.model, trainer.model.encoder.shape
     for rows, targets, weights in spill:
-        lesson = Lesson(np.arange(len(targets)), rows, targets, weights, shape, model.labels)
+        lesson = EncodedBatch(np.arange(len(targets)), rows, targets, weights, shape, model.labels)
         trainer.scoreboards[SERVED].score(model.predict(lesson), targets, weights, model.cut(model.labels))

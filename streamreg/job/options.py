@@ -15,10 +15,10 @@ from streamreg.models.batch.settings import FitSettings
 from streamreg.models.keys.settings import KeySettings
 from streamreg.models.settings import ModelSettings
 from streamreg.server.settings import ServerSettings
-from streamreg_connectors.errors import UsageError, quoted
+from streamreg_base.errors import UsageError, quoted
+from streamreg_base.options import build, fields, option, refuse_unknown, split_at_commas
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.kafka.settings import KafkaSettings
-from streamreg_connectors.options import build, fields, option, refuse_unknown, split_at_commas
 
 T = TypeVar("T")
 

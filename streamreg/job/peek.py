@@ -11,14 +11,14 @@ from typing import Any
 
 from streamreg.engine.feed import TICK, Delivery, Feed
 from streamreg.engine.lines import describe_place
-from streamreg.features.encoder import Encoder
+from streamreg.features.encode.encoder import Encoder
+from streamreg.features.profile import Survey
 from streamreg.features.settings import FeatureSettings
-from streamreg.features.survey import Survey
 from streamreg.job.endpoints import is_topic, make_source
 from streamreg.job.options import Options
 from streamreg.models.model import Model
 from streamreg.models.settings import ModelSettings
-from streamreg_connectors.errors import UsageError, printable
+from streamreg_base.errors import UsageError, printable
 
 MAX_REJECTIONS = 10
 """Are listed. All are counted."""

@@ -15,7 +15,7 @@ from streamreg.job.endpoints import make_sink, make_source, refuse_loops, sink_l
 from streamreg.job.options import Options
 from streamreg.models.model import Model
 from streamreg.storage.folder import read
-from streamreg_connectors.errors import UsageError, listing, printable, quoted
+from streamreg_base.errors import UsageError, listing, printable, quoted
 from streamreg_connectors.source import Batch, Reading
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ import msgspec
 import pyarrow as pa
 
 from streamreg.engine.lines import describe_place
-from streamreg_connectors.errors import UsageError, printable, quoted
+from streamreg_base.errors import UsageError, printable, quoted
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.source import FileSource
 from streamreg_connectors.kafka.producer import Producer

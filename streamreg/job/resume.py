@@ -17,10 +17,10 @@ from streamreg.models.settings import ModelSettings
 from streamreg.models.transfer import start_from
 from streamreg.storage.folder import Folder, read
 from streamreg.storage.format import Tree
-from streamreg_connectors.errors import UsageError, quoted
+from streamreg_base.errors import UsageError, quoted
+from streamreg_base.options import as_values, build, fields, flag
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.kafka.settings import KafkaSettings
-from streamreg_connectors.options import as_values, build, fields, flag
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from streamreg.engine.join.join import emptied
 from streamreg.storage.folder import Folder, Saved, kept, read
 from streamreg.storage.format import Tree
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.files.sink import FileSink
 
 log = logging.getLogger(__name__)

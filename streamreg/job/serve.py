@@ -10,7 +10,7 @@ from streamreg.job.options import Options
 from streamreg.job.wiring import serving
 from streamreg.server.view import View
 from streamreg.storage.folder import kept, read
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.source import Measure
 
 log = logging.getLogger(__name__)

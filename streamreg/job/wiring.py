@@ -20,7 +20,7 @@ from streamreg.job.options import Options
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
 from streamreg.storage.folder import Folder
-from streamreg_connectors.errors import UsageError, printable
+from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.kafka.settings import KafkaSettings
 from streamreg_connectors.source import Source

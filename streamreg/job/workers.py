@@ -20,9 +20,9 @@ from streamreg.job.run import Watcher, run_job
 from streamreg.job.wiring import Wiring, checkpoint_path
 from streamreg.models.settings import ModelSettings
 from streamreg.server.view import View
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
+from streamreg_base.options import fields, flag
 from streamreg_connectors.files.source import FileSource
-from streamreg_connectors.options import fields, flag
 from streamreg_connectors.source import Source, Status
 
 log = logging.getLogger(__name__)

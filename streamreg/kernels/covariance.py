@@ -7,7 +7,7 @@ columns or more terms move nothing. Such a method passes `first`, the least posi
 from streamreg.kernels import layout as at
 from streamreg.kernels.layout import Model, Work, padded
 from streamreg.kernels.vector import WIDTH, Pointer, Real, floats, pair_sums, splat, total, vectors
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 REFRAME_PERIOD = 32
 MAX_SIDE = 128

@@ -12,7 +12,7 @@ from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.optimizers import OPTIMIZERS, Step, ftrl_precision, make_step
 from streamreg.kernels.penalties import shrink, shrinkage, typical_curvature
 from streamreg.kernels.vector import Pointer, Real, maximum
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 FREE, FIRST, SECOND, PENDING = range(4)
 """A cell: the weight (under a penalty, its free value), the rule's state, and the mini-batch's gradient."""

@@ -23,7 +23,7 @@ from streamreg.kernels.vector import (
     total,
     vectors,
 )
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 MAX_CURVATURE = 100.0
 """Under a log link, an event counts as at most this many typical ones."""

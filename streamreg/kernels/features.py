@@ -5,7 +5,7 @@ from typing import NamedTuple
 from streamreg.kernels import layout as at
 from streamreg.kernels.layout import Events, Model, Work, merged_term
 from streamreg.kernels.vector import Pointer
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 
 class Feature(NamedTuple):

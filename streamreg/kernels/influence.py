@@ -3,7 +3,7 @@
 from streamreg.kernels import layout as at
 from streamreg.kernels.layout import Model
 from streamreg.kernels.scaling import HORIZON, HUGE, TINY, target_scale
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 MIN_TRUST = 1e-3
 """An event whose inputs are further out than this only informs the statistics."""

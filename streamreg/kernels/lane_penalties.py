@@ -7,7 +7,7 @@ from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.mixer import shares
 from streamreg.kernels.penalties import penalty, shrink, shrinkage
 from streamreg.kernels.vector import Real, minimum, splat, total, vectors
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 
 def penalised_parts(stiffness: float) -> tuple[Callable[..., Real], ...]:

@@ -38,7 +38,7 @@ from streamreg.kernels.vector import (
     vectors,
     where,
 )
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 # Vectors after the common options: a prior, a noise and a ceiling for P for each kind of weight, then two for a.
 INTERCEPT, COVERED, UNCOVERED, TERM, LEAST_USE = range(0, 15, 3)

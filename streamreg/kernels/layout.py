@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from streamreg.kernels.rows import Integers
 from streamreg.kernels.vector import WIDTH, Pointer, addresses, ints, longs, pointer
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 # Model.options: what every method may read. A method's own constants follow from OPTIONS_SIZE on.
 LOSS_PARAMETER, L1, L2, BALANCE, STANDARDISE, RANDOM_START = range(6)

@@ -12,7 +12,7 @@ from streamreg.kernels.layout import Events, Model, Work
 from streamreg.kernels.losses import clip
 from streamreg.kernels.scaling import HUGE, TINY
 from streamreg.kernels.vector import WIDTH, Pointer, exp, least, minimum, splat, total, vectors, where
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 MAX_SLOPES = 64
 """Later columns count in the distance, but the plane is flat along them, as it is along terms."""

@@ -19,7 +19,7 @@ from streamreg.kernels.review import limit_weights, review
 from streamreg.kernels.rows import Integers
 from streamreg.kernels.scaling import centre, observe_columns, observe_terms
 from streamreg.kernels.vector import WIDTH, prefetch
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_base.compiled import compiled, jitable
 
 Loop = Callable[[Integers, Integers, int], int]
 """`loop(model_table, events_table, first)` goes on from event `first`, until it is done or needs Python's help.

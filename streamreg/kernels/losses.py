@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from streamreg.kernels.vector import Pointer, Real, exp, log, maximum, minimum, same, where
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 Derivatives = tuple[Real, Real, Real]
 Link = Literal["identity", "log", "logit"]

@@ -8,7 +8,7 @@ data the quietest lane ends up with nearly all. It is capped, so a lane can alwa
 from streamreg.kernels import layout as at
 from streamreg.kernels.layout import Model
 from streamreg.kernels.vector import Real, exp, least, maximum, minimum, total, vectors, where
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 SHARES, RECENT, LASTING = range(3)
 """Vectors in the method's part of the header."""

@@ -12,7 +12,7 @@ from streamreg.kernels.families import Family, Method
 from streamreg.kernels.features import Feature, column, feature, feature_count, term
 from streamreg.kernels.layout import Events, Model, Work, merged_term, padded
 from streamreg.kernels.vector import WIDTH, splat, sqrt, vectors
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 PRIOR_VARIANCE = at.OPTIONS_SIZE
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from streamreg.kernels.vector import Real, sqrt, where
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 EPSILON = 1e-8
 RMSPROP_RETENTION, ADAM_RETENTION = 0.9, 0.999

@@ -12,7 +12,7 @@ from streamreg.kernels import layout as at
 from streamreg.kernels.losses import clip
 from streamreg.kernels.scaling import TINY
 from streamreg.kernels.vector import Pointer, Real, maximum
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 
 @jitable

@@ -18,7 +18,7 @@ from streamreg.kernels.scaling import (
     tolerance,
 )
 from streamreg.kernels.vector import WIDTH, Pointer, anywhere, first_of, maximum, minimum, vectors, where, with_first
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 COLLAPSE = 8.0
 """A column starts afresh when the range under review is this many times smaller than its scale."""

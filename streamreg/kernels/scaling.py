@@ -26,7 +26,7 @@ from streamreg.kernels.vector import (
     where,
     with_first,
 )
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 HORIZON = 16384.0
 """The statistics forget at one over this, so they never freeze."""

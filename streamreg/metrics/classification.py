@@ -10,7 +10,7 @@ from streamreg.metrics.curve import Curve, extend
 from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
 from streamreg.metrics.settings import MetricSettings
 from streamreg.metrics.window import Window
-from streamreg_connectors.compiled import compiled
+from streamreg_base.compiled import compiled
 
 # An event's record; in the window, its probabilities follow. The totals hold the sum of the weights, then the
 # weighted sums.

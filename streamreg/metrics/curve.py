@@ -6,7 +6,7 @@ Events are summed in blocks of equal length. When the blocks run out, neighbours
 import numpy as np
 
 from streamreg.kernels.rows import Floats, Integers
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 BLOCKS = 512
 _LARGEST = 1e280

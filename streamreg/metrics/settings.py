@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from streamreg_connectors.errors import UsageError
-from streamreg_connectors.options import option
+from streamreg_base.errors import UsageError
+from streamreg_base.options import option
 
 MAX_WINDOW = 1_000_000
 

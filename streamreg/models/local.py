@@ -8,7 +8,7 @@ from streamreg.kernels.rows import Floats
 from streamreg.models.blocks import Block, Capacity
 from streamreg.models.contract import Summary
 from streamreg.models.looped import LoopedLearner
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 
 
 class LocalLearner(LoopedLearner):

@@ -16,7 +16,7 @@ from streamreg.kernels.rows import Floats, Integers
 from streamreg.kernels.scaling import scale_of
 from streamreg.kernels.vector import WIDTH
 from streamreg.models.contract import Learner
-from streamreg_connectors.compiled import compiled
+from streamreg_base.compiled import compiled
 
 Arrays = dict[str, Floats]
 _WHOLE = [at.EVENTS, at.TERMS_SEEN]

@@ -8,22 +8,22 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from streamreg.features.columns import Names
-from streamreg.features.encoder import Encoder, Lesson, Shape
-from streamreg.features.events import Events
+from streamreg.features.encode.encoder import EncodedBatch, Encoder, Shape
+from streamreg.features.read.columns import Names
+from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.keys.layout import NOBODY
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg.metrics.classification import choose
 from streamreg.models.contract import Learner
 from streamreg.models.keys.directory import Seats, tags_of
-from streamreg.models.keys.models import KeyedLesson, KeyModels, taken
+from streamreg.models.keys.models import KeyedBatch, KeyModels, taken
 from streamreg.models.keys.settings import KeySettings
 from streamreg.models.learner import make_learner
 from streamreg.models.looped import LoopedLearner
 from streamreg.models.settings import ModelSettings
-from streamreg_connectors.errors import UsageError
-from streamreg_connectors.options import as_values, build
+from streamreg_base.errors import UsageError
+from streamreg_base.options import as_values, build
 
 MAIN = "main"
 
@@ -76,24 +76,24 @@ class Model:
         if self.keys:
             self.keys.corrections[name].pool(learner.terms, self.key_settings.key_categories)
 
-    def with_keys(self, lesson: Lesson, events: Events | None) -> Lesson:
+    def with_keys(self, lesson: EncodedBatch, events: Events | None) -> EncodedBatch:
         """For `predict`. Without this, the global model predicts."""
         if self.keys is None:
             return lesson
-        return KeyedLesson(**vars(lesson), tags=tags_of(events.model_keys if events else None, lesson.index))
+        return KeyedBatch(**vars(lesson), tags=tags_of(events.model_keys if events else None, lesson.index))
 
-    def keyed(self, lesson: Lesson, events: Events) -> Iterable[Lesson]:
+    def keyed(self, lesson: EncodedBatch, events: Events) -> Iterable[EncodedBatch]:
         """For `learn`, one after the other. Without this, only the global model learns."""
-        return self.keys.cut(cast(KeyedLesson, self.with_keys(lesson, events))) if self.keys else (lesson,)
+        return self.keys.cut(cast(KeyedBatch, self.with_keys(lesson, events))) if self.keys else (lesson,)
 
-    def learn(self, lesson: Lesson) -> dict[str, Floats]:
+    def learn(self, lesson: EncodedBatch) -> dict[str, Floats]:
         """Each learner's predictions, each made before its event was learned."""
         self.events += int(np.count_nonzero(lesson.targets == lesson.targets))
-        seats = self.keys.seat(lesson) if self.keys and isinstance(lesson, KeyedLesson) else None
+        seats = self.keys.seat(lesson) if self.keys and isinstance(lesson, KeyedBatch) else None
         return {name: self._teach(name, lesson, seats) for name in self.learners}
 
-    def predict(self, lesson: Lesson) -> Floats:
-        seats = self.keys.find(lesson) if self.keys and isinstance(lesson, KeyedLesson) else None
+    def predict(self, lesson: EncodedBatch) -> Floats:
+        seats = self.keys.find(lesson) if self.keys and isinstance(lesson, KeyedBatch) else None
         return self._predict(self.serving, lesson, seats)
 
     def bind(
@@ -165,7 +165,7 @@ class Model:
         model.restore(state)
         return model
 
-    def _teach(self, name: str, lesson: Lesson, seats: Seats | None) -> Floats:
+    def _teach(self, name: str, lesson: EncodedBatch, seats: Seats | None) -> Floats:
         columns, terms, classes = lesson.shape
         targets = lesson.targets
         if name != MAIN:
@@ -180,7 +180,7 @@ class Model:
             return self._predict(name, lesson, seats)
         return self._by_class(self._run(name, lesson, targets, seats), classes)
 
-    def _predict(self, name: str, lesson: Lesson, seats: Seats | None) -> Floats:
+    def _predict(self, name: str, lesson: EncodedBatch, seats: Seats | None) -> Floats:
         if self.encoder.classifies and not lesson.labels:
             return np.empty((len(lesson.index), 0))
         learner = self.learners[name]
@@ -190,7 +190,7 @@ class Model:
             outputs = self.keys.reader(name).predict(cast(LoopedLearner, learner), lesson.rows, taken(seats))
         return self._by_class(outputs, len(lesson.labels))
 
-    def _run(self, name: str, lesson: Lesson, targets: Floats, seats: Seats | None) -> Floats:
+    def _run(self, name: str, lesson: EncodedBatch, targets: Floats, seats: Seats | None) -> Floats:
         learner = self.learners[name]
         if self.keys is None or seats is None:
             return learner.learn(lesson.rows, targets, lesson.weights)

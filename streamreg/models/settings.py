@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, fields
 from typing import Literal, get_args
 
-from streamreg_connectors.errors import UsageError, quoted
-from streamreg_connectors.options import flag, option
+from streamreg_base.errors import UsageError, quoted
+from streamreg_base.options import flag, option
 
 Task = Literal["regression", "binary", "multiclass"]
 Model = Literal[

@@ -4,11 +4,11 @@ from typing import cast
 
 import numpy as np
 
-from streamreg.features.adoption import adopt
+from streamreg.features.encode.warm_start import adopt
 from streamreg.models.keys.corrections import Numbering
 from streamreg.models.looped import LoopedLearner
 from streamreg.models.model import Model
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 
 
 def start_from(model: Model, source: Model) -> None:

@@ -4,14 +4,14 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from streamreg.features.encoder import Lesson
+from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.kernels.keys.layout import NOBODY
 from streamreg.kernels.rows import Floats, Integers
 from streamreg.models.contract import Coefficients
-from streamreg.models.keys.models import KeyedLesson
+from streamreg.models.keys.models import KeyedBatch
 from streamreg.models.looped import LoopedLearner
 from streamreg.models.model import Model
-from streamreg_connectors.errors import UsageError, quoted
+from streamreg_base.errors import UsageError, quoted
 
 
 class Weight(NamedTuple):
@@ -137,7 +137,7 @@ def _by_name(names: list[str], weights: Floats) -> dict[str, float]:
     return named
 
 
-def contributions(model: Model, lesson: Lesson) -> list[dict[str, Any]] | None:
+def contributions(model: Model, lesson: EncodedBatch) -> list[dict[str, Any]] | None:
     """For each event, a `baseline` and each feature's part, which add up to the margin.
 
     The baseline is the margin with every number at its mean and no category, so a number's part is by its distance.
@@ -146,7 +146,7 @@ def contributions(model: Model, lesson: Lesson) -> list[dict[str, Any]] | None:
     if shared is None:
         return None
     numbers, starts, slots, values = lesson.rows.without_slots_from(len(shared.terms))
-    seats = model.keys.find(lesson) if model.keys and isinstance(lesson, KeyedLesson) else np.full(len(numbers), NOBODY)
+    seats = model.keys.find(lesson) if model.keys and isinstance(lesson, KeyedBatch) else np.full(len(numbers), NOBODY)
     explained = []
     for row, own in enumerate(numbers):
         present, terms = np.flatnonzero(~np.isnan(own)), slice(starts[row], starts[row + 1])

@@ -16,7 +16,7 @@ from streamreg.server.predict import answer
 from streamreg.server.prometheus import CONTENT_TYPE, Exporter
 from streamreg.server.settings import TOKEN_VARIABLE, ServerSettings
 from streamreg.server.view import View
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 
 MAX_BODY_BYTES = 4 << 20
 _INLINE_BYTES = 4096

@@ -13,7 +13,7 @@ from streamreg.server.app import make_app
 from streamreg.server.predict import rehearse
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
 
-from streamreg_connectors.errors import printable
+from streamreg_base.errors import printable
 from streamreg_connectors.source import Measure
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from streamreg_connectors.errors import UsageError, quoted
-from streamreg_connectors.options import option, read_secret
+from streamreg_base.errors import UsageError, quoted
+from streamreg_base.options import option, read_secret
 
 DEFAULT_ADDRESS = "127.0.0.1:9470"
 TOKEN_VARIABLE = "STREAMREG_TOKEN"

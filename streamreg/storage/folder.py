@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from streamreg.storage.format import DamagedError, Tree, load, save
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.files.syncing import sync_folder
 
 log = logging.getLogger(__name__)

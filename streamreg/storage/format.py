@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 
 VERSION = 1
 _ARRAY = "$array"

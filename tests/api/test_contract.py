@@ -19,7 +19,7 @@ import streamreg
 from streamreg.features.settings import FeatureSettings
 from streamreg.models import settings
 from streamreg.models.keys.settings import KeySettings
-from streamreg_connectors.options import fields
+from streamreg_base.options import fields
 from tests.api.events import CLASSIFIERS, KINDS, assert_same_tree, checksum, labels_for, outputs, state, stream, taught
 from tests.commands import read_lines
 

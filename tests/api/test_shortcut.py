@@ -15,7 +15,7 @@ import pytest
 
 import streamreg
 from streamreg.api.direct import DirectModel
-from streamreg.features import health, vocabulary
+from streamreg.features.encode import health, vocabulary
 from streamreg.features.single import encoder, fields
 from tests.api.events import assert_same_tree, state, taught
 

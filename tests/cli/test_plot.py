@@ -13,7 +13,7 @@ from streamreg.job.run import run_job
 from streamreg.metrics.curve import BLOCKS
 from streamreg.metrics.regression import RegressionScoreboard
 from streamreg.metrics.settings import MetricSettings
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.commands import streamreg
 from tests.models.batch.fitting import table
 

@@ -12,8 +12,8 @@ from streamreg.job.options import RUN_GROUPS, Options, names
 from streamreg.job.run import Watcher, run_job
 from streamreg.job.workers import REFUSED, run_workers
 from streamreg.storage.requests import request_promotion
-from streamreg_connectors.errors import UsageError
-from streamreg_connectors.options import flag
+from streamreg_base.errors import UsageError
+from streamreg_base.options import flag
 from tests.cluster.crews import Threads, deal, run_on, write_shares
 from tests.commands import read_lines, streamreg
 from tests.streams import make_events, run, write_csv, write_jsonl

@@ -10,7 +10,7 @@ import click
 from streamreg.cli.flags import Flag
 from streamreg.cli.main import streamreg
 from streamreg.job.options import ALL_GROUPS
-from streamreg_connectors.options import fields
+from streamreg_base.options import fields
 
 ROOT = Path(__file__).resolve().parents[2]
 START = "<!-- Made from the code by `python -m tests.docs.reference`. -->\n"
@@ -47,7 +47,7 @@ def options():
 def metrics():
     """Every `Measure` whose name is spelled out. Those of the scores are described in the page's own text."""
     found = {}
-    for path in [*ROOT.glob("streamreg/**/*.py"), *ROOT.glob("connectors/**/*.py")]:
+    for path in [*ROOT.glob("streamreg/**/*.py"), *ROOT.glob("connectors/**/*.py"), *ROOT.glob("base/**/*.py")]:
         tree = ast.parse(path.read_text())
         texts = {ast.unparse(node.targets[0]): node.value for node in ast.walk(tree) if isinstance(node, ast.Assign)}
         for node in ast.walk(tree):

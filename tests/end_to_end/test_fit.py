@@ -13,7 +13,7 @@ from streamreg.job.fit import fit_job
 from streamreg.job.fit_options import FIT_GROUPS
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.run import run_job
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.commands import COMMAND, as_json, read_lines, streamreg
 from tests.models.batch.fitting import NAMES, fit, table, theta
 

@@ -23,6 +23,7 @@ def test_the_wheel_installs_outside_the_checkout_and_runs_a_job(tmp_path):
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.partition("/")[0] for name in names if ".dist-info" not in name} == {
         "streamreg",
+        "streamreg_base",
         "streamreg_connectors",
     }
     assert {"streamreg/py.typed", "streamreg_connectors/py.typed"} <= set(names)

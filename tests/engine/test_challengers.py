@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from streamreg.engine.referee import Referee
+from streamreg.engine.promotion import PromotionTest
 from streamreg.storage.requests import request_promotion
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.commands import as_json, read_lines, streamreg
 from tests.streams import learned, make_events, run, write_csv
 
@@ -36,7 +36,7 @@ def test_a_reliably_better_challenger_serves_from_the_same_event_whatever_the_ba
 
 def test_an_equally_good_challenger_is_not_promoted():
     losses = np.random.default_rng(0).chisquare(1, (200_000, 2))
-    assert Referee(["main", "twin"]).judge(losses, "main") == []
+    assert PromotionTest(["main", "twin"]).judge(losses, "main") == []
 
 
 def test_a_model_promoted_by_hand_gets_a_full_trial(stream, tmp_path):

@@ -11,7 +11,7 @@ from streamreg.engine.snapshot import Snapshot
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.run import Watcher, run_job
 from streamreg.storage.folder import read
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.commands import read_lines
 from tests.streams import learned, make_events, run, without_places, write_csv, write_jsonl
 

@@ -6,10 +6,10 @@ import itertools
 import numpy as np
 import pyarrow as pa
 
-from streamreg.features.encoder import Encoder
+from streamreg.features.encode.encoder import Encoder
 from streamreg.features.settings import FeatureSettings
+from streamreg_base.options import build
 from streamreg_connectors.formats.json_events import decode_events
-from streamreg_connectors.options import build
 from streamreg_connectors.source import NESTED, Batch
 from tests.storage.in_memory import parse, serialise
 

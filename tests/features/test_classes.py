@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from streamreg.features.classes import MAX_CLASSES
-from streamreg_connectors.errors import UsageError
+from streamreg.features.encode.classes import MAX_CLASSES
+from streamreg_base.errors import UsageError
 from tests.features.encoding import anything, as_json, batch, make, restarted
 
 

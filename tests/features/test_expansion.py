@@ -4,13 +4,13 @@ import re
 import numpy as np
 import pytest
 
-from streamreg.features.crossing import MAX_FACTORS
+from streamreg.features.expand.crossing import MAX_FACTORS
 from streamreg.features.settings import FeatureSettings
 from streamreg.models.model import Model
 from streamreg.models.settings import ModelSettings
 from streamreg.models.transfer import start_from
 from streamreg.models.weights import describe
-from streamreg_connectors.options import build
+from streamreg_base.options import build
 from tests.features.encoding import anything, as_json, batch, features, make, restarted, same_state
 
 ROWS = 6000

@@ -76,7 +76,7 @@ def test_batch_size_format_and_restarts_change_nothing(seed, task, options, monk
     events, chance = list(stream(seed, 700, task)), random.Random(seed)
     expected, state = outcome(events, task, options, as_table, lambda: len(events), lambda: False)
     assert len(expected) == len(events)
-    monkeypatch.setattr("streamreg.features.encoder._MAX_CELLS", 500)
+    monkeypatch.setattr("streamreg.features.encode.encoder._MAX_CELLS", 500)
     for spell in (as_json, as_maps, as_table):
         found, own = outcome(
             events, task, options, spell, lambda: chance.choice([1, 1, 2, 7, 31, 90]), lambda: chance.random() < 0.3

@@ -1,6 +1,6 @@
 import pytest
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.features.encoding import anything, as_json, batch, features, make
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from streamreg.features.roles import MAX_COLUMNS
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.features.encoding import anything, as_json, as_maps, batch, features, learn, make, predicted
 
 

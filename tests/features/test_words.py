@@ -6,7 +6,7 @@ import re
 import pyarrow as pa
 import pytest
 
-from streamreg.features.words import MAX_WORDS
+from streamreg.features.read.words import MAX_WORDS
 from tests.features.encoding import batch, features
 
 

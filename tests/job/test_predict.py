@@ -5,7 +5,7 @@ import pytest
 from streamreg.engine.settings import OutputSettings
 from streamreg.job.options import SOURCE_GROUPS, Options
 from streamreg.job.predict import predict_job
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.commands import read_lines
 from tests.streams import make_events, run, write_csv, write_jsonl
 

@@ -5,7 +5,7 @@ import pytest
 
 from streamreg.job.rollback import roll_back
 from streamreg.storage import folder
-from streamreg_connectors.errors import StreamregError, UsageError
+from streamreg_base.errors import StreamregError, UsageError
 from tests.commands import read_lines
 from tests.streams import learned, make_events, run, write_csv, write_jsonl
 

@@ -4,16 +4,16 @@ import math
 import numpy as np
 import pytest
 
-from streamreg.features.columns import Names, read_names
-from streamreg.features.encoder import Lesson, Shape
+from streamreg.features.encode.encoder import EncodedBatch, Shape
+from streamreg.features.read.columns import Names, read_names
 from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.rows import Rows
 from streamreg.models.keys.directory import tags_of
-from streamreg.models.keys.models import KeyedLesson
+from streamreg.models.keys.models import KeyedBatch
 from streamreg.models.keys.settings import KeySettings
 from streamreg.models.model import Model
 from streamreg.models.settings import ModelSettings
-from streamreg_connectors.arrays import Texts, strings
+from streamreg_base.arrays import Texts, strings
 
 COUNT = 1500
 
@@ -41,8 +41,11 @@ def test_bound_calls_learn_and_predict_as_lessons_do(model, bounds, challenger):
     others = {"other": ModelSettings(model=challenger)} if challenger else {}
     whole = Model(features, ModelSettings(model=model), others, bounds or KeySettings())
     whole.serving = list(whole.learners)[-1]
-    single, lesson = copy.deepcopy(whole), Lesson(index, rows, targets, weights, Shape(3, 40, len(labels)), labels)
-    parts = whole.keys.cut(KeyedLesson(**vars(lesson), tags=tags_of(names, index))) if bounds else [lesson]
+    single, lesson = (
+        copy.deepcopy(whole),
+        EncodedBatch(index, rows, targets, weights, Shape(3, 40, len(labels)), labels),
+    )
+    parts = whole.keys.cut(KeyedBatch(**vars(lesson), tags=tags_of(names, index))) if bounds else [lesson]
     expected = np.vstack([whole.learn(part)[whole.serving] for part in parts])
 
     single.reserve(Shape(3, 0, len(labels)))

@@ -12,7 +12,7 @@ from streamreg.engine.snapshot import Snapshot
 from streamreg.server.predict import answer
 from streamreg.server.view import View
 from streamreg.storage.folder import read
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.commands import as_json, daemon, read_lines, streamreg, wait_for
 from tests.streams import learned, make_events, run, without_places, write_csv, write_jsonl
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from streamreg.models.settings import ModelSettings
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 
 
 @pytest.mark.parametrize(

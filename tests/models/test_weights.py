@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 import streamreg
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 
 LEVELS = {"north": -2.0, 7: 2.0}
 

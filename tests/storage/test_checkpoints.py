@@ -8,7 +8,7 @@ import pytest
 from streamreg.storage import format as checkpoint_format
 from streamreg.storage.folder import Folder, Saved, kept, read, worth_keeping, write
 from streamreg.storage.format import DamagedError
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.storage.in_memory import parse, serialise
 
 TREE = {"name": "é", "parts": [{"strided": np.arange(12.0).reshape(3, 4).T[::2]}, np.zeros((0, 2), np.int32)]}

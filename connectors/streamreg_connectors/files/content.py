@@ -9,7 +9,7 @@ import stat
 import sys
 from typing import Any, NamedTuple
 
-from streamreg_connectors.errors import printable
+from streamreg_base.errors import printable
 
 PARQUET = b"PAR1"
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"

@@ -4,9 +4,9 @@ import logging
 import time
 from collections.abc import Collection
 
-from streamreg_connectors.errors import printable
+from streamreg_base.errors import printable
 from streamreg_connectors.files.content import Stamp
-from streamreg_connectors.files.ledger import Entry, Ledger
+from streamreg_connectors.files.registry import Entry, FileRegistry
 from streamreg_connectors.files.scan import Tally
 
 logger = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ GRACE_SECONDS = 0.5
 
 
 class Departures:
-    def __init__(self, ledger: Ledger, tally: Tally) -> None:
+    def __init__(self, ledger: FileRegistry, tally: Tally) -> None:
         self._ledger, self._tally = ledger, tally
         self._doubtful: dict[str, tuple[float, Entry]] = {}
 

@@ -11,13 +11,13 @@ import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.files.content import Content, RewrittenError, Stamp
 from streamreg_connectors.files.departures import Departures
-from streamreg_connectors.files.ledger import Entry, Match
 from streamreg_connectors.files.location import rotated_from, rotation_order
 from streamreg_connectors.files.open_files import OpenFiles, is_quiet
 from streamreg_connectors.files.reader import Reader
+from streamreg_connectors.files.registry import Entry, Match
 from streamreg_connectors.files.scan import Scan
 from streamreg_connectors.files.watcher import Watcher
 from streamreg_connectors.source import Chunk

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from streamreg_connectors.errors import UsageError, printable
+from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files.content import Content, RewrittenError, Stamp
 from streamreg_connectors.files.departures import Departures
 from streamreg_connectors.files.reader import Reader

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from streamreg_connectors.errors import printable
+from streamreg_base.errors import printable
 from streamreg_connectors.files.content import Stamp
 from streamreg_connectors.files.reader import Reader
 

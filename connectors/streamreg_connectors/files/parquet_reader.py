@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from streamreg_connectors.arrays import to_arrow
+from streamreg_base.arrays import to_arrow
 from streamreg_connectors.files.content import PARQUET, Stamp
-from streamreg_connectors.files.ledger import Fingerprint
 from streamreg_connectors.files.reader import Decode, Reader, batch_of, no_rows
+from streamreg_connectors.files.registry import Fingerprint
 from streamreg_connectors.files.samples import Hashes, hash_rows
 from streamreg_connectors.formats.cutter import CHUNK_BYTES
 from streamreg_connectors.formats.parquet import ParquetReader, Rows

@@ -5,7 +5,7 @@ import fcntl
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.files.content import PARQUET, Content
 from streamreg_connectors.files.scan import Scan, Survey
 from streamreg_connectors.source import Chunk

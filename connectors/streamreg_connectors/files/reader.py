@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from streamreg_connectors.arrays import to_arrow
+from streamreg_base.arrays import to_arrow
 from streamreg_connectors.files.content import Content, Stamp
-from streamreg_connectors.files.ledger import Entry, Fingerprint
+from streamreg_connectors.files.registry import Entry, Fingerprint
 from streamreg_connectors.files.samples import Hashes, Sample
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.formats.cutter import no_columns

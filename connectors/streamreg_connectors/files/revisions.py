@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_connectors.files.ledger import Entry
+from streamreg_connectors.files.registry import Entry
 from streamreg_connectors.files.samples import Hashes, Sample
 
 _REVISION_SHARE, _REVISION_ROWS = 0.8, 10

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_connectors.compiled import compiled
+from streamreg_base.compiled import compiled
 from streamreg_connectors.records import Records
 
 Hashes = NDArray[np.uint32]

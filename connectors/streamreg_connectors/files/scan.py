@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from streamreg_connectors.errors import UsageError, printable
+from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files.content import PARQUET, Content
-from streamreg_connectors.files.ledger import Entry, Fingerprint, Ledger, Match
 from streamreg_connectors.files.location import Location
 from streamreg_connectors.files.reader import Decode, Reader, no_rows
+from streamreg_connectors.files.registry import Entry, FileRegistry, Fingerprint, Match
 from streamreg_connectors.files.revisions import Likeness, closest
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.text_reader import TextReader
@@ -55,7 +55,7 @@ class Scan(ABC):
     settings: FileSettings
     share: tuple[int, int]
     tally: Tally
-    ledger: Ledger
+    ledger: FileRegistry
     reading: Reading
     stop: threading.Event
     reported: dict[str, int] = field(default_factory=dict, init=False)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from streamreg_connectors.errors import UsageError, quoted
-from streamreg_connectors.options import option
+from streamreg_base.errors import UsageError, quoted
+from streamreg_base.options import option
 
 DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|", "space": " "}
 

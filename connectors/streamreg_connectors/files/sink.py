@@ -18,8 +18,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import view
-from streamreg_connectors.errors import UsageError, printable
+from streamreg_base.arrays import view
+from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files.content import Stamp
 from streamreg_connectors.files.syncing import sync_folder
 from streamreg_connectors.sink import Mark, Sink, SinkUnavailableError

@@ -6,13 +6,13 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from streamreg_connectors.errors import UsageError, printable
+from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files.content import Stamp
 from streamreg_connectors.files.following import FollowScan
-from streamreg_connectors.files.ledger import Ledger
 from streamreg_connectors.files.location import Location, rotated_from
 from streamreg_connectors.files.once import FileScan
 from streamreg_connectors.files.pipe import PipeScan
+from streamreg_connectors.files.registry import FileRegistry
 from streamreg_connectors.files.scan import Tally
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.source import Chunk, Measure, Position, Reading, Source, Status
@@ -32,7 +32,7 @@ class FileSource(Source):
         self._files = {} if self.is_pipe else self._list()
 
     def chunks(self, position: Position, reading: Reading, stop: threading.Event) -> Iterator[Chunk]:
-        common = self._location, self._settings, self._share, self._tally, Ledger(position), reading, stop
+        common = self._location, self._settings, self._share, self._tally, FileRegistry(position), reading, stop
         if self.is_pipe:
             return PipeScan(*common, self._name).chunks()
         if self.endless:

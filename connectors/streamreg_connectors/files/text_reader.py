@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamreg_connectors.arrays import to_arrow
-from streamreg_connectors.errors import UsageError, printable
+from streamreg_base.arrays import to_arrow
+from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files.content import Stamp
-from streamreg_connectors.files.ledger import Fingerprint
 from streamreg_connectors.files.reader import Decode, Reader, batch_of
+from streamreg_connectors.files.registry import Fingerprint
 from streamreg_connectors.files.samples import Hashes, hash_rows
 from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
 from streamreg_connectors.formats.detection import detect, needs_more_lines

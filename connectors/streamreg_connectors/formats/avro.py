@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from streamreg_connectors.errors import quoted
+from streamreg_base.errors import quoted
 from streamreg_connectors.formats.avro_schemas import SchemaFile, SchemaRegistry, UnusableSchemaError
 from streamreg_connectors.formats.json_events import decode_events
 from streamreg_connectors.records import Decoded, Records

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from streamreg_connectors.errors import UsageError, printable, quoted
+from streamreg_base.errors import UsageError, printable, quoted
 
 MAX_SCHEMA_BYTES = 4 << 20
 MAX_REFERENCES = 200

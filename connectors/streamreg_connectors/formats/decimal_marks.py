@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import texts_of, to_strings
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_base.arrays import texts_of, to_strings
+from streamreg_base.compiled import compiled, jitable
 from streamreg_connectors.formats.spans import byte_at
 
 AS_WRITTEN, POINT, COMMA, EITHER = range(4)

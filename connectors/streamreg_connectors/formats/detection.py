@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.formats.cutter import Cutter
 from streamreg_connectors.formats.dialect import Hints, sniff
 from streamreg_connectors.formats.lines import LineCutter

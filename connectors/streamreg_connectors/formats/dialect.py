@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg_connectors.errors import UsageError, quoted
+from streamreg_base.errors import UsageError, quoted
 from streamreg_connectors.formats import decimal_marks
 from streamreg_connectors.formats.decimal_marks import AS_WRITTEN, COMMA, EITHER, POINT, is_number
 from streamreg_connectors.formats.framing import frame

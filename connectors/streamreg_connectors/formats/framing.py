@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_base.compiled import compiled, jitable
 from streamreg_connectors.formats.spans import Bytes, byte_at
 from streamreg_connectors.records import MAX_RECORD_BYTES
 

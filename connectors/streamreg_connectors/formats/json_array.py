@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import view
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_base.arrays import view
+from streamreg_base.compiled import compiled, jitable
 from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
 from streamreg_connectors.formats.spans import PADDING, Bytes, append, padded
 from streamreg_connectors.records import MAX_RECORD_BYTES, Decoder, Records

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_connectors.compiled import compiled, i64, jitable, u64
-from streamreg_connectors.errors import UsageError
+from streamreg_base.compiled import compiled, i64, jitable, u64
+from streamreg_base.errors import UsageError
 from streamreg_connectors.formats.json_names import (
     LAST_ROW,
     LENGTH,

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import side_by_side, strings, to_arrow, to_lists, to_strings
-from streamreg_connectors.compiled import compiled, i64, u64
-from streamreg_connectors.errors import quoted
+from streamreg_base.arrays import side_by_side, strings, to_arrow, to_lists, to_strings
+from streamreg_base.compiled import compiled, i64, u64
+from streamreg_base.errors import quoted
 from streamreg_connectors.formats.cutter import no_columns
 from streamreg_connectors.formats.json_cells import MEMBERS, NAME, NO_CELL, START, STOP, Cells
 from streamreg_connectors.formats.json_names import SETS, VALUES

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_connectors.compiled import compiled, i64, jitable, u64
+from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_connectors.formats.json_tokens import first_bytes
 from streamreg_connectors.formats.spans import Bytes, Ints, byte_at
 

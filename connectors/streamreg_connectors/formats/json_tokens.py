@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamreg_connectors.compiled import i64, jitable, u64
-from streamreg_connectors.decimals import word_at
+from streamreg_base.compiled import i64, jitable, u64
+from streamreg_base.decimals import word_at
 from streamreg_connectors.formats.spans import Bytes, byte_at, digits_end, first_one, put_character, within_16
 
 INVALID = -1

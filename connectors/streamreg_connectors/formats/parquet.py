@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from streamreg_connectors.arrays import to_arrow, valid_of, values_of
-from streamreg_connectors.errors import UsageError, printable
+from streamreg_base.arrays import to_arrow, valid_of, values_of
+from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, no_columns
 from streamreg_connectors.formats.dialect import MAX_COLUMNS
 from streamreg_connectors.formats.names import unique

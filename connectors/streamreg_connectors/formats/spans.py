@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from streamreg_connectors.compiled import jitable, u64
+from streamreg_base.compiled import jitable, u64
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int32]

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import to_arrow, to_strings
-from streamreg_connectors.errors import quoted
+from streamreg_base.arrays import to_arrow, to_strings
+from streamreg_base.errors import quoted
 from streamreg_connectors.formats.cutter import Piece
 from streamreg_connectors.formats.framing import frame
 from streamreg_connectors.formats.lines import LineCutter, gather

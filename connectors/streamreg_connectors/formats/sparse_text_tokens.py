@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_connectors.cells import lower
-from streamreg_connectors.compiled import compiled, i64, jitable, u64
-from streamreg_connectors.decimals import scan_number
+from streamreg_base.cells import lower
+from streamreg_base.compiled import compiled, i64, jitable, u64
+from streamreg_base.decimals import scan_number
 from streamreg_connectors.formats.framing import find
 from streamreg_connectors.formats.spans import (
     PADDING,

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import side_by_side, to_strings
-from streamreg_connectors.compiled import compiled, i64, jitable, u64
+from streamreg_base.arrays import side_by_side, to_strings
+from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_connectors.formats.framing import (
     CR,
     LF,

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from streamreg_connectors.arrays import to_strings
+from streamreg_base.arrays import to_strings
 from streamreg_connectors.records import Records
 
 

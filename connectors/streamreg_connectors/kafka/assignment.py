@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from uuid import UUID
 
-from streamreg_connectors.errors import UsageError, quoted
+from streamreg_base.errors import UsageError, quoted
 from streamreg_connectors.kafka.batches import Cursor
 from streamreg_connectors.kafka.cluster import Cluster, Leader, PartitionId
 from streamreg_connectors.kafka.fetcher import Gap, lost_tail

@@ -9,8 +9,8 @@ import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import to_arrow, to_strings, view
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_base.arrays import to_arrow, to_strings, view
+from streamreg_base.compiled import compiled, jitable
 from streamreg_connectors.kafka.compression import decompress
 
 MAX_BATCH_BYTES = 32 << 20

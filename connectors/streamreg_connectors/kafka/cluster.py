@@ -20,7 +20,7 @@ from kafka.net import KafkaConnection, KafkaSSLTransport, KafkaTCPTransport, Net
 from kafka.protocol.consumer import ListOffsetsRequest
 from kafka.protocol.metadata import MetadataRequest
 
-from streamreg_connectors.errors import UsageError, printable, quoted
+from streamreg_base.errors import UsageError, printable, quoted
 from streamreg_connectors.kafka.config import client_config
 from streamreg_connectors.kafka.settings import PASSWORD_VARIABLE, Address, KafkaSettings
 

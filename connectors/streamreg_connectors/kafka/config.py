@@ -5,9 +5,9 @@ import os
 import ssl
 from typing import Any
 
-from streamreg_connectors.errors import UsageError, quoted
+from streamreg_base.errors import UsageError, quoted
+from streamreg_base.options import read_secret
 from streamreg_connectors.kafka.settings import KEY_PASSWORD_VARIABLE, PASSWORD_VARIABLE, KafkaSettings
-from streamreg_connectors.options import read_secret
 
 DEFAULTS: dict[str, Any] = {
     "client_id": "streamreg",

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from kafka import errors
 from kafka.protocol.consumer import FetchRequest
 
-from streamreg_connectors.errors import UsageError, printable, quoted
+from streamreg_base.errors import UsageError, printable, quoted
 from streamreg_connectors.kafka.batches import Batches, Cursor, DamagedBatchError
 from streamreg_connectors.kafka.cluster import STOP_CHECK_SECONDS, Cluster, Leader, PartitionId
 from streamreg_connectors.kafka.outage import Outage

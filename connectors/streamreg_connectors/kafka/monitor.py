@@ -10,7 +10,7 @@ from kafka import errors
 from kafka.protocol.consumer import OffsetCommitRequest
 from kafka.protocol.metadata import FindCoordinatorRequest
 
-from streamreg_connectors.errors import quoted
+from streamreg_base.errors import quoted
 from streamreg_connectors.kafka.cluster import Cluster, Leader, PartitionId, Topic, UnavailableError
 from streamreg_connectors.kafka.outage import Outage
 from streamreg_connectors.kafka.settings import LATEST, Address, KafkaSettings, Location

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_connectors.arrays import to_arrow, values_of, view
+from streamreg_base.arrays import to_arrow, values_of, view
 from streamreg_connectors.kafka.batches import Batches, Cursor
 from streamreg_connectors.kafka.cluster import PartitionId
 

@@ -15,8 +15,8 @@ from kafka.protocol.admin import CreateTopicsRequest
 from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
 from numpy.typing import NDArray
 
-from streamreg_connectors.compiled import compiled, jitable
-from streamreg_connectors.errors import StreamregError, UsageError, quoted
+from streamreg_base.compiled import compiled, jitable
+from streamreg_base.errors import StreamregError, UsageError, quoted
 from streamreg_connectors.kafka.batches import CRC_COVERS_FROM, HEADER, HEADER_BYTES, LENGTH_COVERS_FROM
 from streamreg_connectors.kafka.cluster import Cluster, Leader, Topic, UnavailableError
 from streamreg_connectors.kafka.compression import CODECS, compress

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from streamreg_connectors.errors import UsageError, quoted
-from streamreg_connectors.options import option, parse_duration
+from streamreg_base.errors import UsageError, quoted
+from streamreg_base.options import option, parse_duration
 
 SCHEME = "kafka://"
 PASSWORD_VARIABLE = "STREAMREG_KAFKA_PASSWORD"

@@ -6,8 +6,8 @@ import threading
 import numpy as np
 import pyarrow as pa
 
-from streamreg_connectors.arrays import view
-from streamreg_connectors.errors import StreamregError, quoted
+from streamreg_base.arrays import view
+from streamreg_base.errors import StreamregError, quoted
 from streamreg_connectors.kafka.producer import Producer
 from streamreg_connectors.kafka.settings import KafkaSettings
 from streamreg_connectors.records import Records

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.engine.join.ledger import Ledger, Plan, counts_of
+from streamreg.engine.join.index import JoinIndex, Plan, counts_of
 from streamreg.engine.join.queue import LabelQueue, ids_of, times_of
 from streamreg.engine.join.ring import Ring
 from streamreg.engine.join.store import RowStore, spread, spread_starts, take
 from streamreg.engine.settings import LabelSettings
-from streamreg.features.encoder import Lesson
-from streamreg.features.events import Events
+from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.read.events import Events
 from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers, Rows
 from streamreg.models.keys.directory import TAG_WORDS, Tags
-from streamreg.models.keys.models import KeyedLesson
+from streamreg.models.keys.models import KeyedBatch
 from streamreg.models.model import MAIN, Model
-from streamreg_connectors.arrays import strings
-from streamreg_connectors.cells import read_cells
-from streamreg_connectors.errors import UsageError, quoted
+from streamreg_base.arrays import strings
+from streamreg_base.cells import read_cells
+from streamreg_base.errors import UsageError, quoted
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ _MANY_EXPIRED, _EXPIRED_SHARE, _WARN_EVERY = 100, 0.01, 600.0
 
 
 class Joined(NamedTuple):
-    lesson: Lesson
+    lesson: EncodedBatch
     fresh: Integers
     """The steps that predict an event for the first time."""
     plan: Plan
@@ -45,7 +45,7 @@ class Join:
     def __init__(self, settings: LabelSettings, model: Model) -> None:
         """The model has its state already."""
         self.settings = settings
-        self.ledger = Ledger(settings.hold_events, settings.hold_for, _expired_target(settings.expired_label, model))
+        self.ledger = JoinIndex(settings.hold_events, settings.hold_for, _expired_target(settings.expired_label, model))
         self.queue = LabelQueue(model)
         self._rows = RowStore()
         self._tags = Ring(np.uint64, TAG_WORDS)
@@ -62,7 +62,7 @@ class Join:
         counts = self.counts()
         return bool(counts["held_events"] or counts["held_labels"])
 
-    def arrange(self, lesson: Lesson, events: Events, ceiling: float) -> Joined:
+    def arrange(self, lesson: EncodedBatch, events: Events, ceiling: float) -> Joined:
         index, rows = lesson.index, lesson.rows
         plan = self.ledger.plan(
             ids_of(events)[index], rows, lesson.targets, lesson.weights, times_of(events)[index], ceiling
@@ -74,7 +74,7 @@ class Join:
             self._rows.append(lesson.rows if len(plan.entered) == len(index) else take(lesson.rows, plan.entered))
         index = np.where(plan.entries < 0, index[plan.rows], -1)
         arranged = dataclasses.replace(lesson, index=index, rows=rows, targets=plan.targets, weights=plan.weights)
-        if isinstance(arranged, KeyedLesson):
+        if isinstance(arranged, KeyedBatch):
             arranged = dataclasses.replace(arranged, tags=self._arrange_tags(arranged.tags, plan))
         return Joined(arranged, fresh, plan)
 
@@ -162,7 +162,7 @@ def stored_counts(state: dict[str, Any]) -> dict[str, int]:
 
 def emptied(state: dict[str, Any]) -> dict[str, Any]:
     """A state with the same counts, in which all that waited has expired."""
-    ledger = Ledger(1, math.inf, math.nan)
+    ledger = JoinIndex(1, math.inf, math.nan)
     ledger.count_as_expired(state["ledger"]["counts"], _queued(state))
     return {"ledger": ledger.state(), "queue": None, "rows": None}
 

@@ -13,16 +13,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.engine.join.ledger import Ledger
+from streamreg.engine.join.index import JoinIndex
 from streamreg.engine.join.store import spread, spread_starts
-from streamreg.features.columns import Names, read_labels
-from streamreg.features.encoder import Encoder
-from streamreg.features.events import Events
-from streamreg.features.hashing import Keys
+from streamreg.features.encode.encoder import Encoder
+from streamreg.features.read.columns import Names, read_labels
+from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.rows import Floats, Integers
 from streamreg.models.model import MAIN, Model
-from streamreg_connectors.arrays import strings, texts_of, to_arrow, to_strings
+from streamreg_base.arrays import strings, texts_of, to_arrow, to_strings
+from streamreg_base.hashing import Keys
 from streamreg_connectors.source import Fault
 
 MAX_QUEUED = 500_000
@@ -59,7 +59,7 @@ class LabelQueue:
         self._ids, self._values = np.append(self._ids, ids_of(labels)[rows]), np.vstack([self._values, values])
         return faults
 
-    def merge_into(self, events: Events, ledger: Ledger, by_id: bool) -> tuple[Events, Integers]:
+    def merge_into(self, events: Events, ledger: JoinIndex, by_id: bool) -> tuple[Events, Integers]:
         """The events and, among them, the labels whose turn has come; and each one's row in `events`, or -1.
 
         Turns go by time, unless either source has none, or `by_id` is asked for.
@@ -146,7 +146,7 @@ class LabelQueue:
         turns = np.searchsorted(clock, np.maximum.accumulate(due), side="right")
         return np.where(turns < len(times), turns, _LATER)
 
-    def _turns_by_id(self, ids: Keys, ledger: Ledger) -> Integers:
+    def _turns_by_id(self, ids: Keys, ledger: JoinIndex) -> Integers:
         """A label goes as soon as its event has come."""
         queued, turns = self._ids, np.full(len(self), _LATER)
         # Few of the queued are among these events, and a sieve of their low bits spares the others a search.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamreg.engine.join.ring import Ring
 from streamreg.kernels.rows import Floats, Integers, Rows
-from streamreg_connectors.compiled import compiled
+from streamreg_base.compiled import compiled
 
 Masks = tuple[int, int, int]
 """Of the rings that hold some rows' numbers, starts and terms."""

@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.features.columns import category_span
-from streamreg.features.crossing import expand_rows
-from streamreg.features.hashing import absorb, finish
-from streamreg.features.products import multiply
+from streamreg.features.encode.slots import assign_slots, size_of
+from streamreg.features.expand.crossing import expand_rows
+from streamreg.features.expand.products import multiply
+from streamreg.features.read.columns import category_span
+from streamreg.features.read.terms import FAMILY, FIRST, LAST, seed_families
+from streamreg.features.read.times import NO_TIME, UNSETTLED, read_moment
+from streamreg.features.read.words import split_text
 from streamreg.features.roles import CATEGORICAL
 from streamreg.features.single import fields as field
 from streamreg.features.single import state as at
 from streamreg.features.single.fields import Families
 from streamreg.features.single.state import ATTEND, CRAMPED, DECLINED, DONE, UNFINISHED, VOCABULARY_FULL, State
 from streamreg.features.single.walk import add_entry, count_event, walk
-from streamreg.features.slots import assign_slots, size_of
-from streamreg.features.terms import FAMILY, FIRST, LAST, seed_families
-from streamreg.features.times import NO_TIME, UNSETTLED, read_moment
-from streamreg.features.words import split_text
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_base.compiled import compiled, jitable
+from streamreg_base.hashing import absorb, finish
 
 _HEAD_BYTES, _PLACE_BITS = 6, 7
 
@@ -32,7 +32,7 @@ def walk_and_assemble(pinned: Any, event: int, weight: float) -> int:
         return status
     state = pinned[0]
     buffers, families, learning = state.buffers, state.families, state.buffers.admits[0]
-    if learning and not state.counts[at.BACKLOG_ROOM]:
+    if learning and not state.counts[at.SAMPLE_BUFFER_ROOM]:
         return DECLINED
     _complete(families)
     status = _read_times(state, learning)
@@ -55,7 +55,7 @@ def walk_and_assemble(pinned: Any, event: int, weight: float) -> int:
     if learning:
         _count_strays(state, 1)
         count_event(state)
-    is_sampled = learning and state.counts[at.BACKLOG_ROOM] > 0
+    is_sampled = learning and state.counts[at.SAMPLE_BUFFER_ROOM] > 0
     return ATTEND if is_sampled or size_of(state.vocabulary) > state.counts[at.RESERVED] else DONE
 
 

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from numba import float64, int64
 
-from streamreg.features.columns import Names
-from streamreg.features.crossing import MOST_CROSSES, Derivations
-from streamreg.features.encoder import Encoder
+from streamreg.features.encode.encoder import Encoder
+from streamreg.features.expand.crossing import MOST_CROSSES, Derivations
+from streamreg.features.read.columns import Names
+from streamreg.features.read.times import reader_for
+from streamreg.features.read.words import character_table
 from streamreg.features.single import state as at
 from streamreg.features.single.assembly import walk_and_assemble
-from streamreg.features.single.backlog import Backlog
 from streamreg.features.single.fields import FORMS, KEY_TYPES, MAX_FIELDS, Fields, Unreadable
 from streamreg.features.single.pinned import Pinned
+from streamreg.features.single.sample_buffer import SampleBuffer
 from streamreg.features.single.state import Buffers, State
 from streamreg.features.single.walk import walk
-from streamreg.features.times import reader_for
-from streamreg.features.words import character_table
-from streamreg_connectors.arrays import Texts
-from streamreg_connectors.cells import markers_of
+from streamreg_base.arrays import Texts
+from streamreg_base.cells import markers_of
 
 _FIRST_ENTRIES, MAX_ENTRIES = 64, 4096
 """A larger event pays for a batch of its own."""
@@ -44,7 +44,9 @@ class SingleEncoder:
         self._warned_at = len(encoder.vocabulary)
         self._layout: tuple[object, ...] = ()
         self._arrays: tuple[object, ...] = ()
-        self._backlog = Backlog(encoder.expansion) if encoder.expansion and encoder.expansion.until_review else None
+        self._sample_buffer = (
+            SampleBuffer(encoder.expansion) if encoder.expansion and encoder.expansion.until_review else None
+        )
 
     @property
     def model_keys(self) -> Names:
@@ -68,11 +70,11 @@ class SingleEncoder:
             else:
                 is_met = True
             status = self.step(self.address, id(copy), weight)
-        if status and self._backlog and weight == weight:
-            self._backlog.add(self.buffers, target)
-            if self._backlog.is_full:
+        if status and self._sample_buffer and weight == weight:
+            self._sample_buffer.add(self.buffers, target)
+            if self._sample_buffer.is_full:
                 self._flush()
-            self._counts[at.BACKLOG_ROOM] = self._backlog.room
+            self._counts[at.SAMPLE_BUFFER_ROOM] = self._sample_buffer.room
         if status and (terms := len(self._encoder.vocabulary)) > self._counts[at.RESERVED]:
             self._reserve()
             self._counts[at.RESERVED] = terms
@@ -135,9 +137,9 @@ class SingleEncoder:
         return True
 
     def _flush(self) -> None:
-        if self._backlog:
-            self._backlog.flush(self._fields.prefixes)
-        self._counts[at.BACKLOG_ROOM] = self._backlog.room if self._backlog else -1
+        if self._sample_buffer:
+            self._sample_buffer.flush(self._fields.prefixes)
+        self._counts[at.SAMPLE_BUFFER_ROOM] = self._sample_buffer.room if self._sample_buffer else -1
 
     def _make_buffers(self) -> None:
         derived = len(self._tables.derivations.table) + MOST_CROSSES if self._tables else 0

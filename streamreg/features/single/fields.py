@@ -10,13 +10,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.encoder import Encoder
-from streamreg.features.hashing import Keys
-from streamreg.features.health import stray_column
+from streamreg.features.encode.encoder import Encoder
+from streamreg.features.encode.health import stray_column
+from streamreg.features.read.timestamps import PARTS
 from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, SPARSE
-from streamreg.features.timestamps import PARTS
 from streamreg.kernels.rows import Integers
-from streamreg_connectors.arrays import with_room
+from streamreg_base.arrays import with_room
+from streamreg_base.hashing import Keys
 from streamreg_connectors.formats.json_writing import plain
 
 NUMBER, STRING, FLAG, NOTHING, OBJECT, LIST, OTHER = range(7)

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from streamreg.kernels.rows import Integers
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 _WORD, _BYTE = ir.IntType(64), ir.IntType(8)
 _ADDRESS, _DOUBLE, _INT, _VOID = _BYTE.as_pointer(), ir.DoubleType(), ir.IntType(32), ir.VoidType()

@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import NativeValue, models, register_model, unbox
 
 from streamreg.features.single.state import State
-from streamreg_connectors.compiled import compiled
+from streamreg_base.compiled import compiled
 
 
 class _PinnedType(types.CPointer):  # type: ignore[misc]

@@ -5,15 +5,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.crossing import MAX_FACTORS, Derivations
-from streamreg.features.hashing import Keys
+from streamreg.features.encode.slots import Arrays
+from streamreg.features.expand.crossing import MAX_FACTORS, Derivations
+from streamreg.features.read.terms import TermArrays
+from streamreg.features.read.timestamps import PARTS
 from streamreg.features.single.fields import MAX_DEPTH, Families
-from streamreg.features.slots import Arrays
-from streamreg.features.terms import TermArrays
-from streamreg.features.timestamps import PARTS
 from streamreg.kernels.rows import Floats, Integers, Rows
-from streamreg_connectors.arrays import strings, texts_of
-from streamreg_connectors.cells import Markers
+from streamreg_base.arrays import strings, texts_of
+from streamreg_base.cells import Markers
+from streamreg_base.hashing import Keys
 
 DONE, ATTEND, UNFINISHED, UNFAMILIAR, CRAMPED, VOCABULARY_FULL, DECLINED = range(7)
 """What a step returns. ATTEND is done too, but there are new terms or a backlog to add to. The rest change nothing."""
@@ -23,10 +23,10 @@ CATEGORIES, HOURS, WEEKDAYS, SETS, TEXTS, AMOUNTS, EVENT_TIME = range(7)
 STAGE, FIELD, RANK, FAMILY, START, END = range(6)
 """An entry's row. Within a stage, entries go by the prefix of the family RANK."""
 
-EVENT, LEARNED, ENTRIES, BYTES, RESERVED, BACKLOG_ROOM, CHECKED, SIZE = range(8)
+EVENT, LEARNED, ENTRIES, BYTES, RESERVED, SAMPLE_BUFFER_ROOM, CHECKED, SIZE = range(8)
 """Counts. EVENT numbers the walks; RESERVED is the terms that the learners have room for; SIZE is scratch.
 
-BACKLOG_ROOM is -1 where there is no backlog. CHECKED is the one among the LEARNED that the encoder must see itself.
+SAMPLE_BUFFER_ROOM is -1 without a sample buffer. CHECKED is the one among the LEARNED that the encoder must see itself.
 """
 
 SPELLINGS = texts_of(strings(["false", "true", *PARTS["hour"], *PARTS["weekday"]]))

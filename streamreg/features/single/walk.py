@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.columns import name_key
+from streamreg.features.read.columns import name_key
 from streamreg.features.roles import CATEGORICAL, IGNORED, PLAIN, ROLE, TEXT
 from streamreg.features.single import fields as field
 from streamreg.features.single import state as at
@@ -23,8 +23,8 @@ from streamreg.features.single.objects import (
 )
 from streamreg.features.single.state import CRAMPED, DECLINED, DONE, UNFAMILIAR, UNFINISHED, State
 from streamreg.kernels.rows import MAX_MAGNITUDE
-from streamreg_connectors.cells import MISSING, NUMBER, is_missing, read_cell
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_base.cells import MISSING, NUMBER, is_missing, read_cell
+from streamreg_base.compiled import compiled, jitable
 
 _POSITION, _KEY, _VALUE, _OBJECT, _FIELDS = range(5)
 """A level of the stack."""

@@ -33,7 +33,7 @@ from streamreg.kernels.vector import (
     vectors,
     where,
 )
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 SKETCHED_TERMS, TERM_SIZE = 32, 0.3
 """The first so many terms are sketched, each as if this were the root of its frequency."""

@@ -10,7 +10,7 @@ from streamreg.kernels.layout import Model
 from streamreg.kernels.losses import clip
 from streamreg.kernels.scaling import HORIZON, TINY, target_scale
 from streamreg.kernels.vector import Pointer
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 LEAST_REACH, ERROR_HORIZON = 4.0, 128.0
 

@@ -39,7 +39,7 @@ from streamreg.kernels.vector import (
     where,
     with_first,
 )
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 IMPLAUSIBLE = 64.0
 """A lane starts again when it is off by this many typical margins, as after a change of units."""

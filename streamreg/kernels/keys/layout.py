@@ -8,7 +8,7 @@ from typing import NamedTuple
 from streamreg.kernels.layout import Events, Model, padded
 from streamreg.kernels.rows import Integers
 from streamreg.kernels.vector import WIDTH, Pointer, addresses, floats, ints, longs, pointer, vectors
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 # A key's block, in vectors: its facts, two scores, the lanes' shares in the fallback, a part for each output, and for
 # every eight positions the mean and the variance of the key's own values.

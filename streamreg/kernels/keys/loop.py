@@ -29,7 +29,7 @@ from streamreg.kernels.losses import LOSSES, exponential
 from streamreg.kernels.rows import Integers
 from streamreg.kernels.scaling import TINY
 from streamreg.kernels.vector import Pointer, Real, floats, log, maximum, prefetch, splat, total, vectors, where
-from streamreg_connectors.compiled import compiled, jitable
+from streamreg_base.compiled import compiled, jitable
 
 NOISIEST = 256.0
 """A key's mean loss counts as at most this many of the global model's, which is guarded against wild labels."""

@@ -12,7 +12,7 @@ from streamreg.kernels.losses import clip
 from streamreg.kernels.mixer import HOPELESS, MAX_BLAME, MAX_EVIDENCE
 from streamreg.kernels.scaling import TINY
 from streamreg.kernels.vector import Pointer, Real, exp, floats, least, minimum, total, vectors, where
-from streamreg_connectors.compiled import jitable
+from streamreg_base.compiled import jitable
 
 
 @jitable

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamreg.kernels.penalties import shrink
 from streamreg.kernels.rows import Floats
-from streamreg_connectors.compiled import compiled
+from streamreg_base.compiled import compiled
 
 _WORK = 2e9
 """The most multiplications in one call, so that a stop is heard. The next of Newton's iterations goes on from it."""

@@ -9,7 +9,7 @@ from streamreg.kernels.penalties import shrink
 from streamreg.kernels.rows import Floats
 from streamreg.models.batch.objective import Evaluation, Objective, Result
 from streamreg.models.batch.settings import ROWS_PER_STEP, FitSettings
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 
 _TOLERANCE = 1e-9
 """Of a step, in units of the margin."""

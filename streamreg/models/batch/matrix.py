@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg.models.batch.spill import take
-from streamreg_connectors.compiled import compiled
+from streamreg_base.compiled import compiled
 
 _MOST_PAIRED, _PAIRED_ROWS = 64, 512
 

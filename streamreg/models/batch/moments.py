@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streamreg.features.encoder import Shape
+from streamreg.features.encode.encoder import Shape
 from streamreg.kernels.rows import Floats
 from streamreg.models.batch.spill import Block, Spill
 from streamreg.models.settings import ModelSettings
-from streamreg_connectors.compiled import compiled
+from streamreg_base.compiled import compiled
 
 COUNT, WEIGHT, MEAN, VARIANCE = range(4)
 

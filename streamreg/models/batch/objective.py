@@ -11,7 +11,7 @@ from streamreg.kernels.losses import INVERSE_LINKS, LOSSES, softmax
 from streamreg.kernels.rows import Floats
 from streamreg.models.batch.design import Design
 from streamreg.models.batch.matrix import Part, mirror
-from streamreg_connectors.compiled import compiled
+from streamreg_base.compiled import compiled
 
 
 class Evaluation(NamedTuple):

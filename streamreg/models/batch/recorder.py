@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamreg.features.classes import Classes
-from streamreg.features.encoder import Encoder, LabelCheck, Lesson
-from streamreg.features.events import Events
+from streamreg.features.encode.classes import Classes
+from streamreg.features.encode.encoder import EncodedBatch, Encoder, LabelCheck
+from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.rows import Floats, Rows
 from streamreg.models.batch.design import Design
@@ -20,7 +20,7 @@ from streamreg.models.batch.moments import Moments
 from streamreg.models.batch.spill import Spill, writing_temporary
 from streamreg.models.model import MAIN, Model
 from streamreg.models.settings import ModelSettings
-from streamreg_connectors.errors import UsageError, listing, quoted
+from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_connectors.source import Fault
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Recorder(Model):
         if self._keeping:
             self._keeping.close()
 
-    def learn(self, lesson: Lesson) -> dict[str, Floats]:
+    def learn(self, lesson: EncodedBatch) -> dict[str, Floats]:
         self._follow_classes(lesson.labels)
         self._spill.append(lesson.rows, lesson.targets, lesson.weights)
         if self.features.id is not None:  # An event that is still held at the end is scored by this prediction later.
@@ -103,7 +103,7 @@ class _KeepingEncoder(Encoder):
 
     def encode_lazily(
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
-    ) -> tuple[Iterator[Lesson], list[Fault]]:
+    ) -> tuple[Iterator[EncodedBatch], list[Fault]]:
         lazy, faults = super().encode_lazily(events, check, admit_unlabelled)
         if lessons := list(lazy):
             targets = np.concatenate([lesson.targets for lesson in lessons])

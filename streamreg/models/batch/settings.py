@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from streamreg_connectors.errors import UsageError
-from streamreg_connectors.options import flag, option
+from streamreg_base.errors import UsageError
+from streamreg_base.options import flag, option
 
 Solver = Literal["auto", "normal", "newton", "coordinate", "lbfgs", "gd", "sgd"]
 

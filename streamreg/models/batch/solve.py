@@ -22,7 +22,7 @@ from streamreg.models.batch.objective import Objective, Result
 from streamreg.models.batch.settings import FitSettings, Solver
 from streamreg.models.contract import Coefficients, Summary
 from streamreg.models.settings import ModelSettings
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 
 MAX_DENSE = 2000
 """The most weights for which a Hessian is formed."""

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from streamreg.kernels.rows import Floats, Rows
-from streamreg_connectors.errors import StreamregError
+from streamreg_base.errors import StreamregError
 
 log = logging.getLogger(__name__)
 

@@ -7,13 +7,13 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.columns import Names, category_span, read_names
-from streamreg.features.hashing import Keys
+from streamreg.features.read.columns import Names, category_span, read_names
 from streamreg.kernels.keys.layout import NOBODY
 from streamreg.kernels.rows import Floats, Integers
 from streamreg.kernels.vector import floats, pointer, prefetch
-from streamreg_connectors.arrays import strings, with_room
-from streamreg_connectors.compiled import compiled, i64, jitable
+from streamreg_base.arrays import strings, with_room
+from streamreg_base.compiled import compiled, i64, jitable
+from streamreg_base.hashing import Keys
 
 Tags = NDArray[np.uint64]
 """A row for each event: its key's hash, or 0 for none, and then the start of the key's text."""

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamreg.features.columns import Names
-from streamreg.features.encoder import Lesson, Shape
+from streamreg.features.encode.encoder import EncodedBatch, Shape
+from streamreg.features.read.columns import Names
 from streamreg.kernels.covariance import MAX_SIDE
 from streamreg.kernels.keys.layout import NOBODY
 from streamreg.kernels.rows import Floats, Rows
@@ -19,8 +19,8 @@ from streamreg.models.keys.corrections import Corrections, Room
 from streamreg.models.keys.directory import BYTES_PER_KEY, Directory, Seats, Tags
 from streamreg.models.keys.mixed import MixedCorrections
 from streamreg.models.keys.settings import KeySettings
-from streamreg_connectors.errors import UsageError
-from streamreg_connectors.options import as_values, build
+from streamreg_base.errors import UsageError
+from streamreg_base.options import as_values, build
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +39,10 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
-class KeyedLesson(Lesson):
+class KeyedBatch(EncodedBatch):
     tags: Tags
 
-    def between(self, first: int, last: int) -> "KeyedLesson":
+    def between(self, first: int, last: int) -> "KeyedBatch":
         sliced = {name: getattr(self, name)[first:last] for name in ("index", "targets", "weights", "tags")}
         return dataclasses.replace(self, rows=self.rows.between(first, last), **sliced)
 
@@ -98,7 +98,7 @@ class KeyModels:
         each = BYTES_PER_KEY + len(self._links) * self.room.bytes
         return max(min(self.settings.max_keys, self.settings.key_memory * 1_000_000 // each), 1)
 
-    def cut(self, lesson: KeyedLesson) -> Iterator[KeyedLesson]:
+    def cut(self, lesson: KeyedBatch) -> Iterator[KeyedBatch]:
         """Parts that need more room at their first event only, so that evictions do not depend on the batches."""
         first, starts = 0, lesson.rows.starts
         if self.room.terms < min(self.settings.key_categories, lesson.shape.terms):
@@ -110,7 +110,7 @@ class KeyModels:
                     first = row
         yield lesson.between(first, len(lesson.index))
 
-    def seat(self, lesson: KeyedLesson) -> Seats:
+    def seat(self, lesson: KeyedBatch) -> Seats:
         """Make room for a lesson that is about to be learned."""
         limit = self._make_room(lesson.rows, lesson.shape)
         self._latest = self.directory.seats(lesson.tags, _learned(lesson), limit)
@@ -158,11 +158,11 @@ class KeyModels:
             bound = "--max-keys" if limit == self.settings.max_keys else "--key-memory"
             log.warning("%s leaves room for %d keys, so the longest unused now make way for new ones.", bound, limit)
 
-    def find(self, lesson: KeyedLesson) -> Seats:
+    def find(self, lesson: KeyedBatch) -> Seats:
         """Changes nothing."""
         return self.directory.seats(lesson.tags, np.zeros(len(lesson.tags), np.bool_), 0)
 
-    def note_losses(self, lesson: Lesson, losses: Floats) -> None:
+    def note_losses(self, lesson: EncodedBatch, losses: Floats) -> None:
         """Takes a loss for each labelled event of the lesson that was just learned."""
         labelled = slice(None) if len(losses) == len(lesson.targets) else lesson.targets == lesson.targets
         self.directory.note_losses(self._latest[labelled], _learned(lesson)[labelled], np.ascontiguousarray(losses))
@@ -225,5 +225,5 @@ def taken(seats: Seats) -> Seats:
     return np.maximum(seats, NOBODY)
 
 
-def _learned(lesson: Lesson) -> np.ndarray:
+def _learned(lesson: EncodedBatch) -> np.ndarray:
     return np.asarray((lesson.targets == lesson.targets) & (lesson.weights > 0))

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from streamreg_connectors.errors import UsageError
-from streamreg_connectors.options import flag, option
+from streamreg_base.errors import UsageError
+from streamreg_base.options import flag, option
 
 
 @dataclass(frozen=True)

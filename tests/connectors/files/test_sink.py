@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from streamreg_connectors.arrays import strings
-from streamreg_connectors.errors import UsageError
+from streamreg_base.arrays import strings
+from streamreg_base.errors import UsageError
 from streamreg_connectors.files.sink import FileSink
 from streamreg_connectors.sink import SinkUnavailableError
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.connectors.files.reading import append, batches, end_of, lines, measure, rows, source, table
 from tests.connectors.source_contract import (
     Running,

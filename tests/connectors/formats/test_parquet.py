@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.connectors.files.reading import batches, rows, source
 from tests.connectors.source_contract import Running, numbers_in, read_chunks, read_numbers
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.records import MAX_RECORD_BYTES
 from tests.connectors.files.reading import batches, lines, rows, source, table
 from tests.connectors.source_contract import Running, numbers_in, read_chunks, rows_of

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import fastavro
 import pytest
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.formats.avro import AvroDecoder
 from streamreg_connectors.formats.avro_schemas import SchemaFile
 from streamreg_connectors.formats.json_events import JsonDecoder

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from kafka import TopicPartition
 
-from streamreg_connectors.arrays import strings
-from streamreg_connectors.errors import UsageError
+from streamreg_base.arrays import strings
+from streamreg_base.errors import UsageError
 from streamreg_connectors.kafka.settings import KafkaSettings
 from streamreg_connectors.kafka.sink import HELD_BYTES, KafkaSink
 from streamreg_connectors.sink import SinkUnavailableError

@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 
 from streamreg.job.replay import replay
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.kafka.settings import KafkaSettings
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 
-from streamreg_connectors.arrays import strings
-from streamreg_connectors.errors import UsageError
+from streamreg_base.arrays import strings
+from streamreg_base.errors import UsageError
 from streamreg_connectors.kafka.settings import KEY_PASSWORD_VARIABLE, PASSWORD_VARIABLE, KafkaSettings
 from streamreg_connectors.kafka.sink import KafkaSink
 from tests.broker import Broker, free_port, require

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.kafka.config import client_config
 from streamreg_connectors.kafka.settings import PASSWORD_VARIABLE, KafkaSettings, parse_url, start_timestamp
 

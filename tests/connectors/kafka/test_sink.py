@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from kafka.record import MemoryRecords
 
-from streamreg_connectors.arrays import strings
-from streamreg_connectors.errors import UsageError
+from streamreg_base.arrays import strings
+from streamreg_base.errors import UsageError
 from streamreg_connectors.kafka.compression import CODECS
 from streamreg_connectors.kafka.settings import KafkaSettings
 from streamreg_connectors.kafka.sink import KafkaSink

@@ -8,7 +8,7 @@ import pytest
 from kafka import TopicPartition
 from kafka.record import MemoryRecords
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.kafka import partition
 from streamreg_connectors.kafka.compression import CODECS
 from streamreg_connectors.source import Reading

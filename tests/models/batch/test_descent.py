@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 
-from streamreg_connectors.errors import UsageError
+from streamreg_base.errors import UsageError
 from tests.models.batch.fitting import NAMES, fit, scaled, table, theta
 
 

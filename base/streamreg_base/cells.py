@@ -1,0 +1,210 @@
+"""What a cell of text is: a number, a word, or missing. Each cell is judged alone."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg_base.arrays import strings, texts_of, valid_of
+from streamreg_base.compiled import compiled, i64, jitable
+from streamreg_base.decimals import scan_number, scan_short_number, word_at
+
+MISSING, NUMBER, WORD, _UNREAD = range(4)
+
+USUAL_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "\\n", "?")
+"""In any case. `None` is not among them, since it is an ordinary category."""
+_SPELLED_NUMBERS = {"true": 1.0, "false": 0.0} | {
+    sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
+}
+_SPACE, _TAB, _CARRIAGE_RETURN, _NINE, _A, _Z = b" \t\r9AZ"
+_NO_BREAK = tuple("\N{NO-BREAK SPACE}".encode())
+_BAND = 256
+"""Rows that are read at a time, so that their output stays in the cache."""
+
+
+class Cells(NamedTuple):
+    """Both arrays are rows by columns."""
+
+    numbers: NDArray[np.float64]
+    """NaN unless the cell is a number."""
+    kinds: NDArray[np.uint8]
+    number_counts: NDArray[np.int64]
+    word_counts: NDArray[np.int64]
+    """By column, as is the one before."""
+
+
+class Markers(NamedTuple):
+    """The cells that are not what they seem."""
+
+    data: NDArray[np.uint8]
+    offsets: NDArray[np.int32]
+    """Of the words that stand for a number or for a missing value, in lower case."""
+    meanings: NDArray[np.float64]
+    shapes: NDArray[np.bool_]
+    """Which first letters and lengths those words have, to pass most others at once."""
+    numbers: NDArray[np.float64]
+    """Those that mean missing. They match by value: -200 is also -200.0."""
+
+
+def read_cells(array: pa.StringArray, missing: tuple[str, ...] = (), columns: int = 1) -> Cells:
+    """Read `columns` columns of equal length that lie end to end in `array`. `missing` adds markers."""
+    shape = (len(array) // columns, columns)
+    cells = Cells(np.empty(shape), np.empty(shape, np.uint8), np.zeros(columns, np.int64), np.zeros(columns, np.int64))
+    room = np.empty(_BAND, np.uint64), np.empty(_BAND), np.empty(_BAND, np.uint8)
+    _read(*texts_of(array), valid_of(array), markers_of(missing), cells, room)
+    return cells
+
+
+@functools.cache
+def markers_of(missing: tuple[str, ...]) -> Markers:
+    words = _SPELLED_NUMBERS | dict.fromkeys((*USUAL_MISSING, *filter(None, map(str.strip, missing))), math.nan)
+    spellings = [word.encode().lower() for word in words]
+    shapes = np.zeros((256, 16), np.bool_)
+    for spelling in spellings:
+        shapes[[spelling[0], spelling.upper()[0]], len(spelling) % 16] = True
+    texts = texts_of(strings([spelling.decode() for spelling in spellings]))
+    numbers = read_cells(strings(missing)).numbers[:, 0] if missing else np.empty(0)
+    return Markers(*texts, np.array(list(words.values())), shapes, numbers[~np.isnan(numbers)])
+
+
+@jitable
+def read_cell(data: NDArray[np.uint8], start: int, end: int, markers: Markers) -> tuple[float, int]:
+    """Its number or NaN, and its kind."""
+    start, end = trim(data, start, end)
+    if start == end:
+        return math.nan, MISSING
+    first = data[np.uint64(start)]
+    value = math.nan if _NINE < first < 0x80 else scan_number(data, start, end)
+    if value != value:
+        word = _marker_at(data, start, end, markers) if markers.shapes[first, (end - start) & 15] else -1
+        if word < 0:
+            return math.nan, WORD
+        value = markers.meanings[word]
+    return (math.nan, MISSING) if is_missing(value, markers) else (value, NUMBER)
+
+
+@jitable
+def is_missing(value: float, markers: Markers) -> bool:
+    found = value != value
+    for marker in range(len(markers.numbers)):
+        found |= value == markers.numbers[marker]
+    return found
+
+
+@jitable
+def _marker_at(data: NDArray[np.uint8], start: int, end: int, markers: Markers) -> int:
+    for word in range(len(markers.meanings)):
+        first = markers.offsets[word]
+        same = markers.offsets[word + 1] - first == end - start
+        for at in range((end - start) * same):
+            same &= lower(data[start + at]) == markers.data[first + at]
+        if same:
+            return word
+    return -1
+
+
+@jitable
+def trim(data: NDArray[np.uint8], start: int, end: int) -> tuple[int, int]:
+    """The span without white space around it."""
+    while start < end and (_is_space(data[np.uint64(start)]) or _is_no_break_space(data, start, end)):
+        start += 1 + (data[start] == _NO_BREAK[0])
+    while start < end and (_is_space(data[np.uint64(end - 1)]) or _is_no_break_space(data, max(end - 2, start), end)):
+        end -= 1 + (data[end - 1] == _NO_BREAK[1])
+    return start, end
+
+
+@jitable
+def _is_space(byte: int) -> bool:
+    return byte <= _SPACE and (byte == _SPACE or _TAB <= byte <= _CARRIAGE_RETURN)
+
+
+@jitable
+def _is_no_break_space(data: NDArray[np.uint8], at: int, end: int) -> bool:
+    return bool(data[np.uint64(at)] == _NO_BREAK[0] and at + 1 < end and data[at + 1] == _NO_BREAK[1])
+
+
+@jitable
+def lower(byte: int) -> int:
+    return byte + 32 * ((byte >= _A) & (byte <= _Z))
+
+
+@compiled
+def _read(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int32],
+    valid: NDArray[np.bool_],
+    markers: Markers,
+    cells: Cells,
+    room: tuple[NDArray[np.uint64], NDArray[np.float64], NDArray[np.uint8]],
+) -> None:
+    """A column's cells are mostly alike, so a pass without branches takes the plain ones, and `read_cell` the rest."""
+    (rows, columns), (words, numbers, kinds) = cells.numbers.shape, room
+    for top in range(0, rows, _BAND):
+        band = min(_BAND, rows - top)
+        for column in range(columns):
+            bounds = offsets[column * rows + top : column * rows + top + band + 1]
+            present = valid[column * rows + top : column * rows + top + band]
+            if bounds[band] + 8 > len(data):
+                kinds[:] = _UNREAD
+            elif data[bounds[0]] > _NINE:
+                _take_words(data, bounds, markers.shapes, numbers, kinds)
+            elif bounds[band] - bounds[0] <= 9 * band:
+                _take_short_numbers(data, bounds, markers.numbers, words, numbers, kinds)
+            else:
+                kinds[:] = _UNREAD
+            unread = found_numbers = found_words = 0
+            for row in range(band):
+                is_empty = ~present[row] | (bounds[row] == bounds[row + 1])
+                numbers[row], kinds[row] = math.nan if is_empty else numbers[row], MISSING if is_empty else kinds[row]
+                unread |= kinds[row] == _UNREAD
+            for row in range(band if unread else 0):
+                if kinds[row] == _UNREAD:
+                    start, end = i64(bounds[row]), i64(bounds[row + 1])
+                    numbers[row], kinds[row] = read_cell(data, start, end, markers)
+            for row in range(band):
+                found_numbers += kinds[row] == NUMBER
+                found_words += kinds[row] == WORD
+            for row in range(band):
+                cells.numbers[np.uint64(top + row), np.uint64(column)] = numbers[row]
+                cells.kinds[np.uint64(top + row), np.uint64(column)] = kinds[row]
+            cells.number_counts[column] += found_numbers
+            cells.word_counts[column] += found_words
+
+
+@jitable
+def _take_short_numbers(
+    data: NDArray[np.uint8],
+    bounds: NDArray[np.int32],
+    markers: NDArray[np.float64],
+    words: NDArray[np.uint64],
+    numbers: NDArray[np.float64],
+    kinds: NDArray[np.uint8],
+) -> None:
+    for row in range(len(bounds) - 1):
+        words[row] = word_at(data, i64(bounds[row]))
+    for row in range(len(bounds) - 1):
+        numbers[row] = scan_short_number(words[row], i64(bounds[row + 1]) - bounds[row])
+    for marker in range(len(markers)):
+        for row in range(len(bounds) - 1):
+            numbers[row] = math.nan if numbers[row] == markers[marker] else numbers[row]
+    for row in range(len(bounds) - 1):
+        kinds[row] = NUMBER if numbers[row] == numbers[row] else _UNREAD
+
+
+@jitable
+def _take_words(
+    data: NDArray[np.uint8],
+    bounds: NDArray[np.int32],
+    shapes: NDArray[np.bool_],
+    numbers: NDArray[np.float64],
+    kinds: NDArray[np.uint8],
+) -> None:
+    """Those that begin as no number does, end in no space, and have no marker's shape."""
+    for row in range(len(bounds) - 1):
+        start, end = np.uint32(bounds[row]), np.uint32(bounds[row + 1])
+        first, last = data[start], data[max(end, np.uint32(1)) - np.uint32(1)]
+        is_plain = (first > _NINE) & (first < 0x80) & (last > _SPACE) & (last != _NO_BREAK[1])
+        numbers[row], kinds[row] = math.nan, WORD if is_plain & ~shapes[first, (end - start) & 15] else _UNREAD

@@ -1,0 +1,54 @@
+"""A name's 64-bit key: FNV-1a over its UTF-8 bytes, then a mix. Checkpoints hold keys, so this must never change."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg_base.compiled import jitable
+
+Keys = NDArray[np.uint64]
+
+EMPTY = 0xCBF29CE484222325
+"""The state before any byte."""
+_PRIME = 0x100000001B3
+NAMED = 1 << 63
+"""Set in every key. So 0 can mean none, and small numbers can stand for hash buckets."""
+
+
+@jitable
+def absorb(state: np.uint64, data: NDArray[np.uint8], start: int, end: int) -> np.uint64:
+    for at in range(start, end):
+        state = _step(state, np.uint64(data[np.uint64(at)]))
+    return state
+
+
+@jitable
+def absorb_word(state: np.uint64, word: np.uint64, count: int) -> np.uint64:
+    """The first `count` of a little-endian word's bytes. Nothing branches, so a loop over texts runs on vectors."""
+    for byte in range(8):
+        after = _step(state, word >> np.uint64(8 * byte) & np.uint64(0xFF))
+        state = after if byte < count else state
+    return state
+
+
+@jitable
+def _step(state: np.uint64, byte: np.uint64) -> np.uint64:
+    return (state ^ byte) * np.uint64(_PRIME)
+
+
+@jitable
+def finish(state: np.uint64) -> np.uint64:
+    """FNV's low bits are weak, and tables are indexed by them."""
+    state = (state ^ state >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+    return state ^ state >> np.uint64(32) | np.uint64(NAMED)
+
+
+@jitable
+def combine(first: np.uint64, second: np.uint64) -> np.uint64:
+    """The key of a cross, whichever factor comes first."""
+    return finish(first + second)
+
+
+def key_of(name: str) -> int:
+    data = np.frombuffer(name.encode(errors="replace"), np.uint8)
+    with np.errstate(over="ignore"):
+        return int(finish(absorb(np.uint64(EMPTY), data, 0, len(data))))

@@ -1,0 +1,292 @@
+"""Who waits for whom: ids in order of arrival, and what each record does to them."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.engine.join.ring import Ring
+from streamreg.features.read.events import lacks_numbers
+from streamreg.kernels.rows import Floats, Integers, Rows
+from streamreg.kernels.vector import floats, pointer, prefetch
+from streamreg_base.compiled import compiled, jitable
+from streamreg_base.hashing import Keys
+
+ENTRY = np.dtype([("id", "u8"), ("time", "f8"), ("target", "f8"), ("weight", "f8"), ("status", "u1")], align=True)
+_OF_WAITING = ("target", "weight")
+WAITING_EVENT, WAITING_LABEL, JOINED, ANSWERED = range(4)
+"""A joined id stays until it is old, so that a second label for it is known for one.
+
+Where events expire with a label, one that is answered is learned no sooner. Otherwise the model would meet the clicks
+of the last hour long before the views that had none, and overrate every click.
+"""
+
+OUTCOMES = ("joined", "joined_early", "repeated_label", "repeated_event", "expired_event", "expired_label")
+_JOINED, _JOINED_EARLY, _REPEATED_LABEL, _REPEATED_EVENT, _EXPIRED_EVENT, _EXPIRED_LABEL = range(len(OUTCOMES))
+_EVENTS_WAITING, _LABELS_WAITING = len(OUTCOMES), len(OUTCOMES) + 1
+_FIRST, _END, _FIRST_HELD = range(3)
+_NOBODY = -1
+_WRAP = 0x7FFFFFFF
+"""A note in the table is an entry's number modulo 2^31, under the low 32 bits of its id, which spare looking it up."""
+_AHEAD = 16
+"""The table is too large for the cache, so its places are fetched this many records early."""
+
+
+class Plan(NamedTuple):
+    """The steps for the learner, in order."""
+
+    rows: Integers
+    """The record whose features a step takes, or -1 for an event held from before these records."""
+    entries: Integers
+    """The entry of the held event that a step learns, or -1 if the step is a record's own."""
+    targets: Floats
+    weights: Floats
+    entered: Integers
+    """For each new entry, its record."""
+    first_steps: Integers
+    """For each new entry, the step that predicts its event, or -1 for a label."""
+
+
+class JoinIndex:
+    def __init__(self, most: int, age: float, expired_target: float) -> None:
+        self._rules = (most, float(age), expired_target)
+        self.entries = Ring(ENTRY)
+        self.first_held = 0
+        """No earlier entry is an event that is yet to be learned."""
+        self.counts = np.zeros(len(OUTCOMES) + 2, np.int64)
+        self._recent_times = np.full(2, math.nan)
+        self._table = np.full(2, _NOBODY, np.int64)
+
+    def plan(self, ids: Keys, records: Rows, targets: Floats, weights: Floats, times: Floats, ceiling: float) -> Plan:
+        """The clock goes no further than `ceiling`."""
+        entries, count = self.entries, len(ids)
+        entries.reserve(count)
+        if 2 * (len(entries) + count) > len(self._table):
+            self._index(count)
+        # Each record has at most one step of its own, and where events expire with a label, each event one more.
+        most = count if math.isnan(self._rules[2]) else 2 * count + int(self.counts[_EVENTS_WAITING])
+        steps = (*np.empty((2, most), np.int64), *np.empty((2, most)))
+        new, span = np.empty((2, count), np.int64), self._span()
+        own = (entries.array, span, self._table, self.counts, self._recent_times, *self._rules)
+        taken = _plan(*own, ceiling, ids, records.numbers, records.starts, targets, weights, times, *steps, *new)
+        new = new[:, : span[_END] - entries.end]
+        entries.first, entries.end, self.first_held = span.tolist()
+        return Plan(*(part[:taken] for part in steps), *new)
+
+    def holds_event(self) -> NDArray[np.bool_]:
+        """For each entry, whether it is an event that is yet to be learned."""
+        status = self._field("status")
+        return np.asarray((status == WAITING_EVENT) | (status == ANSWERED))
+
+    def knows(self, ids: Keys) -> NDArray[np.bool_]:
+        known = np.empty(len(ids), np.bool_)
+        _look_up(self.entries.array, self._table, ids, known)
+        return known
+
+    def count_as_expired(self, counts: Integers, queued_labels: int) -> None:
+        """Take over another ledger's counts, but none of its entries."""
+        self.counts[: len(OUTCOMES)] = counts[: len(OUTCOMES)]
+        self.counts[_EXPIRED_EVENT] += counts[_EVENTS_WAITING]
+        self.counts[_EXPIRED_LABEL] += counts[_LABELS_WAITING] + queued_labels
+
+    def state(self) -> dict[str, Any]:
+        entries = {name: self._field(name) for name in ENTRY.names or ()}
+        entries |= {name: entries[name][entries["status"] != JOINED] for name in _OF_WAITING}
+        return {"entries": entries, "counts": self.counts, "recent_times": self._recent_times}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        rows = np.zeros(len(state["entries"]["id"]), ENTRY)
+        waiting = state["entries"]["status"] != JOINED
+        for name, values in state["entries"].items():
+            rows[name][waiting if name in _OF_WAITING else slice(None)] = values
+        self.entries.extend(rows)
+        self.counts, self._recent_times = state["counts"].copy(), state["recent_times"].copy()
+        self._index(0)
+
+    def _field(self, name: str) -> NDArray[Any]:
+        return np.concatenate([part[name] for part in self.entries.parts()])
+
+    def _span(self) -> Integers:
+        return np.array([self.entries.first, self.entries.end, self.first_held], np.int64)
+
+    def _index(self, more: int) -> None:
+        self._table = np.full(1 << (3 * (len(self.entries) + more)).bit_length(), _NOBODY, np.int64)
+        _index_all(self.entries.array, self._span(), self._table)
+
+
+def counts_of(counts: Integers, queued_labels: int) -> dict[str, int]:
+    """A ledger's counts by name."""
+    *outcomes, events, labels = counts.tolist()
+    return {"held_events": events, "held_labels": labels + queued_labels} | dict(zip(OUTCOMES, outcomes, strict=True))
+
+
+@jitable
+def _at(entries: NDArray[Any], number: int) -> np.uint64:
+    return np.uint64(number & (len(entries) - 1))
+
+
+@jitable
+def _number(span: Integers, stored: int) -> int:
+    return int(span[_FIRST] + ((stored - span[_FIRST]) & _WRAP))
+
+
+@jitable
+def _note(key: np.uint64, number: int) -> int:
+    return int(np.int64(key & np.uint64(0xFFFFFFFF)) << 31 | number & _WRAP)
+
+
+@jitable
+def _fetch(table: Integers, key: np.uint64) -> None:
+    prefetch(floats(pointer(table) + np.int64(key & np.uint64(len(table) - 1))))
+
+
+@jitable
+def _place(entries: NDArray[Any], table: Integers, key: np.uint64) -> int:
+    """Where the id's latest entry is noted, or would be."""
+    place = np.int64(key & np.uint64(len(table) - 1))
+    while table[place] != _NOBODY:
+        if table[place] & ~_WRAP == _note(key, 0) and entries[_at(entries, table[place])]["id"] == key:
+            break
+        place = (place + 1) & (len(table) - 1)
+    return int(place)
+
+
+@jitable
+def _remove(table: Integers, place: int) -> None:
+    """Later ids of the same run move back, so that no marks of deletion pile up."""
+    mask = len(table) - 1
+    later = (place + 1) & mask
+    while table[later] != _NOBODY:
+        home = table[later] >> 31 & mask
+        if (later - home) & mask >= (later - place) & mask:
+            table[place], place = table[later], later
+        later = (later + 1) & mask
+    table[place] = _NOBODY
+
+
+@compiled
+def _index_all(entries: NDArray[Any], span: Integers, table: Integers) -> None:
+    for number in range(span[_FIRST], span[_END]):
+        _fetch(table, entries[_at(entries, min(number + _AHEAD, span[_END] - 1))]["id"])
+        key = entries[_at(entries, number)]["id"]
+        table[_place(entries, table, key)] = _note(key, number)
+
+
+@compiled
+def _look_up(entries: NDArray[Any], table: Integers, ids: Keys, known: NDArray[np.bool_]) -> None:
+    for at in range(len(ids)):
+        _fetch(table, ids[min(at + _AHEAD, len(ids) - 1)])
+        known[at] = table[_place(entries, table, ids[at])] != _NOBODY
+
+
+@jitable
+def _is_due(entries: NDArray[Any], span: Integers, most: int, deadline: float) -> bool:
+    """Whether the oldest entry must go. One with no time, or one from the future, goes when the next two would."""
+    first, count = span[_FIRST], span[_END] - span[_FIRST]
+    if count > most or (count > 0 and entries[_at(entries, first)]["time"] < deadline):
+        return True
+    second, third = entries[_at(entries, first + 1)], entries[_at(entries, first + 2)]
+    return bool(count > 2 and second["time"] < deadline and third["time"] < deadline)
+
+
+@jitable
+def _is_bare(numbers: Floats, starts: Integers, row: int) -> bool:
+    """Whether a record has no features."""
+    return lacks_numbers(numbers, row) and bool(starts[row] == starts[row + 1])
+
+
+@compiled
+def _plan(
+    entries: NDArray[Any],
+    span: Integers,
+    table: Integers,
+    counts: Integers,
+    recent_times: Floats,
+    most: int,
+    age: float,
+    expired_target: float,
+    ceiling: float,
+    ids: Keys,
+    numbers: Floats,
+    starts: Integers,
+    targets: Floats,
+    weights: Floats,
+    times: Floats,
+    step_rows: Integers,
+    step_entries: Integers,
+    step_targets: Floats,
+    step_weights: Floats,
+    entered: Integers,
+    first_steps: Integers,
+) -> int:
+    steps, earlier_end, defers = 0, span[_END], not math.isnan(expired_target)
+    for row in range(len(ids)):
+        target, weight, labelled = targets[row], weights[row], not math.isnan(targets[row])
+        _fetch(table, ids[min(row + _AHEAD, len(ids) - 1)])
+        place = _place(entries, table, ids[row])
+        number = _number(span, table[place]) if table[place] != _NOBODY else _NOBODY
+        status = entries[_at(entries, number)]["status"] if number != _NOBODY else _NOBODY
+        learns, own_step, enters, new_status = _NOBODY, True, False, WAITING_LABEL if labelled else WAITING_EVENT
+        if ids[row] == 0:
+            pass
+        elif status == (WAITING_EVENT if labelled else WAITING_LABEL):
+            entry = entries[_at(entries, number)]
+            learns, target = (number, target) if labelled else (_NOBODY, entry["target"])
+            weight = weight if weight != 1 else entry["weight"]
+            counts[_JOINED if labelled else _JOINED_EARLY] += 1
+            if defers and labelled:
+                entry["status"], entry["target"], entry["weight"], own_step = ANSWERED, target, weight, False
+            else:
+                entry["status"], enters, new_status = JOINED, defers, ANSWERED
+                counts[_EVENTS_WAITING + status] -= 1
+        elif labelled and _is_bare(numbers, starts, row):
+            own_step, enters = False, status == _NOBODY
+            counts[_REPEATED_LABEL] += not enters
+        elif not labelled:
+            enters = status not in (WAITING_EVENT, ANSWERED)
+            counts[_REPEATED_EVENT] += not enters
+        if own_step:
+            source = row if learns == _NOBODY else entered[learns - earlier_end] if learns >= earlier_end else _NOBODY
+            step_rows[steps], step_entries[steps] = source, learns
+            step_targets[steps], step_weights[steps] = math.nan if enters else target, weight
+            steps += 1
+        if enters:
+            entry = entries[_at(entries, span[_END])]
+            entry["id"], entry["time"], entry["target"], entry["weight"] = ids[row], times[row], target, weight
+            entry["status"] = new_status
+            counts[_LABELS_WAITING if new_status == WAITING_LABEL else _EVENTS_WAITING] += 1
+            table[place], entered[span[_END] - earlier_end] = _note(ids[row], span[_END]), row
+            first_steps[span[_END] - earlier_end] = steps - 1 if own_step else _NOBODY
+            span[_END] += 1
+
+        # The clock is the earlier of the last two times, so that one wild time expires nothing.
+        deadline = -math.inf
+        if not math.isnan(times[row]):
+            recent_times[0], recent_times[1] = recent_times[1], times[row]
+            if not math.isnan(recent_times[0]):
+                deadline = min(recent_times[0], recent_times[1], ceiling) - age
+        while _is_due(entries, span, most, deadline):
+            number = span[_FIRST]
+            entry = entries[_at(entries, number)]
+            status = entry["status"]
+            if status in (WAITING_EVENT, WAITING_LABEL):
+                counts[_EXPIRED_EVENT + status] += 1
+            if status != JOINED:
+                counts[_LABELS_WAITING if status == WAITING_LABEL else _EVENTS_WAITING] -= 1
+            if status == ANSWERED or (status == WAITING_EVENT and defers):
+                step_rows[steps] = entered[number - earlier_end] if number >= earlier_end else _NOBODY
+                step_entries[steps], step_weights[steps] = number, entry["weight"]
+                step_targets[steps] = entry["target"] if status == ANSWERED else expired_target
+                steps += 1
+            _fetch(table, entries[_at(entries, min(number + _AHEAD, span[_END] - 1))]["id"])
+            place = _place(entries, table, entry["id"])
+            if _number(span, table[place]) == number:
+                _remove(table, place)
+            span[_FIRST] += 1
+
+    held = max(span[_FIRST_HELD], span[_FIRST])
+    while held < span[_END] and entries[_at(entries, held)]["status"] in (WAITING_LABEL, JOINED):
+        held += 1
+    span[_FIRST_HELD] = held
+    return steps

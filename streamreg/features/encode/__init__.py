@@ -1,0 +1,1 @@
+"""Second stage: columns, terms and classes get their indices, in the order of the events."""

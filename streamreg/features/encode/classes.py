@@ -1,0 +1,190 @@
+"""Discovers class labels as they come, and numbers them by arrival."""
+
+import functools
+import logging
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.read.columns import Names, read_labels
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_base.arrays import strings
+from streamreg_base.cells import read_cells
+from streamreg_base.compiled import compiled
+from streamreg_base.errors import UsageError, quoted
+from streamreg_connectors.source import Fault
+
+log = logging.getLogger(__name__)
+
+MAX_CLASSES = 1000
+FEW = 10
+"""A label seen at most this often gives up its place to one seen more than twice as often."""
+_MAX_WAITING = 64
+_TRUTH = {"yes": 1, "no": 0}
+
+
+class Change(NamedTuple):
+    """The label of this row changed the classes."""
+
+    row: int
+    labels: tuple[str, ...]
+
+
+class Classes:
+    def __init__(self, binary: bool, fixed: tuple[str, ...]) -> None:
+        self.binary, self.fixed = binary, bool(fixed)
+        self.limit = len(fixed) or (2 if binary else MAX_CLASSES)
+        self.labels = fixed
+        """By class number, spelled as first seen."""
+        self._counts = np.zeros(self.limit, np.int64)
+        self._waiting: dict[str, int] = {}
+        self._index()
+        if fixed and (len(self._seats) < len(fixed) or 0 in self._seats):
+            raise UsageError("--classes names a class twice, or one that is a spelling of a missing value")
+        if fixed and not 2 <= len(fixed) <= (2 if binary else MAX_CLASSES):
+            expected = "two, negative then positive" if binary else f"2 to {MAX_CLASSES}"
+            raise UsageError(f"--classes names {len(fixed)} labels, but this model takes {expected}")
+
+    @property
+    def positive(self) -> int:
+        """The number of a binary model's positive class, though it may not have come yet."""
+        return self.positive_of(self.labels)
+
+    def positive_of(self, labels: tuple[str, ...]) -> int:
+        return 1 if self.fixed or not labels else _positive(labels[:2])
+
+    def assign(self, labels: Names, accepted: NDArray[np.bool_]) -> tuple[Floats, list[Change], list[Fault]]:
+        """Each accepted row's class number, or NaN."""
+        targets = np.full(len(labels.keys), math.nan)
+        keys = np.where(accepted, labels.keys, np.uint64(0))
+        changes, faults, row = [], [], 0
+        while (row := _seat_known(keys, row, self._keys, self._numbers, self._counts, targets)) < len(keys):
+            before, label = self.labels, labels.spelling(row)
+            seat = self._admit(label, int(keys[row]))
+            if seat is None:
+                faults.append(Fault(row, "unknown_class", self._refusal(label)))
+            else:
+                targets[row] = seat
+                self._counts[seat] += 1
+            if self.labels != before:
+                changes.append(Change(row, self.labels))
+            row += 1
+        return targets, changes, faults
+
+    def pin(self, label: str) -> int | None:
+        """The number of a label that an option names, which never gives up its place; None if it can have none."""
+        key = _keys_of((label,))[0]
+        if key and key not in self._seats and len(self.labels) < self.limit:
+            self._admit(label, key)
+        seat = self._seats.get(key)
+        if seat is not None:
+            self._counts[seat] = max(self._counts[seat], FEW + 1)
+        return seat
+
+    def tally(self, counts: Integers) -> None:
+        self._counts[: len(counts)] += counts
+
+    def state(self) -> dict[str, Any]:
+        return {"labels": self.labels, "counts": self._counts[: len(self.labels)], "waiting": [*self._waiting.items()]}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.labels, self._waiting = tuple(state["labels"]), dict(state["waiting"])
+        self._counts[: len(self.labels)] = state["counts"]
+        self._index()
+
+    def adopt(self, source: "Classes") -> list[int]:
+        """Take on another's classes, unless these are fixed. Returns the source's number for each, or -1."""
+        if not self.fixed:
+            self.restore(source.state())
+        return [source._seats.get(key, -1) for key in _keys_of(self.labels)]
+
+    def _admit(self, label: str, key: int) -> int | None:
+        twins = [seat for seat, known in enumerate(self.labels) if self._same_word(known, label)]
+        if twins:
+            self._seats[key] = twins[0]
+            self._sort()
+            return twins[0]
+        seat = len(self.labels)
+        if seat == self.limit:
+            seat = int(self._counts.argmin())
+            if self.fixed or self._counts[seat] > FEW:
+                return None
+            seen = self._waiting.pop(str(key), 0)
+            if seen < 2 * self._counts[seat]:
+                self._wait(key, seen + 1)
+                return None
+            log.warning(
+                "Label %s keeps coming, so it takes the place of %s, which came %d times.",
+                *(quoted(label), quoted(self.labels[seat]), self._counts[seat]),
+            )
+            self._wait(int(_keys_of(self.labels)[seat]), int(self._counts[seat]))
+            self._counts[seat] = seen
+        self.labels = (*self.labels[:seat], label, *self.labels[seat + 1 :])
+        self._index()
+        return seat
+
+    def _same_word(self, known: str, label: str) -> bool:
+        """Yes is yes. Among two classes case never matters, unless it is all that tells one letter from another."""
+        folded = label.casefold()
+        return known.casefold() == folded and (folded in ("yes", "no") or (self.binary and len(label) > 1))
+
+    def _wait(self, key: int, seen: int) -> None:
+        if len(self._waiting) >= _MAX_WAITING:
+            del self._waiting[min(self._waiting, key=self._waiting.__getitem__)]
+        self._waiting[str(key)] = seen
+
+    def _refusal(self, label: str) -> str:
+        if not self.fixed and not self.binary:
+            return f"label {quoted(label)} is past the limit of {MAX_CLASSES} classes"
+        hint = "" if self.fixed else "; for more than two classes use --model softmax"
+        return f"label {quoted(label)} is not one of {', '.join(map(quoted, self.labels[:10]))}{hint}"
+
+    def _index(self) -> None:
+        self._seats = {key: seat for seat, key in enumerate(_keys_of(self.labels))}
+        self._sort()
+
+    def _sort(self) -> None:
+        self._keys = np.array(sorted(self._seats), np.uint64)
+        self._numbers = np.array([self._seats[key] for key in self._keys.tolist()], np.int64)
+
+
+@functools.lru_cache(maxsize=16)
+def _positive(labels: tuple[str, ...]) -> int:
+    """The true, yes or larger one, else the later in sort order."""
+    truths = [_TRUTH.get(label.casefold(), math.nan) for label in labels]
+    values = np.fmax(read_cells(strings(labels)).numbers[:, 0], truths)
+    if len(values) == 1:
+        return 0 if values[0] == 1 else 1
+    if np.isnan(values).any() or values[0] == values[1]:
+        return int((labels[1].casefold(), labels[1]) > (labels[0].casefold(), labels[0]))
+    return int(values[1] > values[0])
+
+
+def _keys_of(labels: tuple[str, ...]) -> list[int]:
+    return read_labels(strings(labels), ()).keys.tolist() if labels else []
+
+
+@compiled
+def _seat_known(
+    keys: NDArray[np.uint64],
+    first: int,
+    known: NDArray[np.uint64],
+    numbers: Integers,
+    counts: Integers,
+    targets: Floats,
+) -> int:
+    """Returns the first row whose label is not among the sorted `known` keys."""
+    for row in range(first, len(keys)):
+        if keys[row] == 0:
+            continue
+        low, size = 0, len(known)
+        while size > 1:
+            low += (known[low + size // 2] <= keys[row]) * (size // 2)
+            size -= size // 2
+        if size == 0 or known[low] != keys[row]:
+            return row
+        targets[row] = numbers[low]
+        counts[numbers[low]] += 1
+    return len(keys)

@@ -1,0 +1,268 @@
+"""Decides, event by event, which numbers are columns and which are sparse terms, and numbers the columns."""
+
+import itertools
+import logging
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.encode.objects import Objects
+from streamreg.features.expand.products import Factor, Product, declared_products, multiply
+from streamreg.features.read.events import Accepted, Events
+from streamreg.features.read.plan import order_of
+from streamreg.features.read.terms import Terms, by_family, named_terms, starts_of
+from streamreg.features.read.values import Entries
+from streamreg.features.roles import MAX_COLUMNS, SPARSE, Roles
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_base.errors import listing, quoted
+
+log = logging.getLogger(__name__)
+
+_QUIET_EVENTS = 100
+"""A column that comes this early is no news."""
+
+
+class Placed(NamedTuple):
+    numbers: Callable[[int, int], Floats]
+    """The chosen rows from one to another, by all the columns, with NaN before a column's first event."""
+    sparse: list[Terms]
+    """For the batch's rows."""
+    births: list[int]
+    """For each new column, the first of the chosen rows that has it."""
+
+
+class Changes(NamedTuple):
+    """What the chosen rows changed, each with the first row that it holds for."""
+
+    births: list[int]
+    opened: dict[str, int]
+    """By the prefix of the names that are sparse from then on."""
+    zeroed: dict[int, int]
+
+
+class DenseColumns:
+    def __init__(self, roles: Roles) -> None:
+        self._roles = roles
+        self.places: dict[str, int] = {}
+        self.inputs: list[str] = []
+        """The columns that are no products."""
+        self.products: list[Product] = []
+        self.zero_filled: list[int] = []
+        """Columns of an object that proved sparse. They keep their weights, and absent is zero in them."""
+        self._objects = Objects()
+        self._factors = np.empty((0, 3), np.int64), np.empty((0, 6))
+
+    @property
+    def revision(self) -> int:
+        return self._objects.found_open
+
+    @property
+    def open_prefixes(self) -> tuple[str, ...]:
+        return self._objects.open
+
+    def place(self, events: Events, accepted: Accepted, seen: int) -> Placed:
+        """Arrange the numbers of the accepted rows. `seen` events came before them."""
+        index, admits = accepted.rows, accepted.admits
+        block = events.numbers if len(index) == len(events) else events.numbers[index]
+        changes, sparse = Changes([], {}, {}), []
+        if events.maps and admits.any():  # The same names are then sparse in JSON and in tables too.
+            changes.opened.update(dict.fromkeys(self._objects.declare(events.maps), int(admits.argmax())))
+        if events.names == self.inputs and not (events.entries or self.products or self.zero_filled):
+            return Placed(lambda first, last: block[first:last], [], [])
+        places = self._places_of(events.names)
+        entries = _gathered(events, index, block, places < 0)
+        if entries and admits.any():
+            self._admit(entries, events.names, block, places >= 0, admits, changes, seen + np.cumsum(~accepted.late))
+            places = self._places_of(events.names)
+        if entries:
+            own = self._places_of(entries.names)[entries.which]
+            sparse = self._sparse_terms(entries, own < 0, changes, index, len(events))
+            entries = Entries([], entries.rows[own >= 0], own[own >= 0], entries.values[own >= 0])
+
+        def numbers(first: int, last: int) -> Floats:
+            part, known = block[first:last], places >= 0
+            arranged = np.full((len(part), len(self.places)), math.nan)
+            arranged[:, places[known]] = part if known.all() else part[:, known]
+            if entries:
+                chosen = slice(*np.searchsorted(entries.rows, (first, last)))
+                arranged[entries.rows[chosen] - first, entries.which[chosen]] = entries.values[chosen]
+            self._complete(arranged, first, changes, accepted.late[first:last])
+            return arranged
+
+        return Placed(numbers, sparse, changes.births)
+
+    def add_products(self, products: Iterable[Product]) -> None:
+        for product in products:
+            if len(self.places) >= MAX_COLUMNS:
+                return
+            if product.name not in self.places:
+                self.products.append(product)
+                self._add(product.name)
+
+    def state(self) -> dict[str, Any]:
+        own = {"names": list(self.places), "products": self.products, "zero_filled": self.zero_filled}
+        return own | {"objects": self._objects.state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.places = {name: column for column, name in enumerate(state["names"])}
+        self.products = [Product(name, Factor(*first), Factor(*second)) for name, first, second in state["products"]]
+        derived = {product.name for product in self.products}
+        self.inputs = [name for name in self.places if name not in derived]
+        self.zero_filled = list(state["zero_filled"])
+        self._objects.restore(state["objects"])
+        self._factors = np.empty((0, 3), np.int64), np.empty((0, 6))
+
+    def adopt(self, source: "DenseColumns", inputs: Sequence[str]) -> None:
+        """Take on these columns of another. Those that are now declared sparse keep their weights."""
+        for name in inputs:
+            self._add_input(name)
+        zeros = set(source.zero_filled)
+        self.zero_filled = [
+            self.places[name]
+            for name in self.inputs
+            if source.places[name] in zeros or self._roles.kind(name) == SPARSE
+        ]
+        self._objects.restore(source._objects.state())
+
+    def _complete(self, numbers: Floats, first: int, changes: Changes, late: NDArray[np.bool_]) -> None:
+        """Add the zeros and the products to the chosen rows from `first` on."""
+        if self.zero_filled:
+            chosen = numbers[:, self.zero_filled]
+            since = np.array([changes.zeroed.get(column, 0) for column in self.zero_filled]) - first
+            absent = np.isnan(chosen) & (np.arange(len(numbers))[:, None] >= since)
+            absent[late] = False  # With zeros, a label would pass for an event.
+            numbers[:, self.zero_filled] = np.where(absent, 0.0, chosen)
+        for column, row in enumerate(changes.births, len(self.places) - len(changes.births)):
+            if row > first:
+                numbers[: row - first, column] = math.nan
+        if self.products:
+            multiply(numbers, *self.factor_arrays())
+
+    def _places_of(self, names: Sequence[str]) -> Integers:
+        return np.fromiter(map(self.places.get, names, itertools.repeat(-1)), np.int64, len(names))
+
+    def factor_arrays(self) -> tuple[Integers, Floats]:
+        if len(self._factors[0]) < len(self.products):
+            places = [self._places_of((name, first.column, second.column)) for name, first, second in self.products]
+            self._factors = np.array(places), np.array([(*a[1:], *b[1:]) for _, a, b in self.products], float)
+        return self._factors
+
+    def is_sparse(self, name: str) -> bool:
+        """For a name that is no column. Once it is true, it stays so."""
+        return (
+            name.startswith(self._objects.open) or len(self.places) >= MAX_COLUMNS or self._roles.kind(name) == SPARSE
+        )
+
+    def _admit(
+        self,
+        entries: Entries,
+        block_names: list[str],
+        block: Floats,
+        known: NDArray[np.bool_],
+        admits: NDArray[np.bool_],
+        changes: Changes,
+        ordinals: Integers,
+    ) -> None:
+        """`ordinals` gives each row's number among all events."""
+        names, firsts = entries.names, np.full(len(entries.names), len(admits))
+        np.minimum.at(firsts, entries.which[admits[entries.rows]], entries.rows[admits[entries.rows]])
+        arrivals = sorted(
+            (row, order_of(name), name)
+            for name, row in zip(names, firsts.tolist(), strict=True)
+            if row < len(admits) and name not in self.places and not self.is_sparse(name)
+        )
+        for row, group in itertools.groupby(arrivals, operator.itemgetter(0)):
+            new = [name for _, _, name in group if name not in self.places and not self.is_sparse(name)]
+            if not new:
+                continue
+            first, last = np.searchsorted(entries.rows, (row, row + 1))
+            held = [names[at] for at in entries.which[first:last].tolist()]
+            held += itertools.compress(block_names, known & ~np.isnan(block[row]))
+            before = len(self.places)
+            for prefix in self._objects.observe(new, held):
+                self._open(prefix, row, changes, ordinals[row])
+            for name in new:
+                if not self.is_sparse(name):
+                    self._add_input(name)
+            added = [name for name in new if name in self.places]
+            if added and ordinals[row] > _QUIET_EVENTS:
+                plural = "s" * (len(added) > 1)
+                log.info("New column%s %s at event %d, learned from here on.", plural, listing(added), ordinals[row])
+            changes.births.extend([row] * (len(self.places) - before))
+            if len(self.places) >= MAX_COLUMNS:
+                changes.opened.setdefault("", row)
+
+    def _open(self, prefix: str, row: int, changes: Changes, event: int) -> None:
+        what = f"The keys of {quoted(prefix[:-1])}" if prefix else "The events' keys"
+        log.info("%s keep changing, so from event %d they are sparse features: absent is zero.", what, event)
+        changes.opened[prefix] = row
+        fields, zeros = () if prefix else self._objects.steady or (), set(self.zero_filled)
+        for name in self.inputs:
+            if name.startswith(prefix) and name not in fields and self.places[name] not in zeros:
+                self.zero_filled.append(self.places[name])
+                changes.zeroed[self.places[name]] = row
+
+    def _add_input(self, name: str) -> None:
+        self._add(name)
+        if self._roles.settings.poly or self._roles.settings.cross:
+            self.add_products(declared_products(self._roles.settings, name, self.inputs))
+        self.inputs.append(name)
+
+    def _add(self, name: str) -> None:
+        self.places[name] = len(self.places)
+        if len(self.places) == MAX_COLUMNS:
+            log.warning(
+                "There are %d numeric columns, which is the limit. New ones are learned as sparse features, "
+                "where absent is zero, and get no powers or products.",
+                MAX_COLUMNS,
+            )
+
+    def _sparse_terms(
+        self, entries: Entries, placeless: NDArray[np.bool_], changes: Changes, index: Integers, count: int
+    ) -> list[Terms]:
+        chosen = np.flatnonzero(placeless & (entries.values != 0))
+        if not len(chosen):
+            return []
+
+        def since(name: str) -> int:
+            """An unlabelled event may have a name that is neither a column nor sparse as yet."""
+            if not self.is_sparse(name):
+                return len(index)
+            earlier = tuple(prefix for prefix in self._objects.open if prefix not in changes.opened)
+            if name.startswith(earlier) or self._roles.kind(name) == SPARSE:
+                return 0
+            return min((row for prefix, row in changes.opened.items() if name.startswith(prefix)), default=0)
+
+        if changes.opened:
+            starts = np.fromiter(map(since, entries.names), np.int64, len(entries.names))
+        else:
+            starts = len(index) * ~np.fromiter(map(self.is_sparse, entries.names), np.bool_, len(entries.names))
+        chosen = chosen[entries.rows[chosen] >= starts[entries.which[chosen]]]
+        bounds = starts_of(index[entries.rows[chosen]], count)
+        return [by_family(named_terms(entries.names, entries.which[chosen], entries.values[chosen], bounds))]
+
+
+def _gathered(events: Events, index: Integers, block: Floats, unknown: NDArray[np.bool_]) -> Entries | None:
+    """The values of the block's unknown columns and of the maps. Their rows are now places in `index`."""
+    parts = []
+    if unknown.any():
+        rows, which = np.nonzero(~np.isnan(chosen := block[:, unknown]))
+        parts.append(Entries(list(itertools.compress(events.names, unknown)), rows, which, chosen[rows, which]))
+    if events.entries:
+        places = np.full(len(events), -1)
+        places[index] = np.arange(len(index))
+        for names, rows, which, values in events.entries:
+            kept = places[rows] >= 0
+            parts.append(Entries(names, places[rows[kept]], which[kept], values[kept]))
+    parts = [part for part in parts if len(part.rows)]
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    shifts = np.cumsum([0, *(len(part.names) for part in parts)])
+    rows = np.concatenate([part.rows for part in parts])
+    which = np.concatenate([part.which + shift for part, shift in zip(parts, shifts, strict=False)])
+    values, order = np.concatenate([part.values for part in parts]), np.argsort(rows, kind="stable")
+    return Entries([name for part in parts for name in part.names], rows[order], which[order], values[order])

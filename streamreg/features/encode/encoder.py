@@ -1,0 +1,304 @@
+"""Gives features and classes their numbers, in the order of the events, whatever the batches."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.encode.classes import Change, Classes
+from streamreg.features.encode.dense import DenseColumns
+from streamreg.features.encode.health import Health
+from streamreg.features.encode.spellings import Spellings
+from streamreg.features.encode.vocabulary import Vocabulary
+from streamreg.features.read.columns import Names
+from streamreg.features.read.events import Accepted, Events, read_events
+from streamreg.features.read.terms import Terms, merge
+from streamreg.features.roles import ROLE, roles_of
+from streamreg.features.settings import FeatureSettings
+from streamreg.kernels.rows import Floats, Integers, Rows
+from streamreg_base.errors import UsageError, quoted
+from streamreg_connectors.source import Batch, Fault, Measure, Reading
+
+_MAX_CELLS = 1 << 22
+"""The most numbers in a lesson."""
+
+_CHECKED_AT = 100
+
+LabelCheck = Callable[[Floats], tuple[NDArray[np.bool_], str]]
+"""Which targets are outside the model's range, and what that range is."""
+
+
+class Shape(NamedTuple):
+    columns: int
+    terms: int
+    classes: int
+
+
+@dataclass(frozen=True)
+class EncodedBatch:
+    """A run of accepted events during which no column or class is added."""
+
+    index: Integers
+    """Their rows in the batch."""
+    rows: Rows
+    targets: Floats
+    """NaN for an event that is only predicted."""
+    weights: Floats
+    shape: Shape
+    """What a learner must have room for."""
+    labels: tuple[str, ...]
+    """The classes known when they are predicted. An event that brings a new class is a lesson of its own."""
+
+
+class Encoder:
+    def __init__(self, settings: FeatureSettings, task: str) -> None:
+        self.settings, self.classifies = settings, task != "regression"
+        if settings.classes and not self.classifies:
+            raise UsageError("--classes needs a classifier: add --model logistic or --model softmax")
+        self.roles = roles_of(settings, self.classifies)
+        self.classes = Classes(task == "binary", settings.classes)
+        # Softmax keeps a weight per class for each term.
+        limit = settings.max_categories or (1 << 15 if task == "multiclass" else 1 << 18)
+        self.vocabulary = Vocabulary(limit, self.roles)
+        self.health = Health()
+        self.dense = DenseColumns(self.roles)
+        self.expansion = None
+        if settings.expand or settings.cross or settings.bins:
+            from streamreg.features.expand.expansion import Expansion
+
+            self.expansion = Expansion(self.roles, self.dense)
+        self.spellings = Spellings()
+        self._events = 0
+
+    @property
+    def columns(self) -> dict[str, int]:
+        """Each numeric column's number. Powers and products are columns too."""
+        return self.dense.places
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(len(self.columns), len(self.vocabulary), len(self.classes.labels))
+
+    @property
+    def separable(self) -> bool:
+        """Whether an event's features are just those of each of its values, taken alone."""
+        return not (self.expansion or self.settings.poly)
+
+    @property
+    def revision(self) -> int:
+        """Rises whenever a value may come to mean something else, other than by a new column or term."""
+        return self.dense.revision
+
+    @property
+    def until_check(self) -> int:
+        """The events until the options' names are checked against those that have come. Below 1, that is past."""
+        return _CHECKED_AT - self._events
+
+    def tally(self, events: int) -> None:
+        """Count events that were encoded singly."""
+        self._count(events)
+        self.vocabulary.tally(events)
+
+    def read(self, batch: Batch) -> Events:
+        """Safe on any thread, beside `encode`."""
+        return read_events(batch, self.roles)
+
+    def encode(
+        self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
+    ) -> tuple[list[EncodedBatch], list[Fault]]:
+        """Lessons for a learner, and one fault for each rejected event. Only labelled events add features."""
+        lessons, faults = self.encode_lazily(events, check, admit_unlabelled)
+        return list(lessons), faults
+
+    def encode_lazily(
+        self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
+    ) -> tuple[Iterator[EncodedBatch], list[Fault]]:
+        """Take every lesson before any other use of the encoder.
+
+        Each is of bounded size, which a whole batch is not, since its small events may follow a very wide one.
+        """
+        labels = self.classes.labels
+        accepted, changes, faults = self._accept(events, check, admit_unlabelled)
+        self.health.note_unsettled(events.unsettled)
+        return self._lessons(events, accepted, labels, changes), faults
+
+    def encode_for_prediction(self, events: Events) -> tuple[EncodedBatch, list[Fault]]:
+        """Changes nothing. Read the events with `read_unlabelled`, so that a bad target rejects none."""
+        faults, accepted = _first_faults(events.faults, len(events))
+        index = np.flatnonzero(accepted)
+        unlabelled, none = np.full(len(index), math.nan), np.zeros(len(index), np.bool_)
+        chosen = Accepted(index, unlabelled, none, none)
+        placed = self.dense.place(events, chosen, self._events)
+        rows = self._rows(merge([events.terms, *placed.sparse], len(events)), placed.numbers(0, len(index)), chosen)
+        return EncodedBatch(index, rows, unlabelled, events.weights[index], self.shape, self.classes.labels), faults
+
+    def reading(self, batch_size: int) -> Reading:
+        return dataclasses.replace(self.roles.reading(batch_size), respell=self.spellings.respell)
+
+    def reading_for_prediction(self, batch_size: int) -> Reading:
+        """A file to be scored may lack the target, so the model's columns help to find its header."""
+        reading = self.roles.reading(min(batch_size, self._most_rows))
+        spellings = Spellings([*self.spellings.names, *self.dense.inputs])
+        return dataclasses.replace(
+            reading, expected=(*reading.expected, *self.dense.inputs[:100]), respell=spellings.respell
+        )
+
+    def absent_columns(self, names: Sequence[str]) -> list[str]:
+        """The model's numeric columns that a header lacks."""
+        return sorted((self.filled_columns().keys() & self.dense.inputs) - set(names))
+
+    def filled_columns(self) -> dict[str, int]:
+        """The columns in which a missing number stands for the mean. In the others it is zero."""
+        zeros = set(self.dense.zero_filled)
+        return {name: column for name, column in self.columns.items() if column not in zeros}
+
+    def is_sparse(self, name: str) -> bool:
+        """Whether an absent number of this name is zero, as things stand."""
+        column = self.columns.get(name)
+        return self.dense.is_sparse(name) if column is None else column in self.dense.zero_filled
+
+    def read_unlabelled(self, batch: Batch) -> Events:
+        return read_events(batch, self.roles, labelled=False)
+
+    def read_labels(self, batch: Batch) -> Events:
+        """From a source that holds only labels: whatever else its records have is no feature."""
+        names = batch.columns.schema.names
+        columns = batch.columns.select([n for n in names if self.roles.kind(n) == ROLE or n in batch.roles.values()])
+        events = self.read(dataclasses.replace(batch, columns=columns))
+        targets = events.targets
+        unlabelled = targets.keys == 0 if isinstance(targets, Names) else np.isnan(targets)
+        useless = unlabelled | (events.ids.keys == 0 if events.ids else True)
+        detail = "a label needs both an id and a target"
+        events.faults += [Fault(row, "incomplete_label", detail) for row in np.flatnonzero(useless).tolist()]
+        return events
+
+    def measures(self) -> list[Measure]:
+        return [
+            Measure("columns", "Numeric columns in the model.", len(self.columns)),
+            Measure("terms", "Categories, words and sparse features in the model.", len(self.vocabulary)),
+            *self.health.measures(self.columns, self.dense.inputs),
+        ]
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "columns": self.dense.state(),
+            "health": self.health.state(),
+            "events": self._events,
+            "spellings": self.spellings.names,
+            "vocabulary": self.vocabulary.state(),
+            "classes": self.classes.state(),
+            "expansion": self.expansion and self.expansion.state(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._events, self.spellings.names = state["events"], tuple(state["spellings"])
+        self.dense.restore(state["columns"])
+        self.health.restore(state["health"])
+        self.vocabulary.restore(state["vocabulary"])
+        self.classes.restore(state["classes"])
+        if self.expansion:
+            self.expansion.restore(state["expansion"])
+
+    def _accept(self, events: Events, check: LabelCheck, joins: bool) -> tuple[Accepted, list[Change], list[Fault]]:
+        faults, accepted = _first_faults(events.faults, len(events))
+        if isinstance(events.targets, Names):
+            targets, changes, refused = self.classes.assign(events.targets, accepted)
+        else:
+            targets, changes, name = events.targets, [], quoted(self.settings.target or "")
+            outside, allowed = check(targets)
+            refused = [
+                Fault(row, "label_out_of_range", f"target {name} is {targets[row]:g}, not {allowed}")
+                for row in np.flatnonzero(outside & accepted).tolist()
+            ]
+        if refused:
+            faults, accepted = _first_faults(faults + refused, len(events))
+        index = np.flatnonzero(accepted)
+        labelled = ~np.isnan(targets[index])
+        late = np.zeros(len(index), np.bool_)
+        if joins:
+            late[labelled] = events.featureless(index[labelled])
+        return Accepted(index, targets[index], ~late if joins else labelled, late), changes, faults
+
+    def _count(self, events: int) -> None:
+        if 0 < self.until_check <= events:
+            self.roles.warn_of_absent(_CHECKED_AT)
+        self._events += events
+
+    def _periods(self, admits: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
+        """Runs of rows, each ending at the latest with the event after which bins and crosses are reviewed."""
+        start = 0
+        while start < len(admits):
+            stop, due = len(admits), self.expansion and self.expansion.until_review
+            if due and len(admitted := np.flatnonzero(admits[start:])) >= due:
+                stop = start + int(admitted[due - 1]) + 1
+            yield start, stop
+            start = stop
+
+    def _lessons(
+        self, events: Events, accepted: Accepted, labels: tuple[str, ...], changes: list[Change]
+    ) -> Iterator[EncodedBatch]:
+        relabelled = {change.row: change.labels for change in changes}
+        for (index, targets, _, late), rows, widths in self._pieces(events, accepted):
+            cuts = {0, len(index), *(np.flatnonzero(np.diff(widths)) + 1).tolist()}
+            for at in np.flatnonzero(np.isin(index, list(relabelled))).tolist() if relabelled else ():
+                cuts |= {at, at + 1}
+            for first, last in itertools.pairwise(sorted(cuts)):
+                part, after = rows.between(first, last), relabelled.get(index[first], labels)
+                shape = Shape(int(widths[first]), len(self.vocabulary), len(after))
+                part = part._replace(numbers=np.ascontiguousarray(part.numbers[:, : shape.columns]))
+                self.health.count_missing(part.numbers, int(np.count_nonzero(late[first:last])))
+                known, own = labels if len(after) > len(labels) else after, index[first:last]
+                yield EncodedBatch(own, part, targets[first:last], events.weights[own], shape, known)
+                labels = after
+
+    def _pieces(self, events: Events, accepted: Accepted) -> Iterator[tuple[Accepted, Rows, Integers]]:
+        """Some rows of the batch, their features, and the number of columns at each."""
+        for start, stop in self._periods(accepted.admits):
+            if self.expansion:
+                self.expansion.review()
+            period, width = accepted.between(start, stop), len(self.columns)
+            placed = self.dense.place(events, period, self._events)
+            terms = merge([events.terms, *placed.sparse], len(events))
+            self._count(stop - start - int(np.count_nonzero(period.late)))
+            self.health.widen(len(self.columns))
+            self.health.count_strays(events, period.rows, self.columns, placed.births)
+            for first in range(0, stop - start, self._most_rows):
+                piece = period.between(first, first + self._most_rows)
+                rows = self._rows(terms, placed.numbers(first, first + len(piece.rows)), piece)
+                if self.expansion:
+                    self.expansion.observe(terms, rows.numbers, piece, events.ids)
+                widths = np.full(len(piece.rows), width)
+                if placed.births:
+                    widths += np.searchsorted(placed.births, first + np.arange(len(widths)), side="right")
+                yield piece, rows, widths
+
+    @property
+    def _most_rows(self) -> int:
+        return _MAX_CELLS // max(len(self.columns), 1)
+
+    def _rows(self, terms: Terms, numbers: Floats, accepted: Accepted) -> Rows:
+        if not self.expansion or not len(numbers):
+            return Rows(numbers, *self.vocabulary.assign(terms, accepted.rows, accepted.admits))
+        pieces, done = [], 0
+        for piece in self.expansion.expand(terms, numbers, accepted.rows):
+            count = len(piece.starts) - 1
+            starts, slots, values = self.vocabulary.assign(piece, np.arange(count), accepted.admits[done:][:count])
+            pieces.append((np.diff(starts), slots, values))
+            done += count
+        sizes, slots, values = map(np.concatenate, zip(*pieces, strict=True))
+        return Rows(numbers, np.append(0, np.cumsum(sizes)), slots, values)
+
+
+def _first_faults(faults: Iterable[Fault], rows: int) -> tuple[list[Fault], NDArray[np.bool_]]:
+    """Each rejected row's first fault, in order; and which rows are left."""
+    first: dict[int, Fault] = {}
+    for fault in faults:
+        first.setdefault(fault.row, fault)
+    accepted = np.ones(rows, np.bool_)
+    accepted[list(first)] = False
+    return sorted(first.values()), accepted

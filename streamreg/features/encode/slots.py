@@ -1,0 +1,135 @@
+"""The compiled table from a term's key to its slot, which a `Vocabulary` owns."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.read.terms import CROSS, CROSS_GROUP, FAMILY, FIRST, LAST, TIMES, TermArrays
+from streamreg.kernels.rows import Floats, Integers
+from streamreg.kernels.vector import floats, pointer, prefetch
+from streamreg_base.compiled import compiled, jitable
+from streamreg_base.hashing import Keys
+
+MAX_NAME_BYTES = 200
+"""A longer name is shown cut short, with its key."""
+_TIMES = np.frombuffer(TIMES.encode(), np.uint8)
+_AHEAD = np.uint64(64)
+_KEY, _SLOT = range(2)
+SLOTS, NAMED_SLOTS, ROWS_SEEN = range(3)
+
+
+class Arrays(NamedTuple):
+    """A vocabulary as compiled code sees it."""
+
+    table: Keys
+    keys: Keys
+    name_data: NDArray[np.uint8]
+    name_ends: Integers
+    counts: Integers
+    group_counts: Integers
+    limit: int
+
+
+def table_of(keys: Keys, count: int) -> Keys:
+    """An open-addressed table that is at most half full when `keys` is full."""
+    table = np.zeros((1 << (2 * len(keys)).bit_length(), 2), np.uint64)
+    if count:
+        _insert_all(table, keys[:count])
+    return table
+
+
+@jitable
+def size_of(vocabulary: Arrays) -> int:
+    return int(vocabulary.counts[SLOTS])
+
+
+@jitable
+def group_limit(limit: int) -> int:
+    return (limit + 1) // 2
+
+
+@jitable
+def _home(table: Keys, key: np.uint64) -> np.uint64:
+    return (key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & np.uint64(len(table) - 1)
+
+
+@jitable
+def _place(table: Keys, key: np.uint64) -> np.uint64:
+    """Where the key is, or belongs."""
+    place, mask = _home(table, key), np.uint64(len(table) - 1)
+    while table[place, _KEY] != key and table[place, _KEY] != 0:
+        place = (place + np.uint64(1)) & mask
+    return place
+
+
+@compiled
+def _insert_all(table: Keys, keys: Keys) -> None:
+    for slot in range(len(keys)):
+        place = _place(table, keys[slot])
+        table[place, _KEY], table[place, _SLOT] = keys[slot], slot
+
+
+@compiled
+def assign_slots(
+    terms: TermArrays,
+    data: NDArray[np.uint8],
+    families: tuple[Integers, NDArray[np.uint8], NDArray[np.int32]],
+    vocabulary: Arrays,
+    chosen: tuple[Integers, NDArray[np.bool_]],
+    done: int,
+    found: tuple[Integers, NDArray[np.int32], Floats],
+) -> int:
+    """As `Vocabulary.assign`. Goes on from row `done`, and returns early before a row that might not fit."""
+    (term_starts, term_keys, term_values, spans), (groups, prefix_data, prefix_ends) = terms, families
+    (rows, admits), (starts, slots, values) = chosen, found
+    table, keys, name_data, name_ends, counts, group_counts, limit = vocabulary
+    final = np.uint64(len(term_keys) - 1)
+    for index in range(done, len(rows)):
+        first, last = term_starts[rows[index]], term_starts[rows[index] + 1]
+        room = min(len(keys) - counts[SLOTS], (len(name_data) - name_ends[counts[SLOTS]]) // MAX_NAME_BYTES)
+        if admits[index] and last - first > room:
+            return index
+        out = np.uint64(starts[index])
+        for term in range(np.uint64(first), np.uint64(last)):
+            prefetch(floats(pointer(table) + 2 * np.int64(_home(table, term_keys[min(term + _AHEAD, final)]))))
+            key = term_keys[term]
+            if key == 0:
+                continue
+            place = _place(table, key)
+            if table[place, _KEY] == 0:
+                crossed = spans[term, FAMILY] == CROSS
+                group = CROSS_GROUP if crossed else groups[spans[term, FAMILY]]
+                named = counts[NAMED_SLOTS] < limit and group_counts[group] < group_limit(limit)
+                if not named:
+                    key = key % np.uint64(limit // 4 + 1) + np.uint64(1)
+                    place = _place(table, key)
+                if table[place, _KEY] == 0:
+                    if not admits[index]:
+                        continue
+                    slot = counts[SLOTS]
+                    end = name_ends[slot]
+                    if named:
+                        most = end + MAX_NAME_BYTES
+                        for factor in range(1 + crossed):
+                            own = spans[term, FIRST + factor] if crossed else np.int64(term)
+                            prefix = prefix_ends[spans[own, FAMILY]], prefix_ends[spans[own, FAMILY] + 1]
+                            end = _append(name_data, end, most, _TIMES, 0, factor * len(_TIMES))
+                            end = _append(name_data, end, most, prefix_data, prefix[0], prefix[1])
+                            end = _append(name_data, end, most, data, spans[own, FIRST], spans[own, LAST])
+                        counts[NAMED_SLOTS] += 1
+                        group_counts[group] += 1
+                    table[place, _KEY], table[place, _SLOT], keys[slot], name_ends[slot + 1] = key, slot, key, end
+                    counts[SLOTS] += 1
+            slots[out], values[out] = table[place, _SLOT], term_values[term]
+            out += np.uint64(1)
+        starts[index + 1] = out
+    return len(rows)
+
+
+@jitable
+def _append(target: NDArray[np.uint8], end: int, most: int, data: NDArray[np.uint8], first: int, last: int) -> int:
+    count = min(last - first, most - end)
+    for at in range(count):
+        target[end + at] = data[first + at]
+    return end + count

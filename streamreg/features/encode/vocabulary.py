@@ -1,0 +1,157 @@
+"""Gives each term a slot: its own while there is room, then one shared by hash."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.encode.slots import (
+    MAX_NAME_BYTES,
+    NAMED_SLOTS,
+    ROWS_SEEN,
+    SLOTS,
+    Arrays,
+    assign_slots,
+    group_limit,
+    table_of,
+)
+from streamreg.features.read.terms import (
+    CROSS_GROUP,
+    GROUPS,
+    SPARSE_GROUP,
+    Terms,
+)
+from streamreg.features.roles import TEXT, Roles
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_base.arrays import with_room
+from streamreg_base.errors import quoted
+from streamreg_base.hashing import NAMED, Keys
+
+log = logging.getLogger(__name__)
+
+_SUSPECT_COUNT, _SUSPECT_SHARE = 5000, 0.9
+
+
+class Vocabulary:
+    """Up to `limit` names, at most half of them from one column; then a quarter as many hash buckets."""
+
+    def __init__(self, limit: int, roles: Roles) -> None:
+        self.limit, self._roles = limit, roles
+        self._keys = np.zeros(64, np.uint64)
+        self._name_ends = np.zeros(65, np.int64)
+        self._name_data = np.zeros(4096, np.uint8)
+        self._counts = np.zeros(3, np.int64)
+        self._group_counts = np.zeros(GROUPS, np.int64)
+        self._warned: set[int] = set()
+        self._table = table_of(self._keys, 0)
+
+    def __len__(self) -> int:
+        return self._counts.item(SLOTS)
+
+    @property
+    def keys(self) -> Keys:
+        """By slot. The same feature has the same key in every model."""
+        return self._keys[: len(self)]
+
+    @property
+    def arrays(self) -> Arrays:
+        """Good until it grows or is restored."""
+        own = self._table, self._keys, self._name_data, self._name_ends, self._counts, self._group_counts
+        return Arrays(*own, self.limit)
+
+    def names(self, slots: Integers | None = None) -> list[str]:
+        data, ends, names = self._name_data.data, self._name_ends, []
+        for slot in range(len(self)) if slots is None else slots:
+            name, key = bytes(data[ends[slot] : ends[slot + 1]]), int(self._keys[slot])
+            if key < NAMED:
+                names.append(f"#{key}")
+            else:
+                names.append(name.decode(errors="replace") + (f"…#{key:x}" if len(name) == MAX_NAME_BYTES else ""))
+        return names
+
+    def assign(
+        self, terms: Terms, rows: Integers, admits: NDArray[np.bool_]
+    ) -> tuple[Integers, NDArray[np.int32], Floats]:
+        """The starts, slots and values of these rows. Only a row that `admits` adds terms; others' new terms vanish."""
+        starts = np.zeros(len(rows) + 1, np.int64)
+        slots, values = np.empty(len(terms.keys), np.int32), np.empty(len(terms.keys))
+        before, done = len(self), 0
+        while len(slots):
+            source = terms.arrays, terms.data, (terms.families.groups, *terms.families.texts)
+            done = assign_slots(*source, self.arrays, (rows, admits), done, (starts, slots, values))
+            if done == len(rows):
+                break
+            self.grow(terms.starts[rows[done] + 1] - terms.starts[rows[done]])
+        if admitted := int(np.count_nonzero(admits)):
+            self.tally(admitted)
+            if len(self) > before:
+                self.warn(terms.families.prefixes, terms.families.groups)
+        return starts, slots[: starts[-1]], values[: starts[-1]]
+
+    def tally(self, rows: int) -> None:
+        self._counts[ROWS_SEEN] += rows
+
+    def state(self) -> dict[str, Any]:
+        ends = self._name_ends[: len(self) + 1]
+        return {
+            "keys": self.keys,
+            "name_ends": ends,
+            "name_data": self._name_data[: ends[-1]],
+            "counts": self._counts,
+            "group_counts": self._group_counts,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._keys, self._name_ends, self._name_data = (state[n].copy() for n in ("keys", "name_ends", "name_data"))
+        self._counts, self._group_counts = state["counts"].copy(), state["group_counts"].copy()
+        self._table = table_of(self._keys, len(self))
+
+    def adopt(self, source: "Vocabulary", keeps: Callable[[str], bool]) -> Integers:
+        """Take on the chosen terms of another, as far as there is room, and return the source's slot for each."""
+        named = source.keys >= NAMED
+        chosen = named & np.array([keeps(name) for name in source.names()], np.bool_)
+        chosen &= np.cumsum(chosen) <= self.limit
+        slots = np.flatnonzero(chosen | (~named & (source.limit == self.limit)))
+        state = source.state()
+        lengths = np.diff(state["name_ends"])
+        state["name_data"] = state["name_data"][np.repeat(chosen, lengths)]
+        state["keys"], state["name_ends"] = source.keys[slots], np.append(0, np.cumsum(lengths[slots]))
+        state["counts"] = np.array([len(slots), np.count_nonzero(chosen), source._counts[ROWS_SEEN]])
+        self.restore(state)
+        return slots
+
+    def grow(self, more: int) -> None:
+        """Make room for this many new terms."""
+        needed = len(self) + more
+        if needed > len(self._keys):
+            keys, ends = with_room(self._keys, 2 * needed), with_room(self._name_ends, 2 * needed + 1)
+            # All at once, since Ctrl-C in between would leave a table that fills up.
+            self._table, self._name_ends, self._keys = table_of(keys, len(self)), ends, keys
+        room = self._name_ends[len(self)] + more * MAX_NAME_BYTES
+        if room > len(self._name_data):
+            self._name_data = with_room(self._name_data, 2 * room)
+
+    def warn(self, prefixes: Sequence[str], groups: Integers, untold: int = 0) -> None:
+        """Name those of these families that have had too many values. `untold` rows are yet to be tallied."""
+        groups = np.append(groups, CROSS_GROUP)
+        counts = self._group_counts[groups]
+        full = (counts >= group_limit(self.limit)) | (self._counts[NAMED_SLOTS] >= self.limit)
+        rows = self._counts[ROWS_SEEN] + untold
+        unique = (counts >= max(_SUSPECT_COUNT, _SUSPECT_SHARE * rows)) & (groups > CROSS_GROUP)
+        for index in np.flatnonzero((full | unique) & (counts > 0)).tolist():
+            group = int(groups[index])
+            is_text = group > CROSS_GROUP and self._roles.kind(prefixes[index][:-1]) == TEXT
+            if group in self._warned or (is_text and not full[index]):
+                continue
+            self._warned.add(group)
+            hashed = "past --max-categories, new ones share weights by hash"
+            if group > CROSS_GROUP:
+                column = quoted(prefixes[index][:-1])
+                advice = " If it is an id, name it with --id or --ignore; if it is free text, with --text."
+                what, advice = ("words and pairs", "") if is_text else ("values", advice)
+                log.warning("Column %s has had %d different %s; %s.%s", column, counts[index], what, hashed, advice)
+            else:
+                kind = "sparse features" if group == SPARSE_GROUP else "crosses"
+                log.warning("There have been %d different %s; %s.", counts[index], kind, hashed)

@@ -1,0 +1,29 @@
+"""Starts a new encoder with the features and classes of another, as far as its own options allow."""
+
+import numpy as np
+
+from streamreg.features.encode.encoder import Encoder
+from streamreg.features.read.terms import TIMES
+from streamreg.features.roles import PLAIN, SPARSE, TEXT
+from streamreg.kernels.rows import Integers
+
+
+def adopt(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[int]]:
+    """Returns the source's number for each column, slot and class; -1 for one that it lacks."""
+    new.dense.adopt(source.dense, [name for name in source.dense.inputs if new.roles.kind(name) in (PLAIN, SPARSE)])
+    if new.expansion and source.expansion:
+        new.expansion.adopt(source.expansion)
+    new.health.widen(len(new.columns))
+    new.spellings.names = source.spellings.names
+    bins = {name for own in source.expansion.choice.bins for name in own.names} if source.expansion else set()
+
+    def keeps(name: str) -> bool:
+        factors = name.split(TIMES) if source.expansion else [name]
+        if len(factors) > 1 or name in bins:
+            return new.expansion is not None and new.expansion.makes(factors, bins)
+        now, before = (encoder.roles.kind(name.partition("=")[0]) for encoder in (new, source))
+        return now >= PLAIN and (now == TEXT) == (before == TEXT)
+
+    slots = new.vocabulary.adopt(source.vocabulary, keeps)
+    columns = np.array([source.columns.get(name, -1) for name in new.columns], np.int64)
+    return columns, slots, new.classes.adopt(source.classes)

@@ -1,0 +1,229 @@
+"""Bins and crosses: those that the options name, and those that `--expand` chooses as events come."""
+
+import functools
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.encode.dense import DenseColumns
+from streamreg.features.expand.bins import levels_of
+from streamreg.features.expand.choice import Choice, Field, column_of
+from streamreg.features.expand.crossing import IS, MAX_FACTORS, WANTS, Derivations, expand_rows
+from streamreg.features.expand.late import LateLabels
+from streamreg.features.expand.products import Factor
+from streamreg.features.expand.sample import FIRST_REVIEW, RUN, Sample
+from streamreg.features.read.columns import Names
+from streamreg.features.read.events import Accepted
+from streamreg.features.read.terms import Families, Terms, families_of, join_families
+from streamreg.features.roles import PLAIN, TEXT, Roles, matches
+from streamreg.features.settings import MAX_CROSSES
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_base.hashing import finish
+
+MAX_BINNED = 128
+"""The columns that `--expand` looks at."""
+_PIECE = 1 << 17
+"""About this many terms are made at a time, so that they stay in the cache."""
+_RAW_NUMBERS = 1
+"""The owner of all numbers, since the product of two is a column."""
+
+Rule = tuple[int, int, int]
+
+
+class Tables(NamedTuple):
+    derivations: Derivations
+    families: Families
+    rules: NDArray[np.uint64]
+    places: dict[str, int]
+    """Each name's family."""
+    columns: int
+    """How many there were."""
+
+
+class Expansion:
+    def __init__(self, roles: Roles, dense: DenseColumns) -> None:
+        self._roles, self._settings, self._dense = roles, roles.settings, dense
+        self.sample = Sample()
+        self.choice = Choice()
+        self._late = LateLabels() if roles.settings.expand and roles.settings.id is not None else None
+        self.is_due = False
+        """Whether `review` has work to do before another event is learned."""
+        self._tables: Tables | None = None
+
+    @property
+    def until_review(self) -> int | None:
+        """The events that may be learned before the next choice is made, if any is to be made."""
+        return self.sample.until_review if self._settings.expand or self._settings.bins else None
+
+    def expand(self, terms: Terms, numbers: Floats, index: Integers) -> Iterator[Terms]:
+        """The terms of the rows `index`, whose numbers these are, some rows at a time."""
+        derivations, derived, rules, *_ = self.tables()
+        families = join_families([terms.families, derived])
+        own = self.rules_of(terms.families.prefixes)
+        rules, factors = np.concatenate([own, rules]), np.empty((MAX_FACTORS, 4), np.uint64)
+        room = _PIECE + int(np.diff(terms.starts).max(initial=0)) + len(derivations.table)
+        piece, done = Terms.blank(len(index), room, terms.data, families), 0
+        while done < len(index):
+            arguments = terms.arrays, numbers[done:], index[done:], derivations, len(own), rules, factors
+            count = expand_rows(*arguments, piece.arrays)
+            end = piece.starts[count]
+            yield Terms(piece.starts[: count + 1], piece.keys[:end], piece.values[:end], piece.spans[:end], *piece[4:])
+            done += count
+
+    def observe(self, terms: Terms, numbers: Floats, accepted: Accepted, ids: Names | None) -> None:
+        due, admitted = self.until_review, np.flatnonzero(accepted.admits)
+        if due is None:
+            return
+        chosen, rows = self.sample.choose(len(admitted))
+        chosen, self.is_due = admitted[chosen], len(admitted) == due
+        if len(chosen):
+            columns = [self._dense.places[name] for name in self._watched()]
+            self.sample.put_numbers(rows, numbers[chosen][:, columns], accepted.targets[chosen])
+            if self._settings.expand:
+                self.sample.put_terms(rows, terms, accepted.rows[chosen], self._may_cross)
+        if self._late:
+            places = np.full(len(accepted.rows), -1)
+            places[chosen] = rows
+            keys = ids.keys[accepted.rows] if ids else np.zeros(len(places), np.uint64)
+            self._late.match(keys, accepted.targets, places, self.sample.targets)
+
+    def review(self) -> None:
+        """Choose, if that is due. It waits for the next event, since a learner makes room only for a lesson."""
+        if not self.is_due:
+            return
+        sample, bins = self.sample, self.choice.bins
+        for name, values in zip(self._watched(), sample.numbers[: len(sample)].T, strict=False):
+            if matches(self._settings.bins, name):
+                bins += [level for level in levels_of(name, values, bins) if level not in bins]
+        if self._settings.expand:
+            self._select()
+        self.is_due, self._tables = False, None
+
+    def state(self) -> dict[str, Any]:
+        late = self._late and self._late.state()
+        return {"sample": self.sample.state(), "late": late, "choice": self.choice.state(), "is_due": self.is_due}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.sample.restore(state["sample"])
+        if self._late and state["late"]:
+            self._late.restore(state["late"])
+        self.choice, self.is_due, self._tables = Choice.from_state(state["choice"]), state["is_due"], None
+
+    def adopt(self, source: "Expansion") -> None:
+        """Take on what another has chosen, as far as these options allow. The columns are adopted first."""
+        settings, places = self._settings, self._dense.places
+
+        def allows(field: Field) -> bool:
+            if isinstance(field, str):
+                return self._may_cross(field)
+            return field.column in places and (settings.expand or matches(settings.bins, field.column))
+
+        self.choice.bins = [bins for bins in source.choice.bins if allows(bins)]
+        if settings.expand:
+            self.choice.crosses = [cross for cross in source.choice.crosses if all(map(allows, cross))]
+            for product in source._dense.products:
+                self._dense.add_products([product] if allows(product.first) and allows(product.second) else [])
+
+    def makes(self, factors: Sequence[str], bins: Collection[str]) -> bool:
+        """Whether it would make the bin of this name, or the cross of these two. `bins` are no categories."""
+        derived, rules = self.tables().places, []
+        for name in factors:
+            column, equals, _ = name.partition("=")
+            if name in derived:
+                rules.append(self.tables().rules[derived[name]])
+            elif name not in bins and self._roles.kind(column) >= PLAIN:
+                rules.append(self.rules_of((column + equals,))[0])
+        if not len(rules) == len(factors) <= 2:
+            return False
+        return len(rules) == 1 or bool(rules[0][IS] & rules[1][WANTS] or rules[1][IS] & rules[0][WANTS])
+
+    def tables(self) -> Tables:
+        if self._tables is None or self._tables.columns != len(self._dense.places):
+            self._tables = self._make_tables()
+        return self._tables
+
+    def rules_of(self, prefixes: tuple[str, ...]) -> NDArray[np.uint64]:
+        return _base_rules(prefixes, self._settings.crosses, tuple(self.choice.crosses))
+
+    def _watched(self) -> list[str]:
+        automatic = MAX_BINNED * self._settings.expand
+        return [n for at, n in enumerate(self._dense.inputs) if at < automatic or matches(self._settings.bins, n)]
+
+    def _may_cross(self, prefix: str) -> bool:
+        return PLAIN <= self._roles.kind(column_of(prefix)) != TEXT
+
+    def _select(self) -> None:
+        from streamreg.features.expand.selection import Selection  # It imports scipy.
+
+        sample, targets = self.sample, self.sample.targets[: len(self.sample)]
+        if self._roles.classifies and len(np.unique(targets[~np.isnan(targets)])) == 1:
+            targets = np.nan_to_num(targets, nan=-1)  # As with clicks, the other class is told by no label coming.
+        rows = np.flatnonzero(~np.isnan(targets))
+        if len(rows) < FIRST_REVIEW:
+            return
+        numbers = dict(zip(self._watched(), np.ascontiguousarray(sample.numbers[rows].T), strict=False))
+        terms = {prefix: (sample.keys[rows, at], sample.values[rows, at]) for at, prefix in enumerate(sample.prefixes)}
+        products = list(self._dense.products)
+        Selection(numbers, terms, self.choice, products).choose(targets[rows], rows // RUN, self._roles.classifies)
+        self._dense.add_products(products)
+
+    def _make_tables(self) -> Tables:
+        settings, places = self._settings, self._dense.places
+        chosen = _chosen_rules(self.choice.crosses)
+        table, bounds, names, rules, known = [], list[float](), list[str](), list[Rule](), dict[str, int]()
+        for bins in self.choice.bins:
+            declared = _declared_rule(bins.column, settings.crosses) if matches(settings.bins, bins.column) else (0, 0)
+            own, owner = chosen.get(bins, (0, 0)), _RAW_NUMBERS + 1 + places[bins.column]
+            table.append((places[bins.column], len(bounds), len(bins.edges), len(names)))
+            bounds += bins.edges
+            for name in bins.names:
+                first = known.setdefault(name, len(names))  # A bin that two levels share must not count twice.
+                names.append(name if first == len(names) else "")
+                rules.append((*declared, owner))
+                rules[first] = rules[first][0] | own[0], rules[first][1] | own[1], owner
+        factors = {
+            Factor(column): rule
+            for column in (self._dense.inputs if settings.cross else ())
+            if any(rule := _declared_rule(column, settings.crosses)) and not matches(settings.bins, column)
+        }
+        for field, own in chosen.items():
+            if isinstance(field, Factor):
+                declared = factors.get(field, (0, 0))
+                factors[field] = declared[0] | own[0], declared[1] | own[1]
+        for factor, rule in factors.items():
+            table.append((places[factor.column], len(bounds), 0, len(names)))
+            bounds.append(factor.centre)
+            known[factor.name] = len(names)
+            names.append(factor.name)
+            rules.append((*rule, _RAW_NUMBERS))
+        families = families_of(names)
+        keys = np.where([bool(name) for name in names], finish(families.seeds), np.uint64(0))  # type: ignore[arg-type]
+        derivations = Derivations(np.array(table, np.int64).reshape(-1, 4), np.array(bounds, float), keys)
+        return Tables(derivations, families, np.array(rules, np.uint64).reshape(-1, 3), known, len(places))
+
+
+def _declared_rule(column: str, crosses: tuple[tuple[str, ...], ...]) -> tuple[int, int]:
+    """Each `--cross` has a bit, which its first side wants and its second side is."""
+    first, second = (sum(matches((sides[at],), column) << bit for bit, sides in enumerate(crosses)) for at in (0, 1))
+    return second, first
+
+
+def _chosen_rules(crosses: Sequence[tuple[Field, Field]]) -> dict[Field, tuple[int, int]]:
+    """Each chosen field has a bit after those."""
+    bits = {field: 1 << MAX_CROSSES + at for at, field in enumerate(Choice([], list(crosses)).fields)}
+    return {
+        field: (bit, sum(bits[second] for first, second in crosses if first == field)) for field, bit in bits.items()
+    }
+
+
+@functools.lru_cache(maxsize=8)
+def _base_rules(
+    prefixes: tuple[str, ...], declared: tuple[tuple[str, ...], ...], chosen: tuple[tuple[Field, Field], ...]
+) -> NDArray[np.uint64]:
+    by_field, rules = _chosen_rules(chosen), []
+    for prefix in prefixes:
+        first, second = _declared_rule(column_of(prefix), declared), by_field.get(prefix, (0, 0))
+        rules.append((first[0] | second[0], first[1] | second[1], 0))
+    return np.array(rules, np.uint64).reshape(-1, 3)

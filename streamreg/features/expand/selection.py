@@ -1,0 +1,165 @@
+"""Chooses the bins and crosses of `--expand`: those that clearly explain what a sample's fit without them leaves."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from streamreg.features.expand.bins import Bins, levels_of
+from streamreg.features.expand.choice import Choice, Field, column_of
+from streamreg.features.expand.products import Factor, Product
+from streamreg.features.expand.significance import Cells, ScoreTest, residuals_of
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_base.hashing import Keys
+
+MAX_BINS, MAX_CROSSES, MAX_FIELDS, MAX_PRODUCTS = 64, 64, 32, 96
+"""With these, an event gains at most 128 terms and 96 columns."""
+CROSSED_COLUMNS = 16
+"""The most numeric columns, and the most of categories, whose crosses are tried at one review."""
+MAX_OUTPUTS = 32
+
+Candidate = tuple[Field, ...]
+
+
+class Selection:
+    """One review. `choice` and `products` hold what was chosen before, and are added to."""
+
+    def __init__(
+        self,
+        numbers: Mapping[str, Floats],
+        terms: Mapping[str, tuple[Keys, Floats]],
+        choice: Choice,
+        products: list[Product],
+    ) -> None:
+        self._numbers, self._terms, self._choice, self._products = numbers, terms, choice, products
+        self._cells: dict[Field, Cells] = {}
+        crossed = {field.column: field for field in choice.fields if isinstance(field, Factor)}
+        bounded = {factor.column: factor for product in products for factor in product[1:] if factor.low > -math.inf}
+        found = {name: own for name, values in numbers.items() if (own := _factor(name, values))}
+        self._bounded = {name: bounded.get(name, own) for name, own in found.items()}
+        self._linear = {name: crossed.get(name, Factor(name, own.centre)) for name, own in self._bounded.items()}
+
+    def choose(self, targets: Floats, runs: Integers, classifies: bool) -> None:
+        """Each run of neighbouring events has an intercept, so that drift is not taken for a feature's effect."""
+        outputs, choice = _outputs(targets, classifies), self._choice
+        mains: list[Field] = [*self._bounded.values(), *self._terms]
+        chosen = [*((bins,) for bins in choice.bins), *choice.crosses, *(product[1:] for product in self._products)]
+        known = [own for own in chosen if all(map(self._is_sampled, own))]
+        features = [Cells(runs, np.full(len(runs), 10.0)), *map(self._of, mains), *map(self._cells_of, known)]
+        test, marginal = ScoreTest(residuals_of(outputs, features)), ScoreTest(outputs)
+        ranked = sorted(mains, key=lambda field: -marginal.score(self._of(field)).sureness)
+        candidates = [own for own in self._candidates(ranked, test) if self._fits(own)]
+        # About the most that noise would score among so many.
+        unlisted = max(math.comb(len(self._bounded) + 1, 2) - 2 * MAX_PRODUCTS, 0)
+        bar = math.sqrt(2 * math.log(len(candidates) + unlisted + 2))
+        scored = sorted(((test.score(self._cells_of(own)), -at) for at, own in enumerate(candidates)), reverse=True)
+        for own in (candidates[-at] for score, at in scored if score.sureness > bar):
+            if self._fits(own) and test.score(cells := self._cells_of(own)).sureness > bar:
+                self._take(own)
+                test = test.after(cells)
+
+    def _candidates(self, ranked: Sequence[Field], test: ScoreTest) -> Iterator[Candidate]:
+        columns = [field.column for field in ranked if isinstance(field, Factor)]
+        categories = sorted([field for field in ranked if isinstance(field, str)][:CROSSED_COLUMNS])
+        levels = {name: list(levels_of(name, self._numbers[name], self._choice.bins)) for name in columns}
+        yield from ((bins,) for own in levels.values() for bins in own)
+        yield from itertools.combinations(categories, 2)
+        yield from itertools.product(categories, [self._linear[name] for name in columns[:CROSSED_COLUMNS]])
+        for level in (4, 16):
+            own = [bins for name in sorted(columns[:CROSSED_COLUMNS]) for bins in levels[name] if bins.level == level]
+            yield from itertools.combinations(own, 2)
+            yield from itertools.product(categories, own)
+        factors = [self._bounded[name] for name in columns]
+        if not factors:
+            return
+        firsts, seconds = np.triu_indices(len(factors))
+        scores = test.products(np.column_stack([self._of(factor).values for factor in factors]))
+        order = np.argsort(-scores[firsts, seconds], kind="stable")
+        for at in order[: 2 * MAX_PRODUCTS].tolist():
+            if firsts[at] != seconds[at] or levels[columns[firsts[at]]]:  # A flag is its own square.
+                yield factors[firsts[at]], factors[seconds[at]]
+
+    def _fits(self, candidate: Candidate) -> bool:
+        """Whether it is new, and there is room for it."""
+        choice = self._choice
+        if factors := _factors_of(candidate):
+            columns = {factor.column for factor in factors}
+            return len(self._products) < MAX_PRODUCTS and all(
+                {a.column, b.column} != columns for _, a, b in self._products
+            )
+        new_bins = sum(isinstance(field, Bins) and field not in choice.bins for field in candidate)
+        if new_bins and len(choice.bins) + new_bins > MAX_BINS:
+            return False
+        if len(candidate) == 1:
+            return new_bins > 0
+        known = candidate in choice.crosses or candidate[::-1] in choice.crosses
+        return not known and len(choice.crosses) < MAX_CROSSES and len({*choice.fields, *candidate}) <= MAX_FIELDS
+
+    def _take(self, candidate: Candidate) -> None:
+        if factors := _factors_of(candidate):
+            self._products.append(Product.of(*factors))
+            return
+        self._choice.bins += [
+            field for field in candidate if isinstance(field, Bins) and field not in self._choice.bins
+        ]
+        if len(candidate) == 2:
+            self._choice.crosses.append((candidate[0], candidate[1]))
+
+    def _is_sampled(self, field: Field) -> bool:
+        return field in self._terms if isinstance(field, str) else column_of(field) in self._numbers
+
+    def _cells_of(self, candidate: Candidate) -> Cells:
+        first = self._of(candidate[0])
+        if len(candidate) == 1:
+            return first
+        cells = first.times(self._of(candidate[1]))
+        return cells._replace(values=cells.values - cells.values.mean()) if _factors_of(candidate) else cells
+
+    def _of(self, field: Field) -> Cells:
+        if field not in self._cells:
+            if isinstance(field, str):
+                keys, values = self._terms[field]
+                cells = Cells(np.unique(keys, return_inverse=True)[1], values / (np.abs(values).max() or 1.0))
+            elif isinstance(field, Bins):
+                values = self._numbers[field.column]
+                cells = Cells(np.searchsorted(field.edges, values, side="right"), ~np.isnan(values) * 1.0)
+            else:
+                bounded = self._bounded.get(field.column, field)
+                values = np.nan_to_num(np.clip(self._numbers[field.column], bounded.low, bounded.high) - field.centre)
+                values /= np.abs(values).max() or 1.0
+                cells = Cells(np.zeros(len(values), np.int64), values / (math.sqrt(np.mean(values**2)) or 1.0))
+            self._cells[field] = cells
+        return self._cells[field]
+
+
+def _factors_of(candidate: Candidate) -> list[Factor]:
+    """Those of a product of two numbers; else none."""
+    factors = [field for field in candidate if isinstance(field, Factor)]
+    return factors if len(factors) == 2 else []
+
+
+def _factor(column: str, values: Floats) -> Factor | None:
+    """A number about its median, and bounded, since a product would square a wild value. None if it is constant."""
+    values = np.sort(values[~np.isnan(values)])
+    if len(values) < 8 or values[0] == values[-1]:
+        return None
+    if np.isin(values, (0, 1)).all():
+        return Factor(column)
+    skipped, centre = 1 + len(values) // 200, float(values[len(values) // 2])
+    reach = float(max(centre - values[skipped], values[-1 - skipped] - centre) or values[-1] - values[0])
+    digits = 1 - math.floor(math.log10(reach))
+    return Factor(column, *(round(value, digits) for value in (centre, centre - 2 * reach, centre + 2 * reach)))
+
+
+def _outputs(targets: Floats, classifies: bool) -> Floats:
+    """Rows by outputs, centred: the commonest classes as flags, or the target with its wildest values drawn in."""
+    if classifies:
+        classes, counts = np.unique(targets, return_counts=True)
+        common = classes[np.argsort(-counts, kind="stable")[: MAX_OUTPUTS if len(classes) > 2 else 1]]
+        outputs = (targets[:, None] == common) * 1.0
+    else:
+        bounds = _factor("", targets) or Factor("")
+        outputs = np.clip(targets, bounds.low, bounds.high)[:, None]
+    outputs -= outputs.mean(axis=0)
+    return outputs / (np.abs(outputs).max() or 1.0)  # type: ignore[no-any-return]

@@ -1,0 +1,136 @@
+"""An Arrow column of any type as numbers or as text, so that the format changes nothing."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_base.arrays import Texts, strings, texts_of, to_strings, valid_of, values_of, view
+from streamreg_base.cells import MISSING, NUMBER, markers_of, read_cells, trim
+from streamreg_base.compiled import compiled, i64, jitable
+from streamreg_base.hashing import EMPTY, Keys, absorb, finish
+
+_POINT, _ZERO, _NINE = b".09"
+_STRING = pa.string()
+
+
+def holds_numbers(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_null(kind))
+
+
+def holds_sets(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def as_numbers(column: pa.Array, missing: tuple[str, ...]) -> Floats:
+    """For a column that `holds_numbers`. NaN is missing."""
+    if column.null_count == len(column):
+        return np.full(len(column), math.nan)
+    kind = "f" if pa.types.is_floating(column.type) else "i" if pa.types.is_signed_integer(column.type) else "u"
+    numbers = values_of(column, f"{kind}{column.type.byte_width}").astype(np.float64, copy=False)
+    if column.null_count:
+        numbers = np.where(valid_of(column), numbers, math.nan)
+    return np.where(np.isin(numbers, markers_of(missing).numbers), math.nan, numbers) if missing else numbers
+
+
+def entries_of(column: pa.Array) -> tuple[Integers, Integers]:
+    """For each member of a list or entry of a map, its row and its place among the column's values."""
+    starts, places = runs_of(column)
+    return rows_of(starts), places
+
+
+def runs_of(column: pa.Array) -> tuple[Integers, Integers]:
+    """The same places, and where each row's run of them starts."""
+    width = np.int64 if pa.types.is_large_list(column.type) else np.int32
+    bounds = view(column.buffers()[1], width, column.offset, len(column) + 1).astype(np.int64)
+    starts, places = bounds - bounds[0], np.arange(bounds[0], bounds[-1])
+    return runs_kept(starts, places, valid_of(column)[rows_of(starts)]) if column.null_count else (starts, places)
+
+
+def runs_kept(starts: Integers, places: Integers, kept: NDArray[np.bool_]) -> tuple[Integers, Integers]:
+    return (starts, places) if kept.all() else (np.append(0, np.cumsum(kept))[starts], places[kept])
+
+
+def rows_of(starts: Integers) -> Integers:
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+def as_text(column: pa.Array) -> pa.StringArray:
+    if column.type == _STRING:
+        return column
+    try:
+        return column.cast(_STRING)
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Lists, maps and bytes, where one value is expected.
+        return strings(["" if value is None else repr(value) for value in column.to_pylist()])
+
+
+@jitable
+def category_span(data: NDArray[np.uint8], start: int, end: int) -> tuple[int, int]:
+    """A category's text: trimmed, and 7.0 is 7, as it would be in a typed format. 007 and 1.10 stay as they are."""
+    start, end = trim(data, start, end)
+    if start == end or data[np.uint64(start)] > _NINE:
+        return start, end
+    point = end - 1
+    while point > start and data[np.uint64(point)] == _ZERO:
+        point -= 1
+    if point <= start or point == end - 1 or data[np.uint64(point)] != _POINT:
+        return start, end
+    for at in range(start + (data[start] == ord("-")), point):
+        if not _ZERO <= data[at] <= _NINE:
+            return start, end
+    return start, point
+
+
+class Names(NamedTuple):
+    """A column of ids, model keys or class labels."""
+
+    keys: Keys
+    """Equal for equal names; 0 where there is none."""
+    texts: Texts
+
+    @classmethod
+    def none(cls, rows: int) -> "Names":
+        return cls(np.zeros(rows, np.uint64), Texts(view(b"", np.uint8), view(bytes(4 * rows + 4), np.int32)))
+
+    def spelling(self, row: int) -> str:
+        data, offsets = self.texts
+        return data[offsets[row] : offsets[row + 1]].tobytes().decode(errors="replace").strip()
+
+    def spellings(self, rows: Integers) -> list[str | None]:
+        texts = to_strings(*self.texts, self.keys != 0).to_pylist()
+        return [texts[row] and texts[row].strip() for row in rows.tolist()]
+
+
+def read_names(column: pa.Array) -> Names:
+    """Only an empty name is missing: NA is a fine id."""
+    text = as_text(column)
+    names = Names(np.empty(len(text), np.uint64), texts_of(text))
+    _hash_names(*names.texts, valid_of(text), names.keys)
+    return names
+
+
+def read_labels(column: pa.Array, missing: tuple[str, ...]) -> Names:
+    """Labels that are numbers are equal by value: 1, +1, 1.0 and true are one class."""
+    text = as_text(column)
+    cells = read_cells(text, missing)
+    names = read_names(text)
+    numbers, kinds = cells.numbers[:, 0] + 0.0, cells.kinds[:, 0]
+    exact = (kinds == NUMBER) & (np.abs(numbers) < 2.0**53)
+    keys = np.where(exact, ~numbers.view(np.uint64), names.keys)
+    keys[kinds == MISSING] = 0
+    return Names(keys, names.texts)
+
+
+@compiled
+def _hash_names(data: NDArray[np.uint8], offsets: NDArray[np.int32], valid: NDArray[np.bool_], keys: Keys) -> None:
+    for row in range(len(keys)):
+        keys[row] = name_key(data, i64(offsets[row]), i64(offsets[row + 1])) if valid[row] else np.uint64(0)
+
+
+@jitable
+def name_key(data: NDArray[np.uint8], start: int, end: int) -> np.uint64:
+    start, end = category_span(data, start, end)
+    return finish(absorb(np.uint64(EMPTY), data, start, end)) if start < end else np.uint64(0)

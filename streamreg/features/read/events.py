@@ -1,0 +1,207 @@
+"""Reads a batch's events. Nothing here depends on earlier events, so batches are read side by side."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg.features.read.columns import Names, as_numbers, as_text, holds_numbers, read_labels, read_names
+from streamreg.features.read.plan import plan_for
+from streamreg.features.read.terms import Terms
+from streamreg.features.read.times import STATUS, UNSETTLED, read_moments
+from streamreg.features.read.values import Entries, Values
+from streamreg.features.roles import Roles
+from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
+from streamreg_base.arrays import texts_of, valid_of
+from streamreg_base.cells import WORD, read_cells
+from streamreg_base.compiled import compiled, jitable
+from streamreg_base.errors import quoted
+from streamreg_connectors.source import Batch, Fault
+
+_ONLY_FOR_LEARNING = ("target", "weight", "time")
+_FINER_UNITS = np.array([1e11, 1e14, 1e17])
+"""As seconds these are past the year 5000, so from each on a Unix time is in units a thousand times smaller."""
+
+
+@dataclass
+class Events:
+    """One row for each row of the batch."""
+
+    names: list[str]
+    numbers: Floats
+    """Rows by `names`; NaN is missing."""
+    entries: list[Entries]
+    """The numbers of other columns, which few rows have."""
+    maps: list[str]
+    """The prefixes of names that the format itself calls sparse."""
+    terms: Terms
+    targets: Floats | Names
+    """Numbers, with NaN for none; or class labels."""
+    weights: Floats
+    times: Floats | None
+    """Unix seconds, or NaN."""
+    ids: Names | None
+    model_keys: Names | None
+    faults: list[Fault]
+    """A row may have several; the first counts."""
+    unsettled: list[str]
+    """Columns with dates that need `--date-order`."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def featureless(self, rows: Integers) -> NDArray[np.bool_]:
+        """For each of these rows."""
+        bare = np.diff(self.terms.starts) == 0
+        for entries in self.entries:
+            bare[entries.rows] = False
+        found: NDArray[np.bool_] = bare[rows]
+        _rule_out_numbers(self.numbers, rows, found)
+        return found
+
+
+class Accepted(NamedTuple):
+    """Some of a batch's rows."""
+
+    rows: Integers
+    targets: Floats
+    admits: NDArray[np.bool_]
+    """Whether each may add features."""
+    late: NDArray[np.bool_]
+    """Whether each is just a label, for an event with the same id."""
+
+    def between(self, first: int, last: int) -> "Accepted":
+        return Accepted(self.rows[first:last], self.targets[first:last], self.admits[first:last], self.late[first:last])
+
+
+def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
+    plan, settings, rows = plan_for(batch, roles), roles.settings, len(batch)
+    values = Values(batch.columns, plan, roles)
+    faults, special, misplaced = list(batch.faults), {}, values.misplaced
+    for role, names in plan.roles.items():
+        if labelled or role not in _ONLY_FOR_LEARNING:
+            special[role] = _role_column(batch, names, misplaced)
+    for row, name in misplaced:
+        if role := next((r for r in roles.spellings([name]) if labelled or r not in _ONLY_FOR_LEARNING), ""):
+            faults.append(Fault(row, "not_one_value", f"{role} {quoted(name)} is a list, not one value"))
+    faults += _out_of_range(values)
+
+    def numbers_of(role: str, least: float) -> Floats:
+        name = settings.roles.get(role) or plan.roles[role][0]
+        return _read_numbers(role, name, special[role], settings.missing, least, faults)
+
+    targets: Floats | Names
+    if not roles.classifies:
+        targets = numbers_of("target", -MAX_MAGNITUDE) if "target" in special else np.full(rows, math.nan)
+    else:
+        targets = read_labels(special["target"], settings.missing) if "target" in special else Names.none(rows)
+    weights = np.nan_to_num(numbers_of("weight", 0.0), nan=1.0) if "weight" in special else np.ones(rows)
+    times = batch.timestamps
+    if settings.time is not None:
+        times = _read_times(special["time"], roles, faults) if "time" in special else np.full(rows, math.nan)
+    ids = read_names(special["id"]) if "id" in special else None
+    model_keys = read_names(special["by"]) if "by" in special else None
+    features = values.names, values.numbers, values.entries, values.maps, values.terms
+    return Events(*features, targets, weights, times, ids, model_keys, faults, values.unsettled)
+
+
+@compiled
+def _rule_out_numbers(numbers: Floats, rows: Integers, bare: NDArray[np.bool_]) -> None:
+    for at in range(len(rows)):
+        bare[at] &= lacks_numbers(numbers, rows[at])
+
+
+@jitable
+def lacks_numbers(numbers: Floats, row: int) -> bool:
+    for column in range(numbers.shape[1]):  # noqa: SIM110
+        if not math.isnan(numbers[row, column]):
+            return False
+    return True
+
+
+def _role_column(batch: Batch, names: list[str], misplaced: list[tuple[int, str]]) -> pa.Array:
+    """Without a header, each event may spell the name in its own way."""
+    columns = []
+    for name in names[:1] if batch.has_header else names:
+        column = batch.columns.column(name)
+        if pa.types.is_nested(column.type):
+            misplaced += [(row, name) for row in np.flatnonzero(valid_of(column)).tolist()]
+            column = pa.nulls(len(column))
+        columns.append(column)
+    return functools.reduce(lambda first, second: as_text(first).fill_null(as_text(second)), columns)
+
+
+def _out_of_range(values: Values) -> list[Fault]:
+    def found() -> Iterator[tuple[int, str, float]]:
+        for cell in _too_large(values.numbers):
+            row, column = divmod(cell, len(values.names))
+            yield row, values.names[column], values.numbers[row, column]
+        for names, rows, which, numbers in values.entries:
+            yield from ((rows[at], names[which[at]], numbers[at]) for at in _too_large(numbers))
+        terms = values.terms
+        for term in _too_large(terms.values) if values.maps else ():
+            yield int(np.searchsorted(terms.starts, term, side="right")) - 1, terms.name(term), terms.values[term]
+
+    return [
+        Fault(int(row), "out_of_range", f"{quoted(name)} is {value:g}, beyond the limit of ±{MAX_MAGNITUDE:g}")
+        for row, name, value in sorted(found())
+    ]
+
+
+def _too_large(values: Floats) -> list[int]:
+    flat = values.reshape(-1)
+    if np.fmax.reduce(flat, initial=0) <= MAX_MAGNITUDE and np.fmin.reduce(flat, initial=0) >= -MAX_MAGNITUDE:
+        return []
+    return np.flatnonzero(np.abs(flat) > MAX_MAGNITUDE).tolist()
+
+
+def _numbers_and_words(column: pa.Array, missing: tuple[str, ...]) -> tuple[Floats, Integers]:
+    if holds_numbers(column.type):
+        return as_numbers(column, missing).copy(), np.empty(0, np.int64)
+    cells = read_cells(as_text(column), missing)
+    return cells.numbers[:, 0], np.flatnonzero(cells.kinds == WORD)
+
+
+def _cell(column: pa.Array, row: int) -> str:
+    return quoted(column[row].as_buffer().to_pybytes())
+
+
+def _read_numbers(
+    role: str, name: str, column: pa.Array, missing: tuple[str, ...], least: float, faults: list[Fault]
+) -> Floats:
+    """A column in which a word, or a number out of range, is a fault."""
+    column = column if holds_numbers(column.type) else as_text(column)
+    numbers, words = _numbers_and_words(column, missing)
+    for row in words.tolist():
+        detail = f"{role} {quoted(name)} is {_cell(column, row)}, not a number"
+        faults.append(Fault(row, f"{role}_not_a_number", detail))
+    for row in np.flatnonzero((numbers < least) | (numbers > MAX_MAGNITUDE)).tolist():
+        detail = f"{role} {quoted(name)} is {numbers[row]:g}, not between {least:g} and {MAX_MAGNITUDE:g}"
+        faults.append(Fault(row, "out_of_range", detail))
+        numbers[row] = math.nan
+    return numbers
+
+
+def _read_times(column: pa.Array, roles: Roles, faults: list[Fault]) -> Floats:
+    settings, name = roles.settings, quoted(roles.settings.time or "")
+    column = column if holds_numbers(column.type) else as_text(column)
+    times, words = _numbers_and_words(column, settings.missing)
+    for row in np.flatnonzero(np.isinf(times)).tolist():
+        faults.append(Fault(row, "out_of_range", f"time {name} is {times[row]:g}"))
+    times /= 1000.0 ** np.searchsorted(_FINER_UNITS, np.abs(times), side="right")
+    if len(words):
+        data, offsets = texts_of(column)
+        seconds, parts = read_moments(data, np.column_stack([offsets[words], offsets[words + 1]]), settings.date_order)
+        times[words] = seconds
+        for at in np.flatnonzero(np.isnan(seconds)).tolist():
+            problem = "not a date such as 2024-03-10 18:00:00, nor a Unix time"
+            if parts[at, STATUS] == UNSETTLED:
+                problem = "and day and month are never guessed; add --date-order dmy or --date-order mdy"
+            row = int(words[at])
+            faults.append(Fault(row, "unreadable_time", f"time {name} is {_cell(column, row)}, {problem}"))
+    return times

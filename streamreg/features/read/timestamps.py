@@ -1,0 +1,54 @@
+"""Puts an hour and a weekday in the place of each category that is a timestamp."""
+
+import functools
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg.features.read.categories import entry_terms
+from streamreg.features.read.terms import FAMILY, FIRST, Families, Terms, families_of, merge, starts_of
+from streamreg.features.read.times import HOUR, NO_TIME, STATUS, UNSETTLED, read_moments
+from streamreg.features.roles import PLAIN, SPARSE, Roles
+from streamreg.kernels.rows import Integers
+from streamreg_base.arrays import strings
+
+PARTS = {"hour": tuple(map(str, range(24))), "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")}
+
+
+def with_calendar(terms: Terms, roles: Roles) -> tuple[Terms, list[str]]:
+    """Also the columns that held a date which needs `--date-order`."""
+    columns = [prefix[:-1] for prefix in terms.families.prefixes]
+    undeclared = np.array([roles.kind(column) in (PLAIN, SPARSE) for column in columns])
+    parts = read_moments(terms.data, terms.spans[:, FIRST:], roles.settings.date_order).parts
+    found = np.flatnonzero(parts[:, STATUS] != NO_TIME)
+    found = found[undeclared[terms.spans[found, FAMILY]]]
+    if not len(found):
+        return terms, []
+    parts, rows = parts[found], terms.rows()[found]
+    timed, which = np.unique(terms.spans[found, FAMILY], return_inverse=True)
+    unsettled = [columns[family] for family in timed[np.unique(which[parts[:, STATUS] == UNSETTLED])]]
+    added, count = [terms.without(found)], len(terms.starts) - 1
+    for place, (part, spellings) in enumerate(PARTS.items(), HOUR):
+        names = [f"{columns[family]}.{part}" for family in timed]
+        kept = np.flatnonzero((parts[:, place] >= 0) & np.array([roles.kind(name) >= PLAIN for name in names])[which])
+        families = families_of([f"{name}=" for name in names])
+        added.append(_spelled(spellings, parts[kept, place], which[kept], families, starts_of(rows[kept], count)))
+    return merge(added, count), unsettled
+
+
+def _spelled(
+    spellings: tuple[str, ...], chosen: NDArray[np.int8], which: Integers, families: Families, starts: Integers
+) -> Terms:
+    """Hashes each spelling once for each family, rather than once for each event."""
+    size, count = len(spellings), len(families.prefixes)
+    every = np.arange(size * count)
+    table, _ = entry_terms(_repeated(spellings, count), every, every // size, families, every[:1])
+    places = which * size + chosen
+    spans = table.spans.take(places, axis=0)
+    return Terms(starts, table.keys[places], np.ones(len(places)), spans, table.data, families)
+
+
+@functools.lru_cache(maxsize=8)
+def _repeated(spellings: tuple[str, ...], count: int) -> pa.StringArray:
+    return strings(spellings * count)

@@ -1,0 +1,198 @@
+"""Reads a batch's features, from columns and from maps of many columns alike."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg.features.read.categories import cell_terms, entry_terms
+from streamreg.features.read.columns import (
+    as_numbers,
+    as_text,
+    entries_of,
+    holds_numbers,
+    holds_sets,
+    rows_of,
+    runs_kept,
+    runs_of,
+)
+from streamreg.features.read.plan import Group, Plan
+from streamreg.features.read.terms import Terms, by_family, families_of, merge, named_terms, starts_of
+from streamreg.features.read.timestamps import with_calendar
+from streamreg.features.read.words import word_terms
+from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, TEXT, Roles
+from streamreg.kernels.rows import Floats, Integers
+from streamreg_base.arrays import values_of
+from streamreg_base.cells import MISSING, WORD, Cells, read_cells
+
+
+class Entries(NamedTuple):
+    """Numbers that came in maps, in the order of their rows. Each belongs to the column `names[which]`."""
+
+    names: list[str]
+    rows: Integers
+    which: Integers
+    values: Floats
+
+
+class Values:
+    """Terms come in a fixed order of kinds, and within a kind by column, wherever in the batch a column was."""
+
+    def __init__(self, columns: pa.RecordBatch, plan: Plan, roles: Roles) -> None:
+        self._columns, self._roles, self._missing, self._rows = columns, roles, roles.settings.missing, len(columns)
+        self.names: list[str] = []
+        self.numbers = np.empty((self._rows, 0))
+        self.entries: list[Entries] = []
+        self.unsettled: list[str] = []
+        """Columns with dates that need `--date-order`."""
+        self.misplaced: list[tuple[int, str]] = []
+        """The rows and names of sets that stand where a role's one value belongs."""
+        self.maps = [f"{name}." if name else "" for name in (columns.field(place).name for place in plan.maps)]
+        """The prefixes of the maps that the format itself calls sparse."""
+        self._categories: list[Terms] = []
+        self._sets: list[Terms] = []
+        self._texts: list[Terms] = []
+        self._timely = False
+        self.terms = self._read(plan) if self._rows else Terms.blank(0)
+
+    def _read(self, plan: Plan) -> Terms:
+        if plan.spelled.places:
+            self._read_spelled(plan.spelled)
+        if plan.typed.places:
+            self._read_typed(plan.typed)
+        if plan.texts.places:
+            self._texts.append(cell_terms(*self._cells(plan.texts), plan.texts.names, plan.texts.declared)[0])
+        for place, name in zip(plan.sets.places, plan.sets.names, strict=True):
+            rows = np.arange(self._rows)
+            self._read_sets(self._columns.column(place), rows, np.zeros_like(rows), [name])
+        for place in plan.nested:
+            self._read_nested(self._columns.column(place))
+        sparse = list(map(self._read_sparse, self.maps, map(self._columns.column, plan.maps)))
+
+        def joined(parts: list[Terms], in_order: bool) -> Terms:
+            return merge(parts, self._rows) if in_order else by_family(merge(parts, self._rows))
+
+        parts = [joined(self._categories, not plan.nested)] if self._categories else []
+        if self._timely:
+            parts[0], self.unsettled = with_calendar(parts[0], self._roles)
+        if self._sets:
+            parts.append(joined(self._sets, not plan.nested))
+        if self._texts:
+            parts.append(word_terms(joined(self._texts, not plan.nested and not plan.sets.places)))
+        return merge(parts + sparse, self._rows)
+
+    def _cells(self, group: Group) -> tuple[pa.StringArray, Cells]:
+        columns = self._select(group)
+        text = _end_to_end(columns if group.is_uniform else list(map(as_text, columns)))
+        return text, read_cells(text, self._missing, len(columns))
+
+    def _select(self, group: Group) -> list[pa.Array]:
+        return self._columns.select(group.places).columns  # type: ignore[no-any-return]
+
+    def _read_spelled(self, group: Group) -> None:
+        text, cells = self._cells(group)
+        terms, self._timely = cell_terms(text, cells, group.names, group.declared)
+        self._categories.append(terms)
+        numeric = (cells.number_counts * ~group.declared).nonzero()[0]
+        if len(numeric) == len(group.names):
+            self.names, self.numbers = group.names, cells.numbers
+        elif len(numeric):
+            self.names, self.numbers = [group.names[j] for j in numeric.tolist()], cells.numbers.take(numeric, axis=1)
+
+    def _read_typed(self, group: Group) -> None:
+        columns = self._select(group)
+        if group.is_uniform:
+            numbers = as_numbers(_end_to_end(columns), self._missing).reshape(len(columns), self._rows)
+        else:
+            numbers = np.array([as_numbers(column, self._missing) for column in columns])
+        both = np.empty((self._rows, len(self.names) + len(columns)))
+        both[:, : len(self.names)], both[:, len(self.names) :] = self.numbers, numbers.T
+        self.names, self.numbers = self.names + group.names, both
+
+    def _read_sets(self, lists: pa.Array, rows: Integers, which: Integers, names: Sequence[str]) -> None:
+        """Each list has its row and its name; -1 passes it over."""
+        owners, places = entries_of(lists)
+        text, kinds = as_text(lists.values), self._kinds(names)
+        which, rows = which[owners], rows[owners]
+        kept = (which >= 0) & (read_cells(text, self._missing).kinds[places, 0] != MISSING)
+        for parts, chosen in ((self._sets, kinds[which] != TEXT), (self._texts, kinds[which] == TEXT)):
+            self._add(parts, text, places, rows, which, names, kept & chosen)
+
+    def _read_nested(self, column: pa.MapArray) -> None:
+        rows, places = entries_of(column)
+        names, which = _distinct(column.keys, places)
+        kinds, items = self._kinds(names)[which], column.items
+        if holds_sets(items.type):
+            special = np.flatnonzero(kinds == ROLE)
+            self.misplaced += zip(rows[special].tolist(), [names[at] for at in which[special]], strict=True)
+            all_rows, all_names = np.zeros(len(items), np.int64), np.full(len(items), -1)
+            all_rows[places], all_names[places] = rows, np.where(kinds >= PLAIN, which, -1)
+            self._read_sets(items, all_rows, all_names, names)
+            return
+        undeclared = (kinds >= PLAIN) & (kinds < CATEGORICAL)
+        if holds_numbers(items.type) and (kinds < CATEGORICAL).all():
+            numbers = as_numbers(items, self._missing)[places]
+        else:
+            text = as_text(items)
+            cells = read_cells(text, self._missing)
+            numbers, found = cells.numbers[places, 0], cells.kinds[places, 0]
+            categories = (undeclared & (found == WORD)) | ((kinds == CATEGORICAL) & (found != MISSING))
+            self._timely |= self._add(self._categories, text, places, rows, which, names, categories)
+            self._add(self._texts, text, places, rows, which, names, (kinds == TEXT) & (found != MISSING))
+        kept = np.flatnonzero(undeclared & (numbers == numbers))
+        self.entries.append(Entries(names, rows[kept], which[kept], numbers[kept]))
+
+    def _read_sparse(self, prefix: str, column: pa.MapArray) -> Terms:
+        """Its entries stay in their order."""
+        starts, places = runs_of(column)
+        numbers, settings = as_numbers(column.items, self._missing), self._roles.settings
+        values = numbers.take(places, mode="clip")
+        if not (kept := (values > 0) | (values < 0)).all():
+            (starts, places), values = runs_kept(starts, places, kept), values[kept]
+        if not (settings.features or settings.ignore or settings.categorical or settings.cross or settings.expand):
+            text, family = as_text(column.keys), np.zeros(len(places), np.int64)
+            terms, _ = entry_terms(text, places, family, families_of([prefix]), starts)
+            return terms._replace(values=values)
+        rows, (keys, which) = rows_of(starts), _distinct(column.keys, places)
+        names = [prefix + key for key in keys]
+        kinds, parts = self._kinds(names)[which], list[Terms]()
+        if (kinds == CATEGORICAL).any():
+            self._add(parts, as_text(column.items), places, rows, which, names, kinds == CATEGORICAL)
+        kept = (kinds >= PLAIN) & (kinds != CATEGORICAL)
+        parts.append(named_terms(names, which[kept], values[kept], starts_of(rows[kept], self._rows)))
+        return merge(parts, self._rows)
+
+    def _kinds(self, names: Sequence[str]) -> Integers:
+        return np.fromiter(map(self._roles.kind, names), np.int64, len(names))
+
+    def _add(
+        self,
+        parts: list[Terms],
+        text: pa.StringArray,
+        places: Integers,
+        rows: Integers,
+        which: Integers,
+        names: Sequence[str],
+        chosen: NDArray[np.bool_],
+    ) -> bool:
+        """Add a term for each chosen entry. Returns whether any looks like a time."""
+        if not chosen.any():
+            return False
+        families = families_of([f"{name}=" for name in names])
+        starts = starts_of(rows[chosen], self._rows)
+        terms, timely = entry_terms(text, places[chosen], which[chosen], families, starts)
+        parts.append(terms)
+        return timely
+
+
+def _end_to_end(columns: Sequence[pa.Array]) -> pa.Array:
+    return columns[0] if len(columns) == 1 else pa.concat_arrays(columns)
+
+
+def _distinct(keys: pa.Array, places: Integers) -> tuple[list[str], Integers]:
+    """The distinct keys, and which of them is at each place."""
+    encoded = as_text(keys).view(pa.binary()).dictionary_encode()
+    names = [key.decode(errors="replace") for key in encoded.dictionary.to_pylist()]
+    return names, values_of(encoded.indices, np.int32)[places].astype(np.int64)
