@@ -12,9 +12,10 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from streamreg.storage.migrations import migrate
 from streamreg_base.errors import UsageError
 
-VERSION = 1
+VERSION = 2
 _ARRAY = "$array"
 
 Tree = dict[str, Any]
@@ -64,6 +65,7 @@ def load(path: Path) -> Tree:
             f"{path} has checkpoint format {content['version']}, and this streamreg reads up to {VERSION}; upgrade it"
         )
     state: Tree = content["state"]
+    migrate(state, content["version"])
     return state
 
 

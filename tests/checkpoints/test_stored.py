@@ -12,14 +12,13 @@ from streamreg.job.options import SOURCE_GROUPS, Options
 from streamreg.job.predict import predict_job
 from streamreg.models.settings import Model
 from streamreg.storage.folder import read
-from streamreg.storage.format import VERSION
 from tests.checkpoints.kinds import FOLDER, KINDS
 from tests.commands import read_lines
 from tests.streams import run, without_places, write_jsonl
 
 
-def test_each_kind_of_model_has_one_in_the_current_format():
-    assert {path.name for path in FOLDER.glob(f"v{VERSION}/*")} == set(KINDS) >= set(typing.get_args(Model))
+def test_each_kind_of_model_has_one_from_the_release():
+    assert {path.name for path in FOLDER.glob("v1/*")} == set(KINDS) >= set(typing.get_args(Model))
 
 
 @pytest.mark.parametrize("stored", sorted(FOLDER.glob("v*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")

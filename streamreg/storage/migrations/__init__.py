@@ -1,0 +1,21 @@
+"""Brings the state that an earlier release stored up to the current format.
+
+A step changes the tree of dicts and arrays in place. It spells out the old layout and constants itself, so that later
+changes to the code cannot alter what an old checkpoint means.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Step = Callable[[dict[str, Any]], None]
+
+STEPS: dict[int, list[Step]] = {
+    1: [],
+}
+"""From each version to the next."""
+
+
+def migrate(tree: dict[str, Any], version: int) -> None:
+    for old in range(version, max(STEPS) + 1):
+        for step in STEPS[old]:
+            step(tree)
