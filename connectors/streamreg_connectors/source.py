@@ -33,6 +33,10 @@ Its values are numbers, text or lists of text. Its own name is made of dots alon
 """
 
 
+SKIPS = ("already_read", "header", "title", "blank", "comment", "continuation")
+"""The kinds of line that give no row. A `continuation` is a line of a record other than its first."""
+
+
 @dataclass(frozen=True)
 class Batch:
     """Decoded events in order, one row for each record read, a faulty one included."""
@@ -54,6 +58,8 @@ class Batch:
     """The columns come from a header or schema, so an absent one will not turn up later in this file."""
     roles: Mapping[str, str] = field(default_factory=dict)
     """Columns that the format itself marks as the `target`, `weight` or `id`."""
+    skipped: Mapping[str, int] = field(default_factory=dict)
+    """How many lines of each kind in `SKIPS` the chunk moves the position past. A batch with no rows may have some."""
 
     def __len__(self) -> int:
         return int(self.columns.num_rows)
