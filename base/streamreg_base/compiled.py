@@ -6,13 +6,14 @@ import hashlib
 import pickle
 import re
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,23 +24,62 @@ u64 = np.uint64
 """An unsigned index spares compiled code the test for a negative one."""
 
 _PROJECT_IMPORT = re.compile(rb"^from (streamreg[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
-_CACHE_ERRORS = OSError, EOFError, pickle.UnpicklingError
+_CHECKSUM_BYTES = 4
+
+
+class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """A function's index and data files, each behind a checksum. One that fails it counts as missing.
+
+    numba neither syncs nor checks them, and damaged machine code crashes the process or computes something else.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, (key, data))
+
+    def load(self, key: Any) -> Any:
+        # Data files are only numbered, so after a race or a failed write one may hold another signature's code.
+        saved_key, data = super().load(key) or (None, None)
+        return data if saved_key == key else None
+
+    def _load_index(self) -> Any:
+        return self._load_data(self._index_name) or {}
+
+    def _save_index(self, overloads: Any) -> None:
+        self._save_data(self._index_name, overloads)
+
+    def _load_data(self, name: str) -> Any:
+        try:
+            stored = memoryview(Path(self._data_path(name)).read_bytes())
+        except OSError:
+            return None
+        checksum, pickled = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        return pickle.loads(pickled) if checksum == self._checksum(name, pickled) else None
+
+    def _save_data(self, name: str, data: Any) -> None:
+        pickled = self._dump(data)
+        with self._open_for_write(self._data_path(name)) as file:
+            file.write(self._checksum(name, pickled) + pickled)
+
+    def _checksum(self, name: str, pickled: bytes | memoryview) -> bytes:
+        """It also fails for a file of another name, another numba or an older source."""
+        origin = repr((name, self._version, self._source_stamp)).encode()
+        return zlib.crc32(pickled, zlib.crc32(origin)).to_bytes(_CHECKSUM_BYTES)
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
     """numba's disk cache, but quicker to load from. A full disk or a damaged file only costs a compilation."""
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        source_stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, source_stamp)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         # numba would first import its whole compiler, and scipy: two fifths of the start-up, for code that is ready.
-        try:
-            return self._load_overload(signature, context)
-        except _CACHE_ERRORS:  # numba does not sync, so a power cut may empty a file.
-            with contextlib.suppress(OSError):
-                self.flush()
-            return None
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, data: Any) -> None:
-        with contextlib.suppress(*_CACHE_ERRORS):
+        with contextlib.suppress(OSError):
             super().save_overload(signature, data)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:

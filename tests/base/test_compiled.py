@@ -1,17 +1,21 @@
 import subprocess
 import sys
+import textwrap
 
+import numba
 import pytest
 
-KERNEL = """
 from streamreg_base.compiled import compiled
-from streamreg_sample_constants import (
-    FACTOR,
-)
 
-@compiled
-def scaled(x):
-    return FACTOR * x
+KERNEL = """
+    from streamreg_base.compiled import compiled
+    from streamreg_sample_constants import (
+        FACTOR,
+    )
+
+    @compiled
+    def scaled(x):
+        return FACTOR * x
 """
 
 
@@ -25,7 +29,7 @@ def call(tmp_path, monkeypatch):
         return subprocess.check_output([sys.executable, "-B", "-c", code], cwd=tmp_path, text=True).split()
 
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
-    (tmp_path / "streamreg_sample.py").write_text(KERNEL)
+    (tmp_path / "streamreg_sample.py").write_text(textwrap.dedent(KERNEL))
     return call
 
 
@@ -33,8 +37,43 @@ def test_the_cache_is_used_until_an_imported_module_changes(call):
     assert [call(3), call(3), call(5)] == [["6", "0"], ["6", "1"], ["10", "0"]]
 
 
+DAMAGE = {
+    "emptied": lambda data: b"",
+    "cut short": lambda data: data[: len(data) // 2],
+    "a page zeroed": lambda data: data[:100] + bytes(len(data[100:4196])) + data[4196:],
+    "a bit flipped": lambda data: data[:-40] + bytes([data[-40] ^ 1]) + data[-39:],
+}
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Gives a function that makes the kernel anew, as a new process would, with its cache in `tmp_path`."""
+
+    def start():
+        def tripled(x):
+            return 3 * x
+
+        return compiled(tripled)
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    return start
+
+
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_cache_file_that_a_power_cut_emptied_is_written_again(call, tmp_path, suffix):
-    call(3)
-    next(tmp_path.glob(f"__pycache__/*.{suffix}")).write_bytes(b"")
-    assert [call(3), call(3)] == [["6", "0"], ["6", "1"]]
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_file_is_written_again(start, tmp_path, suffix, damage):
+    start()(2)
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    file.write_bytes(DAMAGE[damage](file.read_bytes()))
+    kernels = [start(), start()]
+    assert [(kernel(2), kernel.stats.cache_hits.total()) for kernel in kernels] == [(6, 0), (6, 1)]
+
+
+def test_a_data_file_of_another_signature_is_not_run(start, tmp_path):
+    start()(2)
+    (file,) = tmp_path.rglob("*.nbc")
+    for_integers = file.read_bytes()
+    next(tmp_path.rglob("*.nbi")).unlink()
+    start()(0.5)
+    file.write_bytes(for_integers)
+    assert start()(0.5) == 1.5
