@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamreg_base.amounts import UNIT_STARTS, UNKNOWN, scan_amount
 from streamreg_base.arrays import strings, texts_of, valid_of
 from streamreg_base.compiled import compiled, i64, jitable
 from streamreg_base.decimals import scan_number, scan_short_number, word_at
@@ -80,9 +81,13 @@ def read_cell(data: NDArray[np.uint8], start: int, end: int, markers: Markers) -
     value = math.nan if _NINE < first < 0x80 else scan_number(data, start, end)
     if value != value:
         word = _marker_at(data, start, end, markers) if markers.shapes[first, (end - start) & 15] else -1
-        if word < 0:
-            return math.nan, WORD
-        value = markers.meanings[word]
+        if word >= 0:
+            value = markers.meanings[word]
+        else:
+            if first <= _NINE or UNIT_STARTS[first, data[np.uint64(min(start + 1, end - 1))]]:
+                value = scan_amount(data, start, end, i64(UNKNOWN))
+            if value != value:
+                return math.nan, WORD
     return (math.nan, MISSING) if is_missing(value, markers) else (value, NUMBER)
 
 
@@ -202,9 +207,10 @@ def _take_words(
     numbers: NDArray[np.float64],
     kinds: NDArray[np.uint8],
 ) -> None:
-    """Those that begin as no number does, end in no space, and have no marker's shape."""
+    """Those that begin as no number or amount does, end in no space, and have no marker's shape."""
     for row in range(len(bounds) - 1):
         start, end = np.uint32(bounds[row]), np.uint32(bounds[row + 1])
         first, last = data[start], data[max(end, np.uint32(1)) - np.uint32(1)]
         is_plain = (first > _NINE) & (first < 0x80) & (last > _SPACE) & (last != _NO_BREAK[1])
+        is_plain &= ~UNIT_STARTS[first, data[start + np.uint32(1)]] | (last > _NINE)
         numbers[row], kinds[row] = math.nan, WORD if is_plain & ~shapes[first, (end - start) & 15] else _UNREAD

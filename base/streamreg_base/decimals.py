@@ -60,8 +60,9 @@ def scan_number(data: NDArray[np.uint8], start: int, end: int) -> float:
             return value
     sign = data[u64(start)]
     if end - start > 3 and (sign, data[start + 1], data[start + 2]) == _TYPESET_MINUS:
-        return -_scan_long(data, start + 3, end)
-    return float(_scan_long(data, start + ((sign == _MINUS) | (sign == _PLUS)), end) * (1.0 - 2.0 * (sign == _MINUS)))
+        return -scan_decimal(data, start + 3, end, _POINT, False)
+    value = scan_decimal(data, start + ((sign == _MINUS) | (sign == _PLUS)), end, _POINT, False)
+    return float(value * (1.0 - 2.0 * (sign == _MINUS)))
 
 
 @jitable
@@ -102,7 +103,8 @@ def _value_of(digits: np.uint64) -> np.uint64:
 
 
 @jitable
-def _scan_long(data: NDArray[np.uint8], start: int, end: int) -> float:
+def scan_decimal(data: NDArray[np.uint8], start: int, end: int, mark: int, grouped: bool) -> float:
+    """An unsigned number with this decimal mark. If it is `grouped`, any other byte among its digits is skipped."""
     mantissa, power, digits, point = u64(0), 0, 0, -1
     at = start
     while at < end:
@@ -113,14 +115,14 @@ def _scan_long(data: NDArray[np.uint8], start: int, end: int) -> float:
                 mantissa = mantissa * u64(10) + digit
             else:
                 power += 1
-        elif data[u64(at)] == _POINT and point < 0:
+        elif data[u64(at)] == mark and point < 0:
             point = digits
             while at + 8 < end and mantissa < u64(10 ** (_MAX_DIGITS - 8)):
                 eight = word_at(data, at + 1) ^ u64(_ZERO * _ONES)
                 if _not_digits(eight):
                     break
                 mantissa, digits, at = mantissa * u64(10**8) + _value_of(eight), digits + 8, at + 8
-        else:
+        elif not grouped or data[u64(at)] | _LOWER_CASE == _E:
             break
         at += 1
     if digits == 0:

@@ -129,7 +129,7 @@ class Encoder:
 
     def encode_for_prediction(self, events: Events) -> tuple[EncodedBatch, list[Fault]]:
         """Changes nothing. Read the events with `read_unlabelled`, so that a bad target rejects none."""
-        faults, accepted = _first_faults(events.faults, len(events))
+        faults, accepted = _first_faults(events.faults, events)
         index = np.flatnonzero(accepted)
         unlabelled, none = np.full(len(index), math.nan), np.zeros(len(index), np.bool_)
         chosen = Accepted(index, unlabelled, none, none)
@@ -205,7 +205,7 @@ class Encoder:
             self.expansion.restore(state["expansion"])
 
     def _accept(self, events: Events, check: LabelCheck, joins: bool) -> tuple[Accepted, list[Change], list[Fault]]:
-        faults, accepted = _first_faults(events.faults, len(events))
+        faults, accepted = _first_faults(events.faults, events)
         if isinstance(events.targets, Names):
             targets, changes, refused = self.classes.assign(events.targets, accepted)
         else:
@@ -216,7 +216,7 @@ class Encoder:
                 for row in np.flatnonzero(outside & accepted).tolist()
             ]
         if refused:
-            faults, accepted = _first_faults(faults + refused, len(events))
+            faults, accepted = _first_faults(faults + refused, events)
         index = np.flatnonzero(accepted)
         labelled = ~np.isnan(targets[index])
         late = np.zeros(len(index), np.bool_)
@@ -294,11 +294,11 @@ class Encoder:
         return Rows(numbers, np.append(0, np.cumsum(sizes)), slots, values)
 
 
-def _first_faults(faults: Iterable[Fault], rows: int) -> tuple[list[Fault], NDArray[np.bool_]]:
+def _first_faults(faults: Iterable[Fault], events: Events) -> tuple[list[Fault], NDArray[np.bool_]]:
     """Each rejected row's first fault, in order; and which rows are left."""
     first: dict[int, Fault] = {}
     for fault in faults:
         first.setdefault(fault.row, fault)
-    accepted = np.ones(rows, np.bool_)
+    accepted = np.ones(len(events), np.bool_) if events.repeats is None else ~events.repeats
     accepted[list(first)] = False
     return sorted(first.values()), accepted

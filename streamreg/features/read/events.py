@@ -51,6 +51,10 @@ class Events:
     """A row may have several; the first counts."""
     unsettled: list[str]
     """Columns with dates that need `--date-order`."""
+    weighted: NDArray[np.bool_] | None = None
+    """The rows that state their weight."""
+    repeats: NDArray[np.bool_] | None = None
+    """The rows that `--unique` passes over. They are neither accepted nor rejected."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -100,14 +104,17 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
         targets = numbers_of("target", -MAX_MAGNITUDE) if "target" in special else np.full(rows, math.nan)
     else:
         targets = read_labels(special["target"], settings.missing) if "target" in special else Names.none(rows)
-    weights = np.nan_to_num(numbers_of("weight", 0.0), nan=1.0) if "weight" in special else np.ones(rows)
+    weights, weighted = np.ones(rows), None
+    if "weight" in special:
+        stated = numbers_of("weight", 0.0)
+        weights, weighted = np.nan_to_num(stated, nan=1.0), ~np.isnan(stated)
     times = batch.timestamps
     if settings.time is not None:
         times = _read_times(special["time"], roles, faults) if "time" in special else np.full(rows, math.nan)
     ids = read_names(special["id"]) if "id" in special else None
     model_keys = read_names(special["by"]) if "by" in special else None
     features = values.names, values.numbers, values.entries, values.maps, values.terms
-    return Events(*features, targets, weights, times, ids, model_keys, faults, values.unsettled)
+    return Events(*features, targets, weights, times, ids, model_keys, faults, values.unsettled, weighted)
 
 
 @compiled
