@@ -1,5 +1,6 @@
 """The contract between a reader of bytes and a text format, which cuts them into records."""
 
+import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -29,6 +30,8 @@ class Piece(NamedTuple):
     """For each record, the number of line ends before it."""
     decoder: Decoder
     has_header: bool = False
+    skipped: Mapping[str, int] = {}
+    """By their kind in `SKIPS`, the lines on which no record starts. Each line of a file is counted in one piece."""
 
 
 class Cutter(ABC):
@@ -36,6 +39,8 @@ class Cutter(ABC):
 
     chunk_bytes = CHUNK_BYTES
     state: State = {}  # noqa: RUF012  # It is replaced, never changed.
+    description = ""
+    """What was found out about the text, for the log: "FILE is read as ..."."""
 
     @abstractmethod
     def cut(self, data: NDArray[np.uint8], final: bool) -> Piece:
@@ -44,6 +49,12 @@ class Cutter(ABC):
     def no_records(self) -> Piece:
         """What a file without records still tells: a table's header."""
         return skipped(0)
+
+    def count_preamble(self, preamble: bytes) -> Mapping[str, int]:
+        """The kinds of the whole lines above the offset at which cutting starts: titles, and last a header."""
+        lines = preamble.removeprefix(codecs.BOM_UTF8).splitlines()
+        filled = sum(bool(line.strip()) for line in lines)
+        return {"header": min(filled, 1), "title": max(filled - 1, 0), "blank": len(lines) - filled}
 
 
 def no_columns(rows: int) -> pa.RecordBatch:

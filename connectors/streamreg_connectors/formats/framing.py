@@ -24,20 +24,26 @@ _memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, ty
 
 
 class Frames(NamedTuple):
-    """Record i is `data[starts[i]:ends[i]]`, line end included. Blank lines and byte order marks are left out."""
+    """Record i is `data[starts[i]:ends[i]]`, line end included. Blank lines are left out.
+
+    So are byte order marks and NULs before a line. A file that is truncated under its writer gets such NULs.
+    """
 
     starts: NDArray[np.int64]
     ends: NDArray[np.int64]
     lines: NDArray[np.int64]
     size: int
     line_ends: int
+    skipped: dict[str, int]
+    """The lines that are `blank`, or the `continuation` of a row."""
 
 
 def frame(data: Bytes, final: bool, max_rows: int, delimiter: int = NO_DELIMITER, widths: range = range(0)) -> Frames:
     """Stop before a line that has no end yet or is too long. `widths` are a row's possible numbers of cells."""
     found = np.empty((3, min(max_rows, len(data))), np.int64)
-    rows, size, line_ends = _frame(data, final, delimiter, widths.start, widths.stop - 1, found)
-    return Frames(found[0, :rows], found[1, :rows], found[2, :rows], size, line_ends)
+    rows, size, line_ends, blank = _frame(data, final, delimiter, widths.start, widths.stop - 1, found)
+    skipped = {"blank": blank, "continuation": line_ends - rows - blank}
+    return Frames(found[0, :rows], found[1, :rows], found[2, :rows], size, line_ends, skipped)
 
 
 @jitable
@@ -133,9 +139,9 @@ def _row_end(data: Bytes, start: int, final: bool, delimiter: int, fewest: int, 
 @compiled
 def _frame(
     data: Bytes, final: bool, delimiter: int, fewest: int, most: int, found: NDArray[np.int64]
-) -> tuple[int, int, int]:
+) -> tuple[int, int, int, int]:
     size = len(data)
-    at = rows = line_ends = 0
+    at = rows = line_ends = blank = 0
     # Each is searched for again only once it is passed, so a chunk without quotes costs one search for them.
     lf = cr = -1
     quote = size if delimiter == NO_DELIMITER else -1
@@ -150,6 +156,8 @@ def _frame(
         if end == size or end - at > MAX_RECORD_BYTES:
             break
         start, inner = at, 0
+        while data[start] == 0:
+            start += 1
         while data[start] == 0xEF and end - start >= 3 and data[start + 1] == 0xBB and data[start + 2] == 0xBF:
             start += 3
         cell = start if quote < end else end
@@ -158,7 +166,7 @@ def _frame(
             if closing == end:
                 row_end, within = _row_end(data, start, final, delimiter, fewest, most)
                 if row_end == _UNDECIDED:
-                    return rows, at, line_ends
+                    return rows, at, line_ends, blank
                 if row_end != _UNCLOSED:
                     end, inner = row_end, within
                 break
@@ -167,5 +175,7 @@ def _frame(
         if not _is_blank(data, start, end, delimiter):
             found[0, rows], found[1, rows], found[2, rows] = start, at, line_ends
             rows += 1
+        else:
+            blank += 1
         line_ends += 1 + inner
-    return rows, at, line_ends
+    return rows, at, line_ends, blank

@@ -27,6 +27,8 @@ class LineCutter(Cutter):
             piece = skipped(1)
         elif after in ("open", "long"):
             return self._finish_line(data, after)
+        elif not data[0]:  # A run of NULs may be longer than any line.
+            piece = skipped(int(np.argmax(data != 0)) or len(data))
         else:
             unended = final and data[-1] not in (LF, CR)
             piece = self._cut_lines(np.append(data, np.uint8(LF)) if unended else data, final)
@@ -42,7 +44,9 @@ class LineCutter(Cutter):
 
     def _cut_lines(self, data: Bytes, final: bool) -> Piece:
         frames = frame(data, final, self._max_rows)
-        return Piece(frames.size, frames.line_ends, gather(data, frames), frames.lines, self._decoder)
+        return Piece(
+            frames.size, frames.line_ends, gather(data, frames), frames.lines, self._decoder, False, frames.skipped
+        )
 
     def _finish_line(self, data: Bytes, after: str) -> Piece:
         """Pass over the rest of a line whose start has been dealt with."""
