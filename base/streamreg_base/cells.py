@@ -26,7 +26,7 @@ _BAND = 256
 """Rows that are read at a time, so that their output stays in the cache."""
 
 
-class Cells(NamedTuple):
+class ParsedCells(NamedTuple):
     """Both arrays are rows by columns."""
 
     numbers: NDArray[np.float64]
@@ -50,10 +50,12 @@ class Markers(NamedTuple):
     """Those that mean missing. They match by value: -200 is also -200.0."""
 
 
-def read_cells(array: pa.StringArray, missing: tuple[str, ...] = (), columns: int = 1) -> Cells:
+def read_cells(array: pa.StringArray, missing: tuple[str, ...] = (), columns: int = 1) -> ParsedCells:
     """Read `columns` columns of equal length that lie end to end in `array`. `missing` adds markers."""
     shape = (len(array) // columns, columns)
-    cells = Cells(np.empty(shape), np.empty(shape, np.uint8), np.zeros(columns, np.int64), np.zeros(columns, np.int64))
+    cells = ParsedCells(
+        np.empty(shape), np.empty(shape, np.uint8), np.zeros(columns, np.int64), np.zeros(columns, np.int64)
+    )
     room = np.empty(_BAND, np.uint64), np.empty(_BAND), np.empty(_BAND, np.uint8)
     _read(*texts_of(array), valid_of(array), markers_of(missing), cells, room)
     return cells
@@ -142,7 +144,7 @@ def _read(
     offsets: NDArray[np.int32],
     valid: NDArray[np.bool_],
     markers: Markers,
-    cells: Cells,
+    cells: ParsedCells,
     room: tuple[NDArray[np.uint64], NDArray[np.float64], NDArray[np.uint8]],
 ) -> None:
     """A column's cells are mostly alike, so a pass without branches takes the plain ones, and `read_cell` the rest."""

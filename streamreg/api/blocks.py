@@ -18,7 +18,7 @@ _MIN_ROWS = 2048
 """Below this, finding out costs more than it saves."""
 
 
-class Block(NamedTuple):
+class NumberArray(NamedTuple):
     array: NDArray[Any]
     names: list[str]
     order: Integers

@@ -11,12 +11,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.api.batches import batch_of, batches_of, with_role
-from streamreg.api.blocks import Block
+from streamreg.api.blocks import NumberArray
 from streamreg.api.labels import Objects, as_column, as_vector, matched, read_classes, unhashable
 from streamreg.api.shortcut import Shortcut, as_number
 from streamreg.engine.settings import BatchSettings
 from streamreg.features.encode.encoder import EncodedBatch
-from streamreg.features.read.columns import Names
+from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.kernels.rows import Floats
 from streamreg.models.keys.settings import KeySettings
@@ -131,11 +131,11 @@ class DirectModel:
                 first += len(events)
             return np.concatenate(parts)
 
-    def _cut(self, table: Any) -> tuple[Iterator[Batch], Block | None]:
+    def _cut(self, table: Any) -> tuple[Iterator[Batch], NumberArray | None]:
         encoder = self._model.encoder
         most = encoder.reading_for_prediction(self._reading.batch_size).batch_size  # Less for a wide model.
         reading = dataclasses.replace(self._reading, batch_size=most)
-        block = Block.of(table, encoder, reading)
+        block = NumberArray.of(table, encoder, reading)
         return block.batches(most) if block else batches_of(table, reading, self._is_dense), block
 
     def _predict(self, events: Events, first: int | None) -> Floats:
@@ -144,7 +144,7 @@ class DirectModel:
         return self._model.predict(self._model.with_keys(lesson, events))
 
     def _learn(
-        self, batches: list[Batch], block: Block | None, y: NDArray[Any], w: NDArray[Any] | None, single: bool
+        self, batches: list[Batch], block: NumberArray | None, y: NDArray[Any], w: NDArray[Any] | None, single: bool
     ) -> EncodedBatch | None:
         """Returns the last lesson. Every event is checked before any is learned."""
         model = self._model
@@ -157,7 +157,7 @@ class DirectModel:
                 for lesson in model.encoder.encode_lazily(whole, model.learners[MAIN].label_problem)[0]:
                     for part in model.keyed(lesson, whole):
                         model.learn(part)
-                    if isinstance(events.targets, Names):
+                    if isinstance(events.targets, Identifiers):
                         self._meet_classes(lesson, events.targets, y[first:])
         finally:
             model.reserve()
@@ -184,7 +184,7 @@ class DirectModel:
                 events.targets = read_classes(y[rows], model.features.missing)
                 events.faults += unhashable(y[rows])
             faults, targets, everyone = events.faults, events.targets, np.ones(len(events), np.bool_)
-            if not isinstance(targets, Names):
+            if not isinstance(targets, Identifiers):
                 outside, allowed = model.learners[MAIN].label_problem(targets)
                 faults += [
                     Fault(row, "label_out_of_range", f"the target is {targets[row]:g}, not {allowed}")
@@ -198,7 +198,7 @@ class DirectModel:
             yield first, events
             first = rows.stop
 
-    def _meet_classes(self, lesson: EncodedBatch, names: Names, y: NDArray[Any]) -> None:
+    def _meet_classes(self, lesson: EncodedBatch, names: Identifiers, y: NDArray[Any]) -> None:
         if lesson.shape.classes == len(lesson.labels) and self._objects.keys() >= set(lesson.labels):
             return
         for seat, at in zip(*np.unique(lesson.targets, return_index=True), strict=True):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamreg.api.batches import number_column
 from streamreg.features.encode.classes import Classes
-from streamreg.features.read.columns import Names, as_text, read_labels
+from streamreg.features.read.columns import Identifiers, as_text, read_labels
 from streamreg_base.arrays import strings, texts_of, to_arrow, values_of
 from streamreg_base.errors import UsageError
 from streamreg_connectors.source import Fault
@@ -51,14 +51,14 @@ def as_column(vector: NDArray[Any]) -> pa.Array:
     return number_column(vector) if vector.dtype.kind in "biuf" else strings(list(map(spell, vector)))
 
 
-def read_classes(vector: NDArray[Any], missing: tuple[str, ...]) -> Names:
+def read_classes(vector: NDArray[Any], missing: tuple[str, ...]) -> Identifiers:
     """Each different label is read once."""
     if vector.dtype.kind == "b":
         distinct, which = strings(["false", "true"]), vector.astype(np.int32)
     else:
         encoded = as_column(vector).dictionary_encode()
         distinct, which = as_text(encoded.dictionary), values_of(encoded.indices, np.int32)
-    return Names(read_labels(distinct, missing).keys.take(which), texts_of(distinct.take(to_arrow(which))))
+    return Identifiers(read_labels(distinct, missing).keys.take(which), texts_of(distinct.take(to_arrow(which))))
 
 
 def unhashable(labels: NDArray[Any]) -> list[Fault]:

@@ -29,7 +29,7 @@ class _Column:
     is_set: bool = False
 
 
-class Survey:
+class ColumnProfile:
     """Keeps the values that it is shown, so show it few. The encoder must have encoded them."""
 
     def __init__(self, encoder: Encoder) -> None:

@@ -24,7 +24,7 @@ IGNORED, ROLE, PLAIN, SPARSE, CATEGORICAL, TEXT = range(6)
 _MAX_REMEMBERED = 1 << 17
 
 
-class Layout(NamedTuple):
+class ColumnRoles(NamedTuple):
     roles: dict[str, str]
     """The column for each role that has one."""
     features: list[str]
@@ -68,10 +68,10 @@ class Roles:
     def is_verbatim(self, name: str) -> bool:
         return fold(name) in self._spelled or self.kind(name) >= CATEGORICAL
 
-    def layout(self, names: Sequence[str], marked: Mapping[str, str]) -> Layout:
+    def layout(self, names: Sequence[str], marked: Mapping[str, str]) -> ColumnRoles:
         """`marked` holds the roles that the format gives, which the options override."""
         roles = dict(marked) | {role: found[0] for role, found in self.spellings(names).items()}
-        return Layout(roles, [name for name in names if self.kind(name) >= PLAIN and name not in roles.values()])
+        return ColumnRoles(roles, [name for name in names if self.kind(name) >= PLAIN and name not in roles.values()])
 
     def spellings(self, names: Sequence[str]) -> dict[str, list[str]]:
         """For each role that has any, the names that match it, the exact one first."""

@@ -12,7 +12,7 @@ from typing import Any
 from streamreg.engine.feed import TICK, Delivery, Feed
 from streamreg.engine.lines import describe_place
 from streamreg.features.encode.encoder import Encoder
-from streamreg.features.profile import Survey
+from streamreg.features.profile import ColumnProfile
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.endpoints import is_topic, make_source
 from streamreg.job.options import Options
@@ -27,7 +27,7 @@ MAX_REJECTIONS = 10
 def peek_job(location: str, options: Options, events: int, wait: float, stop: threading.Event) -> dict[str, Any]:
     """What `peek --json` prints, for up to this many events. A live source is given `wait` seconds to deliver them."""
     model = Model(options[FeatureSettings], options[ModelSettings])
-    encoder, survey, read = model.encoder, Survey(model.encoder), 0
+    encoder, profile, read = model.encoder, ColumnProfile(model.encoder), 0
     reasons, rejections, problems = collections.Counter[str](), list[dict[str, str]](), list[str]()
     for delivery in _deliveries(location, options, encoder, events, wait, stop):
         batch, count = delivery.batch, min(len(delivery.batch), events - read)
@@ -42,7 +42,7 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
         found = encoder.read(first)
         lessons, faults = encoder.encode_lazily(found, model.learner.label_problem, admit_unlabelled=True)
         collections.deque(lessons, maxlen=0)
-        survey.add(first, found)
+        profile.add(first, found)
         reasons.update(fault.reason for fault in faults)
         for fault in faults[: MAX_REJECTIONS - len(rejections)]:
             rejections.append(
@@ -57,7 +57,7 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
     }
     if encoder.classifies:
         report["classes"] = model.labels
-    return report | {"problems": problems, "columns": survey.columns()}
+    return report | {"problems": problems, "columns": profile.columns()}
 
 
 def _deliveries(

@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from streamreg.features.encode.encoder import EncodedBatch, Encoder, Shape
-from streamreg.features.read.columns import Names
+from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.keys.layout import NOBODY
@@ -97,7 +97,7 @@ class Model:
         return self._predict(self.serving, lesson, seats)
 
     def bind(
-        self, rows: Rows, targets: Floats, weights: Floats, keys: Names | None, predictions: Floats
+        self, rows: Rows, targets: Floats, weights: Floats, keys: Identifiers | None, predictions: Floats
     ) -> Callable[[], None]:
         """`learn`, or `predict` if the target is NaN, for one event in buffers that are refilled, as `Learner.bind`.
 

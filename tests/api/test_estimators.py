@@ -14,7 +14,7 @@ import scipy.sparse
 from river import datasets, evaluate, feature_extraction, linear_model, metrics, model_selection, preprocessing, utils
 
 import streamreg
-from streamreg.api.blocks import Block
+from streamreg.api.blocks import NumberArray
 from tests.api.events import assert_same_tree, checksum, outputs, state, stream, taught
 from tests.commands import as_json
 from tests.commands import streamreg as command
@@ -128,7 +128,7 @@ def test_a_long_table_of_numbers_equals_its_arrow_form(table, options):
     arrow = pa.table(dict(zip(map(str, range(12)), x.T, strict=True)))
     own, other = streamreg.LogisticRegression(**options), streamreg.LogisticRegression(**options)
     direct = own._direct
-    assert (Block.of(table(x), direct.model.encoder, direct._reading) is None) == bool(
+    assert (NumberArray.of(table(x), direct.model.encoder, direct._reading) is None) == bool(
         {*options} & {"categorical", "missing"}
     )
     own.learn_many(table(x), x[:, 0] > x[:, 2])

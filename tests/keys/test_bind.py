@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from streamreg.features.encode.encoder import EncodedBatch, Shape
-from streamreg.features.read.columns import Names, read_names
+from streamreg.features.read.columns import Identifiers, read_names
 from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.rows import Rows
 from streamreg.models.keys.directory import tags_of
@@ -50,7 +50,7 @@ def test_bound_calls_learn_and_predict_as_lessons_do(model, bounds, challenger):
 
     single.reserve(Shape(3, 0, len(labels)))
     row, y, weight = Rows(np.empty((1, 3)), np.arange(2), np.zeros(4, np.int32), np.ones(4)), np.empty(1), np.empty(1)
-    name = Names(np.zeros(1, np.uint64), Texts(np.zeros(64, np.uint8), np.zeros(2, np.int32)))
+    name = Identifiers(np.zeros(1, np.uint64), Texts(np.zeros(64, np.uint8), np.zeros(2, np.int32)))
     found = np.empty((1, single.learner.outputs))
     learn, predict = (single.bind(row, own, weight, name, found) for own in (y, np.full(1, math.nan)))
     for i, text in enumerate(spelled):

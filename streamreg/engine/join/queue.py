@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from streamreg.engine.join.index import JoinIndex
 from streamreg.engine.join.store import spread, spread_starts
 from streamreg.features.encode.encoder import Encoder
-from streamreg.features.read.columns import Names, read_labels
+from streamreg.features.read.columns import Identifiers, read_labels
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.rows import Floats, Integers
@@ -54,7 +54,7 @@ class LabelQueue:
         collections.deque(lessons, maxlen=0)
         rows = np.flatnonzero(_sound(len(labels), faults))
         own = labels.targets
-        targets = self._number(own, rows) if isinstance(own, Names) else own[rows]
+        targets = self._number(own, rows) if isinstance(own, Identifiers) else own[rows]
         values = np.column_stack([times_of(labels)[rows], targets, labels.weights[rows]])
         self._ids, self._values = np.append(self._ids, ids_of(labels)[rows]), np.vstack([self._values, values])
         return faults
@@ -87,7 +87,7 @@ class LabelQueue:
             targets=self._merged_targets(events.targets, own, values[:, _TARGET]),
             weights=spread(events.weights, own, values[:, _WEIGHT]),
             times=spread(all_times, own, values[:, _TIME]),
-            ids=_spread_names(events.ids or Names.none(len(events)), own, ids),
+            ids=_spread_names(events.ids or Identifiers.none(len(events)), own, ids),
             model_keys=events.model_keys and _spread_names(events.model_keys, own, 0),
             faults=[fault._replace(row=int(places[fault.row])) for fault in events.faults],
         )
@@ -116,7 +116,7 @@ class LabelQueue:
         judge.classes.restore(classes)
         return judge
 
-    def _number(self, labels: Names, rows: Integers) -> Integers:
+    def _number(self, labels: Identifiers, rows: Integers) -> Integers:
         """A label keeps the spelling that it first came in."""
         known = {key: place for place, key in enumerate(self._classes().keys.tolist())}
         keys, firsts, which = np.unique(labels.keys[rows], return_index=True, return_inverse=True)
@@ -126,16 +126,18 @@ class LabelQueue:
                 self._spellings.append(labels.spelling(first))
         return np.array([known[key] for key in keys.tolist()], np.int64)[which]
 
-    def _classes(self) -> Names:
-        return read_labels(strings(self._spellings), ()) if self._spellings else Names.none(0)
+    def _classes(self) -> Identifiers:
+        return read_labels(strings(self._spellings), ()) if self._spellings else Identifiers.none(0)
 
-    def _merged_targets(self, targets: Floats | Names, own: NDArray[np.bool_], queued: Floats) -> Floats | Names:
-        if not isinstance(targets, Names):
+    def _merged_targets(
+        self, targets: Floats | Identifiers, own: NDArray[np.bool_], queued: Floats
+    ) -> Floats | Identifiers:
+        if not isinstance(targets, Identifiers):
             return spread(targets, own, queued)
         classes, numbers = self._classes(), queued.astype(np.int64)
         texts = pa.concat_arrays([to_strings(*targets.texts), to_strings(*classes.texts)])
         order = spread(np.arange(len(targets.keys)), own, len(targets.keys) + numbers)
-        return Names(spread(targets.keys, own, classes.keys[numbers]), texts_of(texts.take(to_arrow(order))))
+        return Identifiers(spread(targets.keys, own, classes.keys[numbers]), texts_of(texts.take(to_arrow(order))))
 
     def _turns_by_time(self, times: Floats) -> Integers:
         """A label goes before the first record of a later time."""
@@ -177,8 +179,8 @@ def _sound(count: int, faults: list[Fault]) -> NDArray[np.bool_]:
     return sound
 
 
-def _spread_names(names: Names, places: NDArray[np.bool_], keys: Keys | int) -> Names:
+def _spread_names(names: Identifiers, places: NDArray[np.bool_], keys: Keys | int) -> Identifiers:
     """The other places get these keys, and no spelling."""
     offsets = spread_starts(names.texts.offsets, places)
     offsets.flags.writeable = False
-    return Names(spread(names.keys, places, keys), names.texts._replace(offsets=offsets))
+    return Identifiers(spread(names.keys, places, keys), names.texts._replace(offsets=offsets))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.read.columns import Names, read_labels
+from streamreg.features.read.columns import Identifiers, read_labels
 from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.arrays import strings
 from streamreg_base.cells import read_cells
@@ -55,7 +55,7 @@ class Classes:
     def positive_of(self, labels: tuple[str, ...]) -> int:
         return 1 if self.fixed or not labels else _positive(labels[:2])
 
-    def assign(self, labels: Names, accepted: NDArray[np.bool_]) -> tuple[Floats, list[Change], list[Fault]]:
+    def assign(self, labels: Identifiers, accepted: NDArray[np.bool_]) -> tuple[Floats, list[Change], list[Fault]]:
         """Each accepted row's class number, or NaN."""
         targets = np.full(len(labels.keys), math.nan)
         keys = np.where(accepted, labels.keys, np.uint64(0))

@@ -15,7 +15,7 @@ from streamreg.features.encode.dense import DenseColumns
 from streamreg.features.encode.health import Health
 from streamreg.features.encode.spellings import Spellings
 from streamreg.features.encode.vocabulary import Vocabulary
-from streamreg.features.read.columns import Names
+from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted, Events, read_events
 from streamreg.features.read.terms import Terms, merge
 from streamreg.features.roles import ROLE, roles_of
@@ -171,7 +171,7 @@ class Encoder:
         columns = batch.columns.select([n for n in names if self.roles.kind(n) == ROLE or n in batch.roles.values()])
         events = self.read(dataclasses.replace(batch, columns=columns))
         targets = events.targets
-        unlabelled = targets.keys == 0 if isinstance(targets, Names) else np.isnan(targets)
+        unlabelled = targets.keys == 0 if isinstance(targets, Identifiers) else np.isnan(targets)
         useless = unlabelled | (events.ids.keys == 0 if events.ids else True)
         detail = "a label needs both an id and a target"
         events.faults += [Fault(row, "incomplete_label", detail) for row in np.flatnonzero(useless).tolist()]
@@ -206,7 +206,7 @@ class Encoder:
 
     def _accept(self, events: Events, check: LabelCheck, joins: bool) -> tuple[Accepted, list[Change], list[Fault]]:
         faults, accepted = _first_faults(events.faults, events)
-        if isinstance(events.targets, Names):
+        if isinstance(events.targets, Identifiers):
             targets, changes, refused = self.classes.assign(events.targets, accepted)
         else:
             targets, changes, name = events.targets, [], quoted(self.settings.target or "")

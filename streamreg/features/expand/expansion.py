@@ -13,10 +13,10 @@ from streamreg.features.expand.choice import Choice, Field, column_of
 from streamreg.features.expand.crossing import IS, MAX_FACTORS, WANTS, Derivations, expand_rows
 from streamreg.features.expand.late import LateLabels
 from streamreg.features.expand.products import Factor
-from streamreg.features.expand.sample import FIRST_REVIEW, RUN, Sample
-from streamreg.features.read.columns import Names
+from streamreg.features.expand.sample import FIRST_REVIEW, RUN, EventSample
+from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted
-from streamreg.features.read.terms import Families, Terms, families_of, join_families
+from streamreg.features.read.terms import TermFamilies, Terms, families_of, join_families
 from streamreg.features.roles import PLAIN, TEXT, Roles, matches
 from streamreg.features.settings import MAX_CROSSES
 from streamreg.kernels.rows import Floats, Integers
@@ -34,7 +34,7 @@ Rule = tuple[int, int, int]
 
 class Tables(NamedTuple):
     derivations: Derivations
-    families: Families
+    families: TermFamilies
     rules: NDArray[np.uint64]
     places: dict[str, int]
     """Each name's family."""
@@ -45,7 +45,7 @@ class Tables(NamedTuple):
 class Expansion:
     def __init__(self, roles: Roles, dense: DenseColumns) -> None:
         self._roles, self._settings, self._dense = roles, roles.settings, dense
-        self.sample = Sample()
+        self.sample = EventSample()
         self.choice = Choice()
         self._late = LateLabels() if roles.settings.expand and roles.settings.id is not None else None
         self.is_due = False
@@ -72,7 +72,7 @@ class Expansion:
             yield Terms(piece.starts[: count + 1], piece.keys[:end], piece.values[:end], piece.spans[:end], *piece[4:])
             done += count
 
-    def observe(self, terms: Terms, numbers: Floats, accepted: Accepted, ids: Names | None) -> None:
+    def observe(self, terms: Terms, numbers: Floats, accepted: Accepted, ids: Identifiers | None) -> None:
         due, admitted = self.until_review, np.flatnonzero(accepted.admits)
         if due is None:
             return

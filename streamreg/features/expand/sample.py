@@ -20,7 +20,7 @@ MAX_FAMILIES = 64
 _ARRAYS = ("numbers", "keys", "values", "targets")
 
 
-class Sample:
+class EventSample:
     """Each period between two reviews replaces at most half of it."""
 
     def __init__(self) -> None:

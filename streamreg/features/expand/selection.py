@@ -9,7 +9,7 @@ import numpy as np
 from streamreg.features.expand.bins import Bins, levels_of
 from streamreg.features.expand.choice import Choice, Field, column_of
 from streamreg.features.expand.products import Factor, Product
-from streamreg.features.expand.significance import Cells, ScoreTest, residuals_of
+from streamreg.features.expand.significance import CodedFeatures, ScoreTest, residuals_of
 from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.hashing import Keys
 
@@ -33,7 +33,7 @@ class Selection:
         products: list[Product],
     ) -> None:
         self._numbers, self._terms, self._choice, self._products = numbers, terms, choice, products
-        self._cells: dict[Field, Cells] = {}
+        self._cells: dict[Field, CodedFeatures] = {}
         crossed = {field.column: field for field in choice.fields if isinstance(field, Factor)}
         bounded = {factor.column: factor for product in products for factor in product[1:] if factor.low > -math.inf}
         found = {name: own for name, values in numbers.items() if (own := _factor(name, values))}
@@ -46,7 +46,7 @@ class Selection:
         mains: list[Field] = [*self._bounded.values(), *self._terms]
         chosen = [*((bins,) for bins in choice.bins), *choice.crosses, *(product[1:] for product in self._products)]
         known = [own for own in chosen if all(map(self._is_sampled, own))]
-        features = [Cells(runs, np.full(len(runs), 10.0)), *map(self._of, mains), *map(self._cells_of, known)]
+        features = [CodedFeatures(runs, np.full(len(runs), 10.0)), *map(self._of, mains), *map(self._cells_of, known)]
         test, marginal = ScoreTest(residuals_of(outputs, features)), ScoreTest(outputs)
         ranked = sorted(mains, key=lambda field: -marginal.score(self._of(field)).sureness)
         candidates = [own for own in self._candidates(ranked, test) if self._fits(own)]
@@ -109,26 +109,26 @@ class Selection:
     def _is_sampled(self, field: Field) -> bool:
         return field in self._terms if isinstance(field, str) else column_of(field) in self._numbers
 
-    def _cells_of(self, candidate: Candidate) -> Cells:
+    def _cells_of(self, candidate: Candidate) -> CodedFeatures:
         first = self._of(candidate[0])
         if len(candidate) == 1:
             return first
         cells = first.times(self._of(candidate[1]))
         return cells._replace(values=cells.values - cells.values.mean()) if _factors_of(candidate) else cells
 
-    def _of(self, field: Field) -> Cells:
+    def _of(self, field: Field) -> CodedFeatures:
         if field not in self._cells:
             if isinstance(field, str):
                 keys, values = self._terms[field]
-                cells = Cells(np.unique(keys, return_inverse=True)[1], values / (np.abs(values).max() or 1.0))
+                cells = CodedFeatures(np.unique(keys, return_inverse=True)[1], values / (np.abs(values).max() or 1.0))
             elif isinstance(field, Bins):
                 values = self._numbers[field.column]
-                cells = Cells(np.searchsorted(field.edges, values, side="right"), ~np.isnan(values) * 1.0)
+                cells = CodedFeatures(np.searchsorted(field.edges, values, side="right"), ~np.isnan(values) * 1.0)
             else:
                 bounded = self._bounded.get(field.column, field)
                 values = np.nan_to_num(np.clip(self._numbers[field.column], bounded.low, bounded.high) - field.centre)
                 values /= np.abs(values).max() or 1.0
-                cells = Cells(np.zeros(len(values), np.int64), values / (math.sqrt(np.mean(values**2)) or 1.0))
+                cells = CodedFeatures(np.zeros(len(values), np.int64), values / (math.sqrt(np.mean(values**2)) or 1.0))
             self._cells[field] = cells
         return self._cells[field]
 

@@ -15,15 +15,15 @@ _PRICE = 2.0
 """Of a weight, as in Akaike's criterion."""
 
 
-class Cells(NamedTuple):
+class CodedFeatures(NamedTuple):
     """Features of which each row has one: `values[i]` in the feature `codes[i]`."""
 
     codes: Integers
     values: Floats
 
-    def times(self, other: "Cells") -> "Cells":
+    def times(self, other: "CodedFeatures") -> "CodedFeatures":
         codes = self.codes * (other.codes.max() + 1) + other.codes
-        return Cells(
+        return CodedFeatures(
             codes if codes.max() < len(codes) else np.unique(codes, return_inverse=True)[1], self.values * other.values
         )
 
@@ -35,7 +35,7 @@ class Score(NamedTuple):
     """In deviations of what noise would explain."""
 
 
-def residuals_of(targets: Floats, features: Sequence[Cells]) -> Floats:
+def residuals_of(targets: Floats, features: Sequence[CodedFeatures]) -> Floats:
     """What a ridge regression leaves of the targets, which are rows by outputs."""
     offsets = np.cumsum([0, *(cells.codes.max() + 1 for cells in features)])
     codes = np.column_stack([cells.codes for cells in features]) + offsets[:-1]
@@ -68,7 +68,7 @@ class ScoreTest:
         variances = np.einsum("ij,ij->j", residuals, residuals)
         self._freedom = max(variances.sum() ** 2 / max(variances @ variances, 1e-300), 1.0)
 
-    def score(self, cells: Cells) -> Score:
+    def score(self, cells: CodedFeatures) -> Score:
         codes, squared = cells.codes, cells.values**2
         own, pooled = np.bincount(codes, squared * self.squares), np.bincount(codes, squared) * self.squares.mean()
         used = np.bincount(codes, squared > 0) > 1
@@ -88,7 +88,7 @@ class ScoreTest:
         sums = sum((numbers.T @ (numbers * output[:, None])) ** 2 for output in self._outputs)
         return sums / (squared.T @ (squared * (self.squares + self.squares.mean())[:, None]) + 1e-300)  # type: ignore[no-any-return]
 
-    def after(self, cells: Cells) -> "ScoreTest":
+    def after(self, cells: CodedFeatures) -> "ScoreTest":
         """The test once these features have taken their part."""
         codes, values = cells
         sums = np.column_stack([np.bincount(codes, values * output) for output in self._outputs])

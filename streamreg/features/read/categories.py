@@ -7,11 +7,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.features.read.columns import category_span
-from streamreg.features.read.terms import FAMILY, FIRST, LAST, Families, Terms, families_of
+from streamreg.features.read.terms import FAMILY, FIRST, LAST, TermFamilies, Terms, families_of
 from streamreg.features.read.times import may_be_time
 from streamreg.kernels.rows import Integers
 from streamreg_base.arrays import texts_of
-from streamreg_base.cells import MISSING, WORD, Cells
+from streamreg_base.cells import MISSING, WORD, ParsedCells
 from streamreg_base.compiled import compiled, i64
 from streamreg_base.decimals import word_at
 from streamreg_base.hashing import Keys, absorb, absorb_word, finish
@@ -20,7 +20,7 @@ _BAND = 256
 
 
 def cell_terms(
-    text: pa.StringArray, cells: Cells, names: Sequence[str], declared: NDArray[np.bool_]
+    text: pa.StringArray, cells: ParsedCells, names: Sequence[str], declared: NDArray[np.bool_]
 ) -> tuple[Terms, bool]:
     """For columns that lie end to end in `text`: a term for each word, and for each value of a `declared` column.
 
@@ -38,7 +38,7 @@ def cell_terms(
 
 
 def entry_terms(
-    text: pa.StringArray, places: Integers, which: Integers, families: Families, starts: Integers
+    text: pa.StringArray, places: Integers, which: Integers, families: TermFamilies, starts: Integers
 ) -> tuple[Terms, bool]:
     """Likewise for the texts at these places, each with its family."""
     data, offsets = texts_of(text)

@@ -84,7 +84,7 @@ def category_span(data: NDArray[np.uint8], start: int, end: int) -> tuple[int, i
     return start, point
 
 
-class Names(NamedTuple):
+class Identifiers(NamedTuple):
     """A column of ids, model keys or class labels."""
 
     keys: Keys
@@ -92,7 +92,7 @@ class Names(NamedTuple):
     texts: Texts
 
     @classmethod
-    def none(cls, rows: int) -> "Names":
+    def none(cls, rows: int) -> "Identifiers":
         return cls(np.zeros(rows, np.uint64), Texts(view(b"", np.uint8), view(bytes(4 * rows + 4), np.int32)))
 
     def spelling(self, row: int) -> str:
@@ -104,15 +104,15 @@ class Names(NamedTuple):
         return [texts[row] and texts[row].strip() for row in rows.tolist()]
 
 
-def read_names(column: pa.Array) -> Names:
+def read_names(column: pa.Array) -> Identifiers:
     """Only an empty name is missing: NA is a fine id."""
     text = as_text(column)
-    names = Names(np.empty(len(text), np.uint64), texts_of(text))
+    names = Identifiers(np.empty(len(text), np.uint64), texts_of(text))
     _hash_names(*names.texts, valid_of(text), names.keys)
     return names
 
 
-def read_labels(column: pa.Array, missing: tuple[str, ...]) -> Names:
+def read_labels(column: pa.Array, missing: tuple[str, ...]) -> Identifiers:
     """Labels that are numbers are equal by value: 1, +1, 1.0 and true are one class."""
     text = as_text(column)
     cells = read_cells(text, missing)
@@ -121,7 +121,7 @@ def read_labels(column: pa.Array, missing: tuple[str, ...]) -> Names:
     exact = (kinds == NUMBER) & (np.abs(numbers) < 2.0**53)
     keys = np.where(exact, ~numbers.view(np.uint64), names.keys)
     keys[kinds == MISSING] = 0
-    return Names(keys, names.texts)
+    return Identifiers(keys, names.texts)
 
 
 @compiled

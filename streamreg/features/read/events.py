@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.features.read.columns import Names, as_numbers, as_text, holds_numbers, read_labels, read_names
+from streamreg.features.read.columns import Identifiers, as_numbers, as_text, holds_numbers, read_labels, read_names
 from streamreg.features.read.plan import plan_for
 from streamreg.features.read.terms import Terms
 from streamreg.features.read.times import STATUS, UNSETTLED, read_moments
@@ -40,13 +40,13 @@ class Events:
     maps: list[str]
     """The prefixes of names that the format itself calls sparse."""
     terms: Terms
-    targets: Floats | Names
+    targets: Floats | Identifiers
     """Numbers, with NaN for none; or class labels."""
     weights: Floats
     times: Floats | None
     """Unix seconds, or NaN."""
-    ids: Names | None
-    model_keys: Names | None
+    ids: Identifiers | None
+    model_keys: Identifiers | None
     faults: list[Fault]
     """A row may have several; the first counts."""
     unsettled: list[str]
@@ -99,11 +99,11 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
         name = settings.roles.get(role) or plan.roles[role][0]
         return _read_numbers(role, name, special[role], settings.missing, least, faults)
 
-    targets: Floats | Names
+    targets: Floats | Identifiers
     if not roles.classifies:
         targets = numbers_of("target", -MAX_MAGNITUDE) if "target" in special else np.full(rows, math.nan)
     else:
-        targets = read_labels(special["target"], settings.missing) if "target" in special else Names.none(rows)
+        targets = read_labels(special["target"], settings.missing) if "target" in special else Identifiers.none(rows)
     weights, weighted = np.ones(rows), None
     if "weight" in special:
         stated = numbers_of("weight", 0.0)

@@ -25,7 +25,7 @@ class Group(NamedTuple):
     """All are already of the type that they are read as: strings, or 64-bit floats."""
 
 
-class Plan(NamedTuple):
+class ColumnPlan(NamedTuple):
     roles: dict[str, list[str]]
     """The columns that may hold each role, the best first."""
     typed: Group
@@ -41,7 +41,7 @@ def order_of(name: str) -> str:
     return f"{name}="
 
 
-def plan_for(batch: Batch, roles: Roles) -> Plan:
+def plan_for(batch: Batch, roles: Roles) -> ColumnPlan:
     schema, recent = batch.columns.schema, _recent(roles)
     for known, marked, plan in tuple(recent):
         if marked == batch.roles and known.equals(schema, check_metadata=True):
@@ -52,12 +52,12 @@ def plan_for(batch: Batch, roles: Roles) -> Plan:
 
 
 @functools.lru_cache(maxsize=16)
-def _recent(_: Roles) -> collections.deque[tuple[pa.Schema, Mapping[str, str], Plan]]:
+def _recent(_: Roles) -> collections.deque[tuple[pa.Schema, Mapping[str, str], ColumnPlan]]:
     """Not a dict, since Arrow compares schemas quickly and hashes them slowly."""
     return collections.deque(maxlen=4)
 
 
-def _plan(schema: pa.Schema, marked: Mapping[str, str], roles: Roles) -> Plan:
+def _plan(schema: pa.Schema, marked: Mapping[str, str], roles: Roles) -> ColumnPlan:
     names, types = schema.names, schema.types
     special = {role: [name] for role, name in marked.items() if name in names} | roles.spellings(names)
     features, places = set(roles.layout(names, marked).features), collections.defaultdict(list)
@@ -83,4 +83,4 @@ def _plan(schema: pa.Schema, marked: Mapping[str, str], roles: Roles) -> Plan:
         return Group(own, [names[place] for place in own], declared, all(types[place] == kind for place in own))
 
     groups = group("typed", pa.float64()), *(group(name, pa.string()) for name in ("spelled", "texts", "sets"))
-    return Plan(special, *groups, places["nested"], places["maps"])  # type: ignore[call-arg, arg-type]
+    return ColumnPlan(special, *groups, places["nested"], places["maps"])  # type: ignore[call-arg, arg-type]

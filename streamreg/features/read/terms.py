@@ -25,7 +25,7 @@ NO_DATA = view(b"", np.uint8)
 _EQUALS = ord("=")
 
 
-class Families(NamedTuple):
+class TermFamilies(NamedTuple):
     """What the names of terms begin with: `city=` for a column's categories, or all of a sparse feature's name."""
 
     prefixes: tuple[str, ...]
@@ -35,13 +35,15 @@ class Families(NamedTuple):
     groups: Integers
 
 
-def families_of(prefixes: Sequence[str]) -> Families:
+def families_of(prefixes: Sequence[str]) -> TermFamilies:
     return (_remembered_families if len(prefixes) <= GROUPS else _families)(tuple(prefixes))
 
 
-def _families(prefixes: tuple[str, ...]) -> Families:
+def _families(prefixes: tuple[str, ...]) -> TermFamilies:
     count = len(prefixes)
-    families = Families(prefixes, texts_of(strings(prefixes)), np.empty(count, np.uint64), np.empty(count, np.int64))
+    families = TermFamilies(
+        prefixes, texts_of(strings(prefixes)), np.empty(count, np.uint64), np.empty(count, np.int64)
+    )
     if count:
         seed_families(*families.texts, families.seeds, families.groups)
     return families
@@ -50,10 +52,10 @@ def _families(prefixes: tuple[str, ...]) -> Families:
 _remembered_families = functools.lru_cache(maxsize=32)(_families)
 
 
-def join_families(parts: Sequence[Families]) -> Families:
+def join_families(parts: Sequence[TermFamilies]) -> TermFamilies:
     sizes = np.cumsum([0, *(part.texts.offsets[-1] for part in parts)], dtype=np.int32)
     offsets = np.concatenate([sizes[:1], *(p.texts.offsets[1:] + size for p, size in zip(parts, sizes, strict=False))])
-    return Families(
+    return TermFamilies(
         sum((part.prefixes for part in parts), ()),
         Texts(view(b"".join(part.texts.data.data for part in parts), np.uint8), view(offsets.tobytes(), np.int32)),
         np.concatenate([part.seeds for part in parts]),
@@ -89,11 +91,11 @@ class Terms(NamedTuple):
     spans: NDArray[np.int32]
     """For each term, its FAMILY, and the FIRST and LAST bound of its text in `data`."""
     data: NDArray[np.uint8]
-    families: Families
+    families: TermFamilies
 
     @classmethod
     def blank(
-        cls, rows: int, count: int = 0, data: NDArray[np.uint8] = NO_DATA, families: Families | None = None
+        cls, rows: int, count: int = 0, data: NDArray[np.uint8] = NO_DATA, families: TermFamilies | None = None
     ) -> "Terms":
         return cls(*TermArrays.with_room(rows, count), data, families or families_of(()))
 

@@ -46,16 +46,16 @@ _SEPARATORS = np.zeros(256, np.bool_)
 _SEPARATORS[list(b" :.,-+/")] = True
 
 
-class Moments(NamedTuple):
+class ParsedTimes(NamedTuple):
     seconds: Floats
     """Unix seconds, or NaN without a date. A time without a zone is taken as UTC."""
     parts: NDArray[np.int8]
     """For each text its STATUS, and its HOUR and WEEKDAY as written, or -1. Monday is 0."""
 
 
-def read_moments(data: NDArray[np.uint8], bounds: NDArray[np.int32], date_order: str | None) -> Moments:
+def read_moments(data: NDArray[np.uint8], bounds: NDArray[np.int32], date_order: str | None) -> ParsedTimes:
     """`bounds` holds the start and end of each text."""
-    moments = Moments(np.empty(len(bounds)), np.empty((len(bounds), 3), np.int8))
+    moments = ParsedTimes(np.empty(len(bounds)), np.empty((len(bounds), 3), np.int8))
     _read(data, np.ascontiguousarray(bounds), *reader_for(date_order), *moments)
     return moments
 
@@ -261,7 +261,7 @@ def _read(
 def read_moment(
     data: NDArray[np.uint8], start: int, end: int, order: int, tokens: NDArray[np.int64]
 ) -> tuple[float, int, int, int]:
-    """One text's seconds and parts, as in `Moments`. `order` and `tokens` come from `reader_for`."""
+    """One text's seconds and parts, as in `ParsedTimes`. `order` and `tokens` come from `reader_for`."""
     start, end = trim(data, start, end)
     count = _tokenise(data, start, end, tokens) if may_be_time(data, start, end) else 0
     status, days, hour, rest = _interpret(tokens, count, order) if count else (NO_TIME, math.nan, -1, 0.0)

@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.features.read.categories import entry_terms
-from streamreg.features.read.terms import FAMILY, FIRST, Families, Terms, families_of, merge, starts_of
+from streamreg.features.read.terms import FAMILY, FIRST, TermFamilies, Terms, families_of, merge, starts_of
 from streamreg.features.read.times import HOUR, NO_TIME, STATUS, UNSETTLED, read_moments
 from streamreg.features.roles import PLAIN, SPARSE, Roles
 from streamreg.kernels.rows import Integers
@@ -38,7 +38,7 @@ def with_calendar(terms: Terms, roles: Roles) -> tuple[Terms, list[str]]:
 
 
 def _spelled(
-    spellings: tuple[str, ...], chosen: NDArray[np.int8], which: Integers, families: Families, starts: Integers
+    spellings: tuple[str, ...], chosen: NDArray[np.int8], which: Integers, families: TermFamilies, starts: Integers
 ) -> Terms:
     """Hashes each spelling once for each family, rather than once for each event."""
     size, count = len(spellings), len(families.prefixes)

@@ -18,14 +18,14 @@ from streamreg.features.read.columns import (
     runs_kept,
     runs_of,
 )
-from streamreg.features.read.plan import Group, Plan
+from streamreg.features.read.plan import ColumnPlan, Group
 from streamreg.features.read.terms import Terms, by_family, families_of, merge, named_terms, starts_of
 from streamreg.features.read.timestamps import with_calendar
 from streamreg.features.read.words import word_terms
 from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, TEXT, Roles
 from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.arrays import values_of
-from streamreg_base.cells import MISSING, WORD, Cells, read_cells
+from streamreg_base.cells import MISSING, WORD, ParsedCells, read_cells
 
 
 class Entries(NamedTuple):
@@ -40,7 +40,7 @@ class Entries(NamedTuple):
 class Values:
     """Terms come in a fixed order of kinds, and within a kind by column, wherever in the batch a column was."""
 
-    def __init__(self, columns: pa.RecordBatch, plan: Plan, roles: Roles) -> None:
+    def __init__(self, columns: pa.RecordBatch, plan: ColumnPlan, roles: Roles) -> None:
         self._columns, self._roles, self._missing, self._rows = columns, roles, roles.settings.missing, len(columns)
         self.names: list[str] = []
         self.numbers = np.empty((self._rows, 0))
@@ -57,7 +57,7 @@ class Values:
         self._timely = False
         self.terms = self._read(plan) if self._rows else Terms.blank(0)
 
-    def _read(self, plan: Plan) -> Terms:
+    def _read(self, plan: ColumnPlan) -> Terms:
         if plan.spelled.places:
             self._read_spelled(plan.spelled)
         if plan.typed.places:
@@ -83,7 +83,7 @@ class Values:
             parts.append(word_terms(joined(self._texts, not plan.nested and not plan.sets.places)))
         return merge(parts + sparse, self._rows)
 
-    def _cells(self, group: Group) -> tuple[pa.StringArray, Cells]:
+    def _cells(self, group: Group) -> tuple[pa.StringArray, ParsedCells]:
         columns = self._select(group)
         text = _end_to_end(columns if group.is_uniform else list(map(as_text, columns)))
         return text, read_cells(text, self._missing, len(columns))

@@ -16,7 +16,7 @@ from streamreg.features.read.words import split_text
 from streamreg.features.roles import CATEGORICAL
 from streamreg.features.single import fields as field
 from streamreg.features.single import state as at
-from streamreg.features.single.fields import Families
+from streamreg.features.single.fields import FamilyTable
 from streamreg.features.single.state import ATTEND, CRAMPED, DECLINED, DONE, UNFINISHED, VOCABULARY_FULL, State
 from streamreg.features.single.walk import add_entry, count_event, walk
 from streamreg_base.compiled import compiled, jitable
@@ -88,7 +88,7 @@ def _read_times(state: State, learning: bool) -> int:
 
 
 @jitable
-def _complete(families: Families) -> None:
+def _complete(families: FamilyTable) -> None:
     """Work out the rest of the families that Python has added."""
     first, count = families.counts[0], families.counts[1]
     if first < count:

@@ -10,7 +10,7 @@ from numba import float64, int64
 
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.expand.crossing import MOST_CROSSES, Derivations
-from streamreg.features.read.columns import Names
+from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.times import reader_for
 from streamreg.features.read.words import character_table
 from streamreg.features.single import state as at
@@ -49,9 +49,9 @@ class SingleEncoder:
         )
 
     @property
-    def model_keys(self) -> Names:
+    def model_keys(self) -> Identifiers:
         """The event's value of `by`."""
-        return Names(self.buffers.name_keys[1:], Texts(self.buffers.data, self.buffers.name_bounds[1]))
+        return Identifiers(self.buffers.name_keys[1:], Texts(self.buffers.data, self.buffers.name_bounds[1]))
 
     def finish(self, status: int, event: Any, weight: float, target: float) -> bool:
         """Go on from a `step(address, id(event), weight)` that did not return 0. False if the event is declined.

@@ -54,8 +54,8 @@ ID, BY, TIME, WEIGHT = (1 << bit for bit in range(4))
 _ROLE_BITS = {"id": ID, "by": BY, "time": TIME, "weight": WEIGHT}
 
 
-class Families(NamedTuple):
-    """As `terms.Families`, with room to grow. Those that an expansion derives come first."""
+class FamilyTable(NamedTuple):
+    """As `terms.TermFamilies`, with room to grow. Those that an expansion derives come first."""
 
     data: NDArray[np.uint8]
     offsets: NDArray[np.int32]
@@ -95,7 +95,7 @@ class Fields:
             empty,
             np.empty((0, 3), np.uint64),
         )
-        self.families = Families(*arrays, np.empty(0, np.uint64), empty, np.zeros(2, np.int64))
+        self.families = FamilyTable(*arrays, np.empty(0, np.uint64), empty, np.zeros(2, np.int64))
         if encoder.expansion:
             derived = encoder.expansion.tables()
             for prefix, rule in zip(derived.families.prefixes, derived.rules, strict=True):
@@ -193,7 +193,7 @@ class Fields:
         if family == len(own.seeds) or start + len(text) > len(own.data):
             count, size = 2 * family + 32, 2 * (start + len(text)) + 512
             sizes = size, count + 1, count, count, count, count, count, len(own.counts)
-            own = self.families = Families(*map(with_room, cast(Any, own), sizes))
+            own = self.families = FamilyTable(*map(with_room, cast(Any, own), sizes))
         own.data.data[start : start + len(text)] = text
         own.offsets[family + 1], own.strays[family] = start + len(text), stray
         if rule is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.expand.expansion import Expansion
-from streamreg.features.read.columns import Names
+from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted
 from streamreg.features.read.terms import FAMILY, NO_DATA, Terms, families_of
 from streamreg.features.single.state import Buffers
@@ -46,7 +46,7 @@ class SampleBuffer:
             terms = Terms(np.array(self._starts), keys, values, spans, NO_DATA, families)
             everyone = np.ones(count, np.bool_)
             accepted = Accepted(np.arange(count), np.array(self._targets), everyone, ~everyone)
-            ids = Names.none(count)._replace(keys=np.array(self._ids))
+            ids = Identifiers.none(count)._replace(keys=np.array(self._ids))
             self._expansion.observe(terms, np.frombuffer(self._numbers).reshape(count, -1), accepted, ids)
         self._clear()
 

@@ -9,7 +9,7 @@ from streamreg.features.encode.slots import Arrays
 from streamreg.features.expand.crossing import MAX_FACTORS, Derivations
 from streamreg.features.read.terms import TermArrays
 from streamreg.features.read.timestamps import PARTS
-from streamreg.features.single.fields import MAX_DEPTH, Families
+from streamreg.features.single.fields import MAX_DEPTH, FamilyTable
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_base.arrays import strings, texts_of
 from streamreg_base.cells import Markers
@@ -89,7 +89,7 @@ class State(NamedTuple):
     root: int
     """The address of the dict of an event's fields."""
     fields: Integers
-    families: Families
+    families: FamilyTable
     forms: Integers
     """The address of each readable type, and its form."""
     key_types: Integers

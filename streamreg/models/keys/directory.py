@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.read.columns import Names, category_span, read_names
+from streamreg.features.read.columns import Identifiers, category_span, read_names
 from streamreg.kernels.keys.layout import NOBODY
 from streamreg.kernels.rows import Floats, Integers
 from streamreg.kernels.vector import floats, pointer, prefetch
@@ -30,7 +30,7 @@ LOSS_HORIZON = 100
 """A key's loss is a mean over about this many of its latest events."""
 
 
-def tags_of(names: Names | None, index: Integers) -> Tags:
+def tags_of(names: Identifiers | None, index: Integers) -> Tags:
     if names is None:
         return np.zeros((len(index), TAG_WORDS), np.uint64)
     tags = np.empty((len(index), TAG_WORDS), np.uint64)
@@ -81,7 +81,7 @@ class Directory:
         if 3 * needed > len(self._table):
             self._index(needed)
 
-    def bind(self, names: Names, seats: Seats) -> Callable[[int], None]:
+    def bind(self, names: Identifiers, seats: Seats) -> Callable[[int], None]:
         """`seats` for one name in buffers that are refilled. The result takes the limit, or 0 only to find the key.
 
         The caller reserves room for a new key.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamreg.features.encode.encoder import EncodedBatch, Shape
-from streamreg.features.read.columns import Names
+from streamreg.features.read.columns import Identifiers
 from streamreg.kernels.covariance import MAX_SIDE
 from streamreg.kernels.keys.layout import NOBODY
 from streamreg.kernels.rows import Floats, Rows
@@ -118,7 +118,7 @@ class KeyModels:
         return self._latest
 
     def bind(
-        self, learner: Learner, rows: Rows, targets: Floats, weights: Floats, names: Names, seats: Seats
+        self, learner: Learner, rows: Rows, targets: Floats, weights: Floats, names: Identifiers, seats: Seats
     ) -> Callable[[], None]:
         """`seat`, or `find` if the target is NaN, for one event in buffers that are refilled."""
         place, most, limit = self.directory.bind(names, seats), self.settings.key_categories, 0
