@@ -6,8 +6,10 @@ No library does this for each record alone without the GIL. The tests hold it eq
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamreg_base.arrays import to_strings
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.errors import UsageError
 from streamreg_connectors.formats.json_names import (
@@ -18,7 +20,7 @@ from streamreg_connectors.formats.json_names import (
     ROOT,
     SETS,
     VALUES,
-    Names,
+    NameTree,
     add_name,
     find_name,
     guess_name,
@@ -32,7 +34,7 @@ from streamreg_connectors.formats.json_tokens import (
     read_string,
     skip_spaces,
 )
-from streamreg_connectors.formats.spans import Bytes, Ints, byte_at, padded, spell
+from streamreg_connectors.formats.spans import Bytes, Ints, append, byte_at, padded, spell
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Records
 
@@ -54,27 +56,36 @@ _BOM = u64(int.from_bytes(b"\xef\xbb\xbf", "little"))
 _IN_OBJECT = -1
 
 
-class Cells(NamedTuple):
+class JsonCells(NamedTuple):
     text: Bytes
     table: Ints
     """NAME, START, STOP and MEMBERS of each cell."""
     row_offsets: Ints
-    names: Names
+    names: NameTree
     verdicts: NDArray[np.uint8]
 
 
-def flatten(records: Records) -> Cells:
+def flatten(records: Records) -> JsonCells:
     if len(records.data) >> 31:
         raise UsageError(f"{records.rows:,} events take over 2 GiB; pass fewer at a time")
     # A cell takes two bytes at least, and the memory that is never written is never used.
     table, offsets = np.empty((len(records.data) // 2 + 1, 4), np.int32), np.empty(records.rows + 1, np.int32)
     stack, garbled, room = np.empty((MAX_DEPTH, 2), np.int64), not_utf8(records), 1 << 10
     while True:
-        cells = Cells(padded(records.data), table, offsets, Names.with_room(room), np.zeros(records.rows, np.uint8))
+        cells = JsonCells(
+            padded(records.data), table, offsets, NameTree.with_room(room), np.zeros(records.rows, np.uint8)
+        )
         cells.verdicts[garbled] = MALFORMED
         if _flatten(records.offsets, stack, *cells[:3], *cells.names, cells.verdicts):
             return cells._replace(table=table[: offsets[-1]])
         room *= 16
+
+
+def texts_at(cells: JsonCells, chosen: Ints) -> pa.Array:
+    """The text of each chosen cell; null for NO_CELL."""
+    joined, offsets = np.empty(len(cells.text), np.uint8), np.empty(len(chosen) + 1, np.int32)
+    _join(cells.text, cells.table, chosen, joined, offsets)
+    return to_strings(joined[: offsets[-1]], offsets, chosen != NO_CELL)
 
 
 @jitable
@@ -86,7 +97,7 @@ def _put(table: Ints, cell: int, name: int, start: int, stop: int) -> int:
 
 @jitable
 def _read_name(
-    text: Bytes, start: int, names: Names, previous: int, parent: int, index: int, room: int
+    text: Bytes, start: int, names: NameTree, previous: int, parent: int, index: int, room: int
 ) -> tuple[int, int, int]:
     """The name of the member at `start`, where its value starts, and the parts of its key."""
     name, at, dots, key, head, size = ROOT, start, 0, NO_KEY, u64(0), 0
@@ -116,7 +127,7 @@ def _read_name(
 
 @jitable
 def _read_object(
-    text: Bytes, at: int, row: int, stack: NDArray[np.int64], names: Names, table: Ints, cell: int
+    text: Bytes, at: int, row: int, stack: NDArray[np.int64], names: NameTree, table: Ints, cell: int
 ) -> tuple[int, int, int]:
     """From the first member of an event on. Returns the verdict, what follows the object, and the next cell."""
     verdict, depth, room, parent, name = FINE, 0, MAX_FIELDS, ROOT, ROOT
@@ -179,7 +190,7 @@ def _flatten(
     verdicts: NDArray[np.uint8],
 ) -> bool:
     """False if the names do not fit."""
-    names = Names(known, slots)
+    names = NameTree(known, slots)
     offsets[0] = _put(table, NO_CELL, ROOT, 0, 0)
     for row in range(len(verdicts)):
         at, end, first = bounds[row], bounds[row + 1] - 1, i64(offsets[row])
@@ -199,3 +210,11 @@ def _flatten(
             if table[own, MEMBERS] >= 0:
                 known[np.uint32(table[own, NAME]), u64(SETS if table[own, MEMBERS] else VALUES)] += 1
     return True
+
+
+@compiled
+def _join(text: Bytes, table: Ints, chosen: Ints, joined: Bytes, offsets: Ints) -> None:
+    offsets[0] = end = 0
+    for index in range(len(chosen)):
+        cell = np.uint32(chosen[index])
+        offsets[u64(index + 1)] = end = append(text, i64(table[cell, START]), i64(table[cell, STOP]), joined, end)

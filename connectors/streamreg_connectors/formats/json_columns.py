@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import side_by_side, strings, to_arrow, to_lists, to_strings
-from streamreg_base.compiled import compiled, i64, u64
+from streamreg_base.arrays import side_by_side, strings, to_arrow, to_lists
+from streamreg_base.compiled import compiled, u64
 from streamreg_base.errors import quoted
 from streamreg_connectors.formats.cutter import no_columns
-from streamreg_connectors.formats.json_cells import MEMBERS, NAME, NO_CELL, START, STOP, Cells
+from streamreg_connectors.formats.json_cells import MEMBERS, NAME, NO_CELL, JsonCells, texts_at
 from streamreg_connectors.formats.json_names import SETS, VALUES
-from streamreg_connectors.formats.spans import Bytes, Ints, append
+from streamreg_connectors.formats.spans import Ints
 from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import NESTED, Fault, Reading
 
@@ -30,7 +30,7 @@ _UNWANTED, _WANTED, _EXPECTED = range(3)
 _NOWHERE, _IN_MAP = -2, -1
 
 
-def to_columns(cells: Cells, reading: Reading) -> Decoded:
+def to_columns(cells: JsonCells, reading: Reading) -> Decoded:
     """The faults are those of rows in which two keys give one dotted name."""
     rows, known = len(cells.verdicts), cells.names.known
     counts = known[:, VALUES] + known[:, SETS]
@@ -48,7 +48,7 @@ def to_columns(cells: Cells, reading: Reading) -> Decoded:
     clashes, last_rows = np.zeros(rows, np.int32), np.full(len(known), -1, np.int32)
     others = others[: _place(cells.table, cells.row_offsets, places, texts, last_rows, grid, others, clashes)]
 
-    arrays = side_by_side(_texts(cells, grid[:texts].ravel()), texts)
+    arrays = side_by_side(texts_at(cells, grid[:texts].ravel()), texts)
     if len(chosen) > texts:
         arrays += side_by_side(_sets(cells, grid[texts:].ravel()), len(chosen) - texts)
     columns = {spellings[at].decode(): array for at, array in zip(chosen, arrays, strict=True)}
@@ -99,29 +99,25 @@ class _Roles(dict[bytes, int]):
 _roles_in = functools.lru_cache(maxsize=4)(_Roles)
 
 
-def _maps(cells: Cells, others: Ints, used: NDArray[np.intp], spellings: list[bytes]) -> Iterator[tuple[str, pa.Array]]:
+def _maps(
+    cells: JsonCells, others: Ints, used: NDArray[np.intp], spellings: list[bytes]
+) -> Iterator[tuple[str, pa.Array]]:
     keys, in_sets = strings(spellings), cells.table[others, MEMBERS] > 0
     key_of = np.zeros(used[-1] + 1, np.int32)
     key_of[used] = np.arange(len(used))
-    for name, make, entries in zip(_MAP_NAMES, (_texts, _sets), (others[~in_sets], others[in_sets]), strict=True):
+    for name, make, entries in zip(_MAP_NAMES, (texts_at, _sets), (others[~in_sets], others[in_sets]), strict=True):
         if len(entries):
             offsets = to_arrow(entries.searchsorted(cells.row_offsets).astype(np.int32))
             own = keys.take(to_arrow(key_of[cells.table[entries, NAME]]))
             yield name, pa.MapArray.from_arrays(offsets, own, make(cells, entries))
 
 
-def _texts(cells: Cells, chosen: Ints) -> pa.Array:
-    joined, offsets = np.empty(len(cells.text), np.uint8), np.empty(len(chosen) + 1, np.int32)
-    _join(cells.text, cells.table, chosen, joined, offsets)
-    return to_strings(joined[: offsets[-1]], offsets, chosen != NO_CELL)
-
-
-def _sets(cells: Cells, chosen: Ints) -> pa.Array:
+def _sets(cells: JsonCells, chosen: Ints) -> pa.Array:
     """The sets that these cells are the first members of."""
     sizes, offsets = cells.table[chosen, MEMBERS], np.zeros(len(chosen) + 1, np.int32)
     np.cumsum(sizes, out=offsets[1:])
     members = np.repeat(chosen - offsets[:-1], sizes) + np.arange(offsets[-1], dtype=np.int32)
-    return to_lists(_texts(cells, members), offsets, chosen != NO_CELL)
+    return to_lists(texts_at(cells, members), offsets, chosen != NO_CELL)
 
 
 @compiled
@@ -144,11 +140,3 @@ def _place(
                 grid[np.uint32(place), row] = cell
             last_rows[name] = row
     return count
-
-
-@compiled
-def _join(text: Bytes, table: Ints, chosen: Ints, joined: Bytes, offsets: Ints) -> None:
-    offsets[0] = end = 0
-    for index in range(len(chosen)):
-        cell = np.uint32(chosen[index])
-        offsets[u64(index + 1)] = end = append(text, i64(table[cell, START]), i64(table[cell, STOP]), joined, end)

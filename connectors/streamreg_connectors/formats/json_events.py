@@ -8,8 +8,9 @@ import msgspec
 import numpy as np
 
 from streamreg_connectors.formats import json_cells
-from streamreg_connectors.formats.json_cells import MAX_DEPTH, MAX_FIELDS, MAX_PREFIX_BYTES, REPEATS, Cells, flatten
+from streamreg_connectors.formats.json_cells import MAX_DEPTH, MAX_FIELDS, MAX_PREFIX_BYTES, REPEATS, JsonCells, flatten
 from streamreg_connectors.formats.json_columns import to_columns
+from streamreg_connectors.formats.json_mongo import unwrapped
 from streamreg_connectors.formats.json_writing import as_json, as_json_lines
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
@@ -76,10 +77,10 @@ def _without_repeats(records: Records, rows: list[int]) -> Records:
     return Records(np.frombuffer(data, np.uint8), records.offsets)
 
 
-def _decoded(cells: Cells, records: Records, reading: Reading, faults: list[Fault]) -> Decoded:
+def _decoded(cells: JsonCells, records: Records, reading: Reading, faults: list[Fault]) -> Decoded:
     for row in (cells.verdicts > REPEATS).nonzero()[0].tolist():
         faults.append(Fault(row, *(_LIMITS.get(cells.verdicts[row]) or _explain(records.raw(row)))))
-    columns, clashes, _ = to_columns(cells, reading)
+    columns, clashes, _ = to_columns(unwrapped(cells), reading)
     return Decoded(columns, sorted([*faults, *clashes]))
 
 

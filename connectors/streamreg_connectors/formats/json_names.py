@@ -19,8 +19,9 @@ ROOT = 0
 NO_KEY = -1
 """The start of a part that is a list's index, and so is not in the text."""
 
-# A name's part has _SIZE bytes from _START on, of which _HEAD holds the first eight. LENGTH is that of the whole name.
-# LAST_ROW last had it, and it has so many single VALUES and SETS. The key that last followed it is NEXT's.
+# The columns of a name's row. Its last part is _SIZE bytes of the text from _START on, and _HEAD caches the first
+# eight. LENGTH is that of the whole dotted name. LAST_ROW is the last event that had the name. VALUES and SETS count
+# its single values and its sets. NEXT is the name that followed it last time, and so the guess for the next key.
 _PARENT, _HEAD, _START, _SIZE, LENGTH, LAST_ROW, VALUES, SETS, NEXT = range(9)
 _COUNT, _SEED = _SIZE, _HEAD
 _DOT, _QUOTE = b'."'
@@ -29,13 +30,13 @@ _RANDOM = int.from_bytes(os.urandom(7))
 """So that no event can be made of keys that all collide. No result depends on it."""
 
 
-class Names(NamedTuple):
+class NameTree(NamedTuple):
     table: NDArray[np.int64]
     """A row for each name. The root's holds their `_COUNT`, and the hash's `_SEED`."""
     slots: Ints
 
     @classmethod
-    def with_room(cls, count: int) -> "Names":
+    def with_room(cls, count: int) -> "NameTree":
         """`count` is a power of two."""
         names = cls(np.empty((count, 9), np.int64), np.zeros(4 * count, np.int32))
         names.table[ROOT] = 0
@@ -47,6 +48,15 @@ class Names(NamedTuple):
     def known(self) -> NDArray[np.int64]:
         return self.table[: self.table[ROOT, _COUNT]]
 
+    def any_part_starts_with(self, byte: int) -> bool:
+        return bool((self.known[ROOT + 1 :, _HEAD] & 0xFF == byte).any())
+
+    def ancestor(self, name: int, parts: int) -> int:
+        """The name without its last `parts` parts."""
+        for _ in range(parts):
+            name = self.table.item(name, _PARENT)
+        return name
+
     def spellings(self, text: Bytes, chosen: NDArray[np.intp]) -> list[bytes]:
         joined = np.empty(self.table[chosen, LENGTH].sum() + len(chosen), np.uint8)
         _spell(self.table, text, chosen, joined)
@@ -54,7 +64,7 @@ class Names(NamedTuple):
 
 
 @jitable
-def guess_name(names: Names, previous: int, parent: int, text: Bytes, start: int) -> tuple[int, int]:
+def guess_name(names: NameTree, previous: int, parent: int, text: Bytes, start: int) -> tuple[int, int]:
     """What followed `previous` last time, if that is the key at `start`; and what follows the key.
 
     Keys mostly keep their order, and this spares the search for the key's end as well as the hashing.
@@ -66,14 +76,14 @@ def guess_name(names: Names, previous: int, parent: int, text: Bytes, start: int
 
 
 @jitable
-def find_name(names: Names, parent: int, head: np.uint64, text: Bytes, start: int, size: int) -> int:
+def find_name(names: NameTree, parent: int, head: np.uint64, text: Bytes, start: int, size: int) -> int:
     """A member's name, if it is known and its key has no dots."""
     return i64(names.slots[_slot(names, parent, head, text, start, size)])
 
 
 @jitable
 def add_name(
-    names: Names, parent: int, head: np.uint64, text: Bytes, start: int, size: int, most: int
+    names: NameTree, parent: int, head: np.uint64, text: Bytes, start: int, size: int, most: int
 ) -> tuple[int, int]:
     """Any member's name, or ROOT if the table is full; and the dots in its key, counted to one more than `most`."""
     table, stop, dots = names.table, start + size, 0
@@ -98,7 +108,7 @@ def add_name(
 
 
 @jitable
-def _slot(names: Names, parent: int, head: np.uint64, text: Bytes, start: int, size: int) -> np.uint64:
+def _slot(names: NameTree, parent: int, head: np.uint64, text: Bytes, start: int, size: int) -> np.uint64:
     """Where the hash table holds this part, or the empty place for it."""
     code, at = (head ^ u64(parent) * _MIX ^ u64(names.table[ROOT, _SEED])) * _MIX, 8
     while at < size:
@@ -110,7 +120,7 @@ def _slot(names: Names, parent: int, head: np.uint64, text: Bytes, start: int, s
 
 
 @jitable
-def _is_part(names: Names, name: int, parent: int, head: np.uint64, text: Bytes, start: int, size: int) -> bool:
+def _is_part(names: NameTree, name: int, parent: int, head: np.uint64, text: Bytes, start: int, size: int) -> bool:
     known, at = names.table[u64(name)], 8
     differences = (known[_HEAD] ^ i64(head)) | (known[_PARENT] ^ parent) | (known[_SIZE] ^ size)
     while at < size and not differences:

@@ -313,5 +313,5 @@ def test_python_values_that_json_lacks():
 def test_restaurants(shared):
     lines = (shared / "streams/raw/restaurant.json").read_bytes().splitlines()
     rows = rows_of(decode(lines))
-    assert rows == [by_the_rules(json.loads(line)) for line in lines]
+    assert rows == [by_the_rules(event | {"_id": event["_id"]["$oid"]}) for event in map(json.loads, lines)]
     assert (len(rows), sum(isinstance(row["rating"], float) for row in rows)) == (220, 215)
