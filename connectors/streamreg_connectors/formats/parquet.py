@@ -1,5 +1,7 @@
 """Parquet files, as flat columns."""
 
+import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -24,6 +26,8 @@ _READ_ROWS = 1 << 16
 _MAX_CELLS = 1 << 22
 _FIRST_CELLS = 10_000
 _TIME_TYPES = {kind.id for kind in (pa.timestamp("ns"), pa.duration("ns"), pa.time64("ns"))}
+_UNNAMED_INDEX = re.compile(r"\A__index_level_\d+__\Z")
+_POLARS_MARKS = b"_PL_CATEGORICAL", b"_PL_ENUM_VALUES"
 _PLAIN_TYPES = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
 
 
@@ -44,15 +48,17 @@ class ParquetReader:
             raise UsageError(f"it is unfinished or damaged Parquet ({printable(str(error))})") from None
         if self._metadata.num_columns > MAX_COLUMNS:
             raise UsageError(f"it has {self._metadata.num_columns:,} columns, and the limit is {MAX_COLUMNS:,}")
-        fields = [field for field in schema if not field.name.startswith("__index_level_")]
+        fields = [field for field in schema if not _holds_row_numbers(field)]
         self._written = unique([field.name for field in fields])
-        self._names = unique(reading.respell(self._written))
+        self._names = unique(reading.respell(unique([_UNNAMED_INDEX.sub("index", name) for name in self._written])))
+        self._categorical = _declared_categorical(schema)
         # A nested column's flat names are known only from its values.
         used = [_is_nested(f.type) or reading.wanted(name) for f, name in zip(fields, self._names, strict=True)]
         self._read = list({field.name: None for field, is_used in zip(fields, used, strict=True) if is_used})
         self._batch_bytes = min(max(_BATCH_BYTES, self._metadata.num_columns * BYTES_PER_COLUMN), _READ_BYTES)
-        self.has_header = not any(_holds_vectors(field.type) for field in fields)
-        self.rows: int = self._metadata.num_rows
+        self.has_header = not any(_has_open_names(field.type) for field in fields)
+        # Some writers leave the file's own count at 0.
+        self.rows: int = sum(self._metadata.row_group(at).num_rows for at in range(self._metadata.num_row_groups))
 
     def read(self, start: int) -> Iterator[Rows]:
         """The rows from `start` on. Small row groups are left for `decode` to read, so that they run in parallel."""
@@ -106,7 +112,9 @@ class ParquetReader:
             yield from self._bounded(first + half, batch.slice(half))
 
     def _batches(self, group: int, step: int) -> Iterator[pa.RecordBatch]:
-        file = pyarrow.parquet.ParquetFile(self._file, metadata=self._metadata, buffer_size=1 << 16, pre_buffer=False)
+        file = pyarrow.parquet.ParquetFile(
+            self._file, metadata=self._metadata, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
+        )
         yield from file.iter_batches(step, [group], self._read, use_threads=False)
 
     def _rows(self, first: int, count: int, batches: Iterator[pa.RecordBatch]) -> Rows:
@@ -132,9 +140,43 @@ class ParquetReader:
         read = dict(zip(unique(batch.schema.names), batch.columns, strict=True))
         flat: list[tuple[str, pa.Array]] = []
         for written, name in zip(self._written, self._names, strict=True):
-            flat += _flat(name, read[written], faults) if written in read else [(name, pa.nulls(len(batch)))]
-        columns = pa.RecordBatch.from_arrays([array for _, array in flat], unique([name for name, _ in flat]))
-        return Decoded(columns, [faults[row] for row in sorted(faults)])
+            if written not in read:
+                flat.append((name, pa.nulls(len(batch))))
+            elif written in self._categorical and not _is_nested(read[written].type):
+                flat += [(name, values.dictionary_encode()) for _, values in _flat(name, read[written], faults)]
+            else:
+                flat += _flat(name, read[written], faults)
+        columns = [(pa.field(name, array.type), array) for name, array in flat if not _is_object_map(array.type)]
+        if len(columns) < len(flat):
+            objects = _as_objects({name: array for name, array in flat if _is_object_map(array.type)}, self._reading)
+            columns += zip(objects.columns.schema, objects.columns.columns, strict=True)
+            faults |= {fault.row: fault for fault in objects.faults}
+        names = unique([field.name for field, _ in columns])
+        schema = pa.schema([field.with_name(name) for (field, _), name in zip(columns, names, strict=True)])
+        arrays = [array for _, array in columns]
+        batch = pa.RecordBatch.from_arrays(arrays, schema=schema) if arrays else no_columns(len(batch))
+        return Decoded(batch, [faults[row] for row in sorted(faults)])
+
+
+def _holds_row_numbers(field: pa.Field) -> bool:
+    """pandas stores an unnamed index as a column. Row numbers say nothing of new rows, but times or words may."""
+    return bool(_UNNAMED_INDEX.match(field.name) and pa.types.is_integer(field.type))
+
+
+def _declared_categorical(schema: pa.Schema) -> set[str]:
+    """The columns that pandas or Polars wrote from categories. A dictionary encoding alone only saves space."""
+    names = {field.name for field in schema if any(key.startswith(_POLARS_MARKS) for key in field.metadata or ())}
+    with contextlib.suppress(ValueError, LookupError, TypeError):  # It is free text, which any writer may fill.
+        columns = schema.pandas_metadata["columns"]
+        names |= {own.get("field_name", own["name"]) for own in columns if own["pandas_type"] == "categorical"}
+    return names
+
+
+def _as_objects(maps: dict[str, pa.Array], reading: Reading) -> Decoded:
+    """Maps read as the JSON objects that they stand for, so that each key gives columns of its own."""
+    from streamreg_connectors.formats.json_events import decode_events
+
+    return decode_events(pa.record_batch(maps).to_pylist(maps_as_pydicts="lossy"), reading)
 
 
 def _flat(name: str, array: pa.Array, faults: dict[int, Fault]) -> Iterator[tuple[str, pa.Array]]:
@@ -149,9 +191,7 @@ def _flat(name: str, array: pa.Array, faults: dict[int, Fault]) -> Iterator[tupl
         for field, child in zip(kind, array.flatten(), strict=True):
             yield from _flat(f"{name}.{field.name}", child, faults)
     elif pa.types.is_map(kind):
-        values = pa.string() if _is_text(kind.item_type) else pa.float64()
-        if not pa.types.is_nested(kind.item_type):
-            yield name, array.cast(pa.map_(pa.string(), values), safe=False)
+        yield name, array if _is_object_map(kind) else array.cast(pa.map_(pa.string(), pa.float64()), safe=False)
     elif _is_list(kind) and _is_text(kind.value_type):
         yield name, array.cast(pa.list_(pa.string()), safe=False)
     elif _is_list(kind):
@@ -170,12 +210,12 @@ def _flat(name: str, array: pa.Array, faults: dict[int, Fault]) -> Iterator[tupl
 
 
 def _width(array: pa.Array) -> int:
-    """No fewer than the flat columns that it gives."""
+    """An upper bound on the number of flat columns that it gives."""
     if isinstance(array.type, pa.BaseExtensionType):
         return _width(array.storage)
     if pa.types.is_struct(array.type):
         return sum(map(_width, array.flatten()))
-    if not _holds_vectors(array.type):
+    if not _is_list(array.type) or _is_text(array.type.value_type):
         return 1
     lengths = array.value_lengths().drop_null().cast(pa.int64())
     return min(int(values_of(lengths, np.int64).max(initial=0)), MAX_VECTOR_LENGTH) * _width(array.flatten())
@@ -225,9 +265,16 @@ def _is_list(kind: pa.DataType) -> bool:
     return "list" in str(kind).partition("<")[0]
 
 
-def _holds_vectors(kind: pa.DataType) -> bool:
+def _is_object_map(kind: pa.DataType) -> bool:
+    """Whether it is a map of anything but numbers, which are sparse features."""
+    numeric = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
+    return bool(pa.types.is_map(kind)) and not any(is_kind(kind.item_type) for is_kind in numeric)
+
+
+def _has_open_names(kind: pa.DataType) -> bool:
+    """Whether its flat columns are known only from its values."""
     if isinstance(kind, pa.BaseExtensionType):
-        return _holds_vectors(kind.storage_type)
+        return _has_open_names(kind.storage_type)
     if pa.types.is_struct(kind):
-        return any(_holds_vectors(field.type) for field in kind)
-    return _is_list(kind) and not _is_text(kind.value_type)
+        return any(_has_open_names(field.type) for field in kind)
+    return _is_object_map(kind) or (_is_list(kind) and not _is_text(kind.value_type))

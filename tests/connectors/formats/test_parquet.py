@@ -123,3 +123,45 @@ def test_it_may_be_redirected_to_standard_input(write):
     finally:
         os.dup2(stdin, 0)
         os.close(stdin)
+
+
+@pytest.mark.parametrize("batch_size", [3, 100])
+def test_a_page_that_fails_its_checksum_is_rejected(write, batch_size):
+    options = {"row_group_size": 10, "use_dictionary": False, "compression": "none", "write_statistics": False}
+    path = write({"n": range(1000, 1030)}, write_page_checksum=True, **options)
+    path.write_bytes(path.read_bytes().replace((1015).to_bytes(8, "little"), (9).to_bytes(8, "little")))
+    expected = [{"n": n} if not 1010 <= n < 1020 else "damaged_file" for n in range(1000, 1030)]
+    assert rows(path, batch_size=batch_size) == expected
+
+
+@pytest.mark.parametrize("batch_size", [3, 100])
+def test_row_groups_count_and_not_the_total_in_the_footer(write, batch_size):
+    path = write({"n": range(30)}, row_group_size=10)
+    path.write_bytes(path.read_bytes().replace(b"\x16\x3c\x19", b"\x16\x00\x19"))  # Thrift doubles the number.
+    assert pyarrow.parquet.read_metadata(path).num_rows == 0
+    assert read_numbers(source(path), batch_size=batch_size) == list(range(30))
+
+
+def test_only_declared_categories_stay_dictionaries(write, tmp_path):
+    pandas = pytest.importorskip("pandas")
+    columns = {"shop": pandas.Categorical([3, None]), "region": pandas.Categorical(["NA", "1"]), "n": [1, 1]}
+    pandas.DataFrame(columns).to_parquet(tmp_path / "frame")
+    (batch,) = batches(tmp_path / "frame")
+    assert [pa.types.is_dictionary(kind) for kind in batch.columns.schema.types] == [True, True, False]
+    assert batch.columns.to_pydict() == {"shop": [3, None], "region": ["NA", "1"], "n": [1, 1]}
+    digits = pa.array(["1"]).dictionary_encode()
+    schema = pa.schema([("a", digits.type), pa.field("b", digits.type, metadata={"_PL_CATEGORICAL2": "0;0;u32;"})])
+    (batch,) = batches(write(pa.table([digits, digits], schema=schema.with_metadata({"pandas": "{"}))))
+    assert [pa.types.is_dictionary(kind) for kind in batch.columns.schema.types] == [False, True]
+
+
+def test_an_unnamed_index_is_read_unless_it_numbers_the_rows(write):
+    day = datetime.datetime(2024, 1, 2)
+    assert rows(write({"n": [1], "__index_level_0__": [day]})) == [{"n": 1, "index": day}]
+
+
+def test_maps_of_words_and_of_nested_values_are_read_as_objects(write):
+    words = pa.array([[("os", "linux")], None], pa.map_(pa.string(), pa.string()))
+    nested = pa.array([None, [(7, {"v": [1.5]})]], pa.map_(pa.int8(), pa.struct([("v", pa.list_(pa.float64()))])))
+    path = write({"n": [1, 2], "labels": words, "m": nested})
+    assert rows(path) == rows(path, batch_size=1) == [{"n": 1, "labels.os": "linux"}, {"n": 2, "m.7.v.0": "1.5"}]
