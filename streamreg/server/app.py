@@ -1,64 +1,63 @@
 """The HTTP routes."""
 
-import hmac
-import ipaddress
+import traceback
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from streamreg.engine.snapshot import Snapshot
+from streamreg.server.access import Access
+from streamreg.server.admission import Bodies, WorkQueue
+from streamreg.server.limits import SMALL_BODY_BYTES
 from streamreg.server.predict import answer
 from streamreg.server.prometheus import CONTENT_TYPE, Exporter
-from streamreg.server.settings import TOKEN_VARIABLE, ServerSettings
+from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
 from streamreg_base.errors import UsageError
 
-MAX_BODY_BYTES = 4 << 20
-_INLINE_BYTES = 4096
+_INLINE_BYTES, _INLINE_OBJECTS = 4096, 64
 """A smaller request is answered sooner than another thread could be woken."""
 _JSON = "application/json"
 
 
 def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
     """`host` is the IP address that it is served on."""
-    local, token = ipaddress.ip_address(host).is_loopback, settings.token()
-    anonymous = local or settings.allow_anonymous
-    exporter = Exporter(lambda: view.measures(personal=local or settings.expose_values))
+    access, bodies = Access(settings, host), Bodies()
+    exporter = Exporter(lambda: view.measures(personal=access.on_loopback or settings.expose_values))
+    small_requests, large_requests, descriptions, scrapes = (WorkQueue() for _ in range(4))
 
-    def authorised_snapshot(request: Request) -> Snapshot:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        challenge = {"WWW-Authenticate": "Bearer"}
-        if token is None and not anonymous:
-            fix = f"start the job with --token-file, ${TOKEN_VARIABLE} or --allow-anonymous"
-            raise HTTPException(401, f"off loopback this route needs a token, and none is set; {fix}", challenge)
-        if token and not (scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())):
-            raise HTTPException(401, "send the job's token as Authorization: Bearer TOKEN", challenge)
+    def latest() -> Snapshot:
+        """Taken when a request's turn comes, or each that waits would keep its own copy of the model alive."""
         if view.snapshot is None:
             raise HTTPException(503, "the model is still loading")
         return view.snapshot
 
     async def predict(request: Request) -> Response:
-        model = authorised_snapshot(request).model
+        access.check_token(request)
         explain = request.query_params.get("contributions", "false").lower() not in ("false", "0", "no")
-        body = await _body(request)
-        if len(body) <= _INLINE_BYTES and not explain:
-            return Response(answer(model, body, explain), media_type=_JSON)
-        return Response(await run_in_threadpool(answer, model, body, explain), media_type=_JSON)
+        async with bodies.of(request) as body:
+            if len(body) <= _INLINE_BYTES and body.count(b"{") <= _INLINE_OBJECTS and not explain:
+                return Response(answer(latest().model, bytes(body), explain), media_type=_JSON)
+            queue = small_requests if len(body) <= SMALL_BODY_BYTES else large_requests
+            found = await queue.run(request, lambda deadline: answer(latest().model, bytes(body), explain, deadline))
+        return Response(found, media_type=_JSON)
 
-    def model(request: Request) -> Response:
+    async def model(request: Request) -> Response:
+        access.check_token(request)
+        key = request.query_params.get("key")
         try:
-            description = authorised_snapshot(request).description(request.query_params.get("key"))
+            found = await descriptions.run(request, lambda _: msgspec.json.encode(latest().description(key)))
         except UsageError as error:
             raise HTTPException(404, str(error)) from None
-        return Response(msgspec.json.encode(description), media_type=_JSON)
+        return Response(found, media_type=_JSON)
 
-    def metrics(_: Request) -> Response:
-        return Response(exporter.scrape(), media_type=CONTENT_TYPE)
+    async def metrics(request: Request) -> Response:
+        return Response(await scrapes.run(request, lambda _: exporter.scrape()), media_type=CONTENT_TYPE)
 
     async def health(_: Request) -> Response:
         return PlainTextResponse("ok\n")
@@ -69,31 +68,27 @@ def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
             waiting = [part for part in waiting if part == "model"]
         return PlainTextResponse(f"not ready: {', '.join(waiting)}\n", 503) if waiting else PlainTextResponse("ok\n")
 
+    def route(path: str, respond: Callable[[Request], Awaitable[Response]], method: str = "GET") -> Route:
+        async def checked(request: Request) -> Response:
+            try:
+                access.check_host(request)
+                return await respond(request)
+            except ClientDisconnect:
+                return Response(status_code=400)  # Nobody is left to read it.
+
+        return Route(path, checked, methods=[method])
+
     routes = [
-        Route("/predict", predict, methods=["POST"]),
-        Route("/model", model),
-        Route("/metrics", metrics),
-        Route("/healthz", health),
-        Route("/readyz", readiness),
+        route("/predict", predict, "POST"),
+        route("/model", model),
+        route("/metrics", metrics),
+        route("/healthz", health),
+        route("/readyz", readiness),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
 
 
-async def _body(request: Request) -> bytes:
-    too_large = HTTPException(413, f"the body is over the limit of {MAX_BODY_BYTES} bytes")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    try:
-        async for piece in request.stream():
-            body += piece
-            if len(body) > MAX_BODY_BYTES:
-                raise too_large
-    except ClientDisconnect:
-        raise HTTPException(400, "the body was cut short") from None
-    return bytes(body)
-
-
 async def _refusal(_: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
+    traceback.clear_frames(error.__traceback__)  # They hold the request's arrays and a model, in a reference cycle.
     return Response(msgspec.json.encode({"error": error.detail}), error.status_code, error.headers, _JSON)

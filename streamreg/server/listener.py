@@ -6,10 +6,9 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 
-import uvicorn
-
 from streamreg.engine.snapshot import Snapshot
 from streamreg.server.app import make_app
+from streamreg.server.connections import BoundedServer
 from streamreg.server.predict import rehearse
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
@@ -31,17 +30,7 @@ def listening(
 
     with _bind(*address) as listener:
         host, port = listener.getsockname()[:2]
-        app = make_app(view, settings, host)
-        config = uvicorn.Config(
-            app,
-            log_config=None,
-            log_level="error",
-            access_log=False,
-            lifespan="off",
-            ws="none",
-            timeout_graceful_shutdown=2,
-        )
-        server = uvicorn.Server(config)
+        server = BoundedServer(make_app(view, settings, host))
         thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
         thread.start()
         log.info("Metrics are at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)

@@ -2,53 +2,48 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 from starlette.exceptions import HTTPException
 
 from streamreg.engine.lines import prediction_records
-from streamreg.engine.scoring import predict_events, unknown_fields, unknown_keys
+from streamreg.engine.scoring import predict_events, unknown_keys
 from streamreg.models.model import Model
 from streamreg.models.weights import contributions
+from streamreg.server.admission import check_time
+from streamreg.server.limits import MAX_ANSWER_BYTES, MAX_EVENTS
+from streamreg.server.unknown import ignored_fields, unknown_fields
 from streamreg_connectors.formats.json_events import JsonDecoder
 from streamreg_connectors.records import Records
 from streamreg_connectors.source import Batch
 
-MAX_EVENTS = 10_000
+_PIECE_BYTES, _PIECE_NUMBERS = 256 << 10, 1 << 19
+"""A list is answered in pieces, as an event takes far more memory decoded than spelled."""
+_MAX_CONTRIBUTIONS = MAX_ANSWER_BYTES // 16
+"""More could hardly fit in an answer, so they are not worked out."""
 
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-def answer(model: Model, body: bytes, explain: bool) -> bytes:
+def answer(model: Model, body: bytes, explain: bool, deadline: float = math.inf) -> bytes:
     """One object for one event, a list for a list. One bad event fails the request."""
-    many = body.lstrip().startswith(b"[")
-    records = Records.of(list(_elements(body)) if many else [body])
-    if not records.rows:
-        return b"[]"
-    columns, faults, _ = JsonDecoder(model.encoder.roles.reading(MAX_EVENTS))(records)
-    events = model.encoder.read_unlabelled(Batch(columns, {}, records.raw, faults))
-    predicted, lesson, faults = predict_events(model, events)
-    if faults:
-        place = f"the event at index {faults[0].row}: " if many else ""
-        raise HTTPException(422 if faults[0].reason == "out_of_range" else 400, place + faults[0].detail)
-    answers: list[Any] = prediction_records(predicted, events, {})
-
-    def add(row: int, **fields: object) -> None:
-        answers[row] = msgspec.to_builtins(answers[row]) | fields
-
-    for row in unknown_keys(model, lesson).tolist():
-        add(row, unknown_key=True)
-    for row, names in unknown_fields(model.encoder, events).items():
-        add(row, unknown_fields=names)
-    if explain:
-        parts = contributions(model, lesson)
-        if parts is None:
-            raise HTTPException(400, "a locally weighted model has no weights to explain a prediction with")
-        for row, part in enumerate(parts):
-            add(row, **part)
-    return msgspec.json.encode(answers if many else answers[0])
+    if not body.lstrip().startswith(b"["):
+        found = msgspec.json.encode(_answers(model, [body], explain, None)[0])
+        _check_size(len(found))
+        return found
+    shape = model.encoder.shape
+    most_events = max(_PIECE_NUMBERS // (1 + shape.columns + shape.classes), 1)
+    parts, done, size = [], 0, 0
+    for piece in _pieces(_elements(body), most_events):
+        check_time(deadline)
+        parts.append(msgspec.json.encode(_answers(model, piece, explain, done))[1:-1])
+        done, size = done + len(piece), size + len(parts[-1])
+        _check_size(size)
+    return b"[%b]" % b",".join(parts)
 
 
 def rehearse(model: Model) -> None:
@@ -58,6 +53,60 @@ def rehearse(model: Model) -> None:
     for value in (1.5, "word", "2030-01-01 12:00"):
         with contextlib.suppress(HTTPException):
             answer(model, msgspec.json.encode(dict.fromkeys(names, value)), explain=False)
+
+
+def _answers(model: Model, texts: list[bytes], explain: bool, first: int | None) -> list[Any]:
+    """`first` is the index of the first event in its list, if it came in one."""
+    records, encoder = Records.of(texts), model.encoder
+    columns, faults, _ = JsonDecoder(encoder.roles.reading(MAX_EVENTS))(records)
+    events = encoder.read_unlabelled(Batch(columns, {}, records.raw, faults))
+    predicted, encoded, faults = predict_events(model, events)
+    if faults:
+        place = "" if first is None else f"the event at index {first + faults[0].row}: "
+        raise HTTPException(422 if faults[0].reason == "out_of_range" else 400, place + faults[0].detail)
+    answers: list[Any] = prediction_records(predicted, events, {})
+
+    def add(row: int, **fields: object) -> None:
+        answers[row] = msgspec.to_builtins(answers[row]) | fields
+
+    for row in unknown_keys(model, encoded).tolist():
+        add(row, unknown_key=True)
+    for row, names in unknown_fields(encoder, events).items():
+        add(row, unknown_fields=names)
+    for row in np.flatnonzero(events.featureless(encoded.index)).tolist():
+        add(row, no_features=True, unknown_fields=ignored_fields(encoder.roles, texts[row]))
+    if explain:
+        features = np.count_nonzero(~np.isnan(encoded.rows.numbers)) + len(encoded.rows.slots)
+        if features * predicted.values.shape[1] > _MAX_CONTRIBUTIONS:
+            raise _too_large()
+        parts = contributions(model, encoded)
+        if parts is None:
+            raise HTTPException(400, "a locally weighted model has no weights to explain a prediction with")
+        for row, part in enumerate(parts):
+            add(row, **part)
+    return answers
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_ANSWER_BYTES:
+        raise _too_large()
+
+
+def _too_large() -> HTTPException:
+    return HTTPException(413, f"the answer would be over the limit of {MAX_ANSWER_BYTES} bytes; send fewer events")
+
+
+def _pieces(texts: Iterable[bytes], most_events: int) -> Iterator[list[bytes]]:
+    piece: list[bytes] = []
+    size = 0
+    for text in texts:
+        if piece and (len(piece) == most_events or size + len(text) > _PIECE_BYTES):
+            yield piece
+            piece, size = [], 0
+        piece.append(text)
+        size += len(text)
+    if piece:
+        yield piece
 
 
 def _elements(body: bytes) -> Iterator[bytes]:

@@ -9,7 +9,8 @@ import sys
 import pytest
 from starlette.testclient import TestClient
 
-from streamreg.server.app import MAX_BODY_BYTES, make_app
+from streamreg.server.app import make_app
+from streamreg.server.limits import MAX_BODY_BYTES
 from streamreg.server.predict import answer
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
@@ -122,6 +123,23 @@ def test_an_answer_names_what_the_model_does_not_know(tmp_path):
     assert (unknown["unknown_key"], unknown["unknown_fields"]) == (True, ["rooms", "colour"])
 
 
+def test_an_event_with_none_of_the_features_is_told_so(tmp_path):
+    events = [{"n": n, "event": {"a": n % 5}, "y": n % 5} for n in range(50)]
+    model = run(write_jsonl(tmp_path / "in", events), features="event.a", id="n").model
+    asked = [{"event": {"a": 1}, "b": 2}, {"n": 1, "a": 1}, {"data": {"event": {"a": 1}}}, {"event": {"a": None}}, {}]
+    answers = json.loads(answer(model, json.dumps(asked).encode(), False))
+    assert [one.get("unknown_fields") for one in answers] == [None, ["a"], ["data.event.a"], [], []]
+    assert [one.get("no_features") for one in answers] == [None, True, True, True, True]
+
+
+def test_unknown_fields_are_named_however_rare_and_up_to_a_limit(tmp_path):
+    model = run(write_csv(tmp_path / "in.csv", make_events(100))).model
+    asked = [{"a": 1, f"number{n}": 1, f"tags{n}": ["x", "y"]} for n in range(300)] + [{"v": [1] * 1000}]
+    *rare, long = (one["unknown_fields"] for one in json.loads(answer(model, json.dumps(asked).encode(), False)))
+    assert rare == [[f"number{n}", f"tags{n}"] for n in range(300)]
+    assert len(set(long)) == 256
+
+
 def test_contributions_add_up_to_the_margin(job):
     reply = json.loads(job.request("/predict?contributions=true", EVENTS[1000])[1])
     assert set(reply["contributions"]) == {"a", "b", "late", f"city={EVENTS[1000]['city']}"}
@@ -181,4 +199,27 @@ def test_off_loopback_the_keys_of_an_open_ended_object_are_private(tmp_path):
     events = [{"spent": {f"user{n % 70}@mail.example": n % 7 + 1}, "y": n % 7} for n in range(500)]
     view = view_of(run(write_jsonl(tmp_path / "in", events), drift=True))
     for host, shown in (("127.0.0.1", True), ("0.0.0.0", False)):
-        assert ("mail.example" in TestClient(make_app(view, ServerSettings(), host)).get("/metrics").text) == shown
+        client = TestClient(make_app(view, ServerSettings(), host), "http://localhost")
+        assert ("mail.example" in client.get("/metrics").text) == shown
+
+
+OWN_HOSTS = ["localhost", "LocalHost.:9470", "127.0.0.1:9470", "127.8.0.2", "[::1]:9470", "[::1]", "desk:9470", ""]
+FOREIGN_HOSTS = ["other.example", "localhost.other.example", "127.0.0.1.other.example:9470", "localhost:1@x", "[::2]"]
+
+
+@pytest.mark.parametrize("path", ["/model", "/metrics", "/healthz", "/readyz", "/predict"])
+def test_on_loopback_a_foreign_host_needs_the_token(tmp_path, path):
+    view = view_of(run(write_csv(tmp_path / "in.csv", make_events(20))))
+    (tmp_path / "token").write_text("sesame")
+    token_file, given = str(tmp_path / "token"), {"Authorization": "Bearer sesame"}
+
+    def statuses(hosts, headers, address="127.0.0.1", **settings):
+        client = TestClient(make_app(view, ServerSettings(listen="desk:9470", **settings), address))
+        method = "POST" if path == "/predict" else "GET"
+        return {client.request(method, path, json={}, headers={"Host": host, **headers}).status_code for host in hosts}
+
+    assert statuses(OWN_HOSTS, {}) == {200}
+    assert statuses(FOREIGN_HOSTS, given, allow_anonymous=True) == {403}
+    assert statuses(FOREIGN_HOSTS, {}, token_file=token_file) == {401}
+    assert statuses(FOREIGN_HOSTS, given, token_file=token_file) == {200}
+    assert statuses(FOREIGN_HOSTS, {}, "0.0.0.0", allow_anonymous=True) == {200}
