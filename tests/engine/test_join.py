@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from streamreg.engine.join.ring import Ring
+from streamreg.engine.ring import Ring
 from streamreg.engine.snapshot import Snapshot
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.run import Watcher, run_job

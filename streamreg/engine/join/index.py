@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.engine.join.ring import Ring
+from streamreg.engine.ring import Ring
 from streamreg.features.read.events import lacks_numbers
 from streamreg.kernels.rows import Floats, Integers, Rows
-from streamreg.kernels.vector import floats, pointer, prefetch
 from streamreg_base.compiled import compiled, jitable
+from streamreg_base.hash_table import ABSENT, Table, fetch, find, index_at, is_empty, put, remove, room_of, table_of
 from streamreg_base.hashing import Keys
 
 ENTRY = np.dtype([("id", "u8"), ("time", "f8"), ("target", "f8"), ("weight", "f8"), ("status", "u1")], align=True)
@@ -26,9 +26,6 @@ OUTCOMES = ("joined", "joined_early", "repeated_label", "repeated_event", "expir
 _JOINED, _JOINED_EARLY, _REPEATED_LABEL, _REPEATED_EVENT, _EXPIRED_EVENT, _EXPIRED_LABEL = range(len(OUTCOMES))
 _EVENTS_WAITING, _LABELS_WAITING = len(OUTCOMES), len(OUTCOMES) + 1
 _FIRST, _END, _FIRST_HELD = range(3)
-_NOBODY = -1
-_WRAP = 0x7FFFFFFF
-"""A note in the table is an entry's number modulo 2^31, under the low 32 bits of its id, which spare looking it up."""
 _AHEAD = 16
 """The table is too large for the cache, so its places are fetched this many records early."""
 
@@ -56,14 +53,15 @@ class JoinIndex:
         """No earlier entry is an event that is yet to be learned."""
         self.counts = np.zeros(len(OUTCOMES) + 2, np.int64)
         self._recent_times = np.full(2, math.nan)
-        self._table = np.full(2, _NOBODY, np.int64)
+        self._table = table_of(self._field("id"), 0)
 
     def plan(self, ids: Keys, records: Rows, targets: Floats, weights: Floats, times: Floats, ceiling: float) -> Plan:
         """The clock goes no further than `ceiling`."""
         entries, count = self.entries, len(ids)
         entries.reserve(count)
-        if 2 * (len(entries) + count) > len(self._table):
-            self._index(count)
+        # An entry is added before the oldest ones expire.
+        if (room := min(len(entries) + count, max(len(entries), self._rules[0]) + 1)) > room_of(self._table):
+            self._index(room)
         # Each record has at most one step of its own, and where events expire with a label, each event one more.
         most = count if math.isnan(self._rules[2]) else 2 * count + int(self.counts[_EVENTS_WAITING])
         steps = (*np.empty((2, most), np.int64), *np.empty((2, most)))
@@ -81,7 +79,7 @@ class JoinIndex:
 
     def knows(self, ids: Keys) -> NDArray[np.bool_]:
         known = np.empty(len(ids), np.bool_)
-        _look_up(self.entries.array, self._table, ids, known)
+        _look_up(self._table, ids, known)
         return known
 
     def count_as_expired(self, counts: Integers, queued_labels: int) -> None:
@@ -110,9 +108,8 @@ class JoinIndex:
     def _span(self) -> Integers:
         return np.array([self.entries.first, self.entries.end, self.first_held], np.int64)
 
-    def _index(self, more: int) -> None:
-        self._table = np.full(1 << (3 * (len(self.entries) + more)).bit_length(), _NOBODY, np.int64)
-        _index_all(self.entries.array, self._span(), self._table)
+    def _index(self, room: int) -> None:
+        self._table = table_of(self._field("id"), room, self.entries.first)
 
 
 def counts_of(counts: Integers, queued_labels: int) -> dict[str, int]:
@@ -126,58 +123,11 @@ def _at(entries: NDArray[Any], number: int) -> np.uint64:
     return np.uint64(number & (len(entries) - 1))
 
 
-@jitable
-def _number(span: Integers, stored: int) -> int:
-    return int(span[_FIRST] + ((stored - span[_FIRST]) & _WRAP))
-
-
-@jitable
-def _note(key: np.uint64, number: int) -> int:
-    return int(np.int64(key & np.uint64(0xFFFFFFFF)) << 31 | number & _WRAP)
-
-
-@jitable
-def _fetch(table: Integers, key: np.uint64) -> None:
-    prefetch(floats(pointer(table) + np.int64(key & np.uint64(len(table) - 1))))
-
-
-@jitable
-def _place(entries: NDArray[Any], table: Integers, key: np.uint64) -> int:
-    """Where the id's latest entry is noted, or would be."""
-    place = np.int64(key & np.uint64(len(table) - 1))
-    while table[place] != _NOBODY:
-        if table[place] & ~_WRAP == _note(key, 0) and entries[_at(entries, table[place])]["id"] == key:
-            break
-        place = (place + 1) & (len(table) - 1)
-    return int(place)
-
-
-@jitable
-def _remove(table: Integers, place: int) -> None:
-    """Later ids of the same run move back, so that no marks of deletion pile up."""
-    mask = len(table) - 1
-    later = (place + 1) & mask
-    while table[later] != _NOBODY:
-        home = table[later] >> 31 & mask
-        if (later - home) & mask >= (later - place) & mask:
-            table[place], place = table[later], later
-        later = (later + 1) & mask
-    table[place] = _NOBODY
-
-
 @compiled
-def _index_all(entries: NDArray[Any], span: Integers, table: Integers) -> None:
-    for number in range(span[_FIRST], span[_END]):
-        _fetch(table, entries[_at(entries, min(number + _AHEAD, span[_END] - 1))]["id"])
-        key = entries[_at(entries, number)]["id"]
-        table[_place(entries, table, key)] = _note(key, number)
-
-
-@compiled
-def _look_up(entries: NDArray[Any], table: Integers, ids: Keys, known: NDArray[np.bool_]) -> None:
+def _look_up(table: Table, ids: Keys, known: NDArray[np.bool_]) -> None:
     for at in range(len(ids)):
-        _fetch(table, ids[min(at + _AHEAD, len(ids) - 1)])
-        known[at] = table[_place(entries, table, ids[at])] != _NOBODY
+        fetch(table, ids[min(at + _AHEAD, len(ids) - 1)])
+        known[at] = not is_empty(table, find(table, ids[at]))
 
 
 @jitable
@@ -200,7 +150,7 @@ def _is_bare(numbers: Floats, starts: Integers, row: int) -> bool:
 def _plan(
     entries: NDArray[Any],
     span: Integers,
-    table: Integers,
+    table: Table,
     counts: Integers,
     recent_times: Floats,
     most: int,
@@ -223,16 +173,16 @@ def _plan(
     steps, earlier_end, defers = 0, span[_END], not math.isnan(expired_target)
     for row in range(len(ids)):
         target, weight, labelled = targets[row], weights[row], not math.isnan(targets[row])
-        _fetch(table, ids[min(row + _AHEAD, len(ids) - 1)])
-        place = _place(entries, table, ids[row])
-        number = _number(span, table[place]) if table[place] != _NOBODY else _NOBODY
-        status = entries[_at(entries, number)]["status"] if number != _NOBODY else _NOBODY
-        learns, own_step, enters, new_status = _NOBODY, True, False, WAITING_LABEL if labelled else WAITING_EVENT
+        fetch(table, ids[min(row + _AHEAD, len(ids) - 1)])
+        place = find(table, ids[row])
+        number = index_at(table, place)
+        status = entries[_at(entries, number)]["status"] if number != ABSENT else ABSENT
+        learns, own_step, enters, new_status = ABSENT, True, False, WAITING_LABEL if labelled else WAITING_EVENT
         if ids[row] == 0:
             pass
         elif status == (WAITING_EVENT if labelled else WAITING_LABEL):
             entry = entries[_at(entries, number)]
-            learns, target = (number, target) if labelled else (_NOBODY, entry["target"])
+            learns, target = (number, target) if labelled else (ABSENT, entry["target"])
             weight = weight if weight != 1 else entry["weight"]
             counts[_JOINED if labelled else _JOINED_EARLY] += 1
             if defers and labelled:
@@ -241,13 +191,13 @@ def _plan(
                 entry["status"], enters, new_status = JOINED, defers, ANSWERED
                 counts[_EVENTS_WAITING + status] -= 1
         elif labelled and _is_bare(numbers, starts, row):
-            own_step, enters = False, status == _NOBODY
+            own_step, enters = False, status == ABSENT
             counts[_REPEATED_LABEL] += not enters
         elif not labelled:
             enters = status not in (WAITING_EVENT, ANSWERED)
             counts[_REPEATED_EVENT] += not enters
         if own_step:
-            source = row if learns == _NOBODY else entered[learns - earlier_end] if learns >= earlier_end else _NOBODY
+            source = row if learns == ABSENT else entered[learns - earlier_end] if learns >= earlier_end else ABSENT
             step_rows[steps], step_entries[steps] = source, learns
             step_targets[steps], step_weights[steps] = math.nan if enters else target, weight
             steps += 1
@@ -256,8 +206,9 @@ def _plan(
             entry["id"], entry["time"], entry["target"], entry["weight"] = ids[row], times[row], target, weight
             entry["status"] = new_status
             counts[_LABELS_WAITING if new_status == WAITING_LABEL else _EVENTS_WAITING] += 1
-            table[place], entered[span[_END] - earlier_end] = _note(ids[row], span[_END]), row
-            first_steps[span[_END] - earlier_end] = steps - 1 if own_step else _NOBODY
+            put(table, place, ids[row], span[_END])
+            entered[span[_END] - earlier_end] = row
+            first_steps[span[_END] - earlier_end] = steps - 1 if own_step else ABSENT
             span[_END] += 1
 
         # The clock is the earlier of the last two times, so that one wild time expires nothing.
@@ -275,14 +226,12 @@ def _plan(
             if status != JOINED:
                 counts[_LABELS_WAITING if status == WAITING_LABEL else _EVENTS_WAITING] -= 1
             if status == ANSWERED or (status == WAITING_EVENT and defers):
-                step_rows[steps] = entered[number - earlier_end] if number >= earlier_end else _NOBODY
+                step_rows[steps] = entered[number - earlier_end] if number >= earlier_end else ABSENT
                 step_entries[steps], step_weights[steps] = number, entry["weight"]
                 step_targets[steps] = entry["target"] if status == ANSWERED else expired_target
                 steps += 1
-            _fetch(table, entries[_at(entries, min(number + _AHEAD, span[_END] - 1))]["id"])
-            place = _place(entries, table, entry["id"])
-            if _number(span, table[place]) == number:
-                _remove(table, place)
+            fetch(table, entries[_at(entries, min(number + _AHEAD, span[_END] - 1))]["id"])
+            remove(table, entry["id"], number)
             span[_FIRST] += 1
 
     held = max(span[_FIRST_HELD], span[_FIRST])

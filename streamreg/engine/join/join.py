@@ -10,8 +10,8 @@ import numpy as np
 
 from streamreg.engine.join.index import JoinIndex, Plan, counts_of
 from streamreg.engine.join.queue import LabelQueue, ids_of, times_of
-from streamreg.engine.join.ring import Ring
 from streamreg.engine.join.store import RowStore, spread, spread_starts, take
+from streamreg.engine.ring import Ring
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.events import Events

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.engine.join.ring import Ring
+from streamreg.engine.ring import Ring
 from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_base.compiled import compiled
 

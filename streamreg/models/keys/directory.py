@@ -13,6 +13,7 @@ from streamreg.kernels.rows import Floats, Integers
 from streamreg.kernels.vector import floats, pointer, prefetch
 from streamreg_base.arrays import strings, with_room
 from streamreg_base.compiled import compiled, i64, jitable
+from streamreg_base.hash_table import Table, fetch, find, index_at, put, remove, room_of, table_of
 from streamreg_base.hashing import Keys
 
 Tags = NDArray[np.uint64]
@@ -44,7 +45,7 @@ class Directory:
     def __init__(self) -> None:
         self._entries, self._names = np.zeros(0, _ENTRY), np.zeros((0, TAG_WORDS - 1), np.uint64)
         self._facts = np.array([0, NOBODY, NOBODY, 0, 0], np.int64)
-        self._table = np.full(2, NOBODY, np.int32)
+        self._table = table_of(self._entries["hash"], 0)
 
     def __len__(self) -> int:
         return int(self._facts[_COUNT])
@@ -78,7 +79,7 @@ class Directory:
         needed = min(len(self) + more, limit)
         if needed > len(self._entries):
             self._entries, self._names = (with_room(a[: len(self)], limit) for a in (self._entries, self._names))
-        if 3 * needed > len(self._table):
+        if needed > room_of(self._table):
             self._index(needed)
 
     def bind(self, names: Identifiers, seats: Seats) -> Callable[[int], None]:
@@ -129,9 +130,8 @@ class Directory:
         self._facts[:_EVICTIONS] = len(entries), chain[1], chain[-2], entries["used"].max(initial=0)
         self._index(len(entries))
 
-    def _index(self, keys: int) -> None:
-        self._table = np.full(1 << (4 * keys + 1).bit_length(), NOBODY, np.int32)
-        _index_all(self.entries, self._table)
+    def _index(self, room: int) -> None:
+        self._table = table_of(self.entries["hash"], room)
 
 
 def _typed(dispatcher: Any, *arguments: Any) -> Any:
@@ -159,32 +159,6 @@ def _spell(
 
 
 @jitable
-def _place(entries: NDArray[Any], table: Seats, key: np.uint64) -> int:
-    """Where the key's seat is noted, or would be."""
-    place = i64(key & np.uint64(len(table) - 1))
-    while table[place] != NOBODY and entries[table[place]]["hash"] != key:
-        place = (place + 1) & (len(table) - 1)
-    return place
-
-
-@jitable
-def _remove(entries: NDArray[Any], table: Seats, place: int) -> None:
-    """The rest of the run is placed again, so that no marks of deletion pile up."""
-    mask = len(table) - 1
-    table[place], later = NOBODY, (place + 1) & mask
-    while table[later] != NOBODY:
-        seat, table[later] = table[later], NOBODY
-        table[_place(entries, table, entries[seat]["hash"])] = seat
-        later = (later + 1) & mask
-
-
-@compiled
-def _index_all(entries: NDArray[Any], table: Seats) -> None:
-    for seat in range(len(entries)):
-        table[_place(entries, table, entries[seat]["hash"])] = seat
-
-
-@jitable
 def _link(entries: NDArray[Any], facts: Integers, older: int, newer: int) -> None:
     if older == NOBODY:
         facts[_OLDEST] = newer
@@ -197,14 +171,14 @@ def _link(entries: NDArray[Any], facts: Integers, older: int, newer: int) -> Non
 
 
 @jitable
-def _fetch_ahead(entries: NDArray[Any], table: Seats, tags: Tags, row: int) -> None:
+def _fetch_ahead(entries: NDArray[Any], table: Table, tags: Tags, row: int) -> None:
     """For coming events, ask for the place in the table, then for the entry, then for its neighbours."""
     if row + 3 * _AHEAD < len(tags):
-        mask, first = np.uint64(len(table) - 1), pointer(entries)
-        prefetch(floats(pointer(table) + i64(tags[row + 3 * _AHEAD, 0] & mask)))
-        seat = i64(table[tags[row + 2 * _AHEAD, 0] & mask])
+        first = pointer(entries)
+        fetch(table, tags[row + 3 * _AHEAD, 0])
+        seat = index_at(table, find(table, tags[row + 2 * _AHEAD, 0]))
         prefetch(prefetch(floats(first + seat)) + 5)
-        seat = i64(table[tags[row + _AHEAD, 0] & mask])
+        seat = index_at(table, find(table, tags[row + _AHEAD, 0]))
         if seat != NOBODY:
             prefetch(floats(first + i64(entries[seat]["older"])) + 5)
             prefetch(floats(first + i64(entries[seat]["newer"])) + 5)
@@ -214,7 +188,7 @@ def _fetch_ahead(entries: NDArray[Any], table: Seats, tags: Tags, row: int) -> N
 def _seat(
     entries: NDArray[Any],
     names: NDArray[np.uint64],
-    table: Seats,
+    table: Table,
     facts: Integers,
     limit: int,
     tags: Tags,
@@ -224,7 +198,7 @@ def _seat(
     for row in range(len(tags)):
         _fetch_ahead(entries, table, tags, row)
         key = tags[row, 0]
-        seats[row] = seat = i64(table[_place(entries, table, key)]) if key else NOBODY
+        seats[row] = seat = index_at(table, find(table, key))  # ABSENT is NOBODY.
         if not (key and learned[row]):
             continue
         if seat == NOBODY and facts[_COUNT] < limit:
@@ -233,11 +207,12 @@ def _seat(
         else:
             if seat == NOBODY:
                 seat = facts[_OLDEST]
-                _remove(entries, table, _place(entries, table, entries[seat]["hash"]))
+                remove(table, entries[seat]["hash"], seat)
                 facts[_EVICTIONS] += 1
             _link(entries, facts, entries[seat]["older"], entries[seat]["newer"])
         if seats[row] == NOBODY:
-            table[_place(entries, table, key)], seats[row] = seat, -2 - seat
+            put(table, find(table, key), key, seat)
+            seats[row] = -2 - seat
             entries[seat]["hash"], entries[seat]["events"], entries[seat]["scored"] = key, 0, 0
             for word in range(TAG_WORDS - 1):
                 names[seat, word] = tags[row, word + 1]
