@@ -40,7 +40,8 @@ def _with_numbers(encoder: Encoder, events: Events) -> Iterator[tuple[int, Itera
 
     parts = [(names, rows, which) for names, rows, which, _ in events.entries]
     if not_columns(events.names).any():
-        parts.insert(0, (events.names, *np.nonzero(~np.isnan(events.numbers))))
+        rows, which = np.nonzero(~np.isnan(events.numbers))
+        parts.insert(0, (events.names, rows, which))
     for names, rows, which in parts:
         chosen = not_columns(names)[which]
         for row, own in _by_row(rows[chosen], which[chosen]):
