@@ -1,9 +1,10 @@
 """Answers the body of a POST to /predict."""
 
+import bisect
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -38,7 +39,7 @@ def answer(model: Model, body: bytes, explain: bool, deadline: float = math.inf)
     shape = model.encoder.shape
     most_events = max(_PIECE_NUMBERS // (1 + shape.columns + shape.classes), 1)
     parts, done, size = [], 0, 0
-    for piece in _pieces(_elements(body), most_events):
+    for piece in _pieces(list(_elements(body)), most_events):
         check_time(deadline)
         parts.append(msgspec.json.encode(_answers(model, piece, explain, done))[1:-1])
         done, size = done + len(piece), size + len(parts[-1])
@@ -73,7 +74,7 @@ def _answers(model: Model, texts: list[bytes], explain: bool, first: int | None)
         add(row, unknown_key=True)
     for row, names in unknown_fields(encoder, events).items():
         add(row, unknown_fields=names)
-    for row in np.flatnonzero(events.featureless(encoded.index)).tolist():
+    for row in events.featureless(encoded.index).nonzero()[0].tolist():
         add(row, no_features=True, unknown_fields=ignored_fields(encoder.roles, texts[row]))
     if explain:
         features = np.count_nonzero(~np.isnan(encoded.rows.numbers)) + len(encoded.rows.slots)
@@ -96,17 +97,13 @@ def _too_large() -> HTTPException:
     return HTTPException(413, f"the answer would be over the limit of {MAX_ANSWER_BYTES} bytes; send fewer events")
 
 
-def _pieces(texts: Iterable[bytes], most_events: int) -> Iterator[list[bytes]]:
-    piece: list[bytes] = []
-    size = 0
-    for text in texts:
-        if piece and (len(piece) == most_events or size + len(text) > _PIECE_BYTES):
-            yield piece
-            piece, size = [], 0
-        piece.append(text)
-        size += len(text)
-    if piece:
-        yield piece
+def _pieces(texts: list[bytes], most_events: int) -> Iterator[list[bytes]]:
+    bounds, first = list(itertools.accumulate(map(len, texts), initial=0)), 0
+    while first < len(texts):
+        fitting = bisect.bisect_right(bounds, bounds[first] + _PIECE_BYTES) - 1 - first
+        count = min(max(fitting, 1), most_events)
+        yield texts[first : first + count]
+        first += count
 
 
 def _elements(body: bytes) -> Iterator[bytes]:

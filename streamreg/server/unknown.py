@@ -2,11 +2,10 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.read.columns import rows_of
@@ -35,15 +34,13 @@ def ignored_fields(roles: Roles, record: bytes) -> list[str]:
 
 
 def _with_numbers(encoder: Encoder, events: Events) -> Iterator[tuple[int, Iterable[str]]]:
-    def not_columns(names: Sequence[str]) -> NDArray[np.bool_]:
-        return ~np.fromiter(map(encoder.columns.__contains__, names), np.bool_, len(names))
-
+    is_column = encoder.columns.__contains__
     parts = [(names, rows, which) for names, rows, which, _ in events.entries]
-    if not_columns(events.names).any():
+    if not all(map(is_column, events.names)):
         rows, which = np.nonzero(~np.isnan(events.numbers))
         parts.insert(0, (events.names, rows, which))
     for names, rows, which in parts:
-        chosen = not_columns(names)[which]
+        chosen = ~np.fromiter(map(is_column, names), np.bool_, len(names))[which]
         for row, own in _by_row(rows[chosen], which[chosen]):
             yield row, itertools.filterfalse(encoder.is_sparse, map(names.__getitem__, own))
 
