@@ -1,111 +1,214 @@
-"""Numbers written with a decimal comma or with grouped thousands: telling which, and respelling them plainly."""
+"""Which of `.` and `,` is a column's decimal mark, and rewriting its numbers plainly, as cells are read.
+
+Most numbers have one reading. Only those like `1.234` and `1,234` have two, a factor of 1,000 apart. A column's own
+cells and the delimiter decide how they are read. Other columns can cast doubt on that reading, but never change it.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import texts_of, to_strings
-from streamreg_base.compiled import compiled, jitable
-from streamreg_connectors.formats.spans import byte_at
+from streamreg_base.amounts import COMMA, POINT, UNKNOWN, scan_amount
+from streamreg_base.amounts import _unwrap as unwrap
+from streamreg_base.cells import USUAL_MISSING, trim
+from streamreg_base.compiled import compiled, i64
+from streamreg_connectors.formats.framing import find
+from streamreg_connectors.formats.spans import Bytes, Ints, byte_at
 
-AS_WRITTEN, POINT, COMMA, EITHER = range(4)
-"""A column's decimal mark. Under `EITHER`, a cell is respelled only if it has just one reading."""
+POINT_ONLY, COMMA_ONLY, AMBIGUOUS_POINT, AMBIGUOUS_COMMA, WHOLE, WORD, MISSING = range(7)
+"""A cell's spelling, as in `2.5`, `2,5`, `1.234`, `1,234`, `12`, `red` and `NA`."""
+KEEP, REJECT = range(2)
 
-_COMMA, _POINT, _SPACE, _PLUS, _MINUS, _ZERO, _NINE, _E = b",. +-09e"
-_SPELLING = r"[+-]?(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|(?={mark}\d))(?:{mark}\d+)?(?:[eE][+-]?\d+)?"
-_WITH_POINT = re.compile(_SPELLING.format(mark=r"\.", group=","))
-_WITH_COMMA = re.compile(_SPELLING.format(mark=",", group=r"[. \u00a0\u202f]"))
+Rule = tuple[int, int, int, int]
+"""For cells of the first four spellings: `KEEP`, `REJECT`, or the mark to rewrite them by, `POINT` or `COMMA`."""
+AS_WRITTEN: Rule = (KEEP, KEEP, KEEP, KEEP)
+
+_MANY = 5
+"""So many fractions would hardly all have three digits, where whole numbers have none."""
+_SPACE, _PLUS, _MINUS, _ZERO, _NINE = b" +-09"
+_MISSING = frozenset(["", "-", "none", "inf", "-inf", *USUAL_MISSING])
+_PLAIN = re.compile(r"[+-]?(?:(\d+)|([1-9]\d{0,2}\.\d{3})|(\d*\.\d+(?:[eE][+-]?\d+)?))", re.ASCII)
+_NO_NUMBER = re.compile(r"\D*$|.*?\d[-/:]\d")
+
+
+class Evidence(NamedTuple):
+    """What a column's first cells show."""
+
+    cells: tuple[list[str], ...]
+    """The distinct ones of each spelling."""
+    is_text: bool
+    has_units: bool
+    """Some numbers have a sign for a currency or the like, with which not even `1.234` is read as it is written."""
+
+    @property
+    def mark(self) -> str:
+        """The one that most cells with a single reading have, if any."""
+        lead = 0 if self.is_text else len(self.cells[POINT_ONLY]) - len(self.cells[COMMA_ONLY])
+        return "." if lead > 0 else "," if lead < 0 else ""
+
+    def seems_grouped(self, ambiguous: int, least: int = 1) -> bool:
+        """As `3.221`, `300` and `180` do: a writer that drops the zeros of `300.000` would also write `3.22`."""
+        whole, unclear = len(self.cells[WHOLE]), len(self.cells[ambiguous])
+        return unclear >= least and whole > 1 and whole + unclear >= 10
+
+
+def spelling(cell: str) -> int:
+    if plain := _PLAIN.fullmatch(cell):
+        return WHOLE if plain[1] else AMBIGUOUS_POINT if plain[2] else POINT_ONLY
+    if cell.casefold() in _MISSING:
+        return MISSING
+    if _NO_NUMBER.match(cell):
+        return WORD
+    data = _encoded(cell)
+    return _spelling(data, 0, len(data))
+
+
+def _encoded(cell: str) -> Bytes:
+    return np.frombuffer(bytearray(cell.encode(errors="replace")), np.uint8)
 
 
 def is_number(cell: str) -> bool:
-    return bool(_WITH_POINT.fullmatch(cell) or _WITH_COMMA.fullmatch(cell))
+    return spelling(cell) <= WHOLE
 
 
-def mark_shown(cells: Iterable[str]) -> int | None:
-    """The mark that a column's cells prove: `EITHER` for both, and `AS_WRITTEN` if its commas are in words."""
-    points = commas = words = 0
-    for cell in cells:
-        point, comma = bool(_WITH_POINT.fullmatch(cell)), bool(_WITH_COMMA.fullmatch(cell))
-        points += point and not comma
-        commas += comma and not point
-        words += "," in cell and not point and not comma
-    if words > points + commas:
+def evidence_of(column: Iterable[str], delimiter: str) -> Evidence:
+    cells: tuple[list[str], ...] = tuple([] for _ in range(MISSING + 1))
+    for cell in dict.fromkeys(column):
+        kind = spelling(cell)
+        if kind == AMBIGUOUS_COMMA and not np.isnan(scan_amount(data := _encoded(cell), 0, len(data), UNKNOWN)):
+            kind = POINT_ONLY  # Its currency tells, as in `$1,234`.
+        cells[kind].append(cell)
+    numbers = [cell for kind in range(WORD) for cell in cells[kind]]
+    # Where decimal commas are usual, a word or two, such as `***`, may stand for numbers that are yet to come.
+    words = max(len(cells[WORD]) - (0 if delimiter == "," else 2), sum("," in word for word in cells[WORD]))
+    return Evidence(cells, words >= max(len(numbers), 1), bool("".join(numbers).strip("0123456789+-.,eE")))
+
+
+def rules_for(columns: Sequence[Evidence], read: Sequence[int], delimiter: str, decimal: str) -> list[Rule]:
+    """A rule for each of the columns whose numbers are `read`. `decimal` is the option's value."""
+    used = [columns[index] for index in read]
+    if decimal == "comma":
+        return [(KEEP, COMMA, COMMA, COMMA)] * len(used)
+    if decimal == "point":
+        return [(KEEP, KEEP, POINT if column.has_units else KEEP, POINT) for column in used]
+    shown = {column.mark for column in columns}
+    firm = {column.mark for column in used if max(len(column.cells[POINT_ONLY]), len(column.cells[COMMA_ONLY])) > 1}
+    return [_rule_for(column, delimiter, shown, firm) for column in used]
+
+
+def _rule_for(column: Evidence, delimiter: str, shown: set[str], firm: set[str]) -> Rule:
+    """`shown` are the marks of all columns, and `firm` those that a column in use shows in more than one cell."""
+    cells, point = column.cells, POINT if column.has_units else KEEP
+    if column.is_text:
         return AS_WRITTEN
-    return EITHER if points and commas else POINT if points else COMMA if commas else None
+    if column.mark == "." and delimiter == ",":
+        return KEEP, KEEP, point, POINT
+    # A lone sign groups thousands only in a column that is seen to group them. There the other mark is an error.
+    if column.mark == ".":
+        is_grouped = any("," in cell for cell in cells[POINT_ONLY])
+        return (KEEP, REJECT, point, POINT) if is_grouped else (KEEP, COMMA, point, REJECT)
+    if column.mark == ",":
+        is_grouped = any("." in cell for cell in cells[COMMA_ONLY])
+        return (REJECT, COMMA, COMMA, COMMA) if is_grouped else (KEEP, COMMA, REJECT, COMMA)
+    return _presumed_rule(column, point, delimiter, shown, firm)
 
 
-def is_ambiguous(cell: str) -> bool:
-    """Whether a cell, like 1,234, holds a comma that may be either a decimal mark or a thousands separator."""
-    return "," in cell and bool(_WITH_POINT.fullmatch(cell) and _WITH_COMMA.fullmatch(cell))
+def _presumed_rule(column: Evidence, point: int, delimiter: str, shown: set[str], firm: set[str]) -> Rule:
+    """For a column that shows no mark: its likely one, unless there is reason to doubt that."""
+    has_points, has_commas = bool(column.cells[AMBIGUOUS_POINT]), bool(column.cells[AMBIGUOUS_COMMA])
+    if column.seems_grouped(AMBIGUOUS_POINT, _MANY):
+        return REJECT, COMMA, COMMA if "," in firm and "." not in firm else REJECT, REJECT
+    if column.seems_grouped(AMBIGUOUS_COMMA, _MANY) and delimiter != ",":
+        return KEEP, REJECT, REJECT, POINT if "." in firm and "," not in firm else REJECT
+    if "." not in shown and (delimiter == ";" or "," in firm or column.seems_grouped(AMBIGUOUS_POINT)):
+        point = REJECT
+    if delimiter == ",":
+        comma = POINT if "." in shown or "," not in firm else REJECT
+        return KEEP, REJECT if has_points or has_commas else COMMA, point, comma
+    is_usual = delimiter == ";" and has_commas and not ("." in firm or column.seems_grouped(AMBIGUOUS_COMMA))
+    comma = COMMA if ("," in shown or is_usual) and not has_points else REJECT
+    if has_commas:
+        return REJECT, COMMA, REJECT, comma
+    return KEEP, REJECT if has_points else COMMA, point, comma
 
 
-def respell(column: pa.StringArray, mark: int) -> pa.StringArray:
-    """The column with its numbers in the point form, ungrouped. Other cells stay as they are."""
-    data, offsets = texts_of(column)
-    own = data[offsets[0] : offsets[-1]]
-    if mark != COMMA and _COMMA not in own.tobytes():
-        return column
-    out, out_offsets = np.empty(len(own) + 1, np.uint8), np.zeros(len(offsets), np.int32)
-    _respell(data, offsets, mark, out, out_offsets)
-    return to_strings(out, out_offsets)
+def has_decimal_commas(column: Evidence, rule: Rule) -> bool:
+    return any(column.cells[kind] and rule[kind] == COMMA for kind in (COMMA_ONLY, AMBIGUOUS_POINT, AMBIGUOUS_COMMA))
 
 
-@jitable
-def _digits_end(data: NDArray[np.uint8], at: int, end: int) -> int:
-    while at < end and _ZERO <= byte_at(data, at) <= _NINE:
-        at += 1
-    return at
+def has_group_commas(column: Evidence, rule: Rule) -> bool:
+    return rule[AMBIGUOUS_COMMA] == POINT and any(
+        "," in cell for cell in column.cells[POINT_ONLY] + column.cells[AMBIGUOUS_COMMA]
+    )
 
 
-@jitable
-def _group_size(data: NDArray[np.uint8], at: int, end: int, group: int) -> int:
-    """The length of the thousands separator here, if any. Beside a decimal comma it may be a space of any kind."""
-    if at + 3 >= end:
-        return 0
-    if group == _COMMA or data[at] < 0x80:
-        return 1 if data[at] == group or (group == _POINT and data[at] == _SPACE) else 0
-    if data[at] == 0xC2 and data[at + 1] == 0xA0:
-        return 2
-    return 3 if data[at] == 0xE2 and data[at + 1] == 0x80 and data[at + 2] == 0xAF else 0
-
-
-@jitable
-def _is_spelled(data: NDArray[np.uint8], at: int, end: int, mark: int, group: int) -> bool:
-    """The compiled twin of `_SPELLING`."""
-    at += at < end and (data[at] == _PLUS or data[at] == _MINUS)
-    first, at = at, _digits_end(data, at, end)
-    if 1 <= at - first <= 3 and data[first] != _ZERO:
-        digits = at + _group_size(data, at, end, group)
-        while at < digits and _digits_end(data, digits, end) == digits + 3:
-            at = digits + 3
-            digits = at + _group_size(data, at, end, group)
-    if at + 1 < end and data[at] == mark and _ZERO <= data[at + 1] <= _NINE:
-        at = _digits_end(data, at + 1, end)
-    if first < at < end - 1 and data[at] | 0x20 == _E:
-        digits = at + 1 + (data[at + 1] == _PLUS or data[at + 1] == _MINUS)
-        return digits < end and _digits_end(data, digits, end) == end
-    return first < at == end
+def unsettled(column: Evidence, rule: Rule) -> str | None:
+    """A cell with two readings that the rule takes neither of."""
+    kinds = [kind for kind in (AMBIGUOUS_POINT, AMBIGUOUS_COMMA) if rule[kind] == REJECT]
+    return next((cell for kind in kinds for cell in column.cells[kind]), None)
 
 
 @compiled
-def _respell(
-    data: NDArray[np.uint8], offsets: NDArray[np.int32], mark: int, out: NDArray[np.uint8], ends: NDArray[np.int32]
-) -> None:
-    size = 0
-    for row in range(len(offsets) - 1):
-        start, end = np.int64(offsets[row]), np.int64(offsets[row + 1])
-        while start < end and data[start] == _SPACE:
-            start += 1
-        while start < end and data[end - 1] == _SPACE:
-            end -= 1
-        comma = mark != POINT and _is_spelled(data, start, end, _COMMA, _POINT)  # type: ignore[arg-type]
-        point = mark != COMMA and _is_spelled(data, start, end, _POINT, _COMMA)  # type: ignore[arg-type]
-        dropped = -1 if comma == point else _POINT if comma else _COMMA
-        for at in range(start, end):
-            byte = byte_at(data, at)
-            out[np.uint64(size)] = _POINT if (dropped == _POINT) & (byte == _COMMA) else byte
-            size += (dropped == -1) | ((byte != dropped) & (byte > _SPACE) & (byte < 0x80))
-        ends[row + 1] = size
+def _spelling(data: Bytes, start: int, end: int) -> int:
+    start, end = trim(data, start, end)
+    with_point, with_comma = scan_amount(data, start, end, POINT), scan_amount(data, start, end, COMMA)
+    if with_point != with_point:
+        return WORD if with_comma != with_comma else COMMA_ONLY
+    if with_comma != with_comma:
+        return POINT_ONLY
+    if with_point == with_comma:
+        return WHOLE
+    return AMBIGUOUS_POINT if abs(with_point) < abs(with_comma) else AMBIGUOUS_COMMA
+
+
+@compiled
+def _rewrite(data: Bytes, start: int, end: int, mark: int) -> None:
+    """Write an amount as a plain number. Spaces fill the rest, so that no other cell moves."""
+    text_start, text_end = trim(data, start, end)
+    first, last, negative, _ = unwrap(data, text_start, text_end)
+    if negative:
+        data[start] = _MINUS
+    size = start + negative
+    for at in range(first, last):
+        byte = data[at]
+        data[size] = POINT if byte == mark else byte
+        size += byte == mark or (_PLUS <= byte < 0x80 and byte != POINT and byte != COMMA)
+    for at in range(size, end):
+        data[at] = _SPACE
+
+
+@compiled
+def apply_rules(data: Bytes, offsets: Ints, rules: NDArray[np.int8], rejected: NDArray[np.int64]) -> None:
+    """Rewrite, in place, columns that lie end to end. For a row with a cell to reject, note that cell's column."""
+    rows = len(rejected)
+    for column in range(len(rules)):
+        rule, first, last = rules[column], i64(offsets[column * rows]), i64(offsets[(column + 1) * rows])
+        if not (rule[0] | rule[1] | rule[2] | rule[3]):
+            continue
+        minds_points = rule[POINT_ONLY] != KEEP or rule[AMBIGUOUS_POINT] != KEEP
+        if find(data, COMMA, first, last) == last and not (minds_points and find(data, POINT, first, last) < last):
+            continue
+        for row in range(rows):
+            start, end = i64(offsets[column * rows + row]), i64(offsets[column * rows + row + 1])
+            commas = points = digits = comma = 0
+            for at in range(start, end):
+                byte = byte_at(data, at)
+                commas += byte == COMMA
+                points += byte == POINT
+                digits += (byte >= _ZERO) & (byte <= _NINE)
+                comma = at if byte == COMMA else comma
+            if not (digits and (commas or (points and minds_points))):
+                continue
+            is_plain = commas == 1 and comma + 1 < end and digits + 1 + (data[start] == _MINUS) == end - start
+            if is_plain and rule[COMMA_ONLY] == COMMA and (end - comma != 4 or rule[AMBIGUOUS_COMMA] == COMMA):
+                data[comma] = POINT
+                continue
+            kind = _spelling(data, start, end)
+            action = i64(rule[kind]) if kind < WHOLE else KEEP
+            if action == REJECT:
+                rejected[row] = column
+            elif action != KEEP:
+                _rewrite(data, start, end, action)

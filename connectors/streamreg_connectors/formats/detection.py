@@ -97,7 +97,7 @@ def _vowpal(head: Head) -> Layout:
 
 
 def _table(head: Head) -> Layout | None:
-    dialect = sniff(head.lines, head.hints, head.more)
+    dialect = sniff(head.lines, head.hints, head.more, head.reading.verbatim)
     if dialect is None:
         return None
     header = dialect.header if any(dialect.header) else ()

@@ -1,7 +1,7 @@
 """Compiled search for the ends of records: lines, or a table's rows, whose quoted cells may span lines.
 
-A quote carries a row past its line's end only if the result is a well-formed row. Otherwise the line stands alone,
-to be rejected, and the lines after it are read as if it were not there.
+A quote carries a row past its line's end only if the result is a well-formed row, and the lines that it would swallow
+are not rows themselves. Otherwise the line stands alone, and the lines after it are read as if it were not there.
 """
 
 from typing import NamedTuple
@@ -15,11 +15,12 @@ from streamreg_connectors.formats.spans import Bytes, byte_at
 from streamreg_connectors.records import MAX_RECORD_BYTES
 
 TAB, LF, CR, SPACE, QUOTE = b'\t\n\r "'
-NO_DELIMITER = -1
+NO_DELIMITER = NO_COLUMN = -1
 MAX_ROWS_IN_QUOTES = 32
 """A quote is unclosed once this many lines in a row after it look like rows of the table."""
 
 _UNCLOSED, _UNDECIDED = -1, -2
+_ZERO, _NINE = b"09"
 _memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
 
 
@@ -38,10 +39,20 @@ class Frames(NamedTuple):
     """The lines that are `blank`, or the `continuation` of a row."""
 
 
-def frame(data: Bytes, final: bool, max_rows: int, delimiter: int = NO_DELIMITER, widths: range = range(0)) -> Frames:
-    """Stop before a line that has no end yet or is too long. `widths` are a row's possible numbers of cells."""
+def frame(
+    data: Bytes,
+    final: bool,
+    max_rows: int,
+    delimiter: int = NO_DELIMITER,
+    widths: range = range(0),
+    numeric: int = NO_COLUMN,
+) -> Frames:
+    """Stop before a line that has no end yet or is too long.
+
+    A table's rows are known by their `widths`, or possible numbers of cells, and by a column that is `numeric`.
+    """
     found = np.empty((3, min(max_rows, len(data))), np.int64)
-    rows, size, line_ends, blank = _frame(data, final, delimiter, widths.start, widths.stop - 1, found)
+    rows, size, line_ends, blank = _frame(data, final, delimiter, widths.start, widths.stop - 1, numeric, found)
     skipped = {"blank": blank, "continuation": line_ends - rows - blank}
     return Frames(found[0, :rows], found[1, :rows], found[2, :rows], size, line_ends, skipped)
 
@@ -99,28 +110,60 @@ def _is_blank(data: Bytes, at: int, end: int, delimiter: int) -> bool:
     return True
 
 
-@jitable
-def _row_end(data: Bytes, start: int, final: bool, delimiter: int, fewest: int, most: int) -> tuple[int, int]:
+@compiled
+def _shape(data: Bytes, at: int, end: int, delimiter: int, numeric: int) -> tuple[int, bool, bool]:
+    """A line's number of cells if stray quotes are text, whether it has a number where rows do, and if it is spaced.
+
+    It is spaced if a space follows its first delimiter, as one follows a comma in prose.
+    """
+    cells, has_number, is_spaced = 0, numeric == NO_COLUMN, False
+    while delimiter == SPACE and at < end and separates(data[at], SPACE):
+        at += 1
+    while at < end or (at == end and delimiter != SPACE):
+        start, stop, closing = scan_cell(data, at, end, delimiter)
+        if closing == end or (closing and separates(data[start + 1], delimiter)):  # Unclosed, or a ditto.
+            stop = start
+            while stop < end and not separates(data[stop], delimiter):
+                stop += 1
+        is_spaced |= cells == 1 and start > at and delimiter != TAB
+        for place in range(start, stop if cells == numeric else start):
+            has_number |= _ZERO <= data[place] <= _NINE or (data[place] == QUOTE and stop == start + 1)  # Ditto.
+        cells += 1
+        at = next_cell(data, stop, end, delimiter)
+    return cells, has_number, is_spaced
+
+
+@compiled
+def _row_end(
+    data: Bytes, start: int, final: bool, delimiter: int, fewest: int, most: int, numeric: int
+) -> tuple[int, int]:
     """For a row that leaves its first line inside quotes: the index of its own line end, and those within it."""
     end = min(len(data), start + MAX_RECORD_BYTES + 1)
-    at, cells, line_ends = start, 1, 0
+    at, line, cells, line_ends = start, start, 1, 0
     inside, closed, fresh = False, False, True
-    delimiters, rowlike = 0, 0
+    first_width, first_spaced = 0, False
+    later_lines = rowlike = run = 0
     while at < end:
         byte = data[at]
-        if inside:
-            if byte == QUOTE:
-                inside, closed = False, True
-            elif byte == delimiter:
-                delimiters += 1
-            elif byte == CR or (byte == LF and data[at - 1] != CR):
-                rowlike = rowlike + 1 if fewest <= delimiters + 1 <= most else 0
-                if rowlike > MAX_ROWS_IN_QUOTES:
-                    return _UNCLOSED, 0
-                delimiters = 0
-                line_ends += 1
-        elif byte in (LF, CR):
-            return (at if cells >= fewest else _UNCLOSED), line_ends
+        if byte in (LF, CR):
+            if line == start:
+                first_width, _, first_spaced = _shape(data, line, at, delimiter, numeric)
+            elif line < at:
+                width, has_number, is_spaced = _shape(data, line, at, delimiter, numeric)
+                is_whole = fewest <= width <= most + (data[at - 1] == delimiter)
+                is_row = is_whole and has_number and (first_spaced or not is_spaced)
+                later_lines, rowlike, run = later_lines + 1, rowlike + is_row, run + 1 if is_row else 0
+            if not inside:
+                # Two stray quotes, or ditto marks, also make a well-formed row: of a whole first line and more rows.
+                is_stray = 2 * rowlike > later_lines and (first_width == cells > 1 or (rowlike > 1 and fewest > 1))
+                fits = cells >= fewest and (fresh or not 0 < most < cells)
+                return (at if fits and not is_stray else _UNCLOSED), line_ends
+            if run > MAX_ROWS_IN_QUOTES:
+                return _UNCLOSED, 0
+            line_ends += byte == CR or data[at - 1] != CR
+            line = at + 1
+        elif inside:
+            inside, closed = byte != QUOTE, byte == QUOTE
         elif separates(byte, delimiter):
             cells += not (fresh and delimiter == SPACE)
             if 0 < most < cells - 1:  # One more may be a trailing delimiter.
@@ -138,7 +181,7 @@ def _row_end(data: Bytes, start: int, final: bool, delimiter: int, fewest: int, 
 
 @compiled
 def _frame(
-    data: Bytes, final: bool, delimiter: int, fewest: int, most: int, found: NDArray[np.int64]
+    data: Bytes, final: bool, delimiter: int, fewest: int, most: int, numeric: int, found: NDArray[np.int64]
 ) -> tuple[int, int, int, int]:
     size = len(data)
     at = rows = line_ends = blank = 0
@@ -164,7 +207,7 @@ def _frame(
         while cell < end:
             _, stop, closing = scan_cell(data, cell, end, delimiter)
             if closing == end:
-                row_end, within = _row_end(data, start, final, delimiter, fewest, most)
+                row_end, within = _row_end(data, start, final, delimiter, fewest, most, numeric)
                 if row_end == _UNDECIDED:
                     return rows, at, line_ends, blank
                 if row_end != _UNCLOSED:

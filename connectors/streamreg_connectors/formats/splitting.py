@@ -5,16 +5,15 @@ splitter like this one in front of it; and this one alone is faster. The tests h
 """
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import side_by_side, to_strings
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_connectors.formats.framing import (
     CR,
     LF,
     QUOTE,
     SPACE,
+    TAB,
     find,
     next_cell,
     scan_cell,
@@ -36,21 +35,25 @@ from streamreg_connectors.records import Records
 FINE, UNCLOSED, NOT_TEXT, TOTALS = 0, -1, -2, -3
 """A row's verdict. A positive one is the wrong number of cells that it has."""
 
+_BACKSLASH = ord("\\")
 _RUN = 12
 """Bounds that are noted at once."""
 
 
 def split_rows(
     records: Records, delimiter: str, width: int, used: NDArray[np.int64], verdicts: NDArray[np.int64]
-) -> tuple[list[pa.StringArray], bool]:
-    """The `used` columns, and whether they hold a comma. Rows whose verdict is or becomes a fault get empty cells."""
+) -> tuple[Bytes, Ints, bool]:
+    """The text and offsets of the `used` columns, end to end, and whether they hold a comma.
+
+    Rows whose verdict is or becomes a fault get empty cells.
+    """
     rows = records.rows
     text, out = padded(records.data, width), np.empty(len(records.data) + PADDING, np.uint8)
     # A row with too many cells runs over into the next one's bounds, by at most its length.
     bounds = np.empty(rows * (width + 1) + np.diff(records.offsets).max(initial=0) + 1 + _RUN, np.int32)
     offsets = np.empty(len(used) * rows + 1, np.int32)
-    commas = _split(text, records.offsets, ord(delimiter), width, verdicts, bounds, used, out, offsets)
-    return side_by_side(to_strings(out[: offsets[-1]], offsets), len(used)), commas
+    commas = _split(text, *records, ord(delimiter), width, verdicts, bounds, used, out, offsets)
+    return out[: offsets[-1]], offsets, commas
 
 
 @jitable
@@ -108,9 +111,55 @@ def _bound_quoted(text: Bytes, start: int, end: int, delimiter: int, bounds: Int
     return cells
 
 
+@jitable
+def _bound_escaped(source: Bytes, text: Bytes, start: int, end: int, delimiter: int, bounds: Ints, first: int) -> int:
+    """The same where a backslash makes plain text of the quote, delimiter or backslash after it."""
+    at, size, cells = start, start, 1
+    inside, fresh = False, True
+    while at < end:
+        byte = source[at]
+        following = source[at + 1]
+        if byte == _BACKSLASH and (following in (QUOTE, _BACKSLASH) or following == delimiter):
+            text[size] = following
+            at, size, fresh = at + 1, size + 1, False
+        elif byte == QUOTE and (inside or fresh):
+            inside, fresh = not inside, False
+        elif inside or not separates(byte, delimiter):
+            text[size] = byte
+            size, fresh = size + 1, fresh and byte == SPACE
+        elif not (fresh and delimiter == SPACE):
+            bounds[first + cells] = size
+            size, cells, fresh = size + 1, cells + 1, True
+        at += 1
+    bounds[first + cells] = size
+    return UNCLOSED if inside else cells
+
+
+@jitable
+def _escapes_a_quote(source: Bytes, start: int, end: int, delimiter: int) -> bool:
+    """Whether a quoted cell closes after a backslash and yet goes on, which RFC 4180 does not allow."""
+    while start < end:
+        _, stop, closing = scan_cell(source, start, end, delimiter)
+        if 0 < closing < stop - 1 and source[closing - 1] == _BACKSLASH:
+            return True
+        start = next_cell(source, stop, end, delimiter)
+    return False
+
+
+@jitable
+def _fits(text: Bytes, bounds: Ints, first: int, cells: int, width: int) -> bool:
+    """Extra cells must be empty."""
+    fits = cells >= width
+    for cell in range(first + width, first + cells):
+        for at in range(bounds[cell] + 1, bounds[cell + 1]):
+            fits &= text[at] == SPACE
+    return fits
+
+
 @compiled
 def _split(
     text: Bytes,
+    source: Bytes,
     row_offsets: NDArray[np.int64],
     delimiter: int,
     width: int,
@@ -120,8 +169,11 @@ def _split(
     out: Bytes,
     offsets: Ints,
 ) -> bool:
-    """Cell c of row r lies strictly between `bounds[r * (width + 1) + c]` and the next bound."""
-    quote = -1
+    """Cell c of row r lies strictly between `bounds[r * (width + 1) + c]` and the next bound.
+
+    `text` is a copy of `source` to work in.
+    """
+    quote = backslash = -1
     for row in range(len(verdicts)):
         start, end, first = row_offsets[row], row_offsets[row + 1] - 1, row * (width + 1)
         end -= text[end] == LF and end > start and text[end - 1] == CR
@@ -134,10 +186,17 @@ def _split(
             cells = _bound_spaced(text, start, end, bounds, first)
         else:
             cells = _bound_plain(text, start, end, delimiter, bounds, first)
-        fits = cells >= width
-        for cell in range(first + width, first + cells):
-            for at in range(bounds[cell] + 1, bounds[cell + 1]):
-                fits &= text[at] == SPACE
+        fits = _fits(text, bounds, first, cells, width)
+        if quote < end or not fits:  # A row that breaks the usual rules may keep another writer's.
+            if backslash < start:
+                backslash = find(source, _BACKSLASH, start, len(source))
+            if backslash < end and (not fits or _escapes_a_quote(source, start, end, delimiter)):
+                count = _bound_escaped(source, text, start, end, delimiter, bounds, first)
+                fits = _fits(text, bounds, first, count, width)
+            if not fits and cells == UNCLOSED and delimiter == TAB:  # Many writers of tabs quote nothing.
+                for at in range(start, end):
+                    text[at] = source[at]
+                fits = _fits(text, bounds, first, _bound_plain(text, start, end, delimiter, bounds, first), width)
         if verdicts[row] == FINE and not fits:
             verdicts[row] = cells or 1
         if verdicts[row] != FINE:

@@ -1,67 +1,126 @@
 """Delimited tables: every cell stays text."""
 
+import codecs
 import dataclasses
-import re
-from collections.abc import Sequence
+import functools
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
 
+from streamreg_base.arrays import side_by_side, to_strings
+from streamreg_base.errors import UsageError, listing, quoted
+from streamreg_connectors.formats import decimal_marks as marks
 from streamreg_connectors.formats import splitting
 from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, CHUNK_BYTES, Piece, skipped
-from streamreg_connectors.formats.decimal_marks import AS_WRITTEN, COMMA, respell
-from streamreg_connectors.formats.dialect import Dialect, split_header
-from streamreg_connectors.formats.framing import CR, QUOTE, Frames, frame
+from streamreg_connectors.formats.dialect import COMMENT_SIGNS, ONE_COLUMN, Dialect
+from streamreg_connectors.formats.framing import CR, NO_COLUMN, Frames, frame
+from streamreg_connectors.formats.headers import split, split_header
 from streamreg_connectors.formats.lines import LineCutter, gather
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.formats.spans import Bytes
+from streamreg_connectors.formats.totals import total_rows
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
 
+logger = logging.getLogger(__name__)
+
 _MAX_CELLS = 1 << 22
-_TOTALS = re.compile(rb'(?i)"?(?:(?:grand |sub)?totals?|sum|summe|gesamt|somme|suma|totaal|totale):?"?[,;|\s]')
-_OPENS_TOTALS = np.isin(np.arange(256), list(b"TtSsGg"))
+_DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_SETTLE = "settle it with --decimal comma or --decimal point"
+_FAULTS = {
+    splitting.NOT_TEXT: (
+        "invalid_encoding",
+        "the row is not valid text; save the file as UTF-8, or name all files' encoding with --encoding",
+    ),
+    splitting.TOTALS: ("totals_row", "the row sums up others, and is no event"),
+    splitting.UNCLOSED: ("unclosed_quote", "a quote opens a cell and is not closed"),
+}
 
 
 class TableDecoder:
+    """Raises `UsageError` if the first rows hold a number that could be read in two ways."""
+
     def __init__(self, dialect: Dialect, reading: Reading) -> None:
-        self._delimiter, self._numbered = dialect.delimiter, dialect.numbered
+        self._delimiter = dialect.delimiter
         written = unique([cell or str(index + 1) for index, cell in enumerate(dialect.header)])
-        self._names = unique(reading.respell(written))
-        # An unnamed first column holds the row labels of pandas or R, which say nothing of new rows.
-        labels = not dialect.header[0] and any(dialect.header) and "1" not in reading.expected
-        kept = range(int(labels), len(self._names))
-        used = [index for index in kept if reading.wanted(self._names[index])]
+        self._names = names = unique(reading.respell(written))
+        self._drops_first = dialect.has_row_numbers and "1" not in reading.expected
+        kept = range(int(self._drops_first), len(names))
+        used = [index for index in kept if reading.wanted(names[index])]
         self._used, self._unused = np.array(used, np.int64), sorted({*kept} - {*used})
-        marks = [AS_WRITTEN if reading.verbatim(self._names[index]) else dialect.marks[index] for index in used]
-        self._marks = {place: mark for place, mark in enumerate(marks) if mark != AS_WRITTEN}
-        self._with_comma = {place: mark for place, mark in self._marks.items() if mark == COMMA}
         kinds = dict.fromkeys(kept, pa.null()) | dict.fromkeys(used, pa.string())
-        self._schema = pa.schema([(self._names[index], kind) for index, kind in kinds.items()])
+        self._schema = pa.schema([(names[index], kind) for index, kind in kinds.items()])
         self._order = np.argsort([*used, *self._unused]).tolist()
+        self._rejects_totals = dialect.numeric_column == 0 and not reading.verbatim(names[0])
+
+        read = [index for index in used if not reading.verbatim(names[index])]
+        rules = dict(zip(read, marks.rules_for(dialect.columns, read, dialect.delimiter, dialect.decimal), strict=True))
+        for index, rule in rules.items():
+            if cell := marks.unsettled(dialect.columns[index], rule):
+                raise UsageError(f"{_two_readings(cell, names[index])}; {_SETTLE}")
+        self._rules = np.array([rules.get(index, marks.AS_WRITTEN) for index in used], np.int8).reshape(-1, 4)
+        self._minds_points = bool(self._rules[:, [marks.POINT_ONLY, marks.AMBIGUOUS_POINT]].any())
+        self.findings = self._find(dialect, rules)
+
+    def _find(self, dialect: Dialect, rules: dict[int, marks.Rule]) -> list[str]:
+        """What the log says of the columns."""
+        findings = ["its first column of row numbers left out"] * self._drops_first
+        for words, applies in (
+            ("decimal commas", marks.has_decimal_commas),
+            ("thousands commas", marks.has_group_commas),
+        ):
+            if names := [self._names[index] for index, rule in rules.items() if applies(dialect.columns[index], rule)]:
+                findings.append(f"{words} in {listing(names)}")
+        return findings
 
     def __call__(self, records: Records) -> Decoded:
         verdicts = np.zeros(records.rows, np.int64)
         verdicts[not_utf8(records)] = splitting.NOT_TEXT
-        if self._numbered:
-            verdicts[_totals(records)] = splitting.TOTALS
-        arrays, commas = splitting.split_rows(records, self._delimiter, len(self._names), self._used, verdicts)
-        for place, mark in (self._marks if commas else self._with_comma).items():
-            arrays[place] = respell(arrays[place], mark)
-        arrays += [pa.nulls(records.rows)] * len(self._unused)
+        totals = total_rows(records, self._delimiter)
+        if self._rejects_totals:
+            verdicts[totals] = splitting.TOTALS
+        elif totals.any():
+            _warn_of_totals(split(records.raw(int(totals.argmax())), self._delimiter)[0], self._names[0])
+        text, offsets, commas = splitting.split_rows(records, self._delimiter, len(self._names), self._used, verdicts)
         faults = [self._fault(row, int(verdicts[row])) for row in np.flatnonzero(verdicts).tolist()]
+        unclear = np.full(records.rows, -1)
+        if commas or self._minds_points:
+            marks.apply_rules(text, offsets, self._rules, unclear)
+        arrays = side_by_side(to_strings(text, offsets), len(self._used))
+        if len(rows := np.flatnonzero(unclear >= 0)):
+            faults = sorted(faults + [self._number_fault(arrays, row, int(unclear[row])) for row in rows.tolist()])
+        arrays += [pa.nulls(records.rows)] * len(self._unused)
         return Decoded(pa.RecordBatch.from_arrays([arrays[at] for at in self._order], schema=self._schema), faults)
 
     def _fault(self, row: int, verdict: int) -> Fault:
-        if verdict == splitting.NOT_TEXT:
-            detail = "the row is not valid text; save the file as UTF-8, or name all files' encoding with --encoding"
-            return Fault(row, "invalid_encoding", detail)
-        if verdict == splitting.TOTALS:
-            return Fault(row, "totals_row", "the row sums up others, and is no event")
-        if verdict == splitting.UNCLOSED:
-            return Fault(row, "unclosed_quote", "a quote opens a cell and is not closed")
+        if verdict in _FAULTS:
+            return Fault(row, *_FAULTS[verdict])
         return Fault(row, "wrong_cell_count", f"the row has {verdict} cells, but the table has {len(self._names)}")
+
+    def _number_fault(self, arrays: list[pa.Array], row: int, place: int) -> Fault:
+        cell, name = arrays[place][row].as_py().strip(), self._names[self._used[place]]
+        if marks.spelling(cell) in (marks.POINT_ONLY, marks.COMMA_ONLY):
+            problem = f"{quoted(cell)} has another decimal mark than the first rows of column {quoted(name)}"
+        else:
+            problem = _two_readings(cell, name)
+        return Fault(row, "ambiguous_number", f"{problem}; {_SETTLE}")
+
+
+def _two_readings(cell: str, name: str) -> str:
+    sign = "comma" if "," in cell else "point"
+    return f"the {sign} of {quoted(cell)} in column {quoted(name)} may be a decimal mark or separate thousands"
+
+
+@functools.lru_cache(100)  # Once, however many files have such a row.
+def _warn_of_totals(cell: str, name: str) -> None:
+    logger.warning(
+        "A row whose %s is %s is read as an event, since that may be a name. If it is a row of totals, remove it.",
+        *(quoted(name), quoted(cell)),
+    )
 
 
 class TableCutter(LineCutter):
@@ -75,45 +134,85 @@ class TableCutter(LineCutter):
         self._dialect, self._reading = dialect, reading
         self._widths = range(len(dialect.header), width + 1)
         self._order = dialect.header
-        own_header = any(dialect.header) and not dialect.inherits
-        self._header = split_header(dialect.preamble[-1], dialect.delimiter) if own_header else None
+        self._numeric = dialect.numeric_column
+        self._kinds = {title: _kind_of(title) for title in dialect.titles}
+        self._header = split_header(dialect.header_line, dialect.delimiter) if dialect.header_line else dialect.header
+        # A header of numbers alone could not be told from a row that holds the same ones.
+        if any(cell and not marks.is_number(cell) for cell in self._header):
+            self._kinds[dialect.header_line or dialect.delimiter.join(dialect.header).encode()] = "header"
+        self.description = _describe(dialect, self._table.findings)
+
+    def count_preamble(self, preamble: bytes) -> Mapping[str, int]:
+        lines = preamble.removeprefix(codecs.BOM_UTF8).splitlines()
+        header = len(self._dialect.header_line.splitlines())
+        empty = b' \t"' + self._dialect.delimiter.encode()
+        above = Counter(_kind_of(line) if line.strip(empty) else "blank" for line in lines[: len(lines) - header])
+        return above + Counter(header=header)
 
     def no_records(self) -> Piece:
         return skipped(0)._replace(decoder=self._table, has_header=True)
 
     def _cut_lines(self, data: Bytes, final: bool) -> Piece:
         self._reorder(tuple(self.state.get("header", self._dialect.header)))
-        frames = frame(data, final, self._max_rows, ord(self._dialect.delimiter), self._widths)
-        frames = self._without_repeats(data, frames)
-        return Piece(frames.size, frames.line_ends, gather(data, frames), frames.lines, self._table, has_header=True)
+        framed = functools.partial(
+            frame, delimiter=ord(self._dialect.delimiter), widths=self._widths, numeric=self._numeric
+        )
+        frames = framed(data, final, self._max_rows)
+        repeats, header = self._repeats(data, frames)
+        if header:  # The rows after it need another decoder, so the piece ends with it.
+            self.state = {**self.state, "header": list(header)}
+            frames = framed(data, final, max(repeats) + 1)
+        if repeats:
+            keep = np.ones(len(frames.starts), np.bool_)
+            keep[list(repeats)] = False
+            counts = Counter(frames.skipped) + Counter(repeats.values())
+            frames = Frames(*(array[keep] for array in frames[:3]), frames.size, frames.line_ends, counts)
+        records = gather(data, frames)
+        return Piece(frames.size, frames.line_ends, records, frames.lines, self._table, True, frames.skipped)
 
-    def _without_repeats(self, data: Bytes, frames: Frames) -> Frames:
-        """The frames less repeated titles and headers, and only up to a header that changes the order."""
-        keep = np.ones(len(frames.starts), np.bool_)
-        for row in _anagrams(data, frames, self._dialect.preamble):
+    def _repeats(self, data: Bytes, frames: Frames) -> tuple[dict[int, str], tuple[str, ...]]:
+        """The kind of each row that repeats a title or the header, up to a header in another order, and that one."""
+        repeats = {}
+        for row in _anagrams(data, frames, self._kinds):
             record = data[frames.starts[row] : frames.ends[row]].tobytes().rstrip(b"\r\n")
             cells = split_header(record, self._dialect.delimiter)
-            is_header = self._header is not None and sorted(cells) == sorted(self._header)
-            keep[row] = not is_header and record not in self._dialect.preamble
-            header = tuple(cells[: len(self._order)])
-            if is_header and header != self._order and sorted(header) == sorted(self._order):
-                self.state = {**self.state, "header": list(header)}
-                keep[row:] = False
-                line_ends = int(frames.lines[row]) + len(record.splitlines())
-                frames = frames._replace(size=int(frames.ends[row]), line_ends=line_ends)
-                break
-        if keep.all():
-            return frames
-        return frames._replace(starts=frames.starts[keep], ends=frames.ends[keep], lines=frames.lines[keep])
+            if "header" in self._kinds.values() and sorted(cells) == sorted(self._header):
+                repeats[row], header = "header", tuple(cells[: len(self._order)])
+                if header != self._order and sorted(header) == sorted(self._order):
+                    return repeats, header
+            elif record in self._kinds:
+                repeats[row] = self._kinds[record]
+        return repeats, ()
 
     def _reorder(self, header: tuple[str, ...]) -> None:
         if header != self._order:
-            mark_of = dict(zip(self._dialect.header, self._dialect.marks, strict=True))
-            dialect = dataclasses.replace(self._dialect, header=header, marks=tuple(map(mark_of.__getitem__, header)))
+            first = self._dialect
+            place_of = {name: place for place, name in enumerate(first.header)}
+            places = [place_of[name] for name in header]
+            self._numeric = places.index(first.numeric_column) if first.numeric_column in places else NO_COLUMN
+            dialect = dataclasses.replace(
+                first,
+                header=header,
+                columns=tuple(first.columns[place] for place in places),
+                has_row_numbers=first.has_row_numbers and not header[0],
+                numeric_column=self._numeric,
+            )
             self._order, self._table = header, TableDecoder(dialect, self._reading)
 
 
-def _anagrams(data: Bytes, frames: Frames, lines: Sequence[bytes]) -> list[int]:
+def _kind_of(title: bytes) -> str:
+    return "comment" if title.startswith(COMMENT_SIGNS) else "title"
+
+
+def _describe(dialect: Dialect, findings: list[str]) -> str:
+    delimiter = _DELIMITER_NAMES.get(dialect.delimiter) or quoted(dialect.delimiter)
+    table = "a table of one column" if dialect.delimiter == ONE_COLUMN else f"a table separated by {delimiter}"
+    header = "a header" if dialect.header_line else "the header of the file before" if dialect.inherits else "no header"
+    titles = ["the titles above it skipped"] * bool(dialect.titles)
+    return f"{table}, with {'; '.join([header, *titles, *findings])}"
+
+
+def _anagrams(data: Bytes, frames: Frames, lines: Iterable[bytes]) -> list[int]:
     """The rows that have the length and the sum of bytes of one of these lines."""
     lengths = frames.ends - frames.starts - 1 - (data[frames.ends - 2] == CR)
     found: set[int] = set()
@@ -123,9 +222,3 @@ def _anagrams(data: Bytes, frames: Frames, lines: Sequence[bytes]) -> list[int]:
             cells = np.lib.stride_tricks.sliding_window_view(data, len(line))[frames.starts[rows]]
             found.update(rows[cells.sum(axis=1, dtype=np.uint32) == sum(line)].tolist())
     return sorted(found)
-
-
-def _totals(records: Records) -> list[int]:
-    starts = records.offsets[:-1]
-    initials = records.data[starts + (records.data[starts] == QUOTE)]
-    return [row for row in np.flatnonzero(_OPENS_TOTALS[initials]).tolist() if _TOTALS.match(records.raw(row))]

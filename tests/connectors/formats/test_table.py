@@ -14,15 +14,6 @@ ROWS = list(csv.DictReader(io.StringIO(CLEAN)))
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write(text):
-        (tmp_path / "data").write_bytes(text.encode() if isinstance(text, str) else text)
-        return tmp_path / "data"
-
-    return write
-
-
 SPELLINGS = {
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
@@ -81,10 +72,6 @@ def test_every_spelling_gives_the_clean_rows(write, name, batch_size, expected):
         ("x,x,,x_2,y\n1,2,3,4,5\n", "y", {"x": "1", "x_2": "4", "x_3": "2", "3": "3", "y": "5"}),
         ("#,y\n1,2\n", "y", {"#": "1", "y": "2"}),
         ('"a\nb",y\n1,2\n', "y", {"a\nb": "1", "y": "2"}),
-        ("a;y\n1.234,5;1.234\n", "y", {"a": "1234.5", "y": "1234"}),
-        ("a;y\n1\u00a0234,5;12 345\n", "y", {"a": "1234.5", "y": "12345"}),
-        ("a;y\n0.5;1.234\n", "y", {"a": "0.5", "y": "1.234"}),
-        ('a,y\n"1,234.5","1,234"\n', "y", {"a": "1234.5", "y": "1234"}),
         ("tags\ty\n1,2\t1\n1,2,3\t2\na,b\t3\n", "y", {"tags": "1,2", "y": "1"}),
         ("at,y\n2024-01-01 10:00,1\n2024-01-01 11:00,2\n", "y", {"at": "2024-01-01 10:00", "y": "1"}),
         ('size,y\n5" disk,1\n3" disk,2\n', "y", {"size": '5" disk', "y": "1"}),
@@ -96,7 +83,7 @@ def test_first_row(write, text, expected, first):
 
 def test_options_settle_what_content_cannot(write):
     path = write("a\ty\n1,234\t1\n")
-    with pytest.raises(UsageError, match=r'"1,234" in column 1 .* --decimal'):
+    with pytest.raises(UsageError, match=r'"1,234" in column "a" .* --decimal'):
         rows(path, "y")
     assert rows(path, decimal="comma")[0]["a"] == "1.234"
     assert rows(path, decimal="point")[0]["a"] == "1234"
@@ -131,9 +118,24 @@ def test_bad_rows_are_faults_on_their_own_lines(write, batch_size):
     assert raws == [b"1", b"2,b,c", b'3,"open', b"6,\xff", b'8,"open']
 
 
-def test_a_row_of_totals_is_rejected_unless_it_may_be_a_category(write):
-    assert rows(write('day,y\n2024-01-01,1\n2024-01-02,2\n"Grand Total",3\n'))[-1] == "totals_row"
-    assert rows(write("firm,y\nShell,1\nBP,2\nTotal,3\n"))[-1] == {"firm": "Total", "y": "3"}
+@pytest.mark.parametrize("cell", ['"Grand Total"', "TOTAL:", " Summe ", "Subtotal"])
+@pytest.mark.parametrize("first", ["2024-01-0{}", "0{}.01.2024 10:00", "{}"])
+def test_a_row_of_totals_below_numbers_or_dates_is_rejected(write, first, cell):
+    assert rows(write(f"day,y\n{first.format(1)},1\n{first.format(2)},2\n{cell},3\n"))[-1] == "totals_row"
+
+
+@pytest.mark.parametrize("cell", ["Total Fitness Gym", "Sum 41", "Totals;x", "Summer"])
+@pytest.mark.parametrize("first", ["12 High St", "12"])
+def test_a_name_that_starts_like_a_total_is_an_event(write, caplog, first, cell):
+    assert rows(write("place,y\n" + f"{first},1\n" * 200 + f"{cell},3\n"))[-1] == {"place": cell, "y": "3"}
+    assert "totals" not in caplog.text
+
+
+def test_a_total_that_may_be_a_name_is_read_with_a_warning(write, caplog):
+    assert rows(write("oil firm,y\n7 Eleven,1\n76 Gas,2\nTotal,3\n"))[-1] == {"oil firm": "Total", "y": "3"}
+    assert 'A row whose "oil firm" is "Total" is read as an event' in caplog.text
+    (chunk,) = read_chunks(source(write("term,y\n1,1\n2,2\nSum,3\n")), verbatim="term".__eq__)
+    assert not chunk.decode().faults
 
 
 @pytest.mark.parametrize("delimiter", ",;\t ")

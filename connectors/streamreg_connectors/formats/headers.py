@@ -1,0 +1,179 @@
+"""Tells a table's titles, header and rows apart, among its first lines."""
+
+import csv
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from streamreg_base.errors import UsageError, quoted
+from streamreg_connectors.formats.decimal_marks import WORD, is_number, spelling
+from streamreg_connectors.formats.totals import is_total
+
+_COMMENT_SIGN = re.compile(r"^(?:#+|%|//) *(?=[^\s,;|])")
+_DATE = re.compile(r"\d+(?:[-/.:]\d+)+(?:[ T]\d[\d:.]*)?(?:[ +-]?[\d:]+| ?[A-Z]{1,4})*|\d+[ -]\w{3}[ -]\d+")
+_COMPARED_ROWS = 20
+_YEARS = range(1900, 2100)
+
+
+class Line(NamedTuple):
+    """A record among the first, and where it lies."""
+
+    cells: list[str]
+    start: int
+    end: int
+    names: list[str]
+    """The cells if it is a header: numpy and others write that as a comment."""
+    is_comment: bool
+
+
+def split(record: bytes, delimiter: str) -> list[str]:
+    text = record.decode(errors="surrogateescape").strip("\r\n")
+    if delimiter == " ":
+        text = text.replace("\t", " ").strip()
+    escape = "\\" if re.search(rf'\\"[^"{re.escape(delimiter)}]', text) else None
+    try:
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, escapechar=escape))
+    except (csv.Error, ValueError):  # A huge cell, of which only the place matters here.
+        cells = re.sub(r'"[^"]*"', "text", text).split(delimiter)
+    return [cell.strip() for cell in cells]
+
+
+def split_header(record: bytes, delimiter: str) -> list[str]:
+    return split(_COMMENT_SIGN.sub("", record.decode("latin-1")).encode("latin-1"), delimiter)
+
+
+def filled(cells: Sequence[str]) -> int:
+    """The number of cells up to the last that is not empty."""
+    return next((index for index in range(len(cells), 0, -1) if cells[index - 1]), 0)
+
+
+def is_position(name: str, width: int) -> bool:
+    return name.strip().isdecimal() and 1 <= int(name) <= width
+
+
+def is_number_or_date(cell: str) -> bool:
+    return is_number(cell) or (len(cell) < 50 and bool(_DATE.fullmatch(cell)))
+
+
+def _is_word(cell: str) -> bool:
+    return spelling(cell) == WORD
+
+
+def _columns(lines: Sequence[Line], width: int) -> list[list[str]]:
+    rows = [line.cells for line in lines[:_COMPARED_ROWS]]
+    return [[cells[index] for cells in rows if index < len(cells)] for index in range(width)]
+
+
+def _holds_numbers(column: list[str]) -> bool:
+    return sum(map(is_number, column)) > sum(map(_is_word, column))
+
+
+def is_title(lines: Sequence[Line], index: int, width: int) -> bool:
+    """For a table in which no line holds a name from the options."""
+    line, below = lines[index], lines[index + 1 : index + 6]
+    if not below:
+        return False
+    if line.is_comment:
+        if len(line.cells) == width > 1 and " " not in line.cells[0][:3]:  # Such as `#1500` or `#ff0000`.
+            return False
+        return len(line.names) != width or not any(map(is_number, below[0].cells))
+    if is_number(line.cells[0]):
+        return 2 * len(line.cells) <= width
+    if filled(line.cells) > width or len(line.cells) < width - 1:
+        return True
+    # A header may lack a cell or have empty ones, but then data follows it, not a fuller line of words.
+    used, usual = sum(map(bool, line.cells)), max(sum(map(bool, other.cells)) for other in below)
+    following = below[0].cells
+    in_words = not any(map(is_number, following)) and any(any(map(is_number, other.cells)) for other in below)
+    return len(line.cells) == 1 < usual or (used < usual and (in_words or len(following) < width))
+
+
+def is_header(
+    cells: list[str],
+    below: Sequence[Line],
+    expected: Sequence[str],
+    earlier: Sequence[str],
+    verbatim: Callable[[str], bool],
+) -> bool:
+    """For a first line that holds no name from the options. `earlier` is a header that the table could take over."""
+    columns = _columns(below, len(cells))
+    if _counts_columns(cells):
+        if below and all(_is_among(cell, column) for cell, column in zip(cells, columns, strict=True)):
+            raise UsageError(
+                f"its first line, {quoted(', '.join(cells))}, may be a row or the numbers of the columns; "
+                "settle it with --header no or --header yes"
+            )
+        return True
+    # Classes, keys and ids may be words or numbers as they please.
+    telling = [index for index in range(len(cells)) if not verbatim(earlier[index] if earlier else str(index + 1))]
+    over_numbers = sum(_is_word(cells[index]) and _holds_numbers(columns[index]) for index in telling)
+    numbers = sum(map(is_number, cells))
+    recurs = any(cell and cell in column for cell, column in zip(cells, columns, strict=True))
+    if over_numbers or numbers:
+        return over_numbers > numbers and not (earlier and recurs)
+    if any(is_position(name, len(cells)) for name in expected):
+        return False
+    return not recurs and not (earlier and expected and not set(cells) & set(earlier))
+
+
+def _counts_columns(cells: list[str]) -> bool:
+    """pandas numbers the columns that have no names from 0, after an empty cell if it writes its index."""
+    numbers = cells[not cells[0] :]
+    return len(cells) > 2 and any(numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1))
+
+
+def _is_among(cell: str, column: list[str]) -> bool:
+    numbers = [int(other) for other in column if other.isdecimal() and len(other) < 19]
+    return bool(cell and numbers) and len(numbers) == len(column) and min(numbers) - 1 <= int(cell) <= max(numbers) + 1
+
+
+def is_new_header(line: Line, others: Sequence[Line], names: set[str], earlier: Sequence[str]) -> bool:
+    """Whether a line with one of these `names` is a header, and no row of a table that goes on from `earlier`."""
+    cells, known = [cell.casefold() for cell in line.names], [name.casefold() for name in earlier]
+    known_names, pairs = set(known), list(zip(cells, known, strict=False))
+    if 2 * sum(cell in known_names or (is_number(cell) and is_number(name)) for cell, name in pairs) > len(known):
+        return True
+    columns = _columns(others, len(cells))
+    over_numbers = sum(_is_word(cell) and _holds_numbers(column) for cell, column in zip(cells, columns, strict=True))
+    numbers = sum(map(is_number_or_date, line.names))
+    recurs = any(cell and cell in column for cell, column in zip(line.names, columns, strict=True))
+    if over_numbers or numbers or recurs:
+        return over_numbers > numbers and not recurs
+    return any(cell == name and cell in names for cell, name in pairs)
+
+
+def rows_above(lines: Sequence[Line], header: int, width: int) -> bool:
+    """Whether the lines right above a header are too like the table's rows to be skipped as titles."""
+    columns = _columns(lines[header + 1 :] or lines[:header], width)
+    numeric = [index for index, column in enumerate(columns) if 2 * sum(map(is_number_or_date, column)) > len(column)]
+    needed = 1 if len(numeric) > 1 else 3
+
+    def is_row(index: int) -> bool:
+        line = lines[index]
+        if len(line.cells) != width or line.is_comment or line.end != lines[index + 1].start:
+            return False
+        return all(is_number_or_date(line.cells[column]) for column in numeric) if numeric else all(line.cells)
+
+    return width > 1 and header >= needed and all(map(is_row, range(header - needed, header)))
+
+
+def has_row_names(header: list[str], body: list[list[str]]) -> bool:
+    """R writes no header cell above its row names. Rows that merely end in a delimiter have no last value."""
+    longer = [cells for cells in body if len(cells) == len(header) + 1]
+    names = {cells[0] for cells in longer}
+    are_names = all(name.isdecimal() or not is_number(name) for name in names)
+    are_many = 2 * len(names) > len(body) and (len(names) > 1 or names == {"1"})
+    return len(header) > 1 and are_names and are_many and any(cells[-1] for cells in longer)
+
+
+def are_row_numbers(column: list[str]) -> bool:
+    """Those of pandas or R, also after filtering, shuffling or joining. Years, times and repeated keys are not."""
+    cells = [cell for cell in column if not is_total(cell)]
+    if not all(cell.isdecimal() and len(cell) < 8 and str(int(cell)) == cell for cell in cells):
+        return not cells
+    numbers = list(map(int, cells))
+    if numbers and all(number in _YEARS for number in numbers):
+        return False
+    follow_on = sum(later == number + 1 for number, later in itertools.pairwise(numbers))
+    return 10 * len(set(numbers)) >= 9 * len(numbers) or 2 * follow_on >= len(numbers)

@@ -1,0 +1,96 @@
+import pytest
+
+from streamreg_base.errors import UsageError
+from tests.connectors.files.reading import rows, source
+from tests.connectors.source_contract import read_chunks
+
+
+def cells(found):
+    return [",".join(row.values()) for row in found]
+
+
+@pytest.mark.parametrize("count", [2, 500, 9000])
+@pytest.mark.parametrize("row", ["#{0},{0}.5,7", "#f{0},{0},7", "%{0},red,7", "//cdn/{0},red,blue"])
+@pytest.mark.parametrize(
+    ("top", "target"), [("", "3"), ("#,x,y\n", "y"), ("# A remark\nid,x,y\n", "y"), ("# So\n", "3")]
+)
+def test_rows_may_start_like_comments(write, top, target, row, count):
+    body = [row.format(1500 + n) for n in range(count)]
+    assert cells(rows(write(top + "\n".join(body)), target)) == body
+
+
+def test_only_the_first_rows_may_start_like_comments(write):
+    body = [f"{'#' * (n < 9)}tag{n},{n}" for n in range(20)]
+    assert cells(rows(write("\n".join(body)), "2")) == body
+
+
+@pytest.mark.parametrize("at", [0, 1, 47, 59])
+@pytest.mark.parametrize(
+    ("usual", "odd"), [("{0},n,{0}.5", "3,y,4.5"), ("a,n,no", "b,y,no"), ("{0},a,n", "3,a,y"), ("{0},a,{0}", "3,a,y")]
+)
+def test_a_part_without_a_header_may_hold_the_targets_name(tmp_path, usual, odd, at):
+    body = [odd if n == at else usual.format(n) for n in range(60)]
+    (tmp_path / "1").write_text("x,flag,y\n1,n,2\n")
+    (tmp_path / "2").write_text("\n".join(body))
+    found = rows(tmp_path, "y")
+    assert (cells(found[1:]), list(found[-1])) == (body, ["x", "flag", "y"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("a,y\n1,2", "b,y\n3,4"), ("a,y\nu,v", "b,y\nw,x"), ("y,2019,2020\nu,1,2", "y,2021,2022\nv,3,4")],
+)
+def test_a_part_with_another_header_keeps_it(tmp_path, first, second):
+    (tmp_path / "1").write_text(first)
+    (tmp_path / "2").write_text(second)
+    assert rows(tmp_path, "y")[1:] == [dict(zip(*(line.split(",") for line in second.split()), strict=True))]
+
+
+def test_rows_above_a_header_are_no_titles(tmp_path):
+    (tmp_path / "2").write_text("3,4\n5,6\nx,y\n7,8\n")
+    with pytest.raises(UsageError, match=r"look like rows.*--skip-rows"):
+        rows(tmp_path, "y")
+    assert cells(rows(tmp_path, "y", skip_rows=2)) == ["7,8"]
+    (tmp_path / "1").write_text("x,y\n1,2\n")
+    assert cells(rows(tmp_path, "y")) == ["1,2", "3,4", "5,6", "7,8"]
+
+
+def test_numbered_columns_cost_no_row(write):
+    assert cells(rows(write("0,1,2\n.5,.6,.7\n2,1,0\n0,1,2\n"), "2")) == [".5,.6,.7", "2,1,0", "0,1,2"]
+    path = write("0,1,2\n1,0,2\n0,3,1\n")
+    with pytest.raises(UsageError, match="--header no or --header yes"):
+        rows(path, "2")
+    assert len(rows(path, "2", header="no")) == 3
+
+
+def test_a_declared_column_does_not_make_a_header(write):
+    (chunk,) = read_chunks(source(write("red,other\nblue,1.1\nred,1.10\n")), expected=("2",), verbatim="2".__eq__)
+    assert chunk.decode().columns["2"].to_pylist() == ["other", "1.1", "1.10"]
+
+
+@pytest.mark.parametrize("names", [["1", "2", "3", "4"], ["Ann", "Bo", "Cy", "Di"]])
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_r_names_no_column_of_row_names_though_the_last_column_is_mostly_empty(write, delimiter, names):
+    text = "cost,y,note\n" + "".join(f"{name},{n}.5,{n},{'ok' * (n == 1)}\n" for n, name in enumerate(names))
+    kept = {} if names[0] == "1" else {"1": "Cy"}
+    assert rows(write(text.replace(",", delimiter)), "y")[2] == kept | {"cost": "2.5", "y": "2", "note": ""}
+
+
+@pytest.mark.parametrize(
+    ("index", "is_kept"),
+    [
+        ("0 1 2 3", False),
+        ("812 4 77 2001", False),
+        ("0 1 2 0 1 2", False),
+        ("2024-01-01 2024-01-02", True),
+        ("2019 2020 2021", True),
+        ("20240101 20240102", True),
+        ("1700000000 1700000060", True),
+        ("0.0 0.5 1.0", True),
+        ("north south", True),
+        ("7 7 3 3 7", True),
+    ],
+)
+def test_an_unnamed_first_column_is_left_out_only_if_it_numbers_the_rows(write, index, is_kept):
+    found = rows(write(",a,y\n" + "".join(f"{cell},1,2\n" for cell in index.split())), "y")
+    assert found == [{"1": cell, "a": "1", "y": "2"} if is_kept else {"a": "1", "y": "2"} for cell in index.split()]
