@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-lowest lint bench
 
 demo: .venv/.base
 	$(BIN)/streamreg demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# A few tests that reach every dependency, with each at the lowest version that pyproject.toml allows.
+test-lowest: .venv/lowest/.dev
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest/kernels .venv/lowest/bin/pytest --numprocesses 2 --dist loadfile @.ci/lowest-tests.txt
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -28,6 +32,13 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
+	@touch $@
+
+.venv/lowest/.dev: pyproject.toml .ci/lowest.py | $(BIN)/python
+	$(PYTHON) -m venv .venv/lowest
+	$(PYTHON) .ci/lowest.py >.venv/lowest/constraints.txt
+	.venv/lowest/bin/python -m pip install --quiet --no-compile --constraint .venv/lowest/constraints.txt \
+		--editable '.[avro,plot,ray,sklearn]' httpx2 pandas polars psutil pytest pytest-xdist
 	@touch $@
 
 .venv/.bench: pyproject.toml constraints.txt | $(BIN)/python
