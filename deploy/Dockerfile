@@ -10,6 +10,8 @@ FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin streamreg \
     && install -d -o streamreg -g streamreg /var/lib/streamreg
 COPY --from=build /opt/streamreg /opt/streamreg
+# A login shell, in which KubeRay before 1.4 starts Ray, resets the PATH that is set below.
+RUN echo 'PATH=/opt/streamreg/bin:$PATH' >/etc/profile.d/streamreg.sh
 # Compiled kernels suit only the CPU that made them, so they are made on first use and kept on the volume.
 ENV PATH=/opt/streamreg/bin:$PATH \
     NUMBA_CACHE_DIR=/var/lib/streamreg/kernels

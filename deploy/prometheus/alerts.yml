@@ -65,17 +65,26 @@ groups:
           summary: "{{ $labels.job }} rejects over 5% of its events"
           runbook: docs/runbook.md#streamregrejectshigh
 
+      # increase() misses what a process counted before its first scrape, as a gap that is met on starting. So a count
+      # also fires if its process began within the window, or if it was not seen before the window.
       - alert: StreamregEventsLost
         expr: |
           increase(streamreg_kafka_gaps_skipped_total[1h]) > 0
+          or (streamreg_kafka_gaps_skipped_total > 0 and on (job, instance) time() - process_start_time_seconds < 3600)
+          or (streamreg_kafka_gaps_skipped_total > 0 unless last_over_time(streamreg_kafka_gaps_skipped_total[1d] offset 1h))
           or increase(streamreg_files_lost_total[1h]) > 0
+          or (streamreg_files_lost_total > 0 and on (job, instance) time() - process_start_time_seconds < 3600)
+          or (streamreg_files_lost_total > 0 unless last_over_time(streamreg_files_lost_total[1d] offset 1h))
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has passed over events that were gone"
           runbook: docs/runbook.md#streamregeventslost
 
       - alert: StreamregCheckpointFailing
-        expr: increase(streamreg_checkpoint_failures_total[10m]) > 0
+        expr: |
+          increase(streamreg_checkpoint_failures_total[10m]) > 0
+          or (streamreg_checkpoint_failures_total > 0 and on (job, instance) time() - process_start_time_seconds < 600)
+          or (streamreg_checkpoint_failures_total > 0 unless last_over_time(streamreg_checkpoint_failures_total[1d] offset 10m))
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job }} cannot save checkpoints"
@@ -104,7 +113,7 @@ groups:
           runbook: docs/runbook.md#streamregworsethanbaseline
 
       - alert: StreamregDrift
-        expr: increase(streamreg_drifts_total[15m]) > 0
+        expr: increase(streamreg_drifts_total[15m]) > 0 or time() - streamreg_drift_timestamp_seconds < 900
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.job }} has seen its loss rise"

@@ -123,6 +123,30 @@ tests:
         eval_time: 80m
         exp_samples: []
 
+  - name: what happened before a process's first scrape, but not again after a break in the scrapes
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_kafka_gaps_skipped_total{job="first"}', values: _x99 1x100}
+      - {series: 'streamreg_files_lost_total{job="file"}', values: _x99 2x100}
+      - {series: 'streamreg_checkpoint_failures_total{job="full"}', values: _x99 1x100}
+      - {series: 'streamreg_drift_timestamp_seconds{job="drifted"}', values: _x99 5900x100}
+      - {series: 'streamreg_kafka_gaps_skipped_total{job="again"}', values: 1x200}
+      - {series: 'process_start_time_seconds{job="again"}', values: 0x99 6000x100}
+      - {series: 'streamreg_kafka_gaps_skipped_total{job="old"}', values: 1x30 _x30 1x140}
+      - {series: 'process_start_time_seconds{job="old"}', values: 0x30 _x30 0x140}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname=~"Streamreg(EventsLost|CheckpointFailing|Drift)"})
+        eval_time: 103m
+        exp_samples:
+          - {labels: '{job="first"}', value: 1}
+          - {labels: '{job="file"}', value: 1}
+          - {labels: '{job="full"}', value: 1}
+          - {labels: '{job="drifted"}', value: 1}
+          - {labels: '{job="again"}', value: 1}
+      - expr: count by (job) (ALERTS{alertname=~"Streamreg(EventsLost|CheckpointFailing|Drift)"})
+        eval_time: 170m
+        exp_samples: []
+
   - name: a failed save
     interval: 1m
     input_series:

@@ -19,7 +19,8 @@ _MILLISECONDS = {"m": 500, "h": 30_000}
 
 
 def hurried(text):
-    return re.sub(r"(\[|for: )(\d+)([mh])\b", lambda m: f"{m[1]}{int(m[2]) * _MILLISECONDS[m[3]]}ms", text)
+    text = re.sub(r"(?<=_seconds < )\d+", lambda m: str(int(m[0]) / 60 * _MILLISECONDS["m"] / 1000), text)
+    return re.sub(r"(\[|for: |offset )(\d+)([mh])\b", lambda m: f"{m[1]}{int(m[2]) * _MILLISECONDS[m[3]]}ms", text)
 
 
 class Prometheus:

@@ -141,3 +141,12 @@ def test_the_dockerfile_installs_from_what_the_build_may_see(tmp_path):
     [packages] = prefix.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert "--checkpoint" in run(prefix / "bin" / "streamreg", "run", "--help", cwd=tmp_path).stdout
+
+
+def test_a_login_shell_in_the_image_finds_its_programs(tmp_path):
+    """Debian's /etc/profile sets the PATH afresh, and then reads /etc/profile.d."""
+    [step] = re.findall(r"^RUN (.*/etc/profile\.d/.*)", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
+    scripts = sysconfig.get_path("scripts")
+    run("sh", "-c", step.replace("/etc/profile.d", str(tmp_path)).replace("/opt/streamreg/bin", scripts))
+    login = "PATH=/usr/bin:/bin; . ./streamreg.sh; command -v streamreg"
+    assert run("sh", "-c", login, cwd=tmp_path).stdout.strip() == f"{scripts}/streamreg"
