@@ -53,7 +53,7 @@ class AvroDecoder:
             else:
                 datum = io.BytesIO(value[FRAME_BYTES:])
                 try:
-                    event = schemaless_reader(datum, schema)
+                    event = schemaless_reader(datum, schema)["datum"]
                     if datum.read(1):
                         raise ValueError("bytes are left over")
                 except Exception as error:  # fastavro raises many kinds.

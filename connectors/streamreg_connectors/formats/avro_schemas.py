@@ -1,6 +1,7 @@
 """Where an Avro value's schema comes from: a file, or a Confluent schema registry."""
 
 import base64
+import contextlib
 import functools
 import json
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 from streamreg_base.errors import UsageError, printable, quoted
+from streamreg_connectors.formats.avro_types import for_reading
+from streamreg_connectors.tls import TlsFiles
 
 MAX_SCHEMA_BYTES = 4 << 20
 MAX_REFERENCES = 200
@@ -38,12 +41,20 @@ class SchemaFile:
 
 
 class SchemaRegistry:
-    def __init__(self, url: str, login: str | None) -> None:
+    def __init__(self, url: str, login: str | None, tls: TlsFiles) -> None:
         _require_fastavro()
         self._url = url.rstrip("/")
         self._authorization = login and "Basic " + base64.b64encode(login.encode()).decode()
+        self._tls = tls
+        self._context = tls.context()
         self._has_answered = False
         self._cached = functools.lru_cache(1000)(self._fetch)
+
+    def check(self) -> None:
+        """Refuses wrong certificates or a wrong login now, if the registry is up, and not at the first event."""
+        with contextlib.suppress(RegistryUnavailableError):
+            if (status := self._request("/schemas/types")[0]) == 401 and not self._has_answered:
+                raise self._refusal(status)
 
     def schema(self, id: int) -> Any:
         """A refusal is not remembered, since the id may be registered later."""
@@ -66,10 +77,12 @@ class SchemaRegistry:
             raise UnusableSchemaError(f"is {quoted(str(answer['schemaType']))}, not Avro")
         texts = []
         for reference in answer.get("references") or ():
-            texts += self._texts(f"/subjects/{quote(reference['subject'], '')}/versions/{reference['version']}", seen)
+            # A version that was soft-deleted still serves the schemas that refer to it.
+            subject, version = quote(reference["subject"], ""), reference["version"]
+            texts += self._texts(f"/subjects/{subject}/versions/{version}?deleted=true", seen)
         return [*texts, answer["schema"]]
 
-    def _get(self, path: str) -> dict[str, Any]:
+    def _request(self, path: str) -> tuple[int, bytes]:
         import http.client
         import urllib.error
         import urllib.request
@@ -77,14 +90,23 @@ class SchemaRegistry:
         request = urllib.request.Request(self._url + path)
         if self._authorization:
             request.add_unredirected_header("Authorization", self._authorization)
+        with contextlib.suppress(UsageError):  # Picks up rotated certificates, unless they are half written.
+            self._context = self._tls.context() if self._tls.ca or self._tls.cert else self._context
         try:
-            with urllib.request.urlopen(request, timeout=5) as response:
-                status, body = response.status, response.read(MAX_SCHEMA_BYTES)
+            with urllib.request.urlopen(request, timeout=5, context=self._context) as response:
+                return response.status, response.read(MAX_SCHEMA_BYTES)
         except urllib.error.HTTPError as error:
             with error:
-                status, body = error.code, error.read(MAX_SCHEMA_BYTES)
+                return error.code, error.read(MAX_SCHEMA_BYTES)
         except (OSError, http.client.HTTPException) as error:
-            raise RegistryUnavailableError(f"{self._url}: {printable(str(error))}") from None
+            cause = error.reason if isinstance(error, urllib.error.URLError) else error
+            failure = f"{self._url} ({printable(str(cause))})"
+            if not self._has_answered and (advice := self._tls.advice(cause)):
+                raise UsageError(f"cannot connect to the schema registry at {failure}; {advice}") from None
+            raise RegistryUnavailableError(failure) from None
+
+    def _get(self, path: str) -> dict[str, Any]:
+        status, body = self._request(path)
         if status == 200 and len(body) == MAX_SCHEMA_BYTES:
             raise UnusableSchemaError(f"is over {MAX_SCHEMA_BYTES >> 20} MiB")
         try:
@@ -100,8 +122,11 @@ class SchemaRegistry:
             return answer
         if self._has_answered or status >= 500 or status in (408, 429):
             raise RegistryUnavailableError(f"{self._url} answers with HTTP {status}")
+        raise self._refusal(status)
+
+    def _refusal(self, status: int) -> UsageError:
         advice = "--schema-registry-login-file" if status in (401, 403) else "that it is a registry's address"
-        raise UsageError(f"--schema-registry {quoted(self._url)} gives no schema (HTTP {status}); check {advice}")
+        return UsageError(f"--schema-registry {quoted(self._url)} gives no schema (HTTP {status}); check {advice}")
 
 
 def _require_fastavro() -> None:
@@ -112,12 +137,17 @@ def _require_fastavro() -> None:
 
 
 def _parse(texts: list[str] | list[bytes]) -> Any:
-    """The last of the schemas, which may use the types that the others name."""
+    """A record whose one field, `datum`, has the last of the schemas. That may use the types that the others name."""
     import fastavro
 
     named: dict[str, Any] = {}
     try:
-        *_, schema = [fastavro.parse_schema(json.loads(text), named) for text in texts]
+        *references, root = [for_reading(json.loads(text)) for text in texts]
+        for reference in references:
+            fastavro.parse_schema(reference, named)
+        # A record adds no bytes, and fastavro remembers named types only for a record, not for a union.
+        wrapper = {"type": "record", "name": "_StreamregDatum", "fields": [{"name": "datum", "type": root}]}
+        schema = fastavro.parse_schema(wrapper, named)
         _takes_bytes(schema, named, {})
     except UnusableSchemaError:
         raise

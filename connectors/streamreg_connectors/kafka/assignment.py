@@ -8,7 +8,7 @@ from streamreg_base.errors import UsageError, quoted
 from streamreg_connectors.kafka.batches import Cursor
 from streamreg_connectors.kafka.cluster import Cluster, Leader, PartitionId
 from streamreg_connectors.kafka.fetcher import Gap, lost_tail
-from streamreg_connectors.kafka.monitor import Layout
+from streamreg_connectors.kafka.monitor import Topology
 from streamreg_connectors.kafka.partition import ENDLESS, Partition
 from streamreg_connectors.kafka.settings import LATEST, SCHEME, KafkaSettings, start_timestamp
 from streamreg_connectors.source import Position
@@ -39,21 +39,21 @@ class Assignment:
         self._cluster = cluster
         self._first_partitions = {id.topic: entry["first_partitions"] for id, entry in self._stored.items()}
         """How many each topic had when it was begun. All that a later partition has ever held is to be read."""
-        self._followed: Layout | None = None
+        self._followed: Topology | None = None
 
-    def follow(self, layout: Layout) -> bool:
+    def follow(self, topology: Topology) -> bool:
         """Take on the partitions that are new. False if some leader did not say where to start; then none is taken."""
-        if layout is self._followed:
+        if topology is self._followed:
             return True
-        known = {p.id: p for p in self.partitions if not _is_remade(p.id, p.topic_id, layout)}
-        stored = {id: entry for id, entry in self._stored.items() if not _is_remade(id, entry["topic_id"], layout)}
+        known = {p.id: p for p in self.partitions if not _is_remade(p.id, p.topic_id, topology)}
+        stored = {id: entry for id, entry in self._stored.items() if not _is_remade(id, entry["topic_id"], topology)}
         outdated = ({p.id for p in self.partitions} - known.keys()) | (self._stored.keys() - stored.keys())
         remade = sorted({id.topic for id in outdated})
         for topic in remade:
             self._refuse_unless_skipping(*_remade_gap(topic))
-        counts = {name: len(topic.leaders) for name, topic in layout.topics.items()}
+        counts = {name: len(topic.leaders) for name, topic in topology.topics.items()}
         counts |= self._first_partitions | dict.fromkeys(remade, 0)
-        new = {id: leader for id, leader in layout.leaders.items() if id not in known}
+        new = {id: leader for id, leader in topology.leaders.items() if id not in known}
         if self._settings.until_end and self._followed:
             new = {id: leader for id, leader in new.items() if id.topic in remade}
         unbegun = {id: leader for id, leader in new.items() if id not in stored and id.number < counts[id.topic]}
@@ -62,30 +62,37 @@ class Assignment:
         if len(firsts) < len(unbegun) or len(ends) < len(new):
             return False
         for id in new:
-            cursor = Cursor(stored[id]["offset"], stored[id]["epoch"]) if id in stored else Cursor(firsts.get(id, 0))
-            known[id] = Partition(id, layout.topics[id.topic].id, cursor, ends[id])
+            if id in stored:
+                cursor = Cursor(**{name: value for name, value in stored[id].items() if name in Cursor._fields})
+            else:
+                cursor = _start_at(firsts.get(id, 0), new[id])
+            known[id] = Partition(id, topology.topics[id.topic].id, cursor, ends[id])
         for topic in remade:
             self._skip(*_remade_gap(topic))
         for id in outdated:
             self._kept.pop(entry_name(id), None)
         self.partitions, self._stored = list(known.values()), stored
-        self._first_partitions, self._followed = counts, layout
+        self._first_partitions, self._followed = counts, topology
         for id in new.keys() & stored.keys():
             if known[id].handed.offset > known[id].end:  # It would count as finished before any fetch could tell.
-                self.cross(lost_tail(known[id], known[id].end))
+                self.cross(lost_tail(known[id], known[id].end, new[id]))
         return True
 
     def cross(self, gap: Gap) -> None:
         old = gap.partition
         if old in self.partitions:
             self._skip(f"{old.id}: {gap.cause}", f"from offset {gap.resume_at}")
-            new = Partition(old.id, old.topic_id, Cursor(gap.resume_at), old.end)
+            new = Partition(old.id, old.topic_id, _start_at(gap.resume_at, gap.leader), old.end)
+            new.checked_offset = gap.resume_at
             self.partitions = [new if partition is old else partition for partition in self.partitions]
 
     def position(self) -> Position:
         position = dict(self._kept)
         for partition in self.partitions:
-            position[entry_name(partition.id)] = partition.handed._asdict() | {
+            cursor = partition.handed._asdict()
+            if partition.handed.start_epoch < 0:
+                del cursor["start_epoch"]
+            position[entry_name(partition.id)] = cursor | {
                 "topic_id": partition.topic_id and str(partition.topic_id),
                 "first_partitions": self._first_partitions[partition.id.topic],
             }
@@ -107,9 +114,14 @@ class Assignment:
         log.warning("%s; going on %s, as --skip-gaps is given", cause, onward)
 
 
-def _is_remade(id: PartitionId, topic_id: UUID | str | None, layout: Layout) -> bool:
+def _start_at(offset: int, leader: Leader) -> Cursor:
+    """The epoch reveals it if the log is later cut back below the offset and grows past it again."""
+    return Cursor(offset, start_epoch=leader.epoch if offset else -1)
+
+
+def _is_remade(id: PartitionId, topic_id: UUID | str | None, topology: Topology) -> bool:
     """Judged for each partition, as one share may have gone on to the new topic while another has not."""
-    topic = layout.topics.get(id.topic)
+    topic = topology.topics.get(id.topic)
     return bool(topic and topic.id and topic_id and str(topic.id) != str(topic_id))
 
 

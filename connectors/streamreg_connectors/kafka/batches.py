@@ -38,6 +38,7 @@ LENGTH_COVERS_FROM = 12
 CRC_COVERS_FROM = 21
 CODEC_BITS, APPEND_TIME, TRANSACTIONAL, CONTROL = 7, 8, 16, 32
 MIN_RECORD_BYTES = 7
+MAX_OFFSET = 1 << 62
 MAX_UNREADABLE_ROWS = 1 << 16
 """A batch that cannot be read is not believed if it claims more records than this."""
 
@@ -51,6 +52,16 @@ class Cursor(NamedTuple):
     """The next to read."""
     epoch: int = -1
     """The leader epoch of the record before it, by which a broker tells whether its log is still the one read."""
+    start_epoch: int = -1
+    """Stands in for `epoch` until a record is read: the leader's epoch when this offset was chosen."""
+
+
+class Span(NamedTuple):
+    """A batch's offsets, from `begin` up to `end`, and its size in bytes."""
+
+    begin: int
+    end: int
+    size: int
 
 
 class DamagedBatchError(Exception):
@@ -62,23 +73,32 @@ class DamagedBatchError(Exception):
 class Batches:
     """One partition's part of a fetch response, unpacked a piece at a time. True while some is left."""
 
-    def __init__(self, data: bytes, cursor: Cursor, end: int, aborted: Iterable[tuple[int, int]] = ()) -> None:
+    def __init__(
+        self, data: bytes, cursor: Cursor, end: int, aborted: Iterable[tuple[int, int]] = (), log_end: int = MAX_OFFSET
+    ) -> None:
         """Keeps records from `cursor` up to `end`. `aborted` has each aborted transaction's producer and first offset.
 
-        Whatever follows a damaged or cut-off batch is dropped; a damaged first batch raises `DamagedBatchError`.
+        Whatever follows a damaged or cut-off batch is dropped. If that leaves nothing new, a damaged batch raises
+        `DamagedBatchError`. `log_end` is the partition's high watermark.
         """
         self.cursor = cursor
         """After what has been taken."""
         self.size = len(data)
         self._data = view(data, np.uint8)
-        bounds, headers = _intact(self._data, cursor.offset)
+        bounds, headers = _framed(self._data, cursor.offset)
+        self.leading = [
+            Span(int(header["base_offset"]), _after(header).offset, int(header["length"])) for header in headers[:2]
+        ]
+        """The first two batches, as their headers claim."""
+        if len(headers):
+            bounds, headers = _intact(self._data, bounds, headers, cursor.offset, log_end)
         base = headers["base_offset"]
         due = (base + headers["last_delta"] >= cursor.offset) & (base < end)
         readable = due & (headers["attributes"] & CONTROL == 0) & ~_aborted(headers, aborted)
         self._headers, self._starts = headers[readable], bounds[:-1][readable] + HEADER_BYTES
         self._last = _after(headers[due][-1]) if due.any() else cursor
         if len(base) and base[-1] >= end > self._last.offset:  # Compaction took the records just before the end.
-            self._last = Cursor(end)
+            self._last = Cursor(end, start_epoch=int(headers["epoch"][-1]))
 
     def __bool__(self) -> bool:
         return self.cursor != self._last
@@ -109,8 +129,8 @@ def _after(header: Any) -> Cursor:
     return Cursor(int(header["base_offset"]) + int(header["last_delta"]) + 1, int(header["epoch"]))
 
 
-def _intact(data: NDArray[np.uint8], offset: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
-    """The bounds and headers of the batches before the first damaged one."""
+def _framed(data: NDArray[np.uint8], offset: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """The bounds and headers of the batches that are not cut off."""
     bounds = np.empty(len(data) // HEADER_BYTES + 1, np.int64)
     count, misframed = _frame(data, bounds)
     bounds = bounds[: count + 1]
@@ -118,20 +138,52 @@ def _intact(data: NDArray[np.uint8], offset: int) -> tuple[NDArray[np.int64], ND
         if misframed:
             raise DamagedBatchError("has an impossible length, or the format from before Kafka 0.11", offset + 1)
         return bounds, np.empty(0, HEADER)
-    headers = sliding_window_view(data, HEADER_BYTES)[bounds[:-1]].view(HEADER)[:, 0]
+    return bounds, sliding_window_view(data, HEADER_BYTES)[bounds[:-1]].view(HEADER)[:, 0]
+
+
+def _intact(
+    data: NDArray[np.uint8], bounds: NDArray[np.int64], headers: NDArray[Any], offset: int, log_end: int
+) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """Those of the batches around `offset` that come before the first that is damaged or in doubt."""
     memory, checksum, edges = data.data, google_crc32c.value, bounds.tolist()
     crcs = [checksum(memory[start + CRC_COVERS_FROM : end]) for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
-    base = headers["base_offset"]
-    sound = (headers["crc"] == crcs) & (headers["magic"] == 2) & (headers["last_delta"] >= 0)
-    sound &= (base >= 0) & (base < 1 << 62)  # The checksum does not cover the base offset.
-    sound[1:] &= base[1:] > base[:-1] + headers["last_delta"][:-1]
-    if not sound[0]:
+    whole = (headers["crc"] == crcs) & (headers["magic"] == 2) & (headers["last_delta"] >= 0)
+    begins = headers["base_offset"].astype(np.int64)
+    ends = begins + headers["last_delta"] + 1
+    if begins[0] != offset:
+        # Begin with the batch that was read last, or else is being read. Damage before that was already dealt with.
+        last_read = (begins < offset) & (ends == offset)
+        first = int((last_read if last_read.any() else whole & (begins <= offset) & (offset < ends)).argmax())
+        whole[first] |= last_read[first]
+        bounds, headers, whole, begins, ends = (array[first:] for array in (bounds, headers, whole, begins, ends))
+
+    # The checksum does not cover the base offset, so a batch's neighbours must bear it out. Compaction leaves holes
+    # between batches, but a batch that follows a hole and then overlaps the next or the log's end has moved.
+    after_hole = begins > np.append(offset, ends[:-1])
+    overlaps_next = begins[1:] < ends[:-1]
+    sound = whole & (begins >= 0) & (begins < MAX_OFFSET) & ~(after_hole & (ends > log_end))
+    sound[:-1] &= ~(after_hole[:-1] & overlaps_next & whole[1:])
+    sound[1:] &= ~overlaps_next
+    count = len(sound) if sound.all() else int(sound.argmin())
+    if count < len(sound) and (ends[:count] <= offset).all():
+        raise _damage(headers[count:], whole[count:], offset)
+    if count > 1 and after_hole[count - 1] and ends[count - 2] > offset and not whole[count:][:1].any():
+        count -= 1  # Left for the next fetch, which will show what follows it.
+    return bounds[: count + 1], headers[:count]
+
+
+def _damage(headers: NDArray[Any], whole: NDArray[np.bool_], offset: int) -> DamagedBatchError:
+    """For the first of the batches, which should hold `offset`. `whole` tells which pass their checksums."""
+    extent = int(headers["last_delta"][0]) + 1
+    if whole[0]:
+        cause, resume_at = "has a base offset that does not fit the log around it", offset + extent
+    else:
         cause = "is in the format from before Kafka 0.11" if headers["magic"][0] < 2 else "fails its checksum"
         # Its extent is believed if two fields agree on it. Otherwise the next one is sought an offset at a time.
-        after = _after(headers[0]).offset if int(headers["last_delta"][0]) + 1 == headers["count"][0] else 0
-        raise DamagedBatchError(cause, max(offset + 1, int(base[1]) if count > 1 and sound[1] else after))
-    count = count if sound.all() else int(sound.argmin())
-    return bounds[: count + 1], headers[:count]
+        resume_at = min(_after(headers[0]).offset, offset + extent) if extent == headers["count"][0] else 0
+    if len(headers) > 1 and whole[1] and offset < headers["base_offset"][1] < MAX_OFFSET:
+        resume_at = int(headers["base_offset"][1])
+    return DamagedBatchError(cause, max(offset + 1, resume_at))
 
 
 def _aborted(headers: NDArray[Any], aborted: Iterable[tuple[int, int]]) -> NDArray[np.bool_]:

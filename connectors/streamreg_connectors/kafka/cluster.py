@@ -1,14 +1,8 @@
-"""Requests to a cluster's brokers, over kafka-python's connections and protocol classes.
-
-Its consumer and producer are not used. They make objects for every record, and the consumer fetches by topic name, so
-it cannot tell a topic from a later one of the same name.
-"""
+"""Requests to a cluster's brokers, over kafka-python's connections and protocol classes."""
 
 import contextlib
-import logging
+import math
 import random
-import socket
-import ssl
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,17 +10,15 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from kafka import errors
-from kafka.net import KafkaConnection, KafkaSSLTransport, KafkaTCPTransport, NetworkSelector, create_connection
+from kafka.net import NetworkSelector
 from kafka.protocol.consumer import ListOffsetsRequest
 from kafka.protocol.metadata import MetadataRequest
 
 from streamreg_base.errors import UsageError, printable, quoted
+from streamreg_connectors.kafka.channel import Channel
 from streamreg_connectors.kafka.config import client_config
 from streamreg_connectors.kafka.settings import PASSWORD_VARIABLE, Address, KafkaSettings
-
-# These log every failed attempt, and at debug level the bytes sent, a SASL password among them.
-for _name in ("kafka.net", "kafka.protocol"):
-    logging.getLogger(_name).setLevel(logging.CRITICAL)
+from streamreg_connectors.tls import TlsFiles
 
 STOP_CHECK_SECONDS = 0.1
 SECOND_OPINION_SECONDS = 5.0
@@ -59,6 +51,7 @@ class _View(NamedTuple):
     """The cluster as the broker at `address` knows it."""
 
     address: Address
+    controller: Address
     brokers: Sequence[Address]
     topics: dict[str, Topic]
 
@@ -71,32 +64,6 @@ class _View(NamedTuple):
         )
 
 
-class _LargeReads:
-    """kafka-python reads 4 KiB a call, and drops what it has read if the broker then hangs up, as after a bad login."""
-
-    _sock: socket.socket
-
-    def _sock_recv(self) -> tuple[bytes, Exception | None]:
-        pieces = []
-        try:
-            while piece := self._sock.recv(1 << 18):
-                pieces.append(piece)
-            failure: Exception = ConnectionError("the broker hung up")
-        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-            return b"".join(pieces), None
-        except OSError as error:
-            failure = error
-        return b"".join(pieces), None if pieces else failure
-
-
-class _TcpTransport(_LargeReads, KafkaTCPTransport):  # type: ignore[misc]
-    pass
-
-
-class _TlsTransport(_LargeReads, KafkaSSLTransport):  # type: ignore[misc]
-    pass
-
-
 class Cluster:
     """Used by one thread, which does the I/O while it waits. Connections are made when needed."""
 
@@ -106,26 +73,27 @@ class Cluster:
         self.backoff = self.config["retry_backoff_ms"] / 1000
         self.contact: Address
         """The broker that last described the cluster."""
+        self.controller: Address
+        """The broker that makes topics. Under ZooKeeper no other will."""
         self._bootstrap = list(bootstrap)
         self._candidates = self._bootstrap
         self._settings = settings
         self._stopped = stopped
         self._net = NetworkSelector()
-        self._connections: dict[Address, KafkaConnection] = {}
+        self._channels: dict[Address, Channel] = {}
         self._has_answered = False
         self._second_opinion_at = time.monotonic() + SECOND_OPINION_SECONDS
 
-    def send(self, address: Address, request: Any) -> Any:
+    def send(self, address: Address, request: Any, seconds: float) -> Any:
         """A future, which `wait` brings to its end."""
-        if address not in self._connections or self._connections[address].closed:
-            with contextlib.suppress(UsageError):  # Picks up rotated secrets; half-written ones fail as an outage.
-                self.config = client_config(self._settings)
-            connection = self._connections[address] = KafkaConnection(self._net, str(address), **self.config)
-            opening = self._net.call_soon(self._open(connection, address))
-            timer = self._net.call_later(self._patience, lambda: connection.close(TimeoutError("no answer")))
-            connection.init_future.add_both(lambda _: self._net.cancel(timer))
-            connection.close_future.add_both(lambda _: self._net.cancel(opening))
-        return self._connections[address].send_request(request)
+        if address not in self._channels:
+            self._channels[address] = Channel(self._net, address, self._read_config)
+        self._net.poll(0)  # Lets kafka-python first renew a login that fell due while nothing polled (KIP-368).
+        return self._channels[address].send(request, seconds)
+
+    def throttled_until(self) -> float:
+        """When no broker's quota holds this client back any more, by the monotonic clock."""
+        return max((channel.throttled_until for channel in self._channels.values()), default=0.0)
 
     def wait(self, futures: Iterable[Any], seconds: float) -> None:
         """Do I/O until one of the futures is done, the time is up, or the job stops."""
@@ -133,18 +101,19 @@ class Cluster:
         while not self._stopped() and not any(future.is_done for future in futures):
             left = max(0.0, deadline - time.monotonic())
             self._net.poll(1000 * min(left, STOP_CHECK_SECONDS))
+            self._net.drain()
             if not left:
                 break
 
     def call(self, address: Address, request: Any, seconds: float | None = None) -> Any:
-        future = self.send(address, request)
-        self.wait([future], seconds or self._patience)
+        future = self.send(address, request, seconds or self.config["socket_connection_setup_timeout_ms"] / 1000)
+        self.wait([future], math.inf)
         if not future.is_done:
-            self._connections[address].close(TimeoutError("no answer"))
+            raise UnavailableError(f"{address}: no answer")
         if not future.succeeded():
             if not self._has_answered:
-                _refuse_if_misconfigured(address, future.exception)
-            raise UnavailableError(f"{address}: {printable(str(future.exception))}")
+                _refuse_if_misconfigured(address, future.exception, self._settings.broker_tls())
+            raise UnavailableError(f"{address}: {printable(str(future.exception))}") from future.exception
         self._has_answered = True
         return future.value
 
@@ -157,7 +126,7 @@ class Cluster:
             except UnavailableError as error:
                 failures.append(str(error))
                 continue
-            self.contact = view.address
+            self.contact, self.controller = view.address, view.controller
             self._candidates = list(dict.fromkeys([view.address, *view.brokers, *self._bootstrap]))
             return view.topics
         raise UnavailableError("; ".join(failures[:3]))
@@ -184,13 +153,15 @@ class Cluster:
         return found
 
     def close(self) -> None:
-        for connection in self._connections.values():
-            connection.close(ConnectionError("closed"))
+        channels, self._channels = self._channels, {}
+        for channel in channels.values():
+            channel.close()
         self._net.close()
 
-    @property
-    def _patience(self) -> float:
-        return float(self.config["socket_connection_setup_timeout_ms"] / 1000)
+    def _read_config(self) -> dict[str, Any]:
+        with contextlib.suppress(UsageError):  # Picks up rotated secrets; half-written ones fail as an outage.
+            self.config = client_config(self._settings)
+        return self.config
 
     def _view(self, address: Address, names: Sequence[str]) -> _View:
         wanted = [MetadataRequest.MetadataRequestTopic(name=name) for name in names]
@@ -198,7 +169,8 @@ class Cluster:
         brokers = {broker.node_id: Address(broker.host, broker.port) for broker in response.brokers}
         if not brokers:
             raise UnavailableError(f"{address}: no broker is ready")
-        return _View(address, list(brokers.values()), dict(_described(response.topics, brokers)))
+        controller = brokers.get(response.controller_id, address)
+        return _View(address, controller, list(brokers.values()), dict(_described(response.topics, brokers)))
 
     def _second_opinion(self, view: _View, names: Sequence[str]) -> _View:
         """A broker that is cut off from its cluster goes on answering as before, so now and then another is asked."""
@@ -210,44 +182,27 @@ class Cluster:
                     return other
         return view
 
-    async def _open(self, connection: KafkaConnection, address: Address) -> None:
-        options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
-        for name, key in (("receive_buffer_bytes", socket.SO_RCVBUF), ("send_buffer_bytes", socket.SO_SNDBUF)):
-            if self.config[name]:
-                options.append((socket.SOL_SOCKET, key, self.config[name]))
-        try:
-            sock = await create_connection(self._net, *address, options, proxy_url=self.config["proxy_url"])
-            if context := self.config["ssl_context"]:
-                transport = _TlsTransport(self._net, sock, address.host, ssl_context=context)
-            else:
-                transport = _TcpTransport(self._net, sock, address.host)
-            connection.close_future.add_both(lambda _: transport.abort())
-            await transport.handshake()
-            connection.connection_made(transport)
-            await connection.initialize()
-        except Exception as error:
-            connection.close(error)
-
 
 def _described(topics: Iterable[Any], brokers: Mapping[int, Address]) -> Iterable[tuple[str, Topic]]:
     for topic in topics:
         if topic.error_code == errors.TopicAuthorizationFailedError.errno:
-            raise UsageError(f"this user may not use topic {quoted(topic.name, 250)}; check the login and the ACLs")
+            raise UsageError(
+                f"this user may not use topic {quoted(topic.name, 250)}; check the login, and that an ACL allows it "
+                "Read on a topic that it reads and Write on one that it writes"
+            )
         if not topic.error_code:
             leaders = {p.partition_index: Leader(brokers.get(p.leader_id), p.leader_epoch) for p in topic.partitions}
             yield topic.name, Topic(topic.topic_id, leaders)
 
 
-def _refuse_if_misconfigured(address: Address, error: Exception) -> None:
+def _refuse_if_misconfigured(address: Address, error: Exception, tls: TlsFiles) -> None:
     """Only asked before the first answer. Later the options are known to be right, and any failure is an outage."""
     if isinstance(error, errors.SaslAuthenticationFailedError):
         advice = f"check --kafka-user, and ${PASSWORD_VARIABLE} or --kafka-password-file"
     elif isinstance(error, errors.UnsupportedSaslMechanismError | errors.IllegalSaslStateError):
         advice = "check --kafka-sasl, and that this port takes SASL"
-    elif isinstance(error, ssl.SSLCertVerificationError):
-        advice = "check the host's name, and give its authority's certificate as --kafka-ca"
-    elif isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError):
-        advice = "check that this port speaks TLS, and whether it needs --kafka-cert"
+    elif tls_advice := tls.advice(error):
+        advice = tls_advice
     elif isinstance(error, errors.InvalidReceiveError):
         advice = "check that this is a Kafka port, and whether it needs --kafka-tls"
     elif isinstance(error, ValueError | errors.KafkaConfigurationError | errors.IncompatibleBrokerVersion):

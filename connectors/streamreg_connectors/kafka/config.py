@@ -7,7 +7,7 @@ from typing import Any
 
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import read_secret
-from streamreg_connectors.kafka.settings import KEY_PASSWORD_VARIABLE, PASSWORD_VARIABLE, KafkaSettings
+from streamreg_connectors.kafka.settings import PASSWORD_VARIABLE, KafkaSettings
 
 DEFAULTS: dict[str, Any] = {
     "client_id": "streamreg",
@@ -89,15 +89,9 @@ def _parse_option(setting: str) -> tuple[str, Any]:
 
 
 def _tls_context(settings: KafkaSettings, config: dict[str, Any]) -> ssl.SSLContext:
-    doing = f"read --kafka-ca {quoted(settings.kafka_ca or '')}"
+    context = settings.broker_tls().context()
+    context.check_hostname = config["ssl_check_hostname"]
     try:
-        context = ssl.create_default_context(cafile=settings.kafka_ca)
-        context.check_hostname = config["ssl_check_hostname"]
-        if settings.kafka_cert:
-            doing = f"load --kafka-cert {quoted(settings.kafka_cert)} with its key and ${KEY_PASSWORD_VARIABLE}"
-            # Given no password at all, OpenSSL would ask for one on the terminal.
-            password = read_secret(settings.kafka_key_password_file, KEY_PASSWORD_VARIABLE) or ""
-            context.load_cert_chain(settings.kafka_cert, settings.kafka_key, password)
         if config["ssl_crlfile"]:
             doing = "read ssl_crlfile"
             context.load_verify_locations(config["ssl_crlfile"])

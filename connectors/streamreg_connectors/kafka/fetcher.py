@@ -11,10 +11,10 @@ from kafka import errors
 from kafka.protocol.consumer import FetchRequest
 
 from streamreg_base.errors import UsageError, printable, quoted
-from streamreg_connectors.kafka.batches import Batches, Cursor, DamagedBatchError
+from streamreg_connectors.kafka.batches import Batches, Cursor, DamagedBatchError, Span
 from streamreg_connectors.kafka.cluster import STOP_CHECK_SECONDS, Cluster, Leader, PartitionId
 from streamreg_connectors.kafka.outage import Outage
-from streamreg_connectors.kafka.partition import HELD_BYTES, Partition, packed_bytes
+from streamreg_connectors.kafka.partition import HELD_BYTES, LookBack, Partition, packed_bytes
 from streamreg_connectors.kafka.settings import EARLIEST, LATEST, Address
 
 log = logging.getLogger(__name__)
@@ -32,12 +32,13 @@ class Gap(NamedTuple):
     partition: Partition
     cause: str
     resume_at: int
+    leader: Leader
 
 
-def lost_tail(partition: Partition, lost_from: int) -> Gap:
+def lost_tail(partition: Partition, lost_from: int, leader: Leader) -> Gap:
     offset = partition.unpacked.offset
     cause = f"it was read up to offset {offset}, but the broker has since lost its log from offset {lost_from} on"
-    return Gap(partition, cause, min(lost_from, offset))
+    return Gap(partition, cause, min(lost_from, offset), leader)
 
 
 class _Fetch(NamedTuple):
@@ -59,7 +60,7 @@ class Fetcher:
         began = time.monotonic()
         pause = self._send(partitions, leaders, began)
         self._cluster.wait([fetch.future for fetch in self._in_flight.values()], pause if wait else 0)
-        waited = time.monotonic() - began
+        waited = max(0.0, time.monotonic() - max(began, self._cluster.throttled_until()))
         for partition in partitions:
             if partition.awaited:
                 partition.waited += waited
@@ -108,13 +109,14 @@ class Fetcher:
             for partition in group:
                 number, cursor, leader = partition.id.number, partition.unpacked, leaders[partition.id]
                 asked[name, number] = asked[topic_id, number] = partition, cursor, leader
+                offset, _, extra_bytes = partition.look_back or (cursor.offset, 0, 0)
                 queries.append(
                     FetchRequest.FetchTopic.FetchPartition(
                         partition=number,
                         current_leader_epoch=leader.epoch,
-                        fetch_offset=cursor.offset,
-                        last_fetched_epoch=cursor.epoch,
-                        partition_max_bytes=most_bytes,
+                        fetch_offset=offset,
+                        last_fetched_epoch=max(cursor.epoch, cursor.start_epoch),
+                        partition_max_bytes=most_bytes + extra_bytes,
                     )
                 )
             topics.append(FetchRequest.FetchTopic(topic=name, topic_id=topic_id, partitions=queries))
@@ -127,7 +129,7 @@ class Fetcher:
             min_version=4,
             max_version=13 if all(partition.topic_id for partition in wanted) else 12,
         )
-        return _Fetch(self._cluster.send(address, request), asked)
+        return _Fetch(self._cluster.send(address, request, config["request_timeout_ms"] / 1000), asked)
 
     def _receive(self, address: Address, fetch: _Fetch) -> list[Gap]:
         response = fetch.future.value
@@ -136,7 +138,7 @@ class Fetcher:
             for partition in {partition for partition, _, _ in fetch.asked.values()}:
                 self._back_off(partition, f"{address}: {printable(str(cause))}")
             return []
-        gaps, owed = [], True
+        gaps, owed = [], not response.throttle_time_ms  # A client over its quota is sent no records.
         for topic in response.responses:
             for answer in topic.partitions:
                 key = topic.topic_id if response.API_VERSION >= 13 else topic.topic
@@ -151,27 +153,38 @@ class Fetcher:
     def _accept(self, partition: Partition, answer: Any, leader: Leader, owed: bool) -> Gap | None:
         """A partition with records is `owed` a batch, whatever the limits, if none before it in the answer got any."""
         if answer.error_code == errors.TopicAuthorizationFailedError.errno:
-            raise UsageError(f"this user may not read topic {quoted(partition.id.topic, 250)}; check the ACLs")
+            topic = quoted(partition.id.topic, 250)
+            raise UsageError(f"this user may not read topic {topic}; an ACL must allow it Read on the topic")
+        cursor = partition.unpacked
         if answer.error_code:
+            partition.look_back = None
             self._back_off(partition, errors.for_code(answer.error_code).__name__)
             out_of_range = answer.error_code == errors.OffsetOutOfRangeError.errno
             return self._find_gap(partition, leader) if out_of_range else None
         if answer.diverging_epoch and (forked_at := answer.diverging_epoch.end_offset) >= 0:
-            return lost_tail(partition, forked_at)
+            if cursor.epoch >= 0 or forked_at < cursor.offset:
+                return lost_tail(partition, forked_at, leader)
+            # The epoch that the start was chosen in got no records, so the log has forgotten it. Nothing is lost.
+            partition.unpacked = cursor._replace(start_epoch=answer.diverging_epoch.epoch)
+            return None
         aborted = [(lost.producer_id, lost.first_offset) for lost in answer.aborted_transactions or ()]
         try:
-            batches = Batches(answer.records or b"", partition.unpacked, partition.end, aborted)
+            batches = Batches(answer.records or b"", cursor, partition.end, aborted, answer.high_watermark)
         except DamagedBatchError as error:
             if partition.failures < FAILURES_FOR_DAMAGE:
                 self._back_off(partition, error)
                 return None
-            return Gap(partition, f"the batch at offset {partition.unpacked.offset} {error}", error.resume_at)
+            return Gap(partition, f"the batch at offset {cursor.offset} {error}", error.resume_at, leader)
         partition.available = answer.last_stable_offset if self._cluster.isolation else answer.high_watermark
-        if owed and partition.behind and not batches:
-            offset, end = partition.unpacked.offset, partition.available
-            self._back_off(
-                partition, f"the broker sends nothing from offset {offset} on, though its log goes on to {end}"
-            )
+        looked_back = partition.look_back is not None
+        if batches.leading:
+            partition.look_back = _look_back(partition, batches.leading, answer.log_start_offset)
+            if partition.look_back:
+                return None
+            partition.checked_offset = cursor.offset
+        if owed and partition.behind and not batches and not (looked_back and batches.leading):
+            cause = f"the broker sends nothing from offset {cursor.offset} on, though its log goes on to"
+            self._back_off(partition, f"{cause} {partition.available}")
             return None
         partition.failures = 0
         if batches:
@@ -184,11 +197,12 @@ class Fetcher:
         if first is None or end is None:
             return None
         if offset < first:
-            return Gap(partition, f"offsets {offset} to {first - 1} expired or were deleted before being read", first)
+            cause = f"offsets {offset} to {first - 1} expired or were deleted before being read"
+            return Gap(partition, cause, first, leader)
         if offset <= end and partition.failures < FAILURES_FOR_OUTAGE:
             return None
         # Without topic ids, a topic that was made again is the likelier cause.
-        return lost_tail(partition, end if partition.topic_id else first)
+        return lost_tail(partition, end if partition.topic_id else first, leader)
 
     def _back_off(self, partition: Partition, cause: object) -> None:
         partition.failures += 1
@@ -196,3 +210,18 @@ class Fetcher:
         self._doubt_leaders()
         if partition.failures >= FAILURES_FOR_OUTAGE:  # A few are usual when a leader changes.
             self.outage.report(f"{partition.id}: {cause}")
+
+
+def _look_back(partition: Partition, leading: Sequence[Span], log_start: int) -> LookBack | None:
+    """The fetch to make before an answer that begins with these batches is trusted, if any.
+
+    An answer that does not begin at the cursor is usual after compaction, and on resuming within a batch. But brokers
+    also pass over a batch whose base offset is corrupt. That shows only in an answer that begins two batches earlier.
+    """
+    offset, first = partition.unpacked.offset, leading[0]
+    if not partition.look_back and offset in (first.begin, partition.checked_offset):
+        return None
+    asked, step, extra_bytes = partition.look_back or (offset, max(first.end - first.begin, 0) + 1, 8 * first.size)
+    if asked <= max(log_start, 0) or leading[-1].end <= offset:
+        return None
+    return LookBack(max(min(asked, first.begin) - step, log_start, 0), 2 * step, min(extra_bytes, HELD_BYTES))

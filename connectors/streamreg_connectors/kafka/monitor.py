@@ -13,7 +13,7 @@ from kafka.protocol.metadata import FindCoordinatorRequest
 from streamreg_base.errors import quoted
 from streamreg_connectors.kafka.cluster import Cluster, Leader, PartitionId, Topic, UnavailableError
 from streamreg_connectors.kafka.outage import Outage
-from streamreg_connectors.kafka.settings import LATEST, Address, KafkaSettings, Location
+from streamreg_connectors.kafka.settings import LATEST, Address, KafkaSettings, KafkaUrl
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,9 @@ FAILURES_FOR_OUTAGE = 20
 """A cluster's first commit fails several times while the topic for offsets is made."""
 
 
-class Layout(NamedTuple):
+class Topology(NamedTuple):
+    """A source's topics, as the cluster last described them."""
+
     topics: Mapping[str, Topic]
     leaders: Mapping[PartitionId, Leader]
     """Of this source's share of the partitions."""
@@ -33,16 +35,15 @@ class Monitor:
     """Other threads read its attributes, each of which is replaced whole."""
 
     def __init__(
-        self, location: Location, settings: KafkaSettings, group: str | None, owns: Callable[[PartitionId], bool]
+        self, url: KafkaUrl, settings: KafkaSettings, group: str | None, owns: Callable[[PartitionId], bool]
     ) -> None:
-        self.layout: Layout | None = None
-        """As last seen."""
+        self.topology: Topology | None = None
         self.ends: Mapping[PartitionId, int] = {}
         """Of the partitions that answered the last probe."""
         self.reachable = False
         self.failure: Exception | None = None
         self.probed = threading.Event()
-        self._location = location
+        self._url = url
         self._group = group
         self._owns = owns
         self._wanted: Mapping[PartitionId, int] = {}
@@ -51,7 +52,7 @@ class Monitor:
         self._commit_outage = Outage(log, f"telling the group {quoted(group or '', 250)} its offsets")
         self._outage = Outage(log, "reaching Kafka")
         self._wake, self._closing, self._abort = threading.Event(), threading.Event(), threading.Event()
-        self._cluster = Cluster(location.brokers, settings, self._abort.is_set)
+        self._cluster = Cluster(url.brokers, settings, self._abort.is_set)
         self._thread = threading.Thread(target=self._run, name="kafka-monitor", daemon=True)
         self._thread.start()
 
@@ -92,18 +93,18 @@ class Monitor:
 
     def _probe(self) -> None:
         try:
-            topics = self._cluster.topics(self._location.topics)
+            topics = self._cluster.topics(self._url.topics)
         except UnavailableError as error:
             self.reachable, self.ends = False, {}
             if not self._abort.is_set():
                 self._outage.report(f"{error} (is the broker up? does it need --kafka-tls or --kafka-sasl?)")
             return
         self._outage.end()
-        if self.layout is None or topics != self.layout.topics:
+        if self.topology is None or topics != self.topology.topics:
             leaders = {PartitionId(name, n): at for name, topic in topics.items() for n, at in topic.leaders.items()}
-            self.layout = Layout(topics, {id: leader for id, leader in sorted(leaders.items()) if self._owns(id)})
+            self.topology = Topology(topics, {id: leader for id, leader in sorted(leaders.items()) if self._owns(id)})
         self.reachable = True
-        self.ends = self._cluster.offsets(self.layout.leaders, LATEST)
+        self.ends = self._cluster.offsets(self.topology.leaders, LATEST)
         self.probed.set()
 
     def _commit(self, offsets: Mapping[PartitionId, int]) -> None:
@@ -122,6 +123,9 @@ class Monitor:
                 request = OffsetCommitRequest(group_id=self._group, topics=list(topics.items()), max_version=8)
                 response = self._cluster.call(Address(found.host, found.port), request)
                 codes = [answer.error_code for topic in response.topics for answer in topic.partitions]
+            if errors.GroupAuthorizationFailedError.errno in codes:
+                self._commit_failures += FAILURES_FOR_OUTAGE  # Quick retries would not help, and would delay the exit.
+                raise UnavailableError("no ACL allows this user Read on the group")
             if any(codes):
                 raise UnavailableError(errors.for_code(next(filter(None, codes))).__name__)
         except UnavailableError as error:

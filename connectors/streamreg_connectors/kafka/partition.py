@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 from uuid import UUID
 
 import numpy as np
@@ -20,6 +21,15 @@ PATIENCE_SECONDS = 5.0
 """How long the others wait for a partition that is behind but sends nothing."""
 
 
+class LookBack(NamedTuple):
+    """A fetch from before the cursor, to see what lies between the batch that was read last and the next."""
+
+    offset: int
+    step: int
+    """How much further back the next would begin."""
+    extra_bytes: int
+
+
 class Partition:
     """Its records pass from `batches` to `rows`, and then on."""
 
@@ -29,7 +39,9 @@ class Partition:
         self.handed = cursor
         """After the last record handed on."""
         self.unpacked = cursor
+        """After the last record turned into a row. The next fetch begins here."""
         self.end = end
+        """Where --until-end stops."""
         self.available = end
         """How far the broker last said that it could be read."""
         self.batches: Batches | None = None
@@ -39,6 +51,9 @@ class Partition:
         """More than `row_bytes`, as the rows keep alive those that were unpacked with them."""
         self.turns: NDArray[np.int64] = np.empty(0, np.int64)
         """When each row is due: the earliest timestamp from it on, so that one from the future holds none back."""
+        self.checked_offset = -1
+        """An offset at which a fetch is trusted even if its first batch does not begin there."""
+        self.look_back: LookBack | None = None
         self.waited = 0.0
         self.served_at = 0.0
         self.retry_at = 0.0
@@ -50,6 +65,7 @@ class Partition:
 
     @property
     def awaited(self) -> bool:
+        """Whether the others must wait for its next records, to keep the order of time."""
         return self.rows is None and self.behind and self.waited < PATIENCE_SECONDS
 
     @property

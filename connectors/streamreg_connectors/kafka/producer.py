@@ -7,11 +7,13 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import google_crc32c
 import numpy as np
 from kafka import errors
 from kafka.protocol.admin import CreateTopicsRequest
+from kafka.protocol.metadata import MetadataRequest
 from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
 from numpy.typing import NDArray
 
@@ -30,8 +32,9 @@ log = logging.getLogger(__name__)
 RECORD_OVERHEAD = 19
 """The most bytes that a record takes beside its value."""
 STOP_GRACE_SECONDS = 3.0
-"""Once the job is stopping, how long each batch still gets to be acknowledged."""
-LAYOUT_SECONDS = 60.0
+"""Once the job is stopping, how long each batch still gets to be acknowledged, beyond any wait for a quota."""
+LEADERS_SECONDS = 60.0
+"""How often the topic is looked up again, to find new partitions."""
 FAILURES_FOR_OUTAGE = 4
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
@@ -46,14 +49,14 @@ class Producer:
     """Idempotent: a batch sent again after a lost answer is stored once. Makes the topic if it is missing."""
 
     def __init__(self, url: str, settings: KafkaSettings) -> None:
-        location = parse_url(url)
-        if len(location.topics) > 1:
+        brokers, topics = parse_url(url)
+        if len(topics) > 1:
             raise UsageError(f"{quoted(url)} names several topics; write to one")
-        self.topic = location.topics[0]
+        self.topic = topics[0]
         self.outage = Outage(log, f"writing to topic {quoted(self.topic, 250)}")
         self._stopped: Callable[[], bool] = lambda: False
         self._give_up_at = math.inf
-        self._cluster = Cluster(location.brokers, settings, self._overdue)
+        self._cluster = Cluster(brokers, settings, self._overdue)
         self._batch_bytes = self._cluster.config["batch_size"]
         self._codec = CODECS.index(self._cluster.config["compression_type"])
         self._leaders: Mapping[int, Leader] = {}
@@ -90,7 +93,7 @@ class Producer:
         """The last records are written after the stop, so it must not end a wait at once."""
         if self._stopped():
             self._give_up_at = min(self._give_up_at, time.monotonic() + STOP_GRACE_SECONDS)
-        return time.monotonic() > self._give_up_at
+        return time.monotonic() > max(self._give_up_at, self._cluster.throttled_until() + STOP_GRACE_SECONDS)
 
     def _deliver(self, records: Records) -> None:
         body = np.empty(int(records.offsets[-1] - records.offsets[0]) + RECORD_OVERHEAD * records.rows, np.uint8)
@@ -116,7 +119,7 @@ class Producer:
                     raise SinkUnavailableError(
                         f"stopped while topic {quoted(self.topic, 250)} could not be written: {error}"
                     ) from None
-                time.sleep(self._cluster.backoff * (failures > 1))  # The first may be just an idle connection.
+                time.sleep(self._cluster.backoff * (failures > 1))  # The first is usual when a leader changes.
             else:
                 self.outage.end()
                 return
@@ -124,21 +127,43 @@ class Producer:
     def _locate(self) -> None:
         if time.monotonic() >= self._leaders_expire:
             topic = self._cluster.topics([self.topic]).get(self.topic) or self._create()
-            self._leaders, self._leaders_expire = topic.leaders, time.monotonic() + LAYOUT_SECONDS
+            self._leaders, self._leaders_expire = topic.leaders, time.monotonic() + LEADERS_SECONDS
 
     def _create(self) -> Topic:
+        # Asking for the cluster's defaults, as -1 does, takes version 4 of the request.
         wanted = CreateTopicsRequest.CreatableTopic(name=self.topic, num_partitions=-1, replication_factor=-1)
-        response = self._cluster.call(self._cluster.contact, CreateTopicsRequest(topics=[wanted], timeout_ms=5000))
-        error = errors.for_code(response.topics[0].error_code)
+        request = CreateTopicsRequest(topics=[wanted], timeout_ms=5000, min_version=4)
+        try:
+            error = errors.for_code(self._cluster.call(self._cluster.controller, request).topics[0].error_code)
+        except UnavailableError as failure:
+            if not isinstance(failure.__cause__, errors.IncompatibleBrokerVersion):
+                raise
+            error = self._auto_create()
         if error is errors.NoError:
             log.info("made topic %s with the cluster's defaults", quoted(self.topic, 250))
+        elif issubclass(error, errors.AuthorizationError):
+            raise self._cannot_create("no ACL allows this user Create on it")
         elif error is not errors.TopicAlreadyExistsError and not issubclass(error, errors.RetriableError):
-            raise UsageError(f"topic {quoted(self.topic, 250)} is missing and cannot be made ({error.__name__})")
+            raise self._cannot_create(error.__name__)
         self._identity = None
         time.sleep(self._cluster.backoff)  # For the brokers to hear of it.
         if topic := self._cluster.topics([self.topic]).get(self.topic):
             return topic
         raise UnavailableError("the topic is not there yet")
+
+    def _auto_create(self) -> Any:
+        """Before Kafka 2.4, a topic gets the defaults only by being asked about. Returns the error's class."""
+        wanted = MetadataRequest.MetadataRequestTopic(name=self.topic)
+        request = MetadataRequest(topics=[wanted], allow_auto_topic_creation=True)
+        for _ in range(8):  # A topic may still be unknown while it is being made.
+            error = errors.for_code(self._cluster.call(self._cluster.contact, request).topics[0].error_code)
+            if error is not errors.UnknownTopicOrPartitionError:
+                return errors.NoError if error is errors.LeaderNotAvailableError else error
+            time.sleep(self._cluster.backoff)
+        raise self._cannot_create("before Kafka 2.4, that takes the broker's auto.create.topics.enable")
+
+    def _cannot_create(self, cause: str) -> UsageError:
+        return UsageError(f"topic {quoted(self.topic, 250)} is missing and cannot be made ({cause}); make it first")
 
     def _produce(self, number: int, body: bytes, count: int) -> None:
         if (address := self._leaders[number].address) is None:
@@ -181,7 +206,10 @@ class Producer:
         if error in _FORGOTTEN:
             self._identity = None
         elif issubclass(error, errors.AuthorizationError):
-            raise UsageError(f"this user may not write to topic {quoted(self.topic, 250)}; check the ACLs")
+            raise UsageError(
+                f"this user may not write to topic {quoted(self.topic, 250)}; an ACL must allow it Write on the topic "
+                "and, before Kafka 2.8, IdempotentWrite on the cluster"
+            )
         elif error is errors.InvalidRecordError:
             raise UsageError(f"topic {quoted(self.topic, 250)} refuses records without keys; use one not compacted")
         elif error in (errors.InvalidTopicError, errors.UnsupportedCompressionTypeError):

@@ -7,11 +7,13 @@ from typing import Literal, NamedTuple
 
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import option, parse_duration
+from streamreg_connectors.tls import TlsFiles
 
 SCHEME = "kafka://"
 PASSWORD_VARIABLE = "STREAMREG_KAFKA_PASSWORD"
 KEY_PASSWORD_VARIABLE = "STREAMREG_KAFKA_KEY_PASSWORD"
 REGISTRY_LOGIN_VARIABLE = "STREAMREG_SCHEMA_REGISTRY_LOGIN"
+REGISTRY_KEY_PASSWORD_VARIABLE = "STREAMREG_SCHEMA_REGISTRY_KEY_PASSWORD"
 
 # What Kafka's ListOffsets request takes in place of a time.
 LATEST = -1
@@ -37,6 +39,14 @@ class KafkaSettings:
     schema_registry: str | None = option(None, "Values are Avro with schemas from this registry.", metavar="URL")
     schema_registry_login_file: str | None = option(
         None, f"Holds USER:PASSWORD for the registry. Default: ${REGISTRY_LOGIN_VARIABLE}.", metavar="FILE"
+    )
+    schema_registry_ca: str | None = option(
+        None, "PEM certificates to trust for the registry, in place of the system's.", metavar="FILE"
+    )
+    schema_registry_cert: str | None = option(None, "A PEM client certificate for the registry.", metavar="FILE")
+    schema_registry_key: str | None = option(None, "Its PEM private key, if in a file of its own.", metavar="FILE")
+    schema_registry_key_password_file: str | None = option(
+        None, f"Holds that key's password. Default: ${REGISTRY_KEY_PASSWORD_VARIABLE}.", metavar="FILE"
     )
     kafka_tls: bool = option(False, "Connect with TLS. Implied by --kafka-ca and --kafka-cert.")
     kafka_ca: str | None = option(None, "PEM certificates to trust in place of the system's.", metavar="FILE")
@@ -69,14 +79,27 @@ class KafkaSettings:
             raise UsageError(f"--schema-registry {quoted(self.schema_registry)} must start with http:// or https://")
         if bool(self.kafka_sasl) != bool(self.kafka_user):
             raise UsageError("--kafka-sasl and --kafka-user go together; give both")
-        if self.kafka_key and not self.kafka_cert:
-            raise UsageError("--kafka-key needs --kafka-cert")
+        for tls in (self.broker_tls(), self.registry_tls()):
+            if tls.key and not tls.cert:
+                raise UsageError(f"{tls.prefix}-key needs {tls.prefix}-cert")
+        is_secure = (self.schema_registry or "").startswith("https:")
+        if (self.schema_registry_ca or self.schema_registry_cert) and not is_secure:
+            raise UsageError("--schema-registry-ca and --schema-registry-cert need --schema-registry https://...")
         for setting in self.kafka_option:
             name, equals, value = setting.partition("=")
             if not equals:
                 raise UsageError("write each --kafka-option as NAME=VALUE")
             if (re.search("password|secret|jaas", name) or re.search(":.*@", value)) and not value.startswith("env:"):
                 raise UsageError(f"--kafka-option {quoted(name)} holds a secret; give its value as env:VARIABLE")
+
+    def broker_tls(self) -> TlsFiles:
+        files = self.kafka_ca, self.kafka_cert, self.kafka_key, self.kafka_key_password_file
+        return TlsFiles("--kafka", *files, KEY_PASSWORD_VARIABLE)
+
+    def registry_tls(self) -> TlsFiles:
+        files = self.schema_registry_ca, self.schema_registry_cert, self.schema_registry_key
+        password = self.schema_registry_key_password_file, REGISTRY_KEY_PASSWORD_VARIABLE
+        return TlsFiles("--schema-registry", *files, *password)
 
 
 class Address(NamedTuple):
@@ -87,13 +110,13 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-class Location(NamedTuple):
+class KafkaUrl(NamedTuple):
     brokers: tuple[Address, ...]
     topics: tuple[str, ...]
     """Sorted, without repeats."""
 
 
-def parse_url(url: str) -> Location:
+def parse_url(url: str) -> KafkaUrl:
     form = "kafka://HOST:PORT[,HOST:PORT]/TOPIC[,TOPIC]"
     if "@" in url or "?" in url:  # Not repeated, as it may hold a password.
         raise UsageError(f"a Kafka URL is just {form}; log in with --kafka-user and ${PASSWORD_VARIABLE}")
@@ -107,7 +130,7 @@ def parse_url(url: str) -> Location:
     for topic in topics.split(","):
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic) or topic in (".", ".."):
             raise UsageError(f'{quoted(topic)} cannot name a topic; use letters, digits, ".", "_" and "-"')
-    return Location(tuple(brokers), tuple(sorted(set(topics.split(",")))))
+    return KafkaUrl(tuple(brokers), tuple(sorted(set(topics.split(",")))))
 
 
 def start_timestamp(start: str) -> int:

@@ -46,7 +46,7 @@ class KafkaSource(Source):
     ) -> None:
         """Commits nothing if `default_group` is None. `share=(i, n)` reads the i-th of n shares of the partitions."""
         self.endless = not settings.until_end
-        self._location = parse_url(url)
+        self._url = parse_url(url)
         self._settings = settings
         self._group = default_group and (settings.group or default_group)
         self._share = share
@@ -56,7 +56,7 @@ class KafkaSource(Source):
             self._schemas = SchemaFile(settings.avro_schema)
         elif settings.schema_registry:
             login = read_secret(settings.schema_registry_login_file, REGISTRY_LOGIN_VARIABLE)
-            self._schemas = SchemaRegistry(settings.schema_registry, login)
+            self._schemas = SchemaRegistry(settings.schema_registry, login, settings.registry_tls())
         self._registry_outage = Outage(log, "asking the schema registry")
         self._running: tuple[Monitor, Assignment, Fetcher] | None = None
         self._monitor: Monitor | None = None
@@ -65,8 +65,10 @@ class KafkaSource(Source):
 
     def chunks(self, position: Position, reading: Reading, stop: threading.Event) -> Iterator[Chunk]:
         self.close()
-        monitor = self._monitor = Monitor(self._location, self._settings, self._group, self._owns)
-        with contextlib.closing(Cluster(self._location.brokers, self._settings, stop.is_set)) as cluster:
+        if isinstance(self._schemas, SchemaRegistry):
+            self._schemas.check()
+        monitor = self._monitor = Monitor(self._url, self._settings, self._group, self._owns)
+        with contextlib.closing(Cluster(self._url.brokers, self._settings, stop.is_set)) as cluster:
             own = {name: entry for name, entry in position.items() if self._owns(partition_named(name))}
             assignment = Assignment(position, own, self._settings, cluster)
             if not self._begin(monitor, assignment, stop):
@@ -88,9 +90,9 @@ class KafkaSource(Source):
                     return
 
     def commit(self, position: Position) -> None:
-        if (monitor := self._monitor) and (layout := monitor.layout):
+        if (monitor := self._monitor) and (topology := monitor.topology):
             entries = ((partition_named(name), entry) for name, entry in position.items())
-            monitor.commit({id: entry["offset"] for id, entry in entries if id and id in layout.leaders})
+            monitor.commit({id: entry["offset"] for id, entry in entries if id and id in topology.leaders})
 
     def status(self) -> Status:
         reachable = bool(self._monitor and self._monitor.reachable)
@@ -121,9 +123,9 @@ class KafkaSource(Source):
     def _owns(self, id: PartitionId | None) -> bool:
         """By a rule that needs no count of partitions, since workers learn of new ones at different times."""
         index, count = self._share
-        if id is None or id.topic not in self._location.topics:
+        if id is None or id.topic not in self._url.topics:
             return index == 0
-        return (self._location.topics.index(id.topic) + id.number) % count == index
+        return (self._url.topics.index(id.topic) + id.number) % count == index
 
     def _begin(self, monitor: Monitor, assignment: Assignment, stop: threading.Event) -> bool:
         """Wait until every partition's start is known. False if stopped first."""
@@ -134,19 +136,19 @@ class KafkaSource(Source):
                 continue
             if monitor.failure:
                 raise monitor.failure
-            if monitor.reachable and (layout := monitor.layout):
-                if missing := [topic for topic in self._location.topics if topic not in layout.topics]:
+            if monitor.reachable and (topology := monitor.topology):
+                if missing := [topic for topic in self._url.topics if topic not in topology.topics]:
                     missing_for += STOP_CHECK_SECONDS
                     if missing_for > MISSING_TOPIC_SECONDS:
                         raise UsageError(
-                            f"Kafka at {self._location.brokers[0]} has no topic {quoted(missing[0], 250)}; "
+                            f"Kafka at {self._url.brokers[0]} has no topic {quoted(missing[0], 250)}; "
                             "check the name, or make the topic first"
                         )
-                elif assignment.follow(layout):
+                elif assignment.follow(topology):
                     outage.end()
                     return True
                 elif not stop.is_set():
-                    leaders = sorted({str(leader.address or "no leader") for leader in layout.leaders.values()})
+                    leaders = sorted({str(leader.address or "no leader") for leader in topology.leaders.values()})
                     outage.report(f"not every partition's leader answers ({', '.join(leaders[:5])})")
                 monitor.refresh()
             stop.wait(STOP_CHECK_SECONDS)
@@ -162,12 +164,12 @@ class KafkaSource(Source):
         while not stop.is_set():
             if monitor.failure:
                 raise monitor.failure
-            layout = monitor.layout
-            assert layout is not None
-            if time.monotonic() >= retry_at and not assignment.follow(layout):
+            topology = monitor.topology
+            assert topology is not None
+            if time.monotonic() >= retry_at and not assignment.follow(topology):
                 retry_at = time.monotonic() + 1
                 monitor.refresh()
-            if missing := [topic for topic in self._location.topics if topic not in layout.topics]:
+            if missing := [topic for topic in self._url.topics if topic not in topology.topics]:
                 deleted.report(f"topic {quoted(missing[0], 250)} is gone")
             else:
                 deleted.end()
@@ -181,7 +183,7 @@ class KafkaSource(Source):
                 yield None, np.empty(0, np.int64)
             if not self.endless and all(partition.finished for partition in partitions):
                 return
-            for gap in fetcher.poll(partitions, layout.leaders, wait=idle):
+            for gap in fetcher.poll(partitions, topology.leaders, wait=idle):
                 assignment.cross(gap)
             idle = not any(partition.batches is not None and partition.rows is None for partition in partitions)
             for chunk in interleave(assignment.partitions, most_rows):
@@ -215,8 +217,8 @@ class KafkaSource(Source):
         faults = {fault.row: fault for fault in decoded.faults}
         flaws = values_of(rows["flaw"], np.int64)
         faults.update({row: Fault(row, *FLAWS[flaws[row]]) for row in np.flatnonzero(flaws).tolist()})
-        topic: str | pa.Array = self._location.topics[0]
-        if len(self._location.topics) > 1:
+        topic: str | pa.Array = self._url.topics[0]
+        if len(self._url.topics) > 1:
             topic = strings([partition.id.topic for partition in partitions]).take(to_arrow(owners))
         numbers = np.array([partition.id.number for partition in partitions])[owners]
         milliseconds = values_of(rows["timestamp"], np.int64)

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import os
 import random
@@ -13,6 +14,7 @@ import pytest
 from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.legacy_records import LegacyRecordBatchBuilder
+from kafka.record.util import decode_varint
 
 from streamreg_connectors.kafka.batches import (
     HEADER,
@@ -71,10 +73,13 @@ def random_log(rng):
 
 
 def ours(data, offset=0, budget=1 << 20, end=ENDLESS, aborted=()):
-    batches, rows = Batches(data, Cursor(offset), end, aborted), []
-    while batches:
-        rows += [tuple(row.values()) for row in batches.take(budget).to_pylist()]
-    return rows, batches.cursor
+    """Fetches again from where it got to, as a last batch that follows a hole is left for the next fetch."""
+    cursor, rows = Cursor(offset), []
+    while batches := Batches(data, cursor, end, aborted):
+        while batches:
+            rows += [tuple(row.values()) for row in batches.take(budget).to_pylist()]
+        cursor = batches.cursor
+    return rows, cursor
 
 
 def theirs(data, offset=0):
@@ -97,7 +102,19 @@ def test_equals_kafka_python(seed):
     for batches in (log, [packed(batch, rng.randrange(5)) for batch in log]):
         rows, cursor = ours(b"".join(batches) + cut_off, offset, rng.choice([1, 500, 1 << 20]))
         assert rows == expected
-        assert cursor == (last.next_offset, last.leader_epoch)
+        assert cursor == Cursor(last.next_offset, last.leader_epoch)
+
+
+def has_high_attributes(batch):
+    """A record's attributes are one byte, but kafka-python reads them as a varint."""
+    at = HEADER.itemsize
+    with contextlib.suppress(IndexError, ValueError):
+        while True:
+            length, at = decode_varint(batch, at)
+            if batch[at] >= 128:
+                return True
+            at += max(length, 0)
+    return False
 
 
 def fuzz(rounds):
@@ -129,7 +146,7 @@ def fuzz(rounds):
         flaws = {flaw for piece in pieces for flaw in piece["flaw"].unique().to_pylist()}
         for flaw in flaws:
             outcomes[flaw] += 1
-        if UNREADABLE not in flaws:
+        if UNREADABLE not in flaws and not (codec == 0 and has_high_attributes(log[index])):
             rows = {(row["offset"], row["value"]) for piece in pieces for row in piece.to_pylist()}
             try:
                 reference = {(row[0], row[4]) for row in theirs(b"".join(log))}
@@ -160,7 +177,20 @@ def test_a_flipped_bit_is_never_read():
         damaged = first[:at] + bytes([first[at] ^ 4]) + first[at + 1 :]
         with pytest.raises(DamagedBatchError):
             ours(damaged + second)
-    assert ours(first + second[:-2] + b"x\0" + plain(3, b"d")) == (theirs(first), (2, 0))
+    batches = Batches(first + second[:-2] + b"x\0" + plain(3, b"d"), Cursor(0), ENDLESS)
+    assert (batches.take(1 << 20)["offset"].to_pylist(), batches.cursor) == ([0, 1], Cursor(2, 0))
+
+
+@pytest.mark.parametrize("moved", range(4))
+def test_a_flipped_bit_of_a_base_offset_ends_the_rows_before_its_batch(moved):
+    for bit in range(64):
+        log = [plain(1000 + 4 * index, b"a", b"b", b"c", b"d") for index in range(5)]
+        log[moved + 1] = (1004 + 4 * moved ^ 1 << bit).to_bytes(8) + log[moved + 1][8:]
+        batches = Batches(b"".join(log), Cursor(1000), ENDLESS, log_end=1020)
+        assert batches.take(1 << 20)["offset"].to_pylist() == list(range(1000, 1004 + 4 * moved))
+        with pytest.raises(DamagedBatchError, match="base offset") as damage:
+            Batches(b"".join(log[moved:]), batches.cursor, ENDLESS, log_end=1020)
+        assert damage.value.resume_at == 1008 + 4 * moved
 
 
 @pytest.mark.parametrize("codec", range(1, len(CODECS)))
@@ -206,7 +236,7 @@ def test_an_abort_ends_at_its_marker_and_spares_other_producers():
 
 
 def test_stops_at_the_end_even_if_compaction_took_the_last_records():
-    assert ours(plain(0, b"a") + plain(9, b"b"), end=5) == (theirs(plain(0, b"a")), (5, -1))
+    assert ours(plain(0, b"a") + plain(9, b"b", epoch=3), end=5) == (theirs(plain(0, b"a")), Cursor(5, start_epoch=3))
 
 
 def test_the_old_format_is_named():

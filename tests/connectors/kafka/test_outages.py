@@ -82,6 +82,7 @@ def test_sources_and_sinks_wait_for_a_killed_broker(own, caplog):
     size_on_disk = log.stat().st_size
     own.produce(cut_short, events(2, 5))
     beyond_the_cut = read(own.url(cut_short)).position
+    unread_at_the_cut = read(own.url(cut_short), start="latest").position
     sink, stop = KafkaSink(own.url(output), KafkaSettings()), threading.Event()
     sink.open(None, stop)
     deliver(sink, 0, 10)
@@ -116,9 +117,10 @@ def test_sources_and_sinks_wait_for_a_killed_broker(own, caplog):
 
     # The log has grown past the position again, so only the leader epoch shows that it is another log.
     own.produce(cut_short, events(5, 15))
-    with pytest.raises(UsageError, match=r"up to offset 5.*from offset 2 on.*--skip-gaps"):
-        read(own.url(cut_short), beyond_the_cut)
-    assert read(own.url(cut_short), beyond_the_cut, skip_gaps=True).numbers == list(range(5, 15))
+    for position in (beyond_the_cut, unread_at_the_cut):
+        with pytest.raises(UsageError, match=r"up to offset 5.*from offset 2 on.*--skip-gaps"):
+            read(own.url(cut_short), position)
+        assert read(own.url(cut_short), position, skip_gaps=True).numbers == list(range(5, 15))
 
 
 def test_a_frozen_broker_is_noticed_and_a_repeated_batch_stored_once(own):
@@ -145,6 +147,8 @@ def test_a_frozen_broker_is_noticed_and_a_repeated_batch_stored_once(own):
 def test_a_change_of_leader(own, tmp_path):
     with own.peer(tmp_path) as peer:
         topic = own.topic(replicas=[[1, 2], [2, 1]])
+        quiet = own.topic(replicas=[[1, 2]])
+        own.produce(quiet, events(0, 3))
         sink = KafkaSink(own.url(topic), KafkaSettings())
         sink.open(None, threading.Event())
 
@@ -162,6 +166,12 @@ def test_a_change_of_leader(own, tmp_path):
             eventually(lambda: leader_of(own, topic) == 2)
             write(100, 200)
             reader.until_rows(200)
+            # Chosen in a leader epoch that gets no records, and that the next leader so never hears of.
+            with own.admin() as admin:
+                admin.alter_partition_reassignments({TopicPartition(quiet, 0): [2, 1]})
+                admin.elect_leaders(0, {quiet: [0]})
+            eventually(lambda: leader_of(own, quiet) == 2)
+            unread = read(own.url(quiet), start="latest").position
             peer.kill()
             write(200, 300)
             reader.until_rows(300).until(lambda: reader.ready)
@@ -169,6 +179,8 @@ def test_a_change_of_leader(own, tmp_path):
     assert leader_of(own, topic) == 1
     assert sorted(reader.numbers) == list(range(300))
     assert read(own.url(topic), reader.position).rows == []
+    own.produce(quiet, events(3, 5))
+    assert read(own.url(quiet), unread).numbers == [3, 4]
 
 
 def test_a_leader_that_is_cut_off_from_its_cluster_is_left(tmp_path):

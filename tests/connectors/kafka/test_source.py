@@ -322,6 +322,32 @@ def test_a_batch_damaged_on_the_brokers_disk_is_a_gap(broker):
     assert read(broker.url(topic), skip_gaps=True, **options).numbers == [0, 2]
 
 
+@pytest.mark.parametrize("fetch_bytes", [1, 1 << 20])
+@pytest.mark.parametrize("base_offset", [0, 3, 4, 7, 9, 12, 1 << 40])
+def test_a_batch_whose_base_offset_is_damaged_is_a_gap(broker, base_offset, fetch_bytes):
+    """No checksum covers it, and the broker trusts it: a batch that claims too low an offset is never served."""
+    topic = broker.topic()
+    with broker.producer(linger_ms=10_000) as producer:
+        for n in range(10, 30):
+            producer.send(topic, b'{"n": %d}' % n)
+            if n % 4 == 1:
+                producer.flush()
+    just_before = read(broker.url(topic), batch_size=8).positions[1]
+    with log_of(broker, topic).open("r+b") as log:
+        log.seek(len(log.read()) // 5 * 2)
+        assert int.from_bytes(log.read(8)) == 8
+        log.seek(-8, 1)
+        log.write(base_offset.to_bytes(8))
+    options = {"kafka_option": ("retry_backoff_ms=10", f"max_partition_fetch_bytes={fetch_bytes}")}
+    for position in ({}, just_before):
+        with pytest.raises(UsageError, match=r"batch at offset 8 has a base offset.*--skip-gaps"):
+            read(broker.url(topic), position, **options)
+    if fetch_bytes > 1 and base_offset != 12:  # Two batches that claim one offset cannot be told apart.
+        skipping = read(broker.url(topic), skip_gaps=True, **options)
+        assert skipping.numbers == [*range(10, 18), *range(22, 30)]
+        assert skipping.measure("kafka_gaps_skipped_total") == {(): 1}
+
+
 def test_a_damaged_last_batch_is_one_gap(broker):
     topic = broker.topic()
     with broker.producer(linger_ms=10_000) as producer:

@@ -1,0 +1,47 @@
+"""Adapts a writer's schema so that fastavro reads every datum that Avro's encoding allows."""
+
+import functools
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+PREFIX = "streamreg-"
+"""Marks the logical types that are read here. fastavro's table of readers is shared with the rest of the process."""
+
+
+def for_reading(schema: Any) -> Any:
+    """Without defaults, which registries let be of the wrong type and which a writer's schema never needs."""
+    if isinstance(schema, list):
+        return [for_reading(branch) for branch in schema]
+    if not isinstance(schema, dict):
+        return schema
+    adapted = {key: value for key, value in schema.items() if key != "default"}
+    for key in adapted.keys() & {"type", "fields", "items", "values"}:
+        adapted[key] = for_reading(adapted[key])
+    if "logicalType" in adapted:
+        _register_readers()
+        adapted["logicalType"] = f"{PREFIX}{adapted['logicalType']}"
+    return adapted
+
+
+@functools.cache
+def _register_readers() -> None:
+    from fastavro.read import LOGICAL_READERS
+
+    for name, read in list(LOGICAL_READERS.items()):
+        kind, _, logical = name.partition("-")
+        own = _decimal if logical == "decimal" else functools.partial(_leniently, read)
+        LOGICAL_READERS[f"{kind}-{PREFIX}{logical}"] = own
+
+
+def _leniently(read: Callable[..., Any], value: Any, *schemas: Any) -> Any:
+    """A time that no calendar holds, as the largest long for "never", is missing. Text that is no UUID stays text."""
+    try:
+        return read(value, *schemas)
+    except (ValueError, OverflowError):
+        return value if isinstance(value, str) else None
+
+
+def _decimal(value: bytes, schema: Any, _reader_schema: Any) -> Decimal:
+    """fastavro's own rounds to the declared precision, which it keeps in one variable for all threads."""
+    return Decimal(f"{int.from_bytes(value, signed=True)}E{-int(schema.get('scale', 0))}")
