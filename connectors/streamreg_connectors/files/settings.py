@@ -14,7 +14,7 @@ class FileSettings:
     """Reading files"""
 
     follow: bool = option(False, "Keep reading files as they grow, rotate and arrive.")
-    format: Literal["auto", "csv", "jsonl", "json", "parquet", "libsvm", "vw"] = option(
+    format: Literal["auto", "csv", "jsonl", "json", "parquet", "libsvm", "vw", "arff"] = option(
         "auto", "The files' format. `json` is one array, or objects that span lines."
     )
     delimiter: str | None = option(

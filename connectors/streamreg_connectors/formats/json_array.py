@@ -1,7 +1,7 @@
 """Cuts one big JSON array, or objects that follow one another, into a record for each element.
 
 It only matches brackets and quotes; the decoder judges the syntax. A broken element is one record that reaches to
-the next object which looks like an element, so the ones after it are still read.
+the next object which cannot be one of its members, so the elements after it are still read.
 """
 
 import re
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from streamreg_base.arrays import view
 from streamreg_base.compiled import compiled, jitable
+from streamreg_base.errors import UsageError
 from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
 from streamreg_connectors.formats.spans import PADDING, Bytes, append, padded
 from streamreg_connectors.records import MAX_RECORD_BYTES, Decoder, Records
@@ -21,10 +22,17 @@ _LOOKAHEAD = 32 << 10
 _MAX_DEPTH = 128
 _KEPT_BYTES = 1024
 _TOO_LARGE = "too_large", f"the element does not end within {MAX_RECORD_BYTES >> 20} MiB; only its start is kept"
+_PAST_REPAIR = (
+    "a JSON element is broken within a list of objects, so the elements after it cannot be told from the list's "
+    "members; repair the element that follows the last one read"
+)
 
 _LF, _SPACE, _QUOTE, _BACKSLASH, _COMMA, _COLON, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b'\n "\\,:{}[]'
-_BROKEN, _UNDECIDED, _FULL = -1, -2, -3
-_OBJECT_START = re.compile(rb"(?P<colon>:\s*+)?\{")
+_BROKEN, _UNDECIDED, _FULL, _AMBIGUOUS = -1, -2, -3, -4
+_LANDMARK = re.compile(rb"(?P<end>\}\s*+\])|(?:(?P<colon>:\s*+)|(?P<list>\[\s*+)|(?P<next>\}\s*+,?\s*+))?\{")
+"""The start of an object, with what it follows; or the end of a list of objects."""
+_STARTS_WITH_KEY = re.compile(rb'\{\s*+"[^"\\\n]*+"\s*+:')
+_KEY_ON_NEXT_LINE = re.compile(rb'\{\r?\n([ \t]*+)"')
 _ENDS_A_LIST = re.compile(rb"[\s,]*+\]\s*+[,}\]]")
 
 
@@ -44,9 +52,10 @@ class _Run(NamedTuple):
 
 
 class JsonArrayCutter(Cutter):
-    """Its state says whether it is `inside` the outer array, and whether it is `lost` in an element that is too large.
+    """A piece ends right after an element, so that the next one's indentation can still be seen.
 
-    A piece ends right after an element, so that the next one's indentation can still be seen.
+    Its state says whether it is `inside` the outer array, and whether the current `line` is "counted" or only "open".
+    Within an element that is too large, `lost` is that element's indentation and `lists` its open lists of objects.
     """
 
     def __init__(self, decoder: Decoder, max_rows: int) -> None:
@@ -54,9 +63,20 @@ class JsonArrayCutter(Cutter):
         self._max_rows = max_rows
 
     def cut(self, data: Bytes, final: bool) -> Piece:
-        data = view(data.data, np.uint8)
-        if "lost" in self.state:
-            return self._pass_over(data, final)
+        data, line = view(data.data, np.uint8), self.state.get("line")
+        piece = self._pass_over(data, final) if "lost" in self.state else self._cut_elements(data, final)
+        # A line is counted once an element starts on it, or else at its end.
+        ends_open = data[piece.size - 1] != _LF if piece.size else line is not None
+        counted = np.zeros(piece.line_ends + 1, np.bool_)
+        counted[0] = line == "counted"
+        counted[piece.lines] = True
+        is_last = bool(ends_open and final and piece.size == len(data))
+        continuations = int(np.count_nonzero(~counted[: piece.line_ends + is_last]))
+        line = None if not ends_open else "counted" if counted[-1] or is_last else "open"
+        self.state = {**self.state, "line": line}
+        return piece._replace(skipped={"continuation": continuations})
+
+    def _cut_elements(self, data: Bytes, final: bool) -> Piece:
         spans: list[tuple[NDArray[np.int64], NDArray[np.int64]]] = []
         size, inside, room = 0, bool(self.state.get("inside")), self._max_rows
         while room:
@@ -68,9 +88,11 @@ class JsonArrayCutter(Cutter):
             if run.why != _BROKEN or not room:
                 break
             start, indent = run.next_start, _indent(data, run.size, run.next_start)
-            end = _broken_end(data, start + 1, indent, final)
+            end, lists = _broken_end(data, start + 1, indent, 0, final)
+            if end == _AMBIGUOUS and room == self._max_rows:
+                raise UsageError(_PAST_REPAIR)
             if end == _BROKEN and room == self._max_rows:
-                self.state = {"inside": run.next_inside, "lost": indent}
+                self.state = {"inside": run.next_inside, "lost": indent, "lists": lists}
                 size, raw = start + MAX_RECORD_BYTES, data[start : start + _KEPT_BYTES].tobytes()
                 piece = refused(size, _count_lines(data[:size]), raw, *_TOO_LARGE)
                 return piece._replace(lines=piece.lines + _count_lines(data[:start]))
@@ -89,11 +111,15 @@ class JsonArrayCutter(Cutter):
         return Piece(size, len(line_ends), records, np.searchsorted(line_ends, starts), self._decoder)
 
     def _pass_over(self, data: Bytes, final: bool) -> Piece:
-        end = _broken_end(data, 0, self.state["lost"], final)
+        end, lists = _broken_end(data, 0, self.state["lost"], self.state.get("lists", 0), final)
+        if end == _AMBIGUOUS:
+            raise UsageError(_PAST_REPAIR)
         if end >= 0:
             self.state = {"inside": self.state["inside"]}
+        elif end == _BROKEN:
+            self.state = {**self.state, "lists": lists}
         size = {_BROKEN: MAX_RECORD_BYTES, _UNDECIDED: 0}.get(end, end)
-        return self.cut(data, final) if end == 0 else skipped(size, _count_lines(data[:size]))
+        return self._cut_elements(data, final) if end == 0 else skipped(size, _count_lines(data[:size]))
 
 
 def _count_lines(data: Bytes) -> int:
@@ -113,28 +139,45 @@ def _indent(data: Bytes, first: int, at: int) -> int:
     return len(before) if line_end and not before.strip() else -1
 
 
-def _broken_end(data: Bytes, first: int, indent: int, final: bool) -> int:
-    """Where a broken element ends: before the next object that is no part of it. _BROKEN if that is too far."""
-    at, limit = first, first + MAX_RECORD_BYTES
-    while found := _OBJECT_START.search(data.data, at, limit):
+def _broken_end(data: Bytes, first: int, indent: int, lists: int, final: bool) -> tuple[int, int]:
+    """Where a broken element ends, or _BROKEN if that is too far; and how many of its lists of objects are still open.
+
+    The next element is an object that is indented no further. Where indentation says nothing, it is one that is
+    neither a key's value nor in a list of this element.
+    """
+    at, limit, doubtful_end = first, first + MAX_RECORD_BYTES, -1
+    if first and (key := _KEY_ON_NEXT_LINE.match(data.data, first - 1)) and len(key[1]) <= indent:
+        indent = -1
+    while found := _LANDMARK.search(data.data, at, limit):
         start, at = found.end() - 1, found.end()
-        own_indent = _indent(data, first, start)
-        if 0 <= own_indent <= indent:
-            return _trimmed(data, first, start)
-        if found["colon"] or 0 <= indent < own_indent:
+        if found["end"]:
+            lists, doubtful_end = max(lists - 1, 0), at if lists else -1
             continue
+        own_indent = _indent(data, first, start)
+        is_aligned = 0 <= own_indent <= indent
+        if is_aligned and not (lists or found["list"]):
+            return _trimmed(data, first, start), 0
+        lists += bool(found["list"] and (is_aligned or _STARTS_WITH_KEY.match(data.data, start, limit)))
+        if not is_aligned and (lists or found["colon"] or 0 <= indent < own_indent):
+            continue
+        # The bracket that opened a list may be what is missing, so look for one that closes it.
         run = _elements(data[: start + _LOOKAHEAD], start, final and len(data) <= start + _LOOKAHEAD, True, _LOOKAHEAD)
         if run.why == _UNDECIDED and not final and len(data) <= start + _LOOKAHEAD:
-            return _UNDECIDED
+            return _UNDECIDED, lists
         ends = run.ends.tolist()
-        nested = next((end for end in ends if _ENDS_A_LIST.match(data.data, end, start + _LOOKAHEAD)), None)
-        if nested:
-            at = nested
-        elif ends or run.why == _UNDECIDED:
-            return _trimmed(data, first, start)
+        if member := next((end for end in ends if _ENDS_A_LIST.match(data.data, end, start + _LOOKAHEAD)), None):
+            at = member - 1
+        elif (
+            is_aligned or ends or run.why == _UNDECIDED or (found["next"] and _STARTS_WITH_KEY.match(data.data, start))
+        ):
+            return _trimmed(data, first, start), 0
     if len(data) > limit:
-        return _BROKEN
-    return _trimmed(data, first, len(data)) if final else _UNDECIDED
+        return _BROKEN, lists
+    if not final:
+        return _UNDECIDED, lists
+    # If a list seems to end with the file, that bracket may be the outer array's, with elements before it.
+    end = _trimmed(data, first, len(data))
+    return _AMBIGUOUS if end == doubtful_end else end, lists
 
 
 def _trimmed(data: Bytes, first: int, end: int) -> int:

@@ -1,6 +1,8 @@
 """Parquet files, as flat columns."""
 
 import contextlib
+import functools
+import logging
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -17,6 +19,8 @@ from streamreg_connectors.formats.dialect import MAX_COLUMNS
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
+
+logger = logging.getLogger(__name__)
 
 MAX_VECTOR_LENGTH = 10_000
 _BATCH_BYTES, _READ_BYTES = 3 << 20, 9 << 20
@@ -49,6 +53,8 @@ class ParquetReader:
         if self._metadata.num_columns > MAX_COLUMNS:
             raise UsageError(f"it has {self._metadata.num_columns:,} columns, and the limit is {MAX_COLUMNS:,}")
         fields = [field for field in schema if not _holds_row_numbers(field)]
+        if len(fields) < len(schema):
+            _tell_of_row_numbers()
         self._written = unique([field.name for field in fields])
         self._names = unique(reading.respell(unique([_UNNAMED_INDEX.sub("index", name) for name in self._written])))
         self._categorical = _declared_categorical(schema)
@@ -161,6 +167,12 @@ class ParquetReader:
 def _holds_row_numbers(field: pa.Field) -> bool:
     """pandas stores an unnamed index as a column. Row numbers say nothing of new rows, but times or words may."""
     return bool(_UNNAMED_INDEX.match(field.name) and pa.types.is_integer(field.type))
+
+
+@functools.cache
+def _tell_of_row_numbers() -> None:
+    """Once, however many files there are."""
+    logger.info("An unnamed pandas index of integers is taken for row numbers, and is left out.")
 
 
 def _declared_categorical(schema: pa.Schema) -> set[str]:

@@ -1,7 +1,7 @@
 """The text formats of Vowpal Wabbit and LIBSVM. docs/formats.md gives the rules."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from streamreg_base.arrays import to_arrow, to_strings
 from streamreg_base.errors import quoted
+from streamreg_connectors.formats.comments import first_marks, piece_without
 from streamreg_connectors.formats.cutter import Piece
 from streamreg_connectors.formats.framing import frame
-from streamreg_connectors.formats.lines import LineCutter, gather
+from streamreg_connectors.formats.lines import LineCutter
 from streamreg_connectors.formats.spans import Bytes
 from streamreg_connectors.formats.sparse_text_tokens import PROBLEMS, tokenise
 from streamreg_connectors.formats.utf8 import not_utf8
@@ -28,6 +29,16 @@ _LIBSVM_LINE = re.compile(
 _VOWPAL_START = re.compile(rb"(?![{[\"])(?:[^\s|,;]++\s++(?:%b\s++){0,2})?[^\s|,;]*+\s*+\|" % _NUMBER)
 _VOWPAL_VALUE = re.compile(rb"[\s|](?!\d\d?:\d\d(?![^\s|]))[^\s|:]++:%b(?![^\s|])" % _NUMBER)
 _VOWPAL_NAMESPACE = re.compile(rb"\S++\s++\S|\s++\S++\s++\S")
+_VOWPAL_WORDS = re.compile(rb"[^\s|]++\s[^|]*+\|[^|]*+(?:\|[^\s\d|][^|]*+)*+")
+_ONE_TIME = re.compile(rb"(?:\S+\s+)?\d\d?:\d\d")
+_TIMES = re.compile(rb"(?:[^\s:]++\s++)?+(?:[012]?\d:[0-5]\d(?::[0-5]\d)?+(?:\s++|$))++")
+_VARIANTS = {
+    "LIBSVM with several labels on a line": re.compile(rb"(?:\d++(?:,\d++)*+)?+(?:\s*+\d++:%b)++" % _NUMBER),
+    "LIBFFM, with fields before its indices": re.compile(rb"%b(?:\s++\d++:\d++:%b)++" % (_NUMBER, _NUMBER)),
+    "name:value pairs without Vowpal Wabbit's | after the label": re.compile(
+        rb"%b(?:\s++[^\W\d][^\s:|,;]*+:%b)++" % (_NUMBER, _NUMBER)
+    ),
+}
 
 
 class _SparseDecoder:
@@ -69,32 +80,59 @@ class LibsvmDecoder(_SparseDecoder):
 
 
 class LibsvmCutter(LineCutter):
-    """Leaves out the lines that are comments, since a decoder makes a row of every record."""
+    """Passes over comments."""
 
     def _cut_lines(self, data: Bytes, final: bool) -> Piece:
         frames = frame(data, final, self._max_rows)
-        kept = data[frames.starts] != ord("#")
-        frames = frames._replace(starts=frames.starts[kept], ends=frames.ends[kept], lines=frames.lines[kept])
-        return Piece(frames.size, frames.line_ends, gather(data, frames), frames.lines, self._decoder)
+        return piece_without(data, frames, self._decoder, comment=first_marks(data, frames) == ord("#"))
 
 
-def looks_like_libsvm(head: bytes) -> bool:
+def looks_like_libsvm(head: bytes, expected: Sequence[str] = ()) -> bool:
+    """`expected` are the names in the options. Times of day look like pairs too."""
     lines = _first_lines(head, lambda line: line.partition(b"#")[0])
     matches = [match for line in lines if (match := _LIBSVM_LINE.fullmatch(line))]
-    # A table whose only other column is a time of day has one pair in each line, and so does one with a header.
-    paired = [match for match in matches if match["pair"] and not re.fullmatch(rb"(\S+\s+)?\d\d?:\d\d", match[0])]
-    return bool(paired) and _mostly(len(matches), lines)
+    times = _TIMES if _names_a_position(expected) else _ONE_TIME
+    paired = [match for match in matches if match["pair"] and not times.fullmatch(match[0])]
+    return bool(paired) and _mostly(len(matches), lines) and not _is_header(lines[0], expected)
 
 
-def looks_like_vowpal(head: bytes) -> bool:
-    """A table has bars too, so many lines must also hold what a table's rows do not, and the first is no header."""
+def looks_like_vowpal(head: bytes, expected: Sequence[str] = (), follows_table: bool = False) -> bool:
+    """A table has bars too. `follows_table` says that the file before had a header, which this one may share."""
     lines = _first_lines(head, lambda line: line)
     started = [line for line in lines if _VOWPAL_START.match(line)]
-    telling = [line for line in started if _is_telling(line)]
-    if not telling or not _mostly(len(started), lines) or 3 * len(telling) < len(started):
+    if not started or not _mostly(len(started), lines) or _is_header(lines[0], expected):
         return False
-    has_header = lines[0] != telling[0] and not re.match(_NUMBER + rb"\s", lines[0])
-    return not has_header or len({line.count(b"|") for line in lines}) > 1
+    telling = [line for line in started if _is_telling(line)]
+    is_ragged, starts_with_label = len({line.count(b"|") for line in lines}) > 1, re.match(_NUMBER + rb"\s", lines[0])
+    if 3 * len(telling) >= len(started):
+        return bool(lines[0] == telling[0] or starts_with_label or is_ragged)
+    # `1 | word` fits both. A table without a header is of use only if an option names a column by its position.
+    label = lines[0].split()[0]
+    lacks_header = starts_with_label or any(line.split()[0] == label for line in lines[1:])
+    fits = _mostly(sum(bool(_VOWPAL_WORDS.fullmatch(line)) for line in started), lines)
+    return bool(fits and lacks_header) and not (follows_table or _names_a_position(expected))
+
+
+def unsupported_variant(head: bytes) -> str:
+    """What the lines are, if they are like LIBSVM's but cannot be read as such."""
+    lines = _first_lines(head, lambda line: line.partition(b"#")[0])
+    for variant, pattern in _VARIANTS.items():
+        matches = [line for line in lines if pattern.fullmatch(line) and not _TIMES.fullmatch(line)]
+        if matches and _mostly(len(matches), lines):
+            return variant
+    return ""
+
+
+def _names_a_position(expected: Sequence[str]) -> bool:
+    return any(name.strip().isdecimal() for name in expected)
+
+
+def _is_header(line: bytes, expected: Sequence[str]) -> bool:
+    """Whether it has no value, and one of its cells is a name from the options."""
+    text = line.decode(errors="replace").casefold()
+    cells = {cell.strip(' \t"') for cell in (text.split("|") if "|" in text else text.split())}
+    named = any(name.strip().casefold() in cells for name in expected if not name.strip().isdecimal())
+    return named and not _VOWPAL_VALUE.search(line) and not re.match(_NUMBER + rb"\s", line)
 
 
 def _is_telling(line: bytes) -> bool:

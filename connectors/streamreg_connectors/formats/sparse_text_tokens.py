@@ -82,7 +82,7 @@ def tokenise(records: Records, vowpal: bool) -> Tokens:
             break
         key_bytes *= 4
     count = tokens.row_offsets[-1]
-    return tokens._replace(  # The copies let go of the room that a batch would hold while it waits.
+    return tokens._replace(  # Copied, so that a queued batch does not keep the oversized buffers alive.
         labels=tokens.labels[: tokens.label_offsets[-1]].copy(),
         tags=tokens.tags[: tokens.tag_offsets[-1]].copy(),
         keys=tokens.keys[: tokens.key_offsets[count]].copy(),
@@ -119,14 +119,18 @@ def _folded(data: Bytes, start: int, stop: int) -> int:
 
 
 @jitable
-def _value(data: Bytes, start: int, stop: int) -> float:
-    """A feature's value, or NaN if it is no number. `nan` is missing, which for a sparse feature is zero."""
-    value = scan_number(data, start, stop)
-    if value == value or start == stop:
-        return value
+def word_value(data: Bytes, start: int, stop: int) -> float:
+    """An infinity if the word spells one, 0 for `nan`, and NaN for any other word."""
     word = _folded(data, start + (data[start] in (_PLUS, _MINUS)), stop)
     infinity = -math.inf if data[start] == _MINUS else math.inf
     return 0.0 if word == _NAN else infinity if word in (_INF, _INFINITY) else math.nan
+
+
+@jitable
+def _value(data: Bytes, start: int, stop: int) -> float:
+    """A feature's value, or NaN if it is no number. `nan` is missing, which for a sparse feature is zero."""
+    value = scan_number(data, start, stop)
+    return value if value == value else word_value(data, start, stop)
 
 
 @jitable

@@ -4,6 +4,7 @@ import random
 import numpy as np
 import pytest
 
+from streamreg_base.errors import UsageError
 from streamreg_connectors.formats.json_array import JsonArrayCutter
 from streamreg_connectors.formats.json_events import JsonDecoder
 from streamreg_connectors.records import MAX_RECORD_BYTES
@@ -15,7 +16,7 @@ DECODER = JsonDecoder(Reading())
 def cut(text, step=1 << 30, max_rows=1000):
     """Each record's line, bytes and fault, with `step` bytes arriving at a time and a restart after every piece."""
     data = np.frombuffer(text.encode(), np.uint8)
-    found, state, at, arrived, line = [], {}, 0, step, 1
+    found, state, at, arrived, line, continuations = [], {}, 0, step, 1, 0
     while at < len(data):
         assert arrived - at < 3 * MAX_RECORD_BYTES or step > MAX_RECORD_BYTES
         cutter = JsonArrayCutter(DECODER, max_rows)
@@ -28,8 +29,10 @@ def cut(text, step=1 << 30, max_rows=1000):
         assert piece.records.rows <= max_rows
         faults = {fault.row: fault.reason for fault in piece.decoder(piece.records).faults}
         found += [(line + n, piece.records.raw(row).decode(), faults.get(row)) for row, n in enumerate(piece.lines)]
+        continuations += piece.skipped["continuation"]
         state, at, line = json.loads(json.dumps(cutter.state)), at + piece.size, line + piece.line_ends
     assert line == 1 + text.count("\n")
+    assert continuations + len({first for first, *_ in found}) == line - text.endswith("\n")
     return found
 
 
@@ -45,6 +48,7 @@ LAYOUTS = {
     "compact": (lambda value: json.dumps(value, separators=(",", ":")), "[", ",", "]"),
     "one in each line": (json.dumps, "\ufeff[\r\n", ",\r\n", "\r\n]\r\n"),
     "indented": (lambda value: "  " + pretty(value).replace("\n", "\n  "), "[\n", ",\n", "\n]\n"),
+    "not indented": (lambda value: json.dumps(value, indent=0), "[\n", ",\n", "\n]"),
     "hugging": (pretty, "[", ", ", "]"),
     "concatenated": (pretty, "", "\n", "\n"),
     "joined arrays": (json.dumps, "[", "]\n[", "]"),
@@ -78,9 +82,14 @@ def test_a_broken_element_costs_no_other(layout):
     without_a_mark = [text for text in without_a_mark if '"a\\"},{[\\\\' in text or text.count('"') < whole.count('"')]
     for broken in truncated + without_a_mark:
         text = opening + between.join([*elements[:2], broken, *elements[3:]]) + closing
-        found = cut(text)
+        try:
+            found = cut(text)
+        except UsageError:  # Only a list of objects that stays open leaves no way to go on.
+            assert '"items"' in broken
+            assert layout in ("compact", "not indented", "hugging")
+            continue
         accepted = [json.loads(raw).get("n") for _, raw, fault in found if not fault]
-        assert [n for n in accepted if n in range(6)] == [0, 1, 3, 4, 5], broken
+        assert accepted == [0, 1, 3, 4, 5], broken
         assert any(fault for *_, fault in found)
         assert cut(text, step=rng.randint(1, 200), max_rows=rng.randint(1, 4)) == found
 
@@ -90,7 +99,24 @@ def test_the_members_of_a_broken_element_are_no_events():
     assert [fault or raw for _, raw, fault in found] == ['{"n":0}', "invalid_json", '{"n":1}']
 
 
+def test_broken_elements_side_by_side_are_each_counted():
+    found = cut('[{"a":"x"y"},{"a":"x"z"},{"n":1}]')
+    assert [fault for *_, fault in found] == ["invalid_json", "invalid_json", None]
+
+
+def test_the_members_of_a_long_list_are_no_events():
+    members = ",".join(['{"n":-1}'] * 10_000)
+    found = cut('[{"s":"a"b","items":[' + members + ']},{"n":1}]')
+    assert [fault or raw for _, raw, fault in found] == ["invalid_json", '{"n":1}']
+
+
+def test_elements_that_may_be_members_are_refused():
+    with pytest.raises(UsageError, match="cannot be told from"):
+        cut('[{"n":0},{"items":[{"n":-1},{"n":1},{"n":2}]')
+
+
 def test_a_file_cut_short():
+    assert [fault for *_, fault in cut('[{"a":1},{"items":[{"n":-1},{"n":-2},{"n"')] == [None, "invalid_json"]
     assert cut('[{"a": 1},\n{"a": [') == [(1, '{"a": 1}', None), (2, '{"a": [', "invalid_json")]
 
 

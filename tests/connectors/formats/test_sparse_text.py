@@ -129,7 +129,7 @@ def test_public_files(shared):
         ("a|b|y\n1|2|3\n", None),
         ("1|2|3\n4|5|6\n", None),
         ("1 | 2 | 3\n4 | 5 | 6\n", None),
-        ("1 | 2\n4 | 5\n", None),
+        ("1 | 2\n4 | 5\n", "vowpal"),
         ("1 | 3:10\n0 | 1:2 4:11\n", "vowpal"),
         ("y | city\n1 | New York\n0 | Paris\n", None),
         ("y|note\n1|ratio a:1\n0|ratio a:2\n", None),
@@ -146,3 +146,8 @@ def test_public_files(shared):
 def test_detection(head, expected):
     assert looks_like_vowpal(head.encode()) == (expected == "vowpal")
     assert looks_like_libsvm(head.encode()) == (expected == "libsvm")
+
+
+def test_libsvm_counts_the_lines_that_give_no_row():
+    piece = LibsvmCutter(LIBSVM, 1000).cut(np.frombuffer(b"# a\n1 1:2\n\n \t# b\n 2 1:3 # c\n", np.uint8), True)
+    assert (piece.lines.tolist(), piece.skipped) == ([1, 4], {"blank": 1, "comment": 2, "continuation": 0})
