@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import strings, texts_of, to_strings, valid_of
+from streamreg_base.arrays import strings, texts_of, valid_of
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import scan_decimal
 
@@ -40,14 +40,6 @@ def read_amounts(array: pa.StringArray, mark: int) -> NDArray[np.float64]:
     return np.where(valid_of(array), values, math.nan)
 
 
-def respell_amounts(array: pa.StringArray, mark: int) -> pa.StringArray:
-    """The array with its amounts under `POINT` or `COMMA` as plain numbers. Other cells stay as they are."""
-    data, offsets = texts_of(array)
-    out, ends = np.empty(offsets[-1] - offsets[0] + 1, np.uint8), np.zeros(len(offsets), np.int32)
-    _respell_all(data, offsets, mark, out, ends)
-    return to_strings(out, ends, valid_of(array) if array.null_count else None)
-
-
 def needs_mark(array: pa.StringArray) -> NDArray[np.bool_]:
     """Which cells are amounts only once the decimal mark is known, as `1,234` and `2,5` are."""
     unknown, point, comma = (np.isnan(read_amounts(array, mark)) for mark in (UNKNOWN, POINT, COMMA))
@@ -57,7 +49,7 @@ def needs_mark(array: pa.StringArray) -> NDArray[np.bool_]:
 @compiled
 def scan_amount(data: Bytes, start: int, end: int, mark: int) -> float:
     """The value of `data[start:end]`, or NaN. It is not inlined, so the loops over plain cells stay small."""
-    first, last, negative, unit = _unwrap(data, start, end)
+    first, last, negative, unit = unwrap(data, start, end)
     if first == last:
         return math.nan
     mark = _mark_of(data, first, last, unit) if mark == UNKNOWN else mark * _is_spelled(data, first, last, mark)
@@ -90,7 +82,7 @@ def _is_grouped(data: Bytes, first: int, last: int) -> bool:
 
 
 @jitable
-def _unwrap(data: Bytes, at: int, end: int) -> tuple[int, int, bool, int]:
+def unwrap(data: Bytes, at: int, end: int) -> tuple[int, int, bool, int]:
     """The span of the digits, which is empty if this is no amount; whether it is negative; and its kind of unit.
 
     Around the digits may stand one unit, and either a sign or brackets.
@@ -199,19 +191,3 @@ def _is_spelled(data: Bytes, first: int, last: int, mark: int) -> bool:
 def _read_all(data: Bytes, offsets: NDArray[np.int32], mark: int, values: NDArray[np.float64]) -> None:
     for row in range(len(values)):
         values[row] = scan_amount(data, i64(offsets[row]), i64(offsets[row + 1]), mark)
-
-
-@compiled
-def _respell_all(data: Bytes, offsets: NDArray[np.int32], mark: int, out: Bytes, ends: NDArray[np.int32]) -> None:
-    size = 0
-    for row in range(len(offsets) - 1):
-        start, end = i64(offsets[row]), i64(offsets[row + 1])
-        first, last, negative, _ = _unwrap(data, start, end)
-        is_amount = first < last and _is_spelled(data, first, last, mark)
-        out[size] = _MINUS
-        size += is_amount and negative
-        for at in range(first if is_amount else start, last if is_amount else end):
-            byte = data[u64(at)]
-            out[u64(size)] = POINT if is_amount and byte == mark else byte
-            size += not is_amount or byte == mark or (_PLUS <= byte < 0x80 and byte != POINT and byte != COMMA)
-        ends[row + 1] = size

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -50,20 +51,24 @@ class Markers(NamedTuple):
     """Those that mean missing. They match by value: -200 is also -200.0."""
 
 
-def read_cells(array: pa.StringArray, missing: tuple[str, ...] = (), columns: int = 1) -> ParsedCells:
-    """Read `columns` columns of equal length that lie end to end in `array`. `missing` adds markers."""
-    shape = (len(array) // columns, columns)
-    cells = ParsedCells(
-        np.empty(shape), np.empty(shape, np.uint8), np.zeros(columns, np.int64), np.zeros(columns, np.int64)
-    )
+def read_cells(
+    array: pa.StringArray, missing: tuple[str, ...] = (), columns: int = 1, declared: bool = False
+) -> ParsedCells:
+    """Read `columns` columns of equal length that lie end to end in `array`.
+
+    `missing` adds markers. In a column that is `declared` to hold categories they are the only ones, so `NA` is a word.
+    """
+    shape, counts = (len(array) // columns, columns), np.zeros((2, columns), np.int64)
+    cells = ParsedCells(np.empty(shape), np.empty(shape, np.uint8), counts[0], counts[1])
     room = np.empty(_BAND, np.uint64), np.empty(_BAND), np.empty(_BAND, np.uint8)
-    _read(*texts_of(array), valid_of(array), markers_of(missing), cells, room)
+    _read(*texts_of(array), valid_of(array), markers_of(missing, declared), cells, room)
     return cells
 
 
 @functools.cache
-def markers_of(missing: tuple[str, ...]) -> Markers:
-    words = _SPELLED_NUMBERS | dict.fromkeys((*USUAL_MISSING, *filter(None, map(str.strip, missing))), math.nan)
+def markers_of(missing: tuple[str, ...], declared: bool = False) -> Markers:
+    own = [unicodedata.normalize("NFC", marker.strip()) for marker in missing if marker.strip()]
+    words = _SPELLED_NUMBERS | dict.fromkeys(own if declared else (*USUAL_MISSING, *own), math.nan)
     spellings = [word.encode().lower() for word in words]
     shapes = np.zeros((256, 16), np.bool_)
     for spelling in spellings:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import to_arrow
+from streamreg_base.arrays import strings, to_arrow
 from streamreg_base.errors import UsageError, quoted
 from streamreg_connectors.formats.cutter import no_columns
 from streamreg_connectors.formats.json_events import decode_events
@@ -35,7 +35,7 @@ def numbered(first: int, count: int) -> dict[str, pa.Array]:
 
 def batches_of(table: Any, reading: Reading, is_dense: Callable[[int], bool]) -> Iterator[Batch]:
     """`is_dense` says whether a sparse matrix of some width is read like an array."""
-    if isinstance(table, list | tuple) and (not table or isinstance(table[0], Mapping)):
+    if holds_dicts(table):
         return (batch_of(table[rows], reading, rows.start + 1) for rows in slices(len(table), 32, reading.batch_size))
     if hasattr(table, "tocsr"):
         return _sparse_batches(table.tocsr(), reading, is_dense(table.shape[-1]))
@@ -52,6 +52,17 @@ def batches_of(table: Any, reading: Reading, is_dense: Callable[[int], bool]) ->
         raise UsageError(f"X {found}; give rows by columns, a data frame or a list of dicts")
     array = np.asarray(array) if isinstance(array, np.matrix) else array
     return batches_of_columns(list(enumerate(array.T)), len(array), reading)
+
+
+def holds_dicts(table: Any) -> bool:
+    return isinstance(table, list | tuple) and (not table or isinstance(table[0], Mapping))
+
+
+def column_names(table: Any) -> Sequence[object]:
+    """Of a data frame, an Arrow table or an array, as it has them. A batch may lack those that are not used."""
+    if type(table) is np.ndarray and table.ndim == 2:
+        return range(table.shape[1])
+    return list(getattr(table, "column_names" if library_of(table) == "pyarrow" else "columns", ()))
 
 
 def with_role(batch: Batch, role: str, name: str | None, values: pa.Array) -> Batch:
@@ -126,6 +137,11 @@ def _from_pandas(series: Any) -> Column:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return series.to_numpy()
     with contextlib.suppress(pa.ArrowException, TypeError, UnicodeError):
+        if series.dtype.name == "category" and series.cat.categories.dtype == object:  # They may be of mixed types.
+            codes, names = series.cat.codes.to_numpy(), series.cat.categories
+            if all(isinstance(name, str | int | float) for name in names):
+                texts = [name if isinstance(name, str) else _as_json(name) for name in names]
+                return pa.DictionaryArray.from_arrays(to_arrow(codes, codes >= 0), strings(texts))
         # Arrow would guess one type for a column of objects, and so make 1.0 of a 1 beside a 2.5.
         return pa.array(series, pa.string() if series.dtype == object else None)
     return np.asarray(series)
@@ -142,7 +158,7 @@ def _flat(column: Column, verbatim: bool) -> pa.Array | None:
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if pa.types.is_dictionary(array.type):
         values = _flat(array.dictionary, verbatim)
-        return None if values is None else values.take(array.indices)
+        return None if values is None else pa.DictionaryArray.from_arrays(array.indices, values)
     if array.type in (pa.string(), pa.large_string(), pa.string_view()):
         return array.cast(pa.string())
     if pa.types.is_floating(array.type):

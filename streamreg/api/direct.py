@@ -2,19 +2,22 @@
 
 import copy
 import dataclasses
+import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.api.batches import batch_of, batches_of, with_role
+from streamreg.api.batches import batch_of, batches_of, column_names, holds_dicts, with_role
 from streamreg.api.blocks import NumberArray
-from streamreg.api.labels import Objects, as_column, as_vector, matched, read_classes, unhashable
+from streamreg.api.columns import check_known, check_options
+from streamreg.api.labels import Objects, as_column, as_vector, is_categorical, matched, read_classes, unhashable
 from streamreg.api.shortcut import Shortcut, as_number
 from streamreg.engine.settings import BatchSettings
+from streamreg.features.encode.column_types import ColumnTypes
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
@@ -99,6 +102,7 @@ class DirectModel:
 
     def learn_one(self, x: Any, y: Any, w: Any) -> None:
         with self._lock:
+            self._check_dicts([x])
             weights = None if as_number(w) == 1 else as_vector([w], "w", 1)
             lesson = self._learn([batch_of([x], self._reading)], None, as_vector([y], "y", 1), weights, single=True)
             if self.labels and lesson and (seat := lesson.targets[0]) >= 0:
@@ -115,28 +119,43 @@ class DirectModel:
 
     def learn_many(self, table: Any, y: Any, w: Any) -> None:
         with self._lock:
-            batches, block = self._cut(table)
+            batches, block = self._cut(table, learning=True)
             held = list(batches)
             rows = sum(map(len, held))
             weights = None if w is None else as_vector(np.full(rows, w) if np.isscalar(w) else w, "w", rows)
-            self._learn(held, block, as_vector(y, "y", rows), weights, single=False)
+            self._learn(held, block, as_vector(y, "y", rows), weights, single=False, declared=is_categorical(y))
 
     def predict_many(self, table: Any) -> Floats:
         """Rows of one prediction, or of the probability of each of `labels`."""
         with self._lock:
-            encoder, (batches, block) = self._model.encoder, self._cut(table)
+            encoder, (batches, block) = self._model.encoder, self._cut(table, learning=False)
             parts, first = [np.empty((0, len(self.labels) if encoder.classifies else 1))], 0
             for events in map(encoder.read_unlabelled, batches):
                 parts.append(self._predict(block.into(events, first) if block else events, first))
                 first += len(events)
             return np.concatenate(parts)
 
-    def _cut(self, table: Any) -> tuple[Iterator[Batch], NumberArray | None]:
+    def _cut(self, table: Any, learning: bool) -> tuple[Iterator[Batch], NumberArray | None]:
         encoder = self._model.encoder
         most = encoder.reading_for_prediction(self._reading.batch_size).batch_size  # Less for a wide model.
         reading = dataclasses.replace(self._reading, batch_size=most)
         block = NumberArray.of(table, encoder, reading)
-        return block.batches(most) if block else batches_of(table, reading, self._is_dense), block
+        batches = block.batches(most) if block else batches_of(table, reading, self._is_dense)
+        if holds_dicts(table):
+            self._check_dicts(table if learning else [])
+        elif first := next(batches, None):
+            names = list(dict.fromkeys([*map(str, column_names(table)), *first.columns.schema.names]))
+            names = [name for name in names if name.strip(".")]
+            if names and learning and not self.model.events:
+                check_options(encoder, names, dicts=None)
+            check_known(encoder, names, learning)
+            batches = itertools.chain([first], batches)
+        return batches, block
+
+    def _check_dicts(self, events: Sequence[Any]) -> None:
+        if self._model.features.features and not self.model.events:
+            keys = dict.fromkeys(str(key) for event in events if isinstance(event, Mapping) for key in event)
+            check_options(self._model.encoder, list(keys), len(events))
 
     def _predict(self, events: Events, first: int | None) -> Floats:
         lesson, faults = self._model.encoder.encode_for_prediction(events)
@@ -144,13 +163,24 @@ class DirectModel:
         return self._model.predict(self._model.with_keys(lesson, events))
 
     def _learn(
-        self, batches: list[Batch], block: NumberArray | None, y: NDArray[Any], w: NDArray[Any] | None, single: bool
+        self,
+        batches: list[Batch],
+        block: NumberArray | None,
+        y: NDArray[Any],
+        w: NDArray[Any] | None,
+        single: bool,
+        declared: bool = False,
     ) -> EncodedBatch | None:
-        """Returns the last lesson. Every event is checked before any is learned."""
+        """Returns the last encoded batch. Every event is checked before any is learned.
+
+        Labels that are `declared` are of a categorical type, so NA among them is a class.
+        """
         model = self._model
         lesson = None
         self.shortcut.settle()
-        checked = list(self._checked(batches, y, w, single))
+        types = model.encoder.types.copy()
+        checked = list(self._checked(batches, y, w, single, declared, None if block else types))
+        model.encoder.types = types
         try:
             for first, events in checked:
                 whole = block.into(events, first) if block else events
@@ -166,7 +196,13 @@ class DirectModel:
         return lesson
 
     def _checked(
-        self, batches: list[Batch], y: NDArray[Any], w: NDArray[Any] | None, single: bool
+        self,
+        batches: list[Batch],
+        y: NDArray[Any],
+        w: NDArray[Any] | None,
+        single: bool,
+        declared: bool,
+        types: ColumnTypes | None,
     ) -> Iterator[tuple[int, Events]]:
         model, first = self._model, 0
         classes = copy.deepcopy(model.encoder.classes) if model.encoder.classifies else None
@@ -181,8 +217,12 @@ class DirectModel:
                 batch = with_role(batch, "weight", model.features.weight, as_column(w[rows]))
             events = model.encoder.read(batch)
             if classes:
-                events.targets = read_classes(y[rows], model.features.missing)
+                events.targets = read_classes(
+                    y[rows], model.features.missing, None if declared else model.features.classes
+                )
                 events.faults += unhashable(y[rows])
+            if types:
+                model.encoder.resolve(events, types=types)
             faults, targets, everyone = events.faults, events.targets, np.ones(len(events), np.bool_)
             if not isinstance(targets, Identifiers):
                 outside, allowed = model.learners[MAIN].label_problem(targets)

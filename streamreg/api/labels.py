@@ -29,7 +29,7 @@ def spell(label: Any) -> str:
         return spell(label.item())
     if isinstance(label, bytes):
         return label.decode(errors="backslashreplace")
-    if label is None or type(label).__name__ in ("NAType", "NaTType"):
+    if label is None or (isinstance(label, float) and label != label) or type(label).__name__ in ("NAType", "NaTType"):
         return ""
     return str(label).lower() if isinstance(label, bool) else str(label)
 
@@ -47,18 +47,27 @@ def as_vector(values: Any, name: str, rows: int) -> NDArray[Any]:
     return vector.reshape(rows)
 
 
+def is_categorical(values: Any) -> bool:
+    """Whether these labels are of a categorical type of pandas, polars or Arrow."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return bool(pa.types.is_dictionary(values.type))
+    return type(getattr(values, "dtype", None)).__name__ in ("CategoricalDtype", "Categorical", "Enum")
+
+
 def as_column(vector: NDArray[Any]) -> pa.Array:
     return number_column(vector) if vector.dtype.kind in "biuf" else strings(list(map(spell, vector)))
 
 
-def read_classes(vector: NDArray[Any], missing: tuple[str, ...]) -> Identifiers:
-    """Each different label is read once."""
+def read_classes(vector: NDArray[Any], missing: tuple[str, ...], classes: tuple[str, ...] | None) -> Identifiers:
+    """As `read_labels`, but each different label is read once."""
     if vector.dtype.kind == "b":
         distinct, which = strings(["false", "true"]), vector.astype(np.int32)
     else:
         encoded = as_column(vector).dictionary_encode()
         distinct, which = as_text(encoded.dictionary), values_of(encoded.indices, np.int32)
-    return Identifiers(read_labels(distinct, missing).keys.take(which), texts_of(distinct.take(to_arrow(which))))
+    return Identifiers(
+        read_labels(distinct, missing, classes).keys.take(which), texts_of(distinct.take(to_arrow(which)))
+    )
 
 
 def unhashable(labels: NDArray[Any]) -> list[Fault]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.features.encode.classes import FEW, Classes
+from streamreg.features.encode.column_types import merged_types
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.expand.products import declared_products
 from streamreg.features.read.columns import read_labels
@@ -25,6 +26,7 @@ def merge_encoders(encoder: Encoder, parts: Sequence[State]) -> list[Places]:
     state["vocabulary"], slots = _terms(state["vocabulary"], [p["vocabulary"] for p in parts], encoder.vocabulary.limit)
     state["events"] += sum(part["events"] - state["events"] for part in parts)
     state["spellings"] = list(dict.fromkeys(name for part in parts for name in part["spellings"]))
+    state["types"] = merged_types([part["types"] for part in parts])
     width = len(state["columns"]["names"])
     state["health"] = {
         name: _added(counts, [part["health"][name] for part in parts], columns, width)

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamreg.features.encode.column_types import first_open_amount
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.read.columns import as_text, entries_of, holds_sets
 from streamreg.features.read.events import Events
 from streamreg.features.read.times import NO_TIME, STATUS, read_moments
+from streamreg.features.read.unicode import compose
 from streamreg.features.roles import CATEGORICAL, IGNORED, MAX_COLUMNS, ROLE, TEXT
 from streamreg_base.arrays import texts_of, to_arrow
 from streamreg_base.cells import MISSING, NUMBER, WORD, read_cells
@@ -44,12 +46,15 @@ class ColumnProfile:
         columns = (
             batch.columns.take(to_arrow(readable)) if batch.faults and batch.columns.num_columns else batch.columns
         )
-        for name, values in _flattened(columns):
+        for written, values in _flattened(columns):
+            name = compose(written)
             if name in self._columns or len(self._columns) < MAX_COLUMNS:
                 column = self._columns[name]
                 column.is_set |= holds_sets(values.type)
                 column.parts.append(as_text(values.flatten() if holds_sets(values.type) else values))
-        for role, name in self._encoder.roles.layout(columns.schema.names, batch.roles).roles.items():
+        for role, name in self._encoder.roles.layout(
+            list(map(compose, columns.schema.names)), batch.roles
+        ).roles.items():
             if name in self._columns:
                 self._columns[name].role = role
 
@@ -58,7 +63,8 @@ class ColumnProfile:
 
     def _describe(self, name: str, column: _Column) -> dict[str, Any]:
         settings, text = self._encoder.settings, pa.concat_arrays(column.parts)
-        kinds = read_cells(text, settings.missing).kinds[:, 0]
+        declared = self._is_categorical(name) or column.role in ("id", "by")
+        kinds = read_cells(text, settings.missing, declared=declared).kinds[:, 0]
         spellings = [(cell or b"").decode(errors="replace").strip() for cell in text.view(pa.binary()).to_pylist()]
         present, words = np.flatnonzero(kinds != MISSING), np.flatnonzero(kinds == WORD)
         times = 0
@@ -72,6 +78,10 @@ class ColumnProfile:
         reading, note = self._reading(name, column, counts), ""
         if name in self._unsettled:
             note = "no weekday without --date-order"
+        elif reading == "number" and self._encoder.code_finder and name in self._encoder.code_finder.found:
+            note = "these look like codes; see --categorical"
+        elif not declared and (amount := first_open_amount(spellings[at] for at in words[:_ENOUGH])):
+            note = f"{amount[:_EXAMPLE_LENGTH]} is a category, as its decimal mark is not known"
         elif reading == "number" and len(words):
             note = f"{len(words)} of them words, such as {spellings[words[0]][:_EXAMPLE_LENGTH]}; see --missing"
         elif reading == "category" and len(distinct) >= max(_ENOUGH, 0.9 * len(present)):
@@ -98,9 +108,14 @@ class ColumnProfile:
         if kind == TEXT or column.is_set:
             return "text" if kind == TEXT else "set"
         commonest = max(counts, key=counts.__getitem__)
-        if kind == CATEGORICAL or commonest == "words":
+        if commonest == "times" and kind != CATEGORICAL:
+            return "timestamp"
+        if commonest == "words" or self._is_categorical(name):
             return "category"
-        return "timestamp" if commonest == "times" else "sparse" if self._encoder.is_sparse(name) else "number"
+        return "sparse" if self._encoder.is_sparse(name) else "number"
+
+    def _is_categorical(self, name: str) -> bool:
+        return self._encoder.roles.kind(name) == CATEGORICAL or name in self._encoder.types.categorical
 
 
 def _flattened(columns: pa.RecordBatch) -> Iterator[tuple[str, pa.Array]]:

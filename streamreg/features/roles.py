@@ -3,6 +3,7 @@
 import functools
 import logging
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -39,6 +40,14 @@ class Roles:
         spelled = ("id", "by", "target") if classifies else ("id", "by")
         self._spelled = {fold(name) for role, name in settings.roles.items() if role in spelled}
         self._kinds: dict[str, int] = {}
+        # Worked out once, as one event with a long vector brings more names than are remembered.
+        chosen = [fold(name) for name in settings.features]
+        self._chosen = _expression(settings.features) if chosen else None
+        self._times = {name.rpartition(".")[0] for name in chosen if name.endswith((".hour", ".weekday"))}
+        self._parents = {name[:at] for name in chosen for at, letter in enumerate(name) if letter == "."}
+        lists = settings.ignore, settings.text, settings.categorical, settings.sparse
+        declared = zip((IGNORED, TEXT, CATEGORICAL, SPARSE), lists, strict=True)
+        self._declared = [(kind, _expression(patterns)) for kind, patterns in declared if patterns]
         for option in ("text", "cross", "poly", "bins"):
             for name in self._named_by(option):
                 if not _is_pattern(name) and (self._find_kind(name) == ROLE or matches(settings.ignore, name)):
@@ -49,7 +58,11 @@ class Roles:
 
     def reading(self, batch_size: int) -> Reading:
         listed = (name for option in _LISTS for name in self._named_by(option) if not _is_pattern(name))
-        return Reading(self.is_wanted, self.is_verbatim, (*self.settings.roles.values(), *listed), batch_size)
+        names = (*self.settings.roles.values(), *listed)
+        forms = (
+            form for name in names for form in dict.fromkeys(unicodedata.normalize(f, name) for f in ("NFC", "NFD"))
+        )
+        return Reading(self.is_wanted, self.is_verbatim, tuple(forms), batch_size)
 
     def kind(self, name: str) -> int:
         kind = self._kinds.get(name)
@@ -63,7 +76,7 @@ class Roles:
 
     def is_wanted(self, name: str) -> bool:
         """A map is wanted if `--features` names one of its keys."""
-        return self.kind(name) != IGNORED or any(fold(p).startswith(f"{fold(name)}.") for p in self.settings.features)
+        return self.kind(name) != IGNORED or fold(name) in self._parents
 
     def is_verbatim(self, name: str) -> bool:
         return fold(name) in self._spelled or self.kind(name) >= CATEGORICAL
@@ -102,6 +115,10 @@ class Roles:
                 "or learn them as sparse features, where empty is zero, with --sparse '*'"
             )
 
+    def absent(self, option: str, names: Sequence[str]) -> list[str]:
+        """The names that an option gives which are none of these columns."""
+        return [name for name in self._named_by(option) if not (_is_pattern(name) or _has(names, name))]
+
     def warn_of_absent(self, events: int) -> None:
         """Without a header a name may yet come, so none is refused. But a misspelt `--ignore` can leak the label."""
         met = list(self._kinds)
@@ -120,15 +137,15 @@ class Roles:
         return [value] if isinstance(value, str) else value or ()
 
     def _find_kind(self, name: str) -> int:
-        settings = self.settings
-        if fold(name) in self._special:  # Another spelling of the target is no feature either, or it would leak.
+        folded = fold(name)
+        if folded in self._special:  # Another spelling of the target is no feature either, or it would leak.
             return ROLE
-        parts = {f"{fold(name)}.hour", f"{fold(name)}.weekday"} if settings.features else set()
-        chosen = matches(settings.features, name) or not parts.isdisjoint(map(fold, settings.features))
-        if (settings.features and not chosen) or matches(settings.ignore, name):
+        if self._chosen and not (self._chosen.fullmatch(folded) or folded in self._times):
             return IGNORED
-        declared = (TEXT, settings.text), (CATEGORICAL, settings.categorical), (SPARSE, settings.sparse)
-        return next((kind for kind, patterns in declared if matches(patterns, name)), PLAIN)
+        for kind, expression in self._declared:
+            if expression.fullmatch(folded):
+                return kind
+        return PLAIN
 
 
 @functools.lru_cache(maxsize=16)
@@ -138,7 +155,7 @@ def roles_of(settings: FeatureSettings, classifies: bool) -> Roles:
 
 
 def fold(name: str) -> str:
-    return name.strip().casefold()
+    return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 def matches(patterns: tuple[str, ...], name: str) -> bool:

@@ -104,7 +104,7 @@ def test_a_bad_label_changes_nothing():
             model.learn_one({"a": 1.0}, bad)
         assert caught.value.reason == reason
         with pytest.raises(streamreg.EventError, match=r"^row 200000: "):
-            model.learn_many(np.ones((200_001, 2)), np.array([good] * 200_000 + [bad], object))
+            model.learn_many(pa.table({"a": np.ones(200_001)}), np.array([good] * 200_000 + [bad], object))
         assert checksum(model) == before
 
 

@@ -34,6 +34,18 @@ ODD = [
         [None, "p", "NA"],
         ["p", 1],
     ),
+    *(
+        "$1,200.50",
+        "1,234",
+        "(3%)",
+        "caf\u00e9",
+        "cafe\u0301",
+        ["cafe\u0301"],
+        "Infinity",
+        "12ab",
+        "1234e567",
+        12345678,
+    ),
     *(np.float64(2.5), np.float32(0.1), np.int64(3), np.bool_(True), np.str_("red"), np.timedelta64(5, "ns")),
     *(decimal.Decimal("1.10"), fractions.Fraction(1, 2), datetime.datetime(2024, 3, 10, 18), datetime.timedelta(1)),
     *([], {}, [1.0, 2.0], ["p", "q"], {"p"}, np.array([4.0, 5.0]), {"deep": 1.5}, {"deep": "word"}, b"raw"),
@@ -203,7 +215,7 @@ def test_ctrl_c_while_the_encoder_grows_leaves_the_model_usable(owner, step, mon
         raise KeyboardInterrupt
 
     model, wide = streamreg.LinearRegression(), {f"x{j}": 1.0 for j in range(200)} | {"tags": [*map(str, range(99))]}
-    taught(model, [{"x0": 1.0}] * 2, [1.0] * 2)
+    taught(model, [{"x0": 1.0}] * 10, [1.0] * 10)
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
         patched.setattr(owner, step, interrupt)
         model.learn_one(wide, 1.0)

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamreg_base.amounts import COMMA, POINT, needs_mark, read_amounts, respell_amounts
+from streamreg_base.amounts import COMMA, POINT, needs_mark, read_amounts
 from streamreg_base.cells import WORD, read_cells
 
 AMOUNTS = {
@@ -44,7 +44,7 @@ def test_a_known_mark_settles_them():
 
 
 @pytest.mark.parametrize("mark", [POINT, COMMA])
-def test_amounts_are_read_and_respelled_to_the_bit_of_the_plain_number(mark):
+def test_amounts_are_read_to_the_bit_of_the_plain_number(mark):
     rng, texts, values = random.Random(0), [], []
     for _ in range(3000):
         text = f"{rng.random() * 10 ** rng.randint(0, 12):,.{rng.randint(0, 4)}f}"
@@ -52,5 +52,3 @@ def test_amounts_are_read_and_respelled_to_the_bit_of_the_plain_number(mark):
         values.append(float(text.replace(",", "")) * (-1 if wrap[0] in "(-" else 1))
         texts.append(wrap.format(text.translate(str.maketrans(",.", ".,")) if mark == COMMA else text))
     assert read_amounts(pa.array(texts), mark).tolist() == values
-    respelled = respell_amounts(pa.array([*texts, *WORDS]), mark).to_pylist()
-    assert [*map(float, respelled[: len(texts)]), *respelled[len(texts) :]] == values + WORDS

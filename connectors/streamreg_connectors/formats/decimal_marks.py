@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_base.amounts import COMMA, POINT, UNKNOWN, scan_amount
-from streamreg_base.amounts import _unwrap as unwrap
+from streamreg_base.amounts import COMMA, POINT, UNKNOWN, scan_amount, unwrap
 from streamreg_base.cells import USUAL_MISSING, trim
 from streamreg_base.compiled import compiled, i64
 from streamreg_connectors.formats.framing import find

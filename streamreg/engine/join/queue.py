@@ -64,6 +64,7 @@ class LabelQueue:
 
         Turns go by time, unless either source has none, or `by_id` is asked for.
         """
+        self._model.encoder.resolve(events, admit_unlabelled=True)
         sound, all_ids, all_times = _sound(len(events), events.faults), ids_of(events), times_of(events)
         times = np.where(sound, all_times, math.nan)
         self._events_timed = self._events_timed or not np.isnan(times).all()

@@ -42,7 +42,7 @@ class Classes:
         self._waiting: dict[str, int] = {}
         self._index()
         if fixed and (len(self._seats) < len(fixed) or 0 in self._seats):
-            raise UsageError("--classes names a class twice, or one that is a spelling of a missing value")
+            raise UsageError("--classes names a class twice, or an empty one")
         if fixed and not 2 <= len(fixed) <= (2 if binary else MAX_CLASSES):
             expected = "two, negative then positive" if binary else f"2 to {MAX_CLASSES}"
             raise UsageError(f"--classes names {len(fixed)} labels, but this model takes {expected}")

@@ -1,6 +1,7 @@
 """Gives features and classes their numbers, in the order of the events, whatever the batches."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.encode.classes import Change, Classes
+from streamreg.features.encode.codes import CodeFinder
+from streamreg.features.encode.column_types import ColumnTypes
 from streamreg.features.encode.dense import DenseColumns
 from streamreg.features.encode.health import Health
 from streamreg.features.encode.spellings import Spellings
@@ -18,6 +21,7 @@ from streamreg.features.encode.vocabulary import Vocabulary
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted, Events, read_events
 from streamreg.features.read.terms import Terms, merge
+from streamreg.features.read.unicode import compose, compose_header
 from streamreg.features.roles import ROLE, roles_of
 from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.rows import Floats, Integers, Rows
@@ -67,6 +71,8 @@ class Encoder:
         self.vocabulary = Vocabulary(limit, self.roles)
         self.health = Health()
         self.dense = DenseColumns(self.roles)
+        self.types = ColumnTypes(self.roles)
+        self.code_finder = None if settings.expand or settings.bins else CodeFinder()
         self.expansion = None
         if settings.expand or settings.cross or settings.bins:
             from streamreg.features.expand.expansion import Expansion
@@ -108,6 +114,20 @@ class Encoder:
         """Safe on any thread, beside `encode`."""
         return read_events(batch, self.roles)
 
+    def resolve(self, events: Events, admit_unlabelled: bool = False, types: ColumnTypes | None = None) -> None:
+        """Correct events that are to be learned by what is known of their columns. Encoding does it, if need be.
+
+        To try them without changing the encoder, give a copy of its `types`.
+        """
+        if events.raw is None:
+            return
+        types, targets = types or self.types, events.targets
+        teaches = targets.keys != 0 if isinstance(targets, Identifiers) else ~np.isnan(targets)
+        if admit_unlabelled:
+            rows = np.arange(len(events))
+            teaches = ~events.featureless(rows) if types.counts_all_numbers else np.ones_like(teaches)
+        types.resolve(events, teaches if events.repeats is None else teaches & ~events.repeats)
+
     def encode(
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
     ) -> tuple[list[EncodedBatch], list[Fault]]:
@@ -123,12 +143,14 @@ class Encoder:
         Each is of bounded size, which a whole batch is not, since its small events may follow a very wide one.
         """
         labels = self.classes.labels
+        self.resolve(events, admit_unlabelled)
         accepted, changes, faults = self._accept(events, check, admit_unlabelled)
         self.health.note_unsettled(events.unsettled)
         return self._lessons(events, accepted, labels, changes), faults
 
     def encode_for_prediction(self, events: Events) -> tuple[EncodedBatch, list[Fault]]:
         """Changes nothing. Read the events with `read_unlabelled`, so that a bad target rejects none."""
+        self.types.resolve(events, None)
         faults, accepted = _first_faults(events.faults, events)
         index = np.flatnonzero(accepted)
         unlabelled, none = np.full(len(index), math.nan), np.zeros(len(index), np.bool_)
@@ -138,11 +160,15 @@ class Encoder:
         return EncodedBatch(index, rows, unlabelled, events.weights[index], self.shape, self.classes.labels), faults
 
     def reading(self, batch_size: int) -> Reading:
-        return dataclasses.replace(self.roles.reading(batch_size), respell=self.spellings.respell)
+        reading = self.roles.reading(batch_size)
+        if self.types.categorical:
+            verbatim = functools.partial(_is_verbatim, reading.verbatim, self.types.categorical)
+            reading = dataclasses.replace(reading, verbatim=verbatim)
+        return dataclasses.replace(reading, respell=self.spellings.respell)
 
     def reading_for_prediction(self, batch_size: int) -> Reading:
         """A file to be scored may lack the target, so the model's columns help to find its header."""
-        reading = self.roles.reading(min(batch_size, self._most_rows))
+        reading = self.reading(min(batch_size, self._most_rows))
         spellings = Spellings([*self.spellings.names, *self.dense.inputs])
         return dataclasses.replace(
             reading, expected=(*reading.expected, *self.dense.inputs[:100]), respell=spellings.respell
@@ -150,7 +176,15 @@ class Encoder:
 
     def absent_columns(self, names: Sequence[str]) -> list[str]:
         """The model's numeric columns that a header lacks."""
-        return sorted((self.filled_columns().keys() & self.dense.inputs) - set(names))
+        return sorted((self.filled_columns().keys() & self.dense.inputs) - set(compose_header(names)))
+
+    def knows_any(self, names: Iterable[str]) -> bool:
+        """Whether any of these columns, or a part of one, has given the model a feature."""
+        known = set(map(compose, names))
+        if not (known.isdisjoint(self.columns) and known.isdisjoint(self.types.first_values)):
+            return True
+        prefixes = tuple(name + mark for name in known for mark in "=.")
+        return any(own in known or own.startswith(prefixes) for own in (*self.columns, *self.vocabulary.names()))
 
     def filled_columns(self) -> dict[str, int]:
         """The columns in which a missing number stands for the mean. In the others it is zero."""
@@ -187,6 +221,7 @@ class Encoder:
     def state(self) -> dict[str, Any]:
         return {
             "columns": self.dense.state(),
+            "types": self.types.state(),
             "health": self.health.state(),
             "events": self._events,
             "spellings": self.spellings.names,
@@ -198,6 +233,9 @@ class Encoder:
     def restore(self, state: dict[str, Any]) -> None:
         self._events, self.spellings.names = state["events"], tuple(state["spellings"])
         self.dense.restore(state["columns"])
+        self.types.restore(state["types"])
+        if self._events >= _CHECKED_AT:
+            self.code_finder = None
         self.health.restore(state["health"])
         self.vocabulary.restore(state["vocabulary"])
         self.classes.restore(state["classes"])
@@ -207,6 +245,8 @@ class Encoder:
     def _accept(self, events: Events, check: LabelCheck, joins: bool) -> tuple[Accepted, list[Change], list[Fault]]:
         faults, accepted = _first_faults(events.faults, events)
         if isinstance(events.targets, Identifiers):
+            if not self.classes.fixed:
+                self.health.note_missing_labels(events.targets, self.settings.missing)
             targets, changes, refused = self.classes.assign(events.targets, accepted)
         else:
             targets, changes, name = events.targets, [], quoted(self.settings.target or "")
@@ -252,6 +292,9 @@ class Encoder:
                 shape = Shape(int(widths[first]), len(self.vocabulary), len(after))
                 part = part._replace(numbers=np.ascontiguousarray(part.numbers[:, : shape.columns]))
                 self.health.count_missing(part.numbers, int(np.count_nonzero(late[first:last])))
+                if self.code_finder:
+                    outcomes = np.minimum(targets[first:last], 1) if self.classifies else targets[first:last]
+                    self.code_finder.observe(part.numbers, outcomes, self.columns, self.dense.inputs)
                 known, own = labels if len(after) > len(labels) else after, index[first:last]
                 yield EncodedBatch(own, part, targets[first:last], events.weights[own], shape, known)
                 labels = after
@@ -267,6 +310,10 @@ class Encoder:
             self._count(stop - start - int(np.count_nonzero(period.late)))
             self.health.widen(len(self.columns))
             self.health.count_strays(events, period.rows, self.columns, placed.births)
+            if placed.births:  # A column's words may have come before its first number.
+                for name, known in self.types.first_values.items():
+                    if self.columns.get(name, -1) >= width:
+                        self.health.note_stray(name, known.words[0])
             for first in range(0, stop - start, self._most_rows):
                 piece = period.between(first, first + self._most_rows)
                 rows = self._rows(terms, placed.numbers(first, first + len(piece.rows)), piece)
@@ -292,6 +339,10 @@ class Encoder:
             done += count
         sizes, slots, values = map(np.concatenate, zip(*pieces, strict=True))
         return Rows(numbers, np.append(0, np.cumsum(sizes)), slots, values)
+
+
+def _is_verbatim(by_options: Callable[[str], bool], categorical: frozenset[str], name: str) -> bool:
+    return by_options(name) or compose(name) in categorical
 
 
 def _first_faults(faults: Iterable[Fault], events: Events) -> tuple[list[Fault], NDArray[np.bool_]]:

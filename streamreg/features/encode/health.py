@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.features.encode.column_types import first_open_amount
+from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.features.read.terms import FAMILY
 from streamreg.kernels.rows import Floats, Integers
+from streamreg_base.arrays import to_arrow, to_strings
+from streamreg_base.cells import WORD, read_cells
 from streamreg_base.errors import quoted
 from streamreg_connectors.source import Measure
 
@@ -29,6 +33,8 @@ class Health:
         """By column, since it first came; as is the next."""
         self.strays = np.zeros(0, np.int64)
         self._unsettled: set[str] = set()
+        self._with_strays: set[str] = set()
+        self._has_missing_label = False
 
     def count_missing(self, numbers: Floats, labels: int) -> None:
         """`labels` of the rows are no events, but just late labels, which have no numbers."""
@@ -55,13 +61,34 @@ class Health:
         for column, first, count in zip(*np.unique(own[counted], True, return_counts=True), strict=True):
             if not self.strays[column] and np.count_nonzero(self.strays) < MAX_SERIES:
                 prefix = terms.families.prefixes[terms.spans[term := found[counted][first], FAMILY]]
-                log.warning(
-                    "Column %s has the word %s among its numbers. The number is then missing, and the word is a "
-                    "category. If that is not meant, see --missing and --categorical.",
-                    quoted(prefix[:-1]),
-                    quoted(terms.name(term).removeprefix(prefix)),
-                )
+                self.note_stray(prefix[:-1], terms.name(term).removeprefix(prefix))
             self.strays[column] += count
+
+    def note_stray(self, column: str, word: str) -> None:
+        if column not in self._with_strays and len(self._with_strays) < MAX_SERIES:
+            self._with_strays.add(column)
+            log.warning(
+                "Column %s has the word %s among its numbers%s. The number is then missing, and the word is a "
+                "category. If that is not meant, see --missing and --categorical.",
+                quoted(column),
+                quoted(word),
+                ", as its decimal mark is not known" if first_open_amount([word]) else "",
+            )
+
+    def note_missing_labels(self, labels: Identifiers, markers: tuple[str, ...]) -> None:
+        """NA may be North America. The user's own `markers`, and NaN, leave no doubt."""
+        if self._has_missing_label or labels.keys.all():
+            return
+        rows = np.flatnonzero((labels.keys == 0) & (np.diff(labels.texts.offsets) > 0))
+        cells = to_strings(*labels.texts).take(to_arrow(rows))
+        is_word = read_cells(cells, (*markers, "nan", "-nan"), declared=True).kinds[:, 0] == WORD
+        for row in rows[is_word][:1].tolist():
+            self._has_missing_label = True
+            log.warning(
+                "The label %s is read as missing, so its events are not learned. If it is a class, name all the "
+                "classes with --classes; if not, --missing ends this warning.",
+                quoted(labels.spelling(row)),
+            )
 
     def note_unsettled(self, columns: list[str]) -> None:
         for column in columns:

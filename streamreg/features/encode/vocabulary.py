@@ -26,12 +26,15 @@ from streamreg.features.read.terms import (
 from streamreg.features.roles import TEXT, Roles
 from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.arrays import with_room
-from streamreg_base.errors import quoted
+from streamreg_base.errors import listing
 from streamreg_base.hashing import NAMED, Keys
 
 log = logging.getLogger(__name__)
 
 _SUSPECT_COUNT, _SUSPECT_SHARE = 5000, 0.9
+_BLAMED_SHARE = 0.1
+"""Of the largest family's names. A smaller family is not what filled the vocabulary."""
+_OTHER_GROUPS = {SPARSE_GROUP: "the sparse features", CROSS_GROUP: "the crosses"}
 
 
 class Vocabulary:
@@ -134,24 +137,29 @@ class Vocabulary:
             self._name_data = with_room(self._name_data, 2 * room)
 
     def warn(self, prefixes: Sequence[str], groups: Integers, untold: int = 0) -> None:
-        """Name those of these families that have had too many values. `untold` rows are yet to be tallied."""
+        """Name, in one message, those of these families that use up the names. `untold` rows are yet to be tallied."""
         groups = np.append(groups, CROSS_GROUP)
-        counts = self._group_counts[groups]
-        full = (counts >= group_limit(self.limit)) | (self._counts[NAMED_SLOTS] >= self.limit)
-        rows = self._counts[ROWS_SEEN] + untold
-        unique = (counts >= max(_SUSPECT_COUNT, _SUSPECT_SHARE * rows)) & (groups > CROSS_GROUP)
-        for index in np.flatnonzero((full | unique) & (counts > 0)).tolist():
-            group = int(groups[index])
-            is_text = group > CROSS_GROUP and self._roles.kind(prefixes[index][:-1]) == TEXT
-            if group in self._warned or (is_text and not full[index]):
-                continue
-            self._warned.add(group)
-            hashed = "past --max-categories, new ones share weights by hash"
-            if group > CROSS_GROUP:
-                column = quoted(prefixes[index][:-1])
-                advice = " If it is an id, name it with --id or --ignore; if it is free text, with --text."
-                what, advice = ("words and pairs", "") if is_text else ("values", advice)
-                log.warning("Column %s has had %d different %s; %s.%s", column, counts[index], what, hashed, advice)
-            else:
-                kind = "sparse features" if group == SPARSE_GROUP else "crosses"
-                log.warning("There have been %d different %s; %s.", counts[index], kind, hashed)
+        counts, rows = self._group_counts[groups], self._counts[ROWS_SEEN] + untold
+        blamed = counts >= group_limit(self.limit)
+        if self._counts[NAMED_SLOTS] >= self.limit:
+            blamed |= counts > self._group_counts.max() * _BLAMED_SHARE
+        least = max(_SUSPECT_COUNT, _SUSPECT_SHARE * rows)
+        suspects = np.flatnonzero((counts >= least / 2) & (groups > CROSS_GROUP)).tolist()
+        suspects = [at for at in suspects if self._roles.kind(prefixes[at][:-1]) != TEXT]
+        blamed[suspects] |= counts[suspects].max(initial=0) >= least
+        fresh = {int(groups[at]): at for at in np.flatnonzero(blamed).tolist() if groups[at] not in self._warned}
+        if not fresh:
+            return
+        self._warned.update(fresh)
+        columns = [prefixes[at][:-1] for group, at in fresh.items() if group > CROSS_GROUP]
+        subjects = [f"column{'s' * (len(columns) > 1)} {listing(columns)}"] * bool(columns)
+        subjects += [name for group, name in _OTHER_GROUPS.items() if group in fresh]
+        subject, is_one = " and ".join(subjects), len(columns) == len(fresh) == 1
+        advice = " Name an id with --id or --ignore, and free text with --text."
+        log.warning(
+            "%s %s had %d different values; past --max-categories, new ones share weights by hash.%s",
+            subject[0].upper() + subject[1:],
+            "has" if is_one else "have",
+            counts[list(fresh.values())].sum(),
+            advice * any(self._roles.kind(column) != TEXT for column in columns),
+        )

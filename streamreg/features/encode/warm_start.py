@@ -14,6 +14,7 @@ def adopt(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[int]]
     if new.expansion and source.expansion:
         new.expansion.adopt(source.expansion)
     new.health.widen(len(new.columns))
+    new.types.restore(source.types.state())
     new.spellings.names = source.spellings.names
     bins = {name for own in source.expansion.choice.bins for name in own.names} if source.expansion else set()
 

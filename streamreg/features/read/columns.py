@@ -7,13 +7,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamreg.features.read.unicode import compose_cells
 from streamreg.kernels.rows import Floats, Integers
-from streamreg_base.arrays import Texts, strings, texts_of, to_strings, valid_of, values_of, view
-from streamreg_base.cells import MISSING, NUMBER, markers_of, read_cells, trim
+from streamreg_base.arrays import Texts, strings, texts_of, to_arrow, to_strings, valid_of, values_of, view
+from streamreg_base.cells import MISSING, markers_of, read_cells, trim
 from streamreg_base.compiled import compiled, i64, jitable
+from streamreg_base.decimals import scan_number
 from streamreg_base.hashing import EMPTY, Keys, absorb, finish
 
-_POINT, _ZERO, _NINE = b".09"
+_POINT, _ZERO, _NINE, _T, _F = b".09tf"
 _STRING = pa.string()
 
 
@@ -59,12 +61,26 @@ def rows_of(starts: Integers) -> Integers:
 
 
 def as_text(column: pa.Array) -> pa.StringArray:
+    """In composed form. NaN is null."""
     if column.type == _STRING:
-        return column
+        return compose_cells(column)
+    if pa.types.is_dictionary(column.type):
+        return as_text(column.dictionary).take(column.indices)
+    if pa.types.is_floating(column.type):
+        values = values_of(column, f"f{column.type.byte_width}")
+        column = to_arrow(values, valid_of(column) & (values == values))
     try:
-        return column.cast(_STRING)
+        text = column.cast(_STRING)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Lists, maps and bytes, where one value is expected.
-        return strings(["" if value is None else repr(value) for value in column.to_pylist()])
+        text = strings(["" if value is None else repr(value) for value in column.to_pylist()])
+    return compose_cells(text)
+
+
+def distinct_keys(keys: pa.Array, places: Integers) -> tuple[list[str], Integers]:
+    """A map's distinct keys, and which of them is at each place."""
+    encoded = as_text(keys).view(pa.binary()).dictionary_encode()
+    names = [key.decode(errors="replace") for key in encoded.dictionary.to_pylist()]
+    return names, values_of(encoded.indices, np.int32)[places].astype(np.int64)
 
 
 @jitable
@@ -112,16 +128,33 @@ def read_names(column: pa.Array) -> Identifiers:
     return names
 
 
-def read_labels(column: pa.Array, missing: tuple[str, ...]) -> Identifiers:
-    """Labels that are numbers are equal by value: 1, +1, 1.0 and true are one class."""
+def read_labels(column: pa.Array, missing: tuple[str, ...] = (), classes: tuple[str, ...] | None = None) -> Identifiers:
+    """Whole numbers are equal by value: 1, +1, 1.0 and true are one class. 01, 1.10 and $1 stay as they are spelled.
+
+    A usual spelling of missing, such as NA, is a class if it is among the `classes`, if those are None, or if the
+    column is a dictionary.
+    """
     text = as_text(column)
-    cells = read_cells(text, missing)
-    names = read_names(text)
-    numbers, kinds = cells.numbers[:, 0] + 0.0, cells.kinds[:, 0]
-    exact = (kinds == NUMBER) & (np.abs(numbers) < 2.0**53)
-    keys = np.where(exact, ~numbers.view(np.uint64), names.keys)
-    keys[kinds == MISSING] = 0
-    return Identifiers(keys, names.texts)
+    cells = read_cells(text, missing, declared=classes is None or pa.types.is_dictionary(column.type))
+    names, kinds = read_names(text), cells.kinds[:, 0]
+    if (absent := kinds == MISSING).any():
+        absent &= ~np.isin(names.keys, read_names(strings(classes)).keys) if classes else True
+        names.keys[absent] = 0
+    if cells.number_counts[0]:
+        numbers = cells.numbers[:, 0] + 0.0
+        _key_by_value(*names.texts, numbers, numbers.view(np.uint64), names.keys)
+    return names
+
+
+@compiled
+def _key_by_value(data: NDArray[np.uint8], offsets: NDArray[np.int32], numbers: Floats, bits: Keys, keys: Keys) -> None:
+    for row in range(len(keys)):
+        if abs(numbers[row]) < 2.0**53 and numbers[row] == np.floor(numbers[row]):
+            start, end = trim(data, i64(offsets[row]), i64(offsets[row + 1]))
+            is_padded = end - start > 1 and data[start] == _ZERO and _ZERO <= data[start + 1] <= _NINE
+            is_flag = data[start] | 0x20 in (_T, _F)
+            if end - start == 1 or is_flag or not (is_padded or math.isnan(scan_number(data, start, end))):
+                keys[row] = ~bits[row]
 
 
 @compiled

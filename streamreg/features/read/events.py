@@ -1,8 +1,9 @@
 """Reads a batch's events. Nothing here depends on earlier events, so batches are read side by side."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,12 +13,15 @@ from numpy.typing import NDArray
 
 from streamreg.features.read.columns import Identifiers, as_numbers, as_text, holds_numbers, read_labels, read_names
 from streamreg.features.read.plan import plan_for
+from streamreg.features.read.raw import RawColumns
 from streamreg.features.read.terms import Terms
 from streamreg.features.read.times import STATUS, UNSETTLED, read_moments
+from streamreg.features.read.unicode import compose, compose_header
 from streamreg.features.read.values import Entries, Values
 from streamreg.features.roles import Roles
 from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
-from streamreg_base.arrays import texts_of, valid_of
+from streamreg_base.amounts import needs_mark
+from streamreg_base.arrays import texts_of, to_arrow, valid_of
 from streamreg_base.cells import WORD, read_cells
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.errors import quoted
@@ -55,6 +59,10 @@ class Events:
     """The rows that state their weight."""
     repeats: NDArray[np.bool_] | None = None
     """The rows that `--unique` passes over. They are neither accepted nor rejected."""
+    too_large: Sequence[tuple[int, str, float]] = ()
+    """The row, name and value of each feature that is out of range. Each has its fault."""
+    raw: RawColumns | None = None
+    """Kept until the encoder has corrected the events by what it knows of their columns."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -85,6 +93,9 @@ class Accepted(NamedTuple):
 
 def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
     plan, settings, rows = plan_for(batch, roles), roles.settings, len(batch)
+    if not plan.is_composed:
+        batch = _with_composed_names(batch)
+        plan = plan_for(batch, roles)
     values = Values(batch.columns, plan, roles)
     faults, special, misplaced = list(batch.faults), {}, values.misplaced
     for role, names in plan.roles.items():
@@ -93,7 +104,8 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
     for row, name in misplaced:
         if role := next((r for r in roles.spellings([name]) if labelled or r not in _ONLY_FOR_LEARNING), ""):
             faults.append(Fault(row, "not_one_value", f"{role} {quoted(name)} is a list, not one value"))
-    faults += _out_of_range(values)
+    too_large = _out_of_range(values)
+    faults += range_faults(too_large)
 
     def numbers_of(role: str, least: float) -> Floats:
         name = settings.roles.get(role) or plan.roles[role][0]
@@ -102,8 +114,10 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
     targets: Floats | Identifiers
     if not roles.classifies:
         targets = numbers_of("target", -MAX_MAGNITUDE) if "target" in special else np.full(rows, math.nan)
+    elif "target" in special:
+        targets = read_labels(special["target"], settings.missing, settings.classes)
     else:
-        targets = read_labels(special["target"], settings.missing) if "target" in special else Identifiers.none(rows)
+        targets = Identifiers.none(rows)
     weights, weighted = np.ones(rows), None
     if "weight" in special:
         stated = numbers_of("weight", 0.0)
@@ -114,7 +128,32 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
     ids = read_names(special["id"]) if "id" in special else None
     model_keys = read_names(special["by"]) if "by" in special else None
     features = values.names, values.numbers, values.entries, values.maps, values.terms
-    return Events(*features, targets, weights, times, ids, model_keys, faults, values.unsettled, weighted)
+    events = Events(*features, targets, weights, times, ids, model_keys, faults, values.unsettled, weighted)
+    events.too_large, events.raw = too_large, RawColumns(batch.columns, plan, values.words)
+    return events
+
+
+def range_faults(too_large: Sequence[tuple[int, str, float]]) -> list[Fault]:
+    return [
+        Fault(row, "out_of_range", f"{quoted(name)} is {value:g}, beyond the limit of ±{MAX_MAGNITUDE:g}")
+        for row, name, value in too_large
+    ]
+
+
+def _with_composed_names(batch: Batch) -> Batch:
+    """Without a header, events that write a key in different forms share its column."""
+    schema, columns, fields = batch.columns.schema, dict[str, pa.Array](), dict[str, pa.Field]()
+    for field, column, apart in zip(schema, batch.columns.columns, compose_header(schema.names), strict=True):
+        name = apart if batch.has_header else compose(field.name)
+        if name in columns and column.type == columns[name].type:
+            rows = np.arange(len(column))
+            chosen = np.where(valid_of(columns[name]), rows, rows + len(column))
+            columns[name] = pa.concat_arrays([columns[name], column]).take(to_arrow(chosen))
+        else:
+            name = next(own for own in (name, *schema.names) if own not in columns and compose(own) == compose(name))
+            columns[name], fields[name] = column, field.with_name(name)
+    composed = pa.RecordBatch.from_arrays(list(columns.values()), schema=pa.schema(fields.values()))
+    return dataclasses.replace(batch, columns=composed, roles={role: compose(n) for role, n in batch.roles.items()})
 
 
 @compiled
@@ -143,7 +182,7 @@ def _role_column(batch: Batch, names: list[str], misplaced: list[tuple[int, str]
     return functools.reduce(lambda first, second: as_text(first).fill_null(as_text(second)), columns)
 
 
-def _out_of_range(values: Values) -> list[Fault]:
+def _out_of_range(values: Values) -> list[tuple[int, str, float]]:
     def found() -> Iterator[tuple[int, str, float]]:
         for cell in _too_large(values.numbers):
             row, column = divmod(cell, len(values.names))
@@ -154,10 +193,7 @@ def _out_of_range(values: Values) -> list[Fault]:
         for term in _too_large(terms.values) if values.maps else ():
             yield int(np.searchsorted(terms.starts, term, side="right")) - 1, terms.name(term), terms.values[term]
 
-    return [
-        Fault(int(row), "out_of_range", f"{quoted(name)} is {value:g}, beyond the limit of ±{MAX_MAGNITUDE:g}")
-        for row, name, value in sorted(found())
-    ]
+    return sorted((int(row), name, float(value)) for row, name, value in found())
 
 
 def _too_large(values: Floats) -> list[int]:
@@ -184,8 +220,10 @@ def _read_numbers(
     """A column in which a word, or a number out of range, is a fault."""
     column = column if holds_numbers(column.type) else as_text(column)
     numbers, words = _numbers_and_words(column, missing)
-    for row in words.tolist():
+    is_open = needs_mark(column.take(to_arrow(words))) if len(words) else ()
+    for row, lacks_mark in zip(words.tolist(), is_open, strict=True):
         detail = f"{role} {quoted(name)} is {_cell(column, row)}, not a number"
+        detail += " until its decimal mark is known; write it plainly, or give --decimal for a table" * bool(lacks_mark)
         faults.append(Fault(row, f"{role}_not_a_number", detail))
     for row in np.flatnonzero((numbers < least) | (numbers > MAX_MAGNITUDE)).tolist():
         detail = f"{role} {quoted(name)} is {numbers[row]:g}, not between {least:g} and {MAX_MAGNITUDE:g}"

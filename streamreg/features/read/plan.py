@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.features.read.columns import holds_numbers, holds_sets
+from streamreg.features.read.unicode import compose
 from streamreg.features.roles import CATEGORICAL, TEXT, Roles
 from streamreg_connectors.source import NESTED, Batch
 
@@ -34,6 +35,12 @@ class ColumnPlan(NamedTuple):
     sets: Group
     nested: list[int]
     maps: list[int]
+    single_valued: dict[str, int]
+    """The places of the typed and the spelled columns."""
+    dictionaries: frozenset[str]
+    """Those among them that the format declares categorical."""
+    is_composed: bool
+    """Whether all the names are in composed form."""
 
 
 def order_of(name: str) -> str:
@@ -83,4 +90,11 @@ def _plan(schema: pa.Schema, marked: Mapping[str, str], roles: Roles) -> ColumnP
         return Group(own, [names[place] for place in own], declared, all(types[place] == kind for place in own))
 
     groups = group("typed", pa.float64()), *(group(name, pa.string()) for name in ("spelled", "texts", "sets"))
-    return ColumnPlan(special, *groups, places["nested"], places["maps"])  # type: ignore[call-arg, arg-type]
+    single = {names[place]: place for place in places["typed"] + places["spelled"]}
+    dictionaries = frozenset(
+        name
+        for name, place in single.items()
+        if pa.types.is_dictionary(types[place]) and roles.kind(name) < CATEGORICAL
+    )
+    is_composed = all(compose(name) == name for name in names)
+    return ColumnPlan(special, *groups, places["nested"], places["maps"], single, dictionaries, is_composed)  # type: ignore[call-arg, arg-type]

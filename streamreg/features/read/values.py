@@ -11,6 +11,7 @@ from streamreg.features.read.categories import cell_terms, entry_terms
 from streamreg.features.read.columns import (
     as_numbers,
     as_text,
+    distinct_keys,
     entries_of,
     holds_numbers,
     holds_sets,
@@ -21,10 +22,10 @@ from streamreg.features.read.columns import (
 from streamreg.features.read.plan import ColumnPlan, Group
 from streamreg.features.read.terms import Terms, by_family, families_of, merge, named_terms, starts_of
 from streamreg.features.read.timestamps import with_calendar
+from streamreg.features.read.unicode import compose_cells
 from streamreg.features.read.words import word_terms
 from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, TEXT, Roles
 from streamreg.kernels.rows import Floats, Integers
-from streamreg_base.arrays import values_of
 from streamreg_base.cells import MISSING, WORD, ParsedCells, read_cells
 
 
@@ -45,6 +46,8 @@ class Values:
         self.names: list[str] = []
         self.numbers = np.empty((self._rows, 0))
         self.entries: list[Entries] = []
+        self.words: dict[str, int] = {}
+        """How many words each undeclared column has, if any."""
         self.unsettled: list[str] = []
         """Columns with dates that need `--date-order`."""
         self.misplaced: list[tuple[int, str]] = []
@@ -85,7 +88,7 @@ class Values:
 
     def _cells(self, group: Group) -> tuple[pa.StringArray, ParsedCells]:
         columns = self._select(group)
-        text = _end_to_end(columns if group.is_uniform else list(map(as_text, columns)))
+        text = compose_cells(_end_to_end(columns)) if group.is_uniform else _end_to_end(list(map(as_text, columns)))
         return text, read_cells(text, self._missing, len(columns))
 
     def _select(self, group: Group) -> list[pa.Array]:
@@ -93,6 +96,11 @@ class Values:
 
     def _read_spelled(self, group: Group) -> None:
         text, cells = self._cells(group)
+        for at in np.flatnonzero(group.declared & (cells.word_counts + cells.number_counts < self._rows)).tolist():
+            own = read_cells(text.slice(at * self._rows, self._rows), self._missing, declared=True)
+            cells.kinds[:, at], cells.word_counts[at] = own.kinds[:, 0], own.word_counts[0]
+        for at in np.flatnonzero(cells.word_counts * ~group.declared).tolist():
+            self.words[group.names[at]] = cells.word_counts.item(at)
         terms, self._timely = cell_terms(text, cells, group.names, group.declared)
         self._categories.append(terms)
         numeric = (cells.number_counts * ~group.declared).nonzero()[0]
@@ -116,13 +124,13 @@ class Values:
         owners, places = entries_of(lists)
         text, kinds = as_text(lists.values), self._kinds(names)
         which, rows = which[owners], rows[owners]
-        kept = (which >= 0) & (read_cells(text, self._missing).kinds[places, 0] != MISSING)
+        kept = (which >= 0) & self._is_present(text, read_cells(text, self._missing), places, kinds[which])
         for parts, chosen in ((self._sets, kinds[which] != TEXT), (self._texts, kinds[which] == TEXT)):
             self._add(parts, text, places, rows, which, names, kept & chosen)
 
     def _read_nested(self, column: pa.MapArray) -> None:
         rows, places = entries_of(column)
-        names, which = _distinct(column.keys, places)
+        names, which = distinct_keys(column.keys, places)
         kinds, items = self._kinds(names)[which], column.items
         if holds_sets(items.type):
             special = np.flatnonzero(kinds == ROLE)
@@ -138,7 +146,11 @@ class Values:
             text = as_text(items)
             cells = read_cells(text, self._missing)
             numbers, found = cells.numbers[places, 0], cells.kinds[places, 0]
-            categories = (undeclared & (found == WORD)) | ((kinds == CATEGORICAL) & (found != MISSING))
+            words = undeclared & (found == WORD)
+            counts = np.bincount(which[words])
+            for at in np.flatnonzero(counts).tolist():
+                self.words[names[at]] = self.words.get(names[at], 0) + counts.item(at)
+            categories = words | ((kinds == CATEGORICAL) & self._is_present(text, cells, places, kinds))
             self._timely |= self._add(self._categories, text, places, rows, which, names, categories)
             self._add(self._texts, text, places, rows, which, names, (kinds == TEXT) & (found != MISSING))
         kept = np.flatnonzero(undeclared & (numbers == numbers))
@@ -155,7 +167,7 @@ class Values:
             text, family = as_text(column.keys), np.zeros(len(places), np.int64)
             terms, _ = entry_terms(text, places, family, families_of([prefix]), starts)
             return terms._replace(values=values)
-        rows, (keys, which) = rows_of(starts), _distinct(column.keys, places)
+        rows, (keys, which) = rows_of(starts), distinct_keys(column.keys, places)
         names = [prefix + key for key in keys]
         kinds, parts = self._kinds(names)[which], list[Terms]()
         if (kinds == CATEGORICAL).any():
@@ -163,6 +175,15 @@ class Values:
         kept = (kinds >= PLAIN) & (kinds != CATEGORICAL)
         parts.append(named_terms(names, which[kept], values[kept], starts_of(rows[kept], self._rows)))
         return merge(parts, self._rows)
+
+    def _is_present(
+        self, text: pa.StringArray, cells: ParsedCells, places: Integers, kinds: Integers
+    ) -> NDArray[np.bool_]:
+        """For each of these cells, whose columns are of these kinds. In a categorical one, NA is a category."""
+        present: NDArray[np.bool_] = cells.kinds[places, 0] != MISSING
+        if (doubtful := ~present & (kinds == CATEGORICAL)).any():
+            present[doubtful] = read_cells(text, self._missing, declared=True).kinds[places[doubtful], 0] != MISSING
+        return present
 
     def _kinds(self, names: Sequence[str]) -> Integers:
         return np.fromiter(map(self._roles.kind, names), np.int64, len(names))
@@ -189,10 +210,3 @@ class Values:
 
 def _end_to_end(columns: Sequence[pa.Array]) -> pa.Array:
     return columns[0] if len(columns) == 1 else pa.concat_arrays(columns)
-
-
-def _distinct(keys: pa.Array, places: Integers) -> tuple[list[str], Integers]:
-    """The distinct keys, and which of them is at each place."""
-    encoded = as_text(keys).view(pa.binary()).dictionary_encode()
-    names = [key.decode(errors="replace") for key in encoded.dictionary.to_pylist()]
-    return names, values_of(encoded.indices, np.int32)[places].astype(np.int64)

@@ -1,7 +1,9 @@
 """Runs the compiled steps for one dict, and does the rare work that they hand back."""
 
+import functools
 import math
 import operator
+import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,12 +27,13 @@ from streamreg_base.cells import markers_of
 
 _FIRST_ENTRIES, MAX_ENTRIES = 64, 4096
 """A larger event pays for a batch of its own."""
+_IS_COMPOSED = functools.partial(unicodedata.is_normalized, "NFC")
 _NO_DERIVATIONS = Derivations(np.empty((0, 4), np.int64), np.empty(0), np.empty(0, np.uint64))
 
 
 class SingleEncoder:
     """Gives the row that `Encoder` would, and changes it as that would. It declines an event that is rejected, or that
-    brings a column or a warning.
+    brings a column or a warning, or that is among the first of its column.
 
     Call `settle` before any other use of the encoder, and `resume` after one that may have changed it.
     """
@@ -42,6 +45,7 @@ class SingleEncoder:
         self._counts: Any = self._count_array.data  # Quicker to index.
         self._kernel, self._entries = walk, _FIRST_ENTRIES
         self._warned_at = len(encoder.vocabulary)
+        self._types_revision = -1
         self._layout: tuple[object, ...] = ()
         self._arrays: tuple[object, ...] = ()
         self._sample_buffer = (
@@ -103,8 +107,12 @@ class SingleEncoder:
             self._make_buffers()
         else:
             self._on_buffers()
+        if self._types_revision != encoder.types.revision:
+            self._fields.update_types()
+            self._types_revision = encoder.types.revision
         self._flush()
-        self._counts[at.RESERVED], self._counts[at.CHECKED] = len(encoder.vocabulary), encoder.until_check
+        self._counts[at.RESERVED] = len(encoder.vocabulary)
+        self._counts[at.CHECKED] = 1 if encoder.types.counts_all_numbers else encoder.until_check
         self._pin()
 
     def forget(self) -> None:
@@ -162,6 +170,9 @@ class SingleEncoder:
             np.array([(id(kind), form) for kind, form in FORMS.items()]),
             np.array([id(kind) for kind in KEY_TYPES]),
             markers_of(encoder.settings.missing),
+            markers_of(encoder.settings.missing, True),
+            id(_IS_COMPOSED),
+            id(True),
             blank,
             *encoder.dense.factor_arrays(),
             self._tables.derivations if self._tables else _NO_DERIVATIONS,

@@ -10,13 +10,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from streamreg.features.encode.column_types import MAX_WATCHED
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.encode.health import stray_column
 from streamreg.features.read.timestamps import PARTS
+from streamreg.features.read.unicode import compose
 from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, SPARSE
 from streamreg.kernels.rows import Integers
 from streamreg_base.arrays import with_room
 from streamreg_base.hashing import Keys
+from streamreg_connectors.formats.json_mongo import wrapper_of
 from streamreg_connectors.formats.json_writing import plain
 
 NUMBER, STRING, FLAG, NOTHING, OBJECT, LIST, OTHER = range(7)
@@ -43,7 +46,8 @@ _SPELLERS: dict[type, Callable[[Any], str | None]] = {
 }
 MAX_DEPTH, MAX_FIELDS, _MAX_NAME, _MAX_ODD = 8, 1 << 17, 64, 64
 
-KEY, HASH, OWNER, NEXT, KIND, COLUMN, ROLES, MEMBERS, LAST_SEEN, UNSETTLED, CATEGORY, HOUR, WEEKDAY, AMOUNT = range(14)
+KEY, HASH, OWNER, NEXT, KIND, COLUMN, ROLES, MEMBERS, LAST_SEEN, UNSETTLED, TYPE = range(11)
+CATEGORY, HOUR, WEEKDAY, AMOUNT = range(11, 15)
 """A field's row. It was first met as the object KEY in the dict of fields OWNER, and is a guess at the NEXT to come.
 
 HASH is that of a KEY that is a `str`. MEMBERS is the dict of its own fields. The last four are families of terms.
@@ -51,6 +55,8 @@ HASH is that of a KEY that is a `str`. MEMBERS is the dict of its own fields. Th
 UNKNOWN, NONE = -1, -2
 """In place of a column or a family. A number with an UNKNOWN column would make a new one."""
 ID, BY, TIME, WEIGHT = (1 << bit for bit in range(4))
+WANTS_WORDS, WANTS_NUMBERS, HOLDS_WORDS, HOLDS_HEX, HOLDS_CODES = (1 << bit for bit in range(5))
+"""The bits of a field's TYPE, which say what `ColumnTypes` knows of it. It holds codes if a format declared it so."""
 _ROLE_BITS = {"id": ID, "by": BY, "time": TIME, "weight": WEIGHT}
 
 
@@ -104,6 +110,13 @@ class Fields:
     def __len__(self) -> int:
         return len(self._names)
 
+    def update_types(self) -> None:
+        """After a change in what is known of the columns' types."""
+        types = self._encoder.types
+        is_full = len(types.first_values) >= MAX_WATCHED
+        for name in self._numbers if is_full else self._numbers.keys() & {*types.first_values, *types.categorical}:
+            self.table[self._numbers[name], TYPE] = self._type_of(name)
+
     def meet(self, event: Mapping[Any, Any], owner: int = -1, depth: int = 0) -> dict[Any, Any]:
         """Add the fields and families that the event needs. Returns a copy of it that compiled code can read."""
         if depth == MAX_DEPTH:
@@ -114,7 +127,7 @@ class Fields:
                 key = plain(str(key), 0)
             if (field := known.get(key)) is None:
                 field = known[key] = self._field(key, owner, known)
-            if type(value) in (float, int) and self.table.item(field, KIND) in (PLAIN, SPARSE):
+            if type(value) in (float, int) and self._holds_quantities(field):
                 copy[key] = value
             else:
                 copy[key] = self._simplified(value, field, depth)
@@ -131,6 +144,16 @@ class Fields:
                 copy[key] = spell(value)
         return copy
 
+    def _holds_quantities(self, field: int) -> bool:
+        return self.table.item(field, KIND) in (PLAIN, SPARSE) and not self.table.item(field, TYPE) & HOLDS_CODES
+
+    def _type_of(self, name: str) -> int:
+        if self._roles.kind(name) not in (PLAIN, SPARSE):
+            return 0
+        known = self._encoder.types.of(name)
+        facts = known.wants_words, known.wants_numbers, known.holds_words, known.holds_hex
+        return sum(fact << bit for bit, fact in enumerate((*facts, name in self._encoder.types.categorical)))
+
     def _simplified(self, value: Any, field: int, depth: int) -> Any:
         if spell := _SPELLERS.get(type(value)):
             value = spell(value)
@@ -140,14 +163,18 @@ class Fields:
             raise Unreadable
         if isinstance(value, list):
             members = [member for member in value if member == member and member not in (None, [], {})]
-            value = members if all(type(member) is str for member in members) else dict(enumerate(value))
+            is_set = all(type(member) is str for member in members)
+            value = list(map(compose, members)) if is_set else dict(enumerate(value))
         if isinstance(value, dict):
             return self.meet(value, field, depth + 1)
         if type(value) not in FORMS:
             raise Unreadable
         kind, name = self.table.item(field, KIND), self._names[field]
-        if type(value) in (int, float) and np.isfinite(float(value)) and self._roles.is_verbatim(name):
+        is_verbatim = self._roles.is_verbatim(name) or self.table.item(field, TYPE) & HOLDS_CODES
+        if type(value) in (int, float) and np.isfinite(float(value)) and is_verbatim:
             value = msgspec.json.encode(value).decode()
+        elif type(value) is str:
+            value = compose(value)
         if kind >= PLAIN and self.table.item(field, CATEGORY) == UNKNOWN:
             self.table[field, CATEGORY] = self._family(f"{name}=")
             for place, part in enumerate(PARTS, HOUR):
@@ -163,11 +190,11 @@ class Fields:
 
     def _field(self, key: Any, owner: int, siblings: dict[Any, int]) -> int:
         """Two keys may give one name, as 1 and "1" do."""
-        name = plain(str(key), 0) if owner < 0 else f"{self._names[owner]}.{plain(str(key), 0)}"
+        name = compose(plain(str(key), 0) if owner < 0 else f"{self._names[owner]}.{plain(str(key), 0)}")
         if name in self._numbers:
             return self._numbers[name]
         field, kind, dense = len(self), self._roles.kind(name), self._encoder.dense
-        if field == MAX_FIELDS or len(name) > 16 * _MAX_NAME:
+        if field == MAX_FIELDS or len(name) > 16 * _MAX_NAME or wrapper_of(name):
             raise Unreadable
         column, amount = dense.places.get(name, UNKNOWN), NONE
         if column == UNKNOWN and kind in (PLAIN, SPARSE) and dense.is_sparse(name):
@@ -177,7 +204,7 @@ class Fields:
             self.table = with_room(self.table, 2 * field)
         self.table[field, KEY : OWNER + 1] = id(key), hash(key) if type(key) is str else -1, id(siblings)
         self.table[field, KIND : ROLES + 1] = kind, column, roles
-        self.table[field, CATEGORY:] = UNKNOWN, NONE, NONE, amount
+        self.table[field, TYPE:] = self._type_of(name), UNKNOWN, NONE, NONE, amount
         self._names.append(name)
         self._numbers[name] = field
         return field

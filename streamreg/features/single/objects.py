@@ -23,7 +23,7 @@ _TYPE_OFFSET = object.__basicsize__ - 8
 
 
 def _c_function(name: str, result: Any, *arguments: Any) -> Callable[[tuple[int, ...]], Any]:
-    """A function of the interpreter's stable C API. It takes a tuple of integers, which stand for addresses too."""
+    """A function of the interpreter's C API. It takes a tuple of integers, which stand for addresses too."""
 
     def typed(_: Any, given: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -56,6 +56,8 @@ _list_item = _c_function("PyList_GetItem", _ADDRESS, _ADDRESS, _WORD)
 _as_integer = _c_function("PyLong_AsSsize_t", _WORD, _ADDRESS)
 _as_double = _c_function("PyFloat_AsDouble", _DOUBLE, _ADDRESS)
 _as_utf8 = _c_function("PyUnicode_AsUTF8AndSize", _ADDRESS, _ADDRESS, _ADDRESS)
+_call = _c_function("PyObject_CallOneArg", _ADDRESS, _ADDRESS, _ADDRESS)
+_release = _c_function("Py_DecRef", _VOID, _ADDRESS)
 _error = _c_function("PyErr_Occurred", _ADDRESS)
 _clear_error = _c_function("PyErr_Clear", _VOID)
 
@@ -108,6 +110,16 @@ def length_of(members: int) -> int:
 @jitable
 def member_of(members: int, index: int) -> int:
     return int(_list_item((members, index)))
+
+
+@jitable
+def holds_for(test: int, value: int, true: int) -> bool:
+    """Whether a built-in function returns the object `true` for a value."""
+    answer = _call((test, value))
+    if not answer:
+        _clear_error(())
+    _release((answer,))
+    return bool(answer == true)
 
 
 @jitable

@@ -18,8 +18,11 @@ from streamreg_base.hashing import Keys
 DONE, ATTEND, UNFINISHED, UNFAMILIAR, CRAMPED, VOCABULARY_FULL, DECLINED = range(7)
 """What a step returns. ATTEND is done too, but there are new terms or a backlog to add to. The rest change nothing."""
 
-CATEGORIES, HOURS, WEEKDAYS, SETS, TEXTS, AMOUNTS, EVENT_TIME = range(7)
-"""The stages of an event's entries, in the order of their terms in a batch. The time makes none."""
+CATEGORIES, HOURS, WEEKDAYS, SETS, TEXTS, CODES, AMOUNTS, EVENT_TIME = range(8)
+"""The stages of an event's entries, in the order of their terms in a batch. The time makes none.
+
+CODES are the cells of a column that a format declared categorical which would not be words elsewhere.
+"""
 STAGE, FIELD, RANK, FAMILY, START, END = range(6)
 """An entry's row. Within a stage, entries go by the prefix of the family RANK."""
 
@@ -94,6 +97,12 @@ class State(NamedTuple):
     """The address of each readable type, and its form."""
     key_types: Integers
     markers: Markers
+    declared_markers: Markers
+    """For columns of declared categories."""
+    is_composed: int
+    """The address of a built-in function that tells whether a string is in composed form."""
+    true: int
+    """The address of `True`."""
     blank: Floats
     """The numbers of an event that holds nothing."""
     product_places: Integers

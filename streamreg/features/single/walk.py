@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamreg.features.encode.column_types import HUGE
 from streamreg.features.read.columns import name_key
+from streamreg.features.read.unicode import FIRST_COMBINING_BYTE
 from streamreg.features.roles import CATEGORICAL, IGNORED, PLAIN, ROLE, TEXT
 from streamreg.features.single import fields as field
 from streamreg.features.single import state as at
@@ -15,6 +17,7 @@ from streamreg.features.single.objects import (
     as_float,
     copy_text,
     hash_of,
+    holds_for,
     length_of,
     look_up,
     member_of,
@@ -23,7 +26,7 @@ from streamreg.features.single.objects import (
 )
 from streamreg.features.single.state import CRAMPED, DECLINED, DONE, UNFAMILIAR, UNFINISHED, State
 from streamreg.kernels.rows import MAX_MAGNITUDE
-from streamreg_base.cells import MISSING, NUMBER, is_missing, read_cell
+from streamreg_base.cells import MISSING, NUMBER, WORD, Markers, is_missing, read_cell
 from streamreg_base.compiled import compiled, jitable
 
 _POSITION, _KEY, _VALUE, _OBJECT, _FIELDS = range(5)
@@ -115,8 +118,9 @@ def _field_of(state: State, siblings: int, key: int, previous: int) -> int:
 @jitable
 def _read_value(state: State, own: int, value: int, form: int, learning: bool) -> int:
     facts = state.fields[np.uint64(own)]
-    kind, roles = facts[field.KIND], facts[field.ROLES]
-    if form == field.NUMBER and facts[field.COLUMN] >= 0 and kind == PLAIN:  # The commonest case, ahead of its turn.
+    kind, roles, known = facts[field.KIND], facts[field.ROLES], facts[field.TYPE]
+    if form == field.NUMBER and facts[field.COLUMN] >= 0 and kind == PLAIN and known <= field.WANTS_WORDS:
+        # The commonest case, ahead of its turn.
         number = as_float(value)
         if abs(number) <= MAX_MAGNITUDE and not len(state.markers.numbers):
             state.buffers.rows.numbers[0, np.uint64(facts[field.COLUMN])] = number
@@ -132,13 +136,21 @@ def _read_value(state: State, own: int, value: int, form: int, learning: bool) -
         return DONE
     start = end = 0
     cell = MISSING if is_missing(number, state.markers) else NUMBER
-    if form == field.STRING or kind >= CATEGORICAL or roles & (field.ID | field.BY):
+    if form == field.STRING or kind >= CATEGORICAL or roles & (field.ID | field.BY) or known & field.HOLDS_CODES:
         status, start, end = _spell(state, value, form, number)
         if status:
             return status
         number, cell = read_cell(state.buffers.data, start, end, state.markers)
     if kind == ROLE:
         return _read_role(state, own, number, cell, start, end, learning)
+    if learning and known & (field.WANTS_WORDS if cell == WORD else field.WANTS_NUMBERS * (cell == NUMBER)):
+        return DECLINED
+    if cell != WORD and (kind == CATEGORICAL or known & field.HOLDS_CODES):
+        if cell == MISSING and _kind_of(state.buffers.data, start, end, state.declared_markers) == MISSING:
+            return DONE
+        return _add(
+            state, at.CATEGORIES if kind == CATEGORICAL else at.CODES, own, facts[field.CATEGORY], start, end, 1.0
+        )
     if cell == MISSING:
         return DONE
     if cell != NUMBER or kind >= CATEGORICAL:
@@ -146,11 +158,19 @@ def _read_value(state: State, own: int, value: int, form: int, learning: bool) -
     column = facts[field.COLUMN]
     if abs(number) > MAX_MAGNITUDE or (learning and column == field.UNKNOWN):
         return DECLINED
+    if known & field.HOLDS_HEX or (known & field.HOLDS_WORDS and abs(number) >= HUGE):  # It may be a word.
+        return DECLINED
     if column >= 0:
         state.buffers.rows.numbers[0, np.uint64(column)] = number
     elif column == field.NONE and number:
         return _add(state, at.AMOUNTS, own, facts[field.AMOUNT], 0, 0, number)
     return DONE
+
+
+@compiled
+def _kind_of(data: NDArray[np.uint8], start: int, end: int, markers: Markers) -> int:
+    """Not inlined, which saves compiling time."""
+    return read_cell(data, start, end, markers)[1]
 
 
 @jitable
@@ -182,7 +202,8 @@ def _read_set(state: State, own: int, members: int) -> int:
             return UNFAMILIAR
         if kind != IGNORED:
             status, start, end = _spell(state, member, field.STRING, 0.0)
-            if not status and read_cell(state.buffers.data, start, end, state.markers)[1] != MISSING:
+            markers = state.declared_markers if kind == CATEGORICAL else state.markers
+            if not status and _kind_of(state.buffers.data, start, end, markers) != MISSING:
                 status = _add(state, at.TEXTS if kind == TEXT else at.SETS, own, family, start, end, 1.0)
             if status:
                 return status
@@ -191,13 +212,18 @@ def _read_set(state: State, own: int, members: int) -> int:
 
 @jitable
 def _spell(state: State, value: int, form: int, number: float) -> tuple[int, int, int]:
-    """A status, and the span of the value's text. Python spells all numbers but the counting ones."""
+    """A status, and the span of the value's text. Python composes accents, and spells all but counting numbers."""
     data, start = state.buffers.data, state.counts[at.BYTES]
     most = len(data) // 4
     if form == field.FLAG:
         return DONE, at.SPELLING_ENDS[int(number)], at.SPELLING_ENDS[int(number) + 1]
     if form == field.STRING:
         end = copy_text(value, state.counts[at.SIZE :], data, start, most)
+        highest = 0
+        for place in range(start, end if end <= most else start):
+            highest = max(highest, data[np.uint64(place)])
+        if highest >= FIRST_COMBINING_BYTE and not holds_for(state.is_composed, value, state.true):
+            end = -1
     elif math.copysign(1.0, number) < 0 or number >= _MAX_SPELLED or number != math.floor(number):
         end = -1
     else:

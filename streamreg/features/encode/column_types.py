@@ -1,0 +1,258 @@
+"""Remembers the columns in which a cell that looks like a number is a category, and reads those cells so.
+
+A batch is first read with each cell judged alone. This then corrects it, by what the format has declared of a column
+and by the column's first values in earlier events.
+"""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg.features.read.categories import entry_terms
+from streamreg.features.read.events import Events, range_faults
+from streamreg.features.read.plan import order_of
+from streamreg.features.read.raw import RawColumns
+from streamreg.features.read.terms import Terms, families_of, merge, starts_of
+from streamreg.features.roles import PLAIN, SPARSE, Roles
+from streamreg.kernels.rows import MAX_MAGNITUDE, Integers
+from streamreg_base.amounts import needs_mark
+from streamreg_base.arrays import strings, to_arrow
+from streamreg_base.cells import MISSING, NUMBER, WORD, read_cells
+from streamreg_base.errors import quoted
+
+log = logging.getLogger(__name__)
+
+ENOUGH = 8
+"""So many words, and so many numbers, of a column are looked at."""
+MAX_WATCHED = 1024
+"""Columns with words. In any others, each cell is judged alone."""
+HUGE = 1e20
+"""Among words, a number this large is one of them, such as `Infinity` or `12e87`."""
+_WORD_LENGTH = 40
+_HEX_WORD = re.compile(r"(?=.*\d)[0-9a-fA-F]{4,}")
+_HEX_NUMBER = re.compile(r"[0-9eE]{4,}(\.0+)?")
+_HEX_OVERFLOW = re.compile(r"(?=.{8})\d+[eE]\d+")
+"""Out of range, this is an id such as `1234e567` even before any word has come: no program writes a number so."""
+
+Mask = NDArray[np.bool_]
+
+
+class FirstValues(NamedTuple):
+    """Of a column with words: its first few, and how many numbers came before the last of those looked at."""
+
+    words: tuple[str, ...] = ()
+    numbers: int = 0
+
+    @property
+    def wants_words(self) -> bool:
+        return len(self.words) < ENOUGH and self.numbers < ENOUGH
+
+    @property
+    def wants_numbers(self) -> bool:
+        return bool(self.words) and self.numbers < ENOUGH
+
+    @property
+    def holds_words(self) -> bool:
+        """One word over and over, such as `offline`, may yet be followed by numbers."""
+        return len(self.words) > self.numbers or (len(self.words) == ENOUGH and len(set(self.words)) > 2)
+
+    @property
+    def holds_hex(self) -> bool:
+        return 2 * sum(bool(_HEX_WORD.fullmatch(word)) for word in self.words) >= max(self.numbers, 1)
+
+
+class ColumnTypes:
+    def __init__(self, roles: Roles) -> None:
+        self._roles = roles
+        self.categorical: frozenset[str] = frozenset()
+        """Declared so by a format, as a pandas `Categorical` is. It then holds for every format."""
+        self.first_values: dict[str, FirstValues] = {}
+        self._events = 0
+        """Up to `ENOUGH`."""
+        self._early_numbers: dict[str, int] = {}
+        """In those events. Later, numbers are counted only once their column has had a word, which keeps them quick."""
+        self.revision = 0
+        """Rises when `categorical` or `first_values` changes."""
+
+    @property
+    def counts_all_numbers(self) -> bool:
+        return self._events < ENOUGH
+
+    def of(self, name: str) -> FirstValues:
+        found = self.first_values.get(name)
+        if found is None:
+            is_full = len(self.first_values) >= MAX_WATCHED
+            return FirstValues((), ENOUGH if is_full else self._early_numbers.get(name, 0))
+        return found
+
+    def resolve(self, events: Events, teaches: Mask | None) -> None:
+        """Correct the events in place, once. The rows that `teach` add to what is known of their columns."""
+        raw, events.raw = events.raw, None
+        if raw is None:
+            return
+        if teaches is not None:
+            teaches = teaches.copy()
+            teaches[[fault.row for fault in events.faults]] = False
+            if teaches.any() and not self.categorical.issuperset(raw.categorical):
+                self.categorical, self.revision = self.categorical.union(raw.categorical), self.revision + 1
+        early = np.zeros(len(events), np.bool_)
+        if teaches is not None and self.counts_all_numbers:
+            early[np.flatnonzero(teaches)[: ENOUGH - self._events]] = True
+        numeric = {*events.names, *(name for entries in events.entries for name in entries.names)}
+        if teaches is not None:
+            self._watch(raw, teaches)
+        overflowing = {name for _, name, _ in events.too_large}
+        chosen = {name for name in self.categorical if raw.words.get(name, 0) < len(events)} | overflowing
+        for name in self.first_values.keys() & {*numeric, *raw.words}:
+            known = self.first_values[name]
+            for_numbers = name in numeric and (known.wants_numbers or known.holds_words or known.holds_hex)
+            if for_numbers or (name in raw.words and teaches is not None and known.wants_words):
+                chosen.add(name)
+        found = {}
+        for name in sorted(chosen, key=order_of):
+            if self._roles.kind(name) in (PLAIN, SPARSE):
+                rows, text = raw.cells(name)
+                if len(places := self._categories(name, rows, text, teaches, early)):
+                    found[name] = rows[places], text.take(to_arrow(places))
+        if early.any():
+            self._count_early(events, early)
+        if found:
+            _make_categories(events, found)
+
+    def copy(self) -> Self:
+        twin = type(self)(self._roles)
+        vars(twin).update(vars(self), first_values=dict(self.first_values))
+        return twin
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "categorical": sorted(self.categorical),
+            "first_values": sorted((name, *values) for name, values in self.first_values.items()),
+            "events": self._events,
+            "early_numbers": sorted(self._early_numbers.items()),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.categorical, self._events = frozenset(state["categorical"]), state["events"]
+        self.first_values = {name: FirstValues(tuple(words), count) for name, words, count in state["first_values"]}
+        self._early_numbers, self.revision = dict(state["early_numbers"]), self.revision + 1
+
+    def _watch(self, raw: RawColumns, teaches: Mask) -> None:
+        """Start on the columns that have their first word, in the order of those words."""
+        arrivals = []
+        for name in raw.words.keys() - self.first_values.keys() if len(self.first_values) < MAX_WATCHED else ():
+            if self.of(name).wants_words:
+                rows, text = raw.cells(name)
+                is_word = read_cells(text, self._roles.settings.missing).kinds[:, 0] == WORD
+                arrivals += [(row, name) for row in rows[is_word & teaches[rows]][:1].tolist()]
+        for _, name in sorted(arrivals)[: MAX_WATCHED - len(self.first_values)]:
+            self.first_values[name] = self.of(name)
+
+    def _categories(
+        self, name: str, rows: Integers, text: pa.StringArray, teaches: Mask | None, early: Mask
+    ) -> Integers:
+        """The places of the cells that are categories, though they were not read as words."""
+        missing = self._roles.settings.missing
+        cells = read_cells(text, missing)
+        kinds, sizes = cells.kinds[:, 0], np.abs(cells.numbers[:, 0])
+        steps, history = [], [self.of(name)]
+        if teaches is not None and name in self.first_values:
+            steps = self._learn(name, text, kinds * teaches[rows], early[rows], history)
+        if name in self.categorical:
+            return np.flatnonzero((kinds != WORD) & (read_cells(text, missing, declared=True).kinds[:, 0] != MISSING))
+        places = np.flatnonzero(kinds == NUMBER)
+        before, sizes = np.searchsorted(steps, places), sizes[places]
+        verdicts = np.array([(known.holds_words, known.holds_hex) for known in history])
+        among_words, among_hex = verdicts[before].T
+        is_word = among_words & (sizes >= HUGE)
+        for pattern, doubtful in ((_HEX_NUMBER, among_hex), (_HEX_OVERFLOW, sizes > MAX_MAGNITUDE)):
+            is_word[doubtful] |= np.array([bool(pattern.fullmatch(c)) for c in _spelled(text, places[doubtful])], bool)
+        return places[is_word]
+
+    def _learn(
+        self, name: str, text: pa.StringArray, kinds: NDArray[np.uint8], early: Mask, history: list[FirstValues]
+    ) -> list[int]:
+        """Add to `history` what is known after each cell that counts, and return the places of those cells."""
+        known, steps = history[0], []
+        words, numbers = np.flatnonzero(kinds == WORD)[:ENOUGH], np.flatnonzero(kinds == NUMBER)
+        numbers = numbers if known.words else numbers[early[numbers] | (numbers > words[0])]
+        spellings = dict(zip(words.tolist(), _spelled(text, words), strict=True))
+        for place in sorted([*spellings, *numbers[:ENOUGH].tolist()]):
+            if place in spellings and known.wants_words:
+                known = known._replace(words=(*known.words, spellings[place][:_WORD_LENGTH]))
+            elif place not in spellings and known.numbers < ENOUGH:
+                known = known._replace(numbers=known.numbers + 1)
+            else:
+                continue
+            steps.append(place)
+            history.append(known)
+        if steps:
+            self.first_values[name], self.revision = known, self.revision + 1
+            if not known.words:  # The first events were all numbers, so it is not worth a place.
+                del self.first_values[name]
+            if name not in self.categorical:
+                _warn_of_open_amounts(name, history[0].words, known.words)
+        return steps
+
+    def _count_early(self, events: Events, early: Mask) -> None:
+        counts = dict(self._early_numbers)
+        found = [(events.names, np.count_nonzero(~np.isnan(events.numbers[early]), axis=0))]
+        found += [(entries.names, np.bincount(entries.which[early[entries.rows]])) for entries in events.entries]
+        for names, own in found:
+            for at in np.flatnonzero(own).tolist():
+                counts[names[at]] = counts.get(names[at], 0) + int(own[at])
+        self._early_numbers, self._events = counts, self._events + int(np.count_nonzero(early))
+
+
+def merged_types(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One state from those of workers. For each column it follows the worker that has seen most of it."""
+    values = sorted((own for part in parts for own in part["first_values"]), key=lambda own: len(own[1]) + own[2])
+    return max(parts, key=lambda part: part["events"]) | {
+        "categorical": sorted({name for part in parts for name in part["categorical"]}),
+        "first_values": list({own[0]: own for own in values}.values())[-MAX_WATCHED:],
+    }
+
+
+def first_open_amount(words: Iterable[str]) -> str | None:
+    """The first that would be a number if its decimal mark were known."""
+    words = [word for word in words if "," in word or "." in word]
+    return next((word for word, found in zip(words, needs_mark(strings(words)), strict=True) if found), None)
+
+
+def _warn_of_open_amounts(name: str, before: tuple[str, ...], words: tuple[str, ...]) -> None:
+    if (word := first_open_amount(words)) and not first_open_amount(before):
+        log.warning(
+            "Column %s has %s, which is read as a category, since its decimal mark is not known. If it is a number, "
+            "write it plainly, or give --decimal for a table; if not, name the column with --categorical.",
+            quoted(name),
+            quoted(word),
+        )
+
+
+def _spelled(text: pa.StringArray, places: Integers) -> list[str]:
+    cells = text.take(to_arrow(places)).view(pa.binary()).to_pylist()
+    return [cell.decode(errors="replace").strip() for cell in cells]
+
+
+def _make_categories(events: Events, found: dict[str, tuple[Integers, pa.StringArray]]) -> None:
+    """Put a term in place of each of these cells' numbers, and withdraw the faults that those numbers gave."""
+    parts: list[Terms] = [events.terms]
+    for name, (rows, text) in found.items():
+        places, families = np.arange(len(rows)), families_of([f"{name}="])
+        parts.append(entry_terms(text, places, np.zeros_like(places), families, starts_of(rows, len(events)))[0])
+        if name in events.names:
+            events.numbers[rows, events.names.index(name)] = np.nan
+        for at, (names, own, which, values) in enumerate(events.entries):
+            if name in names:
+                kept = (which != names.index(name)) | ~np.isin(own, rows)
+                events.entries[at] = events.entries[at]._replace(rows=own[kept], which=which[kept], values=values[kept])
+    events.terms = merge(parts, len(events))
+    if events.too_large:
+        cells = {(row, name) for name, (rows, _) in found.items() for row in rows.tolist()}
+        withdrawn = set(range_faults([own for own in events.too_large if own[:2] in cells]))
+        events.faults = [fault for fault in events.faults if fault not in withdrawn]

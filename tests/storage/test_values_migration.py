@@ -1,0 +1,43 @@
+"""The release wrote `format1/values.safetensors` after learning `events(300)`, with `OPTIONS`."""
+
+import json
+import unicodedata
+from pathlib import Path
+
+import pytest
+
+import streamreg
+
+FOLDER = Path(__file__).with_name("format1")
+OPTIONS = {
+    "by": "ville",
+    "text": ["note"],
+    "cross": ["cafe\u0301:prix"],
+    "poly": ["dure\u0301e"],
+    "bins": ["dure\u0301e"],
+}
+
+
+def events(count, form="NFD"):
+    for i in range(count):
+        event = {
+            "durée": i % 11,
+            "café": ["crème", "noir", "glacé"][i % 3],
+            "prix": ["$12.50", "$3,221.11", "5%", "gratuit"][i % 4],
+            "note": ["très bon", "déjà vu"][i % 2],
+            "ville": ["Orléans", "Lyon", "Nîmes", "Sète", "Pau"][i % 5],
+        }
+        y = i % 11 + 3 * (i % 3) - 2 * (i % 4) + i % 5
+        yield json.loads(unicodedata.normalize(form, json.dumps(event, ensure_ascii=False))), y
+
+
+@pytest.mark.parametrize("form", ["NFD", "NFC"])
+def test_decomposed_names_and_amounts_as_categories_predict_as_they_did(form, caplog):
+    model, expected = streamreg.load(FOLDER / "values.safetensors"), json.loads((FOLDER / "values.json").read_text())
+    assert 'amounts in "prix" as categories' in caplog.text
+    xs, ys = zip(*events(60, form), strict=True)
+    assert list(model.predict_many(xs)) == pytest.approx(expected, rel=1e-9)
+    assert [model.predict_one(x) for x in xs] == pytest.approx(expected, rel=1e-9)
+    names = set(model.weights)
+    model.learn_many(xs, ys)
+    assert set(model.weights) == names
