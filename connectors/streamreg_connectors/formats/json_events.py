@@ -80,7 +80,7 @@ def _without_repeats(records: Records, rows: list[int]) -> Records:
 def _decoded(cells: JsonCells, records: Records, reading: Reading, faults: list[Fault]) -> Decoded:
     for row in (cells.verdicts > REPEATS).nonzero()[0].tolist():
         faults.append(Fault(row, *(_LIMITS.get(cells.verdicts[row]) or _explain(records.raw(row)))))
-    columns, clashes, _ = to_columns(unwrapped(cells), reading)
+    columns, clashes, _ = to_columns(unwrapped(cells, reading.expected), reading)
     return Decoded(columns, sorted([*faults, *clashes]))
 
 

@@ -4,6 +4,7 @@ The wrappers are taken off the flattened names, so that events without any pay n
 """
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -27,15 +28,19 @@ def wrapper_of(name: str) -> str:
     return found[1] if found else ""
 
 
-def unwrapped(cells: JsonCells) -> JsonCells:
-    """The cells with `price.$numberDecimal` named `price`, and with times as ISO 8601 text."""
+def unwrapped(cells: JsonCells, expected: Sequence[str]) -> JsonCells:
+    """The cells with `price.$numberDecimal` named `price`, and with times as ISO 8601 text.
+
+    A wrapper stays if one of the `expected` names spells it out, or that option would match nothing.
+    """
     if not cells.names.any_part_starts_with(ord("$")):
         return cells
     known, table = cells.names.known, cells.table
+    kept = tuple(f"{name.strip().casefold()}." for name in expected if ".$" in name)
     used = np.flatnonzero(known[:, VALUES] + known[:, SETS])
     renamed, units = np.arange(len(known), dtype=np.int32), np.zeros(len(known), np.int32)
     for name, spelling in zip(used.tolist(), cells.names.spellings(cells.text, used), strict=True):
-        if wrapper := wrapper_of(spelling.decode()):
+        if (wrapper := wrapper_of(text := spelling.decode())) and not f"{text.casefold()}.".startswith(kept):
             outer = ROOT if wrapper in _NO_VALUE else cells.names.ancestor(name, 1 + wrapper.count("."))
             renamed[name], units[name] = outer, _MILLISECONDS.get(wrapper, 0)
     moved = used[renamed[used] != used]

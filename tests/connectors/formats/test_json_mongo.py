@@ -3,6 +3,7 @@ import json
 import pytest
 
 from streamreg_connectors.formats.json_events import decode_events
+from streamreg_connectors.source import Reading
 from tests.connectors.formats.test_json_events import READING, decode, rows_of
 
 TIME = "2024-03-10T18:00:00.250Z"
@@ -37,3 +38,9 @@ def test_wrapped_and_bare_values_share_a_column_in_text_and_in_dicts():
     events = [{"a": value} for value, _ in CASES] + [{"$date": 5}]
     expected = [row for _, row in CASES] + [{"$date": 5}]
     assert rows_of(decode(map(json.dumps, events))) == rows_of(decode_events(events, READING)) == expected
+
+
+def test_a_wrapper_stays_if_an_option_spells_it_out():
+    event = {"_id": {"$oid": "f"}, "t": {"$date": {"$numberLong": "5"}}, "y": {"$numberInt": "1"}}
+    found = decode_events([event], Reading(expected=("_id.$oid", "t.$date", "y")))
+    assert rows_of(found) == [{"_id.$oid": "f", "t.$date.$numberLong": 5, "y": 1}]
