@@ -19,6 +19,7 @@ _NO_VALUE = "$undefined", "$minKey", "$maxKey", "$binary.subType"
 _AS_SPELLED = "$numberInt", "$numberLong", "$numberDouble", "$numberDecimal", "$oid", "$uuid", "$symbol"
 _BINARY = "$binary", "$binary.base64"
 _WRAPPER = re.compile(rf"\.({'|'.join(map(re.escape, (*_MILLISECONDS, *_NO_VALUE, *_AS_SPELLED, *_BINARY)))})\Z")
+_TIME_PART = re.compile(r"\.(hour|weekday)\Z")
 _MAX_MILLISECONDS = 2.0**53
 
 
@@ -36,7 +37,7 @@ def unwrapped(cells: JsonCells, expected: Sequence[str]) -> JsonCells:
     if not cells.names.any_part_starts_with(ord("$")):
         return cells
     known, table = cells.names.known, cells.table
-    kept = tuple(f"{name.strip().casefold()}." for name in expected if ".$" in name)
+    kept = tuple(_TIME_PART.sub("", name.strip().casefold()) + "." for name in expected if ".$" in name)
     used = np.flatnonzero(known[:, VALUES] + known[:, SETS])
     renamed, units = np.arange(len(known), dtype=np.int32), np.zeros(len(known), np.int32)
     for name, spelling in zip(used.tolist(), cells.names.spellings(cells.text, used), strict=True):
