@@ -4,6 +4,7 @@ Most numbers have one reading. Only those like `1.234` and `1,234` have two, a f
 cells and the delimiter decide how they are read. Other columns can cast doubt on that reading, but never change it.
 """
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -29,7 +30,12 @@ _MANY = 5
 """So many fractions would hardly all have three digits, where whole numbers have none."""
 _SPACE, _PLUS, _MINUS, _ZERO, _NINE = b" +-09"
 _MISSING = frozenset(["", "-", "none", "inf", "-inf", *USUAL_MISSING])
-_PLAIN = re.compile(r"[+-]?(?:(\d+)|([1-9]\d{0,2}\.\d{3})|(\d*\.\d+(?:[eE][+-]?\d+)?))", re.ASCII)
+_PLAIN = {
+    POINT_ONLY: re.compile(r"[+-]?(?![1-9]\d{0,2}\.\d{3}$)\d*\.\d+(?:[eE][+-]?\d+)?", re.ASCII).fullmatch,
+    WHOLE: re.compile(r"[+-]?\d+", re.ASCII).fullmatch,
+    AMBIGUOUS_POINT: re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}", re.ASCII).fullmatch,
+}
+"""The usual spellings, which need no compiled code."""
 _NO_NUMBER = re.compile(r"\D*$|.*?\d[-/:]\d")
 
 
@@ -55,8 +61,9 @@ class Evidence(NamedTuple):
 
 
 def spelling(cell: str) -> int:
-    if plain := _PLAIN.fullmatch(cell):
-        return WHOLE if plain[1] else AMBIGUOUS_POINT if plain[2] else POINT_ONLY
+    for kind, matches in _PLAIN.items():
+        if matches(cell):
+            return kind
     if cell.casefold() in _MISSING:
         return MISSING
     if _NO_NUMBER.match(cell):
@@ -75,12 +82,16 @@ def is_number(cell: str) -> bool:
 
 def evidence_of(column: Iterable[str], delimiter: str) -> Evidence:
     cells: tuple[list[str], ...] = tuple([] for _ in range(MISSING + 1))
-    for cell in dict.fromkeys(column):
+    rest = list(dict.fromkeys(column))
+    for kind, matches in _PLAIN.items():  # In bulk, for a folder of many small files.
+        cells[kind].extend(filter(matches, rest))
+        rest = list(itertools.filterfalse(set(cells[kind]).__contains__, rest))
+    for cell in rest:
         kind = spelling(cell)
         if kind == AMBIGUOUS_COMMA and not np.isnan(scan_amount(data := _encoded(cell), 0, len(data), UNKNOWN)):
             kind = POINT_ONLY  # Its currency tells, as in `$1,234`.
         cells[kind].append(cell)
-    numbers = [cell for kind in range(WORD) for cell in cells[kind]]
+    numbers = list(itertools.chain(*cells[:WORD]))
     # Where decimal commas are usual, a word or two, such as `***`, may stand for numbers that are yet to come.
     words = max(len(cells[WORD]) - (0 if delimiter == "," else 2), sum("," in word for word in cells[WORD]))
     return Evidence(cells, words >= max(len(numbers), 1), bool("".join(numbers).strip("0123456789+-.,eE")))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -93,8 +93,8 @@ def sniff(head: bytes, hints: Hints, more: bool, verbatim: Callable[[str], bool]
         header = ["", *header]
     width = _used_width(header, body) if header else guess.width
     names = hints.earlier if inherits else tuple((header + [""] * width)[:width])
-    rows = [cells for cells in body if filled(cells) <= width <= len(cells)]
-    columns = [[cells[index] for cells in rows] for index in range(width)]
+    rows = [cells[:width] for cells in body if len(cells) >= width and not any(cells[width:])]
+    columns = list(zip(*rows, strict=True)) or [()] * width
     texts = [head[line.start : line.end].rstrip(b"\r\n") for line in guess.lines[: top + 1]]
     return Dialect(
         guess.delimiter,
@@ -222,9 +222,12 @@ def _is_settled(guess: _Guess, header: list[str], body: list[list[str]], hints: 
 
 
 def _used_width(header: list[str], body: list[list[str]]) -> int:
+    if header[-1]:
+        return len(header)
     return max(filled(header), *(filled(cells) for cells in body if len(cells) == len(header)), 1)
 
 
-def _is_numeric(column: list[str]) -> bool:
-    cells = [cell for cell in column if not is_total(cell)]
-    return bool(cells) and all(map(headers.is_number_or_date, cells))
+def _is_numeric(column: Sequence[str]) -> bool:
+    return any(map(headers.is_number_or_date, column[:1])) and all(
+        headers.is_number_or_date(cell) or is_total(cell) for cell in column
+    )

@@ -31,7 +31,9 @@ def split(record: bytes, delimiter: str) -> list[str]:
     text = record.decode(errors="surrogateescape").strip("\r\n")
     if delimiter == " ":
         text = text.replace("\t", " ").strip()
-    escape = "\\" if re.search(rf'\\"[^"{re.escape(delimiter)}]', text) else None
+    elif '"' not in text:
+        return list(map(str.strip, text.split(delimiter)))
+    escape = "\\" if '\\"' in text and re.search(rf'\\"[^"{re.escape(delimiter)}]', text) else None
     try:
         cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, escapechar=escape))
     except (csv.Error, ValueError):  # A huge cell, of which only the place matters here.
@@ -167,7 +169,7 @@ def has_row_names(header: list[str], body: list[list[str]]) -> bool:
     return len(header) > 1 and are_names and are_many and any(cells[-1] for cells in longer)
 
 
-def are_row_numbers(column: list[str]) -> bool:
+def are_row_numbers(column: Sequence[str]) -> bool:
     """Those of pandas or R, also after filtering, shuffling or joining. Years, times and repeated keys are not."""
     cells = [cell for cell in column if not is_total(cell)]
     if not all(cell.isdecimal() and len(cell) < 8 and str(int(cell)) == cell for cell in cells):
