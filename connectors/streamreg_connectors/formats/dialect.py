@@ -89,6 +89,11 @@ def sniff(head: bytes, hints: Hints, more: bool, verbatim: Callable[[str], bool]
         raise UsageError("its header is not UTF-8 text; convert it, or name its encoding, as in --encoding cp1252")
     own = header or list(hints.earlier)
     body = [cells for cells in body if cells != own]
+    if _is_shift_open(guess, header, body, hints):
+        raise UsageError(
+            f"its rows have one cell more than its header, so {quoted(header[0])} may name the first column or the "
+            "second. If the first, give --header yes; if that holds R's row numbers, start the header with a tab"
+        )
     if headers.has_row_names(header, body):
         header = ["", *header]
     width = _used_width(header, body) if header else guess.width
@@ -127,7 +132,7 @@ def _best_guess(head: bytes, hints: Hints) -> _Guess:
     shaped = (
         index
         for index, line in enumerate(comments)
-        if b" " not in line[:3] and len(headers.split(line, guess.delimiter)) == guess.width > 1
+        if headers.is_no_comment(headers.split(line, guess.delimiter), guess.width)
     )
     first = max(next(shaped, len(comments)) - _HEADER_LINES, 0)
     return _try(head, sum(map(len, comments[:first])), guess.delimiter, hints) if first < len(skipped) else guess
@@ -177,7 +182,7 @@ def _find_names(head: bytes, lines: list[Line], delimiter: str, width: int, hint
             hits = len(names.intersection(cell.casefold() for cell in cells))
             fits = filled(cells) <= width <= len(cells) + 1 and (filled(cells) > 1 or len(cells) == width)
             if hits and (fits or (len(cells) > 1 and delimiter != " ")):
-                if earlier and not headers.is_new_header(line, lines[index + 1 :] + lines[:index], names, earlier):
+                if not headers.is_named_header(line, lines[index + 1 :] + lines[:index], names, earlier):
                     continue
                 full = fits and 2 * sum(map(bool, cells)) > filled(lines[-1].cells)
                 best = max(best, (1 + 0.2 * fits + 0.2 * full, hits, -index))
@@ -212,13 +217,18 @@ def _is_settled(guess: _Guess, header: list[str], body: list[list[str]], hints: 
     """Whether these first lines of a live stream are enough to go on."""
     if len(guess.lines) >= _PATIENCE_ROWS:
         return True
-    if header and body and body[0][0] == "1" and all(cells[len(header) :] == [""] for cells in body):
-        return False  # Either R's row numbers and an empty last cell, or a delimiter that ends each row.
+    if _is_shift_open(guess, header, body, hints):
+        return False
     if guess.named is not None or hints.skip_rows is not None:
         return bool(body)
     if all(is_position(name, guess.width) for name in hints.expected):
         return any(any(map(is_number, cells)) for cells in body) or len(body) > 2
     return sum(guess.width > 1 and any(map(is_number, cells)) for cells in body) > 4
+
+
+def _is_shift_open(guess: _Guess, header: list[str], body: list[list[str]], hints: Hints) -> bool:
+    """Between commas or semicolons, R gives the header an empty first cell."""
+    return guess.delimiter == "\t" and hints.header == "auto" and headers.may_have_row_names(header, body)
 
 
 def _used_width(header: list[str], body: list[list[str]]) -> int:

@@ -141,7 +141,7 @@ def _row_end(
     end = min(len(data), start + MAX_RECORD_BYTES + 1)
     at, line, cells, line_ends = start, start, 1, 0
     inside, closed, fresh = False, False, True
-    first_width, first_spaced = 0, False
+    first_width, first_spaced, is_row = 0, False, False
     later_lines = rowlike = run = 0
     while at < end:
         byte = data[at]
@@ -155,7 +155,10 @@ def _row_end(
                 later_lines, rowlike, run = later_lines + 1, rowlike + is_row, run + 1 if is_row else 0
             if not inside:
                 # Two stray quotes, or ditto marks, also make a well-formed row: of a whole first line and more rows.
-                is_stray = 2 * rowlike > later_lines and (first_width == cells > 1 or (rowlike > 1 and fewest > 1))
+                mostly_rows = 2 * rowlike > later_lines
+                is_stray = fewest > 1 and (
+                    (is_row or mostly_rows) if first_width == cells else mostly_rows and rowlike > 1
+                )
                 fits = cells >= fewest and (fresh or not 0 < most < cells)
                 return (at if fits and not is_stray else _UNCLOSED), line_ends
             if run > MAX_ROWS_IN_QUOTES:

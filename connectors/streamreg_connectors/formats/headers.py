@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from streamreg_base.errors import UsageError, quoted
-from streamreg_connectors.formats.decimal_marks import WORD, is_number, spelling
+from streamreg_connectors.formats.decimal_marks import MISSING, WORD, is_number, spelling
 from streamreg_connectors.formats.totals import is_total
 
 _COMMENT_SIGN = re.compile(r"^(?:#+|%|//) *(?=[^\s,;|])")
 _DATE = re.compile(r"\d+(?:[-/.:]\d+)+(?:[ T]\d[\d:.]*)?(?:[ +-]?[\d:]+| ?[A-Z]{1,4})*|\d+[ -]\w{3}[ -]\d+")
-_COMPARED_ROWS = 20
+_REMARK = re.compile(r"(?:#+|%|//)(?:\s|$)")
 _YEARS = range(1900, 2100)
 
 
@@ -63,12 +63,30 @@ def _is_word(cell: str) -> bool:
 
 
 def _columns(lines: Sequence[Line], width: int) -> list[list[str]]:
-    rows = [line.cells for line in lines[:_COMPARED_ROWS]]
+    rows = [line.cells for line in lines]
     return [[cells[index] for cells in rows if index < len(cells)] for index in range(width)]
 
 
 def _holds_numbers(column: list[str]) -> bool:
     return sum(map(is_number, column)) > sum(map(_is_word, column))
+
+
+def _names_over_numbers(cells: list[str], columns: list[list[str]]) -> list[bool]:
+    return [
+        _is_word(cell) and any(map(str.isalpha, cell)) and _holds_numbers(column[:20])
+        for cell, column in zip(cells, columns, strict=True)
+    ]
+
+
+def _recurs(cells: list[str], others: Sequence[Line]) -> bool:
+    """Whether one of these words is also a value of its column. Copies of the line may be a repeated header."""
+    columns = _columns([line for line in others if line.names != cells], len(cells))
+    return any(_is_word(cell) and cell in column for cell, column in zip(cells, columns, strict=True))
+
+
+def is_no_comment(cells: list[str], width: int) -> bool:
+    """Of a line that starts like one, as the rows `#1500,2,3` and `#ff0000,red` do."""
+    return len(cells) == width > 1 and (not _REMARK.match(cells[0]) or any(map(is_number, cells[1:])))
 
 
 def is_title(lines: Sequence[Line], index: int, width: int) -> bool:
@@ -77,9 +95,8 @@ def is_title(lines: Sequence[Line], index: int, width: int) -> bool:
     if not below:
         return False
     if line.is_comment:
-        if len(line.cells) == width > 1 and " " not in line.cells[0][:3]:  # Such as `#1500` or `#ff0000`.
-            return False
-        return len(line.names) != width or not any(map(is_number, below[0].cells))
+        is_header = len(line.names) == width and any(map(is_number, below[0].cells))
+        return not is_header and not is_no_comment(line.cells, width)
     if is_number(line.cells[0]):
         return 2 * len(line.cells) <= width
     if filled(line.cells) > width or len(line.cells) < width - 1:
@@ -107,16 +124,22 @@ def is_header(
                 "settle it with --header no or --header yes"
             )
         return True
+    names = earlier or [str(index + 1) for index in range(len(cells))]
     # Classes, keys and ids may be words or numbers as they please.
-    telling = [index for index in range(len(cells)) if not verbatim(earlier[index] if earlier else str(index + 1))]
-    over_numbers = sum(_is_word(cells[index]) and _holds_numbers(columns[index]) for index in telling)
+    over_numbers = sum(
+        over and not verbatim(name) for over, name in zip(_names_over_numbers(cells, columns), names, strict=False)
+    )
     numbers = sum(map(is_number, cells))
-    recurs = any(cell and cell in column for cell, column in zip(cells, columns, strict=True))
-    if over_numbers or numbers:
-        return over_numbers > numbers and not (earlier and recurs)
-    if any(is_position(name, len(cells)) for name in expected):
+    by_position = any(is_position(name, len(cells)) for name in expected)
+    if earlier or by_position:  # Nothing needs a header here, so it takes more to make one.
+        numbers += sum(spelling(cell) == MISSING for cell in cells[1 : max(filled(cells), 2)])
+        if _recurs(cells, below):
+            return False
+    if over_numbers or numbers or by_position:
+        return over_numbers > numbers
+    if earlier and expected and not set(cells) & set(earlier):
         return False
-    return not recurs and not (earlier and expected and not set(cells) & set(earlier))
+    return not any(cell and cell in column for cell, column in zip(cells, columns, strict=True))
 
 
 def _counts_columns(cells: list[str]) -> bool:
@@ -130,24 +153,29 @@ def _is_among(cell: str, column: list[str]) -> bool:
     return bool(cell and numbers) and len(numbers) == len(column) and min(numbers) - 1 <= int(cell) <= max(numbers) + 1
 
 
-def is_new_header(line: Line, others: Sequence[Line], names: set[str], earlier: Sequence[str]) -> bool:
-    """Whether a line with one of these `names` is a header, and no row of a table that goes on from `earlier`."""
+def is_named_header(line: Line, others: Sequence[Line], names: set[str], earlier: Sequence[str]) -> bool:
+    """Whether a line with one of these `names` is a header, and no row. `earlier` is one that rows could take over."""
     cells, known = [cell.casefold() for cell in line.names], [name.casefold() for name in earlier]
+    numbers = sum(map(is_number_or_date, line.names))
+    if not earlier:
+        return not (numbers and _recurs(line.names, others))
     known_names, pairs = set(known), list(zip(cells, known, strict=False))
     if 2 * sum(cell in known_names or (is_number(cell) and is_number(name)) for cell, name in pairs) > len(known):
         return True
-    columns = _columns(others, len(cells))
-    over_numbers = sum(_is_word(cell) and _holds_numbers(column) for cell, column in zip(cells, columns, strict=True))
-    numbers = sum(map(is_number_or_date, line.names))
-    recurs = any(cell and cell in column for cell, column in zip(line.names, columns, strict=True))
-    if over_numbers or numbers or recurs:
-        return over_numbers > numbers and not recurs
-    return any(cell == name and cell in names for cell, name in pairs)
+    if _recurs(line.names, others):
+        return False
+    over_numbers = sum(_names_over_numbers(line.names, _columns(others, len(cells))))
+    if over_numbers or numbers:
+        return over_numbers > numbers
+    is_alone = all(other.names != line.names for other in others)
+    return is_alone and any(cell == name and cell in names for cell, name in pairs)
 
 
 def rows_above(lines: Sequence[Line], header: int, width: int) -> bool:
     """Whether the lines right above a header are too like the table's rows to be skipped as titles."""
-    columns = _columns(lines[header + 1 :] or lines[:header], width)
+    if not header:
+        return False
+    columns = _columns(lines[header + 1 :][:20] or lines[:header], width)
     numeric = [index for index, column in enumerate(columns) if 2 * sum(map(is_number_or_date, column)) > len(column)]
     needed = 1 if len(numeric) > 1 else 3
 
@@ -167,6 +195,13 @@ def has_row_names(header: list[str], body: list[list[str]]) -> bool:
     are_names = all(name.isdecimal() or not is_number(name) for name in names)
     are_many = 2 * len(names) > len(body) and (len(names) > 1 or names == {"1"})
     return len(header) > 1 and are_names and are_many and any(cells[-1] for cells in longer)
+
+
+def may_have_row_names(header: list[str], body: list[list[str]]) -> bool:
+    """Rows 1, 2, 3 with an empty extra cell: R's row numbers and an empty last column, or delimiters that end rows."""
+    return bool(header and body) and all(
+        cells[0] == str(number) and cells[len(header) :] == [""] for number, cells in enumerate(body, 1)
+    )
 
 
 def are_row_numbers(column: Sequence[str]) -> bool:

@@ -15,8 +15,8 @@ _WORDS = (
 )
 _SPELLINGS = Records.of([word.encode() for word in _WORDS])
 _OPENINGS = np.zeros((256, 256), np.bool_)
-"""By the first two letters, to pass most rows at once."""
-_OPENINGS[[ord(word[0]) for word in _WORDS], [ord(word[1]) for word in _WORDS]] = True
+"""By the first and third letters, to pass most rows at once."""
+_OPENINGS[[ord(word[0]) for word in _WORDS], [ord(word[2]) for word in _WORDS]] = True
 _COLON = ord(":")
 
 
@@ -46,14 +46,15 @@ def _find(
             start += 1
         quoted = byte_at(data, start) == QUOTE
         start += quoted
-        if start + 2 >= end or not openings[lower(byte_at(data, start)), lower(byte_at(data, start + 1))]:
+        if start + 2 >= end or not openings[lower(byte_at(data, start)), lower(byte_at(data, start + 2))]:
             continue
         for word in range(len(bounds) - 1):
             at, letter = start, bounds[word]
             while at < end and lower(data[at]) == words[letter] != LF:
                 at, letter = at + 1, letter + 1
+            if words[letter] != LF:
+                continue
             at += data[at] == _COLON and delimiter != _COLON
             while data[at] == SPACE and (quoted or delimiter != SPACE):
                 at += 1
-            stops = data[at] == QUOTE if quoted else separates(data[at], delimiter) or data[at] in (CR, LF)
-            found[row] |= words[letter] == LF and stops
+            found[row] |= data[at] == QUOTE if quoted else separates(data[at], delimiter) or data[at] in (CR, LF)

@@ -21,6 +21,11 @@ def test_no_row_vanishes_between_stray_quotes(write, delimiter, column, first, g
         assert list(row.values()) == written if isinstance(row, dict) else delimiter != "\t" and opening in written
 
 
+def test_no_bad_row_vanishes_either(write):
+    path = write("y\ta\n" + "1\tx\n" * 100 + '1\t"big\nNA\tx\nshort\n3\t12"\n')
+    assert lines(batches(path, "y")) == list(range(2, 106))
+
+
 def test_no_row_vanishes_between_quotes_in_different_columns(write):
     assert [list(row.values()) for row in rows(write('y\ta\tb\n1\tx\t"big\n2\tx\tx\n3\t12"\tx\n4\tx\tx\n'), "y")] == [
         *[["1", "x", '"big'], ["2", "x", "x"], ["3", '12"', "x"], ["4", "x", "x"]]

@@ -10,7 +10,7 @@ def cells(found):
 
 
 @pytest.mark.parametrize("count", [2, 500, 9000])
-@pytest.mark.parametrize("row", ["#{0},{0}.5,7", "#f{0},{0},7", "%{0},red,7", "//cdn/{0},red,blue"])
+@pytest.mark.parametrize("row", ["#{0},{0}.5,7", "#f{0},{0},7", "# {0},1,7", "%{0},red,7", "//cdn/{0},red,blue"])
 @pytest.mark.parametrize(
     ("top", "target"), [("", "3"), ("#,x,y\n", "y"), ("# A remark\nid,x,y\n", "y"), ("# So\n", "3")]
 )
@@ -53,6 +53,23 @@ def test_rows_above_a_header_are_no_titles(tmp_path):
     assert cells(rows(tmp_path, "y", skip_rows=2)) == ["7,8"]
     (tmp_path / "1").write_text("x,y\n1,2\n")
     assert cells(rows(tmp_path, "y")) == ["1,2", "3,4", "5,6", "7,8"]
+
+
+@pytest.mark.parametrize("first", ["x,,", "***,***,a", "x,NA,b"])
+def test_a_dirty_first_row_is_no_header(write, first):
+    assert cells(rows(write(first + "\n1,2,a\n3,4,a\n"), "2")) == [first, "1,2,a", "3,4,a"]
+
+
+def test_a_value_that_equals_the_targets_name_makes_no_header(write):
+    assert list(rows(write("1,2,y\n3,4,n\n5,6,y\n"), "y")[0]) == ["1", "2", "3"]
+
+
+def test_numbered_rows_that_end_in_a_tab_may_be_rs(write):
+    text = "a\ty\tz\n1\t5\t6\t\n2\t7\t8\t\n"
+    with pytest.raises(UsageError, match="--header yes"):
+        rows(write(text), "y")
+    assert rows(write(text), "y", header="yes")[0] == {"a": "1", "y": "5", "z": "6"}
+    assert rows(write("\t" + text), "y")[0] == {"a": "5", "y": "6", "z": ""}
 
 
 def test_numbered_columns_cost_no_row(write):
