@@ -94,7 +94,7 @@ def sniff(head: bytes, hints: Hints, more: bool, verbatim: Callable[[str], bool]
             f"its rows have one cell more than its header, so {quoted(header[0])} may name the first column or the "
             "second. If the first, give --header yes; if that holds R's row numbers, start the header with a tab"
         )
-    if headers.has_row_names(header, body):
+    if headers.has_row_names(header, body, guess.delimiter):
         header = ["", *header]
     width = _used_width(header, body) if header else guess.width
     names = hints.earlier if inherits else tuple((header + [""] * width)[:width])

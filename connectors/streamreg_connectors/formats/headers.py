@@ -188,13 +188,14 @@ def rows_above(lines: Sequence[Line], header: int, width: int) -> bool:
     return width > 1 and header >= needed and all(map(is_row, range(header - needed, header)))
 
 
-def has_row_names(header: list[str], body: list[list[str]]) -> bool:
+def has_row_names(header: list[str], body: list[list[str]], delimiter: str) -> bool:
     """R writes no header cell above its row names. Rows that merely end in a delimiter have no last value."""
     longer = [cells for cells in body if len(cells) == len(header) + 1]
     names = {cells[0] for cells in longer}
     are_names = all(name.isdecimal() or not is_number(name) for name in names)
     are_many = 2 * len(names) > len(body) and (len(names) > 1 or names == {"1"})
-    return len(header) > 1 and are_names and are_many and any(cells[-1] for cells in longer)
+    strays = 0 if delimiter == "\t" or len(longer) < 3 else 1  # With other delimiters, R mostly writes that cell.
+    return len(header) > 1 and are_names and are_many and sum(bool(cells[-1]) for cells in longer) > strays
 
 
 def may_have_row_names(header: list[str], body: list[list[str]]) -> bool:

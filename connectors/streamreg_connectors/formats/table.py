@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +16,11 @@ from streamreg_connectors.formats import decimal_marks as marks
 from streamreg_connectors.formats import splitting
 from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, CHUNK_BYTES, Piece, skipped
 from streamreg_connectors.formats.dialect import COMMENT_SIGNS, ONE_COLUMN, Dialect
-from streamreg_connectors.formats.framing import CR, NO_COLUMN, Frames, frame
+from streamreg_connectors.formats.framing import NO_COLUMN, Frames, frame
 from streamreg_connectors.formats.headers import split, split_header
 from streamreg_connectors.formats.lines import LineCutter, gather
 from streamreg_connectors.formats.names import unique
+from streamreg_connectors.formats.repeats import RepeatFinder
 from streamreg_connectors.formats.spans import Bytes
 from streamreg_connectors.formats.totals import total_rows
 from streamreg_connectors.formats.utf8 import not_utf8
@@ -136,10 +137,12 @@ class TableCutter(LineCutter):
         self._order = dialect.header
         self._numeric = dialect.numeric_column
         self._kinds = {title: _kind_of(title) for title in dialect.titles}
-        self._header = split_header(dialect.header_line, dialect.delimiter) if dialect.header_line else dialect.header
         # A header of numbers alone could not be told from a row that holds the same ones.
-        if any(cell and not marks.is_number(cell) for cell in self._header):
-            self._kinds[dialect.header_line or dialect.delimiter.join(dialect.header).encode()] = "header"
+        is_telling = any(cell and not marks.is_number(cell) for cell in dialect.header)
+        self._names = _folded(dialect.header) if is_telling else None
+        self._spellings = {name.lower(): name for name in dialect.header} | {name: name for name in dialect.header}
+        header_line = dialect.delimiter.join(dialect.header).encode()
+        self._find_repeats = RepeatFinder([*dialect.titles, *[header_line] * is_telling], dialect.delimiter)
         self.description = _describe(dialect, self._table.findings)
 
     def count_preamble(self, preamble: bytes) -> Mapping[str, int]:
@@ -173,11 +176,15 @@ class TableCutter(LineCutter):
     def _repeats(self, data: Bytes, frames: Frames) -> tuple[dict[int, str], tuple[str, ...]]:
         """The kind of each row that repeats a title or the header, up to a header in another order, and that one."""
         repeats = {}
-        for row in _anagrams(data, frames, self._kinds):
+        for row in self._find_repeats(data, frames):
             record = data[frames.starts[row] : frames.ends[row]].tobytes().rstrip(b"\r\n")
             cells = split_header(record, self._dialect.delimiter)
-            if "header" in self._kinds.values() and sorted(cells) == sorted(self._header):
-                repeats[row], header = "header", tuple(cells[: len(self._order)])
+            if _folded(cells) == self._names:
+                repeats[row] = "header"
+                names = [self._spellings.get(cell) or self._spellings.get(cell.lower(), "") for cell in cells]
+                header = tuple((names + [""] * len(self._order))[: len(self._order)])
+                if not self._order[0] and len(cells) < len(self._order):  # R's header lacks its first cell.
+                    header = ("", *header[:-1])
                 if header != self._order and sorted(header) == sorted(self._order):
                     return repeats, header
             elif record in self._kinds:
@@ -200,6 +207,10 @@ class TableCutter(LineCutter):
             self._order, self._table = header, TableDecoder(dialect, self._reading)
 
 
+def _folded(cells: Sequence[str]) -> list[str]:
+    return sorted(cell.lower() for cell in cells if cell)
+
+
 def _kind_of(title: bytes) -> str:
     return "comment" if title.startswith(COMMENT_SIGNS) else "title"
 
@@ -210,15 +221,3 @@ def _describe(dialect: Dialect, findings: list[str]) -> str:
     header = "a header" if dialect.header_line else "the header of the file before" if dialect.inherits else "no header"
     titles = ["the titles above it skipped"] * bool(dialect.titles)
     return f"{table}, with {'; '.join([header, *titles, *findings])}"
-
-
-def _anagrams(data: Bytes, frames: Frames, lines: Iterable[bytes]) -> list[int]:
-    """The rows that have the length and the sum of bytes of one of these lines."""
-    lengths = frames.ends - frames.starts - 1 - (data[frames.ends - 2] == CR)
-    found: set[int] = set()
-    for line in lines:
-        rows = np.flatnonzero(lengths == len(line))
-        if len(rows):
-            cells = np.lib.stride_tricks.sliding_window_view(data, len(line))[frames.starts[rows]]
-            found.update(rows[cells.sum(axis=1, dtype=np.uint32) == sum(line)].tolist())
-    return sorted(found)

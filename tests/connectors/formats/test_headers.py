@@ -64,6 +64,11 @@ def test_a_value_that_equals_the_targets_name_makes_no_header(write):
     assert list(rows(write("1,2,y\n3,4,n\n5,6,y\n"), "y")[0]) == ["1", "2", "3"]
 
 
+def test_one_stray_cell_after_a_closing_comma_shifts_no_column(write):
+    found = rows(write("id,y\n1,5,\n2,6,x\n3,7,\n"), "y")
+    assert found == [{"id": "1", "y": "5"}, "wrong_cell_count", {"id": "3", "y": "7"}]
+
+
 def test_numbered_rows_that_end_in_a_tab_may_be_rs(write):
     text = "a\ty\tz\n1\t5\t6\t\n2\t7\t8\t\n"
     with pytest.raises(UsageError, match="--header yes"):
@@ -87,8 +92,10 @@ def test_a_declared_column_does_not_make_a_header(write):
 
 @pytest.mark.parametrize("names", [["1", "2", "3", "4"], ["Ann", "Bo", "Cy", "Di"]])
 @pytest.mark.parametrize("delimiter", ",\t")
-def test_r_names_no_column_of_row_names_though_the_last_column_is_mostly_empty(write, delimiter, names):
-    text = "cost,y,note\n" + "".join(f"{name},{n}.5,{n},{'ok' * (n == 1)}\n" for n, name in enumerate(names))
+def test_r_names_no_column_of_row_names_though_last_cells_are_empty(write, delimiter, names):
+    text = "cost,y,note\n" + "".join(
+        f"{name},{n}.5,{n},{'ok' * (n == 1 or (n, delimiter) == (3, ','))}\n" for n, name in enumerate(names)
+    )
     kept = {} if names[0] == "1" else {"1": "Cy"}
     assert rows(write(text.replace(",", delimiter)), "y")[2] == kept | {"cost": "2.5", "y": "2", "note": ""}
 

@@ -42,6 +42,8 @@ SPELLINGS = {
     "delimiter after header": CLEAN.replace("y\n", "y,\n"),
     "joined": "\ufeffSales\n" + CLEAN.replace("3,R", "\ufeffSales\nsize,city,y\n3,R"),
     "joined in another order": "size,city,y\n1.5,Oslo,10\ny,size,city\n20,-2.25,New York\nsize,city,y\n3,Rome,30\n",
+    "joined in another case": 'size,city,y\n1.5,Oslo,10\n"Y", "Size",CITY,\n20,-2.25,New York\n30,3,Rome\n',
+    "joined by r": "size,city,y\n1,1.5,Oslo,10\n2,-2.25,New York,20\ny,size,city\n1,30,3,Rome\n",
     "pandas index": "".join(f"{index}," + line for index, line in zip(["", 0, 1, 2], io.StringIO(CLEAN), strict=True)),
     "r row names": "".join(
         index + line for index, line in zip(["", "1,", "2,", "3,"], io.StringIO(CLEAN), strict=True)
