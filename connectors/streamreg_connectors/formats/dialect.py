@@ -87,8 +87,9 @@ def sniff(head: bytes, hints: Hints, more: bool, verbatim: Callable[[str], bool]
         return None
     if any(re.search("[\udc80-\udcff]", cell) for cell in header):
         raise UsageError("its header is not UTF-8 text; convert it, or name its encoding, as in --encoding cp1252")
-    own = header or list(hints.earlier)
-    body = [cells for cells in body if cells != own]
+    own = headers.folded(header or hints.earlier)
+    opening = {"", *own}
+    body = [cells for cells in body if cells[0].lower() not in opening or headers.folded(cells) != own]
     if _is_shift_open(guess, header, body, hints):
         raise UsageError(
             f"its rows have one cell more than its header, so {quoted(header[0])} may name the first column or the "

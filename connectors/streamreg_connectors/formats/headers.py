@@ -50,6 +50,11 @@ def filled(cells: Sequence[str]) -> int:
     return next((index for index in range(len(cells), 0, -1) if cells[index - 1]), 0)
 
 
+def folded(cells: Sequence[str]) -> list[str]:
+    """What a header has in common with itself in another order or case."""
+    return sorted(map(str.lower, filter(None, cells)))
+
+
 def is_position(name: str, width: int) -> bool:
     return name.strip().isdecimal() and 1 <= int(name) <= width
 
@@ -214,4 +219,4 @@ def are_row_numbers(column: Sequence[str]) -> bool:
     if numbers and all(number in _YEARS for number in numbers):
         return False
     follow_on = sum(later == number + 1 for number, later in itertools.pairwise(numbers))
-    return 10 * len(set(numbers)) >= 9 * len(numbers) or 2 * follow_on >= len(numbers)
+    return 10 * len(set(numbers)) >= 9 * len(numbers) or 2 * follow_on >= max(len(numbers) - 1, 1)

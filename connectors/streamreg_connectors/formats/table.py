@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from streamreg_connectors.formats import splitting
 from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, CHUNK_BYTES, Piece, skipped
 from streamreg_connectors.formats.dialect import COMMENT_SIGNS, ONE_COLUMN, Dialect
 from streamreg_connectors.formats.framing import NO_COLUMN, Frames, frame
-from streamreg_connectors.formats.headers import split, split_header
+from streamreg_connectors.formats.headers import folded, split, split_header
 from streamreg_connectors.formats.lines import LineCutter, gather
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.formats.repeats import RepeatFinder
@@ -137,9 +137,10 @@ class TableCutter(LineCutter):
         self._order = dialect.header
         self._numeric = dialect.numeric_column
         self._kinds = {title: _kind_of(title) for title in dialect.titles}
-        # A header of numbers alone could not be told from a row that holds the same ones.
-        is_telling = any(cell and not marks.is_number(cell) for cell in dialect.header)
-        self._names = _folded(dialect.header) if is_telling else None
+        # A header of numbers, or of words that are also values, could not be told from a row that holds the same.
+        words = {cell.lower() for column in dialect.columns for cell in column.cells[marks.WORD]}
+        is_telling = any(name and name.lower() not in words and not marks.is_number(name) for name in dialect.header)
+        self._names = folded(dialect.header) if is_telling else None
         self._spellings = {name.lower(): name for name in dialect.header} | {name: name for name in dialect.header}
         header_line = dialect.delimiter.join(dialect.header).encode()
         self._find_repeats = RepeatFinder([*dialect.titles, *[header_line] * is_telling], dialect.delimiter)
@@ -179,7 +180,7 @@ class TableCutter(LineCutter):
         for row in self._find_repeats(data, frames):
             record = data[frames.starts[row] : frames.ends[row]].tobytes().rstrip(b"\r\n")
             cells = split_header(record, self._dialect.delimiter)
-            if _folded(cells) == self._names:
+            if folded(cells) == self._names:
                 repeats[row] = "header"
                 names = [self._spellings.get(cell) or self._spellings.get(cell.lower(), "") for cell in cells]
                 header = tuple((names + [""] * len(self._order))[: len(self._order)])
@@ -205,10 +206,6 @@ class TableCutter(LineCutter):
                 numeric_column=self._numeric,
             )
             self._order, self._table = header, TableDecoder(dialect, self._reading)
-
-
-def _folded(cells: Sequence[str]) -> list[str]:
-    return sorted(cell.lower() for cell in cells if cell)
 
 
 def _kind_of(title: bytes) -> str:

@@ -69,6 +69,10 @@ def test_one_stray_cell_after_a_closing_comma_shifts_no_column(write):
     assert found == [{"id": "1", "y": "5"}, "wrong_cell_count", {"id": "3", "y": "7"}]
 
 
+def test_a_row_whose_values_are_the_names_is_a_row(write):
+    assert cells(rows(write("A,B\na,a\nb,b\nb,a\nA,B\n"), "B")) == ["a,a", "b,b", "b,a", "A,B"]
+
+
 def test_numbered_rows_that_end_in_a_tab_may_be_rs(write):
     text = "a\ty\tz\n1\t5\t6\t\n2\t7\t8\t\n"
     with pytest.raises(UsageError, match="--header yes"):
