@@ -170,7 +170,8 @@ class TableCutter(LineCutter):
             keep = np.ones(len(frames.starts), np.bool_)
             keep[list(repeats)] = False
             counts = Counter(frames.skipped) + Counter(repeats.values())
-            frames = Frames(*(array[keep] for array in frames[:3]), frames.size, frames.line_ends, counts)
+            starts, ends, lines = frames.starts[keep], frames.ends[keep], frames.lines[keep]
+            frames = frames._replace(starts=starts, ends=ends, lines=lines, skipped=counts)
         records = gather(data, frames)
         return Piece(frames.size, frames.line_ends, records, frames.lines, self._table, True, frames.skipped)
 
