@@ -33,6 +33,8 @@ class Stamp(NamedTuple):
     inode: int
     size: int
     modified_ns: int
+    changed_ns: int
+    """Unlike the modification time, this cannot be set back."""
 
     @classmethod
     def of(cls, file: str | int) -> "Stamp | None":
@@ -40,7 +42,8 @@ class Stamp(NamedTuple):
             status = os.stat(file)  # noqa: PTH116
         except OSError:
             return None
-        return cls(status.st_ino, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+        regular = stat.S_ISREG(status.st_mode)
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if regular else None
 
 
 class RewrittenError(Exception):

@@ -11,38 +11,37 @@ from streamreg_connectors.files.scan import Tally
 
 logger = logging.getLogger(__name__)
 
-MAX_GONE = 1000
+MAX_GONE = 10_000
 """This many files that are gone are remembered, in case they come back."""
 GRACE_SECONDS = 0.5
 """A file that is being renamed or compressed may be missed by one look."""
+SOUGHT_SECONDS = 5.0
+"""For so long after it went, a file may still turn up rotated or compressed."""
 
 
 class Departures:
-    def __init__(self, ledger: FileRegistry, tally: Tally) -> None:
-        self._ledger, self._tally = ledger, tally
+    def __init__(self, registry: FileRegistry, tally: Tally) -> None:
+        self._registry, self._tally = registry, tally
         self._doubtful: dict[str, tuple[float, Entry]] = {}
 
     def add(self, key: str, may_be_unfinished: bool) -> None:
         """A file that was read to its end and then deleted loses nothing. One that was truncated may have."""
-        entry = self._ledger.entries[key]
+        entry = self._registry.entries[key]
         replaced = "home" not in entry and Stamp.of(entry["path"]) is not None
-        if may_be_unfinished and "revised" not in entry and (entry["unread"] or replaced):
+        if may_be_unfinished and (entry["unread"] or replaced):
             self._doubtful[key] = time.monotonic(), entry
-        self._ledger.put(key, {**entry, "gone": time.time(), "unread": 0})
+        self._registry.put(key, {**entry, "gone": time.time(), "unread": 0})
 
-    def revised(self, key: str, wholly: bool) -> None:
-        """A file has a revision. Unless that reaches as far as was read, what was unread in the file can be lost."""
-        if key in self._doubtful and (wholly or not self._doubtful[key][1]["unread"]):
-            del self._doubtful[key]
-        if wholly and (entry := self._ledger.entries.get(key)):  # It may yet be moved over the file.
-            self._ledger.put(key, {**entry, "revised": True})
+    def recent(self) -> set[str]:
+        entries, since = self._registry.entries, time.time() - SOUGHT_SECONDS
+        return {key for key in self._registry.gone if entries[key]["gone"] > since}
 
     def report(self, grace: float | None = None) -> None:
         """Count and log the files that have not turned up again."""
         deadline = time.monotonic() - (GRACE_SECONDS if grace is None else grace)
         for key in [key for key, (since, _) in self._doubtful.items() if since <= deadline]:
             _, entry = self._doubtful.pop(key)
-            if key in self._ledger.gone:
+            if key in self._registry.gone:
                 self._tally.lost_files += 1
                 self._tally.lost_bytes += entry["unread"]
                 unread = f"at least {entry['unread']:,} unread bytes are lost"
@@ -53,8 +52,11 @@ class Departures:
                 )
 
     def forget_oldest(self, in_use: Collection[str]) -> None:
-        ledger = self._ledger
-        if len(ledger.gone) > MAX_GONE:
-            unused = sorted(ledger.gone.difference(in_use, self._doubtful), key=lambda key: ledger.entries[key]["gone"])
-            for key in unused[: len(ledger.gone) - MAX_GONE + MAX_GONE // 10]:
-                ledger.forget(key)
+        registry = self._registry
+        if len(registry.gone) > MAX_GONE:
+            unused = sorted(
+                registry.gone.difference(in_use, self._doubtful), key=lambda key: registry.entries[key]["gone"]
+            )
+            for key in unused[: len(registry.gone) - MAX_GONE + MAX_GONE // 10]:
+                registry.forget(key)
+            logger.info("Only the last %d files that are gone are remembered; older ones would be new again.", MAX_GONE)

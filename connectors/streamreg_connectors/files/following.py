@@ -1,45 +1,55 @@
 """Follows files as they grow, rotate and arrive.
 
-A name is only where content is looked for. Whenever a name stops holding the content that was read there, that content
-is sought nearby and finished, and only then is anything unknown begun. A name may change hands at any moment, so each
-decision rests on one open file, and whatever it misses the watcher reports again.
+Whenever a name stops holding the file that was read there, that file is sought nearby and finished, and only then is
+anything unknown begun. A name may change hands at any moment, so a file is checked again once it is open, and whatever
+a look misses, the watcher reports again.
 """
 
 import contextlib
-import math
+import logging
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from streamreg_base.errors import UsageError
+from streamreg_base.errors import UsageError, printable
+from streamreg_connectors.files import open_files
 from streamreg_connectors.files.content import Content, RewrittenError, Stamp
 from streamreg_connectors.files.departures import Departures
-from streamreg_connectors.files.location import rotated_from, rotation_order
+from streamreg_connectors.files.identity import Recognised, home_of, is_in_place, is_no_older
+from streamreg_connectors.files.location import is_named_as_rotated, rotated_from, rotation_order, uncompressed_name
 from streamreg_connectors.files.open_files import OpenFiles, is_quiet
 from streamreg_connectors.files.reader import Reader
 from streamreg_connectors.files.registry import Entry, Match
-from streamreg_connectors.files.scan import Scan
+from streamreg_connectors.files.scan import REPLACED, Scan
 from streamreg_connectors.files.watcher import Watcher
 from streamreg_connectors.source import Chunk
 
+logger = logging.getLogger(__name__)
+
 POLL_SECONDS = 0.04
 RETRY_SECONDS = 5.0
+COPY_SECONDS = 2.0
+"""How long a copy may pause while it is made, or wait for its original to be truncated or deleted."""
 
 
 class FollowScan(Scan):
     def chunks(self) -> Iterator[Chunk]:
         self._watcher = Watcher(self.location)
-        self._departures = Departures(self.ledger, self.tally)
+        self._departures = Departures(self.registry, self.tally)
         self._open = OpenFiles()
-        self._copies: dict[str, str] = {}
-        """Files that hold nothing new: whose copy each is."""
         self._since: dict[str, int] = {}
         """For a name that rotates, the time before which its rotated files are from before this job."""
-        self._unreadable: dict[str, float] = {}
-        """When to try each again. What an option must mend is tried only once the file changes."""
-        self._starting = not self.ledger.entries and not self.ledger.foreign
+        self._due: dict[str, float] = {}
+        """When to look at a file again though it has not changed."""
+        self._unreadable: set[str] = set()
+        self._held: dict[str, tuple[Stamp, float]] = {}
+        """New files that may be copies in the making: each one's stamp, and since when it has waited."""
+        self._just_gone: set[str] = set()
+        self._links: set[str] = set()
+        """Further names of files that are followed under another."""
+        resumed = bool(self.registry.entries or self.registry.foreign)
         self._take_stock()
-        if not self._starting:
+        if resumed:
             yield self.chunk()
         try:
             while not self.stop.is_set():
@@ -49,7 +59,7 @@ class FollowScan(Scan):
                     yield chunk
                     if self.stop.is_set():
                         return
-                self.tally.behind = not idle
+                self.tally.behind = not idle or bool(self._held)
                 if idle:
                     time.sleep(POLL_SECONDS)
         finally:
@@ -61,21 +71,24 @@ class FollowScan(Scan):
         for path in self._watcher.rotated_outside():
             if (home := rotated_from(path)) and (stamp := Stamp.of(path)):
                 self._since[home] = max(self._since.get(home, 0), stamp.modified_ns + 1)
-        entries = self.ledger.entries
-        self._since |= {_home(entry): entry.get("since", entry["stamp"][2]) for entry in entries.values()}
+        entries = self.registry.entries
+        self._since |= {home_of(entry): entry.get("since", entry["stamp"][2]) for entry in entries.values()}
         self.keep_share(lambda key: self._owner(entries[key]))
         for entry in entries.values():
-            if "gone" not in entry and self.location.covers(_home(entry)):
+            if "gone" not in entry and self.location.covers(home_of(entry)):
                 self._watcher.add(entry["path"])
 
     def _round(self) -> Iterator[Chunk]:
-        retries = [path for path, due in self._unreadable.items() if due <= time.monotonic()]
-        self._unreadable |= dict.fromkeys(retries, math.inf)
-        changed = {*self._watcher.poll(), *retries}
+        now = self._looked = time.monotonic()
+        changed = {*self._watcher.poll(), *(path for path, due in self._due.items() if due <= now)}
+        for path in list(changed):
+            self._due.pop(path, None)
+            changed.update(self._originals(path))
         for key, reader in list(self._open.readers.items()):
             watched = reader.path in changed or key in self._open.leaving
             if watched and (stamp := Stamp.of(reader.content.file.fileno())) != reader.stamp:
-                if stamp and reader.stamp and stamp.size == reader.stamp.size and key not in self._open.leaving:
+                same_size = stamp and reader.stamp and stamp.size == reader.stamp.size
+                if same_size and key not in self._open.leaving and is_in_place(self.registry.entries[key]):
                     self._open.close(key)  # It was edited, or just touched: its content has to tell.
                 else:
                     yield from self._read(key, reader)
@@ -87,45 +100,75 @@ class FollowScan(Scan):
         self._open.report_unended()
         self._departures.report()
 
+    def _originals(self, path: str) -> list[str]:
+        """The known names that an unknown file may have been made from. They have to be looked at with it."""
+        if self._is_settled(path) or not Stamp.of(path):
+            return []
+        names = [name for name in (rotated_from(path), uncompressed_name(path)) if name and name != path]
+        keys = [key for key in map(self.registry.at, names) if key]
+        for key in keys if path not in self._held and not self.registry.at(path) else ():
+            # If it was truncated and has already grown past its old length, only all its content can tell.
+            if is_in_place(self.registry.entries[key]):
+                self._open.close(key)
+        return [self.registry.entries[key]["path"] for key in keys]
+
     def _is_settled(self, path: str) -> bool:
-        key, stamp = self.ledger.at(path), self._watcher.stamps.get(path)
+        key, stamp = self.registry.at(path), Stamp.of(path)
         if not key or not stamp:
             return False
         if reader := self._open.readers.get(key):
             return bool(reader.stamp and reader.stamp.inode == stamp.inode)
-        return bool(self.ledger.entries[key]["done"] and self.ledger.entries[key]["stamp"] == list(stamp))
+        return bool(self.registry.entries[key]["done"] and self.registry.entries[key]["stamp"] == list(stamp))
 
     def _settle(self, paths: list[str]) -> Iterator[Chunk]:
-        """Work out what these names hold now, and where that went which they held before."""
-        sought = {key for path in paths if (key := self.ledger.at(path))}
-        unknown: list[tuple[str, str]] = []
-        for path in sorted(paths, key=lambda path: not self.ledger.at(path)):
-            if not (yield from self._visit(path, sought)) and (home := self._home_of_new(path)):
-                unknown.append((path, home))
-        for path in self._nearby(sought):
-            if sought:
-                yield from self._visit(path, sought)
-        if gone := sorted(sought - self.ledger.gone):
+        """Work out which files these names hold now, and where those went that they held before."""
+        registry, recogniser = self.registry, self.recogniser()
+        files = _stamps(paths)
+        recogniser.by_inode(files)
+        missing = (
+            {key for path in paths if (key := registry.at(path))} | self._departures.recent()
+        ) - recogniser.claimed
+        sought, self._just_gone = missing - (registry.gone - self._just_gone), set()
+        if sought:
+            nearby = _stamps(path for path in self._nearby(sought) if path not in files)
+            recogniser.by_inode(nearby)
+            files |= nearby
+        recogniser.by_succession(files, missing - recogniser.claimed)
+        missing -= recogniser.claimed
+        for path in sorted(recogniser.found, key=self._age):
+            yield from self._visit(path, recogniser.found[path])
+        if gone := sorted(missing - registry.gone):
             for key in gone:
                 self._part_with(key)
-            self._departures.forget_oldest({*self._copies.values(), *self._open.readers})
+            self._departures.forget_oldest(self._open.readers)
             yield self.chunk()
-        for path, home in sorted(unknown, key=lambda new: (new[1], new[0] == new[1], rotation_order(new[0]))):
-            yield from self._visit(path, set(), home)
-        for by_path in self._unreadable, self.reported:
-            for path in by_path.keys() - self._watcher.stamps.keys():
-                del by_path[path]
+        self._links = (self._links - files.keys()) | recogniser.links
+        # A file that changed its name just as it was sought gets a second look, so that it comes before its successor.
+        awaited = {home_of(registry.entries[key]) for key in self._just_gone & registry.gone}
+        for path in sorted((files.keys() & paths) - recogniser.found.keys() - recogniser.links, key=self._age):
+            if awaited and self._home_of_new(path) in awaited:
+                self._due[path] = 0
+            else:
+                yield from self._visit(path, Recognised("", files[path]))
+        watched = self._watcher.stamps.keys()
+        self._unreadable &= watched
+        self._links &= watched
+        self._held = {path: held for path, held in self._held.items() if path in watched}
 
-    def _nearby(self, sought: set[str]) -> list[str]:
-        """Where else content may be: in a known copy, or in a recent file beside its old name."""
-        entries = [self.ledger.entries[key] for key in sought]
-        found = [path for path, key in self._copies.items() if key in sought]
-        # Compressors may keep a file's time only to the second.
-        since = min((entry["stamp"][2] for entry in entries), default=0) - 10**9
+    def _age(self, path: str) -> tuple[str, bool, tuple[int, str]]:
+        """Sorts a name's rotated files before it, the oldest first."""
+        home = self._home_of_new(path) or path
+        return home, home == path, rotation_order(path)
+
+    def _nearby(self, missing: set[str]) -> list[str]:
+        """Where else files may be: under a name that waits, or as a recent file beside their old names."""
+        entries = [self.registry.entries[key] for key in missing]
+        found = [*self._held, *self._links]
+        oldest = min(entries, key=lambda entry: entry["stamp"][2])
         for folder in {Path(entry["path"]).parent for entry in entries}:
             with contextlib.suppress(OSError):
-                unwatched = (path for path in map(str, folder.iterdir()) if path not in self._watcher.stamps)
-                found += [path for path in unwatched if (stamp := Stamp.of(path)) and stamp.modified_ns >= since]
+                unknown = _stamps(path for path in map(str, folder.iterdir()) if not self._is_settled(path))
+                found += [path for path, stamp in unknown.items() if is_no_older(stamp, oldest)]
         return found
 
     def _home_of_new(self, path: str) -> str | None:
@@ -136,140 +179,200 @@ class FollowScan(Scan):
         if not home or not self.location.covers(home):
             return path if self.location.covers(path) else None
         if self.location.covers(path):
-            return home if Stamp.of(home) else path
+            return home if Stamp.of(home) or self.registry.at(home) else path
         return home if stamp.modified_ns >= self._since.get(home, 0) else None
 
-    def _visit(self, path: str, sought: set[str], home: str | None = None) -> Generator[Chunk, None, bool]:
-        """Go on with the file at this path if its content is known, and say so. Given its `home`, begin it if not."""
-        self._copies.pop(path, None)
-        content, known = None, False
+    def _visit(self, path: str, known: Recognised) -> Iterator[Chunk]:
+        """Go on with the file at this path, or begin it if it has no key."""
+        content, home = None, path if known.key else self._home_of_new(path)
+        if not home:
+            return
         try:
             content = Content(path, self.settings.encoding)
             stamp = Stamp.of(content.file.fileno())
-            matches = self.ledger.matches(content) if stamp else ()
-            match = max(matches, key=lambda match: (match.whole, match.key == self.ledger.at(path)), default=None)
-            if match and match.whole:
-                known = True
-                yield from self._resume(path, content, match, sought)
-            elif home and stamp:
+            if known.key:
+                yield from self._resume(path, content, known)
+            elif stamp and known.stamp and stamp.inode == known.stamp.inode:
                 yield from self._begin(path, content, stamp, home)
-            elif match:  # It may be a copy that is still being made.
-                self._note_copy(path, match.key)
         except (RewrittenError, FileNotFoundError):
-            pass
+            self._due[path] = 0
+            if known.key in self.registry.entries and not is_in_place(self.registry.entries[known.key]):
+                self._part_with(known.key)
         except (UsageError, OSError) as error:
-            if home or self.ledger.at(path):
-                sought.discard(self.ledger.at(path) or "")
-                self._give_up_once(path, error)
+            self._give_up_once(path, error)
         finally:
             if content and not any(reader.content is content for reader in self._open.readers.values()):
                 content.file.close()
-        return known
 
-    def _resume(self, path: str, content: Content, match: Match, sought: set[str]) -> Iterator[Chunk]:
-        key, entry = match.key, self.ledger.entries[match.key]
-        in_place = key not in sought and key not in self.ledger.gone
-        if in_place and not content.exceeds(entry["offset"] + entry["unread"]):
-            self._note_copy(path, key)
-            if path != entry["path"] and self.location.covers(path):
-                self.report_copy(path, entry["path"])
+    def _resume(self, path: str, content: Content, known: Recognised) -> Iterator[Chunk]:
+        key, entry = known.key, self.registry.entries[known.key]
+        same_inode = known.stamp and known.stamp.inode == entry["stamp"][0]
+        if same_inode and entry["path"] != path and is_in_place(entry) and entry["path"] in self._watcher.stamps:
+            self._links.add(path)
             return
-        if in_place and entry["path"] != path:  # The copy has got ahead of the original.
-            self._copies[entry["path"]] = key
-        sought.discard(key)
+        fingerprint = self.confirm(content, known)
+        self._held.pop(path, None)
+        was_open = key in self._open.readers
         self._open.close(key)
-        yield from self._read(key, self.resume(path, content, match))
+        if not was_open and (finished := self.finished(path, content, key, fingerprint)):
+            self._record(key, finished, home_of(entry))
+            yield self.chunk()
+        elif entry["rows"]:
+            original = self.original_of(path, content, self.registry.matches(content, entry["offset"]))
+            yield from self._read(key, self.resume(path, content, key, fingerprint), original=original)
+        elif stamp := Stamp.of(content.file.fileno()):
+            self.registry.forget(key)
+            yield from self._begin(path, content, stamp, home_of(entry), counted=entry["line"])
 
-    def _begin(self, path: str, content: Content, stamp: Stamp, home: str) -> Iterator[Chunk]:
-        content.seek(0)
+    def _begin(self, path: str, content: Content, stamp: Stamp, home: str, counted: int = 0) -> Iterator[Chunk]:
         # A successor's first bytes show that the writer has left the rotated file.
+        content.seek(0)
         for key in list(self._open.leaving) if content.peek(1) else ():
-            if _home(self.ledger.entries[key]) == home:
+            if home_of(self.registry.entries[key]) == home:
                 yield from self._read(key, self._open.readers[key], final=True)
         final = home != path and is_quiet(stamp)
+        if home != path and not final:
+            self._due[path] = time.monotonic() + open_files.QUIET_SECONDS
         index, count = self.share
-        if count > 1 and (lot := self.lot_of(path, content, final, growing=True)) is not None and lot % count != index:
+        if count > 1 and ((mark := self.first_mark(path, content, final)) is None or mark % count != index):
             return
-        # A copy may end within a line, which would differ from the original's.
-        survey = self.survey(path, content, final=False, growing=True)
-        if survey.blank and not final and not content.damage:
+        matches = self.registry.matches(content)
+        if matches and not counted and self._holds_back(path, content, stamp, home, matches):
             return
-        reader = self.begin(path, content, survey)
-        if survey.likeness and survey.likeness.repeats:
-            self._departures.revised(survey.likeness.key, wholly=reader is not None)
-            if reader is None:
-                self._note_copy(path, survey.likeness.key)
-        if reader:
-            yield from self._read(None, reader, final, home, stamp)
+        self._held.pop(path, None)
+        if cut := self._copied_before_truncation(path, stamp, matches):
+            yield from self._take_over(cut, self.begin(path, content), home)
+            return
+        original = self.original_of(path, content, matches)
+        reader = self.begin(path, content, counted)
+        yield from self._read(None, reader, final, home, original, unmatched=None if matches else stamp)
 
-    def _note_copy(self, path: str, key: str) -> None:
-        self._watcher.add(path)
-        self._copies[path] = key
+    def _holds_back(self, path: str, content: Content, stamp: Stamp, home: str, matches: list[Match]) -> bool:
+        """Whether to wait with a new file that starts like a known one, as what it is may not show yet."""
+        now, held = time.monotonic(), self._held.get(path)
+        since = now - max(time.time() - stamp.changed_ns / 1e9, 0)
+        if home != path or uncompressed_name(path) != path or self._is_varied_start(path, content, matches):
+            since, patience = held[1] if held and held[0] == stamp else since, COPY_SECONDS
+        elif not matches[0].whole:  # It may be a log that is never quiet, so it waits only once.
+            since, patience = held[1] if held else since, COPY_SECONDS / 4
+        else:
+            return False
+        # The time must have passed before the other files were last looked at, however long ago that is by now.
+        if self._looked >= since + patience:
+            return False
+        self._held[path], self._due[path] = (stamp, since), since + patience
+        return True
+
+    def _is_varied_start(self, path: str, content: Content, matches: list[Match]) -> bool:
+        """Whether a file is a copy, or the start of one, that has nothing new so far."""
+        longest = matches[0]
+        ahead = longest.whole and content.exceeds(longest.length + longest.entry["unread"])
+        return not ahead and self.is_varied(path, content, longest.entry["rows"])
+
+    def _copied_before_truncation(self, path: str, stamp: Stamp, matches: list[Match]) -> str | None:
+        """The entry of a file that was read on after this copy was made of it, and then truncated."""
+        for match in matches:
+            for key in () if match.whole else self._departures.recent().intersection(match.keys):
+                entry = self.registry.entries[key]
+                just_before = abs(entry["stamp"][2] - stamp.modified_ns) < COPY_SECONDS * 1e9
+                if just_before and not entry["stamp"][0] and is_named_as_rotated(path, entry["path"]):
+                    return key
+        return None
+
+    def _take_over(self, key: str, reader: Reader, home: str) -> Iterator[Chunk]:
+        """Let an entry stand for a file that lacks the end of what it has read. No line is counted again."""
+        reader.known = range(self.registry.entries[key]["rows"])
+        for _ in reader.read(growing=True):
+            pass
+        if entry := reader.entry:
+            self._record(key, entry, home)
+            yield self.chunk()
 
     def _read(
-        self, key: str | None, reader: Reader, final: bool = False, home: str = "", judged: Stamp | None = None
+        self,
+        key: str | None,
+        reader: Reader,
+        final: bool = False,
+        home: str = "",
+        original: Match | None = None,
+        unmatched: Stamp | None = None,
     ) -> Iterator[Chunk]:
-        """Read what has arrived, and keep the file open if more may come. A new file was `judged` to be unknown."""
-        content, keep = reader.content, False
-        home = _home(self.ledger.entries[key]) if key else home
+        """Read what has arrived, and keep the file open if more may come. At `unmatched` it was like no other."""
+        keep, home = False, home_of(self.registry.entries[key]) if key else home
+        twins = list(original.keys) if original else []
+        if original:
+            self.skip_copied(reader, original)
         try:
             for decode in reader.read(final, growing=True):
                 if key is None and (entry := reader.entry):
-                    # A copy that was still empty when it was judged has to be judged again.
-                    changed = Stamp.of(content.file.fileno()) != judged
-                    if self._owner(entry) != self.share[0] or (changed and self.ledger.knows_start(entry)):
+                    # A copy that had no record yet when it was compared has to be compared again.
+                    if unmatched not in (None, Stamp.of(reader.content.file.fileno())) and self.registry.knows_start(
+                        entry
+                    ):
+                        self._due[reader.path] = 0
                         return
-                    key = self.ledger.new_key(entry)
+                    key = self.registry.new_key(entry)
                     self.tally.files += 1
-                if key:
-                    self._record(key, reader, home)
+                    if not original:
+                        self._report_replaced(reader.path)
+                if key and (entry := reader.entry):
+                    self._record(key, entry, home, reader)
+                    self.describe(reader)
                     yield self.chunk(decode)
-            if key and self._record(key, reader, home):
+            if key and (entry := reader.entry) and self._record(key, entry, home, reader):
                 yield self.chunk()
-            keep = reader.may_grow
+            # Of a file and its copy only the one that is ahead stays open. The other is compared again when it grows.
+            keep = reader.may_grow and (not original or reader.rows > reader.known.stop)
+            for twin in twins if keep else ():
+                self._open.close(twin)
         except (UsageError, OSError) as error:
             self._give_up_once(reader.path, error)
         except RewrittenError:
-            pass
+            self._due[reader.path] = 0
         finally:
             if key and keep:
                 self._open.keep(key, reader, rotated=home != reader.path)
             elif key:
                 self._open.close(key)
 
-    def _record(self, key: str, reader: Reader, home: str) -> bool:
+    def _report_replaced(self, path: str) -> None:
+        gone = map(self.registry.entries.__getitem__, self._departures.recent())
+        if any(entry["path"] == path and "home" not in entry for entry in gone):
+            logger.warning(REPLACED, printable(path))
+
+    def _record(self, key: str, entry: Entry, home: str, reader: Reader | None = None) -> bool:
         """Bring a file's entry up to date, and say whether that changed it."""
-        old = self.ledger.entries.get(key, {})
-        entry = {**(reader.entry or old), "since": self._since.get(home, 0)}
-        if home != reader.path:
+        old, path = self.registry.entries.get(key, {}), entry["path"]
+        entry = {**entry, "since": self._since.get(home, 0)}
+        if home != path:
             entry["home"] = home
-        if "gone" in old and self._open.readers.get(key) is reader:
+        if "gone" in old and reader and self._open.readers.get(key) is reader:
             entry["gone"] = old["gone"]
         else:
-            self._watcher.add(reader.path)
-            if (former := self.ledger.at(reader.path)) and former != key:
+            self._watcher.add(path)
+            if (former := self.registry.at(path)) and former != key:
                 self._part_with(former)
-        self.ledger.put(key, entry)
-        self._starting = False
-        self._unreadable.pop(reader.path, None)
-        self.reported.pop(reader.path, None)
+        self.registry.put(key, entry)
+        self._unreadable.discard(path)
         return entry != old
 
     def _part_with(self, key: str) -> None:
         """An open file can be read to its end though it has no name."""
         self._departures.add(key, may_be_unfinished=key not in self._open.readers)
         self._open.leave(key)
+        self._just_gone.add(key)
 
     def _give_up_once(self, path: str, error: Exception) -> None:
         if path not in self._unreadable:
-            self.give_up(path, error, fatal=self._starting)
-        # New permissions, or a mount that is back, leave no trace in a file's stamp.
-        self._unreadable[path] = time.monotonic() + RETRY_SECONDS if isinstance(error, OSError) else math.inf
+            self.give_up(path, error, fatal=not self.registry.has_rows)
+        self._unreadable.add(path)
+        if isinstance(error, OSError):  # A mount that is back leaves no trace in a file's stamp.
+            self._due[path] = time.monotonic() + RETRY_SECONDS
 
     def _owner(self, entry: Entry) -> int:
         """Shares go by content, since names change."""
-        return int(entry["lot"]) % self.share[1]
+        return int(entry["marks"][0]) % self.share[1]
 
 
-def _home(entry: Entry) -> str:
-    return str(entry.get("home", entry["path"]))
+def _stamps(paths: Iterable[str]) -> dict[str, Stamp]:
+    return {path: stamp for path in paths if (stamp := Stamp.of(path))}

@@ -9,6 +9,7 @@ from pathlib import Path
 from streamreg_connectors.files.content import Stamp
 
 _UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".crc", ".swp", "~")
+_COMPRESSED = re.compile(r"\.(gz|zst|bz2|xz)$")
 _ROTATED = re.compile(
     r"(?P<base>.+?)(?:\.(?P<age>\d{1,4})|[._-]\d{4}-?\d\d-?\d\d[\d_T-]*)(?P<extension>\.[A-Za-z]+)??(\.(gz|zst|bz2|xz))?"
 )
@@ -65,6 +66,26 @@ def rotated_from(path: str) -> str | None:
     folder, name = os.path.split(path)
     match = _ROTATED.fullmatch(name)
     return match and os.path.join(folder, match["base"] + (match["extension"] or ""))  # noqa: PTH118
+
+
+def uncompressed_name(path: str) -> str:
+    return _COMPRESSED.sub("", path)
+
+
+def earlier_names(path: str) -> list[str]:
+    """The names, without a folder, that a file may have had before it was rotated or compressed."""
+    name = Path(path).name
+    return [*filter(None, [rotated_from(name)]), *(name[: cut.start()] for cut in re.finditer(r"(?<=.)[._-]", name))]
+
+
+def is_named_as_rotated(path: str, home: str) -> bool:
+    """As `x.log.1` is after `x.log` in any folder, and `x.log.gz` or `x.log.old` in its own."""
+    file, original = Path(path), Path(home)
+    if file.parent != original.parent:
+        return rotated_from(file.name) == original.name
+    # Without an extension, `x-2` is more likely the next part after `x`.
+    known_form = home in (rotated_from(path), uncompressed_name(path))
+    return path != home and (known_form or (bool(original.suffix) and original.name in earlier_names(path)))
 
 
 def rotation_order(path: str) -> tuple[int, str]:

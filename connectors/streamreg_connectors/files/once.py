@@ -1,14 +1,20 @@
 """Reads files that are not followed, each to its end, in name order."""
 
+import glob
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files.content import Content, RewrittenError, Stamp
 from streamreg_connectors.files.departures import Departures
+from streamreg_connectors.files.fingerprint import Fingerprint
+from streamreg_connectors.files.identity import Recognised, home_of, is_in_place, is_no_older
+from streamreg_connectors.files.location import is_named_as_rotated, rotated_from, uncompressed_name
 from streamreg_connectors.files.reader import Reader
-from streamreg_connectors.files.scan import Scan, Survey
+from streamreg_connectors.files.registry import Entry
+from streamreg_connectors.files.scan import REPLACED, Scan
 from streamreg_connectors.source import Chunk
 
 logger = logging.getLogger(__name__)
@@ -19,25 +25,23 @@ class FileScan(Scan):
     files: dict[str, Stamp]
 
     def chunks(self) -> Iterator[Chunk]:
-        fresh = not self.ledger.entries and not self.ledger.foreign
-        keys = self._recognise()
-        self._part_with_replaced(keys)
-        own = self._take_share(keys)
-        if not fresh:
+        resumed = bool(self.registry.entries or self.registry.foreign)
+        found = self._recognise()
+        own = self._take_share(found)
+        if resumed:
             yield self.chunk()
         total, passed = max(sum(self.files[path].size for path in own), 1), 0
-        # A file that was begun comes first, or its copy or revision would deliver its unread rows too.
-        for path in sorted(own, key=lambda path: path not in keys):
+        # A file that was begun comes first, so that all of it is known when its copies are compared with it.
+        for path in sorted(own, key=lambda path: path not in found):
             size = self.files[path].size
             try:
-                for chunk, progress in self._read(path, keys.get(path)):
+                for chunk, progress in self._read(path, found.get(path)):
                     self.tally.progress = (passed + progress * size) / total
                     yield chunk
-                    fresh = fresh and not self.ledger.entries
                     if self.stop.is_set():
                         return
             except (UsageError, OSError) as error:
-                self.give_up(path, error, fatal=fresh or len(self.files) == 1)
+                self.give_up(path, error, fatal=not self.registry.has_rows or len(self.files) == 1)
             except RewrittenError:
                 raise UsageError(f"{printable(path)} was rewritten while it was being read; run again") from None
             if self.stop.is_set():
@@ -45,104 +49,144 @@ class FileScan(Scan):
             passed += size
         self.tally.progress = 1.0
 
-    def _recognise(self) -> dict[str, str]:
-        """The entry of each file that was read before. An entry stands for one file, and not for its copies."""
-        ledger, keys = self.ledger, dict[str, str]()
-        for path, stamp in self.files.items():
-            key = ledger.at(path)
-            if key and (ledger.entries[key]["stamp"] == list(stamp) or key in self._matches(path, key)):
-                keys[path] = key
-        claimed = set(keys.values())
-        for path in self.files if len(claimed) < len(ledger.entries) else ():
-            if path not in keys and (key := next((key for key in self._matches(path) if key not in claimed), None)):
-                logger.info("%s goes on from where %s was left", *map(printable, (path, ledger.entries[key]["path"])))
-                keys[path] = key
-                claimed.add(key)
-        return keys
+    def _recognise(self) -> dict[str, Recognised]:
+        """The entry of each file that was read before. The entries whose files are gone are marked so."""
+        registry, recogniser = self.registry, self.recogniser()
+        recogniser.by_inode(self.files)
+        unclaimed = registry.entries.keys() - recogniser.claimed - registry.gone
+        missing = {key for key in unclaimed if self._has_left(registry.entries[key])}
+        recogniser.by_succession(self.files, missing)
+        found = recogniser.found
+        for path in [path for path, known in found.items() if self._was_written_anew(path, known)]:
+            missing.add(key := found.pop(path).key)
+            registry.disown_inode(key)
+        departures = Departures(registry, self.tally)
+        for key in sorted(missing - {known.key for known in found.values()}):
+            entry = registry.entries[key]
+            if entry["path"] in self.files and entry["path"] not in found and entry["rows"] and "home" not in entry:
+                self._report_replaced(entry["path"])
+            departures.add(key, may_be_unfinished=bool(entry["unread"]))
+        departures.report(grace=0)
+        departures.forget_oldest(recogniser.claimed)
+        return found
 
-    def _matches(self, path: str, key: str | None = None) -> list[str]:
+    def _has_left(self, entry: Entry) -> bool:
+        """Whether the file of an entry that no listed file has claimed is no longer under its name."""
+        return entry["path"] in self.files or not is_in_place(entry)
+
+    def _was_written_anew(self, path: str, known: Recognised) -> bool:
+        """Whether a file was emptied and filled again with rows that are equal by chance.
+
+        It shows by a rotated copy outside the source or, where files are said to be replaced, by not having grown.
+        """
+        entry = self.registry.entries[known.key]
+        inode, size, modified_ns, _ = entry["stamp"]
+        stamp = known.stamp
+        if not stamp or (entry["path"], inode) != (path, stamp.inode) or stamp.modified_ns == modified_ns:
+            return False
+        rewritten = self.settings.replaced_files == "read" and stamp.size == size
         try:
+            if not entry["rows"] or not (rewritten or self._has_rotated_copy(entry)):
+                return False
             content = Content(path, self.settings.encoding)
             with content.file:
-                matches = [self.ledger.match(key, content)] if key else self.ledger.matches(content)
-                return [match.key for match in matches if match and match.whole]
-        except (OSError, RewrittenError):  # This is reported when the file's turn comes.
-            return [key] if key else []
+                return not self.is_varied(path, content, entry["rows"])
+        except (UsageError, OSError, RewrittenError):  # This is reported when the file's turn comes.
+            return False
 
-    def _part_with_replaced(self, keys: dict[str, str]) -> None:
-        claimed, departures = set(keys.values()), Departures(self.ledger, self.tally)
-        for path in self.files:
-            if (key := self.ledger.at(path)) and key not in claimed:
-                if self.settings.replaced_files == "refuse" and path not in keys:
-                    raise UsageError(
-                        f"{printable(path)} is not the file that this checkpoint read under that name: its content has "
-                        "changed. To go on, add --replaced-files read: new content is learned, and a revision's old "
-                        "rows are not. To apply a correction, go back with `streamreg rollback`. To start again, use a "
-                        "new --checkpoint folder, with --init-from to keep the weights"
-                    )
-                departures.add(key, may_be_unfinished=False)
-        departures.forget_oldest(claimed)
+    def _has_rotated_copy(self, entry: Entry) -> bool:
+        file = Path(entry["path"])
+        for path in () if self.location.is_folder else map(str, file.parent.glob(f"{glob.escape(file.stem)}*")):
+            stamp = Stamp.of(path) if path not in self.files and rotated_from(path) == entry["path"] else None
+            if stamp and is_no_older(stamp, entry):
+                content = Content(path, self.settings.encoding)
+                with content.file:
+                    if Fingerprint.verified(content, entry):
+                        return True
+        return False
 
-    def _take_share(self, keys: dict[str, str]) -> list[str]:
+    def _report_replaced(self, path: str) -> None:
+        if self.settings.replaced_files == "refuse":
+            raise UsageError(
+                f"{printable(path)} is not the file that this checkpoint read under that name: it was changed or "
+                "replaced. To go on, add --replaced-files read: all its rows are then new. If it repeats some, as an "
+                "export of the last few days does, also add --unique with the columns that identify an event. To apply "
+                "a correction, go back with `streamreg rollback`. To start again, use a new --checkpoint folder, with "
+                "--init-from to keep the weights"
+            )
+        if not self.share[0]:
+            logger.warning(REPLACED, printable(path))
+
+    def _take_share(self, found: dict[str, Recognised]) -> list[str]:
         """Files are dealt out in turn, but one that starts like an earlier one goes with it, to be compared."""
         index, count = self.share
         if count == 1:
             return list(self.files)
-        turns: dict[int, int] = {}
-        owners: dict[str, int] = {}
+        entries, turns, owners = self.registry.entries, dict[int, int](), dict[str, int]()
         for place, path in enumerate(self.files):
-            lot = self._lot(path, keys.get(path)) if self.skips_repeats else None
-            owners[path] = place % count if lot is None else turns.setdefault(lot, place % count)
-        of_key = {key: owners[path] for path, key in keys.items()}
-        self.keep_share(lambda key: of_key.get(key, turns.get(self.ledger.entries[key]["lot"], 0)))
+            mark = self._first_mark(path, found.get(path)) if self.skips_copies else None
+            owners[path] = place % count if mark is None else turns.setdefault(mark, place % count)
+        of_key = {known.key: owners[path] for path, known in found.items()}
+        self.keep_share(lambda key: of_key.get(key, turns.get(entries[key]["marks"][0], 0)))
         return [path for path in self.files if owners[path] == index]
 
-    def _lot(self, path: str, key: str | None) -> int | None:
-        if key:
-            return int(self.ledger.entries[key]["lot"])
+    def _first_mark(self, path: str, known: Recognised | None) -> int | None:
+        if known and (entry := self.registry.entries[known.key])["rows"]:
+            return int(entry["marks"][0])
         try:
             content = Content(path, self.settings.encoding)
             with content.file:
-                return self.lot_of(path, content)
+                return self.first_mark(path, content)
         except (UsageError, OSError, RewrittenError):  # This is reported when the file's turn comes.
             return None
 
-    def _read(self, path: str, key: str | None) -> Iterator[tuple[Chunk, float]]:
-        entry = self.ledger.entries[key] if key else None
-        if entry and entry["done"] and entry["path"] == path and entry["stamp"] == list(Stamp.of(path) or ()):
+    def _read(self, path: str, known: Recognised | None) -> Iterator[tuple[Chunk, float]]:
+        key = known.key if known else None
+        old = self.registry.entries[key] if key else {}
+        # A file without rows is read again while no other has any, as the options may have been corrected.
+        trusted = bool(key and self.registry.has_rows)
+        unchanged = key and self.registry.at(path) == key and old["stamp"] == list(Stamp.of(path) or ())
+        if trusted and unchanged and old["done"]:
             return
+        home = self._home(path, old)
         content = Content(path, self.settings.encoding)
         with content.file:
-            key, reader = self._open(path, content, key)
-            if reader is None:
+            fingerprint = self.confirm(content, known) if known else Fingerprint()
+            if key and old["path"] != path:
+                logger.info("%s goes on from where %s was left", printable(path), printable(old["path"]))
+            if key and trusted and (finished := self.finished(path, content, key, fingerprint)):
+                self.registry.put(key, {**finished, **home})
+                yield self.chunk(), 1.0
                 return
+            reader = self._open(path, content, key, fingerprint)
             self.tally.files += 1
+            entry = None
             for decode in reader.read():
                 if entry := reader.entry:
-                    key = key or self.ledger.new_key(entry)
-                    self.ledger.put(key, entry)
+                    key = key or self.registry.new_key(entry)
+                    self.registry.put(key, {**entry, **home})
+                self.describe(reader)
                 yield self.chunk(decode), reader.progress
             if key and reader.entry and reader.entry != entry:
-                self.ledger.put(key, reader.entry)
+                self.registry.put(key, {**reader.entry, **home})
                 yield self.chunk(), 1.0
-            if not key and not reader.rows:
+            if not reader.rows:
                 logger.warning("%s holds no events.", printable(path))
 
-    def _open(self, path: str, content: Content, key: str | None) -> tuple[str | None, Reader | None]:
-        """The entry that a file goes on from, if any, and its reader, unless it has nothing to add."""
-        if key:
-            match = self.ledger.match(key, content)
-            if not (match and match.whole):
-                raise RewrittenError
-            return key, self.resume(path, content, match)
-        if not self.skips_repeats:
-            return None, self.begin(path, content, Survey())
-        match = next((match for match in self.ledger.matches(content) if match.whole), None)
-        if match is None:
-            return None, self.begin(path, content, self.survey(path, content))
-        entry = self.ledger.entries[match.key]
-        if content.exceeds(entry["offset"] + entry["unread"]):
-            logger.info("%s goes on from where %s was left", printable(path), printable(entry["path"]))
-            return match.key, self.resume(path, content, match)
-        self.report_copy(path, entry["path"])
-        return None, None
+    def _open(self, path: str, content: Content, key: str | None, fingerprint: Fingerprint) -> Reader:
+        entry = self.registry.entries[key] if key else {"rows": 0, "line": 0}
+        matches = self.registry.matches(content, entry["offset"] if entry["rows"] else 0) if self.skips_copies else []
+        original = self.original_of(path, content, matches)
+        if key and entry["rows"]:
+            reader = self.resume(path, content, key, fingerprint)
+        else:
+            reader = self.begin(path, content, counted=entry["line"])
+        if original:
+            self.skip_copied(reader, original)
+        return reader
+
+    def _home(self, path: str, old: Entry) -> Entry:
+        """The `home` field of a file that is named as rotated from another."""
+        home = home_of(old) if old else rotated_from(path)
+        rotated = home and uncompressed_name(path) != home and is_named_as_rotated(path, home)
+        return {"home": home} if rotated and (old or home in self.files) else {}

@@ -1,28 +1,29 @@
 """Reads a Parquet file or pipe."""
 
+import bisect
 import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet
 
 from streamreg_base.arrays import to_arrow
 from streamreg_connectors.files.content import PARQUET, Stamp
 from streamreg_connectors.files.reader import Decode, Reader, batch_of, no_rows
-from streamreg_connectors.files.registry import Fingerprint
-from streamreg_connectors.files.samples import Hashes, hash_rows
 from streamreg_connectors.formats.cutter import CHUNK_BYTES
-from streamreg_connectors.formats.parquet import ParquetReader, Rows
+from streamreg_connectors.formats.parquet import ParquetReader
 from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import Batch
 
 _SMALLEST_BYTES = 12
+_FIRST_BYTES = 4096
+_AT_ONCE_BYTES = 16 << 20
+"""A larger file is checksummed as its row groups are read, so that learning need not wait for all of it."""
 
 
 class ParquetFileReader(Reader):
-    """Its rows are decoded on other threads, so only the first few are sampled."""
-
     _share = 0.0
 
     def read(self, final: bool = True, growing: bool = False) -> Iterator[Decode]:
@@ -30,27 +31,35 @@ class ParquetFileReader(Reader):
         if file is None:
             return
         parquet = ParquetReader(file, self._reading)
-        if content.regular and not self._fingerprint.marks:
-            self._fingerprint = Fingerprint.of(content, min(file.size(), 4096), file.size())
-            self._add_to_sample(parquet.first_rows())
-        known = self._known
-        for span in range(self.rows, known.start), range(max(self.rows, known.stop), parquet.rows):
-            for rows in parquet.read(span.start) if span else ():
-                end = min(rows.first + rows.size, span.stop)
-                self._move_to(end, parquet.rows, file.size())
-                yield functools.partial(_decode, self.path, rows, end - rows.first, parquet.has_header)
-                if end == span.stop:
-                    break
+        size, total = file.size(), parquet.rows
+        firsts, starts = _row_groups(file) if size > _AT_ONCE_BYTES and content.is_plain else ([], [])
+        self._fingerprint.first = self._fingerprint.first or min(size, _FIRST_BYTES)
+
+        def move_to(row: int) -> None:
+            self._fields |= {"line": row, "rows": row}
+            self._share, self._done = row / max(total, 1), row == total
+            self.unread = 0 if self._done else round(size * (1 - self._share))
+            if content.regular:
+                following = bisect.bisect_left(firsts, row)
+                end = starts[following] if following < len(starts) and not self._done else size
+                self._fingerprint.read_to(content, max(end, self._fingerprint.first))
+
+        start, stop = (min(max(row, self.rows), total) for row in (self.known.start, self.known.stop))
+        yield from self._read_rows(parquet, range(self.rows, start), move_to)
+        if start < stop:
+            move_to(stop)
+            yield functools.partial(no_rows, {"already_read": stop - start})
+        yield from self._read_rows(parquet, range(stop, total), move_to)
         if not self._done:
-            self._move_to(parquet.rows, parquet.rows, file.size())
+            move_to(total)
             yield no_rows
 
-    def hashes(self, final: bool, growing: bool) -> Iterator[Hashes]:
-        if (file := self._open(growing)) is not None:
-            parquet = ParquetReader(file, self._reading)
-            self._fields["rows"] = parquet.rows
-            if (records := parquet.first_rows()).rows:
-                yield hash_rows(records)
+    def first_mark(self, final: bool, growing: bool) -> int | None:
+        if (file := self._open(growing)) is None:
+            return None
+        self._fingerprint.first = min(file.size(), _FIRST_BYTES)
+        self._fingerprint.read_to(self.content, self._fingerprint.first)
+        return next(iter(self._fingerprint.marks), None)
 
     @property
     def may_grow(self) -> bool:
@@ -60,10 +69,15 @@ class ParquetFileReader(Reader):
     def progress(self) -> float:
         return self._share
 
-    def _move_to(self, row: int, rows: int, size: int) -> None:
-        self._fields |= {"line": row, "rows": row}
-        self._share, self._done = row / max(rows, 1), row == rows
-        self.unread = 0 if self._done else round(size * (1 - self._share))
+    def _read_rows(self, parquet: ParquetReader, span: range, move_to: Callable[[int], None]) -> Iterator[Decode]:
+        for rows in parquet.read(span.start) if span else ():
+            end = min(rows.first + rows.size, span.stop)
+            move_to(end)
+            yield functools.partial(
+                _decode, self.path, rows.decode, rows.raw, range(rows.first, end), parquet.has_header
+            )
+            if end == span.stop:
+                break
 
     def _open(self, growing: bool) -> pa.NativeFile | None:
         """None for a file whose footer is still to come."""
@@ -86,10 +100,24 @@ class ParquetFileReader(Reader):
             return pa.OSFile(copy.name)
 
 
-def _decode(path: str, rows: Rows, count: int, has_header: bool) -> Batch:
-    """The first `count` of these rows."""
-    decoded = rows.decode()
-    if count < rows.size:
-        decoded = Decoded(decoded.columns.slice(0, count), [fault for fault in decoded.faults if fault.row < count])
-    origin = {"file": path, "row": to_arrow(np.arange(rows.first + 1, rows.first + count + 1))}
-    return batch_of(decoded, origin, rows.raw, has_header)
+def _row_groups(file: pa.NativeFile) -> tuple[list[int], list[int]]:
+    """The first row and the first byte of each row group. Empty if they are not stored in order."""
+    metadata, firsts, starts, row = pyarrow.parquet.read_metadata(file), [], [], 0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if group.num_rows and group.num_columns:
+            firsts.append(row)
+            starts.append(group.column(0).dictionary_page_offset or group.column(0).data_page_offset)
+        row += group.num_rows
+    return (firsts, starts) if starts == sorted(starts) else ([], [])
+
+
+def _decode(
+    path: str, decode: Callable[[], Decoded], raw: Callable[[int], bytes], rows: range, has_header: bool
+) -> Batch:
+    """`decode` may give more rows than these, after them."""
+    decoded, count = decode(), len(rows)
+    if count < decoded.columns.num_rows:
+        faults = [fault for fault in decoded.faults if fault.row < count]
+        decoded = decoded._replace(columns=decoded.columns.slice(0, count), faults=faults)
+    origin = {"file": path, "row": to_arrow(np.arange(rows.start + 1, rows.stop + 1))}
+    return batch_of(decoded, origin, raw, has_header, {})

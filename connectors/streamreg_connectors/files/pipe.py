@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from streamreg_base.errors import UsageError
 from streamreg_connectors.files.content import PARQUET, Content
-from streamreg_connectors.files.scan import Scan, Survey
+from streamreg_connectors.files.scan import Scan
 from streamreg_connectors.source import Chunk
 
 _TICK_SECONDS = 0.1
@@ -41,9 +41,10 @@ class PipeScan(Scan):
             for _ in range(3):
                 if len(content.peek(1 << 16)) < 1 << 16:
                     content.wait(_HEAD_SECONDS)
-            reader = self.begin(self.name, content, Survey())
-            while reader and not self.stop.is_set():
+            reader = self.begin(self.name, content)
+            while not self.stop.is_set():
                 for decode in reader.read():
+                    self.describe(reader)
                     self.tally.progress = reader.progress if content.regular else None
                     yield self.chunk(decode)
                     if self.stop.is_set():

@@ -1,23 +1,24 @@
 """The contract of a reader of one file or pipe, which yields chunks and keeps the file's entry up to date."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from streamreg_base.arrays import to_arrow
 from streamreg_connectors.files.content import Content, Stamp
-from streamreg_connectors.files.registry import Entry, Fingerprint
-from streamreg_connectors.files.samples import Hashes, Sample
+from streamreg_connectors.files.fingerprint import Fingerprint
+from streamreg_connectors.files.inodes import birth_time
+from streamreg_connectors.files.registry import Entry
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.formats.cutter import no_columns
-from streamreg_connectors.records import Decoded, Records
+from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import Batch, Reading
 
 Decode = Callable[[], Batch]
 
-_CARRIED = "line", "rows", "lot", "sample", "known", "original", "alike", "sniffed", "state"
+_CARRIED = "line", "rows", "hole", "sniffed", "state"
 
 
 class Reader(ABC):
@@ -32,12 +33,16 @@ class Reader(ABC):
     ) -> None:
         self.path, self.content = path, content
         self.stamp: Stamp | None = None
-        self._known = range(*entry.get("known", (0, 0)))
+        self.known = range(*entry.get("known", (0, 0)))
+        """The rows to skip, as they were read from another file."""
+        self.description = ""
+        self._born = birth_time(content.file.fileno())
         self._settings, self._reading = settings, reading
         self._inherited = tuple(entry.get("inherited", ()))
         self._fingerprint = fingerprint
         self._fields: dict[str, Any] = {"rows": 0} | {name: entry[name] for name in _CARRIED if name in entry}
-        self._sample = Sample.of(entry)
+        self._counted: int = entry.get("counted", 0)
+        """The lines that were counted in an earlier run, when the file had no record yet."""
         self.unread: int = entry.get("unread", 0)
         self._done = False
 
@@ -50,8 +55,8 @@ class Reader(ABC):
         """
 
     @abstractmethod
-    def hashes(self, final: bool, growing: bool) -> Iterator[Hashes]:
-        """In place of reading a new file: the hashes of its rows, at least of those that a sample is taken from."""
+    def first_mark(self, final: bool, growing: bool) -> int | None:
+        """In place of reading a new file: the first of its `Fingerprint.marks`, if it has a record."""
 
     @property
     @abstractmethod
@@ -60,15 +65,16 @@ class Reader(ABC):
 
     @property
     def entry(self) -> Entry | None:
-        """None until a record has been read, as there is nothing to know the file by."""
+        """None until a record or the file's end has been read, as there is nothing to know the file by."""
         if not self._fingerprint.marks:
             return None
-        progress = {"stamp": list(self.stamp or ()), "unread": self.unread, "done": self._done}
+        progress = {"stamp": list(self.stamp or ()), "born": self._born, "unread": self.unread, "done": self._done}
+        if self.rows < self.known.stop and not self._done:
+            progress["known"] = [self.known.start, self.known.stop]
         return {"path": self.path, **self._fingerprint.fields, **self._fields, **progress}
 
     @property
     def rows(self) -> int:
-        """Those that have been read; once `hashes` has ended, all that the file has."""
         return int(self._fields["rows"])
 
     @property
@@ -79,15 +85,16 @@ class Reader(ABC):
     def _size(self) -> int:
         return self.stamp.size if self.stamp else 0
 
-    def _add_to_sample(self, records: Records) -> None:
-        self._sample = sample = self._sample.extended(records)
-        self._fields |= {"sample": sample.to_json(), "lot": int(sample.hashes[0]) if sample.rows else 0}
+
+def no_rows(skipped: Mapping[str, int] | None = None) -> Batch:
+    origin = {"file": "", "line": to_arrow(np.zeros(0, np.int64))}
+    return Batch(no_columns(0), origin, lambda _: b"", skipped=skipped or {})
 
 
-def no_rows() -> Batch:
-    return Batch(no_columns(0), {"file": "", "line": to_arrow(np.zeros(0, np.int64))}, lambda _: b"")
-
-
-def batch_of(decoded: Decoded, origin: Any, raw: Callable[[int], bytes], has_header: bool) -> Batch:
-    columns, faults, roles = decoded
-    return Batch(columns, origin, raw, faults, has_header=has_header and columns.num_columns > 0, roles=roles)
+def batch_of(
+    decoded: Decoded, origin: Any, raw: Callable[[int], bytes], has_header: bool, skipped: Mapping[str, int]
+) -> Batch:
+    has_header = has_header and decoded.columns.num_columns > 0
+    return Batch(
+        decoded.columns, origin, raw, decoded.faults, has_header=has_header, roles=decoded.roles, skipped=skipped
+    )

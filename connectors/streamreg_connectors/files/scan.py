@@ -1,25 +1,30 @@
-"""What all ways of going through files share: the ledger, the counts, and what is learned of a file that is new."""
+"""What all ways of going through files share: the registry, the counts, and opening a file at the right place."""
 
+import contextlib
 import dataclasses
-import itertools
 import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from streamreg_base.errors import UsageError, printable
-from streamreg_connectors.files.content import PARQUET, Content
-from streamreg_connectors.files.location import Location
+from streamreg_connectors.files.content import PARQUET, Content, RewrittenError, Stamp
+from streamreg_connectors.files.fingerprint import Fingerprint
+from streamreg_connectors.files.identity import Recognised, Recogniser, home_of
+from streamreg_connectors.files.inodes import birth_time
+from streamreg_connectors.files.location import Location, is_named_as_rotated, uncompressed_name
 from streamreg_connectors.files.reader import Decode, Reader, no_rows
-from streamreg_connectors.files.registry import Entry, FileRegistry, Fingerprint, Match
-from streamreg_connectors.files.revisions import Likeness, closest
+from streamreg_connectors.files.registry import Entry, FileRegistry, Match
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.text_reader import TextReader
+from streamreg_connectors.files.variety import rows_until_varied
 from streamreg_connectors.source import Chunk, Reading
 
 logger = logging.getLogger(__name__)
+
+REPLACED = "%s was replaced, so all its rows are new, also any that it had before; --unique NAMES learns each id once."
+_MAX_DESCRIPTIONS = 100
 
 
 @dataclass
@@ -33,96 +38,99 @@ class Tally:
     lost_bytes: int = 0
 
 
-class Survey(NamedTuple):
-    """A first look at a file whose bytes match no entry."""
-
-    likeness: Likeness | None = None
-    rows: int = 0
-    """How many it has, given a `likeness`."""
-    blank: bool = False
-    """It showed no row, so it could not be compared."""
-
-    @property
-    def is_partial(self) -> bool:
-        """It holds only some of the rows of the file that it is like."""
-        likeness = self.likeness
-        return bool(likeness and likeness.repeats and not likeness.known.start and self.rows < likeness.known.stop)
-
-
 @dataclass
 class Scan(ABC):
     location: Location
     settings: FileSettings
     share: tuple[int, int]
     tally: Tally
-    ledger: FileRegistry
+    registry: FileRegistry
     reading: Reading
     stop: threading.Event
-    reported: dict[str, int] = field(default_factory=dict, init=False)
-    """The files that were said to repeat others, and at which level of the log."""
+    _descriptions: set[str] = field(default_factory=set, init=False)
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]: ...
 
     @property
-    def skips_repeats(self) -> bool:
+    def skips_copies(self) -> bool:
         return self.reading.learning and self.settings.repeated_files == "skip"
 
     def keep_share(self, owner: Callable[[str], int]) -> None:
         """Drop the entries that other shares return. Those of other kinds of source stay with the first."""
-        for key in [key for key in self.ledger.entries if owner(key) != self.share[0]]:
-            self.ledger.hand_over(key)
+        for key in [key for key in self.registry.entries if owner(key) != self.share[0]]:
+            self.registry.hand_over(key)
         if self.share[0]:
-            self.ledger.foreign = {}
+            self.registry.foreign = {}
 
-    def resume(self, path: str, content: Content, match: Match) -> Reader:
-        return self._reader(path, content, self.reading, self.ledger.entries[match.key], match.fingerprint)
+    def recogniser(self) -> Recogniser:
+        return Recogniser(self.registry, self.settings.encoding, self.is_varied, any_name=self.skips_copies)
 
-    def survey(self, path: str, content: Content, final: bool = True, growing: bool = False) -> Survey:
-        if not self.ledger.has_samples:
-            return Survey()
-        reader = self._surveyor(path, content)
-        pieces = reader.hashes(final, growing)
-        if (opening := next(pieces, None)) is None:
-            return Survey(blank=True)
-        offset, relatives = content.offset, self.ledger.relatives(content, opening)
-        if not relatives:
-            return Survey()
-        content.seek(offset)
-        rest = itertools.takewhile(lambda _: not self.stop.is_set(), pieces)
-        return Survey(closest(path, itertools.chain([opening], rest), relatives), reader.rows)
+    def is_varied(self, path: str, content: Content, rows: int) -> bool:
+        return self._rows_until_varied(path, content, rows) is not None
 
-    def lot_of(self, path: str, content: Content, final: bool = True, growing: bool = False) -> int | None:
-        """The hash of a file's first row, which its copies and most of its revisions share."""
-        opening = next(self._surveyor(path, content, batch_size=1).hashes(final, growing), None)
-        return None if opening is None else int(opening[0])
+    def first_mark(self, path: str, content: Content, final: bool = True) -> int | None:
+        """What a file has in common with its copies, so that one worker gets them all."""
+        return self._preview(path, content, batch_size=1).first_mark(final, growing=True)
 
-    def begin(self, path: str, content: Content, survey: Survey) -> Reader | None:
-        """A reader of the rows that a new file adds. None for a partial one, which is surveyed again if it changes."""
-        entry: dict[str, object] = {"inherited": self.ledger.header}
-        likeness = survey.likeness
-        if self.stop.is_set():  # The survey may have been broken off.
-            return None
-        if likeness and survey.is_partial and likeness.in_place:
-            self.report_copy(path, likeness.path)
-            return None
-        if likeness and likeness.repeats and self.skips_repeats:
-            self._report(path, logging.WARNING, _describe_revision(path, likeness, survey.rows))
-            if survey.is_partial:
-                return None
-            entry |= {"known": [likeness.known.start, likeness.known.stop], "original": likeness.original}
-        elif likeness and likeness.is_alike:
-            entry["alike"] = True
-            if likeness.is_doubtful and self.skips_repeats:
-                logger.warning("%s", _describe_doubt(path, likeness))
+    def begin(self, path: str, content: Content, counted: int = 0) -> Reader:
+        entry = {"inherited": self.registry.header, "counted": counted}
         return self._reader(path, content, self.reading, entry, Fingerprint())
 
-    def report_copy(self, path: str, original: str) -> None:
-        message = f"{printable(path)} is passed over: it repeats rows that were read from {_other(path, original)}."
-        self._report(path, logging.INFO, message)
+    def confirm(self, content: Content, found: Recognised) -> Fingerprint:
+        """Check again a file that has changed since it was recognised."""
+        stamp = Stamp.of(content.file.fileno())
+        entry = self.registry.entries[found.key]
+        if found.fingerprint and stamp == found.stamp and found.fingerprint.offset == entry["offset"]:
+            return found.fingerprint
+        same_inode = stamp and (found.stamp is None or stamp.inode == found.stamp.inode)
+        if same_inode and (fingerprint := Fingerprint.verified(content, entry)):
+            return fingerprint
+        raise RewrittenError
+
+    def finished(self, path: str, content: Content, key: str, fingerprint: Fingerprint) -> Entry | None:
+        """The new entry of a file that was read to its end and has at most been renamed. None for any other."""
+        entry, stamp = self.registry.entries[key], Stamp.of(content.file.fileno())
+        if not (stamp and entry["done"] and entry["stamp"][:3] == list(stamp[:3])):
+            return None
+        kept = {name: value for name, value in entry.items() if name not in ("spans", "gone", "home")}
+        born = birth_time(content.file.fileno())
+        return {**kept, **fingerprint.fields, "path": path, "stamp": list(stamp), "born": born}
+
+    def resume(self, path: str, content: Content, key: str, fingerprint: Fingerprint) -> Reader:
+        return self._reader(path, content, self.reading, self.registry.entries[key], fingerprint)
+
+    def original_of(self, path: str, content: Content, matches: list[Match]) -> Match | None:
+        """Of these matches, the longest that the file is a copy of, and does not merely equal by chance."""
+        if not matches:
+            return None
+        varied_from = self._rows_until_varied(path, content, max(match.entry["rows"] for match in matches))
+        packed = self.registry.at(uncompressed_name(path)) if uncompressed_name(path) != path else None
+        for match in matches:
+            varied = varied_from is not None and varied_from <= match.entry["rows"]
+            counts = varied and (self.skips_copies or is_named_as_rotated(path, home_of(match.entry)))
+            if (counts or (packed in match.keys and self.skips_copies)) and self._has_same_bytes(match):
+                return match
+        return None
+
+    def skip_copied(self, reader: Reader, original: Match) -> None:
+        if not reader.rows:
+            self.tally.repeated_files += 1
+            names = printable(reader.path), printable(original.entry["path"])
+            logger.info("%s repeats bytes that were read from %s; those rows are skipped.", *names)
+        reader.known = range(max(original.entry["rows"], reader.known.stop if not reader.known.start else 0))
+
+    def describe(self, reader: Reader) -> None:
+        """Log how a file is read, unless an earlier one was read in the same way."""
+        if reader.description and reader.description not in self._descriptions:
+            if len(self._descriptions) == _MAX_DESCRIPTIONS:
+                self._descriptions.clear()
+            self._descriptions.add(reader.description)
+            name = "standard input" if reader.path == "-" else printable(reader.path)
+            logger.info("%s is read as %s", name, reader.description)
 
     def chunk(self, decode: Decode = no_rows) -> Chunk:
-        return Chunk(decode, self.ledger.position())
+        return Chunk(decode, self.registry.position())
 
     def give_up(self, path: str, error: Exception, fatal: bool) -> None:
         """A file that cannot be read at all stops a job that is just starting, and is passed over by any other."""
@@ -132,50 +140,36 @@ class Scan(ABC):
         logger.error("%s is passed over: %s", printable(path), cause)
         self.tally.unreadable_files += 1
 
-    def _report(self, path: str, level: int, message: str) -> None:
-        """A file that is being written is looked at many times, but reported once."""
-        if self.reported.get(path, 0) < level:
-            self.tally.repeated_files += path not in self.reported
-            self.reported[path] = level
-            logger.log(level, "%s", message)
+    def _has_same_bytes(self, match: Match) -> bool:
+        """Where an entry has no checksum of just the bytes that were compared, its own file has to show them."""
+        if match.whole and "spans" not in match.entry:
+            return True
+        for entry in map(self.registry.entries.__getitem__, match.keys):
+            with contextlib.suppress(OSError, RewrittenError):
+                original, start = Content(entry["path"], self.settings.encoding), Fingerprint()
+                with original.file:
+                    if original.regular and Fingerprint.verified(original, entry):
+                        return start.read_to(original, match.length) and start.check == match.check
+        return match.whole
 
-    def _surveyor(self, path: str, content: Content, batch_size: int = Reading.batch_size) -> Reader:
-        """Nothing is decoded, and the job is not shown a header that it may never read."""
-        reading = dataclasses.replace(self.reading, respell=list, batch_size=batch_size)
-        return self._reader(path, content, reading, {"inherited": self.ledger.header}, Fingerprint())
+    def _rows_until_varied(self, path: str, content: Content, most: int) -> int | None:
+        reader = self._preview(path, content, batch_size=Reading.batch_size)
+        return rows_until_varied((decode() for decode in reader.read(growing=True)), most)
+
+    def _preview(self, path: str, content: Content, batch_size: int) -> Reader:
+        """A reader whose rows are not learned, so the job is not shown its header."""
+        is_parquet = self._is_parquet(content)  # Text gives its raw records without any column being decoded.
+        reading = dataclasses.replace(self.reading, respell=list, batch_size=batch_size, wanted=lambda _: is_parquet)
+        return self._reader(path, content, reading, {"inherited": self.registry.header}, Fingerprint())
 
     def _reader(self, path: str, content: Content, reading: Reading, entry: Entry, fingerprint: Fingerprint) -> Reader:
-        content.seek(0)
-        format = self.settings.format
-        if format == "parquet" or (format == "auto" and content.peek(len(PARQUET)) == PARQUET):
+        if self._is_parquet(content):
             from streamreg_connectors.files.parquet_reader import ParquetFileReader
 
             return ParquetFileReader(path, content, self.settings, reading, entry, fingerprint)
         return TextReader(path, content, self.settings, reading, entry, fingerprint)
 
-
-def _describe_revision(path: str, likeness: Likeness, rows: int) -> str:
-    first, last = likeness.known.start + 1, min(likeness.known.stop, rows)
-    added = f"About {likeness.added:,} of them are new, but which is unknown: put those in a file of their own. "
-    return (
-        f"{_compared(path, likeness)}, so it is taken for a revision: its rows {first:,} to {last:,} are passed over, "
-        f"and any others are learned. {added if likeness.added else ''}To apply a correction, keep only this version, "
-        "go back with `streamreg rollback`, and resume. If these are other events, go back and add "
-        "--repeated-files read."
-    )
-
-
-def _describe_doubt(path: str, likeness: Likeness) -> str:
-    return (
-        f"{_compared(path, likeness)}. That does not prove it a revision, so all of it is learned. If it is one, keep "
-        "only one version, go back with `streamreg rollback`, and resume."
-    )
-
-
-def _compared(path: str, likeness: Likeness) -> str:
-    other = _other(path, likeness.path)
-    return f"{printable(path)} has {likeness.found} of {likeness.sought} rows sampled from {other}"
-
-
-def _other(path: str, other: str) -> str:
-    return "its earlier version" if other == path else printable(other)
+    def _is_parquet(self, content: Content) -> bool:
+        content.seek(0)
+        format = self.settings.format
+        return format == "parquet" or (format == "auto" and content.peek(len(PARQUET)) == PARQUET)

@@ -27,10 +27,11 @@ class FileSettings:
     skip_rows: int | None = option(None, "The number of lines above a table's header or first row.", metavar="N")
     encoding: str = option("utf-8", "The files' text encoding, such as cp1252 or utf-16.", metavar="NAME")
     repeated_files: Literal["skip", "read"] = option(
-        "skip", "What to do with the rows of a file that is a copy or a revision of one that was read."
+        "skip", "What to do with rows that are, byte for byte, a copy of a file that was read."
     )
     replaced_files: Literal["refuse", "read"] = option(
-        "refuse", "What to do without --follow if a file that was read now has other content."
+        "refuse",
+        "What to do without --follow if a file that was read now has other content. With `read`, all its rows are new.",
     )
 
     def __post_init__(self) -> None:

@@ -56,7 +56,7 @@ class FileSource(Source):
         tally = self._tally
         measures = [
             Measure("files_opened_total", "Files that were opened for reading.", tally.files),
-            Measure("files_repeated_total", "Files that were copies or revisions of others.", tally.repeated_files),
+            Measure("files_repeated_total", "Files that began with a copy of one that was read.", tally.repeated_files),
             Measure("files_unreadable_total", "Files passed over, as they could not be read.", tally.unreadable_files),
             Measure("files_lost_total", "Followed files that went before their end was seen.", tally.lost_files),
             Measure("file_lost_bytes_total", "Bytes known to be unread in files that went.", tally.lost_bytes),

@@ -2,16 +2,18 @@
 
 import functools
 import logging
-from collections.abc import Iterator
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from streamreg_base.arrays import to_arrow
 from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files.content import Stamp
-from streamreg_connectors.files.reader import Decode, Reader, batch_of
-from streamreg_connectors.files.registry import Fingerprint
-from streamreg_connectors.files.samples import Hashes, hash_rows
+from streamreg_connectors.files.inodes import has_writer
+from streamreg_connectors.files.reader import Decode, Reader, batch_of, no_rows
 from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
 from streamreg_connectors.formats.detection import detect, needs_more_lines
 from streamreg_connectors.formats.dialect import Hints
@@ -21,31 +23,40 @@ from streamreg_connectors.source import Batch
 logger = logging.getLogger(__name__)
 
 _SNIFF_BYTES = 1 << 16
+_HOLE = re.compile(rb"(?<![^\r\n])\0+")
+"""NULs before a line, as truncating a file under its writer leaves."""
 _NO_RECORD = f"it holds no record that ends within {MAX_RECORD_BYTES >> 20} MiB"
 
 
 class TextReader(Reader):
     _cutter: Cutter | None = None
-    _preamble = b""
     _pending = np.zeros(0, np.uint8)
+    _skipped: Counter[str] = Counter()  # noqa: RUF012  # It is replaced, never changed.
+    """The lines that have been passed but not yet handed over."""
 
     def read(self, final: bool = True, growing: bool = False) -> Iterator[Decode]:
         for line, piece in self._pieces(final, growing):
             first = self.rows - piece.records.rows
-            start, stop = max(self._known.start - first, 0), min(self._known.stop - first, piece.records.rows)
-            yield functools.partial(_decode, self.path, line, _without(piece, start, stop) if start < stop else piece)
+            start, stop = max(self.known.start - first, 0), min(self.known.stop - first, piece.records.rows)
+            if start < stop:
+                piece = _without(piece, start, stop)
+                self._count({"already_read": stop - start})
+            yield functools.partial(_decode, self.path, line, piece, self._take_skipped())
         if self._cutter and self._is_broken(growing):
             yield self._cut_short()
-        elif self._cutter and final and self.content.ended and not self.rows:
-            yield functools.partial(_decode, self.path, 0, self._cutter.no_records())
+        elif not self.rows and self._is_whole(final):
+            yield from self._without_records()
+        elif self.rows and self._skipped:
+            yield functools.partial(no_rows, self._take_skipped())
 
-    def hashes(self, final: bool, growing: bool) -> Iterator[Hashes]:
-        return (hash_rows(piece.records) for _, piece in self._pieces(final, growing))
+    def first_mark(self, final: bool, growing: bool) -> int | None:
+        next(self.read(final, growing), None)
+        return next(iter(self._fingerprint.marks), None)
 
     @property
     def may_grow(self) -> bool:
         content = self.content
-        return not content.damage and (not content.is_compressed or content.is_cut_short)
+        return self.rows > 0 and not content.damage and (not content.is_compressed or content.is_cut_short)
 
     def _pieces(self, final: bool, growing: bool) -> Iterator[tuple[int, Piece]]:
         """Those that hold records, each with the number of the line that it starts on."""
@@ -54,24 +65,31 @@ class TextReader(Reader):
         cutter = self._cutter = self._cutter or self._start(final, growing)
         if cutter is None:
             return
-        starved, drained, enough = True, False, False
+        starved, drained, enough, half_written = True, False, False, False
         while not (starved and enough):
             if not enough and (starved or len(self._pending) < cutter.chunk_bytes // 2):
                 drained = self._fill(max(cutter.chunk_bytes, len(self._pending)))
                 # A file that is written faster than it is read must not keep the others waiting.
                 enough = drained or (growing and content.is_plain and content.offset > self._size)
-            piece = cutter.cut(self._pending, drained and self._is_whole(final))
+            whole = drained and self._is_whole(final)
+            half_written = whole and not growing and self._is_half_written()
+            piece = cutter.cut(self._pending, whole and not half_written)
             line = self._advance(piece, cutter)
             starved = not piece.size or not len(self._pending)
             self._done = drained and content.ended and not len(self._pending) and not content.is_cut_short
             if piece.records.rows:
                 yield line, piece
+        if half_written and len(self._pending):
+            message = "%s is still being written, so line %d, which has no end yet, is left for the next run."
+            logger.warning(message, printable(self.path), self._fields["line"] + 1)
 
     def _start(self, final: bool, growing: bool) -> Cutter | None:
         """Tell the format from the same bytes as when the file was first read, so that the answer is the same."""
         content, settings, resumed = self.content, self._settings, bool(self._fingerprint.marks)
         if resumed:
-            content.seek(0)
+            content.seek(self._fields.get("hole", 0))
+        else:
+            self._pass_hole()
         size, whole = self._fields["sniffed"] if resumed else (_SNIFF_BYTES, False)
         head = content.peek(size)
         while not resumed and len(head) == size <= MAX_RECORD_BYTES and needs_more_lines(head):
@@ -87,7 +105,7 @@ class TextReader(Reader):
             settings.skip_rows,
             self._inherited,
         )
-        layout = detect(head, whole, more, settings.format, hints, self._reading)
+        layout = detect(_HOLE.sub(b"", head) if 0 in head else head, whole, more, settings.format, hints, self._reading)
         if layout is None:
             if len(head) > MAX_RECORD_BYTES:
                 raise UsageError(_NO_RECORD)
@@ -102,14 +120,57 @@ class TextReader(Reader):
             layout.cutter.state = self._fields.get("state", {})
             content.seek(self._fingerprint.offset)
         else:
-            self._preamble = content.read(layout.start)
-            self._fields |= {"sniffed": [len(head), whole], "line": _line_ends(self._preamble)}
+            preamble = content.read(_with_holes(head, layout.start))
+            self._fingerprint.add(preamble)
+            self._count(layout.cutter.count_preamble(_HOLE.sub(b"", preamble)))
+            self._fields |= {"sniffed": [len(head), whole], "line": _line_ends(preamble)}
+        self.description = layout.cutter.description
         return layout.cutter
+
+    def _pass_hole(self) -> None:
+        """The NULs at the start may be as long as the file was before it was truncated."""
+        while self.content.peek(1) == b"\0":
+            block = self.content.peek(_SNIFF_BYTES)
+            self._fingerprint.add(self.content.read(len(block) - len(block.lstrip(b"\0"))))
+            self._fields["hole"] = self._fingerprint.offset
+
+    def _without_records(self) -> Iterator[Decode]:
+        """Such a file gets an entry too, so that its lines are counted once."""
+        fingerprint, cutter = self._fingerprint, self._cutter
+        if cutter is None:
+            text = self.content.read(MAX_RECORD_BYTES)
+            fingerprint.add(text)
+            self._count(Counter("title" if line.strip(b" \t\0") else "blank" for line in text.splitlines()))
+        if fingerprint.offset and not fingerprint.first:
+            fingerprint.first = fingerprint.offset
+            fingerprint.add(b"")
+        self._fields |= {"line": max(self._skipped.total(), self._counted), "state": {}}
+        self._done = not len(self._pending)
+        if cutter or self._skipped:
+            piece = cutter.no_records() if cutter else skipped(0)
+            yield functools.partial(_decode, self.path, 0, piece, self._take_skipped())
+
+    def _count(self, lines: Mapping[str, int]) -> None:
+        if any(lines.values()):
+            self._skipped = self._skipped + Counter(lines)
+
+    def _take_skipped(self) -> Mapping[str, int]:
+        lines, self._skipped = dict(self._skipped), Counter()
+        for kind, count in lines.items():
+            lines[kind], self._counted = max(count - self._counted, 0), max(self._counted - count, 0)
+        return lines
 
     def _is_whole(self, final: bool) -> bool:
         """Whether the last read met the end of the last record. Compressed data marks its own end."""
         content = self.content
         return content.ended and not content.is_cut_short and (final or content.is_compressed)
+
+    def _is_half_written(self) -> bool:
+        """Whether the last line lacks its end only because its writer has not got there yet."""
+        content = self.content
+        if not content.is_plain or not len(self._pending) or int(self._pending[-1]) in b"\r\n" or self.path == "-":
+            return False
+        return has_writer(content.file.fileno()) or os.fstat(content.file.fileno()).st_size > content.offset
 
     def _is_broken(self, growing: bool) -> bool:
         return bool(self.content.damage) or (self.content.ended and self.content.is_cut_short and not growing)
@@ -127,23 +188,14 @@ class TextReader(Reader):
     def _advance(self, piece: Piece, cutter: Cutter) -> int:
         """Move past a piece, and return the number of the line that it starts on."""
         taken, self._pending = self._pending[: piece.size].data, self._pending[piece.size :]
-        if self._fingerprint.marks:
-            self._fingerprint.add(taken)
-        elif piece.records.rows:
+        if piece.records.rows and not self._fingerprint.first:
             record = piece.records.raw(0)
-            first = max(bytes(taken).find(record), 0) + len(record) + 1
-            self._fingerprint = Fingerprint(len(self._preamble) + min(first, piece.size))
-            self._fingerprint.add(self._preamble)
-            self._fingerprint.add(taken)
-            self._preamble = b""
-        elif len(self._preamble) < MAX_RECORD_BYTES:
-            self._preamble += taken
-        else:
-            raise UsageError(_NO_RECORD)
+            end = max(bytes(taken).find(record), 0) + len(record) + 1
+            self._fingerprint.first = self._fingerprint.offset + min(end, piece.size)
+        self._fingerprint.add(taken)
+        self._count(piece.skipped)
         line: int = self._fields["line"]
         self._fields |= {"line": line + piece.line_ends, "rows": self.rows + piece.records.rows, "state": cutter.state}
-        if piece.records.rows and self.content.regular:
-            self._add_to_sample(piece.records)
         left = self._size - self.content.offset if self.content.is_plain else 0
         self.unread = len(self._pending) + max(left, 0)
         return line + 1
@@ -154,12 +206,12 @@ class TextReader(Reader):
         line, self._done = self._fields["line"] + 1, True
         logger.error("%s: the compressed data %s; it was read up to line %d", printable(self.path), cause, line)
         piece = refused(0, 0, self._pending[:1024].tobytes(), "damaged_file", f"the compressed data {cause}")
-        return functools.partial(_decode, self.path, line, piece)
+        return functools.partial(_decode, self.path, line, piece, self._take_skipped() if self.rows else {})
 
 
-def _decode(path: str, line: int, piece: Piece) -> Batch:
+def _decode(path: str, line: int, piece: Piece, skipped: Mapping[str, int]) -> Batch:
     origin = {"file": path, "line": to_arrow(piece.lines + line)}
-    return batch_of(piece.decoder(piece.records), origin, piece.records.raw, piece.has_header)
+    return batch_of(piece.decoder(piece.records), origin, piece.records.raw, piece.has_header, skipped)
 
 
 def _without(piece: Piece, start: int, stop: int) -> Piece:
@@ -171,6 +223,15 @@ def _without(piece: Piece, start: int, stop: int) -> Piece:
     kept = np.concatenate([data[: offsets[start]], data[offsets[stop] :]])
     records = Records(kept, np.concatenate([offsets[:start], offsets[stop:] - gap]))
     return piece._replace(records=records, lines=np.delete(piece.lines, slice(start, stop)))
+
+
+def _with_holes(text: bytes, offset: int) -> int:
+    """The offset in `text` that corresponds to one in the text without its holes."""
+    for hole in _HOLE.finditer(text) if 0 in text else ():
+        if hole.start() >= offset:
+            break
+        offset += len(hole[0])
+    return offset
 
 
 def _line_ends(text: bytes) -> int:

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
+from streamreg.storage.migrations.positions import upgrade_file_positions
 from streamreg.storage.migrations.values import upgrade_values
 
 Step = Callable[[dict[str, Any]], None]
 
 STEPS: dict[int, list[Step]] = {
-    1: [drop_json_wrappers, upgrade_values],
+    1: [upgrade_file_positions, drop_json_wrappers, upgrade_values],
 }
 """From each version to the next."""
 

@@ -2,7 +2,6 @@ import errno
 import gzip
 import os
 import random
-import shutil
 import time
 
 import pyarrow as pa
@@ -10,7 +9,18 @@ import pyarrow.parquet
 import pytest
 
 from streamreg_connectors.files import departures, following, open_files
-from tests.connectors.files.reading import append, exactly, follow, lines, measure, source, table
+from tests.connectors.files.reading import (
+    ROTATIONS,
+    append,
+    exactly,
+    follow,
+    lines,
+    measure,
+    rotate,
+    source,
+    table,
+    varied,
+)
 from tests.connectors.source_contract import numbers_in, read_chunks
 
 pytestmark = pytest.mark.usefixtures("quick")
@@ -25,32 +35,6 @@ def log(tmp_path):
 @pytest.fixture(params=["file", "folder", "glob"])
 def location(request, log):
     return {"file": log, "folder": log.parent, "glob": log.parent / "*.csv"}[request.param]
-
-
-def compress(path):
-    """As logrotate does it."""
-    packed = path.with_name(f"{path.name}.gz")
-    packed.write_bytes(gzip.compress(path.read_bytes()))
-    shutil.copystat(path, packed)
-    path.unlink()
-
-
-def rotate(log, how):
-    for age in range(25, 0, -1):
-        for suffix in ["", ".gz"]:
-            if (older := log.with_name(f"{log.name}.{age}{suffix}")).exists():
-                older.rename(log.with_name(f"{log.name}.{age + 1}{suffix}"))
-    rotated = log.with_name(f"{log.name}.1")
-    if "copy" in how:
-        shutil.copy(log, rotated)
-    else:
-        log.rename(rotated)
-    log.write_bytes(b"n,word\n")
-    if "gzip" in how:
-        compress(rotated)
-
-
-ROTATIONS = ["rename", "copy", "rename gzip", "copy gzip"]
 
 
 def test_a_half_written_line_is_waited_for_also_across_a_restart(log):
@@ -151,12 +135,13 @@ def test_a_last_line_that_stays_without_an_end_is_told_of_once(log, monkeypatch,
 
 
 def test_a_copy_is_not_learned_be_it_early_or_half_compressed(log):
+    log.write_bytes(varied(100, 150))
     with follow(log.parent) as running:
-        running.take(5)
-        log.with_name("early.csv").write_bytes(table(0, 3))
-        log.with_name("app.csv.gz").write_bytes(gzip.compress(table(0, 5))[:-12])
+        running.take(50)
+        log.with_name("early.csv").write_bytes(varied(100, 130))
+        log.with_name("app.csv.gz").write_bytes(gzip.compress(varied(100, 150))[:-12])
         append(log, b"5,a\n")
-        assert exactly(running, 1) == [5]
+        assert numbers_in(running.take(1) + running.settle(0.4)) == [5]
         log.write_bytes(table(6, 8))
         assert exactly(running, 2) == [6, 7]
     with follow(log.parent, running.position) as running:
@@ -197,7 +182,7 @@ def test_files_that_arrive_in_an_empty_folder_are_read_when_they_can_be(tmp_path
                 assert exactly(running, 0) == []
             append(tmp_path / name, data[20:])
             assert exactly(running, len(numbers)) == numbers
-        (tmp_path / "d").write_bytes(b"\0\0\0\n")
+        (tmp_path / "d").write_bytes(b"\x89\0\0\0\n")
         (tmp_path / "e").write_bytes(table(5, 6))
         assert exactly(running, 1) == [5]
         assert measure(running.source, "files_unreadable_total") == 1
@@ -254,7 +239,8 @@ def test_shares_of_a_followed_folder_are_disjoint(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_writes_rotations_and_restarts_deliver_each_row_once(log, location, seed):
+def test_random_writes_rotations_and_restarts_deliver_each_row_once(log, location, seed, monkeypatch):
+    monkeypatch.setattr(following, "COPY_SECONDS", 60)
     generator, written, seen, position = random.Random(seed), 5, [], {}
     with follow(location) as running:
         seen += numbers_in(running.take(5))

@@ -4,14 +4,13 @@ import json
 import lzma
 import os
 import random
-import shutil
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
 from streamreg_base.errors import UsageError
-from tests.connectors.files.reading import append, batches, end_of, lines, measure, rows, source, table
+from tests.connectors.files.reading import append, batches, end_of, lines, measure, rows, source, table, varied
 from tests.connectors.source_contract import (
     Running,
     SourceContract,
@@ -88,26 +87,26 @@ def test_a_name_with_glob_characters_is_taken_as_it_is(tmp_path):
 
 
 def test_a_new_file_continues_and_the_old_one_is_not_learned_again_under_any_name(tmp_path):
-    (tmp_path / "a.csv").write_bytes(table(0, 5))
+    (tmp_path / "a.csv").write_bytes(varied(-20, 5))
     (tmp_path / "b.csv").write_bytes(table(5, 9))
     position = end_of(tmp_path / "a.csv")
     assert read_numbers(source(tmp_path / "b.csv"), position) == [5, 6, 7, 8]
     position = end_of(tmp_path / "b.csv", position)
     assert read_numbers(source(tmp_path / "a.csv"), position) == []
     (tmp_path / "a.csv").unlink()
-    (tmp_path / "z.gz").write_bytes(gzip.compress(table(0, 6)))
+    (tmp_path / "z.gz").write_bytes(gzip.compress(varied(-20, 6)))
     assert read_numbers(source(tmp_path), position) == [5]
 
 
 @pytest.mark.parametrize(("repeated_files", "times"), [("skip", 1), ("read", 2)])
 def test_twin_files_are_treated_alike_wherever_the_run_is_broken(tmp_path, repeated_files, times):
     for name in "ab":
-        (tmp_path / name).write_bytes(table(0, 4))
+        (tmp_path / name).write_bytes(varied(0, 20))
     seen = []
     for chunk in read_chunks(source(tmp_path, repeated_files=repeated_files), batch_size=3):
         seen += numbers_in([chunk.decode()])
         rest = read_numbers(source(tmp_path, repeated_files=repeated_files), chunk.position)
-        assert seen + rest == [0, 1, 2, 3] * times
+        assert seen + rest == list(range(20)) * times
 
 
 def test_the_parts_of_a_split_table_share_its_header(tmp_path):
@@ -142,7 +141,7 @@ def test_a_file_replaced_under_the_same_name_is_refused(tmp_path, other):
     position = end_of(path)
     path.write_bytes(other)
     os.utime(path, (1, 1))
-    with pytest.raises(UsageError, match=r"a\.csv is not the file .* --init-from"):
+    with pytest.raises(UsageError, match=r"a\.csv is not the file .* --unique .* --init-from"):
         read_chunks(source(path), position)
 
 
@@ -300,7 +299,7 @@ def test_json_is_told_from_content_and_resumed(tmp_path, spell):
     path.write_bytes(spell([{"n": n, "word": "}{"} for n in range(9)]).encode())
     assert read_numbers(source(path)) == list(range(9))
     position = read_chunks(source(path), batch_size=4)[0].position
-    shutil.copy(path, tmp_path / "moved")
+    path.rename(tmp_path / "moved")
     assert read_numbers(source(tmp_path / "moved"), position) == [4, 5, 6, 7, 8]
 
 
