@@ -60,3 +60,10 @@ def learned(snapshot):
 
 def without_places(lines):
     return [{key: value for key, value in line.items() if key not in ("file", "line", "row")} for line in lines]
+
+
+def accounted(counts):
+    """The sum that the docs give for `lines`."""
+    join = counts.get("join", {"labels": 0, "learned_late": 0})
+    records = sum(counts[name] for name in ("events", "unlabelled", "rejected", "repeats"))
+    return records + join["labels"] - join["learned_late"] + sum(counts["skipped"].values())

@@ -5,6 +5,7 @@ A module of settings imports nothing heavy, since `--help` loads them all. The f
 """
 
 import dataclasses
+import decimal
 import math
 import numbers
 import os
@@ -23,6 +24,9 @@ Duration = NewType("Duration", float)
 """Seconds. Users write `90s`, `5m`, `2h` or `1d`."""
 
 SECONDS_PER = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_LABELS = ("LABEL", "LABELS", "MARKERS")
+_PLACES = ("FILE", "DIR", "CHECKPOINT", "SINK", "SOURCE", "URL", "ADDRESS")
+"""By their metavars, the text options that also take true and false, and those that take no number."""
 
 
 def option(default: T, help: str, *, metavar: str | None = None, fixed: bool = False, commas: bool = True) -> T:
@@ -95,12 +99,12 @@ def _convert(field: dataclasses.Field[Any], hint: Any, value: object) -> object:
         return None
     hint, name = without_none(hint), flag(field.name)
     if typing.get_origin(hint) is tuple:
-        items = [_text(name, item) for item in (value if isinstance(value, list | tuple) else [value])]
+        items = [_text(field, item) for item in (value if isinstance(value, list | tuple) else [value])]
         # A list from a file or from Python is already split; the command line splits its own.
         return tuple(split_at_commas(items) if isinstance(value, str) and field.metadata["commas"] else items)
     if typing.get_origin(hint) is Literal:
         choices = typing.get_args(hint)
-        if value not in choices:
+        if not isinstance(value, str) or value not in choices:
             raise UsageError(f"{name} is {quoted(str(value))}, not one of {', '.join(choices)}")
         return value
     if hint is bool:
@@ -108,7 +112,7 @@ def _convert(field: dataclasses.Field[Any], hint: Any, value: object) -> object:
             raise UsageError(f"{name} is {quoted(str(value))}, not true or false")
         return value
     if hint is str:
-        return _text(name, value)
+        return _text(field, value)
     try:
         number = parse_duration(value) if hint is Duration and isinstance(value, str) else float(str(value))
     except UsageError as error:
@@ -124,9 +128,18 @@ def split_at_commas(items: Iterable[str]) -> list[str]:
     return [part.strip() for item in items for part in item.split(",") if part.strip()]
 
 
-def _text(name: str, value: object) -> str:
-    if isinstance(value, bool):
+def _text(field: dataclasses.Field[Any], value: object) -> str:
+    name, kind = flag(field.name), field.metadata["metavar"]
+    if isinstance(value, bool) and kind in _LABELS:
         return str(value).lower()
-    if not isinstance(value, str | numbers.Real | os.PathLike):
-        raise UsageError(f"{name} is {quoted(str(value))}, not text")
-    return str(value)
+    is_number = isinstance(value, numbers.Real | decimal.Decimal) and not isinstance(value, bool)
+    if not (isinstance(value, str | os.PathLike) or (is_number and kind not in _PLACES)):
+        raise UsageError(f"{name} is {quoted(str(value))}, of type {type(value).__name__}; give its {kind} as text")
+    text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    if kind in _PLACES and not text:
+        raise UsageError(f"{name} is empty; give its {kind}, or leave the option out")
+    if kind in _PLACES and re.search(r"[\0-\x1f]", text):
+        raise UsageError(
+            f"{name} is {quoted(text)}, with a control character; in a config file, put a path with \\ in single quotes"
+        )
+    return text

@@ -40,4 +40,8 @@ def save(path: Path, direct: DirectModel, descent: Descent) -> None:
 
 
 def descent_of(tree: Tree) -> Descent:
-    return (tree["progress"]["job"], tree["trainer"]["read"]) if "progress" in tree and "trainer" in tree else None
+    return (
+        (tree["progress"]["job"], tree["trainer"]["counts"]["read"])
+        if "progress" in tree and "trainer" in tree
+        else None
+    )

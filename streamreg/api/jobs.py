@@ -68,6 +68,8 @@ def _estimator(model: Model, location: str | Source, options: Options, classes: 
 
 def _until_stopped(job: Callable[..., T], location: str | Source, options: Options, stop: threading.Event | None) -> T:
     """The job has a thread of its own, so that Ctrl-C ends it as `stop` does; and its own event to set."""
+    if stop is not None and not hasattr(stop, "is_set"):
+        raise UsageError(f"stop is of type {type(stop).__name__}, not a threading.Event")
     own = threading.Event()
     with ThreadPoolExecutor(1, "job") as pool:
         if stop and stop.is_set():

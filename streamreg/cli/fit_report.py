@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamreg.cli.report import counts_line, number, table
+from streamreg.cli.report import counts_line, join_line, number, table
 from streamreg.engine.trainer import SERVED
 from streamreg.job.fitted import Fitted, odds_ratio
 from streamreg.models.weights import coefficients, feature_names, standardised
@@ -14,7 +14,8 @@ def fit_report(fitted: Fitted, count: int) -> str:
     solution = fitted.solution
     outcome = "converged" if solution.converged else "not converged"
     solver = f"solver {solution.solver}: {outcome} at iteration {solution.iterations:,}"
-    return "\n\n".join([f"{counts_line(fitted.snapshot)}\n{solver}", _scores(fitted), _weights(fitted, count)])
+    counts = counts_line(fitted.snapshot) + join_line(fitted.snapshot)
+    return "\n\n".join([f"{counts}\n{solver}", _scores(fitted), _weights(fitted, count)])
 
 
 def _scores(fitted: Fitted) -> str:

@@ -78,13 +78,22 @@ def _learn(source: "str | Source", options: Options, as_json: bool, plot: Path |
 @click.argument("checkpoint")
 @source_argument
 @click.option("--keep", multiple=True, metavar="NAMES", help="Copy these columns to each line, as text under `kept`.")
-def predict(checkpoint: str, source: str, keep: tuple[str, ...], options: Options) -> None:
+@json_flag
+def predict(checkpoint: str, source: str, keep: tuple[str, ...], options: Options, as_json: bool) -> None:
     """Score events without learning. JSON Lines go to stdout."""
+    if as_json and (has_sink_on_stdout(options, as_json) or not options[OutputSettings].predictions):
+        raise UsageError("--json and the predictions would both write to stdout; add --predictions FILE")
     with running(options) as stop:
+        from streamreg.cli.report import passed_over
         from streamreg.job.predict import predict_job
 
-        if rejected := predict_job(checkpoint, source, options, stop, tuple(split_at_commas(keep))):
-            raise UsageError(f"{rejected} of the events were rejected, and have no prediction")
+        counts = predict_job(checkpoint, source, options, stop, tuple(split_at_commas(keep))).summary()
+        predicted, rejected = counts.pop("unlabelled"), counts["rejected"]
+        log.info("%s events predicted, %s rejected%s", f"{predicted:,}", f"{rejected:,}", passed_over(counts))
+    if as_json:
+        click.echo(json.dumps({"predicted": predicted, **counts}))
+    if rejected:
+        raise UsageError(f"{rejected} of the events were rejected, and have no prediction")
 
 
 @streamreg.command(cls=Command)

@@ -8,6 +8,7 @@ import click
 
 from streamreg.cli.flags import Command, json_flag, source_argument
 from streamreg.cli.process import running
+from streamreg.engine.settings import UniqueSettings
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import LogSettings, Options
 from streamreg.models.settings import ModelSettings
@@ -18,7 +19,9 @@ from streamreg_connectors.kafka.settings import KafkaSettings
 _MAX_SHOWN = 100
 
 
-@click.command(cls=Command, groups=(FeatureSettings, ModelSettings, FileSettings, KafkaSettings, LogSettings))
+@click.command(
+    cls=Command, groups=(FeatureSettings, ModelSettings, UniqueSettings, FileSettings, KafkaSettings, LogSettings)
+)
 @source_argument
 @click.option(
     "--events", type=click.IntRange(1, 100_000), default=1000, metavar="N", help="Read at most N. Default: 1000."
@@ -40,6 +43,8 @@ def _as_text(report: dict[str, Any]) -> str:
 
     columns = report["columns"]
     lines = [f"{report['events']:,} events read, {len(columns):,} columns; {report['rejected']:,} would be rejected"]
+    if report["repeats"]:
+        lines[0] += f", {report['repeats']:,} are repeats"
     rows = [
         (
             column["name"],

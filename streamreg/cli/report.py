@@ -1,6 +1,7 @@
 """Results as text for people."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import SERVED
@@ -37,7 +38,24 @@ def counts_line(snapshot: Snapshot) -> str:
         line += f", {counts['unlabelled']:,} predicted without a label"
     if keys := counts.get("keys"):
         line += f", {keys['count']:,} keys" + (f" ({keys['evictions']:,} evicted)" if keys["evictions"] else "")
-    return line + (f", {counts['join']['held_events']:,} held" if "join" in counts else "")
+    if join := counts.get("join"):
+        line += f", {join['held_events']:,} held"
+    return line + passed_over(counts)
+
+
+def passed_over(counts: Mapping[str, Any]) -> str:
+    """The end of a line of counts: the repeats, and the lines that held no record."""
+    text = f", {counts['repeats']:,} repeats" if counts["repeats"] else ""
+    kinds = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in counts["skipped"].items() if count)
+    return text + (f"; lines skipped: {kinds}" if kinds else "")
+
+
+def join_line(snapshot: Snapshot) -> str:
+    if not (join := dict(snapshot.counts.get("join", {}))):
+        return ""
+    late, labels = join.pop("learned_late"), join.pop("labels")
+    outcomes = ", ".join(f"{count:,} {name}" for name, count in join.items() if count and name != "held_events")
+    return f"\n{labels:,} labels, {late:,} held events learned" + (f" ({outcomes})" if outcomes else "")
 
 
 def headline(snapshot: Snapshot) -> Scores:
@@ -86,7 +104,7 @@ def keys_table(snapshot: Snapshot, title: str, keys: Sequence[Key]) -> str:
 
 
 def report(snapshot: Snapshot, weights: int) -> str:
-    parts = [counts_line(snapshot), scores_table(snapshot), weights_table(snapshot, weights)]
+    parts = [counts_line(snapshot) + join_line(snapshot), scores_table(snapshot), weights_table(snapshot, weights)]
     if keys := snapshot.model.keys:
         parts.append(keys_table(snapshot, "busiest keys", keys.busiest(weights)))
         parts.append(keys_table(snapshot, "worst keys", snapshot.worst_keys))

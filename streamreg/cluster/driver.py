@@ -219,6 +219,7 @@ class Driver:
                 for lines in pieces:
                     self._sinks[role].write(lines)
             share.take(report)
+            self._trainer.tally.add(report.counts)
         if any(report.position is not None for _, report in reports):
             starts = {name: entry for _, report in reports for name, entry in report.starts.items()}
             self._housekeeping.advance(EVENTS, joined_position(self._start, self._shares), starts)

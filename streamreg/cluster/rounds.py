@@ -1,6 +1,5 @@
 """What the driver and the workers tell each other in a round, and how the reports become one model."""
 
-import collections
 import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 
 from streamreg.cluster.encoders import merge_encoders
+from streamreg.engine.counts import Counts
 from streamreg.engine.trainer import Trainer
 from streamreg.metrics.merge import merge_scores, round_start
 from streamreg.models.merge import Update, merge_learners, update_since
@@ -47,9 +47,6 @@ class Learned(NamedTuple):
     """What a worker's events changed."""
 
     events: int
-    read: int
-    unlabelled: int
-    rejected: collections.Counter[str]
     last_event_at: float | None
     encoder: State
     revised: bool
@@ -64,9 +61,6 @@ class Learned(NamedTuple):
         model, before = trainer.model, base.model["learners"]
         return cls(
             model.events - base.model["events"],
-            trainer.read,
-            trainer.unlabelled,
-            trainer.rejected,
             trainer.last_event_at,
             model.encoder.state(),
             revised,
@@ -82,6 +76,7 @@ class Report(NamedTuple):
     receipt: str
     """Unique, even to each run of one order."""
     learned: Learned | None
+    counts: Counts
     position: Position | None
     """Of the worker's share, if it has moved."""
     starts: Position
@@ -112,9 +107,6 @@ def merge(trainer: Trainer, parts: Sequence[Learned]) -> None:
         merge_scores(scoreboard, [part.scoreboards[name] for part in parts], [own.classes for own in places])
     for part in parts:
         model.events += part.events
-        trainer.read += part.read
-        trainer.unlabelled += part.unlabelled
-        trainer.rejected += part.rejected
     trainer.last_event_at = max(part.last_event_at or 0.0 for part in parts)
     if drift := trainer.drift:
         # Each worker watches its own share, and the most alarmed speaks for all.

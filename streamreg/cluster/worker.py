@@ -103,16 +103,16 @@ class Worker:
                     failure = error
                     break
                 if delivery:
-                    reader.probation.check_columns(delivery.batch)
-                    outcome = trainer.take(delivery.events)
-                    reader.probation.check_outcome(delivery.batch, outcome)
+                    reader.startup_check.check_events(delivery)
+                    outcome = trainer.take(delivery)
+                    reader.startup_check.check_outcome(delivery.batch, outcome)
                     self._outputs.write(delivery, outcome.predicted, outcome.faults)
                     position = delivery.position
                     starts.update(delivery.starts)
                 if feed.ended or self._hurried >= order.number or time.monotonic() - began >= order.seconds:
                     break
             if feed.ended:
-                reader.probation.check_end()
+                reader.startup_check.check_end()
         except UsageError as error:
             doubt = error
         self._outputs.flush()
@@ -120,6 +120,7 @@ class Worker:
         return Report(
             reader.receipt,
             Learned.of(trainer, base, trainer.model.encoder.revision != revision) if trainer.read else None,
+            trainer.tally,
             None if position is None else dict(position),
             starts,
             {role: sink.take() for role, sink in self._held.items()},
@@ -142,7 +143,7 @@ class _Reader:
     def __init__(self, setup: Setup, position: Position, base: Base, batch_size: int) -> None:
         self._metrics, self._stop = setup.metrics, threading.Event()
         self._model, self._base = Model.from_state(base.model), base.number
-        self.probation, self.receipt = StartupCheck(Trainer(self._model, setup.metrics)), ""
+        self.startup_check, self.receipt = StartupCheck(Trainer(self._model, setup.metrics)), ""
         encoder = self._model.encoder
         self.feed = Feed(
             setup.source(), position, encoder.reading(batch_size), encoder.read, self._stop, decoders=1
@@ -158,7 +159,8 @@ class _Reader:
             scoreboard.restore(base.scoreboards[name])
         if drift:
             drift.drifts = drift.shifts = 0
-        self.probation.passed |= trainer.has_learned
+        if trainer.has_learned:
+            self.startup_check.excuse()
         return trainer
 
     def close(self) -> None:

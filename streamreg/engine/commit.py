@@ -30,7 +30,7 @@ class Progress:
     sinks: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Each sink's `file` (None for a topic) and `mark`: by role, or by file for one that is no longer used."""
     start: dict[str, Any] | None = None
-    """The positions, sinks and options that it began with, until it has learned something."""
+    """The positions, sinks and options that it began with, until it has had a label."""
 
     @property
     def group(self) -> str:

@@ -5,12 +5,16 @@ import queue
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from streamreg.features.read.events import Events
+from streamreg_base.hashing import Keys
 from streamreg_connectors.source import Batch, Chunk, Position, Reading, Source
+
+if TYPE_CHECKING:
+    from streamreg.engine.unique.fingerprints import UniqueColumns
 
 _DECODERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 6)
 _LARGEST_REUSED_BYTES = 31 << 20
@@ -24,6 +28,8 @@ class Delivery(NamedTuple):
     position: Position
     starts: Position
     """The entries of `position` that tell where a file or partition begins, before any of its events."""
+    fingerprints: Keys | None = None
+    """Of each row's value of the `--unique` columns."""
 
 
 class Feed:
@@ -35,12 +41,14 @@ class Feed:
         read: Callable[[Batch], Events],
         stop: threading.Event,
         decoders: int = _DECODERS,
+        unique: "UniqueColumns | None" = None,
     ) -> None:
         # glibc maps each block afresh that is larger than any it has freed, and the page faults of a chunk's arrays
         # would cost a fifth of the run. So it is shown a large one.
         np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         self.source, self.ended = source, False
-        self._read, self._stop = read, stop
+        self._read, self._stop, self._unique = read, stop, unique
+        reading = unique.added_to(reading) if unique else reading
         self._closed = threading.Event()
         self._ahead: queue.Queue[Future[Delivery | None]] = queue.Queue(2 * decoders)
         self._pool = ThreadPoolExecutor(decoders, "decode")
@@ -106,4 +114,5 @@ class Feed:
         # Each is worth a checkpoint, so of a finite source, which may be thousands of empty files, only the first.
         if not len(batch) and (self.source.endless or not before):
             starts = {name: entry for name, entry in chunk.position.items() if name not in before}
-        return Delivery(batch, self._read(batch), chunk.position, starts)
+        fingerprints = self._unique.fingerprints(batch) if self._unique else None
+        return Delivery(batch, self._read(batch), chunk.position, starts, fingerprints)

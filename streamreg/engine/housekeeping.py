@@ -27,7 +27,7 @@ class Housekeeping:
         """The trainer and the outputs have all that comes before `position`. `starts` are as in a `Delivery`."""
         progress = self._progress
         progress.positions[role] = position
-        if self._trainer.model.events:
+        if self._trainer.model.events and self._trainer.has_label:
             progress.start = None
         elif starts and progress.start:
             progress.start["positions"][role] = {**progress.start["positions"].get(role, {}), **starts}

@@ -80,8 +80,12 @@ def describe_fault(batch: Batch, fault: Fault) -> str:
 
 
 def describe_place(batch: Batch, row: int) -> str:
-    place = {name: next(iter(values)) for name, values in _places(batch.origin, np.array([row])).items()}
+    place = place_of(batch, row)
     return printable(" ".join(f"{value}" if name == "file" else f"{name} {value}" for name, value in place.items()))
+
+
+def place_of(batch: Batch, row: int) -> dict[str, Any]:
+    return {name: next(iter(values)) for name, values in _places(batch.origin, np.array([row])).items()}
 
 
 def _places(origin: Mapping[str, str | pa.Array], index: Integers) -> dict[str, Iterable[object]]:

@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_QUEUED = Batch(pa.RecordBatch.from_arrays([], []), {"file": "--labels"}, lambda _: b"")
-"""Has no rows, and stands for the batches of queued labels, which are long gone."""
+_NO_EVENTS = Batch(pa.RecordBatch.from_arrays([], []), {}, lambda _: b"")
 
 
 class Loop:
@@ -57,8 +56,8 @@ class Loop:
                 if feed.is_stopping and delivery and delivery.position != self._progress.positions.get(EVENTS, {}):
                     break
             if delivery:
-                self._startup_check.check_columns(delivery.batch)
-                outcome = self._trainer.take(delivery.events, labels.ceiling if labels else math.inf)
+                self._startup_check.check_events(delivery)
+                outcome = self._trainer.take(delivery, labels.ceiling if labels else math.inf)
                 self._startup_check.check_outcome(delivery.batch, outcome)
                 self._record(EVENTS, delivery, outcome)
             self._housekeeping.keep_up()
@@ -68,8 +67,8 @@ class Loop:
 
     def _take_labels(self, labels: "LabelFeed", feed: Feed, coming: Delivery | None) -> None:
         while delivery := labels.next(coming and coming.events):
-            self._startup_check.check_label_columns(delivery.batch)
-            outcome = self._trainer.queue_labels(delivery.events)
+            self._startup_check.check_labels(delivery)
+            outcome = self._trainer.queue_labels(delivery)
             self._startup_check.check_label_outcome(delivery.batch, outcome)
             self._record(LABELS, delivery, outcome)
         # The events of a file are on their way, however slowly, so its labels keep to their turns.
@@ -80,14 +79,19 @@ class Loop:
 
     def _record(self, role: str, delivery: Delivery, outcome: Outcome) -> None:
         self._outputs.write(delivery, outcome.predicted, outcome.faults)
-        self._outputs.reject(_QUEUED, outcome.refused_labels)
+        self._reject_labels(outcome)
         self._housekeeping.advance(role, delivery.position, delivery.starts)
+
+    def _reject_labels(self, outcome: Outcome) -> None:
+        for batch, fault in outcome.refused_labels:
+            self._outputs.reject(batch, [fault])
 
     def _release(self, labels: "LabelFeed") -> None:
         """No event is on its way, so the queued labels of events that have come need not wait for one."""
         self._released = self._trainer.read
-        outcome = self._trainer.take(self._trainer.model.encoder.read(_QUEUED), labels.ceiling, release=True)
-        self._outputs.reject(_QUEUED, outcome.refused_labels)
+        nothing = Delivery(_NO_EVENTS, self._trainer.model.encoder.read(_NO_EVENTS), {}, {})
+        outcome = self._trainer.take(nothing, labels.ceiling, release=True)
+        self._reject_labels(outcome)
         self._housekeeping.note_change()
         if labels.is_full:
             log.warning("%d labels wait for events that have not come; no more are read until they do.", labels.queued)

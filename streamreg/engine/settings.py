@@ -70,6 +70,24 @@ class BatchSettings:
 
 
 @dataclass(frozen=True)
+class UniqueSettings:
+    """Repeated events"""
+
+    unique: tuple[str, ...] = option(
+        (),
+        "Take each value of these columns once, and count the repeats. The columns keep their roles.",
+        metavar="NAMES",
+    )
+    max_unique: int = option(1_000_000, "How many of the latest values --unique remembers.", metavar="N")
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.max_unique <= 1 << 30:
+            raise UsageError(f"--max-unique is {self.max_unique}, not between 1 and {1 << 30}")
+        if self.max_unique != UniqueSettings.max_unique and not self.unique:
+            raise UsageError("--max-unique needs --unique, with the columns that tell events apart")
+
+
+@dataclass(frozen=True)
 class LabelSettings:
     """Late labels, joined by --id"""
 

@@ -1,101 +1,166 @@
-"""Stops a new job that is plainly wrong. Once a job has learned anything, no data stops it."""
+"""Stops a new job that is plainly wrong. Once a job has passed these checks, no data stops it."""
 
 import logging
+from collections.abc import Callable, Iterable
+from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import describe_fault
+from streamreg.engine.records import ids_of, sound_rows
+from streamreg.engine.scoring import knows_any_feature
 from streamreg.engine.trainer import Outcome, Trainer
+from streamreg.features.encode.encoder import Encoder
 from streamreg.features.roles import NAMING_OPTIONS
 from streamreg_base.errors import UsageError, listing, printable, quoted
 from streamreg_base.options import suggestion
-from streamreg_connectors.source import Batch
+from streamreg_connectors.source import Batch, Fault
 
 log = logging.getLogger(__name__)
 
-TRIAL_EVENTS = 1000
+TRIAL_EVENTS, TRIAL_LABELS = 1000, 100
 _FIXES = {
     "target_not_a_number": "for class labels use --model logistic or --model softmax",
     "unknown_class": "check --classes",
     "label_out_of_range": "choose a --model whose range holds the labels",
+    "incomplete_label": "check --id and --target",
 }
+"""By the reasons for which a label is rejected."""
+
+
+class Requirement:
+    """Something that one of a job's first events must have. Without a header, its absence shows no sooner."""
+
+    def __init__(self, what: str, has_it: Callable[[Delivery], NDArray[np.bool_] | bool]) -> None:
+        self._what, self._has_it = what, has_it
+        self._lacking, self._met = 0, False
+        self._names: list[str] = []
+
+    @classmethod
+    def of_known_feature(cls, encoder: Encoder, whose: str) -> Self:
+        what = f"any feature of {whose}" + (f" ({listing(list(encoder.columns))})" if encoder.columns else "")
+        return cls(what, lambda delivery: knows_any_feature(encoder, delivery.events))
+
+    def check(self, delivery: Delivery) -> None:
+        if self._met or not len(delivery.batch):
+            return
+        sound = sound_rows(len(delivery.batch), delivery.events.faults)
+        having = np.flatnonzero(sound & self._has_it(delivery))
+        self._lacking += int(np.count_nonzero(sound[: having[0]] if len(having) else sound))
+        self._names = delivery.batch.columns.schema.names or self._names
+        self.refuse_at(TRIAL_EVENTS)
+        self._met = bool(len(having))
+
+    def refuse_at(self, limit: int) -> None:
+        if self._lacking >= limit and not self._met:
+            raise UsageError(
+                f"none of the first {min(self._lacking, TRIAL_EVENTS)} events has {self._what}. "
+                f"They have: {listing(self._names) or 'no field that the options name'}"
+            )
 
 
 class _Rejections:
-    """Those of one source, before any of its records was of use."""
+    """Those of events or of labels, before any was of use."""
 
-    def __init__(self, kind: str) -> None:
-        self._kind, self._count, self._first = kind, 0, ""
-        self.excused = False
+    def __init__(self, kind: str, limit: int, excused: bool) -> None:
+        self._kind, self._limit, self._count, self._first = kind, limit, 0, ""
+        self.excused = excused
 
-    def add(self, batch: Batch, outcome: Outcome) -> None:
-        faults = [] if self.excused else [fault for fault in outcome.faults if fault.row < outcome.first_learned]
+    def add(self, batch: Batch, faults: Iterable[Fault], first_of_use: int) -> None:
+        if self.excused:
+            return
+        faults = [fault for fault in faults if fault.row < first_of_use]
         if faults and not self._first:
             fix = _FIXES.get(faults[0].reason, "`streamreg peek` shows how the source is read")
             self._first = f"{describe_fault(batch, faults[0])}; {fix}"
         self._count += len(faults)
-        self.refuse_at(TRIAL_EVENTS)
-        self.excused |= outcome.first_learned < len(batch)
+        self.refuse_at(self._limit)
+        self.excused = first_of_use < len(batch)
 
     def refuse_at(self, limit: int) -> None:
         if self._count >= limit and not self.excused:
-            count = min(self._count, TRIAL_EVENTS)
-            raise UsageError(f"nothing was learned, and {count} {self._kind} were rejected. The first: {self._first}")
+            count = min(self._count, self._limit)
+            outcome = "nothing was learned" if self._kind == "events" else "no label was accepted"
+            raise UsageError(f"{outcome}, and {count} {self._kind} were rejected. The first: {self._first}")
 
 
 class StartupCheck:
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._roles = trainer, trainer.model.encoder.roles
         self.passed = trainer.has_learned
-        self._needed = [name for name in NAMING_OPTIONS if name != "target" or not trainer.join]
-        self._events, self._labels, self._read = _Rejections("events"), _Rejections("labels"), 0
+        self._needed = [name for name in NAMING_OPTIONS if not (trainer.join and name in ("target", "weight"))]
+        self._events = _Rejections("events", TRIAL_EVENTS, self.passed)
+        self._labels = _Rejections("labels", TRIAL_LABELS, trainer.has_label or not trainer.join)
+        self._requirements = [] if self.passed else _requirements(trainer)
+        self._read, self._target_seen = 0, False
+        self._weight_seen = self.passed or not (trainer.join and self._roles.settings.weight)
+        """Under `--id` it may come with the labels alone, so a header of the events need not have it."""
         self._names: list[str] = []
-        self._target_seen = False
         self._checked: tuple[str, list[str]] | None = None
 
-    def check_columns(self, batch: Batch) -> None:
+    def excuse(self) -> None:
+        """For a worker, once another's share has shown the job to be right."""
+        self.passed, self._requirements = True, []
+
+    def check_events(self, delivery: Delivery) -> None:
+        """Before the trainer takes them."""
+        batch = delivery.batch
         names = batch.columns.schema.names
         if not self._trainer.model.events and len(batch):
             if self._roles.settings.target is None and "target" not in batch.roles:
                 raise UsageError(f"name the column to predict with --target; the columns are {listing(names)}")
             self._target_seen |= "target" in self._roles.layout(names, batch.roles).roles
             self._names = names or self._names
-        if not batch.has_header:
-            return
         where = str(batch.origin.get("file", "the source"))
-        if (where, names) != self._checked:
+        if batch.has_header and (where, names) != self._checked:
             self._checked = (where, names)
             try:
                 self._roles.check_header(names, printable(where), only=self._needed)
+                if self._trainer.unique:
+                    self._trainer.unique.columns.check_header(names, printable(where))
             except UsageError as error:
                 if not self.passed:
                     raise
                 log.warning("%s", error)
+        for requirement in self._requirements:
+            requirement.check(delivery)
+        self._weight_seen |= delivery.events.weighted is not None
 
-    def check_label_columns(self, batch: Batch) -> None:
+    def check_labels(self, delivery: Delivery) -> None:
         """A source of labels needs only the id and the target."""
-        if batch.has_header and not self._trainer.model.events:
+        batch = delivery.batch
+        self._weight_seen |= delivery.events.weighted is not None
+        if batch.has_header and not self._trainer.has_label:
             where = printable(str(batch.origin.get("file", "--labels")))
             self._roles.check_header(batch.columns.schema.names, where, only=("id", "target"))
 
     def check_label_outcome(self, batch: Batch, outcome: Outcome) -> None:
         self._target_seen = True
-        if not self._trainer.model.events:
-            self._labels.add(batch, outcome)
+        self._labels.add(batch, outcome.faults, outcome.first_learned)
 
     def check_outcome(self, batch: Batch, outcome: Outcome) -> None:
         if not self.passed:
-            self._events.add(batch, outcome)
+            self._events.add(batch, outcome.faults, outcome.first_learned)
             self.passed = self._events.excused
+        self._labels.excused = self._labels.excused or self._trainer.has_label
+        self._labels.add(batch, (fault for fault in outcome.faults if fault.reason in _FIXES), len(batch))
         before, self._read = self._read, self._read + len(batch)
-        if before < TRIAL_EVENTS <= self._read and not (self.passed or self._target_seen):
-            log.warning("Nothing is being learned: %s", self._no_target())
         if before < TRIAL_EVENTS <= self._read:
+            if not (self.passed or self._target_seen):
+                log.warning("Nothing is being learned: %s", self._no_target())
             self._warn_if_idle()
 
     def check_end(self) -> None:
         """The source has ended."""
         if not self.passed:
             self._events.refuse_at(1)
+        for requirement in self._requirements:
+            requirement.refuse_at(1)
         self._labels.refuse_at(1)
+        if not self._weight_seen and self._trainer.has_label:
+            raise UsageError(f"no event and no label has the --weight {quoted(self._roles.settings.weight or '')}")
         self._warn_if_idle()
         if self._read and not self._target_seen and not self._trainer.model.events:
             if not self.passed:
@@ -119,3 +184,15 @@ class StartupCheck:
         target = self._roles.settings.target or ""
         hint = suggestion(target, self._names) or "."
         return f"no event has the --target {quoted(target)}{hint} They have: {listing(self._names)}"
+
+
+def _requirements(trainer: Trainer) -> list[Requirement]:
+    encoder, found = trainer.model.encoder, []
+    if name := encoder.settings.id:
+        found.append(Requirement(f"the --id {quoted(name)}", lambda delivery: ids_of(delivery.events) != 0))
+    if trainer.unique:
+        what = f"a value for --unique {quoted(','.join(trainer.unique.columns.names))}"
+        found.append(Requirement(what, lambda delivery: np.any(np.asarray(delivery.fingerprints), axis=1)))
+    if encoder.columns or len(encoder.vocabulary):
+        found.append(Requirement.of_known_feature(encoder, "the --init-from model"))
+    return found

@@ -1,6 +1,6 @@
 """All that events change: the model, its scores, held events and counts. It does no I/O."""
 
-import collections
+import dataclasses
 import logging
 import math
 import time
@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from streamreg.engine.counts import Counts
+from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import Predicted
 from streamreg.engine.promotion import PromotionTest
 from streamreg.engine.settings import LabelSettings
@@ -21,11 +23,12 @@ from streamreg.metrics.settings import MetricSettings
 from streamreg.models.model import MAIN, Model
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import as_values
-from streamreg_connectors.source import Fault, Measure
+from streamreg_connectors.source import Batch, Fault, Measure
 
-if TYPE_CHECKING:  # Most jobs have neither, and start sooner without them.
+if TYPE_CHECKING:  # Most jobs have none of these, and start sooner without them.
     from streamreg.engine.drift import Drift
     from streamreg.engine.join.join import Join
+    from streamreg.engine.unique.repeats import RepeatFilter
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +41,8 @@ class Outcome(NamedTuple):
     faults: list[Fault]
     first_learned: int
     """The first row that taught the model or was held to do so, or the number of rows if none did."""
-    refused_labels: list[Fault]
-    """Of queued labels, which have no row. They seemed right when they were read, but not among the events' own."""
+    refused_labels: list[tuple[Batch, Fault]]
+    """Queued labels that were valid alone, but that the model refused once they were merged with the events."""
 
 
 class Trainer:
@@ -50,14 +53,14 @@ class Trainer:
         labels: LabelSettings = LabelSettings(),  # noqa: B008
         auto_promote: bool = False,
         drift: "Drift | None" = None,
+        unique: "RepeatFilter | None" = None,
     ) -> None:
-        self.model, self.metrics, self._labels, self.drift = model, metrics, labels, drift
+        self.model, self.metrics, self._labels, self.drift, self.unique = model, metrics, labels, drift, unique
         contenders = list(model.learners) if len(model.learners) > 1 else []
         self.scoreboards = {name: self._scoreboard() for name in (SERVED, *contenders)}
-        self.referee = PromotionTest(contenders) if auto_promote and contenders else None
+        self.promotion_test = PromotionTest(contenders) if auto_promote and contenders else None
         self.join: Join | None = None
-        self.read = self.unlabelled = self.promotions = 0
-        self.rejected: collections.Counter[str] = collections.Counter()
+        self.tally, self.promotions = Counts(), 0
         self.last_event_at: float | None = None
         """Unix seconds, by the clock."""
 
@@ -68,31 +71,47 @@ class Trainer:
 
             self.join = Join(self._labels, self.model)
         if state is None:
+            self.tally.read = self.model.events
             return
-        self.read, self.unlabelled, self.promotions = state["read"], state["unlabelled"], state["promotions"]
-        self.rejected, self.last_event_at = collections.Counter(state["rejected"]), state["last_event_at"]
+        self.tally, self.promotions = Counts.from_state(state["counts"]), state["promotions"]
+        self.tally.read += self.model.events - state["events"]  # Python may have taught the model since.
+        self.last_event_at = state["last_event_at"]
         for name in self.scoreboards.keys() & state["scoreboards"].keys():
             self.scoreboards[name].restore(state["scoreboards"][name])
-        if self.referee and state["referee"]:
-            self.referee.restore(state["referee"])
+        if self.promotion_test and state["promotion_test"]:
+            self.promotion_test.restore(state["promotion_test"])
         if self.join and state["join"]:
             self.join.restore(state["join"], set(self.scoreboards))
         if self.drift and state["drift"]:
             self.drift.restore(state["drift"])
+        if self.unique and state["unique"]:
+            self.unique.restore(state["unique"])
 
     def state(self) -> dict[str, Any]:
         return {
             "metrics": as_values(self.metrics),
-            "read": self.read,
-            "unlabelled": self.unlabelled,
+            "events": self.model.events,
+            "counts": vars(self.tally),
             "promotions": self.promotions,
-            "rejected": self.rejected,
             "last_event_at": self.last_event_at,
             "scoreboards": {name: scoreboard.state() for name, scoreboard in self.scoreboards.items()},
-            "referee": self.referee and self.referee.state(),
+            "promotion_test": self.promotion_test and self.promotion_test.state(),
             "join": self.join and self.join.state(),
             "drift": self.drift and self.drift.state(),
+            "unique": self.unique and self.unique.state(),
         }
+
+    @property
+    def read(self) -> int:
+        return self.tally.read
+
+    @property
+    def has_label(self) -> bool:
+        """Whether any record has brought a label that was accepted. An `--expired-label` is none."""
+        if not self.join:
+            return self.model.events > 0
+        counts = self.join.counts()
+        return self.model.events > counts["learned_late"] or counts["labels"] > 0
 
     @property
     def has_learned(self) -> bool:
@@ -100,13 +119,7 @@ class Trainer:
         return self.model.events > 0 or bool(self.join and self.join.holds_any)
 
     def counts(self) -> dict[str, Any]:
-        counts = {
-            "events": self.model.events,
-            "rejected": self.rejected.total(),
-            "unlabelled": self.unlabelled,
-            "read": self.read,
-            "rejected_by_reason": dict(self.rejected),
-        }
+        counts = {"events": self.model.events, **self.tally.summary()}
         if self.join:
             counts["join"] = self.join.counts()
         if keys := self.model.keys:
@@ -119,51 +132,65 @@ class Trainer:
         measures = [Measure("last_event_timestamp_seconds", "When the latest event was read, by the clock.", last)]
         if len(self.model.learners) > 1:
             measures.append(Measure("promotions_total", "Changes of the model that serves.", self.promotions))
+        if self.unique:
+            measures += self.unique.measures()
         return measures + (self.drift.measures(self.model) if self.drift else [])
 
-    def take(self, events: Events, ceiling: float = math.inf, release: bool = False) -> Outcome:
+    def take(self, delivery: Delivery, ceiling: float = math.inf, release: bool = False) -> Outcome:
         """Predict, score and learn. Queued labels take their turns among the events.
 
         `ceiling` is how far the join's clock may go. With `release`, a label whose event has come waits for no time.
         """
-        self._note_read(events)
-        count, origins = len(events), None
-        if self.join and len(self.join.queue):
-            events, origins = self.join.queue.merge_into(events, self.join.ledger, by_id=release)
-        check = self.model.learners[MAIN].label_problem
+        self._note_read(delivery.batch)
+        events, fingerprints, merged = delivery.events, delivery.fingerprints, None
+        count, check = len(events), self.model.learners[MAIN].label_problem
+        self.model.encoder.resolve(events, self.join is not None)  # It may withdraw a fault, so it goes first.
+        if self.join:
+            events = self.join.checked(events)
+            if len(self.join.queue):
+                merged = self.join.queue.merge_into(events, self.join.index, by_id=release)
+                events = merged.events
+        if self.unique and fingerprints is not None and count:
+            fingerprints = fingerprints if merged is None else merged.spread(fingerprints)
+            repeats = self.unique.mark(fingerprints, events, self.model, joins=self.join is not None)
+            events = dataclasses.replace(events, repeats=repeats)
+            self.tally.repeats += int(np.count_nonzero(repeats))
         lessons, faults = self.model.encoder.encode_lazily(events, check, self.join is not None)
-        self.rejected.update(fault.reason for fault in faults)
+        self.tally.rejected.update(fault.reason for fault in faults)
         predicted, first_learned = [], count
         for lesson in lessons:
             if first_learned == count and not self.join:
                 first_learned = min(lesson.index[lesson.targets == lesson.targets][:1].tolist(), default=count)
             predicted += [self._teach(part, events, ceiling) for part in self.model.keyed(lesson, events)]
         outcome = Outcome([part for part in predicted if len(part.rows)], faults, first_learned, [])
-        outcome = outcome if origins is None else _renumbered(outcome, origins)
+        if self.join and merged is not None:
+            refused = [fault for fault in faults if merged.rows[fault.row] < 0]
+            outcome = _renumbered(outcome, merged.rows)._replace(refused_labels=self.join.queue.traced(refused, merged))
         return outcome._replace(first_learned=_first_sound(outcome.faults)) if self.join else outcome
 
-    def queue_labels(self, labels: Events) -> Outcome:
+    def queue_labels(self, delivery: Delivery) -> Outcome:
         """Take records of the source of labels. They are learned as the events catch up with them."""
         assert self.join
-        self._note_read(labels)
-        faults = self.join.queue.add(labels)
-        self.rejected.update(fault.reason for fault in faults)
+        self._note_read(delivery.batch)
+        faults = self.join.queue.add(delivery.events, delivery.batch)
+        self.tally.rejected.update(fault.reason for fault in faults)
         return Outcome([], faults, _first_sound(faults), [])
 
     def promote(self, name: str) -> None:
-        """At someone's word. The model then has a full trial before the referee may replace it."""
+        """On request. The model then has a full trial before `--auto-promote` may replace it."""
         self._serve(name)
-        if self.referee:
-            self.referee.forget()
+        if self.promotion_test:
+            self.promotion_test.forget()
 
     def _serve(self, name: str) -> None:
         log.warning("Model %s now serves in place of %s.", quoted(name), quoted(self.model.serving))
         self.model.serving = name
         self.promotions += 1
 
-    def _note_read(self, events: Events) -> None:
-        self.read += len(events)
-        if len(events):
+    def _note_read(self, batch: Batch) -> None:
+        self.tally.read += len(batch)
+        self.tally.skipped.update(batch.skipped)
+        if len(batch):
             self.last_event_at = time.time()
 
     def _teach(self, lesson: EncodedBatch, events: Events, ceiling: float) -> Predicted:
@@ -172,7 +199,7 @@ class Trainer:
             joined = join.arrange(lesson, events, ceiling)
             lesson = joined.lesson
         labelled = np.flatnonzero(lesson.targets == lesson.targets)
-        self.unlabelled += len(lesson.targets) - len(labelled)
+        self.tally.unlabelled += len(lesson.targets) - len(labelled)
         scored = slice(None) if len(labelled) == len(lesson.targets) else labelled
         cut = model.cut(lesson.labels)
 
@@ -188,7 +215,7 @@ class Trainer:
         if len(predictions) > 1:
             weighted = np.column_stack([score(name, own) * lesson.weights[scored] for name, own in predictions.items()])
             served = served.copy()
-            for count, name in self.referee.judge(weighted, model.serving) if self.referee else ():
+            for count, name in self.promotion_test.judge(weighted, model.serving) if self.promotion_test else ():
                 self._serve(name)
                 served[labelled[count - 1] + 1 :] = predictions[name][labelled[count - 1] + 1 :]
         losses = score(SERVED, served)
@@ -218,7 +245,6 @@ def _renumbered(outcome: Outcome, origins: Integers) -> Outcome:
     return outcome._replace(
         predicted=[part._replace(rows=origins[part.rows]) for part in outcome.predicted],
         faults=[fault for fault in faults if fault.row >= 0],
-        refused_labels=[fault for fault in faults if fault.row < 0],
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from streamreg.engine.commit import Committer, Progress
 from streamreg.engine.loop import Loop
-from streamreg.engine.settings import CheckpointSettings, LabelSettings
+from streamreg.engine.settings import CheckpointSettings, LabelSettings, UniqueSettings
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import Trainer
 from streamreg.features.settings import FeatureSettings
@@ -17,6 +17,7 @@ from streamreg.job.endpoints import is_topic
 from streamreg.job.fit_options import FIT_GROUPS, ONLINE, RUN_ONLY
 from streamreg.job.fitted import Fitted, score_in_sample
 from streamreg.job.options import Options
+from streamreg.job.resume import repeat_filter
 from streamreg.job.wiring import Wiring
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.batch.recorder import Recorder
@@ -99,6 +100,7 @@ def _given(options: Options, names: Collection[str]) -> list[str]:
 
 def _trainer(model: Model, options: Options, earlier: Trainer | None) -> Trainer:
     """It takes over the counts and held events of an earlier one, and none of its scores."""
-    trainer = Trainer(model, options[MetricSettings], options[LabelSettings])
+    unique = repeat_filter(options[UniqueSettings], model)
+    trainer = Trainer(model, options[MetricSettings], options[LabelSettings], unique=unique)
     trainer.start(earlier.state() | {"scoreboards": {}} if earlier else None)
     return trainer

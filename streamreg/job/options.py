@@ -1,5 +1,6 @@
 """Which options each kind of job takes. Light enough for `--help`."""
 
+import decimal
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,14 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
 from streamreg.cluster.settings import ClusterSettings
-from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSettings, OutputSettings, WatchSettings
+from streamreg.engine.settings import (
+    BatchSettings,
+    CheckpointSettings,
+    LabelSettings,
+    OutputSettings,
+    UniqueSettings,
+    WatchSettings,
+)
 from streamreg.features.settings import FeatureSettings
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.batch.settings import FitSettings
@@ -31,7 +39,7 @@ class LogSettings:
     log_level: Literal["debug", "info", "warning", "error"] = option("info", "The least that is logged.")
 
 
-SOURCE_GROUPS: tuple[type, ...] = (BatchSettings, FileSettings, KafkaSettings)
+SOURCE_GROUPS: tuple[type, ...] = (BatchSettings, UniqueSettings, FileSettings, KafkaSettings)
 RUN_GROUPS: tuple[type, ...] = (
     FeatureSettings,
     ModelSettings,
@@ -92,11 +100,16 @@ def names(groups: Sequence[type]) -> list[str]:
 def read_config(path: str | Path) -> dict[str, Any]:
     """A TOML file's options, and its `source`. Keys may have dashes or underscores."""
     try:
-        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        # A class or a marker such as 1.10 must keep its spelling.
+        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"), parse_float=decimal.Decimal)
     except OSError as error:
         raise UsageError(f"cannot read --config {path}: {error.strerror}") from None
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text, which TOML must be; save it as that") from None
+    except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not TOML: {error}") from None
     values = {key.replace("-", "_"): value for key, value in table.items()}
+    if twice := [key for key, value in table.items() if value is not values[key.replace("-", "_")]]:
+        raise UsageError(f"{path} sets {quoted(twice[0])} twice, with dashes and with underscores")
     refuse_unknown(values, ["source", *names(ALL_GROUPS)], str(path))
     return values

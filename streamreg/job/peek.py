@@ -11,14 +11,17 @@ from typing import Any
 
 from streamreg.engine.feed import TICK, Delivery, Feed
 from streamreg.engine.lines import describe_place
+from streamreg.engine.settings import UniqueSettings
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.profile import ColumnProfile
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.endpoints import is_topic, make_source
 from streamreg.job.options import Options
+from streamreg.job.resume import repeat_filter
 from streamreg.models.model import Model
 from streamreg.models.settings import ModelSettings
 from streamreg_base.errors import UsageError, printable
+from streamreg_connectors.source import Reading
 
 MAX_REJECTIONS = 10
 """Are listed. All are counted."""
@@ -29,17 +32,27 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
     model = Model(options[FeatureSettings], options[ModelSettings])
     encoder, profile, read = model.encoder, ColumnProfile(model.encoder), 0
     reasons, rejections, problems = collections.Counter[str](), list[dict[str, str]](), list[str]()
-    for delivery in _deliveries(location, options, encoder, events, wait, stop):
+    unique, repeats = repeat_filter(options[UniqueSettings], model), 0
+    reading = dataclasses.replace(encoder.reading(events), wanted=lambda _: True)  # Ignored columns are shown too.
+    reading = unique.columns.added_to(reading) if unique else reading
+    for delivery in _deliveries(location, options, encoder, reading, events, wait, stop):
         batch, count = delivery.batch, min(len(delivery.batch), events - read)
         if batch.has_header and not problems:
             try:
                 encoder.roles.check_header(batch.columns.schema.names, printable(str(batch.origin.get("file"))))
+                if unique:
+                    unique.columns.check_header(batch.columns.schema.names, printable(str(batch.origin.get("file"))))
             except UsageError as error:
                 problems.append(str(error))
         first = dataclasses.replace(
             batch, columns=batch.columns.slice(0, count), faults=[f for f in batch.faults if f.row < count]
         )
         found = encoder.read(first)
+        if unique:
+            encoder.resolve(found, admit_unlabelled=True)
+            joins = encoder.settings.id is not None
+            found.repeats = unique.mark(unique.columns.fingerprints(first), found, model, joins)
+            repeats += int(found.repeats.sum())
         lessons, faults = encoder.encode_lazily(found, model.learner.label_problem, admit_unlabelled=True)
         collections.deque(lessons, maxlen=0)
         profile.add(first, found)
@@ -54,6 +67,7 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
         "rejected": reasons.total(),
         "rejected_by_reason": dict(reasons),
         "rejections": rejections,
+        "repeats": repeats,
     }
     if encoder.classifies:
         report["classes"] = model.labels
@@ -61,10 +75,8 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
 
 
 def _deliveries(
-    location: str, options: Options, encoder: Encoder, events: int, wait: float, stop: threading.Event
+    location: str, options: Options, encoder: Encoder, reading: Reading, events: int, wait: float, stop: threading.Event
 ) -> Iterator[Delivery]:
-    # Columns that the options leave out are shown too.
-    reading = dataclasses.replace(encoder.reading(events), wanted=lambda _: True)
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(contextlib.closing(make_source(location, options)))
         stack.callback(stop.set)

@@ -4,15 +4,19 @@ import contextlib
 import dataclasses
 import logging
 import threading
+from collections import Counter
 from pathlib import Path
 
+from streamreg.engine.counts import Counts
 from streamreg.engine.feed import Feed
 from streamreg.engine.outputs import PREDICTIONS, Outputs
 from streamreg.engine.scoring import predict_events, unknown_keys
-from streamreg.engine.settings import BatchSettings
+from streamreg.engine.settings import BatchSettings, UniqueSettings
+from streamreg.engine.startup_check import Requirement
 from streamreg.features.roles import matches
 from streamreg.job.endpoints import make_sink, make_source, refuse_loops, sink_locations
 from streamreg.job.options import Options
+from streamreg.job.resume import repeat_filter
 from streamreg.models.model import Model
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError, listing, printable, quoted
@@ -23,11 +27,14 @@ log = logging.getLogger(__name__)
 
 def predict_job(
     checkpoint: str, location: str, options: Options, stop: threading.Event, keep: tuple[str, ...] = ()
-) -> int:
-    """Returns how many events were rejected. The columns that `keep` names are copied to the predictions."""
+) -> Counts:
+    """The predicted events are counted as `unlabelled`. The columns that `keep` names are copied to the predictions."""
     model = Model.from_state(read(Path(checkpoint))["model"])
     places = {PREDICTIONS: "-"} | sink_locations(options, None)
-    rejected, header, strangers, first_stranger = 0, list[str](), 0, ""
+    counts, header, strangers, first_stranger = Counts(), list[str](), 0, ""
+    unique, known = repeat_filter(options[UniqueSettings], model), None
+    if model.encoder.columns or len(model.encoder.vocabulary):
+        known = Requirement.of_known_feature(model.encoder, "the model")
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(contextlib.closing(make_source(location, options)))
         refuse_loops(location, source, places)
@@ -40,22 +47,33 @@ def predict_job(
         stack.callback(stop.set)
         reading = _keeping(model.encoder.reading_for_prediction(options[BatchSettings].batch_size), keep)
         reading = dataclasses.replace(reading, learning=False)
-        for delivery in stack.enter_context(Feed(source, {}, reading, model.encoder.read_unlabelled, stop)):
+        feed = Feed(source, {}, reading, model.encoder.read_unlabelled, stop, unique=unique and unique.columns)
+        for delivery in stack.enter_context(feed):
             batch, events = delivery.batch, delivery.events
             if batch.has_header and header != (header := batch.columns.schema.names):
                 _check_header(model, batch, keep)
+                if unique:
+                    unique.columns.check_header(header, printable(str(batch.origin.get("file"))))
+            model.encoder.types.resolve(events, None)
+            if known:
+                known.check(delivery)
+            if unique and delivery.fingerprints is not None:
+                events.repeats = unique.mark(delivery.fingerprints, events, model)
             predicted, lesson, faults = predict_events(model, events)
             model.encoder.health.count_strays(events, lesson.index, model.encoder.columns, [])  # It warns.
             outputs.write(delivery, [predicted], faults)
-            rejected += len(faults)
+            reasons, repeats = Counter(fault.reason for fault in faults), len(batch) - len(faults) - len(lesson.index)
+            counts.add(Counts(len(batch), len(lesson.index), repeats, reasons, Counter(batch.skipped)))
             if len(rows := unknown_keys(model, lesson)):
                 strangers += len(rows)
                 first_stranger = first_stranger or (events.model_keys.spelling(rows[0]) if events.model_keys else "")
         outputs.flush()
+        if known and feed.exhausted:
+            known.refuse_at(1)
     if strangers:
         example = f", such as {quoted(first_stranger)}" if first_stranger else ""
         log.warning("The global model predicted %d events whose key is missing or has no model%s.", strangers, example)
-    return rejected
+    return counts
 
 
 def _keeping(reading: Reading, keep: tuple[str, ...]) -> Reading:

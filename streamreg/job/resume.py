@@ -3,11 +3,12 @@
 import logging
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamreg.engine.commit import Progress
-from streamreg.engine.settings import CheckpointSettings, LabelSettings, WatchSettings
-from streamreg.engine.trainer import Trainer
+from streamreg.engine.settings import CheckpointSettings, LabelSettings, UniqueSettings, WatchSettings
+from streamreg.engine.trainer import SERVED, Trainer
+from streamreg.features.roles import fold
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import Options
 from streamreg.metrics.settings import MetricSettings
@@ -22,6 +23,9 @@ from streamreg_base.options import as_values, build, fields, flag
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.kafka.settings import KafkaSettings
 
+if TYPE_CHECKING:
+    from streamreg.engine.unique.repeats import RepeatFilter
+
 log = logging.getLogger(__name__)
 
 
@@ -32,7 +36,8 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
         from streamreg.engine.drift import Drift
 
         drift = Drift()
-    trainer = Trainer(model, options[MetricSettings], options[LabelSettings], watch.auto_promote, drift)
+    unique = repeat_filter(options[UniqueSettings], model)
+    trainer = Trainer(model, options[MetricSettings], options[LabelSettings], watch.auto_promote, drift, unique)
     tree = folder and folder.load()
     progress = Progress(**tree["progress"]) if tree and "progress" in tree else Progress(uuid.uuid4().hex[:12])
     beginning = _beginning(options)
@@ -52,11 +57,23 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
             model.restore(tree["model"])
             trainer.start(tree.get("trainer"))
             log.info("Resuming from %s, after %d events.", folder.path, model.events)
+            if unique and trainer.read and not _unique_names(tree):
+                log.warning("--unique is new to this job, so it knows none of the events that were read before.")
             return trainer, progress
-    _start_from_other(model, progress, options[CheckpointSettings])
-    trainer.start(None)
+    if options[CheckpointSettings].init_from is None:
+        trainer.start(None)
+    else:
+        _start_from_other(trainer, progress, options[CheckpointSettings])
     progress.start = {"positions": dict(progress.positions), "sinks": {}, "options": beginning}
     return trainer, progress
+
+
+def repeat_filter(settings: UniqueSettings, model: Model) -> "RepeatFilter | None":
+    if not settings.unique:
+        return None
+    from streamreg.engine.unique.repeats import RepeatFilter
+
+    return RepeatFilter(settings, model.encoder.roles)
 
 
 def _beginning(options: Options) -> dict[str, Any]:
@@ -75,18 +92,51 @@ def _starts_again(start: Tree, beginning: dict[str, Any], tree: Tree, changed: b
     """For a job that has learned nothing: going on from its position would skip what a correction makes readable."""
     if start["options"]["init_from"] and not beginning["init_from"]:
         return False  # Its weights are worth keeping.
-    counts = tree["trainer"]
+    counts = tree["trainer"]["counts"]
     return changed or start["options"] != beginning or 0 < sum(counts["rejected"].values()) >= counts["unlabelled"]
 
 
-def _start_from_other(model: Model, progress: Progress, settings: CheckpointSettings) -> None:
-    if settings.init_from is None:
-        return
-    tree = read(Path(settings.init_from))
-    start_from(model, Model.from_state(tree["model"]))
+def _start_from_other(trainer: Trainer, progress: Progress, settings: CheckpointSettings) -> None:
+    """A job that keeps the positions never reads the earlier events again, so it also takes what was kept of them."""
+    tree = read(Path(settings.init_from or ""))
+    source, join = Model.from_state(tree["model"]), tree.get("trainer", {}).get("join")
+    columns, slots = start_from(trainer.model, source)
+    trainer.start(None)
+    log.info("Starting from the weights in %s.", settings.init_from)
     if settings.keep_positions:
         progress.positions = tree.get("progress", {}).get("positions", {})
-    log.info("Starting from the weights in %s.", settings.init_from)
+        if trainer.unique and _is_same_unique(trainer, tree):
+            trainer.unique.restore(tree["trainer"]["unique"])
+        elif trainer.unique:
+            log.warning("--unique is new to this job, so it knows none of the events that were read before.")
+    if not join:
+        return
+    from streamreg.engine.join.join import stored_counts
+
+    events, labels = (stored_counts(join)[name] for name in ("held_events", "held_labels"))
+    held = f"{settings.init_from} holds {events:,} events and {labels:,} labels that wait to be joined"
+    if events + labels and not settings.keep_positions:
+        log.warning("%s. They are left behind, unless the source has them again; --keep-positions keeps them.", held)
+    elif settings.keep_positions:
+        names = ("id", "target", "time", "by", "classes")
+        changed = [name for name in names if getattr(source.features, name) != getattr(trainer.model.features, name)]
+        if changed and events + labels:
+            raise UsageError(
+                f"--init-from: {held}, which another {flag(changed[0])} would lose. Keep that option as it was, "
+                "or read the source again, without --keep-positions"
+            )
+        if trainer.join and not changed:
+            trainer.join.adopt(join, columns, slots, {SERVED})
+            trainer.tally.read, trainer.tally.unlabelled = events + labels, events
+
+
+def _unique_names(tree: Tree) -> tuple[str, ...]:
+    return tuple((tree.get("trainer", {}).get("unique") or {"names": ()})["names"])
+
+
+def _is_same_unique(trainer: Trainer, tree: Tree) -> bool:
+    now = trainer.unique.columns.names if trainer.unique else []
+    return list(map(fold, now)) == list(map(fold, _unique_names(tree)))
 
 
 def _changes(trainer: Trainer, tree: Tree) -> list[str]:
@@ -104,6 +154,9 @@ def _changes(trainer: Trainer, tree: Tree) -> list[str]:
             raise UsageError(f"--challenger {name} is gone, and it is the model that serves; first promote main")
     if "trainer" in tree:
         changes += _differences(build(MetricSettings, tree["trainer"]["metrics"]), trainer.metrics)
+    if (was := _unique_names(tree)) and not _is_same_unique(trainer, tree):
+        now = quoted(",".join(trainer.unique.columns.names)) if trainer.unique else "unset"
+        changes.append(f"--unique was {quoted(','.join(was))} and is now {now}")
     return changes
 
 

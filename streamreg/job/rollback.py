@@ -31,7 +31,8 @@ def roll_back(path: Path, number: int, skip: bool) -> Saved:
         if "progress" in newest:
             tree["progress"] = newest["progress"] if skip else _replaying(tree, newest)
             if skip and "trainer" in tree:
-                _skip(tree["trainer"], newest["trainer"], newest["model"]["events"] - tree["model"]["events"])
+                events = newest["model"]["events"]
+                _skip(tree["trainer"], newest["trainer"], events, events - tree["model"]["events"])
         # Saved as the newest, so that replicas and a restart both take it.
         folder.save(tree | {"time": time.time()}, chosen.events, undoes=[one for one in saved if one.number > number])
     return chosen
@@ -51,9 +52,12 @@ def _replaying(tree: Tree, newest: Tree) -> Tree:
     return progress
 
 
-def _skip(trainer: Tree, newest: Tree, unlearned: int) -> None:
-    """Every record read stays accounted for."""
-    trainer |= {name: newest[name] for name in ("read", "unlabelled")}
-    trainer["rejected"] = newest["rejected"] | {"rolled_back": newest["rejected"].get("rolled_back", 0) + unlearned}
+def _skip(trainer: Tree, newest: Tree, events: int, unlearned: int) -> None:
+    """Every record read stays accounted for. The newest model had learned `events`."""
+    counts = newest["counts"]
+    rejected = counts["rejected"] | {"rolled_back": counts["rejected"].get("rolled_back", 0) + unlearned}
+    trainer["counts"] = counts | {"rejected": rejected, "read": counts["read"] + events - newest["events"]}
+    trainer["events"] = events - unlearned
+    trainer["unique"] = newest["unique"]  # So a repeat of a skipped event is skipped too.
     # The labels of the events held then are in the stretch that is skipped, so they would wrongly expire.
     trainer["join"] = newest["join"] and emptied(newest["join"])

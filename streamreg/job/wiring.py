@@ -109,15 +109,21 @@ class Wiring(contextlib.ExitStack):
     ) -> tuple[Feed, "LabelFeed | None"]:
         encoder, every = trainer.model.encoder, self._options[CheckpointSettings].interval[1]
         reading = encoder.reading(int(min(self._options[BatchSettings].batch_size, every)))
-        feeds = {
-            role: self.enter_context(Feed(source, progress.positions.get(role, {}), reading, read, self._stop))
-            for (role, source), read in zip(sources.items(), (encoder.read, encoder.read_labels), strict=False)
-        }
-        if not (trainer.join and LABELS in feeds):
-            return feeds[EVENTS], None
+        events = Feed(
+            sources[EVENTS],
+            progress.positions.get(EVENTS, {}),
+            reading,
+            encoder.read,
+            self._stop,
+            unique=trainer.unique and trainer.unique.columns,
+        )
+        self.enter_context(events)
+        if not (trainer.join and LABELS in sources):
+            return events, None
         from streamreg.engine.labels import LabelFeed
 
-        return feeds[EVENTS], LabelFeed(feeds[LABELS], trainer.join)
+        labels = Feed(sources[LABELS], progress.positions.get(LABELS, {}), reading, encoder.read_labels, self._stop)
+        return events, LabelFeed(self.enter_context(labels), trainer.join)
 
     def refuse_nothing(self, trainer: Trainer) -> None:
         """Once the source has ended: a new job's files that held no record are likely the wrong ones."""

@@ -34,6 +34,7 @@ REFUSED = {
     **dict.fromkeys(("labels", "hold_events", "hold_for", "expired_label"), _JOINED),
     **dict.fromkeys(("by", "max_keys", "key_memory", "key_categories"), "the models of the keys are not merged"),
     **dict.fromkeys(("bins", "expand"), _CHOSEN),
+    **dict.fromkeys(("unique", "max_unique"), "an event and its repeat may reach different workers"),
     "mini_batch": "a merge would come in the middle of a mini-batch",
     "auto_promote": "no worker sees all the losses; compare the models in /metrics, and use `streamreg promote`",
 }

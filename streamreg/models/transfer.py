@@ -5,16 +5,17 @@ from typing import cast
 import numpy as np
 
 from streamreg.features.encode.warm_start import adopt
+from streamreg.kernels.rows import Integers
 from streamreg.models.keys.corrections import Numbering
 from streamreg.models.looped import LoopedLearner
 from streamreg.models.model import Model
 from streamreg_base.errors import UsageError
 
 
-def start_from(model: Model, source: Model) -> None:
+def start_from(model: Model, source: Model) -> tuple[Integers, Integers]:
     """`model` is new. It takes the weights of those of the source's features that its own options allow.
 
-    The keys' models come too if both have the same `--by`.
+    The keys' models come too if both have the same `--by`. Returns the source's number for each column and slot.
     """
     summary = source.learner.summary()
     if summary is None or model.learner.summary() is None:
@@ -37,3 +38,4 @@ def start_from(model: Model, source: Model) -> None:
                 numbering = Numbering(columns, slots, outputs, -1.0 if swapped else 1.0, shift, fill)
                 model.keys.corrections[name].adopt(keys.corrections[source.serving], len(keys.directory), numbering)
     model.reserve()
+    return columns, slots

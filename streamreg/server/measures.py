@@ -52,6 +52,10 @@ def _counts(snapshot: Snapshot) -> Iterator[Measure]:
     yield Measure("events_read_total", "Records read.", counts["read"])
     yield Measure("events_learned_total", "Events learned.", counts["events"])
     yield Measure("events_unlabelled_total", "Events predicted without a label.", counts["unlabelled"])
+    yield Measure("events_repeated_total", "Records passed over as repeats, by --unique.", counts["repeats"])
+    yield Measure("lines_read_total", "Records read, and lines that held none.", counts["lines"])
+    for kind, count in counts["skipped"].items():
+        yield Measure("lines_skipped_total", "Lines that held no record, by kind.", count, (("kind", kind),))
     yield Measure("overall_events_read", "Records read in the job's whole life.", counts["read"])
     yield Measure("overall_events_learned", "Events learned in the job's whole life.", counts["events"])
     yield Measure("overall_events_rejected", "Events set aside in the job's whole life.", counts["rejected"])
@@ -63,6 +67,8 @@ def _counts(snapshot: Snapshot) -> Iterator[Measure]:
     if join:
         yield Measure("held_events", "Events that wait for their labels.", join.pop("held_events"))
         yield Measure("held_labels", "Labels that wait for their events.", join.pop("held_labels"))
+        yield Measure("labels_total", "Labels accepted for the join, whatever became of them.", join.pop("labels"))
+        yield Measure("events_learned_late_total", "Events learned after they were held.", join.pop("learned_late"))
         for outcome, count in join.items():
             yield Measure(
                 "join_outcomes_total", "What became of held events and labels.", count, (("outcome", outcome),)

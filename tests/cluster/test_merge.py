@@ -8,6 +8,7 @@ from sklearn import metrics
 
 from streamreg.cluster import pace
 from streamreg.cluster.rounds import Base, Learned, merge
+from streamreg.engine.feed import Delivery
 from streamreg.engine.scoring import predict_events
 from streamreg.engine.trainer import SERVED, Trainer
 from streamreg.job.options import RUN_GROUPS, Options
@@ -32,7 +33,7 @@ def read(model, path, events):
     [batch] = filter(
         len, (c.decode() for c in source.chunks({}, model.encoder.roles.reading(10**6), threading.Event()))
     )
-    return model.encoder.read(batch)
+    return Delivery(batch, model.encoder.read(batch), {}, {})
 
 
 def one_round(tmp_path, shares, **options):
@@ -180,7 +181,7 @@ def test_four_workers_come_close_to_one_process_on_held_out_events(tmp_path, opt
     taught, held_out = events[:40_000], events[40_000:]
 
     def loss(model):
-        values = predict_events(model, read(model, tmp_path / "held.jsonl", held_out))[0].values
+        values = predict_events(model, read(model, tmp_path / "held.jsonl", held_out).events)[0].values
         if not model.labels:
             return metrics.mean_squared_error([e["y"] for e in held_out], values[:, 0])
         return -np.mean(np.log([row[model.labels.index(e["y"])] for row, e in zip(values, held_out, strict=True)]))

@@ -175,6 +175,8 @@ REFUSALS = {
     "max_keys": {"max_keys": 5},
     "key_memory": {"key_memory": 77},
     "key_categories": {"key_categories": 3},
+    "unique": {"unique": "a"},
+    "max_unique": {"unique": "a", "max_unique": 5},
     "bins": {"bins": "a"},
     "expand": {"expand": True},
     "mini_batch": {"mini_batch": 4, "optimizer": "sgd"},
@@ -202,7 +204,7 @@ def test_every_option_is_known_to_work_or_to_be_refused():
 
 @pytest.mark.parametrize("name", REFUSALS)
 def test_a_refused_option_is_named_before_anything_is_written(tmp_path, folder, name):
-    named = flag(name) if name in REFUSED else "--model local"
+    named = flag(name.replace("max_unique", "unique")) if name in REFUSED else "--model local"
     with pytest.raises(UsageError, match=f"^{named} does not go with --workers"):
         run_on(Threads, folder, **outputs(tmp_path), **REFUSALS[name])
     assert [path.name for path in tmp_path.iterdir()] == ["in"]

@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from streamreg.engine.join.index import OUTCOMES
 from streamreg.engine.ring import Ring
 from streamreg.engine.snapshot import Snapshot
 from streamreg.job.options import RUN_GROUPS, Options
@@ -13,7 +14,7 @@ from streamreg.job.run import Watcher, run_job
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError
 from tests.commands import read_lines
-from tests.streams import learned, make_events, run, without_places, write_csv, write_jsonl
+from tests.streams import accounted, learned, make_events, run, without_places, write_csv, write_jsonl
 
 
 def tangled(model, seed):
@@ -80,7 +81,8 @@ def test_the_join_agrees_with_one_done_by_hand(tmp_path, most, age, expired):
     plain = run(plain_file, ignore="id,t", predictions=tmp_path / "plain.out")
 
     found, expected = late.description(), plain.description()
-    assert {name: count for name, count in found["join"].items() if count and "held" not in name} == counts
+    assert {name: count for name, count in found["join"].items() if count and name in OUTCOMES} == counts
+    assert accounted(late.counts) == len(records)
     assert found["events"] == expected["events"]
     assert {name: found["weights"][name] for name in expected["weights"]} == pytest.approx(
         expected["weights"], abs=0.05
@@ -225,6 +227,7 @@ def test_a_label_that_the_model_cannot_take_is_rejected_once(tmp_path):
     stray, misfit = read_lines(tmp_path / "dead")
     assert (stray["line"], stray["event"]) == (60, '{"id": 99, "y": "maybe"}')
     assert '"odd"' in misfit["detail"]
+    assert (misfit["file"], misfit["line"], misfit["event"]) == (str(tmp_path / "l"), 11, '{"id": 50, "y": "odd"}')
 
 
 @pytest.mark.parametrize("batch_size", [100, 65_536])
@@ -258,3 +261,67 @@ def test_click_probabilities_are_calibrated_from_the_first_that_is_learned(tmp_p
     run(views, labels=clicks, predictions=tmp_path / "out", **options)
     early = [line["probabilities"]["1"] for line in read_lines(tmp_path / "out")[1100:1400]]
     assert np.mean(early) == pytest.approx(0.13, abs=0.05)
+
+
+@pytest.mark.parametrize("batch_size", [1, 65_536])
+def test_a_queued_label_keeps_its_place_and_bytes_over_a_restart(tmp_path, batch_size):
+    labels = write_jsonl(tmp_path / "labels", [{"id": n, "y": "odd" if n == 150 else "no"} for n in range(100, 200)])
+    events = [{"id": n, "a": n % 2, "y": ("no", "yes")[n % 2] if n < 100 else None} for n in range(200)]
+    options = {"model": "logistic", "id": "id", "labels": labels, "checkpoint": tmp_path / "state"}
+    run(write_jsonl(tmp_path / "in", events[:1]), batch_size=batch_size, **options)
+    counts = run(write_jsonl(tmp_path / "in", events[1:], "a"), **options).counts
+    (dead,) = read_lines(tmp_path / "state" / "rejected.jsonl")
+    assert (dead["file"], dead["line"], dead["event"]) == (str(labels), 51, '{"id": 150, "y": "odd"}')
+    assert (counts["events"], accounted(counts)) == (199, 300)
+
+
+@pytest.mark.parametrize("label", [None, 1])
+def test_a_new_job_whose_events_lack_the_id_stops(tmp_path, label):
+    path = write_jsonl(tmp_path / "in", [{"view": n, "a": n, "y": label} for n in range(20)])
+    with pytest.raises(UsageError, match=r'none of the first 20 events has the --id "id".*"view"'):
+        run(path, id="id", expired_label=0)
+
+
+def test_records_without_the_id_are_counted_and_named(tmp_path, caplog):
+    records = [{"id": 1, "a": 1}, {"a": 2}, {"a": 3}, {"y": 5}, {"id": 1, "y": 4}]
+    counts = run(write_jsonl(tmp_path / "in", records), id="id").counts
+    assert (counts["events"], counts["join"]["no_id"], counts["rejected_by_reason"]) == (1, 2, {"incomplete_label": 1})
+    assert caplog.text.count('have no --id "id"') == 1
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("count", [30, 300])
+def test_a_new_job_whose_labels_are_all_rejected_stops_though_events_expire(tmp_path, apart, count):
+    events = [{"id": n, "t": n, "a": n % 3} for n in range(count)]
+    labels = [{"id": n, "t": n + 0.5, "y": "click"} for n in range(10, count)]
+    options = {"model": "logistic", "id": "id", "time": "t", "hold_for": 2, "expired_label": 0, "batch_size": 5}
+    options |= {"checkpoint": tmp_path / "state", "checkpoint_every": 5}
+    if apart:
+        options["labels"] = write_jsonl(tmp_path / "labels", labels)
+    path = write_jsonl(tmp_path / "in", events if apart else sorted(events + labels, key=lambda record: record["t"]))
+    with pytest.raises(UsageError, match=r'no label was accepted.*"click"'):
+        run(path, classes="0,1", **options)
+    assert run(path, classes="0,click", **options).counts["join"]["labels"] == len(labels)
+
+
+@pytest.mark.parametrize("way", ["after", "before", "apart", "expiring", "tables"])
+def test_a_label_s_weight_counts_and_else_its_event_s(tmp_path, way):
+    pairs = [(None, None), (None, 3), (2, None), (2, 3), (2, 1), (None, 0)] * 10
+    events = [{"id": n, "a": n % 7, "w": None if way == "tables" else own} for n, (own, _) in enumerate(pairs)]
+    labels = [{"id": n, "y": n % 5, "w": own} for n, (_, own) in enumerate(pairs)]
+    whole = [e | {key: v for key, v in label.items() if v is not None} for e, label in zip(events, labels, strict=True)]
+    expected = learned(run(write_jsonl(tmp_path / "whole", whole), ignore="id", weight="w"))
+    options = {"id": "id", "weight": "w"}
+    if way == "tables":
+        path = write_csv(tmp_path / "in", [{"id": event["id"], "a": event["a"]} for event in events])
+        options["labels"] = write_csv(tmp_path / "labels", labels)
+    elif way == "apart":
+        path, options["labels"] = write_jsonl(tmp_path / "in", events), write_jsonl(tmp_path / "labels", labels)
+    else:
+        both = zip(labels, events, strict=True) if way == "before" else zip(events, labels, strict=True)
+        last = [{"id": "last", "a": 0}] if way == "expiring" else []
+        path = write_jsonl(tmp_path / "in", [*itertools.chain(*both), *last])
+        options |= {"expired_label": 0, "hold_events": 1} if last else {}
+    found = learned(run(path, **options))
+    assert found["weights"]["a"] == pytest.approx(expected["weights"]["a"], rel=1e-9)
+    assert found["overall"]["tss"] == pytest.approx(expected["overall"]["tss"], rel=1e-9)

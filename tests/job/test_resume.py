@@ -176,7 +176,9 @@ def test_a_skipping_rollback_counts_the_held_events_that_it_drops(tmp_path, stat
     run(stream, checkpoint=state, id="id")
     roll_back(state, folder.kept(state)[0].number, skip=True)
     join = run(stream, checkpoint=state, id="id").counts["join"]
-    assert {name: count for name, count in join.items() if count} == {"joined": 1, "expired_event": 1}
+    assert {name: count for name, count in join.items() if count} == dict.fromkeys(
+        ("joined", "expired_event", "labels", "learned_late"), 1
+    )
 
 
 def test_the_options_that_the_log_advises_may_be_added_on_resume(tmp_path):

@@ -22,9 +22,11 @@ Where events expire with a label, one that is answered is learned no sooner. Oth
 of the last hour long before the views that had none, and overrate every click.
 """
 
-OUTCOMES = ("joined", "joined_early", "repeated_label", "repeated_event", "expired_event", "expired_label")
-_JOINED, _JOINED_EARLY, _REPEATED_LABEL, _REPEATED_EVENT, _EXPIRED_EVENT, _EXPIRED_LABEL = range(len(OUTCOMES))
-_EVENTS_WAITING, _LABELS_WAITING = len(OUTCOMES), len(OUTCOMES) + 1
+OUTCOMES = ("joined", "joined_early", "repeated_label", "repeated_event", "expired_event", "expired_label", "no_id")
+_JOINED, _JOINED_EARLY, _REPEATED_LABEL, _REPEATED_EVENT, _EXPIRED_EVENT, _EXPIRED_LABEL, _NO_ID = range(len(OUTCOMES))
+_LEARNED_LATE, _EVENTS_WAITING, _LABELS_WAITING = range(len(OUTCOMES), len(OUTCOMES) + 3)
+_OF_LABELS = [_JOINED, _JOINED_EARLY, _REPEATED_LABEL, _EXPIRED_LABEL, _LABELS_WAITING]
+"""Each label that is accepted is in exactly one of these counts."""
 _FIRST, _END, _FIRST_HELD = range(3)
 _AHEAD = 16
 """The table is too large for the cache, so its places are fetched this many records early."""
@@ -51,12 +53,12 @@ class JoinIndex:
         self.entries = Ring(ENTRY)
         self.first_held = 0
         """No earlier entry is an event that is yet to be learned."""
-        self.counts = np.zeros(len(OUTCOMES) + 2, np.int64)
+        self.counts = np.zeros(_LABELS_WAITING + 1, np.int64)
         self._recent_times = np.full(2, math.nan)
         self._table = table_of(self._field("id"), 0)
 
     def plan(self, ids: Keys, records: Rows, targets: Floats, weights: Floats, times: Floats, ceiling: float) -> Plan:
-        """The clock goes no further than `ceiling`."""
+        """A weight that a record does not state is NaN. The clock goes no further than `ceiling`."""
         entries, count = self.entries, len(ids)
         entries.reserve(count)
         # An entry is added before the oldest ones expire.
@@ -70,7 +72,10 @@ class JoinIndex:
         taken = _plan(*own, ceiling, ids, records.numbers, records.starts, targets, weights, times, *steps, *new)
         new = new[:, : span[_END] - entries.end]
         entries.first, entries.end, self.first_held = span.tolist()
-        return Plan(*(part[:taken] for part in steps), *new)
+        plan = Plan(*(part[:taken] for part in steps), *new)
+        plan.weights[np.isnan(plan.weights)] = 1.0
+        self.counts[_LEARNED_LATE] += np.count_nonzero(plan.entries >= 0)
+        return plan
 
     def holds_event(self) -> NDArray[np.bool_]:
         """For each entry, whether it is an event that is yet to be learned."""
@@ -83,10 +88,14 @@ class JoinIndex:
         return known
 
     def count_as_expired(self, counts: Integers, queued_labels: int) -> None:
-        """Take over another ledger's counts, but none of its entries."""
-        self.counts[: len(OUTCOMES)] = counts[: len(OUTCOMES)]
+        """Take over another index's counts, but none of its entries."""
+        self.counts[:_EVENTS_WAITING] = counts[:_EVENTS_WAITING]
         self.counts[_EXPIRED_EVENT] += counts[_EVENTS_WAITING]
         self.counts[_EXPIRED_LABEL] += counts[_LABELS_WAITING] + queued_labels
+
+    def restart_counts(self) -> None:
+        """Only what is held stays counted."""
+        self.counts[:_EVENTS_WAITING] = 0
 
     def state(self) -> dict[str, Any]:
         entries = {name: self._field(name) for name in ENTRY.names or ()}
@@ -113,9 +122,15 @@ class JoinIndex:
 
 
 def counts_of(counts: Integers, queued_labels: int) -> dict[str, int]:
-    """A ledger's counts by name."""
-    *outcomes, events, labels = counts.tolist()
-    return {"held_events": events, "held_labels": labels + queued_labels} | dict(zip(OUTCOMES, outcomes, strict=True))
+    """An index's counts by name."""
+    *outcomes, learned_late, events, labels = counts.tolist()
+    return {
+        "held_events": events,
+        "held_labels": labels + queued_labels,
+        **dict(zip(OUTCOMES, outcomes, strict=True)),
+        "labels": int(counts[_OF_LABELS].sum()) + queued_labels,
+        "learned_late": learned_late,
+    }
 
 
 @jitable
@@ -179,11 +194,12 @@ def _plan(
         status = entries[_at(entries, number)]["status"] if number != ABSENT else ABSENT
         learns, own_step, enters, new_status = ABSENT, True, False, WAITING_LABEL if labelled else WAITING_EVENT
         if ids[row] == 0:
-            pass
+            counts[_NO_ID] += not labelled
         elif status == (WAITING_EVENT if labelled else WAITING_LABEL):
             entry = entries[_at(entries, number)]
             learns, target = (number, target) if labelled else (ABSENT, entry["target"])
-            weight = weight if weight != 1 else entry["weight"]
+            of_label, of_event = (weight, entry["weight"]) if labelled else (entry["weight"], weight)
+            weight = of_event if math.isnan(of_label) else of_label
             counts[_JOINED if labelled else _JOINED_EARLY] += 1
             if defers and labelled:
                 entry["status"], entry["target"], entry["weight"], own_step = ANSWERED, target, weight, False

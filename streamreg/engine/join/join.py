@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamreg.engine.join.index import JoinIndex, Plan, counts_of
-from streamreg.engine.join.queue import LabelQueue, ids_of, times_of
-from streamreg.engine.join.store import RowStore, spread, spread_starts, take
+from streamreg.engine.join.queue import LabelQueue
+from streamreg.engine.join.store import RowStore, renumbered, spread, spread_starts, take
+from streamreg.engine.records import ids_of, is_labelled, stated_weights, times_of
 from streamreg.engine.ring import Ring
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import EncodedBatch
@@ -22,6 +23,7 @@ from streamreg.models.model import MAIN, Model
 from streamreg_base.arrays import strings
 from streamreg_base.cells import read_cells
 from streamreg_base.errors import UsageError, quoted
+from streamreg_connectors.source import Fault
 
 log = logging.getLogger(__name__)
 
@@ -45,27 +47,38 @@ class Join:
     def __init__(self, settings: LabelSettings, model: Model) -> None:
         """The model has its state already."""
         self.settings = settings
-        self.ledger = JoinIndex(settings.hold_events, settings.hold_for, _expired_target(settings.expired_label, model))
+        self.index = JoinIndex(settings.hold_events, settings.hold_for, _expired_target(settings.expired_label, model))
         self.queue = LabelQueue(model)
         self._rows = RowStore()
         self._tags = Ring(np.uint64, TAG_WORDS)
         """Empty without `--by`."""
         self._predictions: dict[str, Ring] = {}
         self._checked, self._warned_at = self.counts(), -math.inf
+        self._id, self._warned_of_ids = quoted(model.features.id or ""), False
 
     def counts(self) -> dict[str, int]:
         """The events and labels that are held, and what became of the others."""
-        return counts_of(self.ledger.counts, len(self.queue))
+        return counts_of(self.index.counts, len(self.queue))
 
     @property
     def holds_any(self) -> bool:
         counts = self.counts()
         return bool(counts["held_events"] or counts["held_labels"])
 
+    def checked(self, events: Events) -> Events:
+        """With a fault for each label that has no id. It would pass for an event with every feature missing."""
+        rows = np.flatnonzero(ids_of(events) == 0)
+        if not len(rows):
+            return events
+        rows = rows[is_labelled(events)[rows]]
+        detail = f"it has a target, but no features and no --id {self._id}"
+        faults = [Fault(row, "incomplete_label", detail) for row in rows[events.featureless(rows)].tolist()]
+        return dataclasses.replace(events, faults=events.faults + faults)
+
     def arrange(self, lesson: EncodedBatch, events: Events, ceiling: float) -> Joined:
         index, rows = lesson.index, lesson.rows
-        plan = self.ledger.plan(
-            ids_of(events)[index], rows, lesson.targets, lesson.weights, times_of(events)[index], ceiling
+        plan = self.index.plan(
+            ids_of(events)[index], rows, lesson.targets, stated_weights(events)[index], times_of(events)[index], ceiling
         )
         fresh = np.flatnonzero(plan.entries < 0)
         if not len(fresh) == len(plan.rows) == len(index):
@@ -82,7 +95,7 @@ class Join:
         """Hold the predictions for the new entries, and return for each step the one made when its event came."""
         plan = joined.plan
         if name not in self._predictions:
-            self._predictions[name] = Ring(np.float64, 0, first=self.ledger.entries.end - len(plan.entered))
+            self._predictions[name] = Ring(np.float64, 0, first=self.index.entries.end - len(plan.entered))
         held = self._predictions[name]
         held.widen(predictions.shape[1])
         # A label that is held has no step, and so gets the last row.
@@ -93,24 +106,29 @@ class Join:
         return np.where(late[:, None], held[plan.entries], predictions) if late.any() else predictions
 
     def settle(self) -> None:
-        """Joined ids are remembered for long, and what their events came with need not be."""
-        first = self.ledger.first_held
+        """Drop the features and predictions of events that are no longer held. Their ids are remembered for longer."""
+        first = self.index.first_held
         self._rows.drop_before(first)
         self._tags.first = min(first, self._tags.end)
         for held in self._predictions.values():
             held.first = max(held.first, first)
+        if not self._warned_of_ids and self.counts()["no_id"] > self._checked["no_id"]:
+            self._warned_of_ids = True
+            log.warning(
+                "Some events have no --id %s. They are predicted, but no label can be joined to them.", self._id
+            )
         self._warn_of_lost_labels()
 
     def state(self) -> dict[str, Any]:
         """Features and predictions are kept for the events that still wait."""
-        first = self.ledger.entries.first
-        waiting = first + np.flatnonzero(self.ledger.holds_event())
+        first = self.index.entries.first
+        waiting = first + np.flatnonzero(self.index.holds_event())
         predictions = {
             name: {"first": held.first - first, "values": held[waiting[waiting >= held.first]]}
             for name, held in self._predictions.items()
         }
         return {
-            "ledger": self.ledger.state(),
+            "index": self.index.state(),
             "rows": self._rows.take(waiting)._asdict(),
             "tags": self._tags[waiting] if self._tags.end else None,
             "predictions": predictions,
@@ -119,12 +137,12 @@ class Join:
 
     def restore(self, state: dict[str, Any], names: set[str]) -> None:
         """`names` are the predictions that are still wanted."""
-        self.ledger.restore(state["ledger"])
+        self.index.restore(state["index"])
         self.queue.restore(state["queue"])
         self._checked = self.counts()
         if state["rows"] is None:
             return
-        waiting, rows = self.ledger.holds_event(), Rows(**state["rows"])
+        waiting, rows = self.index.holds_event(), Rows(**state["rows"])
         self._rows.append(
             rows._replace(numbers=spread(rows.numbers, waiting), starts=spread_starts(rows.starts, waiting))
         )
@@ -134,6 +152,14 @@ class Join:
             first, values = state["predictions"][name]["first"], state["predictions"][name]["values"]
             self._predictions[name] = Ring(np.float64, values.shape[1], first=first)
             self._predictions[name].extend(spread(values, waiting[first:]))
+
+    def adopt(self, state: dict[str, Any], columns: Integers, slots: Integers, names: set[str]) -> None:
+        """Take what another model's join holds. `columns` and `slots` give that model's number for each of ours."""
+        if state["rows"] is not None:
+            state = state | {"rows": renumbered(Rows(**state["rows"]), columns, slots)._asdict()}
+        self.restore(state, names)
+        self.index.restart_counts()
+        self._checked = self.counts()
 
     def _warn_of_lost_labels(self) -> None:
         counts, now = self.counts(), time.monotonic()
@@ -157,14 +183,14 @@ class Join:
 
 def stored_counts(state: dict[str, Any]) -> dict[str, int]:
     """The `counts` of the join that had this state."""
-    return counts_of(state["ledger"]["counts"], _queued(state))
+    return counts_of(state["index"]["counts"], _queued(state))
 
 
 def emptied(state: dict[str, Any]) -> dict[str, Any]:
     """A state with the same counts, in which all that waited has expired."""
-    ledger = JoinIndex(1, math.inf, math.nan)
-    ledger.count_as_expired(state["ledger"]["counts"], _queued(state))
-    return {"ledger": ledger.state(), "queue": None, "rows": None}
+    index = JoinIndex(1, math.inf, math.nan)
+    index.count_as_expired(state["index"]["counts"], _queued(state))
+    return {"index": index.state(), "queue": None, "rows": None}
 
 
 def _queued(state: dict[str, Any]) -> int:

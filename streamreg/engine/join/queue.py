@@ -7,14 +7,17 @@ events before those are encoded, so neither a new class nor `--expand` can tell 
 import collections
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.engine.join.index import JoinIndex
+from streamreg.engine.join.provenance import Provenance
 from streamreg.engine.join.store import spread, spread_starts
+from streamreg.engine.records import class_keys, ids_of, sound_rows, stated_weights, times_of
+from streamreg.features.encode.classes import FEW
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.read.columns import Identifiers, read_labels
 from streamreg.features.read.events import Events
@@ -23,82 +26,111 @@ from streamreg.kernels.rows import Floats, Integers
 from streamreg.models.model import MAIN, Model
 from streamreg_base.arrays import strings, texts_of, to_arrow, to_strings
 from streamreg_base.hashing import Keys
-from streamreg_connectors.source import Fault
+from streamreg_connectors.source import Batch, Fault
 
 MAX_QUEUED = 500_000
 """No more are read while this many wait."""
 _LATER, _SIEVE = -1, 1 << 19
-_TIME, _TARGET, _WEIGHT = range(3)
+_TIME, _TARGET, _WEIGHT, _SERIAL = range(4)
+
+
+class Merged(NamedTuple):
+    """Events and, among them, the labels whose turn has come."""
+
+    events: Events
+    rows: Integers
+    """Each one's row among the events alone, or -1 for a label."""
+    serials: Integers
+    """Each label's number among all the records that the queue was given, in the order of the rows."""
+
+    def spread(self, values: Keys) -> Keys:
+        """From the rows of the events alone to these rows. The labels get zeros."""
+        return spread(values, self.rows >= 0, 0)
 
 
 class LabelQueue:
     def __init__(self, model: Model) -> None:
-        self._ids, self._values = np.empty(0, np.uint64), np.empty((0, 3))
+        self._ids, self._values = np.empty(0, np.uint64), np.empty((0, _SERIAL + 1))
         self._spellings: list[str] = []
         """Of class labels. Their targets are places in this list."""
         self._events_timed = False
         self._strangers = 0
-        """So many of the first are known to have no event in the ledger."""
+        """So many of the first are known to have no event in the index."""
         self._model = model
         self._judge: Encoder | None = None
         """Rejects labels as they are read, while their places and bytes are known."""
+        self._provenance, self._given = Provenance(), 0
 
     def __len__(self) -> int:
         return len(self._ids)
 
-    def add(self, labels: Events) -> list[Fault]:
+    def add(self, labels: Events, batch: Batch) -> list[Fault]:
         """Returns a fault for each that is rejected."""
         self._judge = self._judge or self._new_judge(self._model.encoder.classes.state())
         check = self._model.learners[MAIN].label_problem
         lessons, faults = self._judge.encode_lazily(labels, check, admit_unlabelled=True)
         collections.deque(lessons, maxlen=0)
-        rows = np.flatnonzero(_sound(len(labels), faults))
+        rows = np.flatnonzero(sound_rows(len(labels), faults))
         own = labels.targets
         targets = self._number(own, rows) if isinstance(own, Identifiers) else own[rows]
-        values = np.column_stack([times_of(labels)[rows], targets, labels.weights[rows]])
+        values = np.column_stack([times_of(labels)[rows], targets, stated_weights(labels)[rows], self._given + rows])
         self._ids, self._values = np.append(self._ids, ids_of(labels)[rows]), np.vstack([self._values, values])
+        if isinstance(own, Identifiers) and self._may_be_refused(targets).any():
+            self._provenance.keep(self._given, batch)
+        self._given += len(labels)
+        if self._provenance.is_large:
+            self._provenance.narrow(self._doubtful())
         return faults
 
-    def merge_into(self, events: Events, ledger: JoinIndex, by_id: bool) -> tuple[Events, Integers]:
-        """The events and, among them, the labels whose turn has come; and each one's row in `events`, or -1.
+    def traced(self, faults: list[Fault], merged: Merged) -> list[tuple[Batch, Fault]]:
+        """For faults of the labels that were just merged, a batch with each one's place and bytes."""
+        if not faults:
+            return []
+        serials = merged.serials[np.cumsum(merged.rows < 0)[[fault.row for fault in faults]] - 1].tolist()
+        found = map(self._provenance.find, serials)
+        return [(batch, fault._replace(row=row)) for (batch, row), fault in zip(found, faults, strict=True)]
 
-        Turns go by time, unless either source has none, or `by_id` is asked for.
-        """
-        self._model.encoder.resolve(events, admit_unlabelled=True)
-        sound, all_ids, all_times = _sound(len(events), events.faults), ids_of(events), times_of(events)
+    def merge_into(self, events: Events, index: JoinIndex, by_id: bool) -> Merged:
+        """Turns go by time, unless either source has none, or `by_id` is asked for."""
+        sound, all_ids, all_times = sound_rows(len(events), events.faults), ids_of(events), times_of(events)
         times = np.where(sound, all_times, math.nan)
         self._events_timed = self._events_timed or not np.isnan(times).all()
         timed = self._events_timed and not (by_id or np.isnan(self._values[:, _TIME]).all())
-        turns = self._turns_by_time(times) if timed else self._turns_by_id(all_ids * sound, ledger)
+        turns = self._turns_by_time(times) if timed else self._turns_by_id(all_ids * sound, index)
         taken = np.flatnonzero(turns != _LATER)
         self._strangers = 0 if timed else len(self) - len(taken)
         if not len(taken):
-            return events, np.arange(len(events))
+            return Merged(events, np.arange(len(events)), taken)
         taken = taken[np.argsort(turns[taken], kind="stable")]
         own = np.ones(len(events) + len(taken), np.bool_)
         own[turns[taken] + np.arange(len(taken))] = False
         ids, values, places = self._ids[taken], self._values[taken], np.flatnonzero(own)
         left = slice(len(taken), None) if taken.max() < len(taken) else turns == _LATER
         self._ids, self._values = self._ids[left], self._values[left]
+        weights = spread(stated_weights(events), own, values[:, _WEIGHT])
         merged = dataclasses.replace(
             events,
             numbers=spread(events.numbers, own),
             entries=[entries._replace(rows=places[entries.rows]) for entries in events.entries],
             terms=events.terms._replace(starts=spread_starts(events.terms.starts, own)),
             targets=self._merged_targets(events.targets, own, values[:, _TARGET]),
-            weights=spread(events.weights, own, values[:, _WEIGHT]),
+            weights=np.where(np.isnan(weights), 1.0, weights),
+            weighted=~np.isnan(weights),
             times=spread(all_times, own, values[:, _TIME]),
             ids=_spread_names(events.ids or Identifiers.none(len(events)), own, ids),
             model_keys=events.model_keys and _spread_names(events.model_keys, own, 0),
             faults=[fault._replace(row=int(places[fault.row])) for fault in events.faults],
         )
-        return merged, spread(np.arange(len(events)), own, -1)
+        return Merged(merged, spread(np.arange(len(events)), own, -1), values[:, _SERIAL].astype(np.int64))
 
     def state(self) -> dict[str, Any] | None:
         """None if it was never used."""
         if self._judge is None:
             return None
+        self._provenance.narrow(self._doubtful())
         return {
+            "given": self._given,
+            "provenance": self._provenance.state(),
             "ids": self._ids,
             "values": self._values,
             "spellings": self._spellings,
@@ -110,6 +142,22 @@ class LabelQueue:
         if state:
             self._ids, self._values, self._spellings = state["ids"], state["values"], list(state["spellings"])
             self._events_timed, self._judge = state["events_timed"], self._new_judge(state["classes"])
+            self._given = state["given"]
+            self._provenance.restore(state["provenance"])
+
+    def _may_be_refused(self, targets: Floats | Integers) -> NDArray[np.bool_]:
+        """For queued class labels. A class that the model has seen more than a few times never loses its place."""
+        classes = self._model.encoder.classes
+        if classes.fixed:
+            return np.zeros(len(targets), np.bool_)
+        lasting = class_keys(self._model)[classes.state()["counts"] > FEW]
+        return np.take(~np.isin(self._classes().keys, lasting), targets.astype(np.int64))
+
+    def _doubtful(self) -> Integers:
+        """The serials of the queued labels that the model may yet refuse."""
+        if not self._spellings:
+            return np.empty(0, np.int64)
+        return self._values[self._may_be_refused(self._values[:, _TARGET]), _SERIAL].astype(np.int64)
 
     def _new_judge(self, classes: dict[str, Any]) -> Encoder:
         features = self._model.features
@@ -149,7 +197,7 @@ class LabelQueue:
         turns = np.searchsorted(clock, np.maximum.accumulate(due), side="right")
         return np.where(turns < len(times), turns, _LATER)
 
-    def _turns_by_id(self, ids: Keys, ledger: JoinIndex) -> Integers:
+    def _turns_by_id(self, ids: Keys, index: JoinIndex) -> Integers:
         """A label goes as soon as its event has come."""
         queued, turns = self._ids, np.full(len(self), _LATER)
         # Few of the queued are among these events, and a sieve of their low bits spares the others a search.
@@ -159,25 +207,11 @@ class LabelQueue:
         distinct, first = np.unique(ids, return_index=True)
         places = np.minimum(np.searchsorted(distinct, queued[near]), len(distinct) - 1)
         turns[near] = np.where(distinct[places] == queued[near], first[places] + 1, _LATER)
-        turns[self._strangers :][ledger.knows(queued[self._strangers :])] = 0
+        turns[self._strangers :][index.knows(queued[self._strangers :])] = 0
         # Labels that many others have overtaken probably have no event. They go, to expire, or the queue would clog.
         overtaken = np.flatnonzero(turns[: np.flatnonzero(turns != _LATER).max(initial=0)] == _LATER)
         turns[overtaken[: -MAX_QUEUED // 2]] = 0
         return turns
-
-
-def ids_of(events: Events) -> Keys:
-    return np.zeros(len(events), np.uint64) if events.ids is None else events.ids.keys
-
-
-def times_of(events: Events) -> Floats:
-    return np.full(len(events), math.nan) if events.times is None else events.times
-
-
-def _sound(count: int, faults: list[Fault]) -> NDArray[np.bool_]:
-    sound = np.ones(count, np.bool_)
-    sound[[fault.row for fault in faults]] = False
-    return sound
 
 
 def _spread_names(names: Identifiers, places: NDArray[np.bool_], keys: Keys | int) -> Identifiers:

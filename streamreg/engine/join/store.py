@@ -48,6 +48,17 @@ def take(rows: Rows, picks: Integers) -> Rows:
     return _gathered(rows, picks, rows, picks, _UNWRAPPED)
 
 
+def renumbered(rows: Rows, columns: Integers, slots: Integers) -> Rows:
+    """With only these columns and slots, numbered in this order. A column that the rows lack is missing."""
+    numbers = np.full((len(rows.numbers), len(columns)), math.nan)
+    present = (columns >= 0) & (columns < rows.numbers.shape[1])
+    numbers[:, present] = rows.numbers[:, columns[present]]
+    new_slots = np.full(max(slots.max(initial=0), rows.slots.max(initial=0)) + 1, -1, np.int32)
+    new_slots[slots] = np.arange(len(slots))
+    kept = new_slots[rows.slots] >= 0
+    return Rows(numbers, np.append(0, np.cumsum(kept))[rows.starts], new_slots[rows.slots[kept]], rows.values[kept])
+
+
 def spread_starts(starts: NDArray[Any], places: NDArray[np.bool_]) -> NDArray[Any]:
     """The bounds of runs that are at these places, with empty runs between them."""
     return np.take(starts, np.append(0, np.cumsum(places)))

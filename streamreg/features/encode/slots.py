@@ -1,4 +1,4 @@
-"""The compiled table from a term's key to its slot, which a `Vocabulary` owns."""
+"""The compiled loop that finds or makes each term's slot, on the arrays of a `Vocabulary`."""
 
 from typing import NamedTuple
 
@@ -7,36 +7,27 @@ from numpy.typing import NDArray
 
 from streamreg.features.read.terms import CROSS, CROSS_GROUP, FAMILY, FIRST, LAST, TIMES, TermArrays
 from streamreg.kernels.rows import Floats, Integers
-from streamreg.kernels.vector import floats, pointer, prefetch
 from streamreg_base.compiled import compiled, jitable
+from streamreg_base.hash_table import Table, fetch, find, index_at, is_empty, put
 from streamreg_base.hashing import Keys
 
 MAX_NAME_BYTES = 200
 """A longer name is shown cut short, with its key."""
 _TIMES = np.frombuffer(TIMES.encode(), np.uint8)
 _AHEAD = np.uint64(64)
-_KEY, _SLOT = range(2)
 SLOTS, NAMED_SLOTS, ROWS_SEEN = range(3)
 
 
 class Arrays(NamedTuple):
     """A vocabulary as compiled code sees it."""
 
-    table: Keys
+    table: Table
     keys: Keys
     name_data: NDArray[np.uint8]
     name_ends: Integers
     counts: Integers
     group_counts: Integers
     limit: int
-
-
-def table_of(keys: Keys, count: int) -> Keys:
-    """An open-addressed table that is at most half full when `keys` is full."""
-    table = np.zeros((1 << (2 * len(keys)).bit_length(), 2), np.uint64)
-    if count:
-        _insert_all(table, keys[:count])
-    return table
 
 
 @jitable
@@ -47,27 +38,6 @@ def size_of(vocabulary: Arrays) -> int:
 @jitable
 def group_limit(limit: int) -> int:
     return (limit + 1) // 2
-
-
-@jitable
-def _home(table: Keys, key: np.uint64) -> np.uint64:
-    return (key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & np.uint64(len(table) - 1)
-
-
-@jitable
-def _place(table: Keys, key: np.uint64) -> np.uint64:
-    """Where the key is, or belongs."""
-    place, mask = _home(table, key), np.uint64(len(table) - 1)
-    while table[place, _KEY] != key and table[place, _KEY] != 0:
-        place = (place + np.uint64(1)) & mask
-    return place
-
-
-@compiled
-def _insert_all(table: Keys, keys: Keys) -> None:
-    for slot in range(len(keys)):
-        place = _place(table, keys[slot])
-        table[place, _KEY], table[place, _SLOT] = keys[slot], slot
 
 
 @compiled
@@ -92,19 +62,19 @@ def assign_slots(
             return index
         out = np.uint64(starts[index])
         for term in range(np.uint64(first), np.uint64(last)):
-            prefetch(floats(pointer(table) + 2 * np.int64(_home(table, term_keys[min(term + _AHEAD, final)]))))
+            fetch(table, term_keys[min(term + _AHEAD, final)])
             key = term_keys[term]
             if key == 0:
                 continue
-            place = _place(table, key)
-            if table[place, _KEY] == 0:
+            place = find(table, key)
+            if is_empty(table, place):
                 crossed = spans[term, FAMILY] == CROSS
                 group = CROSS_GROUP if crossed else groups[spans[term, FAMILY]]
                 named = counts[NAMED_SLOTS] < limit and group_counts[group] < group_limit(limit)
                 if not named:
                     key = key % np.uint64(limit // 4 + 1) + np.uint64(1)
-                    place = _place(table, key)
-                if table[place, _KEY] == 0:
+                    place = find(table, key)
+                if is_empty(table, place):
                     if not admits[index]:
                         continue
                     slot = counts[SLOTS]
@@ -119,9 +89,10 @@ def assign_slots(
                             end = _append(name_data, end, most, data, spans[own, FIRST], spans[own, LAST])
                         counts[NAMED_SLOTS] += 1
                         group_counts[group] += 1
-                    table[place, _KEY], table[place, _SLOT], keys[slot], name_ends[slot + 1] = key, slot, key, end
+                    put(table, place, key, slot)
+                    keys[slot], name_ends[slot + 1] = key, end
                     counts[SLOTS] += 1
-            slots[out], values[out] = table[place, _SLOT], term_values[term]
+            slots[out], values[out] = index_at(table, place), term_values[term]
             out += np.uint64(1)
         starts[index + 1] = out
     return len(rows)

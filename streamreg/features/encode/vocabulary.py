@@ -15,7 +15,6 @@ from streamreg.features.encode.slots import (
     Arrays,
     assign_slots,
     group_limit,
-    table_of,
 )
 from streamreg.features.read.terms import (
     CROSS_GROUP,
@@ -26,7 +25,8 @@ from streamreg.features.read.terms import (
 from streamreg.features.roles import TEXT, Roles
 from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.arrays import with_room
-from streamreg_base.errors import listing
+from streamreg_base.errors import UsageError, listing
+from streamreg_base.hash_table import table_of
 from streamreg_base.hashing import NAMED, Keys
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Vocabulary:
         self._counts = np.zeros(3, np.int64)
         self._group_counts = np.zeros(GROUPS, np.int64)
         self._warned: set[int] = set()
-        self._table = table_of(self._keys, 0)
+        self._table = table_of(self.keys, len(self._keys))
 
     def __len__(self) -> int:
         return self._counts.item(SLOTS)
@@ -109,14 +109,22 @@ class Vocabulary:
     def restore(self, state: dict[str, Any]) -> None:
         self._keys, self._name_ends, self._name_data = (state[n].copy() for n in ("keys", "name_ends", "name_data"))
         self._counts, self._group_counts = state["counts"].copy(), state["group_counts"].copy()
-        self._table = table_of(self._keys, len(self))
+        self._table = table_of(self.keys, len(self._keys))
 
     def adopt(self, source: "Vocabulary", keeps: Callable[[str], bool]) -> Integers:
-        """Take on the chosen terms of another, as far as there is room, and return the source's slot for each."""
+        """Take on the chosen terms of another, and return the source's slot for each."""
         named = source.keys >= NAMED
         chosen = named & np.array([keeps(name) for name in source.names()], np.bool_)
-        chosen &= np.cumsum(chosen) <= self.limit
-        slots = np.flatnonzero(chosen | (~named & (source.limit == self.limit)))
+        if (count := np.count_nonzero(chosen)) > self.limit:
+            raise UsageError(
+                f"--init-from: that model has {count:,} categories and words, more than --max-categories {self.limit}"
+            )
+        if source.limit != self.limit and not named.all():
+            raise UsageError(
+                f"--init-from: {np.count_nonzero(~named):,} weights of that model are shared by hash, and would be "
+                f"lost under another limit. Give --max-categories {source.limit}, or start without --init-from"
+            )
+        slots = np.flatnonzero(chosen | ~named)
         state = source.state()
         lengths = np.diff(state["name_ends"])
         state["name_data"] = state["name_data"][np.repeat(chosen, lengths)]
@@ -131,7 +139,7 @@ class Vocabulary:
         if needed > len(self._keys):
             keys, ends = with_room(self._keys, 2 * needed), with_room(self._name_ends, 2 * needed + 1)
             # All at once, since Ctrl-C in between would leave a table that fills up.
-            self._table, self._name_ends, self._keys = table_of(keys, len(self)), ends, keys
+            self._table, self._name_ends, self._keys = table_of(self.keys, len(keys)), ends, keys
         room = self._name_ends[len(self)] + more * MAX_NAME_BYTES
         if room > len(self._name_data):
             self._name_data = with_room(self._name_data, 2 * room)

@@ -6,6 +6,7 @@ from streamreg.features.encode.encoder import Encoder
 from streamreg.features.read.terms import TIMES
 from streamreg.features.roles import PLAIN, SPARSE, TEXT
 from streamreg.kernels.rows import Integers
+from streamreg_base.errors import UsageError, listing
 
 
 def adopt(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[int]]:
@@ -26,5 +27,8 @@ def adopt(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[int]]
         return now >= PLAIN and (now == TEXT) == (before == TEXT)
 
     slots = new.vocabulary.adopt(source.vocabulary, keeps)
+    if (source.columns or len(source.vocabulary)) and not (new.columns or len(slots)):
+        names = listing([*source.columns, *source.vocabulary.names(np.arange(min(len(source.vocabulary), 20)))])
+        raise UsageError(f"--init-from: the options leave out every feature of that model ({names})")
     columns = np.array([source.columns.get(name, -1) for name in new.columns], np.int64)
     return columns, slots, new.classes.adopt(source.classes)

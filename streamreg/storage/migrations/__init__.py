@@ -9,12 +9,13 @@ from typing import Any
 
 from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
 from streamreg.storage.migrations.positions import upgrade_file_positions
+from streamreg.storage.migrations.trainer import count_lines
 from streamreg.storage.migrations.values import upgrade_values
 
 Step = Callable[[dict[str, Any]], None]
 
 STEPS: dict[int, list[Step]] = {
-    1: [upgrade_file_positions, drop_json_wrappers, upgrade_values],
+    1: [upgrade_file_positions, drop_json_wrappers, upgrade_values, count_lines],
 }
 """From each version to the next."""
 

@@ -1,0 +1,46 @@
+"""Facts about each record of a batch, as arrays, whether or not the job has the option that gives them."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.read.columns import Identifiers, read_labels
+from streamreg.features.read.events import Events
+from streamreg.kernels.rows import Floats
+from streamreg.models.model import Model
+from streamreg_base.arrays import strings
+from streamreg_base.hashing import Keys
+from streamreg_connectors.source import Fault
+
+
+def ids_of(events: Events) -> Keys:
+    """0 for none."""
+    return np.zeros(len(events), np.uint64) if events.ids is None else events.ids.keys
+
+
+def times_of(events: Events) -> Floats:
+    return np.full(len(events), math.nan) if events.times is None else events.times
+
+
+def stated_weights(events: Events) -> Floats:
+    """NaN where a record states none."""
+    if events.weighted is None:
+        return np.full(len(events), math.nan)
+    return np.where(events.weighted, events.weights, math.nan)
+
+
+def is_labelled(events: Events) -> NDArray[np.bool_]:
+    targets = events.targets
+    return np.asarray(targets.keys != 0 if isinstance(targets, Identifiers) else ~np.isnan(targets))
+
+
+def sound_rows(count: int, faults: list[Fault]) -> NDArray[np.bool_]:
+    sound = np.ones(count, np.bool_)
+    sound[[fault.row for fault in faults]] = False
+    return sound
+
+
+def class_keys(model: Model) -> Keys:
+    """By class number, the key that the class's labels have."""
+    return read_labels(strings(model.labels), ()).keys if model.labels else np.empty(0, np.uint64)

@@ -1,0 +1,1 @@
+"""`--unique`: takes each value of some columns once."""

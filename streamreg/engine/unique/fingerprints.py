@@ -1,0 +1,148 @@
+"""Reduces each record's value of the `--unique` columns to a fingerprint of two hashes, the same in every format."""
+
+import dataclasses
+import functools
+import math
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamreg.features.read.columns import as_numbers, as_text, category_span
+from streamreg.features.read.times import read_moments
+from streamreg.features.roles import CATEGORICAL, Roles, fold
+from streamreg.kernels.rows import Floats
+from streamreg_base.arrays import texts_of, to_arrow
+from streamreg_base.cells import MISSING, read_cells, trim
+from streamreg_base.compiled import compiled, i64, jitable, u64
+from streamreg_base.errors import UsageError, listing, quoted
+from streamreg_base.hashing import EMPTY, Keys, absorb, absorb_word, finish
+from streamreg_base.options import suggestion
+from streamreg_connectors.source import Batch, Reading
+
+KEY, CHECK = range(2)
+"""A fingerprint's two independent hashes. The KEY is 0 if a value is missing. Checkpoints hold them."""
+_ISO_TIME = np.frombuffer(b"0000-00-00T00:00:00.", np.uint8)
+_DATE_BYTES, _T, _ZERO, _NINE, _SPACE = 10, *b"T09 "
+_IN_TIMES = np.isin(np.arange(256), list(b"0123456789-+:.TZ "))
+
+
+class UniqueColumns:
+    """Safe on any thread."""
+
+    def __init__(self, names: tuple[str, ...], roles: Roles) -> None:
+        self.names, self._roles = sorted({fold(name): name for name in names}.values(), key=fold), roles
+
+    def added_to(self, reading: Reading) -> Reading:
+        """A column that the model uses is read as ever."""
+        folded = set(map(fold, self.names))
+        return dataclasses.replace(
+            reading,
+            wanted=lambda name: reading.wanted(name) or fold(name) in folded,
+            verbatim=lambda name: reading.verbatim(name) or (fold(name) in folded and not reading.wanted(name)),
+            expected=(*reading.expected, *self.names),
+        )
+
+    def check_header(self, header: list[str], where: str) -> None:
+        for name in self.names:
+            if fold(name) not in map(fold, header):
+                hint = suggestion(name, header) or "."
+                raise UsageError(f"{where} has no column {quoted(name)} for --unique{hint} It has: {listing(header)}")
+
+    def fingerprints(self, batch: Batch) -> Keys:
+        """A row for each record."""
+        found, whole = np.full((len(batch), 2), EMPTY, np.uint64), np.ones(len(batch), np.bool_)
+        for name in self.names:
+            text = _text_of(batch, name)
+            whole &= self._present(name, text)
+            if not whole.any():
+                break
+            (data, offsets), seconds = texts_of(text), np.full(len(text), math.nan)
+            timely = whole.copy()
+            _keep_iso_times(data, offsets, timely)
+            if len(rows := np.flatnonzero(timely)):
+                seconds[rows] = read_moments(data, np.column_stack([offsets[rows], offsets[rows + 1]]), None).seconds
+            _absorb_column(data, offsets, seconds, found)
+        found[~whole] = 0
+        return found
+
+    def _present(self, name: str, text: pa.StringArray) -> NDArray[np.bool_]:
+        """`NA` and the like are missing, unless the options say that the column holds names."""
+        settings = self._roles.settings
+        is_name = fold(name) in (fold(own) for own in (settings.id, settings.by) if own)
+        cells = read_cells(text, settings.missing, declared=is_name or self._roles.kind(name) == CATEGORICAL)
+        return np.asarray(cells.kinds[:, 0] != MISSING)
+
+
+def _text_of(batch: Batch, name: str) -> pa.StringArray:
+    """Without a header, each event may spell the name in its own way. A list or a map counts as missing."""
+    spellings = sorted(sorted(own for own in batch.columns.schema.names if fold(own) == fold(name)), key=name.__ne__)
+    columns = map(batch.columns.column, spellings[:1] if batch.has_header else spellings)
+    texts = [_spelled(column) for column in columns if not pa.types.is_nested(column.type)]
+    return functools.reduce(pa.Array.fill_null, texts or [pa.nulls(len(batch), pa.string())])
+
+
+def _spelled(column: pa.Array) -> pa.StringArray:
+    if pa.types.is_timestamp(column.type):  # As UTC, which needs no database of zones.
+        return as_text(column.view(pa.timestamp(column.type.unit)))
+    if not pa.types.is_floating(column.type):
+        return as_text(column)
+    # Arrow would write a large whole number with an exponent. pandas makes floats of ids when one is missing.
+    numbers = as_numbers(column, ())
+    whole = (np.abs(numbers) < 2.0**63) & (numbers == np.floor(numbers))
+    return as_text(to_arrow(np.where(whole, numbers, 0).astype(np.int64), whole)).fill_null(as_text(column))
+
+
+@compiled
+def _keep_iso_times(data: NDArray[np.uint8], offsets: NDArray[np.int32], chosen: NDArray[np.bool_]) -> None:
+    """Only this spelling is compared as a time. An id such as 10-3-24 looks like a date, yet differs from 10-03-24."""
+    for row in range(len(chosen)):
+        start, end = trim(data, i64(offsets[row]), i64(offsets[row + 1]))
+        fits, at = chosen[row] and (end - start == _DATE_BYTES or end - start >= 16), 0
+        while fits and start + at < end:
+            byte, wanted = data[start + at], _ISO_TIME[min(at, 16)]
+            if at >= 16:
+                fits = _IN_TIMES[byte]
+            else:
+                fits = _is_digit(byte) if wanted == _ZERO else byte == wanted or (wanted == _T and byte == _SPACE)
+            at += 1
+        chosen[row] = fits
+
+
+@compiled
+def _absorb_column(data: NDArray[np.uint8], offsets: NDArray[np.int32], seconds: Floats, found: Keys) -> None:
+    """A time is its whole seconds and the digits of its fraction, since a float would round nanoseconds."""
+    for row in range(len(found)):
+        start, end = category_span(data, i64(offsets[row]), i64(offsets[row + 1]))
+        frame = u64(end - start)
+        if not math.isnan(seconds[row]):
+            start, end, fraction = _fraction(data, start, end)
+            frame = u64(i64(round(seconds[row] - fraction)) << 8 | 1 << 63 | end - start)
+        # The length goes first, so that "1" and "23" differ from "12" and "3".
+        found[row, KEY] = finish(absorb(absorb_word(found[row, KEY], frame, 8), data, start, end))
+        check = _stir(found[row, CHECK], frame)
+        for at in range(start, end):
+            check = _stir(check, u64(data[u64(at)]))
+        found[row, CHECK] = check
+
+
+@jitable
+def _fraction(data: NDArray[np.uint8], start: int, end: int) -> tuple[int, int, float]:
+    """The span of an ISO time's digits after the point, without trailing zeros, and their value."""
+    first = last = at = start + len(_ISO_TIME)
+    value, unit = 0.0, 0.1
+    while at < end and data[first - 1] == _ISO_TIME[-1] and _is_digit(data[at]):
+        value, unit, at = value + unit * (data[at] - _ZERO), unit / 10, at + 1
+        last = last if data[at - 1] == _ZERO else at
+    return first, last, value
+
+
+@jitable
+def _is_digit(byte: int) -> bool:
+    return _ZERO <= byte <= _NINE
+
+
+@jitable
+def _stir(state: np.uint64, word: np.uint64) -> np.uint64:
+    state = (state ^ word) * u64(0xFF51AFD7ED558CCD)
+    return state ^ state >> u64(29)

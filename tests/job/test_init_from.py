@@ -1,0 +1,49 @@
+import pytest
+
+from streamreg_base.errors import UsageError
+from tests.streams import accounted, learned, make_events, run, write_csv, write_jsonl
+
+
+@pytest.mark.parametrize(("before", "after", "message"), [(8, 100, "--max-categories 8,"), (100, 10, "has 20 categ")])
+def test_a_limit_that_would_lose_weights_is_refused(tmp_path, before, after, message):
+    path = write_csv(tmp_path / "in", [{"shop": f"s{n % 20}", "y": n % 20} for n in range(100)])
+    run(path, max_categories=before, checkpoint=tmp_path / "old")
+    with pytest.raises(UsageError, match=message):
+        run(path, max_categories=after, init_from=tmp_path / "old")
+
+
+def test_another_limit_keeps_every_named_weight(tmp_path):
+    path = write_csv(tmp_path / "in", [{"shop": f"s{n % 20}", "y": n % 20} for n in range(100)])
+    old = learned(run(path, max_categories=100, checkpoint=tmp_path / "old"))
+    new = learned(run(path, max_categories=1000, init_from=tmp_path / "old", keep_positions=True))
+    assert new["weights"] == pytest.approx(old["weights"])
+
+
+@pytest.mark.parametrize("write", [write_csv, write_jsonl])
+def test_a_model_with_no_name_in_common_is_refused(tmp_path, write):
+    events = [{"a": n, "city": f"c{n % 3}", "y": n} for n in range(30)]
+    run(write(tmp_path / "in", events), checkpoint=tmp_path / "old")
+    with pytest.raises(UsageError, match="leave out every feature"):
+        run(tmp_path / "in", ignore="a,city", init_from=tmp_path / "old")
+    with pytest.raises(UsageError, match="any feature of the --init-from model"):
+        run(write(tmp_path / "other", [{"b": 1, "town": "c1", "y": 2}]), init_from=tmp_path / "old")
+    assert run(write(tmp_path / "some", [{"city": "c1", "y": 2}]), init_from=tmp_path / "old").counts["events"] == 1
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_held_events_go_on_waiting_with_the_features_that_are_left(tmp_path, caplog, model):
+    events = [e | {"id": n, "colour": f"c{n % 4}"} for n, e in enumerate(make_events(200, model))]
+    labels = [{"id": event["id"], "y": event.pop("y")} for event in events[100:]]
+    path, options = write_jsonl(tmp_path / "in", [*events, labels[0] | {"id": "early"}]), {"id": "id", "model": model}
+    run(path, checkpoint=tmp_path / "old", **options)
+    options |= {"init_from": tmp_path / "old", "ignore": "a,city"}
+    with pytest.raises(UsageError, match=r"holds 100 events and 1 labels.*--by"):
+        run(path, keep_positions=True, by="colour", **options)
+
+    late = run(write_jsonl(path, labels, "a"), keep_positions=True, **options)
+    assert (late.counts["events"], late.counts["join"]["held_labels"]) == (100, 1)
+    assert accounted(late.counts) == late.counts["lines"] == 201
+    whole = [event | label for event, label in zip(events[100:], labels, strict=True)]
+    expected = run(write_jsonl(tmp_path / "whole", whole), **options)
+    assert learned(late)["weights"] == pytest.approx(learned(expected)["weights"])
+    assert "They are left behind" in caplog.text
