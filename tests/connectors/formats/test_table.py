@@ -1,6 +1,8 @@
 import csv
 import io
+import logging
 import random
+from collections import Counter
 
 import pytest
 
@@ -138,6 +140,30 @@ def test_a_total_that_may_be_a_name_is_read_with_a_warning(write, caplog):
     assert 'A row whose "oil firm" is "Total" is read as an event' in caplog.text
     (chunk,) = read_chunks(source(write("term,y\n1,1\n2,2\nSum,3\n")), verbatim="term".__eq__)
     assert not chunk.decode().faults
+
+
+@pytest.mark.parametrize("batch_size", [1, 100])
+def test_every_line_is_counted_by_its_kind(write, batch_size):
+    top = '# made today\nSales\n,,\n\na,"b\nc",y\n'
+    text = top + '1,"x\n\ny",2\n\n' + top + '3,x,4\ny,"b\nc",a\n\n5,x,6\n,,\n7,x'
+    found = batches(write(text), "y", batch_size=batch_size)
+    counts = sum((Counter(batch.skipped) for batch in found), Counter())
+    assert counts == {"comment": 2, "title": 2, "header": 4, "blank": 7, "continuation": 4}
+    assert counts.total() + sum(map(len, found)) == len(text.splitlines())
+    assert sum((Counter(batch.skipped) for batch in batches(write("Sales\n1,2\n3,4\n"), "2")), Counter()) == {
+        "title": 1
+    }
+
+
+def test_the_log_states_the_dialect_once_for_like_files(tmp_path, caplog):
+    for day in range(3):
+        (tmp_path / f"{day}.csv").write_text(f"Day {day}\n;a;y\n0;1,5;{day}\n1;2,5;7\n")
+    with caplog.at_level(logging.INFO):
+        assert len(rows(tmp_path, "y")) == 6
+    assert [message.partition(" is read as ")[2] for message in caplog.messages] == [
+        "a table separated by semicolons, with a header; the titles above it skipped; "
+        'its first column of row numbers left out; decimal commas in "a"'
+    ]
 
 
 @pytest.mark.parametrize("delimiter", ",;\t ")
