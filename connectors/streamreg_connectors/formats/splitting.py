@@ -157,6 +157,21 @@ def _fits(text: Bytes, bounds: Ints, first: int, cells: int, width: int) -> bool
 
 
 @compiled
+def _bound_malformed(
+    source: Bytes, text: Bytes, start: int, end: int, delimiter: int, bounds: Ints, first: int, cells: int, width: int
+) -> bool:
+    """A row that breaks the usual rules, which gave it these `cells`, may keep another writer's. True if it fits."""
+    fits = _fits(text, bounds, first, cells, width)
+    if find(source, _BACKSLASH, start, end) < end and (not fits or _escapes_a_quote(source, start, end, delimiter)):
+        fits = _fits(text, bounds, first, _bound_escaped(source, text, start, end, delimiter, bounds, first), width)
+    if not fits and cells == UNCLOSED and delimiter == TAB:  # Many writers of tabs quote nothing.
+        for at in range(start, end):
+            text[at] = source[at]
+        fits = _fits(text, bounds, first, _bound_plain(text, start, end, delimiter, bounds, first), width)
+    return fits
+
+
+@compiled
 def _split(
     text: Bytes,
     source: Bytes,
@@ -187,16 +202,10 @@ def _split(
         else:
             cells = _bound_plain(text, start, end, delimiter, bounds, first)
         fits = _fits(text, bounds, first, cells, width)
-        if quote < end or not fits:  # A row that breaks the usual rules may keep another writer's.
-            if backslash < start:
-                backslash = find(source, _BACKSLASH, start, len(source))
-            if backslash < end and (not fits or _escapes_a_quote(source, start, end, delimiter)):
-                count = _bound_escaped(source, text, start, end, delimiter, bounds, first)
-                fits = _fits(text, bounds, first, count, width)
-            if not fits and cells == UNCLOSED and delimiter == TAB:  # Many writers of tabs quote nothing.
-                for at in range(start, end):
-                    text[at] = source[at]
-                fits = _fits(text, bounds, first, _bound_plain(text, start, end, delimiter, bounds, first), width)
+        if backslash < start and (quote < end or not fits):
+            backslash = find(source, _BACKSLASH, start, len(source))
+        if not fits or (quote < end and backslash < end):
+            fits = _bound_malformed(source, text, start, end, delimiter, bounds, first, cells, width)
         if verdicts[row] == FINE and not fits:
             verdicts[row] = cells or 1
         if verdicts[row] != FINE:
