@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from streamreg.api.direct import DirectModel
 from streamreg.api.keywords import DEFAULTS, constructor, model_settings, new_model
+from streamreg.api.labels import is_categorical_type
 from streamreg.kernels.rows import Floats
 from streamreg_base.arrays import to_arrow
 from streamreg_base.errors import UsageError
@@ -23,6 +24,10 @@ __all__ = ["StreamClassifier", "StreamRegressor"]
 
 _KEYWORDS = {name: default for name, default in DEFAULTS.items() if name not in ("target", "weight", "classes")}
 _INPUT = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
+
+
+def _categorical_columns(X: Any) -> list[bool]:
+    return [is_categorical_type(kind) for kind in X.dtypes] if hasattr(X, "columns") and hasattr(X, "dtypes") else []
 
 
 class _StreamEstimator(BaseEstimator):  # type: ignore[misc]
@@ -61,24 +66,27 @@ class _StreamEstimator(BaseEstimator):  # type: ignore[misc]
             raise AttributeError("a local model has no single set of weights")
         return list(found.values()) if model.settings.task == "multiclass" else [found]
 
-    def _learn(self, X: Any, y: Any, sample_weight: Any, options: dict[str, Any]) -> Self:
+    def _learn(self, X: Any, y: Any, sample_weight: Any, options: dict[str, Any], categorical: list[bool]) -> Self:
         direct = vars(self).get("_direct") or new_model(options)
         if direct.model.settings != (settings := model_settings(options)):
             direct.retune(settings)
-        direct.learn_many(self._named(X), y, sample_weight)
+        direct.learn_many(self._named(X, categorical), y, sample_weight)
         self._direct = direct
         return self
 
     def _predict(self, X: Any) -> Floats:
         check_is_fitted(self)
-        return self._direct.predict_many(self._named(validate_data(self, X, reset=False, **_INPUT)))
+        return self._direct.predict_many(self._named(validate_data(self, X, reset=False, **_INPUT), []))
 
-    def _named(self, X: Any) -> Any:
-        """Validation takes a frame's names away, and options such as `categorical` need them."""
-        if not hasattr(self, "feature_names_in_"):
+    def _named(self, X: Any, categorical: list[bool]) -> Any:
+        """Validation takes away a frame's names, which options need, and which of its columns are `categorical`."""
+        if not (hasattr(self, "feature_names_in_") or any(categorical)):
             return X
         columns = (X if isinstance(X, np.ndarray) else X.toarray()).astype(np.float64, copy=False).T
-        return pa.table(list(map(to_arrow, columns)), list(self.feature_names_in_))
+        arrays = list(map(to_arrow, columns))
+        for place in np.flatnonzero(categorical).tolist():
+            arrays[place] = arrays[place].dictionary_encode()
+        return pa.table(arrays, list(getattr(self, "feature_names_in_", map(str, range(len(arrays))))))
 
     def _restart(self, sample_weight: Any) -> None:
         if sample_weight is not None and not np.asarray(sample_weight).any():
@@ -101,8 +109,9 @@ class StreamRegressor(RegressorMixin, _StreamEstimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if model_settings(self.get_params()).task != "regression":
             raise UsageError(f"model {self.model} predicts a class; use StreamClassifier")
+        categorical = _categorical_columns(X)
         X, y = validate_data(self, X, y, reset=not self.__sklearn_is_fitted__(), y_numeric=True, **_INPUT)
-        return self._learn(X, y, sample_weight, self.get_params())
+        return self._learn(X, y, sample_weight, self.get_params(), categorical)
 
     def predict(self, X: Any) -> Floats:
         return self._predict(X)[:, 0]
@@ -125,6 +134,7 @@ class StreamClassifier(ClassifierMixin, _StreamEstimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """The first call fixes the classes: those that it is given, or else those in its `y`."""
         fitted = self.__sklearn_is_fitted__()
+        categorical = _categorical_columns(X)
         X, y = validate_data(self, X, y, reset=not fitted, **_INPUT)
         check_classification_targets(y)
         if not fitted:
@@ -137,7 +147,7 @@ class StreamClassifier(ClassifierMixin, _StreamEstimator):  # type: ignore[misc]
             raise UsageError(f"y has {y[~known][0]}, which is not among the classes {self.classes_}")
         model = self.model or ("logistic" if len(self.classes_) == 2 else "softmax")
         options = self.get_params() | {"model": model, "classes": range(len(self.classes_))}
-        return self._learn(X, np.searchsorted(self.classes_, y), sample_weight, options)
+        return self._learn(X, np.searchsorted(self.classes_, y), sample_weight, options, categorical)
 
     def predict(self, X: Any) -> NDArray[Any]:
         probabilities = self._predict(X)

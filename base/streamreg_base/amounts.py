@@ -85,17 +85,19 @@ def _is_grouped(data: Bytes, first: int, last: int) -> bool:
 def unwrap(data: Bytes, at: int, end: int) -> tuple[int, int, bool, int]:
     """The span of the digits, which is empty if this is no amount; whether it is negative; and its kind of unit.
 
-    Around the digits may stand one unit, and either a sign or brackets.
+    Around the digits may stand one unit, and either a sign or brackets. A minus may follow the digits.
     """
     unit, sign, first, last = _NO_UNIT, 0, -1, -1
-    is_open = False
+    is_open = is_signed_before = False
     while at < end:
         symbol, size = _symbol_at(data, at, end)
         if first < 0 and (_ZERO <= symbol <= _NINE or symbol in (POINT, COMMA)):
             first, last = at, _number_end(data, at, end)
             size = last - first
         elif symbol in (_MINUS, _PLUS, _OPEN) and not sign and first < 0:
-            sign, is_open = symbol, symbol == _OPEN
+            sign, is_open, is_signed_before = symbol, symbol == _OPEN, symbol != _OPEN
+        elif symbol == _MINUS and not sign and at == last:
+            sign = symbol
         elif symbol == _CLOSE and is_open and first >= 0:
             is_open = False
         elif symbol != _SPACE:
@@ -108,7 +110,7 @@ def unwrap(data: Bytes, at: int, end: int) -> tuple[int, int, bool, int]:
         if size == 0:
             return 0, 0, False, _NO_UNIT
         at += size
-    if is_open or first < 0 or (sign in (_MINUS, _PLUS) and unit == _NO_UNIT and data[first - 1] == _SPACE):
+    if is_open or first < 0 or (is_signed_before and unit == _NO_UNIT and data[first - 1] == _SPACE):
         return 0, 0, False, _NO_UNIT
     return first, last, sign in (_MINUS, _OPEN), unit
 

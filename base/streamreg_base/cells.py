@@ -49,24 +49,27 @@ class Markers(NamedTuple):
     """Which first letters and lengths those words have, to pass most others at once."""
     numbers: NDArray[np.float64]
     """Those that mean missing. They match by value: -200 is also -200.0."""
+    mark: int
+    """The decimal mark of amounts, if it is known."""
 
 
 def read_cells(
-    array: pa.StringArray, missing: tuple[str, ...] = (), columns: int = 1, declared: bool = False
+    array: pa.StringArray, missing: tuple[str, ...] = (), columns: int = 1, declared: bool = False, mark: int = UNKNOWN
 ) -> ParsedCells:
     """Read `columns` columns of equal length that lie end to end in `array`.
 
     `missing` adds markers. In a column that is `declared` to hold categories they are the only ones, so `NA` is a word.
+    `mark` settles the amounts that show no decimal mark of their own.
     """
     shape, counts = (len(array) // columns, columns), np.zeros((2, columns), np.int64)
     cells = ParsedCells(np.empty(shape), np.empty(shape, np.uint8), counts[0], counts[1])
     room = np.empty(_BAND, np.uint64), np.empty(_BAND), np.empty(_BAND, np.uint8)
-    _read(*texts_of(array), valid_of(array), markers_of(missing, declared), cells, room)
+    _read(*texts_of(array), valid_of(array), markers_of(missing, declared, mark), cells, room)
     return cells
 
 
 @functools.cache
-def markers_of(missing: tuple[str, ...], declared: bool = False) -> Markers:
+def markers_of(missing: tuple[str, ...], declared: bool = False, mark: int = UNKNOWN) -> Markers:
     own = [unicodedata.normalize("NFC", marker.strip()) for marker in missing if marker.strip()]
     words = _SPELLED_NUMBERS | dict.fromkeys(own if declared else (*USUAL_MISSING, *own), math.nan)
     spellings = [word.encode().lower() for word in words]
@@ -75,7 +78,7 @@ def markers_of(missing: tuple[str, ...], declared: bool = False) -> Markers:
         shapes[[spelling[0], spelling.upper()[0]], len(spelling) % 16] = True
     texts = texts_of(strings([spelling.decode() for spelling in spellings]))
     numbers = read_cells(strings(missing)).numbers[:, 0] if missing else np.empty(0)
-    return Markers(*texts, np.array(list(words.values())), shapes, numbers[~np.isnan(numbers)])
+    return Markers(*texts, np.array(list(words.values())), shapes, numbers[~np.isnan(numbers)], mark)
 
 
 @jitable
@@ -92,7 +95,9 @@ def read_cell(data: NDArray[np.uint8], start: int, end: int, markers: Markers) -
             value = markers.meanings[word]
         else:
             if first <= _NINE or UNIT_STARTS[first, data[np.uint64(min(start + 1, end - 1))]]:
-                value = scan_amount(data, start, end, i64(UNKNOWN))
+                value = scan_amount(data, start, end, markers.mark)
+                if value != value and markers.mark != UNKNOWN:
+                    value = scan_amount(data, start, end, i64(UNKNOWN))
             if value != value:
                 return math.nan, WORD
     return (math.nan, MISSING) if is_missing(value, markers) else (value, NUMBER)

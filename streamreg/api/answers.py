@@ -16,13 +16,13 @@ from streamreg.models.model import Model
 
 def class_order(model: Model, labels: Sequence[Any]) -> list[int]:
     """Negative then positive; or as the `classes` option gives them; or sorted. By arrival as a last resort."""
-    seats = list(range(len(labels)))
+    indices = list(range(len(labels)))
     if model.settings.task == "binary":
-        return sorted(seats, key=lambda seat: seat == model.encoder.classes.positive)
+        return sorted(indices, key=lambda index: index == model.encoder.classes.positive)
     if not model.features.classes:
         with contextlib.suppress(TypeError):
-            return sorted(seats, key=labels.__getitem__)
-    return seats
+            return sorted(indices, key=labels.__getitem__)
+    return indices
 
 
 def label_array(labels: Sequence[Any]) -> NDArray[Any]:

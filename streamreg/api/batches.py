@@ -15,6 +15,7 @@ from streamreg_base.arrays import strings, to_arrow
 from streamreg_base.errors import UsageError, quoted
 from streamreg_connectors.formats.cutter import no_columns
 from streamreg_connectors.formats.json_events import decode_events
+from streamreg_connectors.formats.json_writing import plain
 from streamreg_connectors.source import Batch, Reading
 
 _CELLS, _MIN_ROWS = 1 << 18, 2048
@@ -137,10 +138,11 @@ def _from_pandas(series: Any) -> Column:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return series.to_numpy()
     with contextlib.suppress(pa.ArrowException, TypeError, UnicodeError):
-        if series.dtype.name == "category" and series.cat.categories.dtype == object:  # They may be of mixed types.
+        if series.dtype.name == "category" and series.cat.categories.dtype.kind == "O":  # Mixed, or pd.cut's ranges.
             codes, names = series.cat.codes.to_numpy(), series.cat.categories
-            if all(isinstance(name, str | int | float) for name in names):
-                texts = [name if isinstance(name, str) else _as_json(name) for name in names]
+            is_ranges = names.dtype.name.startswith(("interval", "period"))
+            if is_ranges or all(isinstance(name, str | int | float) for name in names):
+                texts = [_as_json(name) if isinstance(name, int | float) else plain(name, 0) for name in names]
                 return pa.DictionaryArray.from_arrays(to_arrow(codes, codes >= 0), strings(texts))
         # Arrow would guess one type for a column of objects, and so make 1.0 of a 1 beside a 2.5.
         return pa.array(series, pa.string() if series.dtype == object else None)

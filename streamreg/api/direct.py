@@ -104,9 +104,9 @@ class DirectModel:
         with self._lock:
             self._check_dicts([x])
             weights = None if as_number(w) == 1 else as_vector([w], "w", 1)
-            lesson = self._learn([batch_of([x], self._reading)], None, as_vector([y], "y", 1), weights, single=True)
-            if self.labels and lesson and (seat := lesson.targets[0]) >= 0:
-                self.shortcut.remember_class(y, int(seat))
+            encoded = self._learn([batch_of([x], self._reading)], None, as_vector([y], "y", 1), weights, single=True)
+            if self.labels and encoded and (number := encoded.targets[0]) >= 0:
+                self.shortcut.remember_class(y, int(number))
 
     def predict_one(self, x: Any) -> Any:
         """A regression's prediction; for a binary model the probability of `labels[1]`; for softmax a list of all."""
@@ -158,9 +158,9 @@ class DirectModel:
             check_options(self._model.encoder, list(keys), len(events))
 
     def _predict(self, events: Events, first: int | None) -> Floats:
-        lesson, faults = self._model.encoder.encode_for_prediction(events)
+        encoded, faults = self._model.encoder.encode_for_prediction(events)
         _refuse(faults, first)
-        return self._model.predict(self._model.with_keys(lesson, events))
+        return self._model.predict(self._model.with_keys(encoded, events))
 
     def _learn(
         self,
@@ -176,7 +176,7 @@ class DirectModel:
         Labels that are `declared` are of a categorical type, so NA among them is a class.
         """
         model = self._model
-        lesson = None
+        encoded = None
         self.shortcut.settle()
         types = model.encoder.types.copy()
         checked = list(self._checked(batches, y, w, single, declared, None if block else types))
@@ -184,16 +184,16 @@ class DirectModel:
         try:
             for first, events in checked:
                 whole = block.into(events, first) if block else events
-                for lesson in model.encoder.encode_lazily(whole, model.learners[MAIN].label_problem)[0]:
-                    for part in model.keyed(lesson, whole):
+                for encoded in model.encoder.encode_lazily(whole, model.learners[MAIN].label_problem)[0]:
+                    for part in model.keyed(encoded, whole):
                         model.learn(part)
                     if isinstance(events.targets, Identifiers):
-                        self._meet_classes(lesson, events.targets, y[first:])
+                        self._meet_classes(encoded, events.targets, y[first:])
         finally:
             model.reserve()
             self.shortcut.resume()
             self._name_classes()
-        return lesson
+        return encoded
 
     def _checked(
         self,
@@ -238,13 +238,13 @@ class DirectModel:
             yield first, events
             first = rows.stop
 
-    def _meet_classes(self, lesson: EncodedBatch, names: Identifiers, y: NDArray[Any]) -> None:
-        if lesson.shape.classes == len(lesson.labels) and self._objects.keys() >= set(lesson.labels):
+    def _meet_classes(self, encoded: EncodedBatch, names: Identifiers, y: NDArray[Any]) -> None:
+        if encoded.shape.classes == len(encoded.labels) and self._objects.keys() >= set(encoded.labels):
             return
-        for seat, at in zip(*np.unique(lesson.targets, return_index=True), strict=True):
-            if seat >= 0:
-                row = int(lesson.index[at])
-                text = lesson.labels[int(seat)] if seat < len(lesson.labels) else names.spelling(row)
+        for number, at in zip(*np.unique(encoded.targets, return_index=True), strict=True):
+            if number >= 0:
+                row = int(encoded.index[at])
+                text = encoded.labels[int(number)] if number < len(encoded.labels) else names.spelling(row)
                 self._objects.setdefault(text, y[row : row + 1].tolist()[0])
 
     def _name_classes(self) -> None:

@@ -160,7 +160,7 @@ class Classifier(Estimator, base.Classifier):
     def labels(self) -> tuple[Any, ...]:
         """The classes so far, in the order of the columns of `predict_proba_many`."""
         labels = self._direct.labels
-        return tuple(labels[seat] for seat in class_order(self._direct.model, labels))
+        return tuple(labels[index] for index in class_order(self._direct.model, labels))
 
     def predict_many(self, X: Any) -> Any:
         """A series of the table's own library, or else a numpy array."""
@@ -176,7 +176,7 @@ class Classifier(Estimator, base.Classifier):
         """The labels in their order, and their columns."""
         labels = self._direct.labels[: probabilities.shape[1]]
         order = class_order(self._direct.model, labels)
-        return tuple(labels[seat] for seat in order), probabilities[:, order]
+        return tuple(labels[index] for index in order), probabilities[:, order]
 
 
 class BinaryClassifier(Classifier):

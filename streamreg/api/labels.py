@@ -51,7 +51,12 @@ def is_categorical(values: Any) -> bool:
     """Whether these labels are of a categorical type of pandas, polars or Arrow."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return bool(pa.types.is_dictionary(values.type))
-    return type(getattr(values, "dtype", None)).__name__ in ("CategoricalDtype", "Categorical", "Enum")
+    return is_categorical_type(getattr(values, "dtype", None))
+
+
+def is_categorical_type(dtype: object) -> bool:
+    """Tells without importing pandas or polars."""
+    return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
 
 
 def as_column(vector: NDArray[Any]) -> pa.Array:

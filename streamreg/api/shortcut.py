@@ -34,7 +34,7 @@ class Shortcut:
         self._targets = np.empty(1)
         self._target: Any = self._targets.data
         self._labels: tuple[str, ...] = ()
-        self._seats: dict[object, int] = {}
+        self._class_numbers: dict[object, int] = {}
         self._class_counts: list[int] = []
         self._single = SingleEncoder(model.encoder, model.reserve, self._bind)
         self._is_ready = self._is_retired = False
@@ -65,7 +65,7 @@ class Shortcut:
                 if not (self._is_ready or self._prepare()):
                     return False
                 if self._classifies:
-                    target: Any = self._seats.get(y if type(y) is str else _token(y))
+                    target: Any = self._class_numbers.get(y if type(y) is str else _token(y))
                     if target is None:
                         return False
                 else:
@@ -87,10 +87,10 @@ class Shortcut:
                 self._class_counts[target] += 1
             return True
 
-    def remember_class(self, label: Any, seat: int) -> None:
+    def remember_class(self, label: Any, number: int) -> None:
         self._note_labels()
-        if len(self._seats) < _MAX_SPELLINGS:
-            self._seats[label if type(label) is str else _token(label)] = seat
+        if len(self._class_numbers) < _MAX_SPELLINGS:
+            self._class_numbers[label if type(label) is str else _token(label)] = number
 
     def settle(self) -> None:
         """Tell the model what it has learned this way."""
@@ -127,7 +127,11 @@ class Shortcut:
 
     def _note_labels(self) -> None:
         if self._model.labels != self._labels:
-            self._labels, self._seats, self._class_counts = self._model.labels, {}, [0] * len(self._model.labels)
+            self._labels, self._class_numbers, self._class_counts = (
+                self._model.labels,
+                {},
+                [0] * len(self._model.labels),
+            )
 
     def _bind(self) -> None:
         model, buffers = self._model, self._single.buffers

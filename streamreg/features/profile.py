@@ -64,7 +64,7 @@ class ColumnProfile:
     def _describe(self, name: str, column: _Column) -> dict[str, Any]:
         settings, text = self._encoder.settings, pa.concat_arrays(column.parts)
         declared = self._is_categorical(name) or column.role in ("id", "by")
-        kinds = read_cells(text, settings.missing, declared=declared).kinds[:, 0]
+        kinds = read_cells(text, settings.missing, declared=declared, mark=settings.decimal_mark).kinds[:, 0]
         spellings = [(cell or b"").decode(errors="replace").strip() for cell in text.view(pa.binary()).to_pylist()]
         present, words = np.flatnonzero(kinds != MISSING), np.flatnonzero(kinds == WORD)
         times = 0
@@ -81,7 +81,7 @@ class ColumnProfile:
         elif reading == "number" and self._encoder.code_finder and name in self._encoder.code_finder.found:
             note = "these look like codes; see --categorical"
         elif not declared and (amount := first_open_amount(spellings[at] for at in words[:_ENOUGH])):
-            note = f"{amount[:_EXAMPLE_LENGTH]} is a category, as its decimal mark is not known"
+            note = f"{amount[:_EXAMPLE_LENGTH]} is a category, as its decimal mark is not known; see --commas"
         elif reading == "number" and len(words):
             note = f"{len(words)} of them words, such as {spellings[words[0]][:_EXAMPLE_LENGTH]}; see --missing"
         elif reading == "category" and len(distinct) >= max(_ENOUGH, 0.9 * len(present)):

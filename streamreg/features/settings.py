@@ -39,6 +39,9 @@ class FeatureSettings:
     missing: tuple[str, ...] = option(
         (), "More spellings of a missing value, such as -200.", metavar="MARKERS", fixed=True
     )
+    commas: Literal["thousands", "decimal"] | None = option(
+        None, "What the comma is in a string such as 1,234 outside a table, which is never guessed.", fixed=True
+    )
     date_order: Literal["dmy", "mdy", "ymd"] | None = option(
         None, "How to read a date such as 10/03/2004, which is never guessed.", metavar="ORDER", fixed=True
     )
@@ -75,6 +78,11 @@ class FeatureSettings:
     @property
     def roles(self) -> dict[str, str]:
         return {role: name for role in ROLES if (name := getattr(self, role)) is not None}
+
+    @property
+    def decimal_mark(self) -> int:
+        """As a byte, or 0 if it is not known."""
+        return {None: 0, "thousands": ord("."), "decimal": ord(",")}[self.commas]
 
     @property
     def crosses(self) -> tuple[tuple[str, ...], ...]:

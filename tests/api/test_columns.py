@@ -8,6 +8,7 @@ import pytest
 
 import streamreg
 from streamreg.api.direct import DirectModel
+from streamreg.sklearn import StreamRegressor
 from streamreg_base.errors import UsageError
 from tests.api.events import assert_same_tree, state, taught
 
@@ -38,6 +39,20 @@ def test_a_categorical_of_numbers_is_categories_in_all_that_follows(table, tmp_p
     monkeypatch.delattr(DirectModel, "predict_one")
     for shop in (int(SHOPS[0]), float(SHOPS[0]), str(SHOPS[0])):
         assert model.predict_one({"shop": shop, "size": SIZES[0]}) == pytest.approx(expected[0])
+
+
+def test_the_ranges_of_pandas_cut_are_categories_as_they_are_in_a_dict():
+    frame, model = pd.DataFrame({"size": pd.cut(SIZES, [-9, 0, 9])}), streamreg.LinearRegression()
+    model.learn_many(frame, Y)
+    assert model.weights.keys() == {"size=(-9, 0]", "size=(0, 9]"}
+    assert model.predict_one(frame.to_dict("records")[0]) == pytest.approx(model.predict_many(frame)[0])
+
+
+def test_scikit_learn_and_jobs_keep_a_categorical_too():
+    frame = FRAME.astype({"shop": "category"})
+    assert StreamRegressor().fit(frame, Y).score(FRAME, Y) > 0.99
+    for whole_job in (streamreg.run, streamreg.fit):
+        assert whole_job(frame.assign(y=Y), target="y")[1].predict_one({"shop": 2, "size": 0}) == pytest.approx(5, 0.02)
 
 
 def test_single_calls_read_words_among_words_as_a_table_does():

@@ -52,7 +52,7 @@ ODD = [
 ]
 OPTIONS = [
     {},
-    {"missing": ["-200", "gone"]},
+    {"missing": ["-200", "gone"], "commas": "thousands"},
     {"categorical": ["n", "colour"], "ignore": ["note"], "max_categories": 8},
     {"features": ["a", "colour", "user.age"], "target": "b", "id": "note"},
     {"text": ["colour"], "sparse": ["n", "7"], "weight": "mass", "time": "when"},

@@ -1,10 +1,13 @@
 """What is declared of a column, and what it held before, beat what a cell looks like."""
 
 import random
+import unicodedata
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
+from streamreg.features.read.unicode import may_be_decomposed
 from tests.features.encoding import (
     anything,
     as_json,
@@ -45,7 +48,10 @@ def test_an_amount_with_two_readings_is_never_taken_for_either(caplog):
     assert column(["1,234", "2,500"]) == [{"x=1,234": 1}, {"x=2,500": 1}]
     assert caplog.text.count("decimal mark is not known") == 1
     (fault,) = learn(make(), [{"x": 1, "y": "1,234"}])[1]
-    assert "decimal mark" in fault.detail
+    assert "--commas" in fault.detail
+    values = ["1,234", "2,5", "1.234,5", 1.234]
+    assert column(values, commas="thousands") == [{"x": 1234}, {"x=2,5": 1}, {"x": 1234.5}, {"x": 1.234}]
+    assert column(values, commas="decimal") == [{"x": 1.234}, {"x": 2.5}, {"x": 1234.5}, {"x": 1.234}]
 
 
 def test_an_infinity_is_a_word_among_words():
@@ -141,6 +147,14 @@ def test_accents_are_the_same_composed_or_not(form):
         found.append((named(encoder, encoded), *encoded.targets, *events.ids.keys, *events.model_keys.keys))
     assert found[0] == found[1]
     assert {COMPOSED, f"x={COMPOSED}", f"{COMPOSED}s=3"} < dict(found[0][0][0]).keys()
+
+
+def test_the_quick_test_clears_no_character_that_composing_may_change():
+    characters = [chr(point) for point in range(0x30000) if not 0xD800 <= point < 0xE000]
+    doubtful = {c for c in characters if unicodedata.combining(c) or not unicodedata.is_normalized("NFC", c)}
+    doubtful.update(*(unicodedata.normalize("NFD", c)[1:] for c in characters))
+    for text in map(str.encode, doubtful):
+        assert may_be_decomposed(np.frombuffer(text, np.uint8), 0, len(text)), text
 
 
 def test_a_key_in_both_forms_is_one_column_but_a_header_may_have_two():

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from streamreg.features.read.columns import Identifiers, read_labels
 from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.arrays import strings
-from streamreg_base.cells import read_cells
 from streamreg_base.compiled import compiled
 from streamreg_base.errors import UsageError, quoted
 from streamreg_connectors.source import Fault
@@ -22,7 +21,7 @@ MAX_CLASSES = 1000
 FEW = 10
 """A label seen at most this often gives up its place to one seen more than twice as often."""
 _MAX_WAITING = 64
-_TRUTH = {"yes": 1, "no": 0}
+_TRUTH = {"yes": 1, "true": 1, "no": 0, "false": 0}
 
 
 class Change(NamedTuple):
@@ -40,8 +39,8 @@ class Classes:
         """By class number, spelled as first seen."""
         self._counts = np.zeros(self.limit, np.int64)
         self._waiting: dict[str, int] = {}
-        self._index()
-        if fixed and (len(self._seats) < len(fixed) or 0 in self._seats):
+        self._reindex()
+        if fixed and (len(self._index_of) < len(fixed) or 0 in self._index_of):
             raise UsageError("--classes names a class twice, or an empty one")
         if fixed and not 2 <= len(fixed) <= (2 if binary else MAX_CLASSES):
             expected = "two, negative then positive" if binary else f"2 to {MAX_CLASSES}"
@@ -60,14 +59,14 @@ class Classes:
         targets = np.full(len(labels.keys), math.nan)
         keys = np.where(accepted, labels.keys, np.uint64(0))
         changes, faults, row = [], [], 0
-        while (row := _seat_known(keys, row, self._keys, self._numbers, self._counts, targets)) < len(keys):
+        while (row := _number_known(keys, row, self._keys, self._numbers, self._counts, targets)) < len(keys):
             before, label = self.labels, labels.spelling(row)
-            seat = self._admit(label, int(keys[row]))
-            if seat is None:
+            index = self._admit(label, int(keys[row]))
+            if index is None:
                 faults.append(Fault(row, "unknown_class", self._refusal(label)))
             else:
-                targets[row] = seat
-                self._counts[seat] += 1
+                targets[row] = index
+                self._counts[index] += 1
             if self.labels != before:
                 changes.append(Change(row, self.labels))
             row += 1
@@ -76,12 +75,12 @@ class Classes:
     def pin(self, label: str) -> int | None:
         """The number of a label that an option names, which never gives up its place; None if it can have none."""
         key = _keys_of((label,))[0]
-        if key and key not in self._seats and len(self.labels) < self.limit:
+        if key and key not in self._index_of and len(self.labels) < self.limit:
             self._admit(label, key)
-        seat = self._seats.get(key)
-        if seat is not None:
-            self._counts[seat] = max(self._counts[seat], FEW + 1)
-        return seat
+        index = self._index_of.get(key)
+        if index is not None:
+            self._counts[index] = max(self._counts[index], FEW + 1)
+        return index
 
     def tally(self, counts: Integers) -> None:
         self._counts[: len(counts)] += counts
@@ -92,38 +91,38 @@ class Classes:
     def restore(self, state: dict[str, Any]) -> None:
         self.labels, self._waiting = tuple(state["labels"]), dict(state["waiting"])
         self._counts[: len(self.labels)] = state["counts"]
-        self._index()
+        self._reindex()
 
     def adopt(self, source: "Classes") -> list[int]:
         """Take on another's classes, unless these are fixed. Returns the source's number for each, or -1."""
         if not self.fixed:
             self.restore(source.state())
-        return [source._seats.get(key, -1) for key in _keys_of(self.labels)]
+        return [source._index_of.get(key, -1) for key in _keys_of(self.labels)]
 
     def _admit(self, label: str, key: int) -> int | None:
-        twins = [seat for seat, known in enumerate(self.labels) if self._same_word(known, label)]
+        twins = [index for index, known in enumerate(self.labels) if self._same_word(known, label)]
         if twins:
-            self._seats[key] = twins[0]
+            self._index_of[key] = twins[0]
             self._sort()
             return twins[0]
-        seat = len(self.labels)
-        if seat == self.limit:
-            seat = int(self._counts.argmin())
-            if self.fixed or self._counts[seat] > FEW:
+        index = len(self.labels)
+        if index == self.limit:
+            index = int(self._counts.argmin())
+            if self.fixed or self._counts[index] > FEW:
                 return None
             seen = self._waiting.pop(str(key), 0)
-            if seen < 2 * self._counts[seat]:
+            if seen < 2 * self._counts[index]:
                 self._wait(key, seen + 1)
                 return None
             log.warning(
                 "Label %s keeps coming, so it takes the place of %s, which came %d times.",
-                *(quoted(label), quoted(self.labels[seat]), self._counts[seat]),
+                *(quoted(label), quoted(self.labels[index]), self._counts[index]),
             )
-            self._wait(int(_keys_of(self.labels)[seat]), int(self._counts[seat]))
-            self._counts[seat] = seen
-        self.labels = (*self.labels[:seat], label, *self.labels[seat + 1 :])
-        self._index()
-        return seat
+            self._wait(int(_keys_of(self.labels)[index]), int(self._counts[index]))
+            self._counts[index] = seen
+        self.labels = (*self.labels[:index], label, *self.labels[index + 1 :])
+        self._reindex()
+        return index
 
     def _same_word(self, known: str, label: str) -> bool:
         """Yes is yes. Among two classes case never matters, unless it is all that tells one letter from another."""
@@ -141,20 +140,19 @@ class Classes:
         hint = "" if self.fixed else "; for more than two classes use --model softmax"
         return f"label {quoted(label)} is not one of {', '.join(map(quoted, self.labels[:10]))}{hint}"
 
-    def _index(self) -> None:
-        self._seats = {key: seat for seat, key in enumerate(_keys_of(self.labels))}
+    def _reindex(self) -> None:
+        self._index_of = {key: index for index, key in enumerate(_keys_of(self.labels))}
         self._sort()
 
     def _sort(self) -> None:
-        self._keys = np.array(sorted(self._seats), np.uint64)
-        self._numbers = np.array([self._seats[key] for key in self._keys.tolist()], np.int64)
+        self._keys = np.array(sorted(self._index_of), np.uint64)
+        self._numbers = np.array([self._index_of[key] for key in self._keys.tolist()], np.int64)
 
 
 @functools.lru_cache(maxsize=16)
 def _positive(labels: tuple[str, ...]) -> int:
     """The true, yes or larger one, else the later in sort order."""
-    truths = [_TRUTH.get(label.casefold(), math.nan) for label in labels]
-    values = np.fmax(read_cells(strings(labels)).numbers[:, 0], truths)
+    values = list(map(_value_of, labels))
     if len(values) == 1:
         return 0 if values[0] == 1 else 1
     if np.isnan(values).any() or values[0] == values[1]:
@@ -162,12 +160,19 @@ def _positive(labels: tuple[str, ...]) -> int:
     return int(values[1] > values[0])
 
 
+def _value_of(label: str) -> float:
+    try:
+        return float(_TRUTH.get(label.casefold(), label.replace("\N{MINUS SIGN}", "-")))
+    except ValueError:
+        return math.nan
+
+
 def _keys_of(labels: tuple[str, ...]) -> list[int]:
     return read_labels(strings(labels), ()).keys.tolist() if labels else []
 
 
 @compiled
-def _seat_known(
+def _number_known(
     keys: NDArray[np.uint64],
     first: int,
     known: NDArray[np.uint64],

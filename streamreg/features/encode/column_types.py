@@ -22,7 +22,7 @@ from streamreg.features.roles import PLAIN, SPARSE, Roles
 from streamreg.kernels.rows import MAX_MAGNITUDE, Integers
 from streamreg_base.amounts import needs_mark
 from streamreg_base.arrays import strings, to_arrow
-from streamreg_base.cells import MISSING, NUMBER, WORD, read_cells
+from streamreg_base.cells import MISSING, NUMBER, WORD, ParsedCells, read_cells
 from streamreg_base.errors import quoted
 
 log = logging.getLogger(__name__)
@@ -142,13 +142,16 @@ class ColumnTypes:
         self.first_values = {name: FirstValues(tuple(words), count) for name, words, count in state["first_values"]}
         self._early_numbers, self.revision = dict(state["early_numbers"]), self.revision + 1
 
+    def _read(self, text: pa.StringArray, declared: bool = False) -> ParsedCells:
+        return read_cells(text, self._roles.settings.missing, 1, declared, self._roles.settings.decimal_mark)
+
     def _watch(self, raw: RawColumns, teaches: Mask) -> None:
         """Start on the columns that have their first word, in the order of those words."""
         arrivals = []
         for name in raw.words.keys() - self.first_values.keys() if len(self.first_values) < MAX_WATCHED else ():
             if self.of(name).wants_words:
                 rows, text = raw.cells(name)
-                is_word = read_cells(text, self._roles.settings.missing).kinds[:, 0] == WORD
+                is_word = self._read(text).kinds[:, 0] == WORD
                 arrivals += [(row, name) for row in rows[is_word & teaches[rows]][:1].tolist()]
         for _, name in sorted(arrivals)[: MAX_WATCHED - len(self.first_values)]:
             self.first_values[name] = self.of(name)
@@ -157,14 +160,13 @@ class ColumnTypes:
         self, name: str, rows: Integers, text: pa.StringArray, teaches: Mask | None, early: Mask
     ) -> Integers:
         """The places of the cells that are categories, though they were not read as words."""
-        missing = self._roles.settings.missing
-        cells = read_cells(text, missing)
+        cells = self._read(text)
         kinds, sizes = cells.kinds[:, 0], np.abs(cells.numbers[:, 0])
         steps, history = [], [self.of(name)]
         if teaches is not None and name in self.first_values:
             steps = self._learn(name, text, kinds * teaches[rows], early[rows], history)
         if name in self.categorical:
-            return np.flatnonzero((kinds != WORD) & (read_cells(text, missing, declared=True).kinds[:, 0] != MISSING))
+            return np.flatnonzero((kinds != WORD) & (self._read(text, declared=True).kinds[:, 0] != MISSING))
         places = np.flatnonzero(kinds == NUMBER)
         before, sizes = np.searchsorted(steps, places), sizes[places]
         verdicts = np.array([(known.holds_words, known.holds_hex) for known in history])
@@ -228,7 +230,7 @@ def _warn_of_open_amounts(name: str, before: tuple[str, ...], words: tuple[str, 
     if (word := first_open_amount(words)) and not first_open_amount(before):
         log.warning(
             "Column %s has %s, which is read as a category, since its decimal mark is not known. If it is a number, "
-            "write it plainly, or give --decimal for a table; if not, name the column with --categorical.",
+            "give --commas thousands or --commas decimal; if not, name the column with --categorical.",
             quoted(name),
             quoted(word),
         )

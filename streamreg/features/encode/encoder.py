@@ -29,7 +29,7 @@ from streamreg_base.errors import UsageError, quoted
 from streamreg_connectors.source import Batch, Fault, Measure, Reading
 
 _MAX_CELLS = 1 << 22
-"""The most numbers in a lesson."""
+"""The most numbers in an encoded batch."""
 
 _CHECKED_AT = 100
 
@@ -56,7 +56,7 @@ class EncodedBatch:
     shape: Shape
     """What a learner must have room for."""
     labels: tuple[str, ...]
-    """The classes known when they are predicted. An event that brings a new class is a lesson of its own."""
+    """The classes known when they are predicted. An event that brings a new class is a batch of its own."""
 
 
 class Encoder:
@@ -131,14 +131,14 @@ class Encoder:
     def encode(
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
     ) -> tuple[list[EncodedBatch], list[Fault]]:
-        """Lessons for a learner, and one fault for each rejected event. Only labelled events add features."""
-        lessons, faults = self.encode_lazily(events, check, admit_unlabelled)
-        return list(lessons), faults
+        """Encoded batches for a learner, and one fault for each rejected event. Only labelled events add features."""
+        encoded, faults = self.encode_lazily(events, check, admit_unlabelled)
+        return list(encoded), faults
 
     def encode_lazily(
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
     ) -> tuple[Iterator[EncodedBatch], list[Fault]]:
-        """Take every lesson before any other use of the encoder.
+        """Take every encoded batch before any other use of the encoder.
 
         Each is of bounded size, which a whole batch is not, since its small events may follow a very wide one.
         """
@@ -146,7 +146,7 @@ class Encoder:
         self.resolve(events, admit_unlabelled)
         accepted, changes, faults = self._accept(events, check, admit_unlabelled)
         self.health.note_unsettled(events.unsettled)
-        return self._lessons(events, accepted, labels, changes), faults
+        return self._encoded_batches(events, accepted, labels, changes), faults
 
     def encode_for_prediction(self, events: Events) -> tuple[EncodedBatch, list[Fault]]:
         """Changes nothing. Read the events with `read_unlabelled`, so that a bad target rejects none."""
@@ -279,7 +279,7 @@ class Encoder:
             yield start, stop
             start = stop
 
-    def _lessons(
+    def _encoded_batches(
         self, events: Events, accepted: Accepted, labels: tuple[str, ...], changes: list[Change]
     ) -> Iterator[EncodedBatch]:
         relabelled = {change.row: change.labels for change in changes}

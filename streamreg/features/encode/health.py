@@ -72,7 +72,7 @@ class Health:
                 "category. If that is not meant, see --missing and --categorical.",
                 quoted(column),
                 quoted(word),
-                ", as its decimal mark is not known" if first_open_amount([word]) else "",
+                ", as its decimal mark is not known without --commas" if first_open_amount([word]) else "",
             )
 
     def note_missing_labels(self, labels: Identifiers, markers: tuple[str, ...]) -> None:

@@ -90,7 +90,7 @@ class Expansion:
             self._late.match(keys, accepted.targets, places, self.sample.targets)
 
     def review(self) -> None:
-        """Choose, if that is due. It waits for the next event, since a learner makes room only for a lesson."""
+        """Choose, if that is due. It waits for the next event, since a learner makes room only for an encoded batch."""
         if not self.is_due:
             return
         sample, bins = self.sample, self.choice.bins

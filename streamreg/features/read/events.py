@@ -19,6 +19,7 @@ from streamreg.features.read.times import STATUS, UNSETTLED, read_moments
 from streamreg.features.read.unicode import compose, compose_header
 from streamreg.features.read.values import Entries, Values
 from streamreg.features.roles import Roles
+from streamreg.features.settings import FeatureSettings
 from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_base.amounts import needs_mark
 from streamreg_base.arrays import texts_of, to_arrow, valid_of
@@ -109,7 +110,7 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
 
     def numbers_of(role: str, least: float) -> Floats:
         name = settings.roles.get(role) or plan.roles[role][0]
-        return _read_numbers(role, name, special[role], settings.missing, least, faults)
+        return _read_numbers(role, name, special[role], settings, least, faults)
 
     targets: Floats | Identifiers
     if not roles.classifies:
@@ -203,10 +204,10 @@ def _too_large(values: Floats) -> list[int]:
     return np.flatnonzero(np.abs(flat) > MAX_MAGNITUDE).tolist()
 
 
-def _numbers_and_words(column: pa.Array, missing: tuple[str, ...]) -> tuple[Floats, Integers]:
+def _numbers_and_words(column: pa.Array, settings: FeatureSettings) -> tuple[Floats, Integers]:
     if holds_numbers(column.type):
-        return as_numbers(column, missing).copy(), np.empty(0, np.int64)
-    cells = read_cells(as_text(column), missing)
+        return as_numbers(column, settings.missing).copy(), np.empty(0, np.int64)
+    cells = read_cells(as_text(column), settings.missing, mark=settings.decimal_mark)
     return cells.numbers[:, 0], np.flatnonzero(cells.kinds == WORD)
 
 
@@ -215,15 +216,15 @@ def _cell(column: pa.Array, row: int) -> str:
 
 
 def _read_numbers(
-    role: str, name: str, column: pa.Array, missing: tuple[str, ...], least: float, faults: list[Fault]
+    role: str, name: str, column: pa.Array, settings: FeatureSettings, least: float, faults: list[Fault]
 ) -> Floats:
     """A column in which a word, or a number out of range, is a fault."""
     column = column if holds_numbers(column.type) else as_text(column)
-    numbers, words = _numbers_and_words(column, missing)
+    numbers, words = _numbers_and_words(column, settings)
     is_open = needs_mark(column.take(to_arrow(words))) if len(words) else ()
     for row, lacks_mark in zip(words.tolist(), is_open, strict=True):
         detail = f"{role} {quoted(name)} is {_cell(column, row)}, not a number"
-        detail += " until its decimal mark is known; write it plainly, or give --decimal for a table" * bool(lacks_mark)
+        detail += " until its decimal mark is known; give --commas thousands or --commas decimal" * bool(lacks_mark)
         faults.append(Fault(row, f"{role}_not_a_number", detail))
     for row in np.flatnonzero((numbers < least) | (numbers > MAX_MAGNITUDE)).tolist():
         detail = f"{role} {quoted(name)} is {numbers[row]:g}, not between {least:g} and {MAX_MAGNITUDE:g}"
@@ -235,7 +236,7 @@ def _read_numbers(
 def _read_times(column: pa.Array, roles: Roles, faults: list[Fault]) -> Floats:
     settings, name = roles.settings, quoted(roles.settings.time or "")
     column = column if holds_numbers(column.type) else as_text(column)
-    times, words = _numbers_and_words(column, settings.missing)
+    times, words = _numbers_and_words(column, settings)
     for row in np.flatnonzero(np.isinf(times)).tolist():
         faults.append(Fault(row, "out_of_range", f"time {name} is {times[row]:g}"))
     times /= 1000.0 ** np.searchsorted(_FINER_UNITS, np.abs(times), side="right")

@@ -3,12 +3,22 @@
 import unicodedata
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamreg_base.arrays import strings, texts_of, to_strings, valid_of
+from streamreg_base.compiled import compiled
 
-FIRST_COMBINING_BYTE = 0xCC
-"""UTF-8 without a byte this high is already composed."""
+
+@compiled
+def may_be_decomposed(data: NDArray[np.uint8], start: int, end: int) -> bool:
+    """A quick test of UTF-8 by its lead bytes. It clears Latin, Russian and Chinese text that has no combining mark."""
+    found = False
+    for at in range(np.uint64(start), np.uint64(end)):
+        byte = data[at]
+        found |= (byte >= 0xCC) & ((byte < 0xCF) | (byte > 0xD1)) & ((byte < 0xE4) | (byte > 0xE9))
+    return found
 
 
 def compose(text: str) -> str:
@@ -18,7 +28,7 @@ def compose(text: str) -> str:
 def compose_cells(array: pa.StringArray) -> pa.StringArray:
     data, offsets = texts_of(array)
     own = data[offsets[0] : offsets[-1]]
-    if own.max(initial=0) < FIRST_COMBINING_BYTE or unicodedata.is_normalized("NFC", str(own, errors="replace")):
+    if not may_be_decomposed(own, 0, len(own)) or unicodedata.is_normalized("NFC", str(own, errors="replace")):
         return array
     cells = (cell or b"" for cell in array.view(pa.binary()).to_pylist())
     texts = [compose(cell.decode(errors="surrogateescape")).encode(errors="surrogateescape") for cell in cells]

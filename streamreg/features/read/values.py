@@ -89,7 +89,7 @@ class Values:
     def _cells(self, group: Group) -> tuple[pa.StringArray, ParsedCells]:
         columns = self._select(group)
         text = compose_cells(_end_to_end(columns)) if group.is_uniform else _end_to_end(list(map(as_text, columns)))
-        return text, read_cells(text, self._missing, len(columns))
+        return text, read_cells(text, self._missing, len(columns), mark=self._roles.settings.decimal_mark)
 
     def _select(self, group: Group) -> list[pa.Array]:
         return self._columns.select(group.places).columns  # type: ignore[no-any-return]
@@ -144,7 +144,7 @@ class Values:
             numbers = as_numbers(items, self._missing)[places]
         else:
             text = as_text(items)
-            cells = read_cells(text, self._missing)
+            cells = read_cells(text, self._missing, mark=self._roles.settings.decimal_mark)
             numbers, found = cells.numbers[places, 0], cells.kinds[places, 0]
             words = undeclared & (found == WORD)
             counts = np.bincount(which[words])

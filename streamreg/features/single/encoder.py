@@ -169,7 +169,7 @@ class SingleEncoder:
             fields.families,
             np.array([(id(kind), form) for kind, form in FORMS.items()]),
             np.array([id(kind) for kind in KEY_TYPES]),
-            markers_of(encoder.settings.missing),
+            markers_of(encoder.settings.missing, mark=encoder.settings.decimal_mark),
             markers_of(encoder.settings.missing, True),
             id(_IS_COMPOSED),
             id(True),

@@ -16,7 +16,7 @@ from streamreg_base.cells import Markers
 from streamreg_base.hashing import Keys
 
 DONE, ATTEND, UNFINISHED, UNFAMILIAR, CRAMPED, VOCABULARY_FULL, DECLINED = range(7)
-"""What a step returns. ATTEND is done too, but there are new terms or a backlog to add to. The rest change nothing."""
+"""What a step returns. ATTEND is done too, but Python must see to new terms or the sample. The rest change nothing."""
 
 CATEGORIES, HOURS, WEEKDAYS, SETS, TEXTS, CODES, AMOUNTS, EVENT_TIME = range(8)
 """The stages of an event's entries, in the order of their terms in a batch. The time makes none.

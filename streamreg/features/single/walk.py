@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamreg.features.encode.column_types import HUGE
 from streamreg.features.read.columns import name_key
-from streamreg.features.read.unicode import FIRST_COMBINING_BYTE
+from streamreg.features.read.unicode import may_be_decomposed
 from streamreg.features.roles import CATEGORICAL, IGNORED, PLAIN, ROLE, TEXT
 from streamreg.features.single import fields as field
 from streamreg.features.single import state as at
@@ -219,10 +219,8 @@ def _spell(state: State, value: int, form: int, number: float) -> tuple[int, int
         return DONE, at.SPELLING_ENDS[int(number)], at.SPELLING_ENDS[int(number) + 1]
     if form == field.STRING:
         end = copy_text(value, state.counts[at.SIZE :], data, start, most)
-        highest = 0
-        for place in range(start, end if end <= most else start):
-            highest = max(highest, data[np.uint64(place)])
-        if highest >= FIRST_COMBINING_BYTE and not holds_for(state.is_composed, value, state.true):
+        is_doubtful = start < end <= most and may_be_decomposed(data, start, end)
+        if is_doubtful and not holds_for(state.is_composed, value, state.true):
             end = -1
     elif math.copysign(1.0, number) < 0 or number >= _MAX_SPELLED or number != math.floor(number):
         end = -1

@@ -24,7 +24,7 @@ Tree = dict[str, Any]
 def upgrade_values(tree: Tree) -> None:
     if not (model := tree.get("model")):
         return
-    encoder = model["encoder"]
+    encoder, model["features"]["commas"] = model["encoder"], None
     vocabulary = encoder["vocabulary"]
     data = vocabulary["name_data"].tobytes()
     names = [data[start:end] for start, end in itertools.pairwise(vocabulary["name_ends"].tolist())]
