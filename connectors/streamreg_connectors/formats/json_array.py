@@ -23,16 +23,18 @@ _MAX_DEPTH = 128
 _KEPT_BYTES = 1024
 _TOO_LARGE = "too_large", f"the element does not end within {MAX_RECORD_BYTES >> 20} MiB; only its start is kept"
 _PAST_REPAIR = (
-    "a JSON element is broken within a list of objects, so the elements after it cannot be told from the list's "
+    "a JSON element is broken within a list, so the elements after it cannot be told from the list's "
     "members; repair the element that follows the last one read"
 )
 
 _LF, _SPACE, _QUOTE, _BACKSLASH, _COMMA, _COLON, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b'\n "\\,:{}[]'
 _BROKEN, _UNDECIDED, _FULL, _AMBIGUOUS = -1, -2, -3, -4
-_LANDMARK = re.compile(rb"(?P<end>\}\s*+\])|(?:(?P<colon>:\s*+)|(?P<list>\[\s*+)|(?P<next>\}\s*+,?\s*+))?\{")
-"""The start of an object, with what it follows; or the end of a list of objects."""
-_STARTS_WITH_KEY = re.compile(rb'\{\s*+"[^"\\\n]*+"\s*+:')
-_KEY_ON_NEXT_LINE = re.compile(rb'\{\r?\n([ \t]*+)"')
+_LANDMARK = re.compile(
+    rb'(?<![^\s:,\[{])(?P<string>"(?:[^"\\\n]++|\\.)*+")(?=\s*+[:,}\]])|(?P<list>[\[\]])|(?P<next>[,}]\s*+)?\{'
+)
+"""A string that stands where one can, so that its brackets do not count; a square bracket; or an object's start."""
+_OBJECT_START = re.compile(rb'\{\s*+"[^"\n]*+"\s*+:')
+_ENDS_A_MEMBER = re.compile(rb'\s*+(?:\}|,\s*+"[^"\n]*+"\s*+:)')
 _ENDS_A_LIST = re.compile(rb"[\s,]*+\]\s*+[,}\]]")
 
 
@@ -55,7 +57,7 @@ class JsonArrayCutter(Cutter):
     """A piece ends right after an element, so that the next one's indentation can still be seen.
 
     Its state says whether it is `inside` the outer array, and whether the current `line` is "counted" or only "open".
-    Within an element that is too large, `lost` is that element's indentation and `lists` its open lists of objects.
+    Within an element that is too large, `lost` is that element's indentation and `lists` its open lists.
     """
 
     def __init__(self, decoder: Decoder, max_rows: int) -> None:
@@ -140,36 +142,39 @@ def _indent(data: Bytes, first: int, at: int) -> int:
 
 
 def _broken_end(data: Bytes, first: int, indent: int, lists: int, final: bool) -> tuple[int, int]:
-    """Where a broken element ends, or _BROKEN if that is too far; and how many of its lists of objects are still open.
+    """Where a broken element ends, or _BROKEN if that is too far; and how many of its lists are still open.
 
-    The next element is an object that is indented no further. Where indentation says nothing, it is one that is
-    neither a key's value nor in a list of this element.
+    The next element is an object that is indented no further. Where indentation says nothing, it is one that follows
+    a comma or another object, outside every list of this element.
     """
-    at, limit, doubtful_end = first, first + MAX_RECORD_BYTES, -1
-    if first and (key := _KEY_ON_NEXT_LINE.match(data.data, first - 1)) and len(key[1]) <= indent:
-        indent = -1
+    at, limit, doubtful_end, passed_objects = max(first - 1, 0), first + MAX_RECORD_BYTES, -1, not first
+    is_object = not first or _OBJECT_START.match(data.data, at)
     while found := _LANDMARK.search(data.data, at, limit):
         start, at = found.end() - 1, found.end()
-        if found["end"]:
-            lists, doubtful_end = max(lists - 1, 0), at if lists else -1
+        if found["list"]:
+            doubtful_end = at if lists and passed_objects else -1
+            lists = lists + 1 if found["list"] == b"[" else max(lists - 1, 0)
             continue
-        own_indent = _indent(data, first, start)
+        own_indent = _indent(data, first, found.start() if found["string"] else start) if indent >= 0 else -1
         is_aligned = 0 <= own_indent <= indent
-        if is_aligned and not (lists or found["list"]):
-            return _trimmed(data, first, start), 0
-        lists += bool(found["list"] and (is_aligned or _STARTS_WITH_KEY.match(data.data, start, limit)))
-        if not is_aligned and (lists or found["colon"] or 0 <= indent < own_indent):
+        if found["string"]:
+            indent = -1 if is_aligned else indent  # The element's own keys are not indented.
             continue
-        # The bracket that opened a list may be what is missing, so look for one that closes it.
+        if not is_aligned and (lists or not found["next"] or (is_object and own_indent > indent)):
+            passed_objects |= bool(found["next"])
+            continue
+        if is_aligned and not lists:
+            return _trimmed(data, first, start), 0
+        # The bracket that opened this object's list or parent may be what is missing, so see what follows it.
         run = _elements(data[: start + _LOOKAHEAD], start, final and len(data) <= start + _LOOKAHEAD, True, _LOOKAHEAD)
         if run.why == _UNDECIDED and not final and len(data) <= start + _LOOKAHEAD:
             return _UNDECIDED, lists
-        ends = run.ends.tolist()
-        if member := next((end for end in ends if _ENDS_A_LIST.match(data.data, end, start + _LOOKAHEAD)), None):
-            at = member - 1
-        elif (
-            is_aligned or ends or run.why == _UNDECIDED or (found["next"] and _STARTS_WITH_KEY.match(data.data, start))
-        ):
+        ends, stop = run.ends.tolist(), start + _LOOKAHEAD
+        if ends and _ENDS_A_MEMBER.match(data.data, ends[0], stop):
+            at = ends[0]
+        elif member := next((end for end in ends if _ENDS_A_LIST.match(data.data, end, stop)), None):
+            at = member
+        elif is_aligned or run.why == _UNDECIDED or _OBJECT_START.match(data.data, start):
             return _trimmed(data, first, start), 0
     if len(data) > limit:
         return _BROKEN, lists
@@ -223,7 +228,7 @@ def _element_end(data: Bytes, at: int, end: int, closers: Bytes) -> int:
             closers[depth] = _CLOSE if byte == _OPEN else _CLOSE_LIST
             depth += 1
         elif byte in (_CLOSE, _CLOSE_LIST):
-            if depth == 0 or closers[depth - 1] != byte:
+            if depth == 0 or closers[depth - 1] != byte or last == _COLON:
                 return _BROKEN
             depth -= 1
             if depth == 0:

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import random
 
@@ -84,8 +85,8 @@ def test_a_broken_element_costs_no_other(layout):
         text = opening + between.join([*elements[:2], broken, *elements[3:]]) + closing
         try:
             found = cut(text)
-        except UsageError:  # Only a list of objects that stays open leaves no way to go on.
-            assert '"items"' in broken
+        except UsageError:  # Only a list that stays open leaves no way to go on.
+            assert "[" in broken
             assert layout in ("compact", "not indented", "hugging")
             continue
         accepted = [json.loads(raw).get("n") for _, raw, fault in found if not fault]
@@ -128,5 +129,21 @@ def test_an_element_without_end_is_passed_over_in_bounded_memory():
 def test_an_unclosed_list_does_not_swallow_a_long_file():
     element = json.dumps({"s": "x" * 10_000})
     count = 2 * MAX_RECORD_BYTES // len(element)
-    found = cut('[{"v": [1,' + ",".join([element] * count) + "]", step=8 << 20)
+    found = cut('[\n{"v": [1,\n' + ",\n".join([element] * count) + "]", step=8 << 20)
     assert [fault for *_, fault in found] == ["invalid_json", *[None] * count]
+    with pytest.raises(UsageError, match="cannot be told from"):
+        cut('[{"v": [1,' + ",".join([element] * count) + "]", step=8 << 20)
+
+
+@pytest.mark.parametrize("layout", [layout for layout in LAYOUTS if layout != "joined arrays"])
+def test_no_slip_makes_an_event_of_a_member(layout):
+    spell, opening, between, closing = LAYOUTS[layout]
+    members = {"items": [{"n": -1, "o": {"n": -2}}, {"n": -3, "v": [1]}], "mixed": [1, {"n": -4}], "o": {"n": -5}}
+    elements, rng = [spell({"n": n, **members}) for n in range(4)], random.Random(0)
+    for _ in range(300):
+        at, whole = rng.randrange(1, len(elements[1])), elements[1]
+        broken = whole[:at] + rng.choice(["", whole[at + 1 :], rng.choice('{}[]",:x') + whole[at:]])
+        with contextlib.suppress(UsageError):
+            found = cut(opening + between.join([elements[0], broken, *elements[2:]]) + closing)
+            accepted = [json.loads(raw).get("n") for _, raw, fault in found if not fault]
+            assert [n for n in accepted if n not in (1, None)] == [0, 2, 3], broken
