@@ -17,25 +17,25 @@ from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, no_columns
 from streamreg_connectors.formats.dialect import MAX_COLUMNS
 from streamreg_connectors.formats.names import unique
-from streamreg_connectors.records import Decoded, Records
+from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import Fault, Reading
 
 logger = logging.getLogger(__name__)
 
 MAX_VECTOR_LENGTH = 10_000
 _BATCH_BYTES, _READ_BYTES = 3 << 20, 9 << 20
-"""A column's dictionary leaves the cache while the others are read, so reads are larger than batches."""
+"""Reads are larger than batches, as each read must bring every column's dictionary back into the CPU cache."""
 _READ_ROWS = 1 << 16
-"""A row group's size says little of what its dictionaries expand to."""
+"""The most rows in one read: dictionary-encoded values may expand far beyond the row group's stated size."""
 _MAX_CELLS = 1 << 22
-_FIRST_CELLS = 10_000
-_TIME_TYPES = {kind.id for kind in (pa.timestamp("ns"), pa.duration("ns"), pa.time64("ns"))}
 _UNNAMED_INDEX = re.compile(r"\A__index_level_\d+__\Z")
 _POLARS_MARKS = b"_PL_CATEGORICAL", b"_PL_ENUM_VALUES"
 _PLAIN_TYPES = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
 
 
-class Rows(NamedTuple):
+class RowRange(NamedTuple):
+    """Consecutive rows of a file that are not yet decoded."""
+
     first: int
     size: int
     decode: Callable[[], Decoded]
@@ -66,7 +66,7 @@ class ParquetReader:
         # Some writers leave the file's own count at 0.
         self.rows: int = sum(self._metadata.row_group(at).num_rows for at in range(self._metadata.num_row_groups))
 
-    def read(self, start: int) -> Iterator[Rows]:
+    def read(self, start: int) -> Iterator[RowRange]:
         """The rows from `start` on. Small row groups are left for `decode` to read, so that they run in parallel."""
         first = 0
         for index in range(self._metadata.num_row_groups):
@@ -82,20 +82,7 @@ class ParquetReader:
                 yield from self._stream(batches, step, range(first, end), start)
             first = end
 
-    def first_rows(self) -> Records:
-        """As JSON, with all their columns. None of a damaged file: `read` says what is wrong with it."""
-        count = min(max(_FIRST_CELLS // max(self._metadata.num_columns, 1), 16), 128)
-        file = pyarrow.parquet.ParquetFile(self._file, metadata=self._metadata, buffer_size=1 << 16, pre_buffer=False)
-        try:
-            batch = next(file.iter_batches(count, use_threads=False))
-            # Python's own times would import pandas.
-            columns = [c.view(pa.int64()) if c.type.id in _TIME_TYPES else c for c in batch.columns]
-            rows = zip(*(column.to_pylist() for column in columns), strict=True)
-            return Records.of([msgspec.json.encode(row, enc_hook=str) for row in rows])
-        except (pa.ArrowException, OSError, ValueError, OverflowError, StopIteration):
-            return Records.of([])
-
-    def _stream(self, batches: Iterator[pa.RecordBatch], step: int, group: range, start: int) -> Iterator[Rows]:
+    def _stream(self, batches: Iterator[pa.RecordBatch], step: int, group: range, start: int) -> Iterator[RowRange]:
         first, end = group.start, group.stop
         try:
             for batch in batches:
@@ -106,7 +93,7 @@ class ParquetReader:
         except (pa.ArrowException, OSError) as error:
             for row in range(max(first, start), end, step):
                 damaged = _damaged(min(step, end - row), error)
-                yield Rows(row, len(damaged.faults), lambda damaged=damaged: damaged, lambda _: b"")  # type: ignore[misc]
+                yield RowRange(row, len(damaged.faults), lambda damaged=damaged: damaged, lambda _: b"")  # type: ignore[misc]
 
     def _bounded(self, first: int, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Smaller parts if need be, since one long vector gives every row beside it as many cells."""
@@ -123,7 +110,7 @@ class ParquetReader:
         )
         yield from file.iter_batches(step, [group], self._read, use_threads=False)
 
-    def _rows(self, first: int, count: int, batches: Iterator[pa.RecordBatch]) -> Rows:
+    def _rows(self, first: int, count: int, batches: Iterator[pa.RecordBatch]) -> RowRange:
         read: list[pa.RecordBatch] = []
 
         def decode() -> Decoded:
@@ -139,7 +126,7 @@ class ParquetReader:
             except (ValueError, OverflowError, IndexError):  # The row is damaged, or holds a date that Python cannot.
                 return b""
 
-        return Rows(first, count, decode, raw)
+        return RowRange(first, count, decode, raw)
 
     def _flatten(self, batch: pa.RecordBatch) -> Decoded:
         faults: dict[int, Fault] = {}

@@ -2,6 +2,7 @@ import gzip
 import io
 import os
 import random
+from collections import Counter
 
 import pyarrow as pa
 import pytest
@@ -159,6 +160,7 @@ def test_joined_files_resume_anywhere_and_every_line_is_counted(write):
         assert numbers_in([rest.decode() for rest in read_chunks(source(path), chunk.position)]) == [*range(seen, 6)]
     found = [chunk.decode() for chunk in chunks]
     assert lines(found) == [8, 9, 10, 20, 21, 22]
+    assert sum((Counter(batch.skipped) for batch in found), Counter()) == {"header": 10, "comment": 3, "blank": 3}
 
 
 def test_it_may_be_compressed_piped_or_followed(tmp_path):
