@@ -21,7 +21,7 @@ def test_each_kind_of_model_has_one_from_the_release():
     assert {path.name for path in FOLDER.glob("v1/*")} == set(KINDS) >= set(typing.get_args(Model))
 
 
-@pytest.mark.parametrize("stored", sorted(FOLDER.glob("v*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
+@pytest.mark.parametrize("stored", sorted(FOLDER.glob("v[0-9]/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_stored_checkpoint_predicts_as_it_did_and_resumes(stored, tmp_path):
     expected = json.loads((stored / "expected.json").read_text())
     events = write_jsonl(tmp_path / "new.jsonl", expected["events"])

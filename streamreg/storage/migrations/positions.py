@@ -21,6 +21,8 @@ def upgrade_file_positions(tree: dict[str, Any]) -> None:
         ]
         # Neither the time of the last change of status nor that of creation was stored.
         entry["stamp"], entry["born"] = [*entry["stamp"], 0], 0
+        if "rows" not in entry:  # The earliest files of format 1 counted only lines.
+            entry["rows"] = entry["line"]
         for name in _DROPPED:
             entry.pop(name, None)
         if entry["done"]:
