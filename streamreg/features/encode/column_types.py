@@ -174,7 +174,7 @@ class ColumnTypes:
         is_word = among_words & (sizes >= HUGE)
         for pattern, doubtful in ((_HEX_NUMBER, among_hex), (_HEX_OVERFLOW, sizes > MAX_MAGNITUDE)):
             is_word[doubtful] |= np.array([bool(pattern.fullmatch(c)) for c in _spelled(text, places[doubtful])], bool)
-        return places[is_word]
+        return places[np.flatnonzero(is_word)]
 
     def _learn(
         self, name: str, text: pa.StringArray, kinds: NDArray[np.uint8], early: Mask, history: list[FirstValues]

@@ -184,7 +184,10 @@ class Encoder:
         if not (known.isdisjoint(self.columns) and known.isdisjoint(self.types.first_values)):
             return True
         prefixes = tuple(name + mark for name in known for mark in "=.")
-        return any(own in known or own.startswith(prefixes) for own in (*self.columns, *self.vocabulary.names()))
+        slots = np.arange(len(self.vocabulary))
+        terms = map(self.vocabulary.names, (slots[:100], slots[100:]))  # The first few nearly always settle it.
+        features = itertools.chain(self.columns, itertools.chain.from_iterable(terms))
+        return any(own in known or own.startswith(prefixes) for own in features)
 
     def filled_columns(self) -> dict[str, int]:
         """The columns in which a missing number stands for the mean. In the others it is zero."""

@@ -28,7 +28,7 @@ def compose(text: str) -> str:
 def compose_cells(array: pa.StringArray) -> pa.StringArray:
     data, offsets = texts_of(array)
     own = data[offsets[0] : offsets[-1]]
-    if not may_be_decomposed(own, 0, len(own)) or unicodedata.is_normalized("NFC", str(own, errors="replace")):
+    if not may_be_decomposed(own, 0, len(own)) or unicodedata.is_normalized("NFC", str(own.data, errors="replace")):
         return array
     cells = (cell or b"" for cell in array.view(pa.binary()).to_pylist())
     texts = [compose(cell.decode(errors="surrogateescape")).encode(errors="surrogateescape") for cell in cells]

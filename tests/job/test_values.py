@@ -1,0 +1,56 @@
+"""Values are read alike from one format to the next, by whole jobs."""
+
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamreg
+from streamreg.engine.settings import OutputSettings
+from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, Options
+from streamreg.job.peek import peek_job
+from streamreg.job.predict import predict_job
+from tests.commands import read_lines
+from tests.streams import learned, run, write_jsonl
+
+SHOPS = np.random.default_rng(0).integers(100, 120, 400)
+FRAME = pd.DataFrame({"shop": SHOPS, "y": SHOPS * 7 % 11})
+
+
+def notes(path):
+    report = peek_job(str(path), Options(RUN_GROUPS, {"target": "y"}), 1000, 2, threading.Event())
+    return {column["name"]: (column["read_as"], column["note"]) for column in report["columns"]}
+
+
+def test_a_parquet_categorical_holds_for_a_table_that_is_predicted(tmp_path):
+    FRAME.astype({"shop": str}).astype({"shop": "category"}).to_parquet(tmp_path / "typed.parquet")
+    FRAME.to_csv(tmp_path / "plain.csv", index=False)
+    run(tmp_path / "typed.parquet", checkpoint=tmp_path / "state")
+    options = Options((OutputSettings, *SOURCE_GROUPS), {"predictions": tmp_path / "out"})
+    predict_job(str(tmp_path / "state"), str(tmp_path / "plain.csv"), options, threading.Event())
+    assert [line["prediction"] for line in read_lines(tmp_path / "out")] == pytest.approx(FRAME.y.tolist(), abs=1)
+    assert notes(tmp_path / "typed.parquet")["shop"] == ("category", None)
+    assert notes(tmp_path / "plain.csv")["shop"] == ("number", "these look like codes; see --categorical")
+
+
+def test_amounts_teach_what_plain_numbers_do_in_every_format(tmp_path):
+    plain = pd.DataFrame({"cost": SHOPS * 100.25 - 11000, "y": SHOPS + 0.5})
+    spelled = pd.DataFrame({"cost": [f"${v:,.2f}" if v > 0 else f"(${-v:,.2f})" for v in plain.cost]})
+    spelled["y"] = [f"{v}%" for v in plain.y]
+    plain.to_csv(tmp_path / "plain.csv", index=False)
+    spelled.to_csv(tmp_path / "a.csv", index=False)
+    spelled.to_parquet(tmp_path / "a.parquet")
+    write_jsonl(tmp_path / "a.jsonl", spelled.to_dict("records"))
+    for name in ("a.csv", "a.parquet", "a.jsonl"):
+        assert learned(run(tmp_path / name))["weights"] == learned(run(tmp_path / "plain.csv"))["weights"]
+
+
+def test_na_is_an_id_and_a_key_and_a_held_word_is_no_infinity(tmp_path):
+    (tmp_path / "events.csv").write_text("id,area,make\na,EU,Kia\nNA,NA,Ford\ncafe\u0301,NA,Infinity\n")
+    (tmp_path / "labels.csv").write_text("id,y\na,1\nNA,2\ncaf\u00e9,3\n")
+    summary, model = streamreg.run(
+        tmp_path / "events.csv", target="y", id="id", by="area", labels=tmp_path / "labels.csv"
+    )
+    assert (summary["events"], summary["rejected"]) == (3, 0)
+    assert "make=Infinity" in model.weights_for("NA")
