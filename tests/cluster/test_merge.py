@@ -195,7 +195,8 @@ def test_every_part_of_a_models_state_is_known_to_the_merge(tmp_path):
     """A new part would keep its value from before the round, unless it is given a rule."""
     state = one_round(tmp_path, [make_events(9)])[0].model.state()
     assert layout.STATISTICS == 18
-    assert set(state["encoder"]) == {"columns", "health", "events", "vocabulary", "classes", "expansion", "spellings"}
+    parts = {"columns", "types", "health", "events", "vocabulary", "classes", "expansion", "spellings"}
+    assert set(state["encoder"]) == parts
     assert set(state["encoder"]["columns"]) == {"names", "products", "zero_filled", "objects"}
     assert set(state["encoder"]["vocabulary"]) == {"keys", "name_ends", "name_data", "counts", "group_counts"}
     assert set(state["learners"]["main"]["state"]["arrays"]) == {
