@@ -10,7 +10,7 @@ demo: .venv/.base
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# A few tests that reach every dependency, with each at the lowest version that pyproject.toml allows.
+# A few tests, with each direct dependency at the lowest version that pyproject.toml allows.
 test-lowest: .venv/lowest/.dev
 	NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest/kernels .venv/lowest/bin/pytest --numprocesses 2 --dist loadfile @.ci/lowest-tests.txt
 
@@ -38,7 +38,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv/lowest
 	$(PYTHON) .ci/lowest.py >.venv/lowest/constraints.txt
 	.venv/lowest/bin/python -m pip install --quiet --no-compile --constraint .venv/lowest/constraints.txt \
-		--editable '.[avro,plot,ray,sklearn]' httpx2 pandas polars psutil pytest pytest-xdist
+		--editable '.[avro,plot,ray,sklearn]' httpx pandas polars psutil pytest pytest-xdist
 	@touch $@
 
 .venv/.bench: pyproject.toml constraints.txt | $(BIN)/python

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import functools
 import json
+import ssl
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -52,9 +53,17 @@ class SchemaRegistry:
 
     def check(self) -> None:
         """Refuses wrong certificates or a wrong login now, if the registry is up, and not at the first event."""
-        with contextlib.suppress(RegistryUnavailableError):
-            if (status := self._request("/schemas/types")[0]) == 401 and not self._has_answered:
+        # Under TLS 1.3, a server that refuses the client often hangs up before its reason can be read.
+        for _ in range(20):
+            try:
+                status, _body = self._request("/schemas/types")
+            except RegistryUnavailableError as error:
+                if isinstance(error.__cause__, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+                    continue
+                return
+            if status == 401 and not self._has_answered:
                 raise self._refusal(status)
+            return
 
     def schema(self, id: int) -> Any:
         """A refusal is not remembered, since the id may be registered later."""
@@ -99,11 +108,12 @@ class SchemaRegistry:
             with error:
                 return error.code, error.read(MAX_SCHEMA_BYTES)
         except (OSError, http.client.HTTPException) as error:
-            cause = error.reason if isinstance(error, urllib.error.URLError) else error
+            reason = getattr(error, "reason", None)  # urllib wraps some errors in its own.
+            cause = reason if isinstance(reason, Exception) else error
             failure = f"{self._url} ({printable(str(cause))})"
             if not self._has_answered and (advice := self._tls.advice(cause)):
                 raise UsageError(f"cannot connect to the schema registry at {failure}; {advice}") from None
-            raise RegistryUnavailableError(failure) from None
+            raise RegistryUnavailableError(failure) from cause
 
     def _get(self, path: str) -> dict[str, Any]:
         status, body = self._request(path)

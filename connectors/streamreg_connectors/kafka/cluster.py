@@ -21,7 +21,7 @@ from streamreg_connectors.kafka.settings import PASSWORD_VARIABLE, Address, Kafk
 from streamreg_connectors.tls import TlsFiles
 
 STOP_CHECK_SECONDS = 0.1
-SECOND_OPINION_SECONDS = 5.0
+CROSS_CHECK_SECONDS = 5.0
 
 
 class UnavailableError(Exception):
@@ -82,7 +82,7 @@ class Cluster:
         self._net = NetworkSelector()
         self._channels: dict[Address, Channel] = {}
         self._has_answered = False
-        self._second_opinion_at = time.monotonic() + SECOND_OPINION_SECONDS
+        self._cross_check_at = time.monotonic() + CROSS_CHECK_SECONDS
 
     def send(self, address: Address, request: Any, seconds: float) -> Any:
         """A future, which `wait` brings to its end."""
@@ -122,7 +122,7 @@ class Cluster:
         failures = []
         for address in self._candidates:
             try:
-                view = self._second_opinion(self._view(address, names), names)
+                view = self._cross_checked(self._view(address, names), names)
             except UnavailableError as error:
                 failures.append(str(error))
                 continue
@@ -172,11 +172,11 @@ class Cluster:
         controller = brokers.get(response.controller_id, address)
         return _View(address, controller, list(brokers.values()), dict(_described(response.topics, brokers)))
 
-    def _second_opinion(self, view: _View, names: Sequence[str]) -> _View:
+    def _cross_checked(self, view: _View, names: Sequence[str]) -> _View:
         """A broker that is cut off from its cluster goes on answering as before, so now and then another is asked."""
         others = [address for address in view.brokers if address != view.address]
-        if others and time.monotonic() >= self._second_opinion_at:
-            self._second_opinion_at = time.monotonic() + SECOND_OPINION_SECONDS
+        if others and time.monotonic() >= self._cross_check_at:
+            self._cross_check_at = time.monotonic() + CROSS_CHECK_SECONDS
             with contextlib.suppress(UnavailableError):
                 if (other := self._view(random.choice(others), names)).is_later_than(view):
                     return other

@@ -32,6 +32,7 @@ class Gap(NamedTuple):
     partition: Partition
     cause: str
     resume_at: int
+    """Where --skip-gaps goes on."""
     leader: Leader
 
 
@@ -48,10 +49,10 @@ class _Fetch(NamedTuple):
 
 
 class Fetcher:
-    def __init__(self, cluster: Cluster, doubt_leaders: Callable[[], None]) -> None:
+    def __init__(self, cluster: Cluster, refresh_leaders: Callable[[], None]) -> None:
         self.outage = Outage(log, "reading from Kafka")
         self._cluster = cluster
-        self._doubt_leaders = doubt_leaders
+        self._refresh_leaders = refresh_leaders
         self._in_flight: dict[Address, _Fetch] = {}
         self._sent_at: dict[Address, float] = defaultdict(float)
 
@@ -99,6 +100,7 @@ class Fetcher:
     def _fetch(
         self, address: Address, wanted: list[Partition], leaders: Mapping[PartitionId, Leader], wait: bool, among: int
     ) -> _Fetch:
+        """Memory is shared `among` so many partitions. With `wait`, the broker may hold the fetch for new records."""
         config = self._cluster.config
         most_bytes = min(config["max_partition_fetch_bytes"], max(HELD_BYTES // 2 // among, 1 << 15))
         # Only the first partition with data gets a batch that exceeds the limits, so they take turns at being first.
@@ -151,7 +153,10 @@ class Fetcher:
         return [gap for gap in gaps if gap and gap.partition.rows is None]
 
     def _accept(self, partition: Partition, answer: Any, leader: Leader, owed: bool) -> Gap | None:
-        """A partition with records is `owed` a batch, whatever the limits, if none before it in the answer got any."""
+        """Take one partition's part of a response.
+
+        `owed`: no earlier part had records, so the broker must send a batch here if it has one, whatever its size.
+        """
         if answer.error_code == errors.TopicAuthorizationFailedError.errno:
             topic = quoted(partition.id.topic, 250)
             raise UsageError(f"this user may not read topic {topic}; an ACL must allow it Read on the topic")
@@ -207,7 +212,7 @@ class Fetcher:
     def _back_off(self, partition: Partition, cause: object) -> None:
         partition.failures += 1
         partition.retry_at = time.monotonic() + self._cluster.backoff
-        self._doubt_leaders()
+        self._refresh_leaders()
         if partition.failures >= FAILURES_FOR_OUTAGE:  # A few are usual when a leader changes.
             self.outage.report(f"{partition.id}: {cause}")
 

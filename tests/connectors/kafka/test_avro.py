@@ -171,7 +171,7 @@ def test_a_wrong_registry_or_login_stops_the_job(broker, registry, status, advic
         read(broker.url(topic), schema_registry=registry.url)
 
 
-@pytest.mark.parametrize("registry", [ssl.TLSVersion.TLSv1_2], indirect=True)
+@pytest.mark.parametrize("registry", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], indirect=True)
 def test_a_registry_behind_a_private_authority(broker, registry, tmp_path, monkeypatch):
     topic, settings = broker.topic(), {"schema_registry": registry.url}
     # The topic is empty, so these refusals cannot wait for an event.
