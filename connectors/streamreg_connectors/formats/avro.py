@@ -53,7 +53,8 @@ class AvroDecoder:
             else:
                 datum = io.BytesIO(value[FRAME_BYTES:])
                 try:
-                    event = schemaless_reader(datum, schema)["datum"]
+                    wrapper: Any = schemaless_reader(datum, schema)
+                    event = wrapper["datum"]
                     if datum.read(1):
                         raise ValueError("bytes are left over")
                 except Exception as error:  # fastavro raises many kinds.
