@@ -24,15 +24,15 @@ _AHEAD = 16
 
 def table_of(keys: Keys, room: int, first: int = 0) -> Table:
     """A table with room for so many keys in all, which numbers `keys` from `first`. Of equal keys the last counts."""
-    table = np.zeros((1 << (2 * max(room, len(keys), 1) - 1).bit_length(), 2), np.uint64)
+    table = np.zeros((1 << (3 * max(room, len(keys), 1) - 1).bit_length(), 2), np.uint64)
     if len(keys):
         _insert_all(table, np.require(keys, requirements="CW"), first)
     return table
 
 
 def room_of(table: Table) -> int:
-    """The most keys that it may hold. Past half full, the runs to search grow long."""
-    return len(table) // 2
+    """The most keys that it may hold. Past a third full, searches too often go beyond their first place."""
+    return len(table) // 3
 
 
 @jitable
@@ -78,6 +78,12 @@ def remove(table: Table, key: np.uint64, index: int) -> None:
 def fetch(table: Table, key: np.uint64) -> None:
     """Start loading the place of a key that will be wanted soon. A large table does not fit in the cache."""
     _prefetch(table, u64(2) * _home(table, key))
+
+
+@jitable
+def likely_index(table: Table, key: np.uint64) -> int:
+    """The index at the key's first place, which may be another's or stale. For prefetching, as it never branches."""
+    return i64(table[_home(table, key), _INDEX])
 
 
 @jitable

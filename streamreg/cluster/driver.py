@@ -54,13 +54,13 @@ class Driver:
         outputs: Outputs,
         committer: Committer,
         publishers: Sequence[Publisher],
-        crew: WorkerPool,
+        pool: WorkerPool,
         pace: Pace,
     ) -> None:
         self._trainer, self._progress, self._sinks = trainer, progress, outputs.sinks
         self._housekeeping = Housekeeping(trainer, progress, committer, publishers)
-        self._pool, self._pace = crew, pace
-        self._shares = [Share(index, crew.ping(index)) for index in range(crew.size)]
+        self._pool, self._pace = pool, pace
+        self._shares = [Share(index, pool.ping(index)) for index in range(pool.size)]
         self._start = progress.positions.get(EVENTS, {})
         self._number, self._serving = 0, ""
         self._base: object = None

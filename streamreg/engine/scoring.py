@@ -14,17 +14,17 @@ from streamreg_connectors.source import Fault
 
 def predict_events(model: Model, events: Events) -> tuple[Predicted, EncodedBatch, list[Fault]]:
     """Changes nothing, so threads may share the model."""
-    lesson, faults = model.encoder.encode_for_prediction(events)
-    lesson = model.with_keys(lesson, events)
-    values = model.predict(lesson)
-    return Predicted(lesson.index, values, lesson.labels, model.choose(values, lesson.labels)), lesson, faults
+    encoded, faults = model.encoder.encode_for_prediction(events)
+    encoded = model.with_keys(encoded, events)
+    values = model.predict(encoded)
+    return Predicted(encoded.index, values, encoded.labels, model.choose(values, encoded.labels)), encoded, faults
 
 
-def unknown_keys(model: Model, lesson: EncodedBatch) -> Integers:
+def unknown_keys(model: Model, encoded: EncodedBatch) -> Integers:
     """The rows of the batch that the global model predicts, as their key is missing or has no model."""
-    if model.keys and isinstance(lesson, KeyedBatch):
-        return np.compress(model.keys.find(lesson) == NOBODY, lesson.index)
-    return lesson.index[:0]
+    if model.keys and isinstance(encoded, KeyedBatch):
+        return np.compress(model.keys.find(encoded) == NOBODY, encoded.index)
+    return encoded.index[:0]
 
 
 def knows_any_feature(encoder: Encoder, events: Events) -> bool:

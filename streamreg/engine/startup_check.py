@@ -89,7 +89,7 @@ class _Rejections:
 class StartupCheck:
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._roles = trainer, trainer.model.encoder.roles
-        self.passed = trainer.has_learned
+        self.passed, self._is_new = trainer.has_learned, not trainer.read
         self._needed = [name for name in NAMING_OPTIONS if not (trainer.join and name in ("target", "weight"))]
         self._events = _Rejections("events", TRIAL_EVENTS, self.passed)
         self._labels = _Rejections("labels", TRIAL_LABELS, trainer.has_label or not trainer.join)
@@ -102,7 +102,7 @@ class StartupCheck:
 
     def excuse(self) -> None:
         """For a worker, once another's share has shown the job to be right."""
-        self.passed, self._requirements = True, []
+        self.passed, self._is_new, self._requirements = True, False, []
 
     def check_events(self, delivery: Delivery) -> None:
         """Before the trainer takes them."""
@@ -162,6 +162,15 @@ class StartupCheck:
         if not self._weight_seen and self._trainer.has_label:
             raise UsageError(f"no event and no label has the --weight {quoted(self._roles.settings.weight or '')}")
         self._warn_if_idle()
+        if self._is_new and self._read and self._trainer.model.encoder.until_check > 0:
+            self._roles.warn_of_absent(self._read)  # Too few events came for the encoder's own check.
+        join = self._trainer.join
+        if join and join.settings.expired_label is not None and (held := join.counts()["held_events"]):
+            log.warning(
+                "The last %d events are not learned, as their hold has not ended. A --checkpoint keeps them for the "
+                "next run, and a shorter --hold-for or --hold-events leaves fewer.",
+                held,
+            )
         if self._read and not self._target_seen and not self._trainer.model.events:
             if not self.passed:
                 raise UsageError(self._no_target())

@@ -155,13 +155,13 @@ class Trainer:
             repeats = self.unique.mark(fingerprints, events, self.model, joins=self.join is not None)
             events = dataclasses.replace(events, repeats=repeats)
             self.tally.repeats += int(np.count_nonzero(repeats))
-        lessons, faults = self.model.encoder.encode_lazily(events, check, self.join is not None)
+        parts, faults = self.model.encoder.encode_lazily(events, check, self.join is not None)
         self.tally.rejected.update(fault.reason for fault in faults)
         predicted, first_learned = [], count
-        for lesson in lessons:
+        for encoded in parts:
             if first_learned == count and not self.join:
-                first_learned = min(lesson.index[lesson.targets == lesson.targets][:1].tolist(), default=count)
-            predicted += [self._teach(part, events, ceiling) for part in self.model.keyed(lesson, events)]
+                first_learned = min(encoded.index[encoded.targets == encoded.targets][:1].tolist(), default=count)
+            predicted += [self._teach(part, events, ceiling) for part in self.model.keyed(encoded, events)]
         outcome = Outcome([part for part in predicted if len(part.rows)], faults, first_learned, [])
         if self.join and merged is not None:
             refused = [fault for fault in faults if merged.rows[fault.row] < 0]
@@ -193,42 +193,44 @@ class Trainer:
         if len(batch):
             self.last_event_at = time.time()
 
-    def _teach(self, lesson: EncodedBatch, events: Events, ceiling: float) -> Predicted:
+    def _teach(self, encoded: EncodedBatch, events: Events, ceiling: float) -> Predicted:
         model, join, joined = self.model, self.join, None
         if join:
-            joined = join.arrange(lesson, events, ceiling)
-            lesson = joined.lesson
-        labelled = np.flatnonzero(lesson.targets == lesson.targets)
-        self.tally.unlabelled += len(lesson.targets) - len(labelled)
-        scored = slice(None) if len(labelled) == len(lesson.targets) else labelled
-        cut = model.cut(lesson.labels)
+            joined = join.arrange(encoded, events, ceiling)
+            encoded = joined.encoded
+        labelled = np.flatnonzero(encoded.targets == encoded.targets)
+        self.tally.unlabelled += len(encoded.targets) - len(labelled)
+        scored = slice(None) if len(labelled) == len(encoded.targets) else labelled
+        cut = model.cut(encoded.labels)
 
         def score(name: str, predictions: Floats) -> Floats:
             if join and joined:
                 predictions = join.recall(joined, name, predictions)
             return self.scoreboards[name].score(
-                predictions[scored], lesson.targets[scored], lesson.weights[scored], cut
+                predictions[scored], encoded.targets[scored], encoded.weights[scored], cut
             )
 
-        predictions = model.learn(lesson)
+        predictions = model.learn(encoded)
         served = predictions[model.serving]
         if len(predictions) > 1:
-            weighted = np.column_stack([score(name, own) * lesson.weights[scored] for name, own in predictions.items()])
+            weighted = np.column_stack(
+                [score(name, own) * encoded.weights[scored] for name, own in predictions.items()]
+            )
             served = served.copy()
             for count, name in self.promotion_test.judge(weighted, model.serving) if self.promotion_test else ():
                 self._serve(name)
                 served[labelled[count - 1] + 1 :] = predictions[name][labelled[count - 1] + 1 :]
         losses = score(SERVED, served)
         if model.keys:
-            model.keys.note_losses(lesson, losses)
-        index, rows = lesson.index, lesson.rows
+            model.keys.note_losses(encoded, losses)
+        index, rows = encoded.index, encoded.rows
         if join and joined:
             join.settle()
             index, served = index[joined.fresh], served[joined.fresh]
             rows = joined.fresh_rows() if self.drift else rows
         if self.drift:
-            self.drift.observe(model, rows, losses, lesson.shape)
-        return Predicted(index, served, lesson.labels, model.choose(served, lesson.labels))
+            self.drift.observe(model, rows, losses, encoded.shape)
+        return Predicted(index, served, encoded.labels, model.choose(served, encoded.labels))
 
     def _scoreboard(self) -> Scoreboard:
         task = self.model.settings.task

@@ -59,12 +59,12 @@ def predict_job(
                 known.check(delivery)
             if unique and delivery.fingerprints is not None:
                 events.repeats = unique.mark(delivery.fingerprints, events, model)
-            predicted, lesson, faults = predict_events(model, events)
-            model.encoder.health.count_strays(events, lesson.index, model.encoder.columns, [])  # It warns.
+            predicted, encoded, faults = predict_events(model, events)
+            model.encoder.health.count_strays(events, encoded.index, model.encoder.columns, [])  # It warns.
             outputs.write(delivery, [predicted], faults)
-            reasons, repeats = Counter(fault.reason for fault in faults), len(batch) - len(faults) - len(lesson.index)
-            counts.add(Counts(len(batch), len(lesson.index), repeats, reasons, Counter(batch.skipped)))
-            if len(rows := unknown_keys(model, lesson)):
+            reasons, repeats = Counter(fault.reason for fault in faults), len(batch) - len(faults) - len(encoded.index)
+            counts.add(Counts(len(batch), len(encoded.index), repeats, reasons, Counter(batch.skipped)))
+            if len(rows := unknown_keys(model, encoded)):
                 strangers += len(rows)
                 first_stranger = first_stranger or (events.model_keys.spelling(rows[0]) if events.model_keys else "")
         outputs.flush()

@@ -76,11 +76,11 @@ def run_workers(
             Setup(functools.partial(of_share, (index, count)), trainer.metrics, tuple(sinks), bool(trainer.drift))
             for index in range(count)
         ]
-        crew = wiring.enter_context(actors(cluster.ray, setups))
+        pool = wiring.enter_context(actors(cluster.ray, setups))
         log.info("Learning with %d Ray workers %s.", count, f"at {cluster.ray}" if cluster.ray else "on this machine")
         publishers += [watcher.publisher(lambda: driver.status()) for watcher in watchers]
         pace = Pace(min(cluster.merge_every, seconds), events, int(min(options[BatchSettings].batch_size, events)))
-        driver = Driver(trainer, progress, outputs, committer, publishers, crew, pace)
+        driver = Driver(trainer, progress, outputs, committer, publishers, pool, pace)
         view.statuses = lambda: [(EVENTS, driver.status()), *((role, sink.status()) for role, sink in sinks.items())]
         driver.lead(stop)
         wiring.refuse_nothing(trainer)

@@ -9,7 +9,7 @@ def test_a_table_agrees_with_a_dict_as_keys_come_and_go(room):
     rng = np.random.default_rng(room)
     keys = np.append(rng.integers(1, 1 << 64, 2 * room, np.uint64), np.arange(1, room + 1, dtype=np.uint64))
     table, known = table_of(keys[:room], room, first=5), {key: 5 + at for at, key in enumerate(keys[:room])}
-    assert room <= room_of(table) < 2 * room
+    assert room <= room_of(table) <= 2 * room
     with np.errstate(over="ignore"):
         for step, key in enumerate(rng.choice(keys, 1500)):
             assert index_at(table, find(table, key)) == known.get(key, ABSENT)

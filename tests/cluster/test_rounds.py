@@ -16,7 +16,7 @@ from streamreg_base.errors import UsageError
 from streamreg_base.options import flag
 from tests.cluster.crews import Threads, deal, run_on, write_shares
 from tests.commands import read_lines, streamreg
-from tests.streams import make_events, run, write_csv, write_jsonl
+from tests.streams import accounted, make_events, run, write_csv, write_jsonl
 
 EVENTS, BAD = 12_000, 12
 
@@ -193,6 +193,7 @@ WORKING = """
     listen token_file allow_anonymous expose_values challenger drift workers ray merge_every batch_size
     follow format delimiter decimal header skip_rows encoding repeated_files replaced_files
     until_end start group skip_gaps avro_schema schema_registry schema_registry_login_file kafka_tls kafka_ca
+    schema_registry_ca schema_registry_cert schema_registry_key schema_registry_key_password_file
     kafka_cert kafka_key kafka_key_password_file kafka_sasl kafka_user kafka_password_file kafka_option
 """
 
@@ -239,3 +240,15 @@ def test_terms_past_the_memory_of_a_softmax_do_not_upset_the_merge(tmp_path):
     alone, merged = run(folder, **options), run_on(Threads, folder, **options)
     assert merged.counts["events"] == len(events)
     assert merged.summary()["rolling"]["log_loss"] < 1.2 * alone.summary()["rolling"]["log_loss"]
+
+
+def test_the_workers_count_every_line_once(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for number, events in enumerate(deal(make_events(7000), 4)):
+        path = write_csv(folder / f"{number}.csv", events)
+        path.write_text(path.read_text().replace("\n", "\n\n", 3))
+    (folder / "empty.csv").write_text("a,b,city,late,y\n")
+    for _ in range(2):
+        counts = run_on(Threads, folder, checkpoint=str(tmp_path / "state")).counts
+        assert (counts["skipped"]["header"], counts["skipped"]["blank"]) == (5, 12)
+        assert accounted(counts) == counts["lines"] == 7017

@@ -325,3 +325,12 @@ def test_a_label_s_weight_counts_and_else_its_event_s(tmp_path, way):
     found = learned(run(path, **options))
     assert found["weights"]["a"] == pytest.approx(expected["weights"]["a"], rel=1e-9)
     assert found["overall"]["tss"] == pytest.approx(expected["overall"]["tss"], rel=1e-9)
+
+
+@pytest.mark.parametrize("expired", [None, 0])
+def test_a_second_label_that_has_features_is_not_learned_as_an_event(tmp_path, caplog, expired):
+    label = {"id": 1, "y": 4, "page": "thanks"}
+    path = write_jsonl(tmp_path / "in", [{"id": 1, "a": 1}, label, label, {"id": 2, "a": 1, "y": 3}])
+    counts = run(path, id="id", expired_label=expired).counts
+    assert (counts["events"], counts["join"]["repeated_label"], accounted(counts)) == (1 + (expired is None), 1, 4)
+    assert ("The last 1 events are not learned" in caplog.text) == (expired is not None)

@@ -1,8 +1,11 @@
 import collections
 import datetime
+import io
 import itertools
+import json
 import threading
 
+import fastavro
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,10 +13,17 @@ import pytest
 
 import streamreg
 from streamreg.engine.settings import OutputSettings
+from streamreg.engine.unique.fingerprints import UniqueColumns
+from streamreg.features.roles import roles_of
+from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, Options
 from streamreg.job.peek import peek_job
 from streamreg.job.predict import predict_job
 from streamreg_base.errors import UsageError
+from streamreg_connectors.formats.avro import AvroDecoder
+from streamreg_connectors.formats.avro_schemas import SchemaFile
+from streamreg_connectors.records import Records
+from streamreg_connectors.source import Batch, Reading
 from tests.commands import read_lines
 from tests.streams import learned, make_events, run, write_csv, write_jsonl
 
@@ -79,7 +89,7 @@ def test_nightly_exports_that_overlap_teach_each_row_once(tmp_path):
     options = {"unique": "id", "ignore": "id", "replaced_files": "read", "checkpoint": tmp_path / "state"}
     for night in range(4):
         found = run(write_csv(tmp_path / "export.csv", rows[100 * night :][:700]), **options)
-    assert found.counts["events"] == 1000
+    assert (found.counts["events"], found.counts["repeats"]) == (1000, 1800)
     assert learned(found)["weights"] == learned(run(write_csv(tmp_path / "all", rows), ignore="id"))["weights"]
 
 
@@ -105,6 +115,19 @@ def test_a_value_is_the_same_in_every_format(tmp_path):
     for names in ("long", "at", "long,whole,at,day"):
         counts = run(folder, unique=names, features="whole").counts
         assert (counts["events"], counts["repeats"]) == (3, 6), names
+
+
+def test_an_avro_record_has_the_fingerprint_of_its_text_which_never_changes(tmp_path):
+    types = {"id": "long", "shop": ["null", "string"], "at": {"type": "long", "logicalType": "timestamp-millis"}}
+    schema = {"type": "record", "name": "Sale", "fields": [{"name": name, "type": own} for name, own in types.items()]}
+    (tmp_path / "schema").write_text(json.dumps(schema))
+    fastavro.schemaless_writer(datum := io.BytesIO(), schema, {"id": 2**63 - 1, "shop": "Orl\xe9ans", "at": 86_400_250})
+    decoder = AvroDecoder(SchemaFile(str(tmp_path / "schema")), Reading())
+    avro = decoder(Records.of([b"\0\0\0\0\1" + datum.getvalue()])).columns
+    text = pa.record_batch({"shop": ["Orle\u0301ans"], "id": [str(2**63 - 1)], "at": ["1970-01-02 00:00:00.25"]})
+    unique = UniqueColumns(("id", "shop", "at"), roles_of(FeatureSettings(), False))
+    for columns in (avro, text):
+        assert unique.fingerprints(Batch(columns, {}, bytes)).tolist() == [[1, 1]]
 
 
 def test_different_values_and_missing_ones_are_no_repeats(tmp_path, caplog):

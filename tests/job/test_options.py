@@ -40,3 +40,8 @@ def test_a_config_file_that_could_be_misread_is_refused(tmp_path, data, message)
     (path := tmp_path / "job.toml").write_bytes(data)
     with pytest.raises(UsageError, match=message):
         read_config(path)
+
+
+def test_a_misspelt_name_is_logged_however_few_the_events(caplog):
+    streamreg.run([{"leak": n, "y": n} for n in range(5)], target="y", ignore="leak.")
+    assert 'None of the first 5 events has "leak.", which --ignore names' in caplog.text

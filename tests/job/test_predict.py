@@ -46,3 +46,8 @@ def test_the_header_of_every_file_is_checked(tmp_path, predict):
 def test_a_sink_named_as_a_table_is_refused():
     with pytest.raises(UsageError, match="JSON Lines"):
         OutputSettings(predictions="out.CSV")
+
+
+def test_events_with_none_of_the_model_s_features_are_refused(tmp_path, predict):
+    with pytest.raises(UsageError, match="any feature of the model"):
+        predict(write_jsonl(tmp_path / "new", [{"data": {"a": 1, "b": 2}}]))

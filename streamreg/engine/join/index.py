@@ -1,4 +1,4 @@
-"""Who waits for whom: ids in order of arrival, and what each record does to them."""
+"""The ids of held events and labels in order of arrival, and the steps that each new record leads to."""
 
 import math
 from typing import Any, NamedTuple
@@ -72,10 +72,7 @@ class JoinIndex:
         taken = _plan(*own, ceiling, ids, records.numbers, records.starts, targets, weights, times, *steps, *new)
         new = new[:, : span[_END] - entries.end]
         entries.first, entries.end, self.first_held = span.tolist()
-        plan = Plan(*(part[:taken] for part in steps), *new)
-        plan.weights[np.isnan(plan.weights)] = 1.0
-        self.counts[_LEARNED_LATE] += np.count_nonzero(plan.entries >= 0)
-        return plan
+        return Plan(*(part[:taken] for part in steps), *new)
 
     def holds_event(self) -> NDArray[np.bool_]:
         """For each entry, whether it is an event that is yet to be learned."""
@@ -156,6 +153,11 @@ def _is_due(entries: NDArray[Any], span: Integers, most: int, deadline: float) -
 
 
 @jitable
+def _or_one(weight: float) -> float:
+    return 1.0 if math.isnan(weight) else weight
+
+
+@jitable
 def _is_bare(numbers: Floats, starts: Integers, row: int) -> bool:
     """Whether a record has no features."""
     return lacks_numbers(numbers, row) and bool(starts[row] == starts[row + 1])
@@ -206,7 +208,7 @@ def _plan(
             else:
                 entry["status"], enters, new_status = JOINED, defers, ANSWERED
                 counts[_EVENTS_WAITING + status] -= 1
-        elif labelled and _is_bare(numbers, starts, row):
+        elif labelled and (status in (JOINED, ANSWERED) or _is_bare(numbers, starts, row)):
             own_step, enters = False, status == ABSENT
             counts[_REPEATED_LABEL] += not enters
         elif not labelled:
@@ -215,7 +217,8 @@ def _plan(
         if own_step:
             source = row if learns == ABSENT else entered[learns - earlier_end] if learns >= earlier_end else ABSENT
             step_rows[steps], step_entries[steps] = source, learns
-            step_targets[steps], step_weights[steps] = math.nan if enters else target, weight
+            step_targets[steps], step_weights[steps] = math.nan if enters else target, _or_one(weight)
+            counts[_LEARNED_LATE] += learns != ABSENT
             steps += 1
         if enters:
             entry = entries[_at(entries, span[_END])]
@@ -243,7 +246,8 @@ def _plan(
                 counts[_LABELS_WAITING if status == WAITING_LABEL else _EVENTS_WAITING] -= 1
             if status == ANSWERED or (status == WAITING_EVENT and defers):
                 step_rows[steps] = entered[number - earlier_end] if number >= earlier_end else ABSENT
-                step_entries[steps], step_weights[steps] = number, entry["weight"]
+                step_entries[steps], step_weights[steps] = number, _or_one(entry["weight"])
+                counts[_LEARNED_LATE] += 1
                 step_targets[steps] = entry["target"] if status == ANSWERED else expired_target
                 steps += 1
             fetch(table, entries[_at(entries, min(number + _AHEAD, span[_END] - 1))]["id"])

@@ -1,4 +1,4 @@
-"""Turns a lesson of events and labels into one that learns each event when its label comes."""
+"""Turns an encoded batch of events and labels into one that learns each event when its label comes."""
 
 import dataclasses
 import logging
@@ -32,17 +32,17 @@ _MANY_EXPIRED, _EXPIRED_SHARE, _WARN_EVERY = 100, 0.01, 600.0
 
 
 class Joined(NamedTuple):
-    lesson: EncodedBatch
+    encoded: EncodedBatch
     fresh: Integers
     """The steps that predict an event for the first time."""
     plan: Plan
 
     def fresh_rows(self) -> Rows:
-        return take(self.lesson.rows, self.fresh)
+        return take(self.encoded.rows, self.fresh)
 
 
 class Join:
-    """Call `arrange` for a lesson, then `recall` for each set of its predictions, then `settle`."""
+    """Call `arrange` for a batch, then `recall` for each set of its predictions, then `settle`."""
 
     def __init__(self, settings: LabelSettings, model: Model) -> None:
         """The model has its state already."""
@@ -75,18 +75,23 @@ class Join:
         faults = [Fault(row, "incomplete_label", detail) for row in rows[events.featureless(rows)].tolist()]
         return dataclasses.replace(events, faults=events.faults + faults)
 
-    def arrange(self, lesson: EncodedBatch, events: Events, ceiling: float) -> Joined:
-        index, rows = lesson.index, lesson.rows
+    def arrange(self, encoded: EncodedBatch, events: Events, ceiling: float) -> Joined:
+        index, rows = encoded.index, encoded.rows
         plan = self.index.plan(
-            ids_of(events)[index], rows, lesson.targets, stated_weights(events)[index], times_of(events)[index], ceiling
+            ids_of(events)[index],
+            rows,
+            encoded.targets,
+            stated_weights(events)[index],
+            times_of(events)[index],
+            ceiling,
         )
         fresh = np.flatnonzero(plan.entries < 0)
         if not len(fresh) == len(plan.rows) == len(index):
             rows = self._rows.gather(plan.entries, rows, plan.rows)
         if len(plan.entered):
-            self._rows.append(lesson.rows if len(plan.entered) == len(index) else take(lesson.rows, plan.entered))
+            self._rows.append(encoded.rows if len(plan.entered) == len(index) else take(encoded.rows, plan.entered))
         index = np.where(plan.entries < 0, index[plan.rows], -1)
-        arranged = dataclasses.replace(lesson, index=index, rows=rows, targets=plan.targets, weights=plan.weights)
+        arranged = dataclasses.replace(encoded, index=index, rows=rows, targets=plan.targets, weights=plan.weights)
         if isinstance(arranged, KeyedBatch):
             arranged = dataclasses.replace(arranged, tags=self._arrange_tags(arranged.tags, plan))
         return Joined(arranged, fresh, plan)

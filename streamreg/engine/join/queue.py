@@ -68,8 +68,8 @@ class LabelQueue:
         """Returns a fault for each that is rejected."""
         self._judge = self._judge or self._new_judge(self._model.encoder.classes.state())
         check = self._model.learners[MAIN].label_problem
-        lessons, faults = self._judge.encode_lazily(labels, check, admit_unlabelled=True)
-        collections.deque(lessons, maxlen=0)
+        parts, faults = self._judge.encode_lazily(labels, check, admit_unlabelled=True)
+        collections.deque(parts, maxlen=0)
         rows = np.flatnonzero(sound_rows(len(labels), faults))
         own = labels.targets
         targets = self._number(own, rows) if isinstance(own, Identifiers) else own[rows]

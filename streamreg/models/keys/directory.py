@@ -13,7 +13,7 @@ from streamreg.kernels.rows import Floats, Integers
 from streamreg.kernels.vector import floats, pointer, prefetch
 from streamreg_base.arrays import strings, with_room
 from streamreg_base.compiled import compiled, i64, jitable
-from streamreg_base.hash_table import Table, fetch, find, index_at, put, remove, room_of, table_of
+from streamreg_base.hash_table import Table, fetch, find, index_at, likely_index, put, remove, room_of, table_of
 from streamreg_base.hashing import Keys
 
 Tags = NDArray[np.uint64]
@@ -176,10 +176,10 @@ def _fetch_ahead(entries: NDArray[Any], table: Table, tags: Tags, row: int) -> N
     if row + 3 * _AHEAD < len(tags):
         first = pointer(entries)
         fetch(table, tags[row + 3 * _AHEAD, 0])
-        seat = index_at(table, find(table, tags[row + 2 * _AHEAD, 0]))
+        seat = likely_index(table, tags[row + 2 * _AHEAD, 0])
         prefetch(prefetch(floats(first + seat)) + 5)
-        seat = index_at(table, find(table, tags[row + _AHEAD, 0]))
-        if seat != NOBODY:
+        seat = likely_index(table, tags[row + _AHEAD, 0])
+        if seat < len(entries):
             prefetch(floats(first + i64(entries[seat]["older"])) + 5)
             prefetch(floats(first + i64(entries[seat]["newer"])) + 5)
 
