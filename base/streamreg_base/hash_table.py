@@ -26,7 +26,7 @@ def table_of(keys: Keys, room: int, first: int = 0) -> Table:
     """A table with room for so many keys in all, which numbers `keys` from `first`. Of equal keys the last counts."""
     table = np.zeros((1 << (3 * max(room, len(keys), 1) - 1).bit_length(), 2), np.uint64)
     if len(keys):
-        _insert_all(table, np.require(keys, requirements="CW"), first)
+        _insert_all(table, np.require(keys, requirements=["C", "W"]), first)
     return table
 
 

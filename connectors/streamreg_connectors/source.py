@@ -88,7 +88,7 @@ class Reading:
     batch_size: int = 65_536
     """The most rows in a batch."""
     learning: bool = True
-    """If not, nothing is harmed by reading an event twice, so copies and revisions of a file are read too."""
+    """If not, nothing is harmed by reading an event twice, so copies of a file are read too."""
     respell: Callable[[Sequence[str]], list[str]] = list
     """The job's spelling of each name in a header or schema. Called on the source's thread, in reading order, before
     `wanted` and `verbatim` are asked of those names."""

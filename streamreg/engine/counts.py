@@ -20,7 +20,8 @@ class Counts:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state | {name: Counter(state[name]) for name in ("rejected", "skipped")})
+        counters: dict[str, Any] = {name: Counter(state[name]) for name in ("rejected", "skipped")}
+        return cls(**state | counters)
 
     def add(self, other: Self) -> None:
         for name, count in vars(other).items():

@@ -47,7 +47,7 @@ def predict_job(
         stack.callback(stop.set)
         reading = _keeping(model.encoder.reading_for_prediction(options[BatchSettings].batch_size), keep)
         reading = dataclasses.replace(reading, learning=False)
-        feed = Feed(source, {}, reading, model.encoder.read_unlabelled, stop, unique=unique and unique.columns)
+        feed = Feed(source, {}, reading, model.encoder.read_unlabelled, stop, unique=unique.columns if unique else None)
         for delivery in stack.enter_context(feed):
             batch, events = delivery.batch, delivery.events
             if batch.has_header and header != (header := batch.columns.schema.names):

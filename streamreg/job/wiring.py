@@ -115,7 +115,7 @@ class Wiring(contextlib.ExitStack):
             reading,
             encoder.read,
             self._stop,
-            unique=trainer.unique and trainer.unique.columns,
+            unique=trainer.unique.columns if trainer.unique else None,
         )
         self.enter_context(events)
         if not (trainer.join and LABELS in sources):

@@ -191,7 +191,7 @@ WORKING = """
     momentum forgetting standardise init seed
     window tolerance checkpoint checkpoint_every init_from keep_positions predictions dead_letter overwrite
     listen token_file allow_anonymous expose_values challenger drift workers ray merge_every batch_size
-    follow format delimiter decimal header skip_rows encoding repeated_files replaced_files
+    commas follow format delimiter decimal header skip_rows encoding repeated_files replaced_files
     until_end start group skip_gaps avro_schema schema_registry schema_registry_login_file kafka_tls kafka_ca
     schema_registry_ca schema_registry_cert schema_registry_key schema_registry_key_password_file
     kafka_cert kafka_key kafka_key_password_file kafka_sasl kafka_user kafka_password_file kafka_option

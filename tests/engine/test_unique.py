@@ -127,7 +127,7 @@ def test_an_avro_record_has_the_fingerprint_of_its_text_which_never_changes(tmp_
     text = pa.record_batch({"shop": ["Orle\u0301ans"], "id": [str(2**63 - 1)], "at": ["1970-01-02 00:00:00.25"]})
     unique = UniqueColumns(("id", "shop", "at"), roles_of(FeatureSettings(), False))
     for columns in (avro, text):
-        assert unique.fingerprints(Batch(columns, {}, bytes)).tolist() == [[1, 1]]
+        assert unique.fingerprints(Batch(columns, {}, bytes)).tolist() == [[13363788615560532970, 17058607224382362763]]
 
 
 def test_different_values_and_missing_ones_are_no_repeats(tmp_path, caplog):
