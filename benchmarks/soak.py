@@ -22,7 +22,7 @@ import msgspec
 import numpy as np
 import psutil
 
-from streamreg.kernels.rows import Floats
+from streamreg_base.rows import Floats
 from streamreg_connectors.kafka.producer import Producer
 from streamreg_connectors.kafka.settings import KafkaSettings
 from streamreg_connectors.records import Records

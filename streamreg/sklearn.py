@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from streamreg.api.direct import DirectModel
 from streamreg.api.keywords import DEFAULTS, constructor, model_settings, new_model
 from streamreg.api.labels import is_categorical_type
-from streamreg.kernels.rows import Floats
 from streamreg_base.arrays import to_arrow
 from streamreg_base.errors import UsageError
+from streamreg_base.rows import Floats
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -7,7 +7,7 @@ import pickle
 import re
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -87,16 +87,25 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return signature, codegen.magic_tuple()
 
 
-def compiled(function: F, *, variant: str = "", fastmath: frozenset[str] = frozenset(), holds_gil: bool = False) -> F:
+def compiled(
+    function: F,
+    *,
+    variant: str = "",
+    modules: Sequence[str] = (),
+    fastmath: frozenset[str] = frozenset(),
+    holds_gil: bool = False,
+) -> F:
     """Compile a function that Python calls. It releases the GIL unless it `holds_gil`, and divides as numpy does.
 
     It counts no references, which makes loops that pass arrays to other functions two to five times as fast. So it
     cannot allocate ("NRT required but not enabled"): let the caller make the arrays.
 
-    A closure made by a factory must name the parts it closes over in `variant`, and its module must import them.
+    A closure made by a factory must name the parts it closes over in `variant`. Those that its own module does not
+    import must come from `modules`.
     """
     # numba checks only the function's own file, and cannot tell two closures apart, unless the name differs.
-    digest = hashlib.sha256(variant.encode() + _fingerprint(function.__module__)).hexdigest()[:16]
+    sources = b"".join(map(_fingerprint, (function.__module__, *modules)))
+    digest = hashlib.sha256(variant.encode() + sources).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
     flags = set(fastmath) or False
     dispatcher = numba.njit(nogil=not holds_gil, error_model="numpy", fastmath=flags, _nrt=False)(function)

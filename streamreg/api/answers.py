@@ -10,8 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.api.batches import library_of
-from streamreg.kernels.rows import Floats
 from streamreg.models.model import Model
+from streamreg_base.rows import Floats
 
 
 def class_order(model: Model, labels: Sequence[Any]) -> list[int]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamreg.api.batches import batches_of_columns, library_of, slices
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.read.events import Events
-from streamreg.kernels.rows import MAX_MAGNITUDE, Integers
+from streamreg_base.rows import MAX_MAGNITUDE, Integers
 from streamreg_connectors.formats.cutter import no_columns
 from streamreg_connectors.source import Batch, Reading
 

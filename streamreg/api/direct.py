@@ -21,13 +21,13 @@ from streamreg.features.encode.column_types import ColumnTypes
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
-from streamreg.kernels.rows import Floats
-from streamreg.models.keys.settings import KeySettings
+from streamreg.learners.per_key.settings import KeySettings
+from streamreg.learners.settings import ModelSettings
 from streamreg.models.model import MAIN, Model
-from streamreg.models.settings import ModelSettings
 from streamreg.models.weights import describe
 from streamreg_base.errors import UsageError, printable
 from streamreg_base.options import fields
+from streamreg_base.rows import Floats
 from streamreg_connectors.source import Batch, Fault
 
 _BY_CLASS = ("weights", "intercept")

@@ -13,10 +13,10 @@ from streamreg.api import checkpoints
 from streamreg.api.answers import as_frame, as_series, class_order, label_array
 from streamreg.api.direct import DirectModel
 from streamreg.api.keywords import DEFAULTS, FIELDS, constructor, model_settings, new_model, options_of
-from streamreg.kernels.rows import Floats
-from streamreg.models.keys.settings import KeySettings
+from streamreg.learners.per_key.settings import KeySettings
 from streamreg_base.errors import UsageError
 from streamreg_base.options import build, refuse_unknown
+from streamreg_base.rows import Floats
 
 Event = Mapping[Any, Any]
 

@@ -8,9 +8,9 @@ from typing import Any
 from streamreg.api.direct import DirectModel
 from streamreg.api.labels import spell
 from streamreg.features.settings import FeatureSettings
-from streamreg.models.keys.settings import KeySettings
+from streamreg.learners.per_key.settings import KeySettings
+from streamreg.learners.settings import ModelSettings
 from streamreg.models.model import Model
-from streamreg.models.settings import ModelSettings
 from streamreg_base.errors import UsageError
 from streamreg_base.options import as_values, build, fields, refuse_unknown
 

@@ -10,9 +10,9 @@ from streamreg.api.labels import spell
 from streamreg.features.encode.classes import MAX_CLASSES
 from streamreg.features.single.encoder import SingleEncoder
 from streamreg.features.single.fields import FLAG, FORMS, NUMBER
-from streamreg.kernels.rows import MAX_MAGNITUDE
 from streamreg.models.model import Model
 from streamreg_base.cells import markers_of
+from streamreg_base.rows import MAX_MAGNITUDE
 
 _NAN = math.nan
 _SCALARS = frozenset({bool, int, float, np.bool_, np.int64, np.float64, np.str_})

@@ -35,7 +35,7 @@ def fit(source: str, options: Options, top: int, as_json: bool) -> None:
     with running(options) as stop:
         from streamreg.cli.fit_report import fit_report
         from streamreg.job.fit import fit_job
-        from streamreg.models.batch.spill import StoppedError
+        from streamreg.learners.batch.spill import StoppedError
 
         try:
             fitted = fit_job(source, options, stop)

@@ -11,7 +11,7 @@ from streamreg.cli.process import running
 from streamreg.engine.settings import UniqueSettings
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import LogSettings, Options
-from streamreg.models.settings import ModelSettings
+from streamreg.learners.settings import ModelSettings
 from streamreg_base.errors import printable
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.kafka.settings import KafkaSettings

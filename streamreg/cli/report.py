@@ -7,7 +7,7 @@ from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import SERVED
 from streamreg.metrics.scoreboard import Scores
 from streamreg.models.keys.models import Key
-from streamreg.models.weights import coefficients, largest, seat_of
+from streamreg.models.weights import coefficients, key_slot_of, largest
 from streamreg_base.errors import printable, quoted
 
 _HEADLINES = ("mse", "r2", "log_loss", "accuracy")
@@ -77,12 +77,14 @@ def scores_table(snapshot: Snapshot) -> str:
 
 def weights_table(snapshot: Snapshot, count: int, key: str | None = None) -> str:
     model = snapshot.model
-    found = coefficients(model, seat := seat_of(model, key))
+    found = coefficients(model, key_slot := key_slot_of(model, key))
     if found is None:
         return "A locally weighted model has no one set of weights."
     by_class = model.settings.task == "multiclass"
     labels = model.labels if by_class else ("",)
-    rows = [(w.name, w.label or "", number(w.value), number(w.effect)) for w in largest(model, count, seat=seat)]
+    rows = [
+        (w.name, w.label or "", number(w.value), number(w.effect)) for w in largest(model, count, key_slot=key_slot)
+    ]
     total = found.columns.size + found.terms.size
     title = "weights" if total <= count else f"largest of {total:,} weights"
     if model.keys:
@@ -112,9 +114,9 @@ def report(snapshot: Snapshot, weights: int) -> str:
 
 
 def key_report(snapshot: Snapshot, weights: int, key: str) -> str:
-    seat, keys = seat_of(snapshot.model, key), snapshot.model.keys
+    key_slot, keys = key_slot_of(snapshot.model, key), snapshot.model.keys
     assert keys
-    return f"{keys_table(snapshot, 'key', [keys.key(seat)])}\n\n{weights_table(snapshot, weights, key)}"
+    return f"{keys_table(snapshot, 'key', [keys.key(key_slot)])}\n\n{weights_table(snapshot, weights, key)}"
 
 
 def positions_table(snapshot: Snapshot, most: int = 20) -> str:

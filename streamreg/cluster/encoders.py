@@ -11,10 +11,10 @@ from streamreg.features.encode.encoder import Encoder
 from streamreg.features.expand.products import declared_products
 from streamreg.features.read.columns import read_labels
 from streamreg.features.settings import FeatureSettings
-from streamreg.kernels.rows import Integers
-from streamreg.models.merge import Places
+from streamreg.learners.contract import Places
 from streamreg_base.arrays import strings
 from streamreg_base.hashing import NAMED
+from streamreg_base.rows import Integers
 
 State = dict[str, Any]
 

@@ -10,7 +10,6 @@ from streamreg.cluster.encoders import merge_encoders
 from streamreg.engine.counts import Counts
 from streamreg.engine.trainer import Trainer
 from streamreg.metrics.merge import merge_scores, round_start
-from streamreg.models.merge import Update, merge_learners, update_since
 from streamreg_base.errors import StreamregError, UsageError
 from streamreg_connectors.source import Position, Status
 
@@ -51,7 +50,7 @@ class Learned(NamedTuple):
     encoder: State
     revised: bool
     """Some names have come to mean something else than they do to the other workers."""
-    learners: dict[str, Update]
+    learners: dict[str, Any]
     scoreboards: dict[str, State]
     drift: State | None
     """Its counts of alarms are this round's."""
@@ -64,7 +63,7 @@ class Learned(NamedTuple):
             trainer.last_event_at,
             model.encoder.state(),
             revised,
-            {name: update_since(learner, before[name]["state"]) for name, learner in model.learners.items()},
+            {name: learner.changes_since(before[name]["state"]) for name, learner in model.mergeable().items()},
             {name: scoreboard.state() for name, scoreboard in trainer.scoreboards.items()},
             trainer.drift.state() if trainer.drift else None,
         )
@@ -101,8 +100,8 @@ def merge(trainer: Trainer, parts: Sequence[Learned]) -> None:
     model = trainer.model
     places = merge_encoders(model.encoder, [part.encoder for part in parts])
     model.reserve()
-    for name, learner in model.learners.items():
-        merge_learners(learner, [part.learners[name] for part in parts], places)
+    for name, learner in model.mergeable().items():
+        learner.merge([part.learners[name] for part in parts], places)
     for name, scoreboard in trainer.scoreboards.items():
         merge_scores(scoreboard, [part.scoreboards[name] for part in parts], [own.classes for own in places])
     for part in parts:

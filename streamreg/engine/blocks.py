@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamreg.kernels.rows import Floats, Integers
+from streamreg_base.rows import Floats, Integers
 
 
 class Blocks:

@@ -10,11 +10,10 @@ import numpy as np
 
 from streamreg.engine.drift_inputs import InputWatch, Shift
 from streamreg.engine.drift_loss import LossWatch
-from streamreg.features.encode.encoder import Shape
 from streamreg.features.read.terms import TIMES
-from streamreg.kernels.rows import Floats, Rows
 from streamreg.models.model import Model
 from streamreg_base.errors import quoted
+from streamreg_base.rows import Floats, Rows, Shape
 from streamreg_connectors.source import Measure
 
 log = logging.getLogger(__name__)

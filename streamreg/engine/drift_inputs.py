@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_base.compiled import compiled, jitable
+from streamreg_base.rows import Floats, Integers, Rows
 
 STRIDE, SAMPLES = 5, 400
 """One event in STRIDE is looked at, and a window is SAMPLES of those."""

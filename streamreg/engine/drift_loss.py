@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.engine.blocks import Blocks
-from streamreg.kernels.rows import Floats
+from streamreg_base.rows import Floats
 
 PART, PARTS = 8, 7
 """A block is this many events, this many times over."""

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from streamreg.features.read.columns import as_text
 from streamreg.features.read.events import Events
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.arrays import to_arrow, to_strings, values_of
 from streamreg_base.errors import printable
+from streamreg_base.rows import Floats, Integers
 from streamreg_connectors.source import Batch, Fault
 
 MAX_KEPT_BYTES = 128 << 10

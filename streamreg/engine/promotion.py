@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.engine.blocks import Blocks
-from streamreg.kernels.rows import Floats
+from streamreg_base.rows import Floats
 
 BLOCK, BLOCKS = 250, 20
 """Losses are compared in blocks, since those of neighbouring events are not independent."""

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from streamreg.features.read.columns import Identifiers, read_labels
 from streamreg.features.read.events import Events
-from streamreg.kernels.rows import Floats
 from streamreg.models.model import Model
 from streamreg_base.arrays import strings
 from streamreg_base.hashing import Keys
+from streamreg_base.rows import Floats
 from streamreg_connectors.source import Fault
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from streamreg.kernels.rows import Integers
+from streamreg_base.rows import Integers
 
 
 class Ring:

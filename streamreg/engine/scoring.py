@@ -5,10 +5,10 @@ import numpy as np
 from streamreg.engine.lines import Predicted
 from streamreg.features.encode.encoder import EncodedBatch, Encoder
 from streamreg.features.read.events import Events
-from streamreg.kernels.keys.layout import NOBODY
-from streamreg.kernels.rows import Integers
+from streamreg.learners.per_key.state import NO_KEY
 from streamreg.models.keys.models import KeyedBatch
 from streamreg.models.model import Model
+from streamreg_base.rows import Integers
 from streamreg_connectors.source import Fault
 
 
@@ -23,7 +23,7 @@ def predict_events(model: Model, events: Events) -> tuple[Predicted, EncodedBatc
 def unknown_keys(model: Model, encoded: EncodedBatch) -> Integers:
     """The rows of the batch that the global model predicts, as their key is missing or has no model."""
     if model.keys and isinstance(encoded, KeyedBatch):
-        return np.compress(model.keys.find(encoded) == NOBODY, encoded.index)
+        return np.compress(model.keys.find(encoded) == NO_KEY, encoded.index)
     return encoded.index[:0]
 
 

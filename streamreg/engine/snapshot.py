@@ -12,14 +12,14 @@ import numpy as np
 
 from streamreg.engine.commit import Progress
 from streamreg.engine.trainer import SERVED, Trainer
-from streamreg.kernels.rows import Floats
 from streamreg.metrics.scoreboard import Scoreboard, Scores
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.keys.models import Key
 from streamreg.models.model import Model
-from streamreg.models.weights import describe, seat_of, standardised
+from streamreg.models.weights import describe, key_slot_of, standardised
 from streamreg.storage.format import Tree
 from streamreg_base.options import build
+from streamreg_base.rows import Floats
 from streamreg_connectors.source import Measure, Position
 
 WORST_KEYS, LISTED_KEYS = 5, 100
@@ -94,7 +94,7 @@ class Snapshot:
         if (keys := self.model.keys) and key is None:
             description["keys"]["busiest"] = [one._asdict() for one in keys.busiest(LISTED_KEYS)]
         elif keys:
-            description["key"] = keys.key(seat_of(self.model, key))._asdict()
+            description["key"] = keys.key(key_slot_of(self.model, key))._asdict()
         return description
 
     def theta_size(self) -> tuple[float, float]:

@@ -15,7 +15,6 @@ from streamreg.engine.promotion import PromotionTest
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.events import Events
-from streamreg.kernels.rows import Floats, Integers
 from streamreg.metrics.classification import ClassificationScoreboard
 from streamreg.metrics.regression import RegressionScoreboard
 from streamreg.metrics.scoreboard import Scoreboard
@@ -23,6 +22,7 @@ from streamreg.metrics.settings import MetricSettings
 from streamreg.models.model import MAIN, Model
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import as_values
+from streamreg_base.rows import Floats, Integers
 from streamreg_connectors.source import Batch, Fault, Measure
 
 if TYPE_CHECKING:  # Most jobs have none of these, and start sooner without them.

@@ -10,7 +10,7 @@ from streamreg.engine.outputs import DEAD_LETTER, PREDICTIONS
 from streamreg.engine.settings import OutputSettings
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import Options
-from streamreg.models.settings import ModelSettings
+from streamreg.learners.settings import ModelSettings
 from streamreg_base.errors import UsageError, printable
 from streamreg_base.options import flag
 from streamreg_connectors.files.settings import FileSettings

@@ -19,13 +19,13 @@ from streamreg.job.fitted import Fitted, score_in_sample
 from streamreg.job.options import Options
 from streamreg.job.resume import repeat_filter
 from streamreg.job.wiring import Wiring
+from streamreg.learners.batch.settings import FitSettings
+from streamreg.learners.batch.solve import check_solver, solve
+from streamreg.learners.batch.spill import Spill
+from streamreg.learners.settings import ModelSettings
 from streamreg.metrics.settings import MetricSettings
-from streamreg.models.batch.recorder import Recorder
-from streamreg.models.batch.settings import FitSettings
-from streamreg.models.batch.solve import check_solver, solve
-from streamreg.models.batch.spill import Spill
 from streamreg.models.model import Model
-from streamreg.models.settings import ModelSettings
+from streamreg.models.recorder import Recorder
 from streamreg.storage.folder import kept
 from streamreg_base.errors import UsageError, printable
 from streamreg_base.options import fields, flag
@@ -60,7 +60,8 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
         solution = solve(recorder.design(), options[FitSettings])
 
         model = Model.from_state(recorder.state())
-        model.learner.load_coefficients(solution.summary)
+        assert model.linear, "`check_solver` refuses the others"
+        model.linear.load_coefficients(solution.summary)
         model.reserve()
         scored = _trainer(model, options, reader)
         score_in_sample(scored, spill)

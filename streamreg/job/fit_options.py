@@ -3,9 +3,9 @@
 from streamreg.engine.settings import CheckpointSettings, LabelSettings, OutputSettings
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import SOURCE_GROUPS
+from streamreg.learners.batch.settings import FitSettings
+from streamreg.learners.settings import ModelSettings
 from streamreg.metrics.settings import MetricSettings
-from streamreg.models.batch.settings import FitSettings
-from streamreg.models.settings import ModelSettings
 
 FIT_GROUPS: tuple[type, ...] = (
     FeatureSettings,

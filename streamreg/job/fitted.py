@@ -10,10 +10,10 @@ import numpy as np
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import SERVED, Trainer
 from streamreg.features.encode.encoder import EncodedBatch
-from streamreg.kernels.losses import LOSSES
+from streamreg.learners.batch.solve import Solution
+from streamreg.learners.batch.spill import Spill
+from streamreg.learners.losses import LOSSES
 from streamreg.metrics.scoreboard import ratio
-from streamreg.models.batch.solve import Solution
-from streamreg.models.batch.spill import Spill
 from streamreg.models.weights import by_label, feature_names
 from streamreg_base.errors import listing
 

@@ -18,10 +18,10 @@ from streamreg.engine.settings import (
     WatchSettings,
 )
 from streamreg.features.settings import FeatureSettings
+from streamreg.learners.batch.settings import FitSettings
+from streamreg.learners.per_key.settings import KeySettings
+from streamreg.learners.settings import ModelSettings
 from streamreg.metrics.settings import MetricSettings
-from streamreg.models.batch.settings import FitSettings
-from streamreg.models.keys.settings import KeySettings
-from streamreg.models.settings import ModelSettings
 from streamreg.server.settings import ServerSettings
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import build, fields, option, refuse_unknown, split_at_commas

@@ -18,8 +18,8 @@ from streamreg.features.settings import FeatureSettings
 from streamreg.job.endpoints import is_topic, make_source
 from streamreg.job.options import Options
 from streamreg.job.resume import repeat_filter
+from streamreg.learners.settings import ModelSettings
 from streamreg.models.model import Model
-from streamreg.models.settings import ModelSettings
 from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.source import Reading
 

@@ -11,10 +11,10 @@ from streamreg.engine.trainer import SERVED, Trainer
 from streamreg.features.roles import fold
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import Options
+from streamreg.learners.per_key.settings import KeySettings
+from streamreg.learners.settings import ModelSettings
 from streamreg.metrics.settings import MetricSettings
-from streamreg.models.keys.settings import KeySettings
 from streamreg.models.model import MAIN, Model
-from streamreg.models.settings import ModelSettings
 from streamreg.models.transfer import start_from
 from streamreg.storage.folder import Folder, read
 from streamreg.storage.format import Tree

@@ -18,7 +18,7 @@ from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.resume import prepare
 from streamreg.job.run import Watcher, run_job
 from streamreg.job.wiring import Wiring, checkpoint_path
-from streamreg.models.settings import ModelSettings
+from streamreg.learners.settings import ModelSettings
 from streamreg.server.view import View
 from streamreg_base.errors import UsageError
 from streamreg_base.options import fields, flag

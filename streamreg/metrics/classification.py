@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.kernels.rows import Floats, Integers
 from streamreg.metrics.curve import Curve, extend
 from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
 from streamreg.metrics.settings import MetricSettings
 from streamreg.metrics.window import Window
 from streamreg_base.compiled import compiled
+from streamreg_base.rows import Floats, Integers
 
 # An event's record; in the window, its probabilities follow. The totals hold the sum of the weights, then the
 # weighted sums.

@@ -5,8 +5,8 @@ Events are summed in blocks of equal length. When the blocks run out, neighbours
 
 import numpy as np
 
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.compiled import jitable
+from streamreg_base.rows import Floats, Integers
 
 BLOCKS = 512
 _LARGEST = 1e280

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.kernels.rows import Floats, Integers
 from streamreg.metrics import classification as c
 from streamreg.metrics import regression as r
 from streamreg.metrics.curve import BLOCKS, Curve
 from streamreg.metrics.scoreboard import Scoreboard
+from streamreg_base.rows import Floats, Integers
 
 State = dict[str, Any]
 

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from streamreg.kernels.rows import Floats
 from streamreg.metrics.curve import Curve, extend
 from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
 from streamreg.metrics.settings import MetricSettings
 from streamreg.metrics.window import Window
 from streamreg_base.compiled import compiled
+from streamreg_base.rows import Floats
 
 # An event's record. The totals hold the sum of the weights, then the weighted sums.
 WEIGHT, SQUARED, ABSOLUTE, BEYOND, MEAN_SQUARED, LAST_SQUARED, TARGET = range(7)

@@ -4,9 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any
 
-from streamreg.kernels.rows import Floats
 from streamreg.metrics.curve import Curve
 from streamreg.metrics.window import Window
+from streamreg_base.rows import Floats
 
 Scores = dict[str, float | None]
 """None is undefined."""

@@ -4,26 +4,26 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
-from streamreg.features.encode.encoder import EncodedBatch, Encoder, Shape
+from streamreg.features.encode.encoder import EncodedBatch, Encoder
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
-from streamreg.kernels.keys.layout import NOBODY
-from streamreg.kernels.rows import Floats, Integers, Rows
+from streamreg.learners.contract import Context, KeySlots, Learner, Linear, Mergeable
+from streamreg.learners.per_key.serving import MixedKeysLearner
+from streamreg.learners.per_key.settings import KeySettings
+from streamreg.learners.per_key.state import NO_KEY
+from streamreg.learners.registry import make_learner
+from streamreg.learners.settings import ModelSettings
 from streamreg.metrics.classification import choose
-from streamreg.models.contract import Learner
-from streamreg.models.keys.directory import Seats, tags_of
-from streamreg.models.keys.models import KeyedBatch, KeyModels, taken
-from streamreg.models.keys.settings import KeySettings
-from streamreg.models.learner import make_learner
-from streamreg.models.looped import LoopedLearner
-from streamreg.models.settings import ModelSettings
+from streamreg.models.keys.directory import tags_of
+from streamreg.models.keys.models import KeyedBatch, KeyModels
 from streamreg_base.errors import UsageError
 from streamreg_base.options import as_values, build
+from streamreg_base.rows import Floats, Integers, Rows, Shape
 
 MAIN = "main"
 
@@ -42,8 +42,9 @@ class Model:
             raise UsageError("--max-keys, --key-memory and --key-categories need --by, with the column of the keys")
         self.features, self.settings, self.key_settings = features, settings, key_settings
         self.encoder = Encoder(features, settings.task)
-        self.learners = {name: make_learner(own) for name, own in {MAIN: settings, **challengers}.items()}
-        self.keys = None if features.by is None else KeyModels(key_settings, self.learners)
+        learners = {name: make_learner(own) for name, own in {MAIN: settings, **challengers}.items()}
+        self.keys = None if features.by is None else KeyModels(key_settings, learners)
+        self.learners: Mapping[str, Learner] = self.keys.learners if self.keys else learners
         self.serving = MAIN
         self.events = 0
         """How many were learned."""
@@ -55,8 +56,19 @@ class Model:
         return self.learners[self.serving]
 
     @property
+    def linear(self) -> Linear | None:
+        """The one that serves, if it has a θ."""
+        return self.learner if isinstance(self.learner, Linear) else None
+
+    @property
     def labels(self) -> tuple[str, ...]:
         return self.encoder.classes.labels
+
+    def mergeable(self) -> dict[str, Mergeable]:
+        """All the learners, for a job with workers, which refuses the others."""
+        found = {name: learner for name, learner in self.learners.items() if isinstance(learner, Mergeable)}
+        assert len(found) == len(self.learners)
+        return found
 
     def cut(self, labels: tuple[str, ...]) -> float:
         """The least probability of class 1 at which a binary model predicts it. Either class may be the positive."""
@@ -67,34 +79,29 @@ class Model:
 
     def reserve(self, shape: Shape | None = None) -> None:
         """Make room in the learners, by default for all that the encoder knows."""
-        for name in self.learners:
-            self._reserve(name, *(shape or self.encoder.shape))
+        for learner in self.learners.values():
+            learner.reserve(*(shape or self.encoder.shape))
 
-    def _reserve(self, name: str, columns: int, terms: int, classes: int) -> None:
-        learner = self.learners[name]
-        learner.reserve(columns, terms, classes)
-        if self.keys:
-            self.keys.corrections[name].pool(learner.terms, self.key_settings.key_categories)
-
-    def with_keys(self, lesson: EncodedBatch, events: Events | None) -> EncodedBatch:
+    def with_keys(self, batch: EncodedBatch, events: Events | None) -> EncodedBatch:
         """For `predict`. Without this, the global model predicts."""
-        if self.keys is None:
-            return lesson
-        return KeyedBatch(**vars(lesson), tags=tags_of(events.model_keys if events else None, lesson.index))
+        return _keyed(batch, events) if self.keys else batch
 
-    def keyed(self, lesson: EncodedBatch, events: Events) -> Iterable[EncodedBatch]:
+    def keyed(self, batch: EncodedBatch, events: Events) -> Iterable[EncodedBatch]:
         """For `learn`, one after the other. Without this, only the global model learns."""
-        return self.keys.cut(cast(KeyedBatch, self.with_keys(lesson, events))) if self.keys else (lesson,)
+        return self.keys.cut(_keyed(batch, events)) if self.keys else (batch,)
 
-    def learn(self, lesson: EncodedBatch) -> dict[str, Floats]:
+    def learn(self, batch: EncodedBatch) -> dict[str, Floats]:
         """Each learner's predictions, each made before its event was learned."""
-        self.events += int(np.count_nonzero(lesson.targets == lesson.targets))
-        seats = self.keys.seat(lesson) if self.keys and isinstance(lesson, KeyedBatch) else None
-        return {name: self._teach(name, lesson, seats) for name in self.learners}
+        self.events += int(np.count_nonzero(batch.targets == batch.targets))
+        key_slots = self.keys.assign(batch) if self.keys and isinstance(batch, KeyedBatch) else None
+        return {name: self._teach(name, batch, key_slots) for name in self.learners}
 
-    def predict(self, lesson: EncodedBatch) -> Floats:
-        seats = self.keys.find(lesson) if self.keys and isinstance(lesson, KeyedBatch) else None
-        return self._predict(self.serving, lesson, seats)
+    def predict(self, batch: EncodedBatch) -> Floats:
+        return self._predict(self.learner, batch, self.key_slots(batch))
+
+    def key_slots(self, batch: EncodedBatch) -> KeySlots | None:
+        """Where the events' keys have their models, if there are keys."""
+        return self.keys.find(batch) if self.keys and isinstance(batch, KeyedBatch) else None
 
     def bind(
         self, rows: Rows, targets: Floats, weights: Floats, keys: Identifiers | None, predictions: Floats
@@ -104,19 +111,15 @@ class Model:
         `predictions` gets the serving learner's outputs, and `events` is left to the caller. The result stays valid
         while only bound calls, and `reserve` for new terms, change the model.
         """
-        seats, steps = np.full(1, NOBODY, np.int32), []
+        key_slots, steps = np.full(1, NO_KEY, np.int32), []
         if self.keys and keys is not None:
-            steps.append(self.keys.bind(self.learner, rows, targets, weights, keys, seats))
+            steps.append(self.keys.bind(self.learner, rows, targets, weights, keys, key_slots))
         for name, learner in self.learners.items():
             own = targets if name == MAIN else np.empty(1)
             outputs = predictions if name == self.serving else np.empty_like(predictions)
             if name != MAIN:
                 steps.append(functools.partial(_screen, learner, targets, own))
-            if self.keys:
-                corrections = self.keys.corrections[name]
-                steps.append(corrections.bind(cast(LoopedLearner, learner), rows, own, weights, seats, outputs))
-            else:
-                steps.append(learner.bind(rows, own, weights, outputs))
+            steps.append(learner.bind(rows, own, weights, outputs, Context(None, key_slots)))
 
         def run() -> None:
             for step in steps:
@@ -131,7 +134,8 @@ class Model:
 
     def for_serving(self) -> Self:
         """A copy that only predicts and describes. With keys it is much smaller than the model."""
-        return copy.deepcopy(self, {id(self.keys): self.keys.for_serving(self.serving)} if self.keys else {})
+        keyed = self.keys.learners.items() if self.keys else ()
+        return copy.deepcopy(self, {id(own): MixedKeysLearner(own, name == self.serving) for name, own in keyed})
 
     def state(self) -> dict[str, Any]:
         return {
@@ -159,48 +163,39 @@ class Model:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         settings = {name: build(ModelSettings, own["settings"]) for name, own in state["learners"].items()}
-        model = cls(build(FeatureSettings, state["features"]), settings.pop(MAIN), settings)
-        if model.keys:
-            model.key_settings = model.keys.settings = build(KeySettings, state["keys"]["settings"])
+        key_settings = build(KeySettings, state["keys"]["settings"] if state["keys"] else {})
+        model = cls(build(FeatureSettings, state["features"]), settings.pop(MAIN), settings, key_settings)
         model.restore(state)
         return model
 
-    def _teach(self, name: str, lesson: EncodedBatch, seats: Seats | None) -> Floats:
-        columns, terms, classes = lesson.shape
-        targets = lesson.targets
+    def _teach(self, name: str, batch: EncodedBatch, key_slots: KeySlots | None) -> Floats:
+        learner, (columns, terms, classes), targets = self.learners[name], batch.shape, batch.targets
         if name != MAIN:
-            _screen(self.learners[name], lesson.targets, targets := np.empty(len(targets)))
-        self._reserve(name, columns, terms, len(lesson.labels))
-        if classes > len(lesson.labels):
-            predictions = self._predict(name, lesson, seats)
-            self._reserve(name, columns, terms, classes)
-            self._run(name, lesson, targets, seats)
-            return predictions
+            _screen(learner, batch.targets, targets := np.empty(len(targets)))
+        learner.reserve(columns, terms, len(batch.labels))
         if self.encoder.classifies and not classes:
-            return self._predict(name, lesson, seats)
-        return self._by_class(self._run(name, lesson, targets, seats), classes)
+            return self._predict(learner, batch, key_slots)
+        # An event that brings a new class is predicted without it.
+        earlier = self._predict(learner, batch, key_slots) if classes > len(batch.labels) else None
+        learner.reserve(columns, terms, classes)
+        outputs = learner.learn(batch.rows, targets, batch.weights, Context(None, key_slots))
+        return self._by_class(outputs, classes) if earlier is None else earlier
 
-    def _predict(self, name: str, lesson: EncodedBatch, seats: Seats | None) -> Floats:
-        if self.encoder.classifies and not lesson.labels:
-            return np.empty((len(lesson.index), 0))
-        learner = self.learners[name]
-        if self.keys is None or seats is None:
-            outputs = learner.predict(lesson.rows)
-        else:
-            outputs = self.keys.reader(name).predict(cast(LoopedLearner, learner), lesson.rows, taken(seats))
-        return self._by_class(outputs, len(lesson.labels))
-
-    def _run(self, name: str, lesson: EncodedBatch, targets: Floats, seats: Seats | None) -> Floats:
-        learner = self.learners[name]
-        if self.keys is None or seats is None:
-            return learner.learn(lesson.rows, targets, lesson.weights)
-        corrections = self.keys.corrections[name]
-        return corrections.learn(cast(LoopedLearner, learner), lesson.rows, targets, lesson.weights, seats)
+    def _predict(self, learner: Learner, batch: EncodedBatch, key_slots: KeySlots | None) -> Floats:
+        if self.encoder.classifies and not batch.labels:
+            return np.empty((len(batch.index), 0))
+        # A key that is only now getting its slot has no model yet.
+        context = Context(None, None if key_slots is None else np.maximum(key_slots, NO_KEY))
+        return self._by_class(learner.predict(batch.rows, context), len(batch.labels))
 
     def _by_class(self, outputs: Floats, classes: int) -> Floats:
         if self.settings.task != "binary":
             return outputs
         return np.hstack([1 - outputs, outputs]) if classes == 2 else np.ones_like(outputs)
+
+
+def _keyed(batch: EncodedBatch, events: Events | None) -> KeyedBatch:
+    return KeyedBatch(**vars(batch), tags=tags_of(events.model_keys if events else None, batch.index))
 
 
 def _screen(challenger: Learner, targets: Floats, screened: Floats) -> None:

@@ -1,17 +1,16 @@
 """A model's θ by name, in the input's units."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamreg.features.encode.encoder import EncodedBatch
-from streamreg.kernels.keys.layout import NOBODY
-from streamreg.kernels.rows import Floats, Integers
-from streamreg.models.contract import Coefficients
-from streamreg.models.keys.models import KeyedBatch
-from streamreg.models.looped import LoopedLearner
+from streamreg.learners.coefficients import Coefficients
+from streamreg.learners.contract import Linear
+from streamreg.learners.per_key.state import NO_KEY
 from streamreg.models.model import Model
 from streamreg_base.errors import UsageError, quoted
+from streamreg_base.rows import Floats, Integers
 
 
 class Weight(NamedTuple):
@@ -25,28 +24,29 @@ class Weight(NamedTuple):
     """A category, word or sparse feature, whose name comes from the data."""
 
 
-def seat_of(model: Model, key: str | None) -> int:
+def key_slot_of(model: Model, key: str | None) -> int:
     """Where a key's model is. With no key, that is the global one."""
     if key is None:
-        return NOBODY
+        return NO_KEY
     if model.keys is None:
         raise UsageError(f"this model was made without --by, so it has no key {quoted(key)}")
-    seat = model.keys.directory.find(key)
-    if seat == NOBODY:
+    key_slot = model.keys.directory.find(key)
+    if key_slot == NO_KEY:
         raise UsageError(f"the key {quoted(key)} has no model of its own, so the global model predicts for it")
-    return seat
+    return key_slot
 
 
-def coefficients(model: Model, seat: int = NOBODY) -> Coefficients | None:
+def coefficients(model: Model, key_slot: int = NO_KEY) -> Coefficients | None:
     """For a binary model, those of the positive class's log-odds."""
-    found = model.learner.coefficients()
-    return None if found is None else _of_seat(model, found, np.arange(len(found.terms)), seat)
+    if model.linear is None:
+        return None
+    found = model.linear.coefficients()
+    return _of_key(model, found, np.arange(len(found.terms)), key_slot)
 
 
-def _of_seat(model: Model, found: Coefficients, slots: Integers, seat: int) -> Coefficients:
-    if model.keys and seat != NOBODY:
-        offset = cast(LoopedLearner, model.learner).offset
-        found = model.keys.reader(model.serving).applied(seat, found, slots, offset)
+def _of_key(model: Model, found: Coefficients, slots: Integers, key_slot: int) -> Coefficients:
+    if model.keys and key_slot != NO_KEY:
+        found = model.keys.learners[model.serving].corrected(found, slots, key_slot)
     if _sign(model) > 0:
         return found
     return Coefficients(0.0 - found.intercept, 0.0 - found.columns, 0.0 - found.terms, found.fill)
@@ -61,7 +61,7 @@ def describe(model: Model, key: str | None = None) -> dict[str, Any]:
     if model.settings.task == "binary":
         positive = model.encoder.classes.positive
         description["positive"] = model.labels[positive] if positive < len(model.labels) else None
-    found = coefficients(model, seat_of(model, key))
+    found = coefficients(model, key_slot_of(model, key))
     if found is None:
         return description | {"intercept": None, "weights": None, "fill": None}
     names = [*model.encoder.columns, *model.encoder.vocabulary.names(np.arange(len(found.terms)))]
@@ -80,19 +80,21 @@ def by_label(model: Model, by_output: list[Any]) -> Any:
 
 
 def standardised(model: Model) -> tuple[Floats, Floats]:
-    columns, terms = model.learner.standardised_weights()
+    if model.linear is None:
+        return np.zeros((model.learner.columns, 1)), np.zeros((model.learner.terms, 1))
+    columns, terms = model.linear.standardised_weights()
     return _sign(model) * columns, _sign(model) * terms
 
 
-def largest(model: Model, count: int, terms: bool = True, seat: int = NOBODY) -> list[Weight]:
+def largest(model: Model, count: int, terms: bool = True, key_slot: int = NO_KEY) -> list[Weight]:
     """The weights with the largest effect, largest first."""
-    found = coefficients(model, seat)
+    found = coefficients(model, key_slot)
     if found is None:
         return []
     parts = 2 if terms else 1
     values, effects = np.vstack([found.columns, found.terms][:parts]), np.vstack(standardised(model)[:parts])
-    if seat != NOBODY:
-        effects = values * _typical_changes(model)[: len(values), None]
+    if model.keys and key_slot != NO_KEY:
+        effects = values * _typical_changes(model.keys.learners[model.serving])[: len(values), None]
     sizes = np.abs(effects).reshape(-1)
     top = np.argpartition(-sizes, count)[:count] if count < len(sizes) else np.arange(len(sizes))
     features, outputs = np.divmod(top[np.argsort(-sizes[top], kind="stable")], max(effects.shape[1], 1))
@@ -109,11 +111,10 @@ def largest(model: Model, count: int, terms: bool = True, seat: int = NOBODY) ->
     ]
 
 
-def _typical_changes(model: Model) -> Floats:
+def _typical_changes(learner: Linear) -> Floats:
     """What turns each feature's weight into its effect."""
-    summary = model.learner.summary()
-    assert summary
-    unit = summary.target_deviation if model.learner.settings.link in ("identity", "log-label") else 1.0
+    summary = learner.summary()
+    unit = summary.target_deviation if learner.settings.link in ("identity", "log-label") else 1.0
     return np.append(summary.deviations, summary.term_scales) / (unit or 1.0)
 
 
@@ -137,16 +138,16 @@ def _by_name(names: list[str], weights: Floats) -> dict[str, float]:
     return named
 
 
-def contributions(model: Model, lesson: EncodedBatch) -> list[dict[str, Any]] | None:
+def contributions(model: Model, batch: EncodedBatch) -> list[dict[str, Any]] | None:
     """For each event, a `baseline` and each feature's part, which add up to the margin.
 
     The baseline is the margin with every number at its mean and no category, so a number's part is by its distance.
     """
-    shared = model.learner.coefficients()
-    if shared is None:
+    if model.linear is None:
         return None
-    numbers, starts, slots, values = lesson.rows.without_slots_from(len(shared.terms))
-    seats = model.keys.find(lesson) if model.keys and isinstance(lesson, KeyedBatch) else np.full(len(numbers), NOBODY)
+    shared = model.linear.coefficients()
+    numbers, starts, slots, values = batch.rows.without_slots_from(len(shared.terms))
+    key_slots = model.key_slots(batch)
     explained = []
     for row, own in enumerate(numbers):
         present, terms = np.flatnonzero(~np.isnan(own)), slice(starts[row], starts[row + 1])
@@ -154,7 +155,12 @@ def contributions(model: Model, lesson: EncodedBatch) -> list[dict[str, Any]] | 
         amounts = np.append(own[present] - shared.fill[present], values[terms])
         # A key's θ is as large as the global one, so it is worked out only for the event's terms.
         needed = slots[terms].astype(np.int64)
-        found = _of_seat(model, shared._replace(terms=shared.terms[needed]), needed, int(seats[row]))
+        found = _of_key(
+            model,
+            shared._replace(terms=shared.terms[needed]),
+            needed,
+            NO_KEY if key_slots is None else int(key_slots[row]),
+        )
         baseline = by_label(model, (found.intercept + found.fill @ found.columns).tolist())
         weights = np.vstack([found.columns[present], found.terms])
         parts = amounts[:, None] * weights

@@ -110,9 +110,7 @@ def _model(snapshot: Snapshot, personal: bool) -> Iterator[Measure]:
         yield Measure(
             "model_serving", "1 for the model that serves, 0 for its challengers.", name == model.serving, about
         )
-        yield Measure("lane_resets_total", "Resets of weights that were no longer finite.", learner.resets, own)
-        for lane, share in learner.lane_weights().items():
-            yield Measure("lane_weight", "A lane's share in the prediction.", share, (*own, ("lane", lane)))
+        yield from (measure._replace(labels=(*own, *measure.labels)) for measure in learner.measures())
     for weight in largest(model, LARGEST_WEIGHTS, terms=personal):
         label = weight.label if personal or weight.label is None else f"#{model.labels.index(weight.label)}"
         labels = (("feature", weight.name), *([] if label is None else [("class", label)]))

@@ -12,9 +12,9 @@ from streamreg.features.read.columns import rows_of
 from streamreg.features.read.events import Events
 from streamreg.features.read.terms import FAMILY
 from streamreg.features.roles import IGNORED, Roles
-from streamreg.kernels.rows import Integers
 from streamreg.server.limits import MAX_UNKNOWN_FIELDS
 from streamreg_base.errors import printable
+from streamreg_base.rows import Integers
 
 
 def unknown_fields(encoder: Encoder, events: Events) -> dict[int, list[str]]:

@@ -17,8 +17,8 @@ from river import checks
 
 import streamreg
 from streamreg.features.settings import FeatureSettings
-from streamreg.models import settings
-from streamreg.models.keys.settings import KeySettings
+from streamreg.learners import settings
+from streamreg.learners.per_key.settings import KeySettings
 from streamreg_base.options import fields
 from tests.api.events import CLASSIFIERS, KINDS, assert_same_tree, checksum, labels_for, outputs, state, stream, taught
 from tests.commands import read_lines
@@ -36,7 +36,7 @@ def many_outputs(model, table):
 
 
 def test_there_is_a_class_for_each_model():
-    assert set(KINDS) == set(typing.get_args(settings.Model))
+    assert set(KINDS) == set(typing.get_args(settings.ModelName))
     assert all(getattr(streamreg, kind.__name__) is kind for kind in KINDS.values())
 
 

@@ -10,7 +10,7 @@ import pytest
 from streamreg.engine.settings import OutputSettings
 from streamreg.job.options import SOURCE_GROUPS, Options
 from streamreg.job.predict import predict_job
-from streamreg.models.settings import Model
+from streamreg.learners.settings import ModelName
 from streamreg.storage.folder import read
 from tests.checkpoints.kinds import FOLDER, KINDS
 from tests.commands import read_lines
@@ -18,7 +18,7 @@ from tests.streams import run, without_places, write_jsonl
 
 
 def test_each_kind_of_model_has_one_from_the_release():
-    assert {path.name for path in FOLDER.glob("v1/*")} == set(KINDS) >= set(typing.get_args(Model))
+    assert {path.name for path in FOLDER.glob("v1/*")} == set(KINDS) >= set(typing.get_args(ModelName))
 
 
 @pytest.mark.parametrize("stored", sorted(FOLDER.glob("v[0-9]/*")), ids=lambda path: f"{path.parent.name}-{path.name}")

@@ -15,7 +15,7 @@ from streamreg.metrics.regression import RegressionScoreboard
 from streamreg.metrics.settings import MetricSettings
 from streamreg_base.errors import UsageError
 from tests.commands import streamreg
-from tests.models.batch.fitting import table
+from tests.learners.batch.fitting import table
 
 
 def texts(path):

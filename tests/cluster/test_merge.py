@@ -13,7 +13,6 @@ from streamreg.engine.scoring import predict_events
 from streamreg.engine.trainer import SERVED, Trainer
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.resume import prepare
-from streamreg.kernels import layout
 from streamreg.models.model import Model
 from streamreg.models.weights import describe
 from streamreg_connectors.files.settings import FileSettings
@@ -194,12 +193,7 @@ def test_four_workers_come_close_to_one_process_on_held_out_events(tmp_path, opt
 def test_every_part_of_a_models_state_is_known_to_the_merge(tmp_path):
     """A new part would keep its value from before the round, unless it is given a rule."""
     state = one_round(tmp_path, [make_events(9)])[0].model.state()
-    assert layout.STATISTICS == 18
     parts = {"columns", "types", "health", "events", "vocabulary", "classes", "expansion", "spellings"}
     assert set(state["encoder"]) == parts
     assert set(state["encoder"]["columns"]) == {"names", "products", "zero_filled", "objects"}
     assert set(state["encoder"]["vocabulary"]) == {"keys", "name_ends", "name_data", "counts", "group_counts"}
-    assert set(state["learners"]["main"]["state"]["arrays"]) == {
-        *("header", "class_counts", "statistics", "matrix", "variances", "intercept_variances"),
-        *("weights", "term_statistics", "term_weights"),
-    }

@@ -15,7 +15,7 @@ from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.run import run_job
 from streamreg_base.errors import UsageError
 from tests.commands import COMMAND, as_json, read_lines, streamreg
-from tests.models.batch.fitting import NAMES, fit, table, theta
+from tests.learners.batch.fitting import NAMES, fit, table, theta
 
 
 def fit_file(path, **options):

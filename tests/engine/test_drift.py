@@ -11,9 +11,9 @@ from streamreg.engine.drift import Drift
 from streamreg.engine.drift_inputs import CELLS, SAMPLES, STRIDE, InputWatch
 from streamreg.engine.drift_loss import LossWatch
 from streamreg.features.settings import FeatureSettings
-from streamreg.kernels.rows import Rows
+from streamreg.learners.settings import ModelSettings
 from streamreg.models.model import MAIN, Model
-from streamreg.models.settings import ModelSettings
+from streamreg_base.rows import Rows
 from streamreg_connectors.formats.json_events import decode_events
 from streamreg_connectors.source import Batch
 from tests.storage.in_memory import parse, serialise

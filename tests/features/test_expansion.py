@@ -6,8 +6,8 @@ import pytest
 
 from streamreg.features.expand.crossing import MAX_FACTORS
 from streamreg.features.settings import FeatureSettings
+from streamreg.learners.settings import ModelSettings
 from streamreg.models.model import Model
-from streamreg.models.settings import ModelSettings
 from streamreg.models.transfer import start_from
 from streamreg.models.weights import describe
 from streamreg_base.options import build

@@ -4,16 +4,16 @@ import math
 import numpy as np
 import pytest
 
-from streamreg.features.encode.encoder import EncodedBatch, Shape
+from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.columns import Identifiers, read_names
 from streamreg.features.settings import FeatureSettings
-from streamreg.kernels.rows import Rows
+from streamreg.learners.per_key.settings import KeySettings
+from streamreg.learners.settings import ModelSettings
 from streamreg.models.keys.directory import tags_of
 from streamreg.models.keys.models import KeyedBatch
-from streamreg.models.keys.settings import KeySettings
 from streamreg.models.model import Model
-from streamreg.models.settings import ModelSettings
 from streamreg_base.arrays import Texts, strings
+from streamreg_base.rows import Rows, Shape
 
 COUNT = 1500
 
@@ -28,7 +28,7 @@ COUNT = 1500
         ("softmax", KeySettings(key_memory=1), None),
     ],
 )
-def test_bound_calls_learn_and_predict_as_lessons_do(model, bounds, challenger):
+def test_bound_calls_learn_and_predict_as_batches_do(model, bounds, challenger):
     rng, labels = np.random.default_rng(0), ("a", "b", "c") * (model == "softmax")
     slots = (rng.random(COUNT) * np.linspace(1, 40, COUNT)).astype(np.int32)
     rows = Rows(rng.normal(size=(COUNT, 3)), np.arange(COUNT + 1), slots, np.ones(COUNT))
@@ -64,4 +64,5 @@ def test_bound_calls_learn_and_predict_as_lessons_do(model, bounds, challenger):
         assert np.array_equal(found[0], expected[i])
     if bounds:
         np.testing.assert_equal(single.keys.state(), whole.keys.state())
+        np.testing.assert_equal(single.learner.state()["keys"], whole.learner.state()["keys"])
         assert (single.keys.directory.evictions > 0) == (bounds != KeySettings())

@@ -116,7 +116,7 @@ def test_a_copy_for_serving_predicts_as_the_model_did(tmp_path, model):
     snapshot = run(write_jsonl(tmp_path / "events.jsonl", events), by="shop", model=model, key_categories=6)
     served, events = dataclasses.replace(snapshot, model=snapshot.model.for_serving()), events + keyed_events(9, model)
     theta, expected = snapshot.description("s0"), predict(snapshot.model, events)
-    for array in snapshot.model.keys.corrections["main"].state(1000).values():
+    for array in snapshot.model.learner.state()["keys"].values():
         array[...] = 0.0  # The copy shares nothing.
     for found, record in zip(predict(served.model, events), expected, strict=True):
         assert_same_margins(margins_of(theta, found), margins_of(theta, record))
@@ -156,8 +156,8 @@ def test_the_longest_unused_is_evicted(tmp_path):
 def test_memory_bounds_the_keys_of_all_learners(tmp_path):
     path = write_csv(tmp_path / "events.csv", keyed_events(3000, "softmax", keys=2000))
     job = run(path, by="shop", model="softmax", key_memory=2, challenger=["other:balance=true"])
-    corrections = job.model.state()["keys"]["corrections"].values()
-    assert 1.8e6 < sum(own["blocks"].nbytes for own in corrections) < 2e6
+    arrays = [array for own in job.model.learners.values() for array in own.state()["keys"].values()]
+    assert 1.8e6 < sum(array.nbytes for array in arrays) < 2e6
 
 
 def test_a_held_event_is_learned_under_its_key(tmp_path):

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from streamreg.engine.ring import Ring
 from streamreg.features.read.events import lacks_numbers
-from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.hash_table import ABSENT, Table, fetch, find, index_at, is_empty, put, remove, room_of, table_of
 from streamreg_base.hashing import Keys
+from streamreg_base.rows import Floats, Integers, Rows
 
 ENTRY = np.dtype([("id", "u8"), ("time", "f8"), ("target", "f8"), ("weight", "f8"), ("status", "u1")], align=True)
 _OF_WAITING = ("target", "weight")

@@ -16,13 +16,13 @@ from streamreg.engine.ring import Ring
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.events import Events
-from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers, Rows
 from streamreg.models.keys.directory import TAG_WORDS, Tags
 from streamreg.models.keys.models import KeyedBatch
 from streamreg.models.model import MAIN, Model
 from streamreg_base.arrays import strings
 from streamreg_base.cells import read_cells
 from streamreg_base.errors import UsageError, quoted
+from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers, Rows
 from streamreg_connectors.source import Fault
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.engine.lines import MAX_KEPT_BYTES, place_of
-from streamreg.kernels.rows import Integers
 from streamreg_base.arrays import strings, texts_of, to_arrow
+from streamreg_base.rows import Integers
 from streamreg_connectors.source import Batch
 
 _MAX_BATCHES = 32

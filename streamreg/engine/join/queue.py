@@ -22,10 +22,10 @@ from streamreg.features.encode.encoder import Encoder
 from streamreg.features.read.columns import Identifiers, read_labels
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
-from streamreg.kernels.rows import Floats, Integers
 from streamreg.models.model import MAIN, Model
 from streamreg_base.arrays import strings, texts_of, to_arrow, to_strings
 from streamreg_base.hashing import Keys
+from streamreg_base.rows import Floats, Integers
 from streamreg_connectors.source import Batch, Fault
 
 MAX_QUEUED = 500_000

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.engine.ring import Ring
-from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_base.compiled import compiled
+from streamreg_base.rows import Floats, Integers, Rows
 
 Masks = tuple[int, int, int]
 """Of the rings that hold some rows' numbers, starts and terms."""

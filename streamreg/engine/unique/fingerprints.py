@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from streamreg.features.read.columns import as_numbers, as_text, category_span
 from streamreg.features.read.times import read_moments
 from streamreg.features.roles import CATEGORICAL, Roles, fold
-from streamreg.kernels.rows import Floats
 from streamreg_base.arrays import texts_of, to_arrow
 from streamreg_base.cells import MISSING, read_cells, trim
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.hashing import EMPTY, Keys, absorb, absorb_word, finish
 from streamreg_base.options import suggestion
+from streamreg_base.rows import Floats
 from streamreg_connectors.source import Batch, Reading
 
 KEY, CHECK = range(2)

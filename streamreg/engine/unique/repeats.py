@@ -14,12 +14,12 @@ from streamreg.engine.unique.fingerprints import CHECK, KEY, UniqueColumns
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.features.roles import Roles
-from streamreg.kernels.rows import Integers
 from streamreg.models.model import MAIN, Model
 from streamreg_base.compiled import compiled, u64
 from streamreg_base.errors import listing
 from streamreg_base.hash_table import ABSENT, Table, fetch, find, index_at, put, remove, room_of, table_of
 from streamreg_base.hashing import Keys
+from streamreg_base.rows import Integers
 from streamreg_connectors.source import Measure
 
 log = logging.getLogger(__name__)

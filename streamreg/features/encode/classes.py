@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.read.columns import Identifiers, read_labels
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.arrays import strings
 from streamreg_base.compiled import compiled
 from streamreg_base.errors import UsageError, quoted
+from streamreg_base.rows import Floats, Integers
 from streamreg_connectors.source import Fault
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamreg.kernels.rows import Floats
 from streamreg_base.errors import quoted
+from streamreg_base.rows import Floats
 
 log = logging.getLogger(__name__)
 

@@ -19,11 +19,11 @@ from streamreg.features.read.plan import order_of
 from streamreg.features.read.raw import RawColumns
 from streamreg.features.read.terms import Terms, families_of, merge, starts_of
 from streamreg.features.roles import PLAIN, SPARSE, Roles
-from streamreg.kernels.rows import MAX_MAGNITUDE, Integers
 from streamreg_base.amounts import needs_mark
 from streamreg_base.arrays import strings, to_arrow
 from streamreg_base.cells import MISSING, NUMBER, WORD, ParsedCells, read_cells
 from streamreg_base.errors import quoted
+from streamreg_base.rows import MAX_MAGNITUDE, Integers
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from streamreg.features.read.plan import order_of
 from streamreg.features.read.terms import Terms, by_family, named_terms, starts_of
 from streamreg.features.read.values import Entries
 from streamreg.features.roles import MAX_COLUMNS, SPARSE, Roles
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.errors import listing, quoted
+from streamreg_base.rows import Floats, Integers
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +24,8 @@ from streamreg.features.read.terms import Terms, merge
 from streamreg.features.read.unicode import compose, compose_header
 from streamreg.features.roles import ROLE, roles_of
 from streamreg.features.settings import FeatureSettings
-from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_base.errors import UsageError, quoted
+from streamreg_base.rows import Floats, Integers, Rows, Shape
 from streamreg_connectors.source import Batch, Fault, Measure, Reading
 
 _MAX_CELLS = 1 << 22
@@ -35,12 +35,6 @@ _CHECKED_AT = 100
 
 LabelCheck = Callable[[Floats], tuple[NDArray[np.bool_], str]]
 """Which targets are outside the model's range, and what that range is."""
-
-
-class Shape(NamedTuple):
-    columns: int
-    terms: int
-    classes: int
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from streamreg.features.encode.column_types import first_open_amount
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.features.read.terms import FAMILY
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.arrays import to_arrow, to_strings
 from streamreg_base.cells import WORD, read_cells
 from streamreg_base.errors import quoted
+from streamreg_base.rows import Floats, Integers
 from streamreg_connectors.source import Measure
 
 log = logging.getLogger(__name__)

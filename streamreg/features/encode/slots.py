@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.read.terms import CROSS, CROSS_GROUP, FAMILY, FIRST, LAST, TIMES, TermArrays
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.hash_table import Table, fetch, find, index_at, is_empty, put
 from streamreg_base.hashing import Keys
+from streamreg_base.rows import Floats, Integers
 
 MAX_NAME_BYTES = 200
 """A longer name is shown cut short, with its key."""

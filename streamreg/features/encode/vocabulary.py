@@ -23,11 +23,11 @@ from streamreg.features.read.terms import (
     Terms,
 )
 from streamreg.features.roles import TEXT, Roles
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.arrays import with_room
 from streamreg_base.errors import UsageError, listing
 from streamreg_base.hash_table import table_of
 from streamreg_base.hashing import NAMED, Keys
+from streamreg_base.rows import Floats, Integers
 
 log = logging.getLogger(__name__)
 

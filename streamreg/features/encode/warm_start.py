@@ -5,8 +5,8 @@ import numpy as np
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.read.terms import TIMES
 from streamreg.features.roles import PLAIN, SPARSE, TEXT
-from streamreg.kernels.rows import Integers
 from streamreg_base.errors import UsageError, listing
+from streamreg_base.rows import Integers
 
 
 def adopt(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[int]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.features.expand.products import spelled
-from streamreg.kernels.rows import Floats
+from streamreg_base.rows import Floats
 
 LEVELS = {4: 24, 16: 192, 64: 1536}
 """For each number of bins, the fewest values that they are made from."""

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from streamreg.features.expand.products import bounded
 from streamreg.features.read.terms import CROSS, FAMILY, FIRST, LAST, TermArrays
-from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.hashing import Keys, combine
+from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
 
 MAX_FACTORS = 256
 """The most terms of one event that are crossed, which bounds its cost."""

@@ -19,8 +19,8 @@ from streamreg.features.read.events import Accepted
 from streamreg.features.read.terms import TermFamilies, Terms, families_of, join_families
 from streamreg.features.roles import PLAIN, TEXT, Roles, matches
 from streamreg.features.settings import MAX_CROSSES
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.hashing import finish
+from streamreg_base.rows import Floats, Integers
 
 MAX_BINNED = 128
 """The columns that `--expand` looks at."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from streamreg.features.expand.sample import SIZE
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.compiled import compiled
 from streamreg_base.hashing import Keys
+from streamreg_base.rows import Floats, Integers
 
 _PLACES = 1 << 16
 

@@ -9,8 +9,8 @@ import numpy as np
 from streamreg.features.read.terms import TIMES
 from streamreg.features.roles import fold, matches
 from streamreg.features.settings import FeatureSettings
-from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_base.compiled import compiled, jitable
+from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
 
 
 class Factor(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from streamreg.features.read.terms import FAMILY, Terms
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.hashing import Keys
+from streamreg_base.rows import Floats, Integers
 
 SIZE = 4096
 RUN = 8

@@ -10,8 +10,8 @@ from streamreg.features.expand.bins import Bins, levels_of
 from streamreg.features.expand.choice import Choice, Field, column_of
 from streamreg.features.expand.products import Factor, Product
 from streamreg.features.expand.significance import CodedFeatures, ScoreTest, residuals_of
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.hashing import Keys
+from streamreg_base.rows import Floats, Integers
 
 MAX_BINS, MAX_CROSSES, MAX_FIELDS, MAX_PRODUCTS = 64, 64, 32, 96
 """With these, an event gains at most 128 terms and 96 columns."""

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from streamreg.kernels.rows import Floats, Integers
+from streamreg_base.rows import Floats, Integers
 
 _RIDGE, _STEPS = 2.0, 40
 _PRICE = 2.0

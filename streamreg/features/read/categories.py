@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from streamreg.features.read.columns import category_span
 from streamreg.features.read.terms import FAMILY, FIRST, LAST, TermFamilies, Terms, families_of
 from streamreg.features.read.times import may_be_time
-from streamreg.kernels.rows import Integers
 from streamreg_base.arrays import texts_of
 from streamreg_base.cells import MISSING, WORD, ParsedCells
 from streamreg_base.compiled import compiled, i64
 from streamreg_base.decimals import word_at
 from streamreg_base.hashing import Keys, absorb, absorb_word, finish
+from streamreg_base.rows import Integers
 
 _BAND = 256
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.features.read.unicode import compose_cells
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.arrays import Texts, strings, texts_of, to_arrow, to_strings, valid_of, values_of, view
 from streamreg_base.cells import MISSING, markers_of, read_cells, trim
 from streamreg_base.compiled import compiled, i64, jitable
 from streamreg_base.decimals import scan_number
 from streamreg_base.hashing import EMPTY, Keys, absorb, finish
+from streamreg_base.rows import Floats, Integers
 
 _POINT, _ZERO, _NINE, _T, _F = b".09tf"
 _STRING = pa.string()

@@ -20,12 +20,12 @@ from streamreg.features.read.unicode import compose, compose_header
 from streamreg.features.read.values import Entries, Values
 from streamreg.features.roles import Roles
 from streamreg.features.settings import FeatureSettings
-from streamreg.kernels.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_base.amounts import needs_mark
 from streamreg_base.arrays import texts_of, to_arrow, valid_of
 from streamreg_base.cells import WORD, read_cells
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.errors import quoted
+from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_connectors.source import Batch, Fault
 
 _ONLY_FOR_LEARNING = ("target", "weight", "time")

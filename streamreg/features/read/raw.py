@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from streamreg.features.read.columns import as_text, distinct_keys, entries_of, holds_sets
 from streamreg.features.read.plan import ColumnPlan
-from streamreg.kernels.rows import Integers
 from streamreg_base.arrays import strings, to_arrow
+from streamreg_base.rows import Integers
 
 
 class RawColumns:

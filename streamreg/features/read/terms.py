@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.read.columns import rows_of
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.arrays import Texts, strings, texts_of, view
 from streamreg_base.compiled import compiled
 from streamreg_base.hashing import EMPTY, Keys, absorb, finish
+from streamreg_base.rows import Floats, Integers
 
 FAMILY, FIRST, LAST = range(3)
 CROSS = -1

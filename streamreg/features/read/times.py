@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.kernels.rows import Floats
 from streamreg_base.cells import lower, trim
 from streamreg_base.compiled import compiled, i64, jitable
+from streamreg_base.rows import Floats
 
 NO_TIME, READ, UNSETTLED = range(3)
 """UNSETTLED is a date whose day and month only `--date-order` can tell apart."""

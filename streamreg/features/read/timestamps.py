@@ -10,8 +10,8 @@ from streamreg.features.read.categories import entry_terms
 from streamreg.features.read.terms import FAMILY, FIRST, TermFamilies, Terms, families_of, merge, starts_of
 from streamreg.features.read.times import HOUR, NO_TIME, STATUS, UNSETTLED, read_moments
 from streamreg.features.roles import PLAIN, SPARSE, Roles
-from streamreg.kernels.rows import Integers
 from streamreg_base.arrays import strings
+from streamreg_base.rows import Integers
 
 PARTS = {"hour": tuple(map(str, range(24))), "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")}
 

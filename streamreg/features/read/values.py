@@ -25,8 +25,8 @@ from streamreg.features.read.timestamps import with_calendar
 from streamreg.features.read.unicode import compose_cells
 from streamreg.features.read.words import word_terms
 from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, TEXT, Roles
-from streamreg.kernels.rows import Floats, Integers
 from streamreg_base.cells import MISSING, WORD, ParsedCells, read_cells
+from streamreg_base.rows import Floats, Integers
 
 
 class Entries(NamedTuple):

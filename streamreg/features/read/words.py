@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.read.terms import FAMILY, FIRST, LAST, Terms
-from streamreg.kernels.rows import Integers
 from streamreg_base.compiled import compiled, i64, jitable
 from streamreg_base.hashing import Keys, absorb, finish
+from streamreg_base.rows import Integers
 from streamreg_connectors.formats.spans import put_character
 
 MAX_WORDS = 10_000

@@ -16,9 +16,9 @@ from streamreg.features.encode.health import stray_column
 from streamreg.features.read.timestamps import PARTS
 from streamreg.features.read.unicode import compose
 from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, SPARSE
-from streamreg.kernels.rows import Integers
 from streamreg_base.arrays import with_room
 from streamreg_base.hashing import Keys
+from streamreg_base.rows import Integers
 from streamreg_connectors.formats.json_mongo import wrapper_of
 from streamreg_connectors.formats.json_writing import plain
 

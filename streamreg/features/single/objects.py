@@ -13,8 +13,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from streamreg.kernels.rows import Integers
 from streamreg_base.compiled import jitable
+from streamreg_base.rows import Integers
 
 _WORD, _BYTE = ir.IntType(64), ir.IntType(8)
 _ADDRESS, _DOUBLE, _INT, _VOID = _BYTE.as_pointer(), ir.DoubleType(), ir.IntType(32), ir.VoidType()

@@ -10,10 +10,10 @@ from streamreg.features.expand.crossing import MAX_FACTORS, Derivations
 from streamreg.features.read.terms import TermArrays
 from streamreg.features.read.timestamps import PARTS
 from streamreg.features.single.fields import MAX_DEPTH, FamilyTable
-from streamreg.kernels.rows import Floats, Integers, Rows
 from streamreg_base.arrays import strings, texts_of
 from streamreg_base.cells import Markers
 from streamreg_base.hashing import Keys
+from streamreg_base.rows import Floats, Integers, Rows
 
 DONE, ATTEND, UNFINISHED, UNFAMILIAR, CRAMPED, VOCABULARY_FULL, DECLINED = range(7)
 """What a step returns. ATTEND is done too, but Python must see to new terms or the sample. The rest change nothing."""

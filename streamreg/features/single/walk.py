@@ -25,9 +25,9 @@ from streamreg.features.single.objects import (
     type_of,
 )
 from streamreg.features.single.state import CRAMPED, DECLINED, DONE, UNFAMILIAR, UNFINISHED, State
-from streamreg.kernels.rows import MAX_MAGNITUDE
 from streamreg_base.cells import MISSING, NUMBER, WORD, Markers, is_missing, read_cell
 from streamreg_base.compiled import compiled, jitable
+from streamreg_base.rows import MAX_MAGNITUDE
 
 _POSITION, _KEY, _VALUE, _OBJECT, _FIELDS = range(5)
 """A level of the stack."""

@@ -1,4 +1,4 @@
-"""Which key has which seat, in order of last use."""
+"""Which key has which slot, in order of last use."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.read.columns import Identifiers, category_span, read_names
-from streamreg.kernels.keys.layout import NOBODY
-from streamreg.kernels.rows import Floats, Integers
-from streamreg.kernels.vector import floats, pointer, prefetch
+from streamreg.learners.contract import KeySlots
+from streamreg.learners.per_key.state import NO_KEY
 from streamreg_base.arrays import strings, with_room
 from streamreg_base.compiled import compiled, i64, jitable
 from streamreg_base.hash_table import Table, fetch, find, index_at, likely_index, put, remove, room_of, table_of
 from streamreg_base.hashing import Keys
+from streamreg_base.rows import Floats, Integers
+from streamreg_base.vector import floats, pointer, prefetch
 
 Tags = NDArray[np.uint64]
 """A row for each event: its key's hash, or 0 for none, and then the start of the key's text."""
-Seats = NDArray[np.int32]
 
 TAG_WORDS = 8
 _NAME_BYTES = 8 * (TAG_WORDS - 1)
@@ -44,7 +44,7 @@ class Directory:
 
     def __init__(self) -> None:
         self._entries, self._names = np.zeros(0, _ENTRY), np.zeros((0, TAG_WORDS - 1), np.uint64)
-        self._facts = np.array([0, NOBODY, NOBODY, 0, 0], np.int64)
+        self._facts = np.array([0, NO_KEY, NO_KEY, 0, 0], np.int64)
         self._table = table_of(self._entries["hash"], 0)
 
     def __len__(self) -> int:
@@ -56,23 +56,23 @@ class Directory:
 
     @property
     def entries(self) -> NDArray[Any]:
-        """By seat. Each has the key's `events`, and its mean `loss` over the latest that were `scored`."""
+        """By slot. Each has the key's `events`, and its mean `loss` over the latest that were `scored`."""
         return self._entries[: len(self)]
 
-    def name(self, seat: int) -> str:
-        text: bytes = self._names[seat].tobytes().rstrip(b"\0")
+    def name(self, slot: int) -> str:
+        text: bytes = self._names[slot].tobytes().rstrip(b"\0")
         return text.decode(errors="replace") + "…" * (len(text) == _NAME_BYTES)
 
     def find(self, name: str) -> int:
         tags = tags_of(read_names(strings([name])), np.zeros(1, np.int64))
-        return int(self.seats(tags, np.zeros(1, np.bool_), 0)[0])
+        return int(self.key_slots(tags, np.zeros(1, np.bool_), 0)[0])
 
-    def seats(self, tags: Tags, learned: NDArray[np.bool_], limit: int) -> Seats:
-        """Each event's seat. The key of one that is `learned` gets a seat, among at most `limit`."""
+    def key_slots(self, tags: Tags, learned: NDArray[np.bool_], limit: int) -> KeySlots:
+        """Each event's slot. The key of one that is `learned` gets a slot, among at most `limit`."""
         self.reserve(int(np.count_nonzero(learned)), limit)
-        seats = np.empty(len(tags), np.int32)
-        _seat(self._entries, self._names, self._table, self._facts, limit, tags, learned, seats)
-        return seats
+        key_slots = np.empty(len(tags), np.int32)
+        _assign(self._entries, self._names, self._table, self._facts, limit, tags, learned, key_slots)
+        return key_slots
 
     def reserve(self, more: int, limit: int) -> None:
         """Make room for so many more keys, within the limit."""
@@ -82,8 +82,8 @@ class Directory:
         if needed > room_of(self._table):
             self._index(needed)
 
-    def bind(self, names: Identifiers, seats: Seats) -> Callable[[int], None]:
-        """`seats` for one name in buffers that are refilled. The result takes the limit, or 0 only to find the key.
+    def bind(self, names: Identifiers, key_slots: KeySlots) -> Callable[[int], None]:
+        """`key_slots`, for one name in buffers that are refilled. The result takes the limit, or 0 to only find it.
 
         The caller reserves room for a new key.
         """
@@ -91,25 +91,25 @@ class Directory:
         texts = (np.asarray(part.data.toreadonly()) for part in names.texts)  # So that `_spell` has one signature.
         spelled, hashes = (*texts, names.keys, np.zeros(1, np.int64), tags, tags.view(np.uint8)), names.keys[None]
         spell = _typed(_spell, *spelled)
-        seat = _typed(_seat, self._entries, self._names, self._table, self._facts, 0, tags, yes, seats)
+        slot = _typed(_assign, self._entries, self._names, self._table, self._facts, 0, tags, yes, key_slots)
 
         def run(limit: int) -> None:
             if limit:
                 spell(*spelled)
-                seat(self._entries, self._names, self._table, self._facts, limit, tags, yes, seats)
+                slot(self._entries, self._names, self._table, self._facts, limit, tags, yes, key_slots)
             else:
-                seat(self._entries, self._names, self._table, self._facts, 0, hashes, no, seats)
+                slot(self._entries, self._names, self._table, self._facts, 0, hashes, no, key_slots)
 
         return run
 
-    def note_losses(self, seats: Seats, learned: NDArray[np.bool_], losses: Floats) -> None:
-        _note_losses(self._entries, seats, learned, losses)
+    def note_losses(self, key_slots: KeySlots, learned: NDArray[np.bool_], losses: Floats) -> None:
+        _note_losses(self._entries, key_slots, learned, losses)
 
     def shrink(self, limit: int) -> Integers:
-        """Evict all but the `limit` keys that were used last. Returns their former seats."""
+        """Evict all but the `limit` keys that were used last. Returns their former slots."""
         kept = np.sort(np.argsort(self.entries["used"])[len(self) - limit :])
         self._facts[_EVICTIONS] += len(self) - limit
-        self._adopt(self._entries[kept], self._names[kept])
+        self._replace_entries(self._entries[kept], self._names[kept])
         return kept
 
     def state(self) -> dict[str, Any]:
@@ -121,11 +121,19 @@ class Directory:
         for name in _SAVED:
             entries[name] = state["entries"][name]
         self._facts[_EVICTIONS] = state["evictions"]
-        self._adopt(entries, state["names"].copy())
+        self._replace_entries(entries, state["names"].copy())
 
-    def _adopt(self, entries: NDArray[Any], names: NDArray[np.uint64]) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the slots that are taken."""
+        return self.state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._facts = np.zeros(_EVICTIONS + 1, np.int64)
+        self.restore(state)
+
+    def _replace_entries(self, entries: NDArray[Any], names: NDArray[np.uint64]) -> None:
         self._entries, self._names = entries, names
-        chain = np.concatenate([[NOBODY], np.argsort(entries["used"]), [NOBODY]])
+        chain = np.concatenate([[NO_KEY], np.argsort(entries["used"]), [NO_KEY]])
         entries["older"][chain[1:-1]], entries["newer"][chain[1:-1]] = chain[:-2], chain[2:]
         self._facts[:_EVICTIONS] = len(entries), chain[1], chain[-2], entries["used"].max(initial=0)
         self._index(len(entries))
@@ -160,11 +168,11 @@ def _spell(
 
 @jitable
 def _link(entries: NDArray[Any], facts: Integers, older: int, newer: int) -> None:
-    if older == NOBODY:
+    if older == NO_KEY:
         facts[_OLDEST] = newer
     else:
         entries[older]["newer"] = newer
-    if newer == NOBODY:
+    if newer == NO_KEY:
         facts[_NEWEST] = older
     else:
         entries[newer]["older"] = older
@@ -176,16 +184,16 @@ def _fetch_ahead(entries: NDArray[Any], table: Table, tags: Tags, row: int) -> N
     if row + 3 * _AHEAD < len(tags):
         first = pointer(entries)
         fetch(table, tags[row + 3 * _AHEAD, 0])
-        seat = likely_index(table, tags[row + 2 * _AHEAD, 0])
-        prefetch(prefetch(floats(first + seat)) + 5)
-        seat = likely_index(table, tags[row + _AHEAD, 0])
-        if seat < len(entries):
-            prefetch(floats(first + i64(entries[seat]["older"])) + 5)
-            prefetch(floats(first + i64(entries[seat]["newer"])) + 5)
+        slot = likely_index(table, tags[row + 2 * _AHEAD, 0])
+        prefetch(prefetch(floats(first + slot)) + 5)
+        slot = likely_index(table, tags[row + _AHEAD, 0])
+        if slot < len(entries):
+            prefetch(floats(first + i64(entries[slot]["older"])) + 5)
+            prefetch(floats(first + i64(entries[slot]["newer"])) + 5)
 
 
 @compiled
-def _seat(
+def _assign(
     entries: NDArray[Any],
     names: NDArray[np.uint64],
     table: Table,
@@ -193,43 +201,43 @@ def _seat(
     limit: int,
     tags: Tags,
     learned: NDArray[np.bool_],
-    seats: Seats,
+    key_slots: KeySlots,
 ) -> None:
     for row in range(len(tags)):
         _fetch_ahead(entries, table, tags, row)
         key = tags[row, 0]
-        seats[row] = seat = index_at(table, find(table, key))  # ABSENT is NOBODY.
+        key_slots[row] = slot = index_at(table, find(table, key))  # ABSENT is NO_KEY.
         if not (key and learned[row]):
             continue
-        if seat == NOBODY and facts[_COUNT] < limit:
-            seat = facts[_COUNT]
+        if slot == NO_KEY and facts[_COUNT] < limit:
+            slot = facts[_COUNT]
             facts[_COUNT] += 1
         else:
-            if seat == NOBODY:
-                seat = facts[_OLDEST]
-                remove(table, entries[seat]["hash"], seat)
+            if slot == NO_KEY:
+                slot = facts[_OLDEST]
+                remove(table, entries[slot]["hash"], slot)
                 facts[_EVICTIONS] += 1
-            _link(entries, facts, entries[seat]["older"], entries[seat]["newer"])
-        if seats[row] == NOBODY:
-            put(table, find(table, key), key, seat)
-            seats[row] = -2 - seat
-            entries[seat]["hash"], entries[seat]["events"], entries[seat]["scored"] = key, 0, 0
+            _link(entries, facts, entries[slot]["older"], entries[slot]["newer"])
+        if key_slots[row] == NO_KEY:
+            put(table, find(table, key), key, slot)
+            key_slots[row] = -2 - slot
+            entries[slot]["hash"], entries[slot]["events"], entries[slot]["scored"] = key, 0, 0
             for word in range(TAG_WORDS - 1):
-                names[seat, word] = tags[row, word + 1]
-        _link(entries, facts, facts[_NEWEST], seat)
-        _link(entries, facts, seat, NOBODY)
+                names[slot, word] = tags[row, word + 1]
+        _link(entries, facts, facts[_NEWEST], slot)
+        _link(entries, facts, slot, NO_KEY)
         facts[_CLOCK] += 1
-        entries[seat]["used"] = facts[_CLOCK]
-        entries[seat]["events"] += 1
+        entries[slot]["used"] = facts[_CLOCK]
+        entries[slot]["events"] += 1
 
 
 @compiled
-def _note_losses(entries: NDArray[Any], seats: Seats, learned: NDArray[np.bool_], losses: Floats) -> None:
-    for row, seat in enumerate(seats):
-        prefetch(floats(pointer(entries) + i64(seats[min(row + 2 * _AHEAD, len(seats) - 1)])) + 3)
-        if seat != NOBODY and learned[row]:
-            entry = entries[max(seat, -2 - seat)]
-            if seat < NOBODY:
+def _note_losses(entries: NDArray[Any], key_slots: KeySlots, learned: NDArray[np.bool_], losses: Floats) -> None:
+    for row, slot in enumerate(key_slots):
+        prefetch(floats(pointer(entries) + i64(key_slots[min(row + 2 * _AHEAD, len(key_slots) - 1)])) + 3)
+        if slot != NO_KEY and learned[row]:
+            entry = entries[max(slot, -2 - slot)]
+            if slot < NO_KEY:
                 entry["scored"], entry["loss"] = 0, 0.0
             entry["scored"] = min(entry["scored"] + 1, LOSS_HORIZON)
             entry["loss"] += (losses[row] - entry["loss"]) / entry["scored"]

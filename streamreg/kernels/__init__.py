@@ -1,1 +1,0 @@
-"""The compiled per-event loop and its parts."""

@@ -1,1 +1,0 @@
-"""The part of the per-event loop that keeps a model for each key."""

@@ -1,0 +1,47 @@
+"""L-BFGS, for models too large for a Hessian and for losses that have none. Its memory is a few copies of θ."""
+
+import numpy as np
+from scipy.optimize import Bounds, minimize
+
+from streamreg.learners.batch.moments import inverse
+from streamreg.learners.batch.objective import Objective, Result
+from streamreg_base.rows import Floats
+
+_AIM, _ENOUGH = 1e-10, 1e-6
+"""Of the scaled gradient. Rounding in the objective often ends the search between the two."""
+_ROUNDING = 4e-16
+"""After a gain this small, a further search along a line takes many passes and finds only noise."""
+
+
+def lbfgs(objective: Objective, start: Floats, iterations: int) -> Result:
+    """An L1 penalty is smooth in the positive and negative parts of a weight, and their bound makes zeros exact.
+
+    Under that penalty, `start` must hold the intercept alone.
+    """
+    design, curvature = objective.design, objective.curvature()
+    # In these units the Hessian's diagonal is near 1, for a rare category as for a column.
+    worth = curvature * design.unit**2
+    units = np.sqrt(worth * inverse(curvature * design.mean_squares() + 2 * objective.l2))
+    units, l1 = (np.broadcast_to(own, start.shape).ravel() for own in (units, objective.l1))
+    split = np.flatnonzero(l1)
+
+    def theta_of(x: Floats) -> Floats:
+        signed = x[: start.size].copy()
+        signed[split] -= x[start.size :]
+        return start + (units * signed).reshape(start.shape)
+
+    def evaluate(x: Floats) -> tuple[float, Floats]:
+        theta = theta_of(x)
+        value, gradient, _ = objective.evaluate(theta)
+        slopes = np.append(units * (l1 + gradient.ravel()), (units * (l1 - gradient.ravel()))[split])
+        overlap = 2 * (l1 * units)[split] @ np.minimum(x[split], x[start.size :])
+        return float(value + overlap) / worth, slopes / worth
+
+    least = np.append(np.where(l1 > 0, 0.0, -np.inf), np.zeros(len(split)))
+    options = {"maxiter": iterations, "maxfun": 50 * iterations, "gtol": _AIM, "ftol": _ROUNDING, "maxls": 50}
+    bounds = Bounds(least, np.inf) if len(split) else None
+    found = minimize(evaluate, np.zeros(len(least)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    slope = np.abs(np.minimum(found.jac, found.x - least)).max()
+    # At a kink the gradient does not vanish; the search ends where no step gains any more.
+    converged = slope < _ENOUGH or (not objective.loss.smooth and found.nit < iterations)
+    return Result(theta_of(found.x), found.fun * worth, found.nit, bool(converged))

@@ -1,0 +1,207 @@
+"""Labelled events in a temporary file, so that a source is decoded once and memory stays bounded."""
+
+import contextlib
+import logging
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from streamreg_base.errors import StreamregError
+from streamreg_base.rows import Floats, Rows
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_LOG_EVERY = 10.0
+_BLOCK_CELLS, _GRAM_ROWS, _MOST_ROWS = 1 << 18, 512, 8192
+_STRIPES = 4
+"""A pass is summed in this many parts whatever the cores, so that every machine adds in the same order."""
+
+
+class StoppedError(StreamregError):
+    """The fit was asked to stop."""
+
+    def __init__(self) -> None:
+        super().__init__("the fit was stopped before its end, so it has no result")
+
+
+class Block(NamedTuple):
+    rows: Rows
+    targets: Floats
+    weights: Floats
+
+
+class _Place(NamedTuple):
+    offset: int
+    first_row: int
+    rows: int
+    columns: int
+    entries: int
+
+
+class Spill:
+    """Its blocks depend on the events alone and not on their batches, and so does every sum over them."""
+
+    def __init__(self, stop: threading.Event) -> None:
+        self.events = self.entries = 0
+        self._stop = stop
+        self._file = tempfile.TemporaryFile(prefix="streamreg-")  # noqa: SIM115
+        self._places: list[_Place] = []
+        self._pending: list[Block] = []
+        self._pending_rows = 0
+        self._retired: dict[int, int] = {}
+        self._logged_at = time.monotonic()
+        self._absent = np.empty(0)
+        self._samples: list[Spill] = []
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __iter__(self) -> Iterator[Block]:
+        return map(self.read, range(len(self)))
+
+    def close(self) -> None:
+        for sample in self._samples:
+            sample.close()
+        with contextlib.suppress(OSError):  # On a full disk it fails again to write what is no longer wanted.
+            self._file.close()
+
+    def append(self, rows: Rows, targets: Floats, weights: Floats) -> None:
+        """Rows without a label are left out."""
+        labelled = ~np.isnan(targets)
+        if not labelled.all():
+            rows, targets, weights = take(rows, np.flatnonzero(labelled)), targets[labelled], weights[labelled]
+        size = _block_rows(rows.numbers.shape[1] + 1)
+        first = 0
+        while first < len(targets):
+            if self._pending_rows >= size:
+                self._flush()
+            last = min(first + size - self._pending_rows, len(targets))
+            self._pending.append(Block(rows.between(first, last), targets[first:last], weights[first:last]))
+            self._pending_rows += last - first
+            self.events += last - first
+            first = last
+
+    def retire(self, target: int) -> None:
+        """The events of this class so far had a label that has lost its place, so they get no weight."""
+        self._retired[target] = self.events
+
+    def clear(self) -> None:
+        """To take the same events again."""
+        self._file.seek(0)
+        self._places, self._pending = [], []
+        self.events = self.entries = self._pending_rows = 0
+
+    def finish(self, absent: Floats) -> None:
+        """Make it ready to read. `absent` is what each column holds where an event lacks it: NaN or 0."""
+        self._flush()
+        self._absent = absent
+
+    def sample(self, share: float) -> "Spill":
+        """Of random events, the same each time. It is closed with this one."""
+        self._samples.append(sample := Spill(self._stop))
+        random = np.random.default_rng(0)
+        for rows, targets, weights in self:
+            chosen = np.flatnonzero((random.random(len(weights)) < share) & (weights > 0))
+            sample.append(take(rows, chosen), targets[chosen], weights[chosen])
+        sample.finish(self._absent)
+        return sample
+
+    def striped(self, work: Callable[[range], T]) -> list[T]:
+        """One pass, on several threads: what `work` returns for each share of the blocks' indexes."""
+        stripes = [range(first, len(self), _STRIPES) for first in range(min(_STRIPES, len(self)))]
+        if len(stripes) < 2:
+            return [work(range(len(self)))]
+        with ThreadPoolExecutor(min(len(stripes), os.cpu_count() or 1), "fit") as pool:
+            return list(pool.map(work, stripes))
+
+    def _flush(self) -> None:
+        if not self._pending:
+            return
+        rows, targets, weights = zip(*self._pending, strict=True)
+        columns = max(part.numbers.shape[1] for part in rows)
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in rows)]))
+        values = [part.values[part.starts[0] : part.starts[-1]] for part in rows]
+        slots = [part.slots[part.starts[0] : part.starts[-1]] for part in rows]
+        place = _Place(
+            self._file.tell(), self.events - self._pending_rows, self._pending_rows, columns, int(starts[-1])
+        )
+        with writing_temporary():
+            for array in (
+                *(_widened(part, columns).numbers for part in rows),
+                starts,
+                *slots,
+                *values,
+                *targets,
+                *weights,
+            ):
+                self._file.write(np.ascontiguousarray(array).data)
+            self._file.flush()
+        self._places.append(place)
+        self.entries += place.entries
+        self._pending, self._pending_rows = [], 0
+        self.note_progress(0)
+
+    def note_progress(self, passes: int) -> None:
+        if time.monotonic() - self._logged_at >= _LOG_EVERY:
+            self._logged_at = time.monotonic()
+            log.info(f"Pass {passes:,} over {self.events:,} events." if passes else f"{self.events:,} events are read.")
+
+    def check_stop(self) -> None:
+        if self._stop.is_set():
+            raise StoppedError
+
+    def read(self, index: int) -> Block:
+        """Safe on any thread."""
+        self.check_stop()
+        offset, first_row, count, columns, entries = self._places[index]
+        rows = Rows(
+            np.empty((count, columns)), np.empty(count + 1, np.int64), np.empty(entries, np.int32), np.empty(entries)
+        )
+        targets, weights = np.empty(count), np.empty(count)
+        arrays = [array for array in (*rows, targets, weights) if array.size]
+        if os.preadv(self._file.fileno(), [array.data for array in arrays], offset) != sum(a.nbytes for a in arrays):
+            raise StreamregError("the temporary file of events was cut short")
+        for target, until in self._retired.items():
+            early = slice(max(until - first_row, 0))
+            weights[early][targets[early] == target] = 0.0
+        rows = _widened(rows, len(self._absent))
+        if (self._absent == 0).any():
+            np.copyto(rows.numbers, self._absent, where=np.isnan(rows.numbers))
+        return Block(rows, targets, weights)
+
+
+@contextlib.contextmanager
+def writing_temporary() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StreamregError(
+            f"cannot keep the events in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a folder with room"
+        ) from None
+
+
+def _block_rows(width: int) -> int:
+    """Few enough for the processor's cache, but a wide block needs more to be worth adding to a Gram matrix."""
+    fitting = max(_BLOCK_CELLS // width, 1)
+    return min(max(fitting, min(_GRAM_ROWS, 8 * fitting)), _MOST_ROWS)
+
+
+def _widened(rows: Rows, columns: int) -> Rows:
+    """With the later columns, as missing."""
+    more = columns - rows.numbers.shape[1]
+    return rows._replace(numbers=np.pad(rows.numbers, ((0, 0), (0, more)), constant_values=np.nan)) if more else rows
+
+
+def take(rows: Rows, chosen: np.ndarray) -> Rows:
+    counts = np.diff(rows.starts)[chosen]
+    starts = np.append(0, np.cumsum(counts))
+    entries = np.repeat(rows.starts[chosen] - starts[:-1], counts) + np.arange(starts[-1])
+    return Rows(rows.numbers[chosen], starts, rows.slots[entries], rows.values[entries])

@@ -1,0 +1,145 @@
+"""What every learner offers, and what some do. Learners work on arrays and know no names."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.learners.coefficients import Coefficients, Summary
+from streamreg.learners.settings import ModelSettings
+from streamreg_base.rows import Floats, Integers, Rows
+from streamreg_connectors.source import Measure
+
+KeySlots = NDArray[np.int32]
+State = dict[str, Any]
+
+
+class Context(NamedTuple):
+    """What an event may come with beside its features, a value for each."""
+
+    offsets: Floats | None = None
+    """Base margins, to which the learner adds its own."""
+    key_slots: KeySlots | None = None
+    """For a learner with a model per key."""
+
+
+class Learner(ABC):
+    """Predicts, then learns, one event at a time. It can be copied and pickled.
+
+    Numbers are NaN or at most `MAX_MAGNITUDE` in size. The state after a stream is the same to the bit however the
+    stream is cut into calls, and across `state` and `restore`.
+    """
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.settings = settings
+        self.columns = self.terms = self.classes = 0
+
+    @property
+    def outputs(self) -> int:
+        return self.classes if self.settings.task == "multiclass" else 1
+
+    @abstractmethod
+    def reserve(self, columns: int, terms: int, classes: int) -> None:
+        """Grow to at least this many columns, term slots and classes. Rows must have exactly `self.columns` columns.
+
+        Under softmax `self.terms` stays within --term-memory, so it falls as classes come. Later slots are ignored.
+        """
+
+    @abstractmethod
+    def bind(
+        self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats, context: Context = Context()
+    ) -> Callable[[], None]:
+        """`learn` for buffers that are refilled: each call of the result learns what they hold, at little fixed cost.
+
+        `slots` and `values` may be longer than `starts` says. Bind again once the columns or outputs have grown. One
+        result serves one thread.
+        """
+
+    @abstractmethod
+    def column_moments(self) -> tuple[Floats, Floats]:
+        """Each column's running mean and standard deviation."""
+
+    @abstractmethod
+    def measures(self) -> list[Measure]:
+        """What Prometheus is told of the learner's health."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """JSON values and plain arrays. The arrays may be views, so write or copy them before learning more."""
+
+    @abstractmethod
+    def restore(self, state: State) -> None:
+        """Take a copy of a state. Step size and penalty stay those of this learner's settings."""
+
+    def learn(self, rows: Rows, targets: Floats, weights: Floats, context: Context = Context()) -> Floats:
+        """Predictions, rows by outputs, each made before its event was learned.
+
+        A target is a number or a class's index; NaN only predicts. A prediction is in the target's units, or is the
+        probability of class 1 (binary), or of each class (multiclass).
+        """
+        predictions, plain = np.empty((len(targets), self.outputs)), np.ascontiguousarray
+        rows = Rows(*map(plain, rows, (float, np.int64, np.int32, float)))
+        self.bind(rows, plain(targets, float), plain(weights, float), predictions, context)()
+        return predictions
+
+    def predict(self, rows: Rows, context: Context = Context()) -> Floats:
+        """Changes nothing, so threads may share a learner that nobody is teaching."""
+        unlabelled = np.full(len(rows.numbers), math.nan)
+        return self.learn(rows, unlabelled, unlabelled, context)
+
+    def label_problem(self, targets: Floats) -> tuple[NDArray[np.bool_], str]:
+        """Which labels are outside the model's range, and that range in words, such as "above 0"."""
+        if self.settings.model in ("gamma", "log-linear"):
+            return targets <= 0, "above 0"
+        if self.settings.model in ("poisson", "tweedie"):
+            return targets < 0, "0 or more"
+        return np.zeros(len(targets), np.bool_), "any number"
+
+
+class Linear(Learner):
+    """A learner that predicts with one θ."""
+
+    @abstractmethod
+    def coefficients(self) -> Coefficients:
+        """The θ of the next prediction."""
+
+    @abstractmethod
+    def standardised_weights(self) -> tuple[Floats, Floats]:
+        """Columns by outputs and slots by outputs: the change in margin per typical change in the feature.
+
+        A regression's margin is counted in deviations of the target.
+        """
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """The inverse of `load_coefficients`."""
+
+    @abstractmethod
+    def load_coefficients(self, summary: Summary) -> None:
+        """Make a new learner go on from this θ, as sure of it as the evidence warrants."""
+
+
+class Places(NamedTuple):
+    """The merged model's index for each of a worker's columns, slots and classes; -1 for one that it has no room for.
+
+    A binary model's classes are [0, 1], or [1, 0] if they are the other way round.
+    """
+
+    columns: Integers
+    slots: Integers
+    classes: Integers
+
+
+class Mergeable(Learner):
+    """A learner of which workers can each teach a copy."""
+
+    @abstractmethod
+    def changes_since(self, base: State) -> Any:
+        """What `merge` needs of this copy, which was restored from `base`."""
+
+    @abstractmethod
+    def merge(self, changes: Sequence[Any], places: Sequence[Places]) -> None:
+        """This learner holds the state that the copies went on from, and has room for all that they met."""

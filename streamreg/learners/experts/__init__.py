@@ -1,0 +1,1 @@
+"""The default learner: eight experts, called lanes, whose weights are mixed into one θ."""

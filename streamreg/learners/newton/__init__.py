@@ -1,0 +1,1 @@
+"""Online Newton and recursive least squares."""

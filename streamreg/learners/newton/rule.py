@@ -1,0 +1,146 @@
+"""Online Newton (Hazan, Agarwal and Kale, 2007), which for the squared loss is recursive least squares:
+
+    M /= forgetting;  θ −= M z · w g / (1 + w h zᵀM z);  M −= M z zᵀM · w h / (1 + w h zᵀM z)
+
+Classes share one M. The columns and terms that it does not cover keep only their own precision.
+"""
+
+import functools
+
+import numpy as np
+
+from streamreg.learners.base import OUTPUT, POSITION, TERM, Event, Work
+from streamreg.learners.covariance import (
+    COVERED,
+    CovarianceState,
+    CovarianceWork,
+    Submatrix,
+    downdate,
+    in_use,
+    reframe,
+    whiten,
+)
+from streamreg.learners.families import family_of
+from streamreg.learners.features import (
+    Feature,
+    LinearState,
+    column,
+    entry,
+    feature,
+    feature_count,
+    scalar_parts,
+    term,
+    weight_entry,
+    weight_limiter,
+)
+from streamreg.learners.kernel import Rule
+from streamreg.learners.loop import Recipe
+from streamreg.learners.scaling import observed_term, unscale
+from streamreg.learners.state import merge
+from streamreg.learners.state.fields import padded, stored, transient
+from streamreg_base.compiled import jitable
+from streamreg_base.vector import WIDTH, Pointer, floats, splat, sqrt, vectors
+
+COVERED_TERMS = 128
+
+
+class NewtonState(LinearState, CovarianceState):
+    forgetting, prior_variance = transient(), transient()
+
+    covariance = stored(
+        COVERED, COVERED, merge=merge.mean_of_all, first=lambda s: s.prior_variance * np.eye(s.covered_stride)
+    )
+    precisions = stored(OUTPUT, POSITION, merge=merge.mean)
+    term_precisions = stored(TERM, OUTPUT, merge=merge.mean_of_nonzero)
+
+
+class NewtonWork(Work, CovarianceWork):
+    covered_scaled, covered_direction = transient(COVERED), transient(COVERED)
+    """z and M z, in the order of M's rows."""
+
+
+@jitable
+def _lay_out(state: NewtonState, event: Event, work: NewtonWork) -> None:
+    z = work.covered_scaled + COVERED_TERMS
+    for v in range(-COVERED_TERMS // WIDTH, padded(state.covered - COVERED_TERMS) // WIDTH):
+        vectors(z)[v] = splat(0.0) if v < 0 else vectors(work.scaled)[v]
+    for t in range(event.terms):
+        if event.slots[t] < COVERED_TERMS:
+            z[-1 - event.slots[t]] += observed_term(event, t)[0] * term(state, event.slots[t]).inverse_scale
+
+
+@jitable
+def _uncovered(state: NewtonState, event: Event, work: Work, j: int) -> tuple[Feature, float]:
+    """The event's j-th feature and its z, or 0 if it is a term that M covers."""
+    f, _, z = feature(state, event, work, j)
+    return f, 0.0 if f.is_term and f.place < COVERED_TERMS else z
+
+
+@jitable
+def _forget(state: NewtonState, matrix: Submatrix, work: NewtonWork) -> None:
+    """Discount the evidence. Where a feature brings none, the prior is renewed, or its variance would grow for ever."""
+    prior, factor = state.prior_variance, 1 / state.forgetting
+    for j in range(matrix.size):
+        for v in range(padded(matrix.size) // WIDTH):
+            matrix.corner[j * matrix.stride + v] *= factor
+    for j in range(matrix.size):
+        row, slot = floats(matrix.corner + j * matrix.stride), matrix.terms - 1 - j
+        if slot >= state.terms or (slot >= 0 and not state.term_count[slot]):
+            row[j] = prior  # How soon a slot is reserved must not matter.
+        elif row[j] > 2 * prior:
+            downdate(matrix, work, row, (row[j] + prior) ** -0.5)
+
+
+@functools.cache
+def newton_rule(recipe: Recipe) -> Rule:
+    derive = family_of(recipe).derive
+    margins, recentre = scalar_parts(jitable(lambda state, f, k: weight_entry(state, f, k)[0]))
+
+    @jitable
+    def update(
+        state: NewtonState, event: Event, work: NewtonWork, prediction: Pointer, y: float, weight: float
+    ) -> None:
+        retention, count = state.forgetting, feature_count(state, event)
+        covered, slots = state.covered - COVERED_TERMS, min(state.terms, COVERED_TERMS)
+        matrix, first = in_use(state, state.covariance, padded(slots)), COVERED_TERMS - padded(slots)
+        gradients, curvatures, u = (
+            floats(work.gradients),
+            floats(work.curvatures),
+            work.covered_direction + COVERED_TERMS,
+        )
+        if not state.standardise:
+            unscale(state, work)
+        recentre(state, event, work)
+        derive(state, event, work.margins, gradients, curvatures, y)
+        if state.standardise:
+            reframe(state, matrix, work)
+        if retention < 1:
+            _forget(state, matrix, work)
+        _lay_out(state, event, work)
+        leverage, information, outside = (
+            whiten(matrix, work.covered_scaled + first, work.covered_direction + first),
+            0.0,
+            0.0,
+        )
+        for j in range(covered):
+            work.direction[j] = u[j]
+        for k in range(state.outputs):
+            curvature, spread = weight * curvatures[k], 0.0
+            for j in range(covered, count):
+                f, z = _uncovered(state, event, work, j)
+                spread += z * z / (1 + retention * entry(state.precisions, state.term_precisions, f, k)[0])
+            gain = weight * gradients[k] / (1 + curvature * (leverage + spread))
+            for j in range(-slots, covered):
+                f = column(state, work, j) if j >= 0 else term(state, -1 - j)
+                weight_entry(state, f, k)[0] -= gain * u[j] * f.inverse_scale
+            for j in range(covered, count):
+                f, z = _uncovered(state, event, work, j)
+                if z:
+                    precision = entry(state.precisions, state.term_precisions, f, k)
+                    weight_entry(state, f, k)[0] -= gain * z * f.inverse_scale / (1 + retention * precision[0])
+                    precision[0] = retention * precision[0] + curvature * z * z
+            information, outside = information + curvature / state.outputs, max(outside, spread)
+        root_gain = sqrt(information / (1 + information * (leverage + outside)))
+        downdate(matrix, work, work.covered_direction + first, root_gain)
+
+    return Rule(NewtonState, NewtonWork, margins, update, recentre, weight_limiter(recipe), whitens=True)

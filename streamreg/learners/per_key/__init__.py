@@ -1,0 +1,1 @@
+"""A correction for each key, around any linear learner."""

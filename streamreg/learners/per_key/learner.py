@@ -1,0 +1,196 @@
+"""A linear learner, called the global model, with a correction for each key."""
+
+import copy
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamreg.learners.base import OUTPUT, PADDED_OUTPUT, POSITION
+from streamreg.learners.coefficients import Coefficients, Summary
+from streamreg.learners.contract import Context, Linear, State
+from streamreg.learners.experts.mixer import HOPELESS
+from streamreg.learners.linear import LinearLearner
+from streamreg.learners.loop import Examples, compile_loop
+from streamreg.learners.per_key.fallback import fallback_part
+from streamreg.learners.per_key.kernel import keyed_kernel
+from streamreg.learners.per_key.lanes import set_lanes
+from streamreg.learners.per_key.state import (
+    BUCKET,
+    COHORT,
+    COHORTS,
+    KEY,
+    OWN_COLUMN,
+    OWN_TERM,
+    POOLED_TERM,
+    KeyState,
+    KeyWork,
+    PooledState,
+)
+from streamreg.learners.state.fields import Arrays, Axis
+from streamreg_base.rows import Floats, Integers, Rows
+from streamreg_base.vector import WIDTH
+from streamreg_connectors.source import Measure
+
+
+class Room(NamedTuple):
+    """What each key has weights for."""
+
+    columns: int = 0
+    terms: int = 0
+    outputs: int = 1
+
+    def axes(self, keys: int) -> dict[Axis, int]:
+        own = {OWN_COLUMN: self.columns, POSITION: self.columns + 1, OWN_TERM: self.terms, OUTPUT: self.outputs}
+        return own | {KEY: keys, COHORT: COHORTS}
+
+    @property
+    def bytes(self) -> int:
+        return KeyState.bytes_per(KEY, self.axes(0))
+
+
+class PerKeyLearner(Linear):
+    """The caller gives each key a slot, and makes room for the keys. θ is the global model's unless a slot is given."""
+
+    def __init__(self, global_model: LinearLearner, key_categories: int) -> None:
+        super().__init__(global_model.settings)
+        self.global_model, self.key_categories = global_model, key_categories
+        self.struct, self.pooled = KeyState(), PooledState()
+        self.struct.global_address, self.struct.pooled_address = global_model.struct.address, self.pooled.address
+        set_lanes(self.struct, self.settings)
+        self.renew_keys(Room(), 0, 0, {})
+        self._renew_pooled(0, {})
+        self.reserve(0, 0, 0)
+
+    def renew_keys(self, room: Room, count: int, capacity: int, arrays: Arrays) -> None:
+        s, self.room = self.struct, room
+        s.keys, s.key_capacity, (s.columns, s.own_terms, s.outputs) = count, capacity, room
+        s.renew(room.axes(capacity), arrays)
+
+    def _renew_pooled(self, terms: int, arrays: Arrays) -> None:
+        self.pooled.terms, self.pooled.outputs = terms, self.room.outputs
+        self.pooled.renew({POOLED_TERM: terms + terms // 4, OUTPUT: self.room.outputs}, arrays)
+
+    def reserve(self, columns: int, terms: int, classes: int) -> None:
+        model, pooled = self.global_model, self.pooled
+        model.reserve(columns, terms, classes)
+        self.columns, self.terms, self.classes = model.columns, model.terms, model.classes
+        # Terms are pooled from when there are more of them than a key may have as its own.
+        if self.terms <= self.key_categories and not pooled.terms:
+            return
+        if pooled.terms <= self.terms <= pooled.capacity[POOLED_TERM]:
+            pooled.terms = self.terms
+        else:
+            self._renew_pooled(self.terms, pooled.arrays())
+
+    def make_room(self, room: Room, count: int, capacity: int, kept: Integers | None = None) -> None:
+        """For `capacity` keys, of which `count` are there already. If others go, `kept` are the slots of those."""
+        s, before, arrays = self.struct, self.room, self.struct.arrays()
+        if kept is not None:
+            arrays = {name: own[kept] if KEY in s.fields[name].axes else own for name, own in arrays.items()}
+        self.renew_keys(room, count, capacity, arrays)
+        if room.columns > before.columns:  # The columns share a variance, and the new one needs its prior.
+            s.column_variance = 0.0
+        if room.outputs > before.outputs:  # The key has not had a new class in all its events.
+            s.level[:, before.outputs :] = -np.log1p(s.events)[:, None, None] * s.separate
+            self._renew_pooled(self.pooled.terms, self.pooled.arrays())
+        for slot in range(before.terms, min(room.terms, self.pooled.terms)):  # After --key-categories was raised.
+            s.term_weights[:, :, slot] = self.pooled.weights[slot]
+
+    def bind(
+        self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats, context: Context = Context()
+    ) -> Callable[[], None]:
+        """Without key slots, only the global model predicts and learns."""
+        model = self.global_model
+        if context.key_slots is None:
+            return model.bind(rows, targets, weights, predictions, context)
+        if self.room.columns > self.columns:
+            raise ValueError("the keys have room for more columns than the global model")
+        work, model_work, outputs = KeyWork(), model.new_work(), self.outputs
+        work.allocate({POSITION: self.columns + 1, OUTPUT: outputs, PADDED_OUTPUT: outputs, BUCKET: WIDTH})
+        work.global_work_address, vars(work)["kept_alive"] = model_work.address, (self, model_work)
+        examples = Examples(rows, targets, weights, predictions, **context._asdict())
+        return model.runner(compile_loop(keyed_kernel, model.recipe, model.make_rule), self.struct, work, examples)
+
+    def shares(self, slots: slice) -> Floats:
+        """Keys by lanes: the shares in each key's next prediction, with the fallback's."""
+        s = self.struct
+        scores = s.cohort_scores[s.cohort[slots].astype(int)] + s.recent[slots] + s.lasting[slots]
+        behind = scores - scores.min(1, keepdims=True)
+        odds = np.exp(-behind) * (behind <= HOPELESS)
+        moved = np.square(s.sketch - s.last_sketch[slots]).sum((1, 2))
+        part = fallback_part(s, moved, s.events[slots], s.disagreement[slots])[:, None]
+        return np.asarray((1 - part) * odds / odds.sum(1, keepdims=True) + part * s.fallback_shares[slots])
+
+    def corrected(self, theta: Coefficients, slots: Integers, key_slot: int) -> Coefficients:
+        """A key's θ, given the global one and the slots of the terms that it lists."""
+        s, origin, outputs = (
+            self.struct,
+            self.global_model.struct.origin,
+            slice(min(len(theta.intercept), self.room.outputs)),
+        )
+        if not s.events[key_slot]:
+            return theta
+        shares = self.shares(slice(key_slot, key_slot + 1))[0]
+        level, gain, columns, terms = (
+            own[key_slot, outputs] @ shares for own in (s.level, s.gain, s.column_weights, s.term_weights)
+        )
+        by_slot, is_own, is_pooled = (
+            np.zeros((len(slots), len(gain))),
+            slots < self.room.terms,
+            slots < self.pooled.terms,
+        )
+        by_slot[is_pooled] = self.pooled.weights[slots[is_pooled], outputs] @ shares
+        by_slot[is_own] = terms[:, slots[is_own]].T
+        level, parts = level + gain * (origin - s.origin[key_slot]), []
+        global_parts = theta.intercept[None] - origin, theta.columns, theta.terms
+        for shared, added in zip(global_parts, (level[None], columns.T, by_slot), strict=True):
+            common = shared.mean(1, keepdims=True) if self.settings.task == "multiclass" else 0.0
+            parts.append(shared.copy())
+            parts[-1][:, outputs] += gain * (shared - common)[:, outputs]
+            parts[-1][: len(added), outputs] += added
+        return Coefficients(parts[0][0] + origin, parts[1], parts[2], theta.fill)
+
+    def coefficients(self) -> Coefficients:
+        return self.global_model.coefficients()
+
+    def standardised_weights(self) -> tuple[Floats, Floats]:
+        return self.global_model.standardised_weights()
+
+    def summary(self) -> Summary:
+        return self.global_model.summary()
+
+    def load_coefficients(self, summary: Summary) -> None:
+        self.global_model.load_coefficients(summary)
+        self.reserve(0, 0, 0)
+
+    def column_moments(self) -> tuple[Floats, Floats]:
+        return self.global_model.column_moments()
+
+    def measures(self) -> list[Measure]:
+        return self.global_model.measures()
+
+    def state(self) -> State:
+        own = {"room": list(self.room), "keys": self.struct.arrays(), "pooled": self.pooled.arrays()}
+        return {"global": self.global_model.state(), **own}
+
+    def restore(self, state: State) -> None:
+        self.global_model.restore(state["global"])
+        count = len(state["keys"]["events"])
+        self.renew_keys(Room(*state["room"]), count, count, state["keys"])
+        self._renew_pooled(len(state["pooled"]["weights"]), state["pooled"])
+        self.reserve(0, 0, 0)
+
+    def untaught_global_model(self) -> LinearLearner:
+        kind: Callable[..., LinearLearner] = type(self.global_model)
+        return kind(self.settings)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.untaught_global_model(), self.key_categories), self.state()
+
+    def __setstate__(self, state: State) -> None:
+        self.restore(state)
+
+    def __deepcopy__(self, _: object) -> Self:
+        """`restore` copies the arrays, so once is enough."""
+        return copy.copy(self)

@@ -1,0 +1,52 @@
+"""Gives each of a key's lanes its share: exp(−(cohort + recent + lasting)), normalised.
+
+The last two are the lane's record with this key, as in `streamreg.learners.experts.mixer`. The first is its record with
+all keys of about the same age, which tells a young key how far to trust its few events.
+"""
+
+import math
+
+from streamreg.learners.experts.mixer import MAX_EVIDENCE, capped_gradients, shares_of
+from streamreg.learners.per_key.state import COHORTS, Scope
+from streamreg.learners.scaling import TINY
+from streamreg_base.compiled import jitable
+from streamreg_base.vector import Real, least, minimum, total, where
+
+RECENT_RETENTION, RECENT_RATE = 0.97, 0.1
+LASTING_LOSS_RATE, LASTING_GRADIENT_RATE, MAX_LASTING = 0.05, 0.1, 7.0
+COHORT_RATE, MAX_COHORT = 1.5, 7.0
+NOISIEST = 256.0
+"""A key's mean loss counts as at most this many of the global model's, which is guarded against wild labels."""
+
+
+@jitable
+def key_shares(scope: Scope) -> Real:
+    odds = shares_of(scope.keys.cohort_scores[int(scope.key.cohort)] + scope.key.recent + scope.key.lasting)
+    return odds * (1 / total(odds))
+
+
+@jitable
+def nats_per_loss(scope: Scope, loss: float) -> float:
+    """For normal errors, a squared error over twice their variance. A key's variance starts as that of all keys."""
+    keys, key, most = scope.keys, scope.key, NOISIEST * scope.model.mean_loss
+    keys.all_mean_loss = min(keys.all_mean_loss, most)
+    mean = min(key.mean_loss, most) if key.events else keys.all_mean_loss
+    key.mean_loss = max(mean + (loss - mean) / min(key.events + 4, 128.0), TINY * TINY)
+    keys.all_mean_loss += (loss - keys.all_mean_loss) / min(keys.all_events, 128.0)
+    return 0.5 / float(key.mean_loss)
+
+
+@jitable
+def judge(scope: Scope, losses: Real, gradients: Real) -> None:
+    """Take in one event, for the key and for its cohort."""
+    keys, key, excess, cohort = scope.keys, scope.key, losses - least(losses), int(scope.key.cohort)
+    gradients = capped_gradients(excess, gradients)
+    recent = RECENT_RETENTION * key.recent + RECENT_RATE * gradients
+    lasting = key.lasting + LASTING_LOSS_RATE * minimum(excess, MAX_EVIDENCE) + LASTING_GRADIENT_RATE * gradients
+    key.recent, key.lasting = where(abs(recent) > 1e-100, recent, 0.0), minimum(lasting - least(lasting), MAX_LASTING)
+    keys.cohort_events[cohort] += 1
+    rate = COHORT_RATE / math.sqrt(min(keys.cohort_events[cohort] + 16, 16384.0))
+    scores = keys.cohort_scores[cohort] + rate * minimum(gradients, MAX_EVIDENCE)
+    keys.cohort_scores[cohort] = minimum(scores - least(scores), MAX_COHORT)
+    if cohort + 1 < COHORTS and keys.cohort_events[cohort + 1] == 0:
+        keys.cohort_scores[cohort + 1] = keys.cohort_scores[cohort]

@@ -1,0 +1,127 @@
+"""The state of the keys' corrections, in the notation of `streamreg.learners.per_key.rule`."""
+
+from typing import Any, NamedTuple
+
+from streamreg.learners.base import OUTPUT, PADDED_OUTPUT, POSITION
+from streamreg.learners.state import merge
+from streamreg.learners.state.fields import LANE, Axis, Struct, size, stored, transient
+from streamreg_base.compiled import jitable
+from streamreg_base.vector import Pointer
+
+KEY, POOLED_TERM = Axis("key", interleaved=True), Axis("pooled term", interleaved=True)
+OWN_COLUMN, OWN_TERM = Axis("own column"), Axis("own term")
+COHORT, BUCKET = Axis("cohort"), Axis("bucket of the sketch")
+COHORTS = 16
+"""Cohort c holds the keys that have had 2^c to 2^(c + 1) − 1 events."""
+
+NO_KEY = -1
+"""The key slot of an event that has no model of its own. A slot s that has just changed hands is given as −2 − s."""
+
+
+class KeyState(Struct):
+    keys, columns, own_terms, outputs = size(KEY), size(OWN_COLUMN), size(OWN_TERM), size(OUTPUT)
+    """Each key has weights for the first so many columns, terms and outputs of the global model."""
+    key_capacity, global_address, pooled_address = size(), size(), size()
+
+    # The lanes' settings: see `streamreg.learners.per_key.lanes`.
+    level_prior, level_noise, gain_prior, gain_noise = (transient(LANE) for _ in range(4))
+    column_prior, column_noise, term_prior, term_noise = (transient(LANE) for _ in range(4))
+    first_fallback, whitened, handicap = transient(LANE), transient(LANE), transient(LANE)
+    separate = transient(LANE)
+    """1 for a separate lane, else 0."""
+
+    # Of each key. One worker's events teach it, so that worker's values stand.
+    events = stored(KEY, merge=merge.leader)
+    cohort = stored(KEY, merge=merge.leader)
+    mean_loss = stored(KEY, merge=merge.leader)
+    mean_error = stored(KEY, merge=merge.leader)
+    disagreement = stored(KEY, merge=merge.leader)
+    """V of `streamreg.learners.per_key.fallback`."""
+    origin = stored(KEY, merge=merge.leader)
+    """The global model's, at the key's last event."""
+    recent = stored(KEY, LANE, merge=merge.leader)
+    lasting = stored(KEY, LANE, merge=merge.leader)
+    fallback_shares = stored(KEY, LANE, merge=merge.leader)
+    last_sketch = stored(KEY, OUTPUT, LANE, merge=merge.leader, signed=True)
+    level = stored(KEY, OUTPUT, LANE, merge=merge.leader, signed=True)
+    gain = stored(KEY, OUTPUT, LANE, merge=merge.leader, first=lambda s: 0.0 - s.separate)
+    level_variance = stored(KEY, OUTPUT, LANE, merge=merge.leader)
+    gain_variance = stored(KEY, OUTPUT, LANE, merge=merge.leader)
+    column_variance = stored(KEY, OUTPUT, LANE, merge=merge.leader)
+    """Each variance is 0 until its first step, which starts from the prior."""
+    column_weights = stored(KEY, OUTPUT, OWN_COLUMN, LANE, merge=merge.leader, signed=True)
+    term_weights = stored(KEY, OUTPUT, OWN_TERM, LANE, merge=merge.leader, signed=True)
+    term_variances = stored(KEY, OUTPUT, OWN_TERM, LANE, merge=merge.leader)
+    own_mean = stored(KEY, POSITION, merge=merge.leader)
+    own_variance = stored(KEY, POSITION, merge=merge.leader)
+    """Of the key's own values of each column."""
+
+    # Of all keys together.
+    cohort_scores = stored(COHORT, LANE, merge=merge.mean, first=lambda s: s.handicap)
+    cohort_events = stored(COHORT, merge=merge.mean)
+    all_events = stored(merge=merge.whole_mean)
+    all_mean_loss = stored(merge=merge.mean)
+    mean_leverage = stored(merge=merge.mean)
+    error_reach = stored(merge=merge.mean)
+    """The largest recent error, in mean errors of its own key."""
+    tolerance = stored(merge=merge.mean, first=1.0)
+    first_disagreement = stored(merge=merge.mean)
+    sketch = stored(OUTPUT, LANE, merge=merge.mean, signed=True)
+    """Of the global θ."""
+    mean_margin = stored(OUTPUT, merge=merge.mean, signed=True)
+    """Of the global model."""
+
+
+class PooledState(Struct):
+    """The correction that all keys share for a term that they have no room for."""
+
+    terms, outputs = size(POOLED_TERM), size(OUTPUT)
+    weights = stored(POOLED_TERM, OUTPUT, LANE, merge=merge.mean_of_nonzero, signed=True)
+    variances = stored(POOLED_TERM, OUTPUT, LANE, merge=merge.mean_of_nonzero)
+
+
+class KeyWork(Struct):
+    global_work_address = size()
+    global_prediction = transient(OUTPUT)
+    margins = transient(PADDED_OUTPUT)
+    lane_margins, gradients, curvatures = (transient(OUTPUT, LANE) for _ in range(3))
+    shares = transient(LANE)
+    """Of the key's lanes, but for the fallback."""
+    reliance = transient()
+    """The fallback's part in the prediction."""
+    gaps = transient(OUTPUT)
+    """The fallback's margin less that of the key's usual mixture."""
+    numbers, whitened_steps, plain_steps = (transient(POSITION) for _ in range(3))
+    buckets = transient(BUCKET, LANE)
+
+
+class Scope(NamedTuple):
+    """All that the compiled code has to do with for one event."""
+
+    keys: Any
+    key: Any
+    """The event's row of `keys`."""
+    pooled: Any
+    work: Any
+    model: Any
+    model_work: Any
+    """Of the global model."""
+
+
+@jitable
+def shared_outputs(scope: Scope) -> int:
+    """Those that both the keys and the global model have."""
+    return int(min(scope.keys.outputs, scope.model.outputs))
+
+
+@jitable
+def has_term(scope: Scope, slot: int) -> bool:
+    return bool(slot < max(scope.keys.own_terms, scope.pooled.terms))
+
+
+@jitable
+def term_of(scope: Scope, k: int, slot: int) -> tuple[Pointer, Pointer]:
+    """The addresses of a term's weight and variance."""
+    if slot < scope.keys.own_terms:
+        return scope.key.term_weights[k] + slot, scope.key.term_variances[k] + slot
+    return scope.pooled.weights[slot] + k, scope.pooled.variances[slot] + k

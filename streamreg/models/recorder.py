@@ -1,0 +1,138 @@
+"""A model that keeps its lessons for the batch solvers, so that `fit` reads events through the same loop as `run`."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import pickle
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamreg.features.encode.classes import Classes
+from streamreg.features.encode.encoder import EncodedBatch, Encoder, LabelCheck
+from streamreg.features.read.events import Events
+from streamreg.features.settings import FeatureSettings
+from streamreg.learners.batch.design import Design
+from streamreg.learners.batch.moments import Moments
+from streamreg.learners.batch.spill import Spill, writing_temporary
+from streamreg.learners.settings import ModelSettings
+from streamreg.models.model import MAIN, Model
+from streamreg_base.errors import UsageError, listing, quoted
+from streamreg_base.rows import Floats, Rows
+from streamreg_connectors.source import Fault
+
+log = logging.getLogger(__name__)
+
+
+class Recorder(Model):
+    def __init__(self, features: FeatureSettings, settings: ModelSettings, spill: Spill) -> None:
+        super().__init__(features, settings)
+        self._spill = spill
+        self._keeping = None if self.encoder.separable else _KeepingEncoder(features, settings.task)
+        self.encoder = self._keeping or self.encoder
+        self.encoder.classes = self._classes = _SeatedClasses(settings.task == "binary", features.classes)
+
+    def close(self) -> None:
+        if self._keeping:
+            self._keeping.close()
+
+    def learn(self, lesson: EncodedBatch) -> dict[str, Floats]:
+        self._follow_classes(lesson.labels)
+        self._spill.append(lesson.rows, lesson.targets, lesson.weights)
+        if self.features.id is not None:  # An event that is still held at the end is scored by this prediction later.
+            return super().learn(lesson)
+        self.events = self._spill.events
+        outputs = len(lesson.labels) if self.encoder.classifies else 1
+        return {MAIN: np.zeros((len(lesson.targets), outputs))}
+
+    def design(self) -> Design:
+        """Of all that was recorded. Refuses labels that no finite weights fit."""
+        self._encode_again()
+        filled = self.encoder.filled_columns()
+        self._spill.finish(np.array([math.nan if name in filled else 0.0 for name in self.encoder.columns]))
+        moments = Moments(self._spill, self.encoder.shape, self.settings)
+        if not moments.events:
+            raise UsageError("there is nothing to fit: no event has a label and a weight above 0")
+        present = [label for label, count in zip(self.labels, moments.class_counts, strict=True) if count]
+        if self.encoder.classifies and len(present) < 2:
+            raise UsageError(f"every label is {quoted(present[0])}, and a classifier needs events of two classes")
+        if absent := [label for label in self.labels if label not in present]:
+            raise UsageError(f"no event with a weight has the class {listing(absent)}, so it cannot be fitted")
+        if self.settings.link == "log" and not moments.target_mean:
+            raise UsageError(f"every label is 0, and --model {self.settings.model} needs some above 0")
+        return Design(self._spill, moments, self.settings)
+
+    def _encode_again(self) -> None:
+        """Bins and crosses are chosen as events come, and the earlier events must have them too."""
+        if not self._keeping:
+            return
+        if self.features.id is not None and (self._keeping.unlabelled or self._keeping.labelled != self._spill.events):
+            if self.features.bins or self.features.expand:
+                raise UsageError(
+                    "with --id, `fit` takes --bins and --expand only if every event comes once and with its label; "
+                    "join the labels first, or put the id column under --ignore"
+                )
+            return
+        self._spill.clear()
+        for rows, targets, weights in self._keeping.again():
+            self._spill.check_stop()
+            self._spill.append(rows, targets, weights)
+
+    def _follow_classes(self, labels: tuple[str, ...]) -> None:
+        """A stray label may lose its place to a real class, whose events its own must not be taken for."""
+        for seat, label in enumerate(labels):
+            if label != (earlier := self._classes.seated[seat]):
+                log.warning("The events labelled %s so far are left out of the fit.", quoted(earlier))
+                self._classes.seated[seat] = label
+                self._spill.retire(seat)
+
+
+class _KeepingEncoder(Encoder):
+    """Keeps the events as they were read, in a temporary file that has no name."""
+
+    def __init__(self, settings: FeatureSettings, task: str) -> None:
+        super().__init__(settings, task)
+        self.labelled = self.unlabelled = self._batches = 0
+        self._file = tempfile.TemporaryFile(prefix="streamreg-")  # noqa: SIM115
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+    def encode_lazily(
+        self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
+    ) -> tuple[Iterator[EncodedBatch], list[Fault]]:
+        lazy, faults = super().encode_lazily(events, check, admit_unlabelled)
+        if lessons := list(lazy):
+            targets = np.concatenate([lesson.targets for lesson in lessons])
+            kept = dataclasses.replace(events, targets=targets, times=None, ids=None, model_keys=None, faults=faults)
+            with writing_temporary():
+                pickle.dump(kept, self._file, pickle.HIGHEST_PROTOCOL)
+                self._file.flush()
+            unlabelled = int(np.isnan(targets).sum())
+            self._batches += 1
+            self.labelled, self.unlabelled = self.labelled + len(targets) - unlabelled, self.unlabelled + unlabelled
+        return iter(lessons), faults
+
+    def again(self) -> Iterator[tuple[Rows, Floats, Floats]]:
+        """The accepted events as a prediction would see them now, with their targets and weights."""
+        self._file.seek(0)
+        for _ in range(self._batches):
+            events = pickle.load(self._file)
+            lesson = self.encode_for_prediction(events)[0]
+            yield lesson.rows, events.targets, lesson.weights
+
+
+class _SeatedClasses(Classes):
+    """Notes the first label in each place, which no lesson shows if it loses the place at once."""
+
+    def __init__(self, binary: bool, fixed: tuple[str, ...]) -> None:
+        super().__init__(binary, fixed)
+        self.seated = list(fixed)
+
+    def _admit(self, label: str, key: int) -> int | None:
+        seat = super()._admit(label, key)
+        self.seated += self.labels[len(self.seated) :]
+        return seat
