@@ -47,8 +47,8 @@ def test_inspect_reproduces_predict_by_hand(tmp_path, model):
 
 def test_predict_exits_2_after_its_output_if_it_rejected_a_row(stream, tmp_path):
     run(stream, checkpoint=tmp_path / "state", ignore="city")
-    done = streamreg("predict", tmp_path / "state", "-", input="a,b\n1,2\n1e300,2\n3,4 €\n", status=2)
-    assert '"4 €" among its numbers' in done.stderr
+    done = streamreg("predict", tmp_path / "state", "-", input="a,b\n1,2\n1e300,2\n3,4 or so\n", status=2)
+    assert '"4 or so" among its numbers' in done.stderr
     assert [json.loads(line)["line"] for line in done.stdout.splitlines()] == [2, 4]
     assert (
         "none of the model's columns"
