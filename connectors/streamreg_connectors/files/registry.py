@@ -26,6 +26,10 @@ Entry = Mapping[str, Any]
 - `header`: a table's column names, in the latest entry only; `inherited`: those that it took from the file before
 """
 
+_Groups = dict[tuple[int, str], dict[str, None]]
+"""Keys, by the number of bytes that were read and their checksum."""
+_INDEXED_MARKS = 12
+
 
 class Match(NamedTuple):
     """Entries that have read equal bytes, and a file that agrees with them."""
@@ -46,8 +50,8 @@ class FileRegistry:
         self.gone: set[str] = set()
         self._by_path: dict[str, str] = {}
         self._by_identity: defaultdict[Hashable, dict[str, None]] = defaultdict(dict)
-        self._by_content: dict[int, dict[int, dict[tuple[int, str], dict[str, None]]]] = {}
-        """By `first`, then by the first mark, then by `offset` and checksum."""
+        self._by_content: dict[int, dict[int, dict[tuple[int, ...], _Groups]]] = {}
+        """By `first`, then by the first mark, then by the first `_INDEXED_MARKS`."""
         self._others: set[str] = set()
         """The keys that other shares hold."""
         self._base: dict[str, Entry] | None = None
@@ -90,8 +94,10 @@ class FileRegistry:
             self._by_identity[identity][key] = None
         if entry["rows"]:
             self.has_rows = True
-            groups = self._by_content.setdefault(entry["first"], {}).setdefault(entry["marks"][0], {})
-            groups.setdefault(_content_of(entry), {})[key] = None
+            branch: dict[Any, Any] = self._by_content
+            for name in _content_of(entry):
+                branch = branch.setdefault(name, {})
+            branch[key] = None
         if "gone" in entry:
             self.gone.add(key)
         else:
@@ -128,11 +134,12 @@ class FileRegistry:
 
     def matches(self, content: Content, beyond: int = 0) -> list[Match]:
         """Of the entries that have read past `beyond`, those that this content agrees with, the longest first."""
-        found, start = [], Fingerprint()
+        found, start = list[Match](), Fingerprint()
         for first in sorted(self._by_content):
             if not start.read_to(content, first):
                 break
-            if groups := self._by_content[first].get(start.crc):
+            if by_marks := self._by_content[first].get(start.crc):
+                groups = _with_marks_of(content, first, by_marks)
                 found += self._matches(content, first, [groups[read] for read in sorted(groups) if read[0] > beyond])
         return sorted(found, key=lambda match: -match.entry["offset"])
 
@@ -154,15 +161,27 @@ class FileRegistry:
         for identity in _identities(entry["path"], Stamp(*entry["stamp"])):
             _remove(self._by_identity, identity, key)
         if entry["rows"]:
-            _remove(self._by_content, entry["first"], entry["marks"][0], _content_of(entry), key)
+            _remove(self._by_content, *_content_of(entry), key)
 
 
 def _identities(path: str, stamp: Stamp) -> tuple[Hashable, Hashable]:
     return stamp.inode, (uncompressed_name(path).rpartition(os.sep)[2], stamp.modified_ns // 10**9)
 
 
-def _content_of(entry: Entry) -> tuple[int, str]:
-    return entry["offset"], str(entry["spans"] if "spans" in entry else entry["check"])
+def _content_of(entry: Entry) -> tuple[Hashable, ...]:
+    read = entry["offset"], str(entry["spans"] if "spans" in entry else entry["check"])
+    return entry["first"], entry["marks"][0], tuple(entry["marks"][:_INDEXED_MARKS]), read
+
+
+def _with_marks_of(content: Content, first: int, by_marks: Mapping[tuple[int, ...], _Groups]) -> _Groups:
+    """The groups whose indexed marks agree with the content's, as far as both reach."""
+    fingerprint = Fingerprint(first)
+    fingerprint.read_to(content, first << (_INDEXED_MARKS - 1))
+    own, count = tuple(fingerprint.marks), len(fingerprint.marks)
+    agreeing = [own[:length] for length in range(1, count + 1)]
+    if 0 < count < _INDEXED_MARKS:
+        agreeing += [marks for marks in by_marks if len(marks) > count and marks[count - 1] == own[-1]]
+    return {read: keys for marks in agreeing for read, keys in by_marks.get(marks, {}).items()}
 
 
 def _remove(tree: dict[Any, Any], branch: Hashable, *rest: Hashable) -> None:
