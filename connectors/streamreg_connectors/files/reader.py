@@ -36,6 +36,8 @@ class Reader(ABC):
         self.known = range(*entry.get("known", (0, 0)))
         """The rows to skip, as they were read from another file."""
         self.description = ""
+        self.may_inherit = True
+        """Whether a table without a header may take that of the file before."""
         self._born = birth_time(content.file.fileno())
         self._settings, self._reading = settings, reading
         self._inherited = tuple(entry.get("inherited", ()))

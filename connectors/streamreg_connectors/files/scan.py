@@ -75,7 +75,9 @@ class Scan(ABC):
 
     def begin(self, path: str, content: Content, counted: int = 0) -> Reader:
         entry = {"inherited": self.registry.header, "counted": counted}
-        return self._reader(path, content, self.reading, entry, Fingerprint())
+        reader = self._reader(path, content, self.reading, entry, Fingerprint())
+        reader.may_inherit = self.share[1] == 1
+        return reader
 
     def confirm(self, content: Content, found: Recognised) -> Fingerprint:
         """Check again a file that has changed since it was recognised."""

@@ -112,6 +112,8 @@ class TextReader(Reader):
             if self._is_broken(growing):
                 raise UsageError(f"its compressed data is {'damaged' if content.damage else 'cut short'}")
             return None
+        if layout.inherits and not self.may_inherit:
+            raise UsageError("it has no header, and workers cannot take the last file's; add one, or drop --workers")
         if layout.header:
             self._fields["header"] = list(layout.header)
         if layout.inherits:

@@ -115,6 +115,15 @@ def test_the_parts_of_a_split_table_share_its_header(tmp_path):
     assert [row["word"] + row["y"] for row in rows(tmp_path, "y")] == ["ab", "cd", "ef", "gh"]
 
 
+def test_a_share_does_not_take_the_header_of_a_file_that_is_not_the_one_before(tmp_path, caplog):
+    for name, data in {"a": b"n,x\n1,7\n", "b": b"x,n\n7,2\n", "c": b"7,3\n"}.items():
+        (tmp_path / name).write_bytes(data)
+    share = source(tmp_path, (0, 2))
+    assert read_numbers(share, expected=("n",)) == [1]
+    assert measure(share, "files_unreadable_total") == 1
+    assert "it has no header" in caplog.text
+
+
 def test_each_header_and_schema_takes_the_jobs_spelling(tmp_path):
     (tmp_path / "a.csv").write_bytes(b"N,Word\n0,a\n")
     pyarrow.parquet.write_table(pa.table({"WORD": ["b"], "N": [1]}), tmp_path / "b.parquet")
