@@ -9,7 +9,6 @@ import pyarrow as pa
 from streamreg.cluster.encoders import merge_encoders
 from streamreg.engine.counts import Counts
 from streamreg.engine.trainer import Trainer
-from streamreg.metrics.merge import merge_scores, round_start
 from streamreg_base.errors import StreamregError, UsageError
 from streamreg_connectors.source import Position, Status
 
@@ -26,7 +25,7 @@ class Base(NamedTuple):
 
     @classmethod
     def of(cls, number: int, trainer: Trainer) -> Self:
-        return cls(number, trainer.model.state(), {name: round_start(b) for name, b in trainer.scoreboards.items()})
+        return cls(number, trainer.model.state(), {name: b.fork() for name, b in trainer.scoreboards.items()})
 
 
 class Order(NamedTuple):
@@ -103,14 +102,9 @@ def merge(trainer: Trainer, parts: Sequence[Learned]) -> None:
     for name, learner in model.mergeable().items():
         learner.merge([part.learners[name] for part in parts], places)
     for name, scoreboard in trainer.scoreboards.items():
-        merge_scores(scoreboard, [part.scoreboards[name] for part in parts], [own.classes for own in places])
+        scoreboard.merge([part.scoreboards[name] for part in parts], [own.classes for own in places])
     for part in parts:
         model.events += part.events
     trainer.last_event_at = max(part.last_event_at or 0.0 for part in parts)
-    if drift := trainer.drift:
-        # Each worker watches its own share, and the most alarmed speaks for all.
-        own = max((part.drift for part in parts if part.drift), key=lambda own: (own["drifts"], own["shifts"]))
-        earlier = drift.state()
-        totals = {name: earlier[name] + own[name] for name in ("drifts", "shifts")}
-        latest = {key: (own if own[n] else earlier)[key] for key, n in (("drifted_at", "drifts"), ("latest", "shifts"))}
-        drift.restore(own | totals | latest)
+    if trainer.drift:
+        trainer.drift.merge([part.drift for part in parts if part.drift])

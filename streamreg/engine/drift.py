@@ -4,6 +4,7 @@ import logging
 import math
 import re
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 SHOWN = 10
 LOG_EVERY = 10.0
-"""Seconds. A backlog can hold a year of seasons, and be read in a minute."""
+"""Seconds. A year of stored events may be read in a minute, with an alarm for each season."""
 
 _is_derived = re.compile(rf"{TIMES}|=\[[^,]+, [^,]+\)$").search
 
@@ -78,6 +79,13 @@ class Drift:
         self._inputs.restore(state["inputs"])
         self.drifts, self.shifts, self._drifted_at = state["drifts"], state["shifts"], state["drifted_at"]
         self._latest = [Shift(*shift) for shift in state["latest"]]
+
+    def merge(self, states: Sequence[dict[str, Any]]) -> None:
+        """Each worker watches its own share and counts the alarms of one round. The one with most speaks for all."""
+        own, earlier = max(states, key=lambda state: (state["drifts"], state["shifts"])), self.state()
+        for count, last in (("drifts", "drifted_at"), ("shifts", "latest")):
+            own = own | {count: earlier[count] + own[count], last: (own if own[count] else earlier)[last]}
+        self.restore(own)
 
     def _warn(self, message: str, *values: object) -> None:
         now = time.monotonic()

@@ -1,6 +1,7 @@
 """Scores of predicted classes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ class ClassificationScoreboard(Scoreboard):
     """
 
     loss_name = "log_loss"
+    target_column, baseline_columns = TARGET, (TARGET, CHOSEN, EVENTS, REPEATS)
 
     def __init__(self, settings: MetricSettings, binary: bool) -> None:
         self._binary = binary
@@ -52,9 +54,7 @@ class ClassificationScoreboard(Scoreboard):
 
     def score(self, predictions: Floats, targets: Floats, weights: Floats, cut: float = 0.5) -> Floats:
         """A probability is NaN for a class that was not yet known when its row was predicted."""
-        more = max(predictions.shape[1], int(targets.max(initial=0)) + 1) - len(self._by_class)
-        if more > 0:
-            self._by_class = np.pad(self._by_class, ((0, more), (0, 0)))
+        self._reserve(max(predictions.shape[1], int(targets.max(initial=0)) + 1))
         records = np.empty((len(targets), CHOSEN + 1))
         chosen = choose(predictions, cut, self._binary)
         _score(predictions, chosen, targets, weights, self.totals, self._by_class, self.curve.table, records)
@@ -87,6 +87,34 @@ class ClassificationScoreboard(Scoreboard):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self._by_class = state["by_class"].copy()
+
+    def fork(self) -> dict[str, Any]:
+        return super().fork() | {"by_class": self._by_class * (np.arange(CORRECT + 1) == COUNT)}
+
+    def _merge_totals(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> list[Floats]:
+        start = self.fork()
+        self._reserve(max(int(own.max()) + 1 for own in classes))
+        for state, own in zip(states, classes, strict=True):
+            self.totals += state["totals"] - start["totals"]
+            gained = state["by_class"].copy()
+            gained[: len(start["by_class"])] -= start["by_class"]
+            known = np.flatnonzero(own[: len(gained)] >= 0)
+            np.add.at(self._by_class, own[known], gained[known])
+        self.totals[[TARGET, CHOSEN]] = start["totals"][TARGET], self._by_class[:, COUNT].argmax()
+        return [self._renumbered(state["window"], own) for state, own in zip(states, classes, strict=True)]
+
+    def _renumbered(self, window: Floats, classes: Integers) -> Floats:
+        records, probabilities = window[:, : CHOSEN + 1].copy(), window[:, CHOSEN + 1 :]
+        numbers = np.append(classes, NO_CLASS)  # Which is -1, so it stands for itself.
+        records[:, [TARGET, CHOSEN]] = numbers[records[:, [TARGET, CHOSEN]].astype(np.int64)]
+        moved = np.zeros((len(window), len(self._by_class)))
+        known = np.flatnonzero(classes[: probabilities.shape[1]] >= 0)
+        moved[:, classes[known]] = probabilities[:, known]
+        return np.asarray(np.hstack([records, moved])[records[:, TARGET] >= 0])
+
+    def _reserve(self, classes: int) -> None:
+        if (more := classes - len(self._by_class)) > 0:
+            self._by_class = np.pad(self._by_class, ((0, more), (0, 0)))
 
     def _scores(self, sums: Floats, confusion: Floats, positive: int) -> Scores:
         actual, called, correct = confusion

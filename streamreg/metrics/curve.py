@@ -3,6 +3,8 @@
 Events are summed in blocks of equal length. When the blocks run out, neighbours merge and the length doubles.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamreg_base.compiled import jitable
@@ -25,8 +27,9 @@ class Curve:
         block, filled, length = self.table[BLOCKS, :3]
         return int(block * length + filled)
 
-    def add_evenly(self, events: int, sums: Floats) -> None:
-        """Add so many events, which had these sums between them, as if all had been alike."""
+    def merge(self, curves: Sequence["Curve"]) -> None:
+        """Add the events of workers' curves. Their order is not known, so each counts as the mean of them all."""
+        events, sums = sum(own.events for own in curves), np.sum([own.table[:BLOCKS] for own in curves], axis=(0, 1))
         counts, left, means = self.table[BLOCKS], events, sums[1:] / (sums[0] or 1.0)
         while left:
             taken = min(left, int(counts[_LENGTH] - counts[_FILLED]))

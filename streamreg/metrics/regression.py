@@ -1,6 +1,8 @@
 """Scores of predicted numbers."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
 from streamreg.metrics.settings import MetricSettings
 from streamreg.metrics.window import Window
 from streamreg_base.compiled import compiled
-from streamreg_base.rows import Floats
+from streamreg_base.rows import Floats, Integers
 
 # An event's record. The totals hold the sum of the weights, then the weighted sums.
 WEIGHT, SQUARED, ABSOLUTE, BEYOND, MEAN_SQUARED, LAST_SQUARED, TARGET = range(7)
@@ -23,6 +25,7 @@ class RegressionScoreboard(Scoreboard):
     """The baselines predict the mean of the earlier targets, and the last one."""
 
     loss_name = "mse"
+    target_column, baseline_columns = TARGET, (WEIGHT, TARGET, MEAN)
 
     def __init__(self, settings: MetricSettings) -> None:
         self._tolerance = settings.tolerance
@@ -47,6 +50,16 @@ class RegressionScoreboard(Scoreboard):
         with np.errstate(all="ignore"):
             tss = weights @ (spread - weights @ spread / weights.sum()) ** 2
             return self._scores(np.append(weights.sum(), weights @ records[:, SQUARED:]), tss)
+
+    def _merge_totals(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> list[Floats]:
+        """Each worker's weight and mean include the earlier events, which must count only once."""
+        before, own = self.totals, np.array([state["totals"] for state in states])
+        totals = self.totals = before + own.sum(axis=0)
+        weights = np.append(own[:, WEIGHT], (1 - len(states)) * before[WEIGHT])
+        means, totals[WEIGHT] = np.append(own[:, MEAN], before[MEAN]), weights.sum()
+        totals[MEAN] = means[0] + weights @ (means - means[0]) / (totals[WEIGHT] or 1.0)
+        totals[TSS] = max(totals[TSS] + weights @ (means - totals[MEAN]) ** 2, 0.0)
+        return [state["window"] for state in states]
 
     def _scores(self, sums: Floats, tss: float) -> Scores:
         weight = sums[WEIGHT]

@@ -2,11 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from streamreg.metrics.curve import Curve
 from streamreg.metrics.window import Window
-from streamreg_base.rows import Floats
+from streamreg_base.rows import Floats, Integers
 
 Scores = dict[str, float | None]
 """None is undefined."""
@@ -17,6 +20,10 @@ class Scoreboard(ABC):
 
     loss_name: str
     """The score that models are compared by."""
+    target_column: int
+    """Of the window, and of the totals, where it holds the latest target."""
+    baseline_columns: tuple[int, ...]
+    """The totals that the baselines predict from."""
     totals: Floats
     window: Window
     curve: Curve
@@ -44,6 +51,30 @@ class Scoreboard(ABC):
         self.totals = state["totals"].copy()
         self.curve = Curve(state["curve"])
         self.window.push(state["window"])
+
+    def fork(self) -> dict[str, Any]:
+        """The state that a worker starts a round with: empty, but for what the baselines predict from."""
+        totals = np.where(np.isin(np.arange(len(self.totals)), self.baseline_columns), self.totals, 0.0)
+        return {"totals": totals, "window": self.window.rows()[:0], "curve": Curve().table}
+
+    def merge(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> None:
+        """Add the scores of workers that began from `fork`. `classes` has each one's `Places.classes`."""
+        scored = [(state, own) for state, own in zip(states, classes, strict=True) if Curve(state["curve"]).events]
+        if not scored:
+            return
+        curves = [Curve(state["curve"]) for state, _ in scored]
+        self.curve.merge(curves)
+        windows = self._merge_totals(*zip(*scored, strict=True))
+        # Each worker's events are taken to be evenly spread over the round, so the window holds its share of them.
+        ages = [np.arange(len(rows))[::-1] / curve.events for rows, curve in zip(windows, curves, strict=True)]
+        rows = np.concatenate(windows)[np.argsort(-np.concatenate(ages), kind="stable")]
+        self.window.push(rows)
+        if len(rows):
+            self.totals[self.target_column] = rows[-1, self.target_column]
+
+    @abstractmethod
+    def _merge_totals(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> list[Floats]:
+        """Add up all but the curve and the window. Returns each worker's window, by this scoreboard's classes."""
 
 
 def ratio(top: float, bottom: float) -> float | None:
