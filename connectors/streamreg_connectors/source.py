@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamreg_base.measures import Measure
+
 Position = Mapping[str, Any]
 """Where to go on reading, as JSON: an entry per file or partition. It is never changed once handed over.
 
@@ -92,21 +94,6 @@ class Reading:
     respell: Callable[[Sequence[str]], list[str]] = list
     """The job's spelling of each name in a header or schema. Called on the source's thread, in reading order, before
     `wanted` and `verbatim` are asked of those names."""
-
-
-class Measure(NamedTuple):
-    """A figure for Prometheus. The name has no prefix; one that ends in `_total` is a counter."""
-
-    name: str
-    help: str
-    value: float
-    labels: tuple[tuple[str, str], ...] = ()
-    personal: bool = False
-    """A label holds a value from the data, such as a category or a key."""
-
-    @property
-    def is_counter(self) -> bool:
-        return self.name.endswith("_total")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from streamreg.engine.housekeeping import Housekeeping
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.snapshot import Publisher
 from streamreg.engine.trainer import Trainer
-from streamreg_connectors.source import Measure, Status
+from streamreg_base.measures import Measure
+from streamreg_connectors.source import Status
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamreg.cluster.rounds import Report
-from streamreg_connectors.source import Measure, Position, Status
+from streamreg_base.measures import Measure
+from streamreg_connectors.source import Position, Status
 
 _AWAY = Status(ready=False, behind=True)
 

@@ -12,7 +12,8 @@ from streamreg.engine.trainer import Trainer
 from streamreg.storage.folder import Folder
 from streamreg.storage.format import Tree
 from streamreg_base.errors import StreamregError
-from streamreg_connectors.source import Measure, Position, Source
+from streamreg_base.measures import Measure
+from streamreg_connectors.source import Position, Source
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from streamreg.engine.drift_loss import LossWatch
 from streamreg.features.read.terms import TIMES
 from streamreg.models.model import Model
 from streamreg_base.errors import quoted
+from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Rows, Shape
-from streamreg_connectors.source import Measure
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,10 @@ from streamreg.models.keys.models import Key
 from streamreg.models.model import Model
 from streamreg.models.weights import describe, key_slot_of, standardised
 from streamreg.storage.format import Tree
+from streamreg_base.measures import Measure
 from streamreg_base.options import build
 from streamreg_base.rows import Floats
-from streamreg_connectors.source import Measure, Position
+from streamreg_connectors.source import Position
 
 WORST_KEYS, LISTED_KEYS = 5, 100
 _MAX_DUTY = 0.05

@@ -21,9 +21,10 @@ from streamreg.metrics.scoreboard import Scoreboard
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.model import MAIN, Model
 from streamreg_base.errors import UsageError, quoted
+from streamreg_base.measures import Measure
 from streamreg_base.options import as_values
 from streamreg_base.rows import Floats, Integers
-from streamreg_connectors.source import Batch, Fault, Measure
+from streamreg_connectors.source import Batch, Fault
 
 if TYPE_CHECKING:  # Most jobs have none of these, and start sooner without them.
     from streamreg.engine.drift import Drift

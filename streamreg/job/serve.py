@@ -11,7 +11,7 @@ from streamreg.job.wiring import serving
 from streamreg.server.view import View
 from streamreg.storage.folder import kept, read
 from streamreg_base.errors import UsageError
-from streamreg_connectors.source import Measure
+from streamreg_base.measures import Measure
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from streamreg.learners.coefficients import Coefficients, Summary
 from streamreg.learners.settings import ModelSettings
+from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Integers, Rows
-from streamreg_connectors.source import Measure
 
 KeySlots = NDArray[np.int32]
 State = dict[str, Any]

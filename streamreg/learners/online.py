@@ -17,9 +17,9 @@ from streamreg.learners.loop import NEEDS_RESTART, NOT_RESERVED, Examples, Loop,
 from streamreg.learners.review import restart_statistics
 from streamreg.learners.settings import ModelSettings
 from streamreg.learners.state.fields import Arrays, Axis, Struct, padded
+from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Rows
 from streamreg_base.vector import WIDTH
-from streamreg_connectors.source import Measure
 
 log = logging.getLogger(__name__)
 

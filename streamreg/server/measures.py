@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import SERVED
 from streamreg.models.weights import largest
-from streamreg_connectors.source import Measure
+from streamreg_base.measures import Measure
 
 LARGEST_WEIGHTS = 15
 SCORES = {

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from streamreg.engine.snapshot import Snapshot
 from streamreg.server.measures import is_personal, measures_of
-from streamreg_connectors.source import Measure, Status
+from streamreg_base.measures import Measure
+from streamreg_connectors.source import Status
 
 
 class View:

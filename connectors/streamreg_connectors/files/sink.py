@@ -20,10 +20,11 @@ from numpy.typing import NDArray
 
 from streamreg_base.arrays import view
 from streamreg_base.errors import UsageError, printable
+from streamreg_base.measures import Measure
 from streamreg_connectors.files.content import Stamp
 from streamreg_connectors.files.syncing import sync_folder
 from streamreg_connectors.sink import Mark, Sink, SinkUnavailableError
-from streamreg_connectors.source import Measure, Status
+from streamreg_connectors.source import Status
 
 logger = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from streamreg_base.errors import UsageError, printable
+from streamreg_base.measures import Measure
 from streamreg_connectors.files.content import Stamp
 from streamreg_connectors.files.following import FollowScan
 from streamreg_connectors.files.location import Location, rotated_from
@@ -15,7 +16,7 @@ from streamreg_connectors.files.pipe import PipeScan
 from streamreg_connectors.files.registry import FileRegistry
 from streamreg_connectors.files.scan import Tally
 from streamreg_connectors.files.settings import FileSettings
-from streamreg_connectors.source import Chunk, Measure, Position, Reading, Source, Status
+from streamreg_connectors.source import Chunk, Position, Reading, Source, Status
 
 
 class FileSource(Source):

@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from streamreg_base.arrays import view
 from streamreg_base.errors import StreamregError, quoted
+from streamreg_base.measures import Measure
 from streamreg_connectors.kafka.producer import Producer
 from streamreg_connectors.kafka.settings import KafkaSettings
 from streamreg_connectors.records import Records
 from streamreg_connectors.sink import Mark, Sink
-from streamreg_connectors.source import Measure, Status
+from streamreg_connectors.source import Status
 
 HELD_BYTES = 4 << 20
 """`write` waits while more than this is not yet stored."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from streamreg_base.arrays import strings, to_arrow, values_of, view
 from streamreg_base.errors import UsageError, quoted
+from streamreg_base.measures import Measure
 from streamreg_base.options import read_secret
 from streamreg_connectors.formats.avro import AvroDecoder
 from streamreg_connectors.formats.avro_schemas import RegistryUnavailableError, SchemaFile, SchemaRegistry
@@ -27,7 +28,7 @@ from streamreg_connectors.kafka.outage import Outage
 from streamreg_connectors.kafka.partition import Partition, interleave, value_bounds
 from streamreg_connectors.kafka.settings import REGISTRY_LOGIN_VARIABLE, KafkaSettings, parse_url
 from streamreg_connectors.records import Decoded, Decoder, Records
-from streamreg_connectors.source import Batch, Chunk, Fault, Measure, Position, Reading, Source, Status
+from streamreg_connectors.source import Batch, Chunk, Fault, Position, Reading, Source, Status
 
 log = logging.getLogger(__name__)
 

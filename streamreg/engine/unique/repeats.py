@@ -19,8 +19,8 @@ from streamreg_base.compiled import compiled, u64
 from streamreg_base.errors import listing
 from streamreg_base.hash_table import ABSENT, Table, fetch, find, index_at, put, remove, room_of, table_of
 from streamreg_base.hashing import Keys
+from streamreg_base.measures import Measure
 from streamreg_base.rows import Integers
-from streamreg_connectors.source import Measure
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from streamreg.features.read.terms import FAMILY
 from streamreg_base.arrays import to_arrow, to_strings
 from streamreg_base.cells import WORD, read_cells
 from streamreg_base.errors import quoted
+from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Integers
-from streamreg_connectors.source import Measure
 
 log = logging.getLogger(__name__)
 

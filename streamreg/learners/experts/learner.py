@@ -16,9 +16,9 @@ from streamreg.learners.penalties import typical_curvature
 from streamreg.learners.review import FIRST_SCALED
 from streamreg.learners.settings import ModelSettings
 from streamreg.learners.state.fields import Axis
+from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats
 from streamreg_base.vector import WIDTH
-from streamreg_connectors.source import Measure
 
 STEADY_USE = 2.0
 """How far the steady lane steps along the covariance at first."""

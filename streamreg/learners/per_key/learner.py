@@ -28,9 +28,9 @@ from streamreg.learners.per_key.state import (
     PooledState,
 )
 from streamreg.learners.state.fields import Arrays, Axis
+from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Integers, Rows
 from streamreg_base.vector import WIDTH
-from streamreg_connectors.source import Measure
 
 
 class Room(NamedTuple):
