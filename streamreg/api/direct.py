@@ -215,7 +215,7 @@ class DirectModel:
                 batch = with_role(batch, "target", model.features.target, pa.nulls(len(batch)))
             if w is not None:
                 batch = with_role(batch, "weight", model.features.weight, as_column(w[rows]))
-            events = model.encoder.read(batch)
+            events = model.encoder.read(batch, joins=False)
             if classes:
                 events.targets = read_classes(
                     y[rows], model.features.missing, None if declared else model.features.classes

@@ -138,9 +138,9 @@ class Shortcut:
         outputs = np.empty((1, model.learner.outputs))
         is_certain = model.settings.task == "binary" and len(model.labels) == 1
         self._outputs: Any = [0.0] if is_certain else outputs[0].data
-        keys = self._single.model_keys
-        self._run = model.bind(buffers.rows, self._targets, buffers.weights, keys, outputs)
-        self._run_unlabelled = model.bind(buffers.rows, np.full(1, math.nan), np.ones(1), keys, outputs)
+        keys, offsets = self._single.model_keys, buffers.offsets if len(buffers.offsets) else None
+        self._run = model.bind(buffers.rows, self._targets, buffers.weights, offsets, keys, outputs)
+        self._run_unlabelled = model.bind(buffers.rows, np.full(1, math.nan), np.ones(1), offsets, keys, outputs)
 
 
 def _token(label: Any) -> tuple[type, Any]:

@@ -96,6 +96,8 @@ def weights_table(snapshot: Snapshot, count: int, key: str | None = None) -> str
         rows += [
             ("(intercept)", label, number(value), "") for label, value in zip(labels, found.intercept, strict=False)
         ]
+    if model.features.offset is not None:
+        rows.append((f"{model.features.offset} (offset)", "", "1", ""))
     rows.insert(0, (title, "class", "per unit", "standardised"))
     return table(rows, left=2) if by_class else table((name, *rest) for name, _, *rest in rows)
 

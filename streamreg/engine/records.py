@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.read.columns import Identifiers, read_labels
+from streamreg.features.read.columns import read_labels
 from streamreg.features.read.events import Events
 from streamreg.models.model import Model
 from streamreg_base.arrays import strings
@@ -28,11 +28,6 @@ def stated_weights(events: Events) -> Floats:
     if events.weighted is None:
         return np.full(len(events), math.nan)
     return np.where(events.weighted, events.weights, math.nan)
-
-
-def is_labelled(events: Events) -> NDArray[np.bool_]:
-    targets = events.targets
-    return np.asarray(targets.keys != 0 if isinstance(targets, Identifiers) else ~np.isnan(targets))
 
 
 def sound_rows(count: int, faults: list[Fault]) -> NDArray[np.bool_]:

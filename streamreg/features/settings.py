@@ -6,7 +6,7 @@ from typing import Literal
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import flag, option
 
-ROLES = ("target", "id", "time", "weight", "by")
+ROLES = ("target", "id", "time", "weight", "offset", "by")
 """Options that name one column, which is then no feature."""
 MAX_CROSSES, MAX_DEGREE = 32, 9
 
@@ -35,6 +35,9 @@ class FeatureSettings:
     id: str | None = option(None, "The column that identifies an event.", metavar="NAME", fixed=True)
     time: str | None = option(None, "The column that holds an event's time.", metavar="NAME", fixed=True)
     weight: str | None = option(None, "The column that holds an event's weight.", metavar="NAME", fixed=True)
+    offset: str | None = option(
+        None, "A column that is added to the margin, such as the logarithm of an exposure.", metavar="NAME", fixed=True
+    )
     by: str | None = option(None, "Keep a model for each value of this column.", metavar="NAME", fixed=True)
     missing: tuple[str, ...] = option(
         (), "More spellings of a missing value, such as -200.", metavar="MARKERS", fixed=True

@@ -123,5 +123,5 @@ def score_in_sample(trainer: Trainer, spill: Spill) -> None:
     """With the predictions of the online learner, so the scores are those of the model that is handed on."""
     model, shape = trainer.model, trainer.model.encoder.shape
     for rows, targets, weights in spill:
-        encoded = EncodedBatch(np.arange(len(targets)), rows, targets, weights, shape, model.labels)
+        encoded = EncodedBatch(np.arange(len(targets)), rows, targets, weights, shape, model.labels, None)
         trainer.scoreboards[SERVED].score(model.predict(encoded), targets, weights, model.cut(model.labels))

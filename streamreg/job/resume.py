@@ -118,7 +118,7 @@ def _start_from_other(trainer: Trainer, progress: Progress, settings: Checkpoint
     if events + labels and not settings.keep_positions:
         log.warning("%s. They are left behind, unless the source has them again; --keep-positions keeps them.", held)
     elif settings.keep_positions:
-        names = ("id", "target", "time", "by", "classes")
+        names = ("id", "target", "time", "offset", "by", "classes")
         changed = [name for name in names if getattr(source.features, name) != getattr(trainer.model.features, name)]
         if changed and events + labels:
             raise UsageError(

@@ -41,7 +41,7 @@ class Model:
         if features.by is None and key_settings != KeySettings():
             raise UsageError("--max-keys, --key-memory and --key-categories need --by, with the column of the keys")
         self.features, self.settings, self.key_settings = features, settings, key_settings
-        self.encoder = Encoder(features, settings.task)
+        self.encoder = Encoder(features, settings.task, settings.link)
         learners = {name: make_learner(own) for name, own in {MAIN: settings, **challengers}.items()}
         self.keys = None if features.by is None else KeyModels(key_settings, learners)
         self.learners: Mapping[str, Learner] = self.keys.learners if self.keys else learners
@@ -73,9 +73,11 @@ class Model:
     def cut(self, labels: tuple[str, ...]) -> float:
         """The least probability of class 1 at which a binary model predicts it. Either class may be the positive."""
         threshold = self.settings.threshold
-        if self.settings.task == "binary" and self.encoder.classes.positive_of(labels) == 0:
-            return math.nextafter(1 - threshold, 1)
-        return threshold
+        return threshold if self.sign(labels) > 0 else math.nextafter(1 - threshold, 1)
+
+    def sign(self, labels: tuple[str, ...]) -> float:
+        """-1 if a binary model's positive class is class 0. A learner's margins are the log-odds of class 1."""
+        return -1.0 if self.settings.task == "binary" and self.encoder.classes.positive_of(labels) == 0 else 1.0
 
     def reserve(self, shape: Shape | None = None) -> None:
         """Make room in the learners, by default for all that the encoder knows."""
@@ -104,7 +106,13 @@ class Model:
         return self.keys.find(batch) if self.keys and isinstance(batch, KeyedBatch) else None
 
     def bind(
-        self, rows: Rows, targets: Floats, weights: Floats, keys: Identifiers | None, predictions: Floats
+        self,
+        rows: Rows,
+        targets: Floats,
+        weights: Floats,
+        offsets: Floats | None,
+        keys: Identifiers | None,
+        predictions: Floats,
     ) -> Callable[[], None]:
         """`learn`, or `predict` if the target is NaN, for one event in buffers that are refilled, as `Learner.bind`.
 
@@ -114,12 +122,14 @@ class Model:
         key_slots, steps = np.full(1, NO_KEY, np.int32), []
         if self.keys and keys is not None:
             steps.append(self.keys.bind(self.learner, rows, targets, weights, keys, key_slots))
+        if offsets is not None and self.sign(self.labels) < 0:
+            steps.append(functools.partial(np.negative, offsets, offsets := np.empty(1)))
         for name, learner in self.learners.items():
             own = targets if name == MAIN else np.empty(1)
             outputs = predictions if name == self.serving else np.empty_like(predictions)
             if name != MAIN:
                 steps.append(functools.partial(_screen, learner, targets, own))
-            steps.append(learner.bind(rows, own, weights, outputs, Context(None, key_slots)))
+            steps.append(learner.bind(rows, own, weights, outputs, Context(offsets, key_slots)))
 
         def run() -> None:
             for step in steps:
@@ -178,15 +188,18 @@ class Model:
         # An event that brings a new class is predicted without it.
         earlier = self._predict(learner, batch, key_slots) if classes > len(batch.labels) else None
         learner.reserve(columns, terms, classes)
-        outputs = learner.learn(batch.rows, targets, batch.weights, Context(None, key_slots))
+        outputs = learner.learn(batch.rows, targets, batch.weights, Context(self._offsets(batch), key_slots))
         return self._by_class(outputs, classes) if earlier is None else earlier
 
     def _predict(self, learner: Learner, batch: EncodedBatch, key_slots: KeySlots | None) -> Floats:
         if self.encoder.classifies and not batch.labels:
             return np.empty((len(batch.index), 0))
         # A key that is only now getting its slot has no model yet.
-        context = Context(None, None if key_slots is None else np.maximum(key_slots, NO_KEY))
+        context = Context(self._offsets(batch), None if key_slots is None else np.maximum(key_slots, NO_KEY))
         return self._by_class(learner.predict(batch.rows, context), len(batch.labels))
+
+    def _offsets(self, batch: EncodedBatch) -> Floats | None:
+        return None if batch.offsets is None else self.sign(batch.labels) * batch.offsets
 
     def _by_class(self, outputs: Floats, classes: int) -> Floats:
         if self.settings.task != "binary":

@@ -30,7 +30,7 @@ class Recorder(Model):
     def __init__(self, features: FeatureSettings, settings: ModelSettings, spill: Spill) -> None:
         super().__init__(features, settings)
         self._spill = spill
-        self._keeping = None if self.encoder.separable else _KeepingEncoder(features, settings.task)
+        self._keeping = None if self.encoder.separable else _KeepingEncoder(features, settings)
         self.encoder = self._keeping or self.encoder
         self.encoder.classes = self._classes = _SeatedClasses(settings.task == "binary", features.classes)
 
@@ -92,8 +92,8 @@ class Recorder(Model):
 class _KeepingEncoder(Encoder):
     """Keeps the events as they were read, in a temporary file that has no name."""
 
-    def __init__(self, settings: FeatureSettings, task: str) -> None:
-        super().__init__(settings, task)
+    def __init__(self, features: FeatureSettings, settings: ModelSettings) -> None:
+        super().__init__(features, settings.task, settings.link)
         self.labelled = self.unlabelled = self._batches = 0
         self._file = tempfile.TemporaryFile(prefix="streamreg-")  # noqa: SIM115
 

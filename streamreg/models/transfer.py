@@ -20,6 +20,8 @@ def start_from(model: Model, source: Model) -> tuple[Integers, Integers]:
     old, new = source.learner.settings, model.settings
     if (old.task, old.link) != (new.task, new.link):
         raise UsageError(f"--init-from: the weights of a {old.model} model mean nothing to a {new.model} model")
+    if (source.features.offset is None) != (model.features.offset is None):
+        raise UsageError("--init-from: weights learned with an --offset do not fit a model without, nor the reverse")
     columns, slots, classes = adopt(model.encoder, source.encoder)
     summary, keys = source.linear.summary(), source.keys if model.features.by == source.features.by else None
     if model.keys and keys:

@@ -47,7 +47,7 @@ def coefficients(model: Model, key_slot: int = NO_KEY) -> Coefficients | None:
 def _of_key(model: Model, found: Coefficients, slots: Integers, key_slot: int) -> Coefficients:
     if model.keys and key_slot != NO_KEY:
         found = model.keys.learners[model.serving].corrected(found, slots, key_slot)
-    if _sign(model) > 0:
+    if model.sign(model.labels) > 0:
         return found
     return Coefficients(0.0 - found.intercept, 0.0 - found.columns, 0.0 - found.terms, found.fill)
 
@@ -56,6 +56,8 @@ def describe(model: Model, key: str | None = None) -> dict[str, Any]:
     """With `fill` for missing numbers, these reproduce a prediction by hand."""
     description: dict[str, Any] = {"events": model.events, "model": model.learner.settings.model}
     description["target"] = model.features.target
+    if model.features.offset is not None:
+        description["offset"] = model.features.offset
     if model.encoder.classifies:
         description["classes"] = model.labels
     if model.settings.task == "binary":
@@ -83,7 +85,7 @@ def standardised(model: Model) -> tuple[Floats, Floats]:
     if model.linear is None:
         return np.zeros((model.learner.columns, 1)), np.zeros((model.learner.terms, 1))
     columns, terms = model.linear.standardised_weights()
-    return _sign(model) * columns, _sign(model) * terms
+    return model.sign(model.labels) * columns, model.sign(model.labels) * terms
 
 
 def largest(model: Model, count: int, terms: bool = True, key_slot: int = NO_KEY) -> list[Weight]:
@@ -125,10 +127,6 @@ def feature_names(model: Model, features: Integers) -> list[str]:
     return [columns[feature] if feature < len(columns) else next(terms) for feature in features]
 
 
-def _sign(model: Model) -> float:
-    return -1.0 if model.settings.task == "binary" and model.encoder.classes.positive == 0 else 1.0
-
-
 def _by_name(names: list[str], weights: Floats) -> dict[str, float]:
     named = dict(zip(names, weights.tolist(), strict=True))
     if len(named) < len(names):  # A column may be called `a=b`, like a category.
@@ -164,6 +162,8 @@ def contributions(model: Model, batch: EncodedBatch) -> list[dict[str, Any]] | N
         baseline = by_label(model, (found.intercept + found.fill @ found.columns).tolist())
         weights = np.vstack([found.columns[present], found.terms])
         parts = amounts[:, None] * weights
+        if batch.offsets is not None:
+            names, parts = [*names, model.features.offset or ""], np.vstack([parts, batch.offsets[row]])
         explained.append(
             {"baseline": baseline, "contributions": by_label(model, [_by_name(names, p) for p in parts.T])}
         )

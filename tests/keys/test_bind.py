@@ -43,7 +43,7 @@ def test_bound_calls_learn_and_predict_as_batches_do(model, bounds, challenger):
     whole.serving = list(whole.learners)[-1]
     single, lesson = (
         copy.deepcopy(whole),
-        EncodedBatch(index, rows, targets, weights, Shape(3, 40, len(labels)), labels),
+        EncodedBatch(index, rows, targets, weights, Shape(3, 40, len(labels)), labels, None),
     )
     parts = whole.keys.cut(KeyedBatch(**vars(lesson), tags=tags_of(names, index))) if bounds else [lesson]
     expected = np.vstack([whole.learn(part)[whole.serving] for part in parts])
@@ -52,7 +52,7 @@ def test_bound_calls_learn_and_predict_as_batches_do(model, bounds, challenger):
     row, y, weight = Rows(np.empty((1, 3)), np.arange(2), np.zeros(4, np.int32), np.ones(4)), np.empty(1), np.empty(1)
     name = Identifiers(np.zeros(1, np.uint64), Texts(np.zeros(64, np.uint8), np.zeros(2, np.int32)))
     found = np.empty((1, single.learner.outputs))
-    learn, predict = (single.bind(row, own, weight, name, found) for own in (y, np.full(1, math.nan)))
+    learn, predict = (single.bind(row, own, weight, None, name, found) for own in (y, np.full(1, math.nan)))
     for i, text in enumerate(spelled):
         single.reserve(Shape(3, int(slots[i]) + 1, len(labels)))
         row.numbers[0], row.slots[0], y[0], weight[0] = rows.numbers[i], slots[i], targets[i], weights[i]

@@ -7,17 +7,17 @@ import time
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamreg.engine.join.index import JoinIndex, Plan, counts_of
 from streamreg.engine.join.queue import LabelQueue
 from streamreg.engine.join.store import RowStore, renumbered, spread, spread_starts, take
-from streamreg.engine.records import ids_of, is_labelled, stated_weights, times_of
+from streamreg.engine.records import ids_of, stated_weights, times_of
 from streamreg.engine.ring import Ring
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import EncodedBatch
-from streamreg.features.read.events import Events
-from streamreg.models.keys.directory import TAG_WORDS, Tags
-from streamreg.models.keys.models import KeyedBatch
+from streamreg.features.read.events import Events, has_label
+from streamreg.models.keys.directory import TAG_WORDS
 from streamreg.models.model import MAIN, Model
 from streamreg_base.arrays import strings
 from streamreg_base.cells import read_cells
@@ -50,8 +50,8 @@ class Join:
         self.index = JoinIndex(settings.hold_events, settings.hold_for, _expired_target(settings.expired_label, model))
         self.queue = LabelQueue(model)
         self._rows = RowStore()
-        self._tags = Ring(np.uint64, TAG_WORDS)
-        """Empty without `--by`."""
+        self._carried = {"tags": Ring(np.uint64, TAG_WORDS), "offsets": Ring(np.float64)}
+        """A held event is learned with the key and the offset that it came with. Each is empty without its option."""
         self._predictions: dict[str, Ring] = {}
         self._checked, self._warned_at = self.counts(), -math.inf
         self._id, self._warned_of_ids = quoted(model.features.id or ""), False
@@ -70,7 +70,7 @@ class Join:
         rows = np.flatnonzero(ids_of(events) == 0)
         if not len(rows):
             return events
-        rows = rows[is_labelled(events)[rows]]
+        rows = rows[has_label(events.targets)[rows]]
         detail = f"it has a target, but no features and no --id {self._id}"
         faults = [Fault(row, "incomplete_label", detail) for row in rows[events.featureless(rows)].tolist()]
         return dataclasses.replace(events, faults=events.faults + faults)
@@ -79,7 +79,7 @@ class Join:
         index, rows = encoded.index, encoded.rows
         plan = self.index.plan(
             ids_of(events)[index],
-            rows,
+            rows if encoded.offsets is None else _bare_where(events.lack_event(index), rows),
             encoded.targets,
             stated_weights(events)[index],
             times_of(events)[index],
@@ -91,10 +91,12 @@ class Join:
         if len(plan.entered):
             self._rows.append(encoded.rows if len(plan.entered) == len(index) else take(encoded.rows, plan.entered))
         index = np.where(plan.entries < 0, index[plan.rows], -1)
-        arranged = dataclasses.replace(encoded, index=index, rows=rows, targets=plan.targets, weights=plan.weights)
-        if isinstance(arranged, KeyedBatch):
-            arranged = dataclasses.replace(arranged, tags=self._arrange_tags(arranged.tags, plan))
-        return Joined(arranged, fresh, plan)
+        steps: Any = {"index": index, "rows": rows, "targets": plan.targets, "weights": plan.weights}
+        for name, held in self._carried.items():
+            if (own := getattr(encoded, name, None)) is not None:
+                held.extend(own[plan.entered])
+                steps[name] = np.where(plan.entries >= 0, held[plan.entries].T, own[plan.rows].T).T.copy()
+        return Joined(dataclasses.replace(encoded, **steps), fresh, plan)
 
     def recall(self, joined: Joined, name: str, predictions: Floats) -> Floats:
         """Hold the predictions for the new entries, and return for each step the one made when its event came."""
@@ -114,7 +116,8 @@ class Join:
         """Drop the features and predictions of events that are no longer held. Their ids are remembered for longer."""
         first = self.index.first_held
         self._rows.drop_before(first)
-        self._tags.first = min(first, self._tags.end)
+        for held in self._carried.values():
+            held.first = min(first, held.end)
         for held in self._predictions.values():
             held.first = max(held.first, first)
         if not self._warned_of_ids and self.counts()["no_id"] > self._checked["no_id"]:
@@ -135,7 +138,7 @@ class Join:
         return {
             "index": self.index.state(),
             "rows": self._rows.take(waiting)._asdict(),
-            "tags": self._tags[waiting] if self._tags.end else None,
+            "carried": {name: held[waiting] for name, held in self._carried.items() if held.end},
             "predictions": predictions,
             "queue": self.queue.state(),
         }
@@ -151,8 +154,8 @@ class Join:
         self._rows.append(
             rows._replace(numbers=spread(rows.numbers, waiting), starts=spread_starts(rows.starts, waiting))
         )
-        if state["tags"] is not None:
-            self._tags.extend(spread(state["tags"], waiting, 0))
+        for name, values in state["carried"].items():
+            self._carried[name].extend(spread(values, waiting, 0))
         for name in names & state["predictions"].keys():
             first, values = state["predictions"][name]["first"], state["predictions"][name]["values"]
             self._predictions[name] = Ring(np.float64, values.shape[1], first=first)
@@ -180,10 +183,10 @@ class Join:
                 *(expired, expired + sum(joined), self.settings.hold_for, self.settings.hold_events),
             )
 
-    def _arrange_tags(self, tags: Tags, plan: Plan) -> Tags:
-        """A held event is learned under the key that it came with."""
-        self._tags.extend(tags[plan.entered])
-        return np.where(plan.entries[:, None] >= 0, self._tags[plan.entries], tags[plan.rows])
+
+def _bare_where(bare: NDArray[np.bool_], rows: Rows) -> Rows:
+    """Rows that have no features just where `bare` says, which is how the index tells a mere label."""
+    return rows._replace(numbers=np.where(bare, math.nan, 0.0)[:, None], starts=np.zeros(len(bare) + 1, np.int64))
 
 
 def stored_counts(state: dict[str, Any]) -> dict[str, int]:

@@ -116,6 +116,7 @@ class LabelQueue:
             targets=self._merged_targets(events.targets, own, values[:, _TARGET]),
             weights=np.where(np.isnan(weights), 1.0, weights),
             weighted=~np.isnan(weights),
+            offsets=None if events.offsets is None else spread(events.offsets, own),
             times=spread(all_times, own, values[:, _TIME]),
             ids=_spread_names(events.ids or Identifiers.none(len(events)), own, ids),
             model_keys=events.model_keys and _spread_names(events.model_keys, own, 0),

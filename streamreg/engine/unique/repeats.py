@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.engine.records import class_keys, is_labelled, sound_rows
+from streamreg.engine.records import class_keys, sound_rows
 from streamreg.engine.ring import Ring
 from streamreg.engine.settings import UniqueSettings
 from streamreg.engine.unique.fingerprints import CHECK, KEY, UniqueColumns
 from streamreg.features.read.columns import Identifiers
-from streamreg.features.read.events import Events
+from streamreg.features.read.events import Events, has_label
 from streamreg.features.roles import Roles
 from streamreg.models.model import MAIN, Model
 from streamreg_base.compiled import compiled, u64
@@ -46,11 +46,11 @@ class RepeatFilter:
 
     def mark(self, fingerprints: Keys, events: Events, model: Model, joins: bool = False) -> NDArray[np.bool_]:
         """Which records are repeats. One that the model is about to reject is none, and is not remembered."""
-        labelled, targets = is_labelled(events), events.targets
+        labelled, targets = has_label(events.targets), events.targets
         brings = np.where(labelled, np.uint8(_BOTH), np.uint8(_EVENT))
         if joins:
             rows = np.flatnonzero(labelled)
-            brings[rows[events.featureless(rows)]] = _LABEL
+            brings[rows[events.lack_event(rows)]] = _LABEL
         sound = sound_rows(len(events), events.faults)
         if not isinstance(targets, Identifiers):
             sound &= ~model.learners[MAIN].label_problem(targets)[0]

@@ -19,7 +19,7 @@ from streamreg.features.encode.health import Health
 from streamreg.features.encode.spellings import Spellings
 from streamreg.features.encode.vocabulary import Vocabulary
 from streamreg.features.read.columns import Identifiers
-from streamreg.features.read.events import Accepted, Events, read_events
+from streamreg.features.read.events import Accepted, Events, has_label, read_events
 from streamreg.features.read.terms import Terms, merge
 from streamreg.features.read.unicode import compose, compose_header
 from streamreg.features.roles import ROLE, roles_of
@@ -51,13 +51,17 @@ class EncodedBatch:
     """What a learner must have room for."""
     labels: tuple[str, ...]
     """The classes known when they are predicted. An event that brings a new class is a batch of its own."""
+    offsets: Floats | None
+    """None without `--offset`."""
 
 
 class Encoder:
-    def __init__(self, settings: FeatureSettings, task: str) -> None:
+    def __init__(self, settings: FeatureSettings, task: str, link: str = "identity") -> None:
         self.settings, self.classifies = settings, task != "regression"
         if settings.classes and not self.classifies:
             raise UsageError("--classes needs a classifier: add --model logistic or --model softmax")
+        if settings.offset is not None and task == "multiclass":
+            raise UsageError("--offset does not go with --model softmax: added to every class's margin, it cancels")
         self.roles = roles_of(settings, self.classifies)
         self.classes = Classes(task == "binary", settings.classes)
         # Softmax keeps a weight per class for each term.
@@ -71,7 +75,7 @@ class Encoder:
         if settings.expand or settings.cross or settings.bins:
             from streamreg.features.expand.expansion import Expansion
 
-            self.expansion = Expansion(self.roles, self.dense)
+            self.expansion = Expansion(self.roles, self.dense, link)
         self.spellings = Spellings()
         self._events = 0
 
@@ -104,9 +108,9 @@ class Encoder:
         self._count(events)
         self.vocabulary.tally(events)
 
-    def read(self, batch: Batch) -> Events:
+    def read(self, batch: Batch, joins: bool = True) -> Events:
         """Safe on any thread, beside `encode`."""
-        return read_events(batch, self.roles)
+        return read_events(batch, self.roles, joins=joins)
 
     def resolve(self, events: Events, admit_unlabelled: bool = False, types: ColumnTypes | None = None) -> None:
         """Correct events that are to be learned by what is known of their columns. Encoding does it, if need be.
@@ -115,8 +119,7 @@ class Encoder:
         """
         if events.raw is None:
             return
-        types, targets = types or self.types, events.targets
-        teaches = targets.keys != 0 if isinstance(targets, Identifiers) else ~np.isnan(targets)
+        types, teaches = types or self.types, has_label(events.targets)
         if admit_unlabelled:
             rows = np.arange(len(events))
             teaches = ~events.featureless(rows) if types.counts_all_numbers else np.ones_like(teaches)
@@ -151,7 +154,7 @@ class Encoder:
         chosen = Accepted(index, unlabelled, none, none)
         placed = self.dense.place(events, chosen, self._events)
         rows = self._rows(merge([events.terms, *placed.sparse], len(events)), placed.numbers(0, len(index)), chosen)
-        return EncodedBatch(index, rows, unlabelled, events.weights[index], self.shape, self.classes.labels), faults
+        return _encoded(events, index, rows, unlabelled, self.shape, self.classes.labels), faults
 
     def reading(self, batch_size: int) -> Reading:
         reading = self.roles.reading(batch_size)
@@ -201,9 +204,8 @@ class Encoder:
         names = batch.columns.schema.names
         columns = batch.columns.select([n for n in names if self.roles.kind(n) == ROLE or n in batch.roles.values()])
         events = self.read(dataclasses.replace(batch, columns=columns))
-        targets = events.targets
-        unlabelled = targets.keys == 0 if isinstance(targets, Identifiers) else np.isnan(targets)
-        useless = unlabelled | (events.ids.keys == 0 if events.ids else True)
+        events.faults = [fault for fault in events.faults if fault.reason != "missing_offset"]
+        useless = ~has_label(events.targets) | (events.ids.keys == 0 if events.ids else True)
         detail = "a label needs both an id and a target"
         events.faults += [Fault(row, "incomplete_label", detail) for row in np.flatnonzero(useless).tolist()]
         return events
@@ -258,7 +260,7 @@ class Encoder:
         labelled = ~np.isnan(targets[index])
         late = np.zeros(len(index), np.bool_)
         if joins:
-            late[labelled] = events.featureless(index[labelled])
+            late[labelled] = events.lack_event(index[labelled])
         return Accepted(index, targets[index], ~late if joins else labelled, late), changes, faults
 
     def _count(self, events: int) -> None:
@@ -292,8 +294,8 @@ class Encoder:
                 if self.code_finder:
                     outcomes = np.minimum(targets[first:last], 1) if self.classifies else targets[first:last]
                     self.code_finder.observe(part.numbers, outcomes, self.columns, self.dense.inputs)
-                known, own = labels if len(after) > len(labels) else after, index[first:last]
-                yield EncodedBatch(own, part, targets[first:last], events.weights[own], shape, known)
+                known = labels if len(after) > len(labels) else after
+                yield _encoded(events, index[first:last], part, targets[first:last], shape, known)
                 labels = after
 
     def _pieces(self, events: Events, accepted: Accepted) -> Iterator[tuple[Accepted, Rows, Integers]]:
@@ -315,7 +317,7 @@ class Encoder:
                 piece = period.between(first, first + self._most_rows)
                 rows = self._rows(terms, placed.numbers(first, first + len(piece.rows)), piece)
                 if self.expansion:
-                    self.expansion.observe(terms, rows.numbers, piece, events.ids)
+                    self.expansion.observe(terms, rows.numbers, piece, events.ids, events.offsets)
                 widths = np.full(len(piece.rows), width)
                 if placed.births:
                     widths += np.searchsorted(placed.births, first + np.arange(len(widths)), side="right")
@@ -336,6 +338,13 @@ class Encoder:
             done += count
         sizes, slots, values = map(np.concatenate, zip(*pieces, strict=True))
         return Rows(numbers, np.append(0, np.cumsum(sizes)), slots, values)
+
+
+def _encoded(
+    events: Events, index: Integers, rows: Rows, targets: Floats, shape: Shape, labels: tuple[str, ...]
+) -> EncodedBatch:
+    offsets = None if events.offsets is None else events.offsets[index]
+    return EncodedBatch(index, rows, targets, events.weights[index], shape, labels, offsets)
 
 
 def _is_verbatim(by_options: Callable[[str], bool], categorical: frozenset[str], name: str) -> bool:

@@ -43,9 +43,11 @@ class Tables(NamedTuple):
 
 
 class Expansion:
-    def __init__(self, roles: Roles, dense: DenseColumns) -> None:
-        self._roles, self._settings, self._dense = roles, roles.settings, dense
+    def __init__(self, roles: Roles, dense: DenseColumns, link: str) -> None:
+        self._roles, self._settings, self._dense, self._link = roles, roles.settings, dense, link
         self.sample = EventSample()
+        self._first_watched = int(roles.settings.offset is not None)
+        """Among the sample's numbers, where the offset comes first."""
         self.choice = Choice()
         self._late = LateLabels() if roles.settings.expand and roles.settings.id is not None else None
         self.is_due = False
@@ -72,15 +74,19 @@ class Expansion:
             yield Terms(piece.starts[: count + 1], piece.keys[:end], piece.values[:end], piece.spans[:end], *piece[4:])
             done += count
 
-    def observe(self, terms: Terms, numbers: Floats, accepted: Accepted, ids: Identifiers | None) -> None:
+    def observe(
+        self, terms: Terms, numbers: Floats, accepted: Accepted, ids: Identifiers | None, offsets: Floats | None
+    ) -> None:
         due, admitted = self.until_review, np.flatnonzero(accepted.admits)
         if due is None:
             return
         chosen, rows = self.sample.choose(len(admitted))
         chosen, self.is_due = admitted[chosen], len(admitted) == due
         if len(chosen):
-            columns = [self._dense.places[name] for name in self._watched()]
-            self.sample.put_numbers(rows, numbers[chosen][:, columns], accepted.targets[chosen])
+            watched = numbers[chosen][:, [self._dense.places[name] for name in self._watched()]]
+            if offsets is not None:
+                watched = np.column_stack([offsets[accepted.rows[chosen]], watched])
+            self.sample.put_numbers(rows, watched, accepted.targets[chosen])
             if self._settings.expand:
                 self.sample.put_terms(rows, terms, accepted.rows[chosen], self._may_cross)
         if self._late:
@@ -94,7 +100,7 @@ class Expansion:
         if not self.is_due:
             return
         sample, bins = self.sample, self.choice.bins
-        for name, values in zip(self._watched(), sample.numbers[: len(sample)].T, strict=False):
+        for name, values in zip(self._watched(), sample.numbers[: len(sample), self._first_watched :].T, strict=False):
             if matches(self._settings.bins, name):
                 bins += [level for level in levels_of(name, values, bins) if level not in bins]
         if self._settings.expand:
@@ -155,7 +161,7 @@ class Expansion:
         return PLAIN <= self._roles.kind(column_of(prefix)) != TEXT
 
     def _select(self) -> None:
-        from streamreg.features.expand.selection import Selection  # It imports scipy.
+        from streamreg.features.expand.selection import Selection, net_of_offsets  # It imports scipy.
 
         sample, targets = self.sample, self.sample.targets[: len(self.sample)]
         if self._roles.classifies and len(np.unique(targets[~np.isnan(targets)])) == 1:
@@ -163,10 +169,15 @@ class Expansion:
         rows = np.flatnonzero(~np.isnan(targets))
         if len(rows) < FIRST_REVIEW:
             return
-        numbers = dict(zip(self._watched(), np.ascontiguousarray(sample.numbers[rows].T), strict=False))
+        columns = np.ascontiguousarray(sample.numbers[rows].T)
+        numbers = dict(zip(self._watched(), columns[self._first_watched :], strict=False))
         terms = {prefix: (sample.keys[rows, at], sample.values[rows, at]) for at, prefix in enumerate(sample.prefixes)}
         products = list(self._dense.products)
-        Selection(numbers, terms, self.choice, products).choose(targets[rows], rows // RUN, self._roles.classifies)
+        targets, strata = targets[rows], [rows // RUN]
+        if self._first_watched:
+            targets = net_of_offsets(targets, columns[0], self._link)
+            strata.append(np.searchsorted(np.quantile(columns[0], np.linspace(0, 1, 33)[1:-1]), columns[0]))
+        Selection(numbers, terms, self.choice, products).choose(targets, strata, self._roles.classifies)
         self._dense.add_products(products)
 
     def _make_tables(self) -> Tables:

@@ -40,13 +40,14 @@ class Selection:
         self._bounded = {name: bounded.get(name, own) for name, own in found.items()}
         self._linear = {name: crossed.get(name, Factor(name, own.centre)) for name, own in self._bounded.items()}
 
-    def choose(self, targets: Floats, runs: Integers, classifies: bool) -> None:
-        """Each run of neighbouring events has an intercept, so that drift is not taken for a feature's effect."""
+    def choose(self, targets: Floats, strata: Sequence[Integers], classifies: bool) -> None:
+        """Each stratum, of neighbouring events or like offsets, has an intercept, so no feature gets its credit."""
         outputs, choice = _outputs(targets, classifies), self._choice
         mains: list[Field] = [*self._bounded.values(), *self._terms]
         chosen = [*((bins,) for bins in choice.bins), *choice.crosses, *(product[1:] for product in self._products)]
         known = [own for own in chosen if all(map(self._is_sampled, own))]
-        features = [CodedFeatures(runs, np.full(len(runs), 10.0)), *map(self._of, mains), *map(self._cells_of, known)]
+        features = [CodedFeatures(codes, np.full(len(codes), 10.0)) for codes in strata]
+        features += [*map(self._of, mains), *map(self._cells_of, known)]
         test, marginal = ScoreTest(residuals_of(outputs, features)), ScoreTest(outputs)
         ranked = sorted(mains, key=lambda field: -marginal.score(self._of(field)).sureness)
         candidates = [own for own in self._candidates(ranked, test) if self._fits(own)]
@@ -131,6 +132,14 @@ class Selection:
                 cells = CodedFeatures(np.zeros(len(values), np.int64), values / (math.sqrt(np.mean(values**2)) or 1.0))
             self._cells[field] = cells
         return self._cells[field]
+
+
+def net_of_offsets(targets: Floats, offsets: Floats, link: str) -> Floats:
+    """Under a log link, Pearson's residuals of a constant rate. Classes stay as they are, and rely on strata."""
+    if link == "log":
+        exposures = np.exp(np.clip(offsets - np.median(offsets), -100, 100))
+        return np.asarray((targets - exposures * targets.sum() / exposures.sum()) / np.sqrt(exposures))
+    return targets if link == "logit" else (np.log(targets) if link == "log-label" else targets) - offsets
 
 
 def _factors_of(candidate: Candidate) -> list[Factor]:

@@ -58,6 +58,8 @@ class Events:
     """Columns with dates that need `--date-order`."""
     weighted: NDArray[np.bool_] | None = None
     """The rows that state their weight."""
+    offsets: Floats | None = None
+    """None without `--offset`. NaN only for a rejected row, or for a label that is to be joined to its event."""
     repeats: NDArray[np.bool_] | None = None
     """The rows that `--unique` passes over. They are neither accepted nor rejected."""
     too_large: Sequence[tuple[int, str, float]] = ()
@@ -77,6 +79,10 @@ class Events:
         _rule_out_numbers(self.numbers, rows, found)
         return found
 
+    def lack_event(self, rows: Integers) -> NDArray[np.bool_]:
+        """For each of these rows, whether it has too little to be learned alone, and so can only be a late label."""
+        return self.featureless(rows) | (False if self.offsets is None else np.isnan(self.offsets[rows]))
+
 
 class Accepted(NamedTuple):
     """Some of a batch's rows."""
@@ -92,7 +98,8 @@ class Accepted(NamedTuple):
         return Accepted(self.rows[first:last], self.targets[first:last], self.admits[first:last], self.late[first:last])
 
 
-def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
+def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool = True) -> Events:
+    """If the job `joins` by `--id`, a label needs no offset, as its event has it."""
     plan, settings, rows = plan_for(batch, roles), roles.settings, len(batch)
     if not plan.is_composed:
         batch = _with_composed_names(batch)
@@ -128,10 +135,21 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True) -> Events:
         times = _read_times(special["time"], roles, faults) if "time" in special else np.full(rows, math.nan)
     ids = read_names(special["id"]) if "id" in special else None
     model_keys = read_names(special["by"]) if "by" in special else None
+    offsets = None
+    if settings.offset is not None:
+        offsets = numbers_of("offset", -MAX_MAGNITUDE) if "offset" in special else np.full(rows, math.nan)
+        lacking, detail = np.isnan(offsets), f"offset {quoted(settings.offset)} is missing; 0 stands for none"
+        if joins and ids and settings.id is not None:
+            lacking &= (ids.keys == 0) | ~has_label(targets)
+        faults += [Fault(row, "missing_offset", detail) for row in np.flatnonzero(lacking).tolist()]
     features = values.names, values.numbers, values.entries, values.maps, values.terms
-    events = Events(*features, targets, weights, times, ids, model_keys, faults, values.unsettled, weighted)
+    events = Events(*features, targets, weights, times, ids, model_keys, faults, values.unsettled, weighted, offsets)
     events.too_large, events.raw = too_large, RawColumns(batch.columns, plan, values.words)
     return events
+
+
+def has_label(targets: Floats | Identifiers) -> NDArray[np.bool_]:
+    return np.asarray(targets.keys != 0 if isinstance(targets, Identifiers) else ~np.isnan(targets))
 
 
 def range_faults(too_large: Sequence[tuple[int, str, float]]) -> list[Fault]:

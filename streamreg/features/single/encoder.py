@@ -151,7 +151,8 @@ class SingleEncoder:
 
     def _make_buffers(self) -> None:
         derived = len(self._tables.derivations.table) + MOST_CROSSES if self._tables else 0
-        self.buffers = Buffers.with_room(len(self._encoder.columns), self._entries, derived)
+        has_offset = self._encoder.settings.offset is not None
+        self.buffers = Buffers.with_room(len(self._encoder.columns), self._entries, derived, has_offset)
         self._on_buffers()
 
     def _pin(self) -> None:

@@ -54,10 +54,10 @@ HASH is that of a KEY that is a `str`. MEMBERS is the dict of its own fields. Th
 """
 UNKNOWN, NONE = -1, -2
 """In place of a column or a family. A number with an UNKNOWN column would make a new one."""
-ID, BY, TIME, WEIGHT = (1 << bit for bit in range(4))
+ID, BY, TIME, WEIGHT, OFFSET = (1 << bit for bit in range(5))
 WANTS_WORDS, WANTS_NUMBERS, HOLDS_WORDS, HOLDS_HEX, HOLDS_CODES = (1 << bit for bit in range(5))
 """The bits of a field's TYPE, which say what `ColumnTypes` knows of it. It holds codes if a format declared it so."""
-_ROLE_BITS = {"id": ID, "by": BY, "time": TIME, "weight": WEIGHT}
+_ROLE_BITS = {"id": ID, "by": BY, "time": TIME, "weight": WEIGHT, "offset": OFFSET}
 
 
 class FamilyTable(NamedTuple):

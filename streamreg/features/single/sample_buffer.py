@@ -26,6 +26,7 @@ class SampleBuffer:
         self._numbers += buffers.rows.numbers.tobytes()
         self._ids.append(buffers.name_keys.item(0))
         self._targets.append(target)
+        self._offsets += buffers.offsets.tobytes()
         self._starts.append(self._starts[-1] + count)
         arrays: tuple[NDArray[Any], ...] = buffers.terms[1:]
         for kept, own in zip(self._terms, arrays, strict=True) if count else ():
@@ -47,11 +48,12 @@ class SampleBuffer:
             everyone = np.ones(count, np.bool_)
             accepted = Accepted(np.arange(count), np.array(self._targets), everyone, ~everyone)
             ids = Identifiers.none(count)._replace(keys=np.array(self._ids))
-            self._expansion.observe(terms, np.frombuffer(self._numbers).reshape(count, -1), accepted, ids)
+            offsets = np.frombuffer(self._offsets) if self._offsets else None
+            self._expansion.observe(terms, np.frombuffer(self._numbers).reshape(count, -1), accepted, ids, offsets)
         self._clear()
 
     def _clear(self) -> None:
-        self._numbers, self._terms = bytearray(), (bytearray(), bytearray(), bytearray())
+        self._numbers, self._offsets, self._terms = bytearray(), bytearray(), (bytearray(), bytearray(), bytearray())
         self._ids, self._targets, self._starts = array.array("Q"), array.array("d"), array.array("q", [0])
         self.room = 0 if self._expansion.is_due else min(self._expansion.until_review or 0, _MAX_EVENTS)
         """The events that it can still take. With none, the next has to start a review."""

@@ -44,6 +44,8 @@ class Buffers(NamedTuple):
 
     rows: Rows
     weights: Floats
+    offsets: Floats
+    """Empty without `--offset`."""
     entries: Integers
     amounts: Floats
     sort_keys: Keys
@@ -61,7 +63,7 @@ class Buffers(NamedTuple):
     admits: NDArray[np.bool_]
 
     @classmethod
-    def with_room(cls, columns: int, entries: int, derived: int) -> Self:
+    def with_room(cls, columns: int, entries: int, derived: int, has_offset: bool) -> Self:
         """`derived` is the most terms that an expansion adds."""
         text = len(SPELLINGS.data) + BYTES_PER_ENTRY * entries
         terms, data = 2 * (entries + text), np.empty(4 * text, np.uint8)
@@ -70,6 +72,7 @@ class Buffers(NamedTuple):
         return cls(
             Rows(np.empty((1, columns)), np.zeros(2, np.int64), slots, np.empty(len(slots))),
             np.ones(1),
+            np.zeros(int(has_offset)),
             np.empty((entries, END + 1), np.int64),
             np.empty(entries),
             np.empty(entries, np.uint64),

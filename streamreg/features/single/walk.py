@@ -48,6 +48,7 @@ def walk(pinned: Any, event: int, weight: float) -> int:
     counts[at.EVENT] += 1
     counts[at.ENTRIES], counts[at.BYTES], buffers.rows.starts[1] = 0, at.SPELLING_ENDS[-1], 0
     buffers.weights[0], buffers.admits[0], buffers.name_keys[0], buffers.name_keys[1] = weight, learning, 0, 0
+    buffers.offsets[:] = math.nan
 
     depth, level, roles, previous = 0, buffers.stack[0], 0, 0
     level[_POSITION], level[_OBJECT], level[_FIELDS] = 0, event, state.root
@@ -75,6 +76,8 @@ def walk(pinned: Any, event: int, weight: float) -> int:
         if status:
             return status
 
+    if len(buffers.offsets) and not abs(buffers.offsets[0]) <= MAX_MAGNITUDE:
+        return DECLINED
     if counts[at.ENTRIES] or len(state.product_places) or len(buffers.expanded.keys):
         return UNFINISHED
     if learning:
@@ -180,6 +183,8 @@ def _read_role(state: State, own: int, number: float, cell: int, start: int, end
         if roles & role:
             buffers.name_keys[place] = name_key(buffers.data, start, end)
             buffers.name_bounds[place, 0], buffers.name_bounds[place, 1] = start, end
+    if roles & field.OFFSET and cell == NUMBER:
+        buffers.offsets[0] = number
     if not learning or cell == MISSING:
         return DONE
     if roles & field.WEIGHT:

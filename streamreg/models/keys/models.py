@@ -42,7 +42,7 @@ class KeyedBatch(EncodedBatch):
     tags: Tags
 
     def between(self, first: int, last: int) -> "KeyedBatch":
-        sliced = {name: getattr(self, name)[first:last] for name in ("index", "targets", "weights", "tags")}
+        sliced: Any = {name: own[first:last] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
         return dataclasses.replace(self, rows=self.rows.between(first, last), **sliced)
 
 

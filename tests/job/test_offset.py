@@ -1,0 +1,118 @@
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from starlette.exceptions import HTTPException
+
+import streamreg
+from streamreg.models.model import Model
+from streamreg.models.weights import describe
+from streamreg.server.predict import answer
+from streamreg.storage.folder import read
+from streamreg_base.errors import UsageError
+
+ROLES = {"target": "y", "offset": "o"}
+
+
+def events(model, count=600, seed=0):
+    """The exposures vary a thousandfold, and go with `a`, so a model that overlooked them would weigh `a` wrongly."""
+    random = np.random.default_rng(seed)
+    a, b = random.uniform(-1, 1, (2, count))
+    offsets = math.log(1000) * (0.25 * a + random.uniform(-0.25, 0.25, count))
+    margins = offsets + 0.5 * a - 0.3 * b + 0.2
+    labels = {
+        "poisson": lambda: random.poisson(np.exp(margins)),
+        "gamma": lambda: random.gamma(4, np.exp(margins) / 4),
+        "linear": lambda: margins + random.normal(0, 0.3, count),
+        "log-linear": lambda: np.exp(margins + random.normal(0, 0.3, count)),
+        "logistic": lambda: (random.random(count) < 1 / (1 + np.exp(-margins))) * 1,
+    }[model]()
+    return pd.DataFrame({"a": a, "b": b, "o": offsets, "y": labels})
+
+
+def starting_with(label, table):
+    return table[(table.y == label).cummax()].reset_index(drop=True)
+
+
+def write(path, records, mode="w"):
+    with path.open(mode) as file:
+        file.writelines(json.dumps(record) + "\n" for record in records)
+    return path
+
+
+def theta(model):
+    return [model.intercept, model.weights["a"], model.weights["b"]]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_prediction_can_be_reproduced_by_hand_whichever_class_came_first(tmp_path, first):
+    table = starting_with(first, events("logistic"))
+    model = streamreg.run(table, model="logistic", checkpoint=tmp_path, **ROLES).model
+    assert model.weights.keys() == {"a", "b"}
+    event, margin = {"a": 0.5, "b": -1.0, "o": 2.0}, np.dot(theta(model), [1, 0.5, -1]) + 2
+    chance = pytest.approx(1 / (1 + math.exp(-margin)))
+    assert model.predict_proba_one(event)[1] == chance and model.predict_proba_one(event)[1] == chance
+    assert model.predict_proba_many(pd.DataFrame([event]))[1][0] == chance
+    served = Model.from_state(read(tmp_path)["model"])
+    assert describe(served)["offset"] == "o"
+    found = json.loads(answer(served, json.dumps(event).encode(), explain=True))
+    assert found["probabilities"]["1"] == chance and found["contributions"]["o"] == 2
+    assert found["baseline"] + sum(found["contributions"].values()) == pytest.approx(margin)
+    with pytest.raises(HTTPException, match='offset "o" is missing'):
+        answer(served, b'{"a": 1}', explain=False)
+
+
+@pytest.mark.parametrize("options", [{}, {"by": "key"}, {"expand": True}])
+def test_single_calls_equal_a_batch(options):
+    table = starting_with(1, events("logistic", 300)).assign(key=lambda own: own.index % 3)
+    one, many = (streamreg.LogisticRegression(offset="o", **options) for _ in range(2))
+    for event in table.to_dict("records"):
+        label = event.pop("y")
+        one.learn_one(event, label)
+    many.learn_many(table.drop(columns="y"), table.y)
+    assert one.weights == many.weights
+    assert one.predict_proba_one(event)[1] == many.predict_proba_many(pd.DataFrame([event]))[1][0]
+
+
+@pytest.mark.parametrize("options", [{}, {"by": "key"}])
+def test_a_held_event_keeps_its_offset_across_a_restart(tmp_path, options):
+    records = events("poisson", 200).assign(id=range(200), key=[0, 1] * 100).to_dict("records")
+    options = {"model": "poisson", **ROLES, **options}
+    at_once = streamreg.run(write(tmp_path / "whole.jsonl", records), ignore="id", **options).model
+    labels = [{"id": record["id"], "y": record.pop("y"), "b": 0} for record in records]
+    options |= {"id": "id", "checkpoint": tmp_path / "state", "batch_size": 7}
+    streamreg.run(write(tmp_path / "late.jsonl", records + labels[:50]), **options)
+    summary, late = streamreg.run(write(tmp_path / "late.jsonl", labels[50:], "a"), **options)
+    assert (summary["events"], summary["rejected"]) == (200, 0)
+    assert theta(late) == theta(at_once)
+
+
+def test_labels_of_another_source_need_no_offset(tmp_path):
+    table = events("poisson", 200).assign(id=range(200))
+    table.drop(columns="y").to_csv(tmp_path / "events.csv", index=False)
+    table[["id", "y"]].to_csv(tmp_path / "labels.csv", index=False)
+    options = {"model": "poisson", **ROLES}
+    late = streamreg.run(tmp_path / "events.csv", id="id", labels=tmp_path / "labels.csv", **options).model
+    assert theta(late) == pytest.approx(theta(streamreg.run(table, ignore="id", **options).model))
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"), [(None, "missing_offset"), ("much", "offset_not_a_number"), (-1e300, "out_of_range")]
+)
+def test_an_event_without_a_usable_offset_is_rejected(tmp_path, value, reason):
+    records = events("poisson", 200).to_dict("records")
+    records[150]["o"] = value
+    summary, model = streamreg.run(write(tmp_path / "events.jsonl", records), model="poisson", **ROLES)
+    assert (summary["events"], summary["rejected_by_reason"]) == (199, {reason: 1})
+    for call in (model.predict_one, lambda event: model.learn_one(event, 1)):
+        call({"a": 1, "b": 1, "o": 1})
+        for event in ({"a": 1, "b": 1, "o": value}, {"a": 1, "b": 1}, {"a": 1, "b": 1, "o": -math.inf}):
+            with pytest.raises(UsageError, match='offset "o"'):
+                call(event)
+
+
+def test_softmax_is_refused():
+    with pytest.raises(UsageError, match="softmax"):
+        streamreg.run(events("logistic"), model="softmax", **ROLES)
