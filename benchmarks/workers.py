@@ -28,7 +28,6 @@ from streamreg.cluster.actors import connection
 from streamreg.cluster.settings import MERGE_EVERY
 from streamreg.engine.scoring import predict_events
 from streamreg.engine.snapshot import Snapshot
-from streamreg.job.endpoints import make_source
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.run import Watcher
 from streamreg.job.workers import job_for
@@ -117,7 +116,7 @@ def speed(scratch: Path, rows: int, copies: int, workers: int) -> None:
 
 
 def held_out_loss(snapshot: Snapshot, path: Path, labels: list[str]) -> float:
-    model, source = snapshot.model, make_source(str(path), Options(RUN_GROUPS, {}))
+    model, source = snapshot.model, Options(RUN_GROUPS, {}).endpoint(str(path)).source()
     batches = (c.decode() for c in source.chunks({}, model.encoder.reading_for_prediction(65_536), threading.Event()))
     said = np.vstack([predict_events(model, model.encoder.read_unlabelled(b))[0].values for b in batches if len(b)])
     if not model.encoder.classifies:

@@ -119,6 +119,10 @@ class Source(ABC):
         without waiting for more. Raises `UsageError` if the source cannot go on from `position`.
         """
 
+    def would_read(self, path: str) -> bool:
+        """Whether this file, or the files in this folder, would be read as events."""
+        return False
+
     def commit(self, position: Position) -> None:  # noqa: B027
         """A checkpoint now holds `position`. Called from the engine's thread; it must neither block nor raise."""
 

@@ -12,9 +12,9 @@ from streamreg.api.keywords import class_objects, in_keywords, plain
 from streamreg.api.kinds import estimator_of
 from streamreg.api.sources import IterationError, ObjectSource, as_source
 from streamreg.engine.feed import TICK
+from streamreg.job.endpoints import checkpoint_path
 from streamreg.job.fit_options import FIT_GROUPS
 from streamreg.job.options import RUN_GROUPS, Options, names
-from streamreg.job.wiring import checkpoint_path
 from streamreg.job.workers import job_for
 from streamreg.models.model import Model
 from streamreg.storage.folder import read

@@ -13,15 +13,12 @@ from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import LogSettings, Options
 from streamreg.learners.settings import ModelSettings
 from streamreg_base.errors import printable
-from streamreg_connectors.files.settings import FileSettings
-from streamreg_connectors.kafka.settings import KafkaSettings
+from streamreg_connectors.schemes import CONNECTOR_GROUPS
 
 _MAX_SHOWN = 100
 
 
-@click.command(
-    cls=Command, groups=(FeatureSettings, ModelSettings, UniqueSettings, FileSettings, KafkaSettings, LogSettings)
-)
+@click.command(cls=Command, groups=(FeatureSettings, ModelSettings, UniqueSettings, *CONNECTOR_GROUPS, LogSettings))
 @source_argument
 @click.option(
     "--events", type=click.IntRange(1, 100_000), default=1000, metavar="N", help="Read at most N. Default: 1000."

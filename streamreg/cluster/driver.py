@@ -5,19 +5,15 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Protocol
 
 from streamreg.cluster.pace import Pace
 from streamreg.cluster.rounds import Base, Order, Report, merge
 from streamreg.cluster.shares import Share, joined_position, joined_status
-from streamreg.engine.commit import EVENTS, Committer, Progress
+from streamreg.engine.commit import EVENTS
 from streamreg.engine.feed import TICK
 from streamreg.engine.housekeeping import Housekeeping
-from streamreg.engine.outputs import Outputs
-from streamreg.engine.snapshot import Publisher
-from streamreg.engine.trainer import Trainer
 from streamreg_base.measures import Measure
 from streamreg_connectors.source import Status
 
@@ -48,21 +44,11 @@ class WorkerPool(Protocol):
 
 
 class Driver:
-    def __init__(
-        self,
-        trainer: Trainer,
-        progress: Progress,
-        outputs: Outputs,
-        committer: Committer,
-        publishers: Sequence[Publisher],
-        pool: WorkerPool,
-        pace: Pace,
-    ) -> None:
-        self._trainer, self._progress, self._sinks = trainer, progress, outputs.sinks
-        self._housekeeping = Housekeeping(trainer, progress, committer, publishers)
+    def __init__(self, housekeeping: Housekeeping, pool: WorkerPool, pace: Pace) -> None:
+        self._housekeeping, self._trainer, self._sinks = housekeeping, housekeeping.trainer, housekeeping.outputs.sinks
         self._pool, self._pace = pool, pace
         self._shares = [Share(index, pool.ping(index)) for index in range(pool.size)]
-        self._start = progress.positions.get(EVENTS, {})
+        self._start = housekeeping.position
         self._number, self._serving = 0, ""
         self._base: object = None
         self._told, self._remind_at = True, time.monotonic() + _REMIND_SECONDS
@@ -87,9 +73,9 @@ class Driver:
         ]
         return dataclasses.replace(status, measures=[*status.measures, *own])
 
-    def lead(self, stop: threading.Event) -> None:
+    def run(self, stop: threading.Event) -> None:
         """Until every share ends, or `stop` is set. After a failure in learning or writing, nothing is committed."""
-        self._keep_up()
+        self._keep_house()
         self._await([share.away for share in self._shares if share.away], stop)
         while not stop.is_set() and not all(share.ended for share in self._shares):
             shares = self._present()
@@ -97,14 +83,14 @@ class Driver:
                 self._round(shares, stop)
             elif not self._take_turns(shares, stop):
                 stop.wait(min(self._pace.seconds, _REST))
-                self._keep_up()
+                self._keep_house()
         self._housekeeping.finish()
         closing = [self._pool.call(s.index, "close", s.position) for s in self._shares if s.away is None]
         wait(closing, PATIENCE)
 
-    def _keep_up(self) -> None:
+    def _keep_house(self) -> None:
         """The workers' sources hear of each checkpoint."""
-        self._housekeeping.keep_up()
+        self._housekeeping.run_due()
         if not self._told and self._housekeeping.is_saved:
             self._told = True
             for share in self._shares:
@@ -167,7 +153,7 @@ class Driver:
         if share.receipt is not None and share.batch_size == batch_size:
             return Order(self._number, share.receipt, seconds, events, batch_size)
         share.start_again(batch_size)
-        return Order(self._number, self._progress.positions.get(EVENTS, {}), seconds, events, batch_size)
+        return Order(self._number, self._housekeeping.position, seconds, events, batch_size)
 
     def _gather(self, calls: dict[Future[Any], Share], stop: threading.Event) -> list[tuple[Share, Report]]:
         reports: dict[int, Report] = {}
@@ -176,7 +162,7 @@ class Driver:
         waiting = any(not (share.away or share.ended or share in calls.values()) for share in self._shares)
         hurry_at, late_from, hurried = math.inf, deadline if waiting else math.inf, False
         while pending:
-            self._keep_up()  # Here, checkpoints and snapshots cost the workers no time.
+            self._keep_house()  # Here, checkpoints and snapshots cost the workers no time.
             done, now = wait(pending, _GRACE / 2, FIRST_COMPLETED).done, time.monotonic()
             for call in done:
                 share = pending.pop(call)

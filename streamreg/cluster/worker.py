@@ -16,6 +16,7 @@ import pyarrow as pa
 from streamreg.cluster.rounds import Base, Learned, Order, Report
 from streamreg.engine.drift import Drift
 from streamreg.engine.feed import Feed
+from streamreg.engine.loop import step
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.startup_check import StartupCheck
 from streamreg.engine.trainer import Trainer
@@ -103,10 +104,7 @@ class Worker:
                     failure = error
                     break
                 if delivery:
-                    reader.startup_check.check_events(delivery)
-                    outcome = trainer.take(delivery)
-                    reader.startup_check.check_outcome(delivery.batch, outcome)
-                    self._outputs.write(delivery, outcome.predicted, outcome.faults)
+                    step(trainer, reader.startup_check, self._outputs, delivery)
                     position = delivery.position
                     starts.update(delivery.starts)
                 if feed.ended or self._hurried >= order.number or time.monotonic() - began >= order.seconds:

@@ -53,8 +53,8 @@ class Committer:
         folder: Folder | None,
         interval: tuple[float, float],
     ) -> None:
-        self._trainer, self._progress, self._sources = trainer, progress, sources
-        self._outputs, self.folder = outputs, folder
+        self.trainer, self.progress, self.sources = trainer, progress, sources
+        self.outputs, self.folder = outputs, folder
         self._every_seconds, self._every_events = interval
         self._tried_at, self._tried_read, self._saved_read = time.monotonic(), trainer.read, trainer.read
         self.changed = False
@@ -63,19 +63,19 @@ class Committer:
 
     @property
     def is_due(self) -> bool:
-        waited, read = time.monotonic() - self._tried_at, self._trainer.read - self._tried_read
+        waited, read = time.monotonic() - self._tried_at, self.trainer.read - self._tried_read
         return bool(self.folder) and self.changed and (waited >= self._every_seconds or read >= self._every_events)
 
     def commit(self, must_succeed: bool = False) -> None:
         began = time.monotonic()
         # 1. Whatever the checkpoint covers must be in the sinks first.
-        for role, mark in self._outputs.flush().items():
-            self._progress.sinks[role] = self._progress.sinks[role] | {"mark": mark}
+        for role, mark in self.outputs.flush().items():
+            self.progress.sinks[role] = self.progress.sinks[role] | {"mark": mark}
         if self.folder is None:
             return
         # 2. The model, its scores and the positions are one file, so they cannot disagree.
         try:
-            self.folder.save(checkpoint_tree(self._trainer, self._progress), self._trainer.model.events)
+            self.folder.save(checkpoint_tree(self.trainer, self.progress), self.trainer.model.events)
         except OSError as error:
             self._failures += 1
             message = f"cannot save a checkpoint in {self.folder.path}: {error.strerror}"
@@ -84,18 +84,18 @@ class Committer:
             log.error("Learning goes on and the previous checkpoint stands, but %s.", message)
             return
         finally:
-            self._tried_at, self._tried_read = time.monotonic(), self._trainer.read
-        self.changed, self._saved_read = False, self._trainer.read
+            self._tried_at, self._tried_read = time.monotonic(), self.trainer.read
+        self.changed, self._saved_read = False, self.trainer.read
         self._saved_at, self._seconds = time.time(), time.monotonic() - began
         # 3. The sources hear last. They only tell onlookers; a restart never asks them.
-        for role, position in self._progress.positions.items():
-            if role in self._sources:
-                self._sources[role].commit(position)
+        for role, position in self.progress.positions.items():
+            if role in self.sources:
+                self.sources[role].commit(position)
 
     def measures(self) -> list[Measure]:
         if self.folder is None:
             return []
-        unsaved = self._trainer.read - self._saved_read
+        unsaved = self.trainer.read - self._saved_read
         return [
             Measure("checkpoint_timestamp_seconds", "When this process last saved a checkpoint.", self._saved_at),
             Measure(

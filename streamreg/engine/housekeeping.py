@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Sequence
 
-from streamreg.engine.commit import Committer, Progress
+from streamreg.engine.commit import EVENTS, Committer
 from streamreg.engine.snapshot import Publisher
-from streamreg.engine.trainer import Trainer
 from streamreg.storage.requests import finish_promotion, requested_promotion
 from streamreg_base.errors import quoted
 from streamreg_connectors.source import Position
@@ -14,10 +13,14 @@ log = logging.getLogger(__name__)
 
 
 class Housekeeping:
-    def __init__(
-        self, trainer: Trainer, progress: Progress, committer: Committer, publishers: Sequence[Publisher]
-    ) -> None:
-        self._trainer, self._progress, self._committer, self._publishers = trainer, progress, committer, publishers
+    def __init__(self, committer: Committer, publishers: Sequence[Publisher]) -> None:
+        self.trainer, self.progress, self.outputs = committer.trainer, committer.progress, committer.outputs
+        self._committer, self._publishers = committer, publishers
+
+    @property
+    def position(self) -> Position:
+        """How far the events are learned."""
+        return self.progress.positions.get(EVENTS, {})
 
     @property
     def is_saved(self) -> bool:
@@ -25,9 +28,9 @@ class Housekeeping:
 
     def advance(self, role: str, position: Position, starts: Position) -> None:
         """The trainer and the outputs have all that comes before `position`. `starts` are as in a `Delivery`."""
-        progress = self._progress
+        progress = self.progress
         progress.positions[role] = position
-        if self._trainer.model.events and self._trainer.has_label:
+        if self.trainer.model.events and self.trainer.has_label:
             progress.start = None
         elif starts and progress.start:
             progress.start["positions"][role] = {**progress.start["positions"].get(role, {}), **starts}
@@ -39,26 +42,25 @@ class Housekeeping:
         self._committer.changed = True
         self._outdate_snapshots()
 
-    def keep_up(self) -> None:
-        """Do whatever is due."""
+    def run_due(self) -> None:
         self._promote_on_request()
         if self._committer.is_due:
             self._commit()
         for publisher in self._publishers:
             if publisher.is_due:
-                publisher.publish(self._trainer, self._progress, self._committer.measures())
+                publisher.publish(self.trainer, self.progress, self._committer.measures())
 
     def finish(self) -> None:
         if self._committer.changed:
             self._committer.commit(must_succeed=True)
 
     def _promote_on_request(self) -> None:
-        folder, model = self._committer.folder, self._trainer.model
+        folder, model = self._committer.folder, self.trainer.model
         if folder and len(model.learners) > 1 and (name := requested_promotion(folder.path)):
             if name not in model.learners:
                 log.error("There is no model %s to promote.", quoted(name))
             elif name != model.serving:
-                self._trainer.promote(name)
+                self.trainer.promote(name)
             self.note_change()
             self._commit()
             finish_promotion(folder.path, name)

@@ -8,12 +8,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from streamreg.engine.commit import Committer, Progress
+from streamreg.engine.housekeeping import Housekeeping
 from streamreg.engine.loop import Loop
 from streamreg.engine.settings import CheckpointSettings, LabelSettings, UniqueSettings
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import Trainer
 from streamreg.features.settings import FeatureSettings
-from streamreg.job.endpoints import is_topic
 from streamreg.job.fit_options import FIT_GROUPS, ONLINE, RUN_ONLY
 from streamreg.job.fitted import Fitted, score_in_sample
 from streamreg.job.options import Options
@@ -40,7 +40,8 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
     checkpoint = options[CheckpointSettings].checkpoint
     with Wiring(location, options, stop, Path(checkpoint) if checkpoint else None) as wiring:
         if wiring.endless:
-            raise UsageError("`fit` needs a source that ends" + ("; add --until-end" if is_topic(location) else ""))
+            option = wiring.events.how_to_end
+            raise UsageError("`fit` needs a source that ends" + (f"; add {option}" if option else ""))
         folder, path = wiring.folder(), wiring.path
         if path and kept(path):
             raise UsageError(
@@ -54,8 +55,8 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
         sources, outputs = wiring.sources(progress), wiring.outputs()
         interval = options[CheckpointSettings].interval
         unsaved = Committer(reader, progress, sources, outputs, None, interval)
-        wiring.open_sinks(outputs, progress, unsaved)
-        Loop(reader, progress, outputs, unsaved, ()).run(*wiring.feeds(sources, reader, progress))
+        wiring.open_sinks(unsaved)
+        Loop(Housekeeping(unsaved, ())).run(*wiring.feeds(unsaved))
         spill.check_stop()
         solution = solve(recorder.design(), options[FitSettings])
 

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from streamreg.cluster.settings import ClusterSettings
 from streamreg.engine.settings import (
@@ -25,8 +25,11 @@ from streamreg.metrics.settings import MetricSettings
 from streamreg.server.settings import ServerSettings
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import build, fields, option, refuse_unknown, split_at_commas
-from streamreg_connectors.files.settings import FileSettings
-from streamreg_connectors.kafka.settings import KafkaSettings
+from streamreg_connectors.endpoint import Endpoint
+from streamreg_connectors.schemes import CONNECTOR_GROUPS, endpoint_of
+
+if TYPE_CHECKING:
+    from streamreg_connectors.source import Source
 
 T = TypeVar("T")
 
@@ -39,7 +42,7 @@ class LogSettings:
     log_level: Literal["debug", "info", "warning", "error"] = option("info", "The least that is logged.")
 
 
-SOURCE_GROUPS: tuple[type, ...] = (BatchSettings, UniqueSettings, FileSettings, KafkaSettings)
+SOURCE_GROUPS: tuple[type, ...] = (BatchSettings, UniqueSettings, *CONNECTOR_GROUPS)
 RUN_GROUPS: tuple[type, ...] = (
     FeatureSettings,
     ModelSettings,
@@ -67,6 +70,9 @@ class Options:
 
     def __getitem__(self, group: type[T]) -> T:
         return cast(T, self._settings[group])
+
+    def endpoint(self, location: "str | Source") -> Endpoint:
+        return endpoint_of(location, self.__getitem__)
 
     def challengers(self) -> dict[str, ModelSettings]:
         """Each starts from the job's kind of model and its threshold, with every other option at its default."""

@@ -6,7 +6,6 @@ import dataclasses
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from streamreg.engine.feed import TICK, Delivery, Feed
@@ -15,7 +14,6 @@ from streamreg.engine.settings import UniqueSettings
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.profile import ColumnProfile
 from streamreg.features.settings import FeatureSettings
-from streamreg.job.endpoints import is_topic, make_source
 from streamreg.job.options import Options
 from streamreg.job.resume import repeat_filter
 from streamreg.learners.settings import ModelSettings
@@ -77,13 +75,12 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
 def _deliveries(
     location: str, options: Options, encoder: Encoder, reading: Reading, events: int, wait: float, stop: threading.Event
 ) -> Iterator[Delivery]:
+    endpoint, waited = options.endpoint(location), 0.0
     with contextlib.ExitStack() as stack:
-        source = stack.enter_context(contextlib.closing(make_source(location, options)))
+        source = stack.enter_context(contextlib.closing(endpoint.source()))
         stack.callback(stop.set)
         feed = stack.enter_context(Feed(source, {}, reading, encoder.read, stop))
-        piped = location == "-" or Path(location).is_fifo() or Path(location).is_char_device()
-        live, waited = source.endless or is_topic(location) or piped, 0.0
-        while events > 0 and not feed.ended and not (live and waited >= wait):
+        while events > 0 and not feed.ended and not (endpoint.is_live and waited >= wait):
             began, worked = time.monotonic(), time.process_time()
             delivery = feed.next(TICK)
             if time.process_time() - worked < TICK / 10:  # Compiling, as on a first run, is not waiting.

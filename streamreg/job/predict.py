@@ -14,7 +14,7 @@ from streamreg.engine.scoring import predict_events, unknown_keys
 from streamreg.engine.settings import BatchSettings, UniqueSettings
 from streamreg.engine.startup_check import Requirement
 from streamreg.features.roles import matches
-from streamreg.job.endpoints import make_sink, make_source, refuse_loops, sink_locations
+from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints
 from streamreg.job.options import Options
 from streamreg.job.resume import repeat_filter
 from streamreg.models.model import Model
@@ -30,14 +30,14 @@ def predict_job(
 ) -> Counts:
     """The predicted events are counted as `unlabelled`. The columns that `keep` names are copied to the predictions."""
     model = Model.from_state(read(Path(checkpoint))["model"])
-    places = {PREDICTIONS: "-"} | sink_locations(options, None)
+    endpoint, places = options.endpoint(location), {PREDICTIONS: options.endpoint("-")} | sink_endpoints(options, None)
     counts, header, strangers, first_stranger = Counts(), list[str](), 0, ""
     unique, known = repeat_filter(options[UniqueSettings], model), None
     if model.encoder.columns or len(model.encoder.vocabulary):
         known = Requirement.of_known_feature(model.encoder, "the model")
     with contextlib.ExitStack() as stack:
-        source = stack.enter_context(contextlib.closing(make_source(location, options)))
-        refuse_loops(location, source, places)
+        source = stack.enter_context(contextlib.closing(endpoint.source()))
+        refuse_loops(endpoint, places)
         sinks = {
             role: stack.enter_context(contextlib.closing(make_sink(role, at, options))) for role, at in places.items()
         }

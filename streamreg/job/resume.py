@@ -19,9 +19,8 @@ from streamreg.models.transfer import start_from
 from streamreg.storage.folder import Folder, read
 from streamreg.storage.format import Tree
 from streamreg_base.errors import UsageError, quoted
-from streamreg_base.options import as_values, build, fields, flag
-from streamreg_connectors.files.settings import FileSettings
-from streamreg_connectors.kafka.settings import KafkaSettings
+from streamreg_base.options import build, fields, flag
+from streamreg_connectors.schemes import SCHEMES
 
 if TYPE_CHECKING:
     from streamreg.engine.unique.repeats import RepeatFilter
@@ -78,14 +77,11 @@ def repeat_filter(settings: UniqueSettings, model: Model) -> "RepeatFilter | Non
 
 def _beginning(options: Options) -> dict[str, Any]:
     """The options, beside the fixed ones, that decide where a job begins and what it makes of its first events."""
-    kafka, checkpoint = options[KafkaSettings], options[CheckpointSettings]
-    return as_values(options[FileSettings]) | {
-        "follow": None,
-        "start": kafka.start,
-        "avro": bool(kafka.avro_schema or kafka.schema_registry),
-        "init_from": checkpoint.init_from,
-        "keep_positions": checkpoint.keep_positions,
-    }
+    checkpoint = options[CheckpointSettings]
+    found = {"init_from": checkpoint.init_from, "keep_positions": checkpoint.keep_positions}
+    for kind in SCHEMES.values():
+        found |= kind.start_options(options[kind.settings_type])
+    return found
 
 
 def _starts_again(start: Tree, beginning: dict[str, Any], tree: Tree, changed: bool) -> bool:

@@ -2,9 +2,8 @@
 
 import contextlib
 import logging
-import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,17 +12,16 @@ from streamreg.engine.feed import Feed
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSettings
 from streamreg.engine.snapshot import Publisher, Snapshot
-from streamreg.engine.trainer import Trainer
 from streamreg.features.settings import FeatureSettings
-from streamreg.job.endpoints import default_folder, is_topic, make_sink, make_source, refuse_loops, sink_locations
+from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints, source_endpoints
 from streamreg.job.options import Options
+from streamreg.job.resume import prepare
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
 from streamreg.storage.folder import Folder
-from streamreg_base.errors import UsageError, printable
-from streamreg_connectors.files.settings import FileSettings
-from streamreg_connectors.kafka.settings import KafkaSettings
-from streamreg_connectors.source import Source
+from streamreg_base.errors import UsageError
+from streamreg_connectors.sink import Sink
+from streamreg_connectors.source import Source, Status
 
 if TYPE_CHECKING:
     from streamreg.engine.labels import LabelFeed
@@ -40,18 +38,36 @@ class Wiring(contextlib.ExitStack):
     def __init__(self, location: str | Source, options: Options, stop: threading.Event, path: Path | None) -> None:
         """`path` is the folder for checkpoints."""
         super().__init__()
-        self._options, self._stop = options, stop
-        if is_topic(location) and options[FeatureSettings].target is None:
+        self._options, self._stop, self.path = options, stop, path
+        self._sources, self._sinks = source_endpoints(location, options), sink_endpoints(options, path)
+        self.events, self.endless = self._sources[EVENTS], any(own.endless for own in self._sources.values())
+        self.statuses: dict[str, Callable[[], Status]] = {}
+        """What the server asks of each source and sink, by role."""
+        if self.events.needs_target and options[FeatureSettings].target is None:
             raise UsageError("name the field to predict with --target")
         if options[FeatureSettings].id is None and options[LabelSettings] != LabelSettings():
             raise UsageError("late labels are joined to their events by id; name its column with --id")
-        self._locations = _locations(location, options)
-        self.endless = any(_is_endless(own, options) for own in self._locations.values())
-        self.path = path
-        self._places = sink_locations(options, self.path)
-        written = self._places | ({"checkpoint": str(self.path)} if self.path else {})
-        for own in self._locations.values():
-            refuse_loops(own, make_source(own, options), written)
+        written = self._sinks | ({"checkpoint": options.endpoint(str(path))} if path else {})
+        for endpoint in self._sources.values():
+            endpoint.source()  # Making one refuses a wrong path or option.
+            refuse_loops(endpoint, written)
+
+    def start(self, reads: bool = True) -> tuple[Committer, list[Publisher]]:
+        """Resume or begin the job, serve its model and open its sinks. It `reads` unless workers do so for it."""
+        folder, view = self.folder(), View()
+        show = self.enter_context(serving(self._options, self.endless, view))
+        trainer, progress = prepare(self._options, folder, self.endless)
+        sources, outputs = self.sources(progress) if reads else {}, self.outputs()
+        parts: dict[str, Source | Sink] = {**sources, **outputs.sinks}
+        self.statuses = {EVENTS: lambda: Status(ready=False)} | {role: part.status for role, part in parts.items()}
+        view.statuses = lambda: [(role, status()) for role, status in self.statuses.items()]
+        publishers = [Publisher(show, SERVED_EVERY)] if show else []
+        for publisher in publishers:  # At once, since a sink may be down.
+            publisher.publish(trainer, progress, ())
+        committer = Committer(trainer, progress, sources, outputs, folder, self._options[CheckpointSettings].interval)
+        committer.changed = len(trainer.model.learners) > 1  # So that `promote` knows a new challenger at once.
+        self.open_sinks(committer)
+        return committer, publishers
 
     def folder(self) -> Folder | None:
         if self.path is None:
@@ -61,39 +77,25 @@ class Wiring(contextlib.ExitStack):
         log.info("Checkpoints are in %s", self.path)
         return folder
 
-    def serve(self, view: View) -> list[Publisher]:
-        """The publisher that the server needs, if there is a server."""
-        show = self.enter_context(serving(self._options, self.endless, view))
-        return [Publisher(show, SERVED_EVERY)] if show else []
-
     def sources(self, progress: Progress) -> dict[str, Source]:
-        made = {role: make_source(own, self._options, progress.group) for role, own in self._locations.items()}
+        made = {role: endpoint.source(progress.group) for role, endpoint in self._sources.items()}
         return {role: self.enter_context(contextlib.closing(source)) for role, source in made.items()}
 
     def outputs(self) -> Outputs:
         """Their sinks are not open yet."""
-        sinks = {role: make_sink(role, place, self._options) for role, place in self._places.items()}
+        sinks = {role: make_sink(role, endpoint, self._options) for role, endpoint in self._sinks.items()}
         for sink in sinks.values():
             self.callback(sink.close)
         outputs = self.enter_context(Outputs(sinks))
         self.callback(self._stop.set)
         return outputs
 
-    def begin(
-        self, trainer: Trainer, progress: Progress, outputs: Outputs, committer: Committer, served: Sequence[Publisher]
-    ) -> None:
-        """Serve the model at once, though a sink may be down; then open the sinks."""
-        for publisher in served:
-            publisher.publish(trainer, progress, ())
-        committer.changed = len(trainer.model.learners) > 1  # So that `promote` knows a new challenger at once.
-        self.open_sinks(outputs, progress, committer)
-
-    def open_sinks(self, outputs: Outputs, progress: Progress, committer: Committer) -> None:
+    def open_sinks(self, committer: Committer) -> None:
         """A checkpoint must know where each sink stands before anything is written to it."""
+        progress = committer.progress
         known, progress.sinks = progress.sinks, dict(progress.sinks)
-        for role, sink in outputs.sinks.items():
-            place, last = self._places[role], known.get(role)
-            file = None if is_topic(place) else os.path.abspath(place)  # noqa: PTH100
+        for role, sink in committer.outputs.sinks.items():
+            file, last = self._sinks[role].file, known.get(role)
             if last and last["file"] and last["file"] != file:  # A later run may go back to it.
                 progress.sinks[last["file"]] = last
             earlier = progress.sinks.pop(file or "", last)
@@ -104,44 +106,27 @@ class Wiring(contextlib.ExitStack):
         if progress.sinks != known or progress.start is not None or committer.changed:
             committer.commit(must_succeed=True)
 
-    def feeds(
-        self, sources: Mapping[str, Source], trainer: Trainer, progress: Progress
-    ) -> tuple[Feed, "LabelFeed | None"]:
+    def feeds(self, committer: Committer) -> tuple[Feed, "LabelFeed | None"]:
+        sources, trainer, positions = committer.sources, committer.trainer, committer.progress.positions
         encoder, every = trainer.model.encoder, self._options[CheckpointSettings].interval[1]
         reading = encoder.reading(int(min(self._options[BatchSettings].batch_size, every)))
-        events = Feed(
-            sources[EVENTS],
-            progress.positions.get(EVENTS, {}),
-            reading,
-            encoder.read,
-            self._stop,
-            unique=trainer.unique.columns if trainer.unique else None,
-        )
+        unique = trainer.unique.columns if trainer.unique else None
+        events = Feed(sources[EVENTS], positions.get(EVENTS, {}), reading, encoder.read, self._stop, unique=unique)
         self.enter_context(events)
         if not (trainer.join and LABELS in sources):
             return events, None
         from streamreg.engine.labels import LabelFeed
 
-        labels = Feed(sources[LABELS], progress.positions.get(LABELS, {}), reading, encoder.read_labels, self._stop)
+        labels = Feed(sources[LABELS], positions.get(LABELS, {}), reading, encoder.read_labels, self._stop)
         return events, LabelFeed(self.enter_context(labels), trainer.join)
 
-    def refuse_nothing(self, trainer: Trainer) -> None:
-        """Once the source has ended: a new job's files that held no record are likely the wrong ones."""
-        location = self._locations[EVENTS]
-        has_model = trainer.model.events or trainer.model.encoder.columns or len(trainer.model.encoder.vocabulary)
-        if isinstance(location, str) and not (trainer.read or has_model or is_topic(location) or self._stop.is_set()):
-            where = "standard input" if location == "-" else printable(location)
-            raise UsageError(f"{where} holds no events, so nothing was learned")
-
-
-def checkpoint_path(location: str | Source, options: Options) -> Path | None:
-    """A job that reads a topic or a followed file always has one."""
-    if checkpoint := options[CheckpointSettings].checkpoint:
-        return Path(checkpoint)
-    for own in _locations(location, options).values():
-        if isinstance(own, str) and (is_topic(own) or _is_endless(own, options)):
-            return default_folder(own, options)
-    return None
+    def final_snapshot(self, committer: Committer) -> Snapshot:
+        """Once the source has ended or the job is stopped."""
+        trainer, model = committer.trainer, committer.trainer.model
+        has_model = model.events or model.encoder.columns or len(model.encoder.vocabulary)
+        if not (trainer.read or has_model or self._stop.is_set()):
+            self.events.refuse_empty()
+        return Snapshot.of(trainer, committer.progress.positions)
 
 
 def serving(
@@ -154,15 +139,3 @@ def serving(
     from streamreg.server.listener import listening
 
     return listening(address, options[ServerSettings], view, endless)
-
-
-def _locations(location: str | Source, options: Options) -> dict[str, str | Source]:
-    return {EVENTS: location} | ({LABELS: labels} if (labels := options[LabelSettings].labels) else {})
-
-
-def _is_endless(location: str | Source, options: Options) -> bool:
-    if isinstance(location, Source):
-        return location.endless
-    if is_topic(location):
-        return not options[KafkaSettings].until_end
-    return options[FileSettings].follow and location != "-"

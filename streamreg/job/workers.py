@@ -6,24 +6,21 @@ import importlib.util
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from streamreg.cluster.pace import Pace
 from streamreg.cluster.settings import ClusterSettings
-from streamreg.engine.commit import EVENTS, Committer
+from streamreg.engine.commit import EVENTS
+from streamreg.engine.housekeeping import Housekeeping
 from streamreg.engine.settings import BatchSettings, CheckpointSettings
 from streamreg.engine.snapshot import Snapshot
-from streamreg.job.endpoints import make_source
+from streamreg.job.endpoints import checkpoint_path
 from streamreg.job.options import RUN_GROUPS, Options
-from streamreg.job.resume import prepare
 from streamreg.job.run import Watcher, run_job
-from streamreg.job.wiring import Wiring, checkpoint_path
+from streamreg.job.wiring import Wiring
 from streamreg.learners.settings import ModelSettings
-from streamreg.server.view import View
 from streamreg_base.errors import UsageError
 from streamreg_base.options import fields, flag
-from streamreg_connectors.files.source import FileSource
-from streamreg_connectors.source import Source, Status
+from streamreg_connectors.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -55,36 +52,21 @@ def run_workers(
 
     refuse_unsupported(options)
     cluster = options[ClusterSettings]
-    source, count = _shareable(location, options), cluster.workers or 1
+    count, (seconds, events) = cluster.workers or 1, options[CheckpointSettings].interval
     with Wiring(location, options, stop, checkpoint_path(location, options)) as wiring:
-        folder, view = wiring.folder(), View()
-        view.statuses = lambda: [(EVENTS, Status(ready=False))]
-        publishers = wiring.serve(view)
-        trainer, progress = prepare(options, folder, wiring.endless)
-        outputs = wiring.outputs()
-        sinks = outputs.sinks
-        seconds, events = interval = options[CheckpointSettings].interval
-        committer = Committer(trainer, progress, {}, outputs, folder, interval)
-        wiring.begin(trainer, progress, outputs, committer, publishers)
-
-        of_share = (
-            source.for_share
-            if isinstance(source, FileSource)
-            else functools.partial(make_source, location, options, progress.group)
-        )
-        setups = [
-            Setup(functools.partial(of_share, (index, count)), trainer.metrics, tuple(sinks), bool(trainer.drift))
-            for index in range(count)
-        ]
+        wiring.events.check_shareable(count)
+        committer, publishers = wiring.start(reads=False)
+        trainer, roles, group = committer.trainer, tuple(committer.outputs.sinks), committer.progress.group
+        sources = [functools.partial(wiring.events.source, group, (index, count)) for index in range(count)]
+        setups = [Setup(source, trainer.metrics, roles, bool(trainer.drift)) for source in sources]
         pool = wiring.enter_context(actors(cluster.ray, setups))
         log.info("Learning with %d Ray workers %s.", count, f"at {cluster.ray}" if cluster.ray else "on this machine")
         publishers += [watcher.publisher(lambda: driver.status()) for watcher in watchers]
         pace = Pace(min(cluster.merge_every, seconds), events, int(min(options[BatchSettings].batch_size, events)))
-        driver = Driver(trainer, progress, outputs, committer, publishers, pool, pace)
-        view.statuses = lambda: [(EVENTS, driver.status()), *((role, sink.status()) for role, sink in sinks.items())]
-        driver.lead(stop)
-        wiring.refuse_nothing(trainer)
-        snapshot = Snapshot.of(trainer, progress.positions)
+        driver = Driver(Housekeeping(committer, publishers), pool, pace)
+        wiring.statuses[EVENTS] = driver.status
+        driver.run(stop)
+        snapshot = wiring.final_snapshot(committer)
         return dataclasses.replace(snapshot, measures=[*snapshot.measures, *driver.status().measures])
 
 
@@ -99,12 +81,3 @@ def refuse_unsupported(options: Options) -> None:
         raise UsageError("--model local does not go with --workers: it has no weights to merge")
     if importlib.util.find_spec("ray") is None:
         raise UsageError("--workers needs Ray, which is an extra: pip install 'streamreg[ray]'")
-
-
-def _shareable(location: str | Source, options: Options) -> Source:
-    source = make_source(location, options)
-    if not isinstance(location, str) or (isinstance(source, FileSource) and source.is_pipe):
-        raise UsageError("--workers needs files or a topic, which can be shared out and read again; a pipe cannot")
-    if Path(location).is_file() and options[ClusterSettings].workers != 1:
-        log.warning("A file is read by one worker, so the others will be idle. Split it, and name the folder.")
-    return source

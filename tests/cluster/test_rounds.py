@@ -185,7 +185,7 @@ REFUSALS = {
     "bandwidth": {"model": "local", "bandwidth": 2},
 }
 WORKING = """
-    target features ignore categorical text sparse classes time weight missing date_order cross poly degree
+    target features ignore categorical text sparse classes time weight offset missing date_order cross poly degree
     max_categories term_memory
     model loss quantile huber_delta epsilon power threshold balance penalty l1_ratio optimizer step_size step_decay
     momentum forgetting standardise init seed

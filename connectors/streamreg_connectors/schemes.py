@@ -1,0 +1,37 @@
+"""Picks the connector for an address."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from streamreg_connectors.endpoint import Endpoint
+from streamreg_connectors.files.endpoint import FileEndpoint
+from streamreg_connectors.kafka.endpoint import KafkaEndpoint
+
+if TYPE_CHECKING:
+    from streamreg_connectors.source import Source
+
+SCHEMES: dict[str, type[Endpoint]] = {"": FileEndpoint, "kafka://": KafkaEndpoint}
+"""By how an address begins. Each imports its source and its sink only when it is asked for one."""
+CONNECTOR_GROUPS = tuple(kind.settings_type for kind in SCHEMES.values())
+
+
+def endpoint_of(location: "str | Source", settings_of: Callable[[type], Any]) -> Endpoint:
+    if not isinstance(location, str):
+        return _GivenSource(location)
+    kind = SCHEMES[max((scheme for scheme in SCHEMES if location.startswith(scheme)), key=len)]
+    return kind(location, settings_of(kind.settings_type))
+
+
+class _GivenSource(Endpoint):
+    """A source that a Python program made."""
+
+    def __init__(self, source: "Source") -> None:
+        super().__init__("", None)
+        self._source = source
+
+    @property
+    def endless(self) -> bool:
+        return self._source.endless
+
+    def source(self, group: str | None = None, share: tuple[int, int] = (0, 1)) -> "Source":
+        return self._source
