@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
-from streamreg.cluster.encoders import merge_encoders
 from streamreg.engine.counts import Counts
 from streamreg.engine.trainer import Trainer
+from streamreg.learners.contract import Places
 from streamreg_base.errors import StreamregError, UsageError
 from streamreg_connectors.source import Position, Status
 
@@ -97,7 +97,7 @@ class Report(NamedTuple):
 def merge(trainer: Trainer, parts: Sequence[Learned]) -> None:
     """The parts all went on from the trainer's present state."""
     model = trainer.model
-    places = merge_encoders(model.encoder, [part.encoder for part in parts])
+    places = [Places(*own) for own in model.encoder.merge([part.encoder for part in parts])]
     model.reserve()
     for name, learner in model.mergeable().items():
         learner.merge([part.learners[name] for part in parts], places)

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamreg.cluster.encoders import merge_encoders
 from streamreg.features.read.unicode import may_be_decomposed
 from tests.features.encoding import (
     anything,
@@ -119,7 +118,7 @@ def test_what_workers_know_of_columns_is_merged():
     merged, first, second = make(), make(), make()
     learn(first, batch({"y": [1], "shop": pa.array([3]).dictionary_encode()}))
     learn(second, [{"make": "Kia"}, {"make": "INF"}])
-    merge_encoders(merged, [first.state(), second.state()])
+    merged.merge([first.state(), second.state()])
     assert predicted(merged, [{"shop": 3, "make": "INF"}]) == [{"make=INF": 1, "shop=3": 1}]
 
 

@@ -3,6 +3,8 @@
 import functools
 import logging
 import math
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,6 +94,35 @@ class Classes:
         self.labels, self._waiting = tuple(state["labels"]), dict(state["waiting"])
         self._counts[: len(self.labels)] = state["counts"]
         self._reindex()
+
+    def merge(self, states: Sequence[dict[str, Any]]) -> list[Integers]:
+        """Take in the labels that workers met. Returns the index here of each of a worker's classes, or -1.
+
+        New labels are assigned as if they came in events, so the usual rules decide on spellings and room.
+        """
+        indices = {label: index for index, label in enumerate(self.labels)}
+        earlier, gains, waiting = (
+            dict(zip(indices, self._counts.tolist(), strict=False)),
+            Counter[str](),
+            Counter[str](),
+        )
+        for state in states:
+            for label, count in zip(state["labels"], state["counts"].tolist(), strict=True):
+                gains[label] += max(count - earlier.get(label, 0), 0)
+            for key, seen in state["waiting"]:
+                waiting[key] = max(waiting[key], seen)
+        self._waiting = dict(waiting.most_common(max(len(state["waiting"]) for state in states)))
+        self._reindex()
+        self.tally(np.array([gains[label] for label in indices], np.int64))
+        for label in sorted(gains.keys() - indices.keys(), key=lambda label: (-gains[label], label)):
+            shown = min(max(gains[label], 1), 2 * FEW + 1)  # Enough to displace a rare label.
+            index = self.assign(read_labels(strings([label] * shown), ()), np.ones(shown, np.bool_))[0][-1]
+            indices[label] = -1 if np.isnan(index) else int(index)
+            self.tally((np.arange(len(self.labels)) == indices[label]) * (gains[label] - shown))
+        places = [[indices[label] for label in state["labels"]] for state in states]
+        if self.binary:
+            places = [[1, 0] if own[:1] == [1] or own[:2] == [-1, 0] else [0, 1] for own in places]
+        return [np.array(own, np.int64) for own in places]
 
     def adopt(self, source: "Classes") -> list[int]:
         """Take on another's classes, unless these are fixed. Returns the source's number for each, or -1."""

@@ -142,6 +142,16 @@ class ColumnTypes:
         self.first_values = {name: FirstValues(tuple(words), count) for name, words, count in state["first_values"]}
         self._early_numbers, self.revision = dict(state["early_numbers"]), self.revision + 1
 
+    def merge(self, states: Sequence[dict[str, Any]]) -> None:
+        """For each column it follows the worker that has seen most of it."""
+        values = sorted(
+            (own for state in states for own in state["first_values"]), key=lambda own: len(own[1]) + own[2]
+        )
+        categorical = {name for state in states for name in state["categorical"]}
+        first_values = list({own[0]: own for own in values}.values())[-MAX_WATCHED:]
+        longest = max(states, key=lambda state: state["events"])
+        self.restore(longest | {"categorical": categorical, "first_values": first_values})
+
     def _read(self, text: pa.StringArray, declared: bool = False) -> ParsedCells:
         return read_cells(text, self._roles.settings.missing, 1, declared, self._roles.settings.decimal_mark)
 
@@ -209,15 +219,6 @@ class ColumnTypes:
             for at in np.flatnonzero(own).tolist():
                 counts[names[at]] = counts.get(names[at], 0) + int(own[at])
         self._early_numbers, self._events = counts, self._events + int(np.count_nonzero(early))
-
-
-def merged_types(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """One state from those of workers. For each column it follows the worker that has seen most of it."""
-    values = sorted((own for part in parts for own in part["first_values"]), key=lambda own: len(own[1]) + own[2])
-    return max(parts, key=lambda part: part["events"]) | {
-        "categorical": sorted({name for part in parts for name in part["categorical"]}),
-        "first_values": list({own[0]: own for own in values}.values())[-MAX_WATCHED:],
-    }
 
 
 def first_open_amount(words: Iterable[str]) -> str | None:

@@ -116,6 +116,27 @@ class DenseColumns:
         self._objects.restore(state["objects"])
         self._factors = np.empty((0, 3), np.int64), np.empty((0, 6))
 
+    def merge(self, states: Sequence[dict[str, Any]]) -> list[Integers]:
+        """Take in the columns that workers met, each in its own order. Returns the number here of each one's own."""
+        known, settings = len(self.inputs), self._roles.settings
+        names = list(dict.fromkeys(name for state in (self.state(), *states) for name in state["names"]))
+        products = {product.name: product for state in (self.state(), *states) for product in state["products"]}
+        inputs = [name for name in names if name not in products]
+        # Two workers may each have met one side of a cross.
+        for at in range(known, len(inputs)) if settings.cross else ():
+            for product in declared_products(settings, inputs[at], inputs[:at]):
+                if product.name not in products:
+                    products[product.name] = product
+                    names.append(product.name)
+        self._objects.merge([state["objects"] for state in states])
+        self.restore(
+            {"names": names, "products": products.values(), "zero_filled": (), "objects": self._objects.state()}
+        )
+        places = [self._places_of(state["names"]) for state in states]
+        zeros = {int(own[at]) for state, own in zip(states, places, strict=True) for at in state["zero_filled"]}
+        self.zero_filled = sorted(zeros)
+        return places
+
     def adopt(self, source: "DenseColumns", inputs: Sequence[str]) -> None:
         """Take on these columns of another. Those that are now declared sparse keep their weights."""
         for name in inputs:

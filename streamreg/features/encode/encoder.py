@@ -25,8 +25,9 @@ from streamreg.features.read.unicode import compose, compose_header
 from streamreg.features.roles import ROLE, roles_of
 from streamreg.features.settings import FeatureSettings
 from streamreg_base.errors import UsageError, quoted
+from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Integers, Rows, Shape
-from streamreg_connectors.source import Batch, Fault, Measure, Reading
+from streamreg_connectors.source import Batch, Fault, Reading
 
 _MAX_CELLS = 1 << 22
 """The most numbers in an encoded batch."""
@@ -240,6 +241,21 @@ class Encoder:
         self.classes.restore(state["classes"])
         if self.expansion:
             self.expansion.restore(state["expansion"])
+
+    def merge(self, states: Sequence[dict[str, Any]]) -> list[tuple[Integers, Integers, Integers]]:
+        """Take in what workers met, each in its own order, after they went on from this state. Its numbers stay.
+
+        Returns, for each worker, the number here of each of its columns, slots and classes, or -1.
+        """
+        parts = {name: [state[name] for state in states] for name in states[0]}
+        columns = self.dense.merge(parts["columns"])
+        self.types.merge(parts["types"])
+        self.health.merge(parts["health"], columns, len(self.columns))
+        self._events += sum(events - self._events for events in parts["events"])
+        self.code_finder = self.code_finder if self.until_check > 0 else None
+        self.spellings.names = tuple(dict.fromkeys(itertools.chain(*parts["spellings"])))
+        slots, classes = self.vocabulary.merge(parts["vocabulary"]), self.classes.merge(parts["classes"])
+        return list(zip(columns, slots, classes, strict=True))
 
     def _accept(self, events: Events, check: LabelCheck, joins: bool) -> tuple[Accepted, list[Change], list[Fault]]:
         faults, accepted = _first_faults(events.faults, events)

@@ -1,7 +1,7 @@
 """Counts, for each numeric column, the events that lack it and those that have a word in it."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -119,3 +119,12 @@ class Health:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.missing, self.strays = state["missing"].copy(), state["strays"].copy()
+
+    def merge(self, states: Sequence[dict[str, Any]], places: Sequence[Integers], columns: int) -> None:
+        """`places` has the number here of each worker's columns."""
+        before = {name: counts.copy() for name, counts in self.state().items()}
+        self.widen(columns)
+        for name, total in self.state().items():
+            for state, own in zip(states, places, strict=True):
+                total[own[: len(state[name])]] += state[name]
+                total[: len(before[name])] -= before[name]

@@ -63,6 +63,15 @@ class Objects:
         self._keys = {prefix: set(keys) for prefix, keys, _ in state["objects"]}
         self._widest = {prefix: widest for prefix, _, widest in state["objects"]}
 
+    def merge(self, states: Sequence[dict[str, Any]]) -> None:
+        steady = [set(state["steady"]) for state in states if state["steady"] is not None]
+        self.steady = set.intersection(*steady) if steady else None
+        for state in states:
+            self.declare(state["open"])
+            for prefix, keys, widest in state["objects"]:
+                self._keys.setdefault(prefix, set()).update(keys)
+                self._widest[prefix] = max(self._widest.get(prefix, 0), widest)
+
 
 def _paths(names: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Each object that a name lies in, with its key there. Deeper ones belong to the eighth."""

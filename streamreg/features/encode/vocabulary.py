@@ -111,6 +111,43 @@ class Vocabulary:
         self._counts, self._group_counts = state["counts"].copy(), state["group_counts"].copy()
         self._table = table_of(self.keys, len(self._keys))
 
+    def merge(self, states: Sequence[dict[str, Any]]) -> list[Integers]:
+        """Take in the terms that workers met. Returns the slot here for each of a worker's own, or -1.
+
+        Past the limit on names, those that fewest workers met are left out; they are hashed when they come again.
+        """
+        before = self.state()
+        known, end = len(self), before["name_ends"][-1]
+        tails = [state["keys"][known:] for state in states]
+        keys, firsts, which, workers = np.unique(np.concatenate(tails), True, True, True)
+        named, (_, names_known, rows) = np.flatnonzero(keys >= NAMED), before["counts"]
+
+        # A term does not tell which column it is from, so the terms that several workers met are shared out pro rata.
+        gains = np.array([state["group_counts"] - before["group_counts"] for state in states])
+        distinct = np.maximum(gains.sum(axis=0) * len(named) // max(int(gains.sum()), 1), gains.max(axis=0))
+        groups = np.minimum(before["group_counts"] + distinct, group_limit(self.limit))
+        room = min(self.limit - names_known, len(named) - int((before["group_counts"] + distinct - groups).sum()))
+        kept = np.ones(len(keys), np.bool_)
+        kept[named[np.lexsort((firsts[named], -workers[named]))[max(room, 0) :]]] = False
+
+        taken = np.zeros(len(which), np.bool_)
+        taken[firsts[kept]] = True
+        slots = np.where(kept, known + np.cumsum(taken)[firsts] - 1, -1)[which]
+        lengths = np.concatenate([np.diff(state["name_ends"][known:]) for state in states])
+        data = np.concatenate([state["name_data"][end:] for state in states])[np.repeat(taken, lengths)]
+        rows += sum(state["counts"][ROWS_SEEN] - rows for state in states)
+        self.restore(
+            {
+                "keys": np.append(before["keys"], np.concatenate(tails)[taken]),
+                "name_ends": np.append(before["name_ends"], end + np.cumsum(lengths[taken])),
+                "name_data": np.append(before["name_data"], data),
+                "counts": np.array([known + kept.sum(), names_known + kept[named].sum(), rows]),
+                "group_counts": groups,
+            }
+        )
+        by_worker = np.split(slots, np.cumsum([len(tail) for tail in tails[:-1]], dtype=np.int64))
+        return [np.append(np.arange(known), own) for own in by_worker]
+
     def adopt(self, source: "Vocabulary", keeps: Callable[[str], bool]) -> Integers:
         """Take on the chosen terms of another, and return the source's slot for each."""
         named = source.keys >= NAMED
