@@ -79,10 +79,7 @@ def _check(options: Options) -> None:
     for name in _given(options, RUN_ONLY):
         raise UsageError(f"{flag(name)} means nothing to `fit`: {RUN_ONLY[name]}")
     check_solver(options[ModelSettings], options[FitSettings])
-    features = options[FeatureSettings]
-    if features.offset is not None:
-        raise UsageError("`fit` does not take --offset yet")
-    if features.by is not None:
+    if options[FeatureSettings].by is not None:
         raise UsageError("--by means nothing to `fit`, which fits one model; make the column --categorical instead")
     if online := ", ".join(map(flag, _given(options, ONLINE))):
         if not options[CheckpointSettings].checkpoint:

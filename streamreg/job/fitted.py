@@ -57,7 +57,7 @@ class Fitted:
         return {"r2": ratio(tss - rss, tss), "rss": ratio(rss, 1), "tss": ratio(tss, 1)}
 
     def log_findings(self) -> None:
-        """Whatever makes the weights mean something other than they seem to."""
+        """Warn of separable classes, collinear features, too few events, and a solver that did not converge."""
         solution, settings = self.solution, self.snapshot.model.settings
         free = not (any(settings.penalties) or solution.ridge)
         columns, evidence = len(self.snapshot.model.encoder.columns), solution.summary.evidence
@@ -122,6 +122,6 @@ def odds_ratio(weight: float) -> float | None:
 def score_in_sample(trainer: Trainer, spill: Spill) -> None:
     """With the predictions of the online learner, so the scores are those of the model that is handed on."""
     model, shape = trainer.model, trainer.model.encoder.shape
-    for rows, targets, weights in spill:
-        encoded = EncodedBatch(np.arange(len(targets)), rows, targets, weights, shape, model.labels, None)
+    for rows, targets, weights, offsets in spill:
+        encoded = EncodedBatch(np.arange(len(targets)), rows, targets, weights, shape, model.labels, offsets)
         trainer.scoreboards[SERVED].score(model.predict(encoded), targets, weights, model.cut(model.labels))

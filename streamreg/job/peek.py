@@ -22,7 +22,7 @@ from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.source import Reading
 
 MAX_REJECTIONS = 10
-"""Are listed. All are counted."""
+"""So many rejected events are listed. All are counted."""
 
 
 def peek_job(location: str, options: Options, events: int, wait: float, stop: threading.Event) -> dict[str, Any]:
@@ -51,8 +51,8 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
             joins = encoder.settings.id is not None
             found.repeats = unique.mark(unique.columns.fingerprints(first), found, model, joins)
             repeats += int(found.repeats.sum())
-        lessons, faults = encoder.encode_lazily(found, model.learner.label_problem, admit_unlabelled=True)
-        collections.deque(lessons, maxlen=0)
+        encoded, faults = encoder.encode_lazily(found, model.learner.label_problem, admit_unlabelled=True)
+        collections.deque(encoded, maxlen=0)
         profile.add(first, found)
         reasons.update(fault.reason for fault in faults)
         for fault in faults[: MAX_REJECTIONS - len(rejections)]:

@@ -1,4 +1,4 @@
-"""A model that keeps its lessons for the batch solvers, so that `fit` reads events through the same loop as `run`."""
+"""A model that keeps its encoded events for the batch solvers, so that `fit` reads through the same loop as `run`."""
 
 import contextlib
 import dataclasses
@@ -15,12 +15,13 @@ from streamreg.features.encode.encoder import EncodedBatch, Encoder, LabelCheck
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.learners.batch.design import Design
+from streamreg.learners.batch.matrix import Part
 from streamreg.learners.batch.moments import Moments
 from streamreg.learners.batch.spill import Spill, writing_temporary
 from streamreg.learners.settings import ModelSettings
 from streamreg.models.model import MAIN, Model
 from streamreg_base.errors import UsageError, listing, quoted
-from streamreg_base.rows import Floats, Rows
+from streamreg_base.rows import Floats
 from streamreg_connectors.source import Fault
 
 log = logging.getLogger(__name__)
@@ -32,23 +33,23 @@ class Recorder(Model):
         self._spill = spill
         self._keeping = None if self.encoder.separable else _KeepingEncoder(features, settings)
         self.encoder = self._keeping or self.encoder
-        self.encoder.classes = self._classes = _SeatedClasses(settings.task == "binary", features.classes)
+        self.encoder.classes = self._classes = _RecordedClasses(settings.task == "binary", features.classes)
 
     def close(self) -> None:
         if self._keeping:
             self._keeping.close()
 
-    def learn(self, lesson: EncodedBatch) -> dict[str, Floats]:
-        self._follow_classes(lesson.labels)
-        self._spill.append(lesson.rows, lesson.targets, lesson.weights)
+    def learn(self, batch: EncodedBatch) -> dict[str, Floats]:
+        self._follow_classes(batch.labels)
+        self._spill.append(Part(batch.rows, batch.targets, batch.weights, batch.offsets))
         if self.features.id is not None:  # An event that is still held at the end is scored by this prediction later.
-            return super().learn(lesson)
+            return super().learn(batch)
         self.events = self._spill.events
-        outputs = len(lesson.labels) if self.encoder.classifies else 1
-        return {MAIN: np.zeros((len(lesson.targets), outputs))}
+        outputs = len(batch.labels) if self.encoder.classifies else 1
+        return {MAIN: np.zeros((len(batch.targets), outputs))}
 
     def design(self) -> Design:
-        """Of all that was recorded. Refuses labels that no finite weights fit."""
+        """The design matrix of all that was recorded. Refuses labels that no finite weights fit."""
         self._encode_again()
         filled = self.encoder.filled_columns()
         self._spill.finish(np.array([math.nan if name in filled else 0.0 for name in self.encoder.columns]))
@@ -62,7 +63,7 @@ class Recorder(Model):
             raise UsageError(f"no event with a weight has the class {listing(absent)}, so it cannot be fitted")
         if self.settings.link == "log" and not moments.target_mean:
             raise UsageError(f"every label is 0, and --model {self.settings.model} needs some above 0")
-        return Design(self._spill, moments, self.settings)
+        return Design(self._spill, moments, self.settings, self.sign(self.labels))
 
     def _encode_again(self) -> None:
         """Bins and crosses are chosen as events come, and the earlier events must have them too."""
@@ -76,17 +77,17 @@ class Recorder(Model):
                 )
             return
         self._spill.clear()
-        for rows, targets, weights in self._keeping.again():
+        for part in self._keeping.again():
             self._spill.check_stop()
-            self._spill.append(rows, targets, weights)
+            self._spill.append(part)
 
     def _follow_classes(self, labels: tuple[str, ...]) -> None:
-        """A stray label may lose its place to a real class, whose events its own must not be taken for."""
-        for seat, label in enumerate(labels):
-            if label != (earlier := self._classes.seated[seat]):
+        """When a real class replaces a stray label, the stray's events must not count as that class's."""
+        for index, label in enumerate(labels):
+            if label != (earlier := self._classes.recorded[index]):
                 log.warning("The events labelled %s so far are left out of the fit.", quoted(earlier))
-                self._classes.seated[seat] = label
-                self._spill.retire(seat)
+                self._classes.recorded[index] = label
+                self._spill.retire(index)
 
 
 class _KeepingEncoder(Encoder):
@@ -105,8 +106,8 @@ class _KeepingEncoder(Encoder):
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
     ) -> tuple[Iterator[EncodedBatch], list[Fault]]:
         lazy, faults = super().encode_lazily(events, check, admit_unlabelled)
-        if lessons := list(lazy):
-            targets = np.concatenate([lesson.targets for lesson in lessons])
+        if batches := list(lazy):
+            targets = np.concatenate([batch.targets for batch in batches])
             kept = dataclasses.replace(events, targets=targets, times=None, ids=None, model_keys=None, faults=faults)
             with writing_temporary():
                 pickle.dump(kept, self._file, pickle.HIGHEST_PROTOCOL)
@@ -114,25 +115,25 @@ class _KeepingEncoder(Encoder):
             unlabelled = int(np.isnan(targets).sum())
             self._batches += 1
             self.labelled, self.unlabelled = self.labelled + len(targets) - unlabelled, self.unlabelled + unlabelled
-        return iter(lessons), faults
+        return iter(batches), faults
 
-    def again(self) -> Iterator[tuple[Rows, Floats, Floats]]:
+    def again(self) -> Iterator[Part]:
         """The accepted events as a prediction would see them now, with their targets and weights."""
         self._file.seek(0)
         for _ in range(self._batches):
             events = pickle.load(self._file)
-            lesson = self.encode_for_prediction(events)[0]
-            yield lesson.rows, events.targets, lesson.weights
+            batch = self.encode_for_prediction(events)[0]
+            yield Part(batch.rows, events.targets, batch.weights, batch.offsets)
 
 
-class _SeatedClasses(Classes):
-    """Notes the first label in each place, which no lesson shows if it loses the place at once."""
+class _RecordedClasses(Classes):
+    """Notes the first label of each class index, which no batch shows if another label replaces it at once."""
 
     def __init__(self, binary: bool, fixed: tuple[str, ...]) -> None:
         super().__init__(binary, fixed)
-        self.seated = list(fixed)
+        self.recorded = list(fixed)
 
     def _admit(self, label: str, key: int) -> int | None:
-        seat = super()._admit(label, key)
-        self.seated += self.labels[len(self.seated) :]
-        return seat
+        index = super()._admit(label, key)
+        self.recorded += self.labels[len(self.recorded) :]
+        return index

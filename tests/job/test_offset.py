@@ -1,9 +1,11 @@
+import itertools
 import json
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from starlette.exceptions import HTTPException
 
 import streamreg
@@ -12,6 +14,7 @@ from streamreg.models.weights import describe
 from streamreg.server.predict import answer
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError
+from tests.learners.batch import fitting
 
 ROLES = {"target": "y", "offset": "o"}
 
@@ -116,3 +119,93 @@ def test_an_event_without_a_usable_offset_is_rejected(tmp_path, value, reason):
 def test_softmax_is_refused():
     with pytest.raises(UsageError, match="softmax"):
         streamreg.run(events("logistic"), model="softmax", **ROLES)
+
+
+FAMILIES = {
+    "poisson": sm.families.Poisson(),
+    "logistic": sm.families.Binomial(),
+    "gamma": sm.families.Gamma(sm.families.links.Log()),
+    "linear": sm.families.Gaussian(),
+    "log-linear": sm.families.Gaussian(),
+}
+
+
+def reference(model, table):
+    base = {"exposure": np.exp(table.o)} if model == "poisson" else {"offset": table.o}
+    labels = np.log(table.y) if model == "log-linear" else table.y
+    return sm.GLM(labels, sm.add_constant(table[["a", "b"]]), FAMILIES[model], **base).fit(tol=1e-13)
+
+
+@pytest.mark.parametrize("shift", [0, 12])
+@pytest.mark.parametrize("model", FAMILIES)
+def test_fit_equals_statsmodels(model, shift):
+    table = starting_with(1, events(model)) if model == "logistic" else events(model)
+    expected = reference(model, table)
+    summary, fitted = streamreg.fit(table.assign(o=table.o + shift), model=model, **ROLES)
+    assert np.add(theta(fitted), [shift, 0, 0]) == pytest.approx(expected.params.to_numpy(), abs=1e-7)
+    assert fitting.errors(summary, ["a", "b"]) == pytest.approx(expected.bse.to_numpy(), rel=1e-6)
+    if model == "logistic":
+        assert summary["overall"]["log_loss"] == pytest.approx(-expected.llf / len(table))
+    else:
+        labels = expected.model.endog
+        assert summary["r2"] == pytest.approx(1 - np.mean((labels - expected.mu) ** 2) / labels.var())
+        assert model == "log-linear" or summary["overall"]["r2"] == pytest.approx(summary["r2"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"solver": solver} for solver in ("lbfgs", "gd", "sgd")),
+        {"solver": "coordinate", "penalty": 1e-9, "l1_ratio": 1},
+        {"poly": "none*", "batch_size": 7},
+    ],
+)
+def test_every_solver_takes_the_offset(options):
+    table = events("poisson")
+    fitted = streamreg.fit(table, model="poisson", **ROLES, **options).model
+    assert theta(fitted) == pytest.approx(reference("poisson", table).params.to_numpy(), abs=1e-5)
+
+
+@pytest.mark.parametrize("shift", [-12, 0])
+@pytest.mark.parametrize("model", ["poisson", "gamma", "linear", "logistic"])
+def test_the_online_learner_nears_the_batch_answer(model, shift):
+    table = events(model, 20_000)
+    expected = reference(model, table)
+    learned = streamreg.run(table.assign(o=table.o + shift), model=model, **ROLES).model
+    assert (np.abs(np.add(theta(learned), [shift, 0, 0]) - expected.params) < 4 * expected.bse).all()
+
+
+def test_a_run_goes_on_from_a_fit_and_batches_change_nothing(tmp_path):
+    table, found = events("poisson", 3000), []
+    records, options = table.assign(o=table.o - 12).to_dict("records"), {"model": "poisson", **ROLES}
+    for size, ends in ((4096, [2000, 3000]), (37, [2000, 2100, 3000])):
+        path, options["checkpoint"] = tmp_path / f"{size}.jsonl", tmp_path / f"{size}"
+        streamreg.fit(write(path, records[:2000]), batch_size=size, **options)
+        for first, last in itertools.pairwise(ends):
+            model = streamreg.run(write(path, records[first:last], "a"), batch_size=size, **options).model
+        found.append(theta(model))
+    expected = reference("poisson", table)
+    assert found[0] == found[1]
+    assert (np.abs(np.add(found[0], [-12, 0, 0]) - expected.params) < 3 * expected.bse).all()
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic", "log-linear"])
+def test_expand_seeks_only_what_the_offset_leaves(model):
+    """The offset is a curve in `c`, which has no other effect. The product of `a` and `b` is real."""
+    random = np.random.default_rng(1)
+    a, b, c = random.uniform(-1, 1, (3, 5000))
+    margins = (offsets := 2 * np.cos(4 * c)) + 2 * a * b
+    noisy = margins + random.logistic(size=len(a))
+    labels = {"linear": noisy, "logistic": (noisy > 0) * 1, "log-linear": np.exp(noisy)}[model]
+    table = pd.DataFrame({"a": a, "b": b, "c": c, "o": offsets, "y": labels})
+    names = streamreg.run(table, model=model, expand=True, **ROLES).model.weights.keys() - {"a", "b", "c"}
+    assert any("(a," in name and "(b," in name for name in names) and not any("c=" in name for name in names)
+
+
+def test_init_from_needs_an_offset_on_both_sides(tmp_path):
+    table = events("poisson")
+    first = streamreg.run(table, model="poisson", checkpoint=tmp_path, **ROLES).model
+    second = streamreg.run(table[:1], model="poisson", init_from=tmp_path, **ROLES).model
+    assert theta(second) == pytest.approx(theta(first), abs=0.05)
+    with pytest.raises(UsageError, match="offset"):
+        streamreg.run(table, model="poisson", init_from=tmp_path, target="y")

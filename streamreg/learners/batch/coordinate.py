@@ -1,4 +1,4 @@
-"""Coordinate descent, for a quadratic with an L1 penalty."""
+"""Coordinate descent for a quadratic with an L1 penalty, as in glmnet (Friedman, Hastie and Tibshirani, 2010)."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from streamreg_base.compiled import compiled
 from streamreg_base.rows import Floats
 
 _WORK = 2e9
-"""The most multiplications in one call, so that a stop is heard. The next of Newton's iterations goes on from it."""
+"""The most multiplications in one call, so that a request to stop is noticed. Newton's next iteration goes on."""
 _MOST_SWEEPS = 1e6
 
 

@@ -1,24 +1,24 @@
-"""Batch and mini-batch gradient descent. Each step is followed by the penalty's proximal step."""
+"""Batch and mini-batch gradient descent. Each step ends with the penalty's proximal step (Parikh and Boyd, 2014)."""
 
 import collections
 import math
 
 import numpy as np
 
-from streamreg.learners.batch.objective import Evaluation, Objective, Result
+from streamreg.learners.batch.objective import Evaluation, Iterate, Objective
 from streamreg.learners.batch.settings import ROWS_PER_STEP, FitSettings
 from streamreg.learners.penalties import shrink
 from streamreg_base.errors import UsageError
 from streamreg_base.rows import Floats
 
 _TOLERANCE = 1e-9
-"""Of a step, in units of the margin."""
+"""A step shorter than this, in typical margins, ends the descent."""
 _LEAST_RATE = 1e-10
 """Relative to the first. A loss with kinks keeps its gradient at the minimum, and there the rate dwindles instead."""
 _MEMORY = 10
 
 
-def descend(objective: Objective, fit: FitSettings) -> Result:
+def descend(objective: Objective, fit: FitSettings) -> Iterate:
     """The best of the runs. The first starts from no weights, and the others from random ones."""
     design, start = objective.design, objective.start()
     random = np.random.default_rng(design.settings.seed)
@@ -33,11 +33,11 @@ class _Descent:
         self._objective, self._fit, self._random = objective, fit, random
         self._curvature, self._rows = objective.curvature(), fit.rows_per_step or ROWS_PER_STEP
         self.squares = objective.design.mean_squares()
-        # Left to itself it takes longer steps for rarer terms, as far as one mini-batch that holds them can bear.
+        # Without --learning-rate, rarer terms get longer steps, capped so that one mini-batch cannot overshoot.
         floor = 1 / self._rows if fit.solver == "sgd" else 1 / objective.design.moments.events
         self._lengths = np.ones_like(self.squares) if fit.learning_rate else 1 / np.maximum(self.squares, floor)
 
-    def run(self, theta: Floats) -> Result:
+    def run(self, theta: Floats) -> Iterate:
         objective, fixed, stochastic = self._objective, self._fit.learning_rate, self._fit.solver == "sgd"
         now = objective.evaluate(theta)
         rate, first, smooth = fixed or 0.5 / self._curvature, now.value, objective.loss.smooth
@@ -45,7 +45,7 @@ class _Descent:
         # Long steps pay in the end though some overshoot, so a batch step need only beat the worst of the last few.
         recent = collections.deque([now.value], 1 if stochastic else _MEMORY)
         distances = collections.deque([self._distance(theta, now)], recent.maxlen)
-        best = Result(theta, now.value, 0, False)
+        best = Iterate(theta, now.value, 0, False)
         for iteration in range(1, self._fit.max_iterations + 1):
             with np.errstate(all="ignore"):
                 moved = (self._epoch if stochastic else self._batch_step)(theta, now, rate)
@@ -54,7 +54,7 @@ class _Descent:
             if fixed and not trial.value <= 1e6 * first + rounding:
                 raise UsageError(f"gradient descent diverges with --learning-rate {fixed:g}; lower it, or leave it out")
             if distance <= _TOLERANCE and gain >= -rounding:
-                return Result(moved, trial.value, iteration, True)
+                return Iterate(moved, trial.value, iteration, True)
             # Close to the minimum the objective has no digits left to show a gain, but the gradient has.
             if not (fixed or gain > rounding or (gain >= -rounding and distance < max(distances))):
                 rate /= 2
@@ -67,7 +67,7 @@ class _Descent:
             recent.append(now.value)
             distances.append(distance)
             if now.value <= best.value:
-                best = Result(theta, now.value, iteration, False)
+                best = Iterate(theta, now.value, iteration, False)
         return best._replace(iterations=self._fit.max_iterations)
 
     def _batch_step(self, theta: Floats, now: Evaluation, rate: float) -> Floats:
@@ -85,12 +85,12 @@ class _Descent:
         return np.asarray(shrink(free, lengths * objective.l1, 1 / (1 + 2 * lengths * objective.l2)))
 
     def _secant_rate(self, step: Floats, after: Evaluation, before: Evaluation) -> float:
-        """Barzilai and Borwein's: one over the curvature along the last step."""
+        """Barzilai and Borwein's (1988): one over the curvature along the last step."""
         bend = float((step * (after.gradient - before.gradient)).sum())
         return float((step * step / self._lengths).sum()) / bend if bend > 0 else 0.0
 
     def _epoch(self, anchor: Floats, at_anchor: Evaluation, rate: float) -> Floats:
-        """Each mini-batch's gradient is corrected by its error at the epoch's start (SVRG), so the noise dies away."""
+        """SVRG (Johnson and Zhang, 2013): a mini-batch's gradient is corrected by its error at the epoch's start."""
         objective, design = self._objective, self._objective.design
         theta, slope = anchor, self._slope(anchor, at_anchor)
         design.passes += 1

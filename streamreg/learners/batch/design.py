@@ -21,16 +21,18 @@ _PASSES_UNCACHED = 12
 
 
 class Design:
-    def __init__(self, spill: Spill, moments: Moments, settings: ModelSettings) -> None:
-        self.spill, self.moments, self.settings = spill, moments, settings
+    def __init__(self, spill: Spill, moments: Moments, settings: ModelSettings, sign: float) -> None:
+        """`sign` is -1 if the offsets are log-odds of class 0, as margins are those of class 1."""
+        self.spill, self.moments, self.settings, self.sign = spill, moments, settings, sign
         self.outputs = len(moments.class_counts) if settings.task == "multiclass" else 1
-        in_labels = settings.link in ("identity", "log-label")
-        self.offset = moments.target_mean if in_labels else 0.0
-        """Taken off the labels, so that a large mean costs no digits."""
+        self._in_labels = in_labels = settings.link in ("identity", "log-label")
+        self.origin = moments.target_mean if in_labels else 0.0
+        """Where margins are in the labels' units, this and the offsets are taken off the labels, to keep digits."""
+        self.typical_offset = 0.0 if in_labels else sign * moments.typical_offset
         self.unit = (moments.target_deviation or 1.0) if in_labels else 1.0
         """The size of a typical margin."""
         self.basis: Floats | None = None
-        """Columns by the combinations of them that stand in their place, if any do."""
+        """If the columns are nearly collinear, a matrix that maps them to orthogonal combinations."""
         self.sample: Design | None = None
         """The same design for a few of the events, if one was drawn."""
         self.passes = 0
@@ -57,7 +59,7 @@ class Design:
             self.sample.use_basis(basis)
 
     def draw_sample(self, events: int) -> None:
-        self.sample = Design(self.spill.sample(events / self.moments.events), self.moments, self.settings)
+        self.sample = Design(self.spill.sample(events / self.moments.events), self.moments, self.settings, self.sign)
 
     def penalty_sizes(self) -> Floats:
         """A penalty applies to θ times this."""
@@ -69,13 +71,13 @@ class Design:
         return np.concatenate([[0.0], np.linalg.norm(self.basis, axis=0), sizes[1 + len(self.basis) :]])
 
     def by_feature(self, theta: Floats) -> Floats:
-        """With a row for each column, in place of those for the basis."""
+        """θ with a row for each column, in place of those for the basis."""
         if self.basis is None:
             return theta
         return np.vstack([theta[:1], self.basis @ theta[1 : self.dense], theta[self.dense :]])
 
     def in_input_units(self, theta: Floats) -> Floats:
-        """The intercept, columns and terms. It is linear in θ, so the intercept still lacks the `offset`."""
+        """The intercept, columns and terms. It is linear in θ, so the intercept still lacks the `origin`."""
         inverses = np.concatenate([[1.0], self._inverses, self._term_inverses])
         weights: Floats = self.by_feature(theta) * inverses[:, None]
         weights[0] -= self.moments.means @ weights[1 : 1 + len(self._inverses)]
@@ -128,7 +130,7 @@ class Design:
 
     def _standardised(self, index: int) -> Part:
         """Its weights have a mean of 1 over the whole stream."""
-        (rows, targets, weights), moments = self.spill.read(index), self.moments
+        (rows, targets, weights, offsets), moments = self.spill.read(index), self.moments
         numbers = np.empty((len(targets), 1 + len(self._inverses)))
         standardise(rows.numbers, moments.means, self._inverses, numbers)
         if self.basis is not None:
@@ -139,5 +141,7 @@ class Design:
         elif moments.weighted:
             weights = weights / moments.weight * moments.events
         slots, values = rows.slots + np.int32(self.dense), rows.values * self._term_inverses[rows.slots]
-        labels = labels_of(targets, self.settings) - self.offset
-        return Part(Rows(numbers, rows.starts, slots, values), labels, weights)
+        labels = labels_of(targets, self.settings)
+        if offsets is not None:
+            labels, offsets = (labels - offsets, None) if self._in_labels else (labels, self.sign * offsets)
+        return Part(Rows(numbers, rows.starts, slots, values), labels - self.origin, weights, offsets)

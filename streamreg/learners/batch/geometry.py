@@ -23,7 +23,7 @@ class Geometry:
     def __init__(self, design: Design, worst_condition: float) -> None:
         """Gives the design a basis if the Gram matrix of its columns has a worse condition than this."""
         self.gram = (design.sample or design).gram()
-        """Of the sample alone if that shows every weight to be well determined, as more events only add to that."""
+        """XᵀX / n. The sample's will do if it already shows that no features are collinear."""
         if design.sample and not _is_surely_within(_PLAINLY_REGULAR, self.gram):
             self.gram = design.gram()
         redundant = np.zeros(design.dense - 1, np.bool_)
@@ -53,19 +53,19 @@ class Geometry:
         self.collinear[1 : 1 + len(redundant)] |= redundant
 
     def movement(self, step: Floats) -> float:
-        """The root mean square of its change to the margins. What all classes share changes no probability."""
+        """The root mean square of a step's change to the margins. What all classes share changes no probability."""
         felt = step - step.mean(axis=1, keepdims=True) if self._outputs > 1 else step
         return math.sqrt(max(float(np.vdot(felt, self.gram @ felt)), 0.0))
 
     def pins(self, outputs: int | None = None) -> Floats:
-        """Added to a Hessian, it holds a step to the defined answer, and so makes the Hessian invertible."""
+        """Added to a Hessian, it keeps steps to the answer of least norm, and so makes the Hessian invertible."""
         each, outputs = self._pinned @ self._pinned.T, outputs or self._outputs
         if outputs == 1:
             return np.asarray(each)
         return np.kron(np.eye(outputs), each) + np.kron(np.full((outputs, outputs), 1 / outputs), np.eye(len(each)))
 
     def settle(self, theta: Floats) -> Floats:
-        """The defined answer that predicts as θ does."""
+        """The weights of least norm that predict as θ does."""
         return np.asarray(theta - self._null @ np.linalg.solve(self._pinned.T @ self._null, self._pinned.T @ theta))
 
 
@@ -86,7 +86,7 @@ def _null_space(gram: Floats) -> Floats:
 
 
 def _orthonormalise(design: Design, varying: np.ndarray) -> np.ndarray:
-    """By a QR factorisation in blocks, which does not square the condition. Returns which columns are redundant."""
+    """By QR in blocks (Demmel et al., 2012), which does not square the condition. Returns the redundant columns."""
     moments, triangle = design.moments, np.zeros((0, 1 + len(varying)))
     design.passes += 1
     for index in range(len(design.spill)):

@@ -1,7 +1,7 @@
 """Gets near a smooth objective's minimum without the full Hessian, which costs as much as many gradients.
 
 A sample of the events is solved first. Its Hessian is nearly that of all, so L-BFGS that begins with it gains a digit
-or two in each pass. Nothing here is trusted for long: once progress is slow, the solver proper takes over.
+or two in each pass. Once progress is slow, the chosen solver takes over.
 """
 
 import collections
@@ -11,20 +11,20 @@ import numpy as np
 
 from streamreg.learners.batch.geometry import Geometry
 from streamreg.learners.batch.newton import invert, newton
-from streamreg.learners.batch.objective import Evaluation, Objective, Result
+from streamreg.learners.batch.objective import Evaluation, Iterate, Objective
 from streamreg_base.rows import Floats
 
 _Product = Callable[[Floats], Floats]
 
 _ROUGH = 1e-2
-"""In each output, the sample's own minimum is further than this from the true one."""
+"""The tolerance for the sample, whose own minimum is further than this from the true one anyway."""
 _ROUGH_NEWTON_ITERATIONS = 7
 _MEMORY, _HALVINGS = 30, 6
 _SLOWEST, _SLACK = 0.85, 10.0
 """It gives up when a step is `_SLACK` times as long as it would be, had each been `_SLOWEST` of the one before."""
 
 
-def head_start(objective: Objective, geometry: Geometry, iterations: int, tolerance: float, by_class: bool) -> Result:
+def head_start(objective: Objective, geometry: Geometry, iterations: int, tolerance: float, by_class: bool) -> Iterate:
     """`by_class` leaves out what ties a softmax's classes together, which is most of its Hessian."""
     design, start, curvature = objective.design, objective.start(), objective.curvature()
     sample = design.sample or design
@@ -39,9 +39,9 @@ def head_start(objective: Objective, geometry: Geometry, iterations: int, tolera
         theta = _lbfgs(rough, geometry, start, at_start, guess, iterations, _ROUGH * design.outputs**0.5).theta
     now = objective.evaluate(theta)
     if not now.value < at_start.value:  # The sample lacks an outlier or a rare class.
-        return Result(start, at_start.value, 0, False)
+        return Iterate(start, at_start.value, 0, False)
     if objective.penalties[0]:
-        return Result(theta, now.value, 0, False)
+        return Iterate(theta, now.value, 0, False)
     if by_class:
         guess = _inverse_by_output(rough, geometry, rough.class_hessians(theta))
     else:
@@ -73,7 +73,7 @@ def _lbfgs(
     by_inverse: _Product,
     iterations: int,
     tolerance: float,
-) -> Result:
+) -> Iterate:
     """`by_inverse` multiplies by a guess at the inverse Hessian. scipy's L-BFGS takes none."""
     history: collections.deque[tuple[Floats, Floats]] = collections.deque(maxlen=_MEMORY)
     allowed, last, taken = np.inf, 0.0, 0
@@ -82,7 +82,7 @@ def _lbfgs(
         length = geometry.movement(step)
         # Once it is taken, the distance left is about the length of the next.
         if length * min(1.0, 3 * length / last if last else 1.0) <= tolerance:
-            return Result(geometry.settle(theta + step), now.value, taken + 1, True)
+            return Iterate(geometry.settle(theta + step), now.value, taken + 1, True)
         if not length <= allowed:
             break
         for _ in range(_HALVINGS):
@@ -95,11 +95,11 @@ def _lbfgs(
             history.append((step, change))
         theta, now, last = theta + step, trial, length
         allowed, taken = _SLOWEST * (allowed if taken else _SLACK * length), taken + 1
-    return Result(geometry.settle(theta), now.value, taken, False)
+    return Iterate(geometry.settle(theta), now.value, taken, False)
 
 
 def _two_loops(gradient: Floats, history: Sequence[tuple[Floats, Floats]], by_inverse: _Product) -> Floats:
-    """The gradient times the inverse Hessian, corrected by each earlier step and the gradient's change over it."""
+    """The gradient times L-BFGS's estimate of the inverse Hessian, by the two-loop recursion (Nocedal, 1980)."""
     shares = []
     for step, change in reversed(history):
         shares.append(np.vdot(step, gradient) / np.vdot(step, change))

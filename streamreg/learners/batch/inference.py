@@ -1,4 +1,4 @@
-"""How well a solution fits, and how sure its weights are."""
+"""How well a solution fits, and how sure its weights are (McCullagh and Nelder, 1989)."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from streamreg.learners.batch.geometry import Geometry
 from streamreg.learners.batch.matrix import Part
 from streamreg.learners.batch.newton import invert
-from streamreg.learners.batch.objective import Objective, Result
+from streamreg.learners.batch.objective import Iterate, Objective
 from streamreg.learners.losses import INVERSE_LINKS
 from streamreg_base.rows import Floats
 
@@ -39,13 +39,13 @@ def residuals(objective: Objective, theta: Floats) -> Residuals:
     return Residuals(*map(float, objective.design.total(add_up)[0] / objective.design.moments.events))
 
 
-def standard_errors(objective: Objective, geometry: Geometry, result: Result, pearson: float) -> Floats:
+def standard_errors(objective: Objective, geometry: Geometry, result: Iterate, pearson: float) -> Floats:
     """In the input's units, from the inverse of Fisher's information. NaN where there is none.
 
     A category's is that of its difference from the mean of its column's categories.
     """
     design, hessian, loss = objective.design, result.hessian, objective.design.settings.loss_name
-    if hessian is None or loss in ("gamma", "tweedie"):  # Only theirs depends on the labels.
+    if hessian is None or loss in ("gamma", "tweedie"):  # Only for these does the Hessian differ from Fisher's.
         hessian = objective.evaluate(result.theta, hessian=True, expected=True).hessian
     covariance = invert(hessian + objective.curvature() * geometry.pins())
     if geometry.rank < design.size or design.outputs > 1:  # What is pinned does not vary.

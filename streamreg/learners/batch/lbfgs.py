@@ -1,19 +1,19 @@
-"""L-BFGS, for models too large for a Hessian and for losses that have none. Its memory is a few copies of θ."""
+"""L-BFGS-B (Byrd, Lu, Nocedal and Zhu, 1995), for models too large for a Hessian and for losses that have none."""
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from streamreg.learners.batch.moments import inverse
-from streamreg.learners.batch.objective import Objective, Result
+from streamreg.learners.batch.objective import Iterate, Objective
 from streamreg_base.rows import Floats
 
 _AIM, _ENOUGH = 1e-10, 1e-6
-"""Of the scaled gradient. Rounding in the objective often ends the search between the two."""
+"""The scaled gradient that is sought, and that counts as converged: rounding often ends the search in between."""
 _ROUNDING = 4e-16
 """After a gain this small, a further search along a line takes many passes and finds only noise."""
 
 
-def lbfgs(objective: Objective, start: Floats, iterations: int) -> Result:
+def lbfgs(objective: Objective, start: Floats, iterations: int) -> Iterate:
     """An L1 penalty is smooth in the positive and negative parts of a weight, and their bound makes zeros exact.
 
     Under that penalty, `start` must hold the intercept alone.
@@ -44,4 +44,4 @@ def lbfgs(objective: Objective, start: Floats, iterations: int) -> Result:
     slope = np.abs(np.minimum(found.jac, found.x - least)).max()
     # At a kink the gradient does not vanish; the search ends where no step gains any more.
     converged = slope < _ENOUGH or (not objective.loss.smooth and found.nit < iterations)
-    return Result(theta_of(found.x), found.fun * worth, found.nit, bool(converged))
+    return Iterate(theta_of(found.x), found.fun * worth, found.nit, bool(converged))

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.learners.batch.spill import take
 from streamreg_base.compiled import compiled
 from streamreg_base.rows import Floats, Integers, Rows
 
@@ -17,22 +16,32 @@ _MOST_PAIRED, _PAIRED_ROWS = 64, 512
 
 
 class Part(NamedTuple):
-    """X is `rows`. Its numbers begin with the intercept's 1, and its slots count on from them."""
+    """Some events. X is `rows`, whose numbers, once standardised, begin with the intercept's 1; its slots follow."""
 
     rows: Rows
     labels: Floats
     weights: Floats
+    offsets: Floats | None
 
-    def take(self, chosen: Integers) -> "Part":
-        return Part(take(self.rows, chosen), self.labels[chosen], self.weights[chosen])
+    def take(self, chosen: Integers | slice) -> "Part":
+        """A slice gives views."""
+        numbers, starts, slots, values = self.rows
+        if isinstance(chosen, slice):
+            rows = self.rows.between(chosen.start, chosen.stop)
+        else:
+            own = np.append(0, np.cumsum(counts := np.diff(starts)[chosen]))
+            entries = np.repeat(starts[chosen] - own[:-1], counts) + np.arange(own[-1])
+            rows = Rows(numbers[chosen], own, slots[entries], values[entries])
+        offsets = None if self.offsets is None else self.offsets[chosen]
+        return Part(rows, self.labels[chosen], self.weights[chosen], offsets)
 
     def margins(self, theta: Floats) -> Floats:
-        """Xθ, rows by outputs."""
+        """Xθ plus the offsets, rows by outputs."""
         numbers, starts, slots, values = self.rows
         margins: Floats = np.dot(numbers, theta[: numbers.shape[1]])
         if len(slots):
             _add_margins(starts, slots, values, np.ascontiguousarray(theta), margins)
-        return margins
+        return margins if self.offsets is None else margins + self.offsets[:, None]
 
     def add_sums(self, by_row: Floats, total: Floats) -> None:
         """Add Xᵀ·`by_row`."""
@@ -59,7 +68,7 @@ class Part(NamedTuple):
             for own, total in zip(weights, totals, strict=True):
                 self.add_gram(own, total)
             return
-        # Many small products are slow. Those of each two numbers are formed once, for one large one.
+        # One large matrix product is quicker than many small ones, so all pairs of columns are multiplied first.
         left, right = np.triu_indices(dense)
         sums = np.zeros((len(totals), len(left)))
         for first in range(0, len(numbers), _PAIRED_ROWS):
@@ -79,7 +88,7 @@ class Part(NamedTuple):
 
 
 def _pairs(lines: Floats, apart: int) -> Floats:
-    """The product of each line with each that comes at least so many after it."""
+    """The products of rows i and j, for each j ≥ i + `apart`."""
     lines = np.ascontiguousarray(lines)
     return np.concatenate([line * lines[index + apart :] for index, line in enumerate(lines)])
 
@@ -118,7 +127,7 @@ def _add_sums(starts: Integers, slots: NDArray[np.int32], values: Floats, by_row
 def _add_gram(
     numbers: Floats, starts: Integers, slots: NDArray[np.int32], values: Floats, weights: Floats, total: Floats
 ) -> None:
-    """The terms' rows of it."""
+    """Add the rows of the Gram matrix that belong to the terms."""
     for row in range(len(weights)):
         for entry in range(starts[row], starts[row + 1]):
             line, value = total[slots[entry]], weights[row] * values[entry]

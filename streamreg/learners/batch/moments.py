@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from streamreg.learners.batch.spill import Block, Spill
+from streamreg.learners.batch.matrix import Part
+from streamreg.learners.batch.spill import Spill
+from streamreg.learners.losses import MAX_LOG
 from streamreg.learners.settings import ModelSettings
 from streamreg_base.compiled import compiled
 from streamreg_base.rows import Floats, Shape
@@ -11,7 +13,7 @@ COUNT, WEIGHT, MEAN, VARIANCE = range(4)
 
 
 def labels_of(targets: Floats, settings: ModelSettings) -> Floats:
-    """As the loss sees them."""
+    """The targets as the loss sees them."""
     return np.log(targets) if settings.link == "log-label" else targets
 
 
@@ -20,7 +22,7 @@ class Moments:
 
     def __init__(self, spill: Spill, shape: Shape, settings: ModelSettings) -> None:
         def observe(indexes: range) -> _Tally:
-            tally = _Tally(shape)
+            tally = _Tally(shape, spill.has_offsets)
             for index in indexes:
                 tally.add(spill.read(index), settings)
             return tally
@@ -32,23 +34,33 @@ class Moments:
         self.term_counts, self.term_scales = whole.terms
         self.class_counts, self.class_weights = whole.classes
         self.column_counts, self.means, self.deviations = columns[COUNT], columns[MEAN], np.sqrt(columns[VARIANCE])
-        self.events, self.weight, self.target_mean, variance = map(float, target[:, 0])
-        self.target_deviation: float = variance**0.5
+        self.events, self.weight, _, self.label_variance = map(float, target[:, 0])
+        net = target[:, 0 if settings.link == "log" else -1]
+        self.target_mean, self.target_deviation = float(net[MEAN]), float(net[VARIANCE]) ** 0.5
+        """As an online learner keeps them: of the labels less their offsets, except under a log link."""
+        self.typical_offset = float(target[MEAN, 1]) if spill.has_offsets else 0.0
+        """Their mean; under a log link, the logarithm of the mean exposure."""
+        if spill.has_offsets and settings.link == "log":
+            self.typical_offset = float(np.log(self.typical_offset))
 
 
 class _Tally:
     """The moments of some of the blocks."""
 
-    def __init__(self, shape: Shape) -> None:
-        self.columns, self.target = np.zeros((4, shape.columns)), np.zeros((4, 1))
+    def __init__(self, shape: Shape, has_offsets: bool) -> None:
+        self.columns, self.target = np.zeros((4, shape.columns)), np.zeros((4, 3 if has_offsets else 1))
         self.terms, self.classes = np.zeros((2, shape.terms)), np.zeros((2, shape.classes))
         self.weighted = False
 
-    def add(self, block: Block, settings: ModelSettings) -> None:
-        rows, targets, weights = block
+    def add(self, part: Part, settings: ModelSettings) -> None:
+        rows, targets, weights, offsets = part
         self.weighted |= bool((weights != 1).any())
         _observe(rows.numbers, weights, self.columns)
-        _observe(labels_of(targets, settings).reshape(-1, 1), weights, self.target)
+        by_event = [labels := labels_of(targets, settings)]
+        if offsets is not None:
+            by_event += [np.exp(np.clip(offsets, -MAX_LOG, MAX_LOG)) if settings.link == "log" else offsets]
+            by_event += [labels - offsets]
+        _observe(np.column_stack(by_event), weights, self.target)
         if len(rows.slots):
             counted = np.repeat(np.sign(weights), np.diff(rows.starts))
             np.add.at(self.terms[0], rows.slots, counted)
@@ -69,13 +81,13 @@ class _Tally:
 
 
 def inverse(values: Floats) -> Floats:
-    """With 0 for 0."""
+    """1 / values, with 0 for 0."""
     return np.asarray(np.divide(1, values, out=np.zeros(values.shape), where=values > 0))
 
 
 @compiled
 def _observe(numbers: Floats, weights: Floats, moments: Floats) -> None:
-    """Welford's update, which keeps its digits beside a large mean and gives a constant no variance at all."""
+    """Welford's update (1962), which keeps its digits beside a large mean and gives a constant no variance."""
     counts, totals, means, variances = moments[COUNT], moments[WEIGHT], moments[MEAN], moments[VARIANCE]
     for row in range(len(numbers)):
         weight, values = weights[row], numbers[row]

@@ -1,15 +1,16 @@
 """Newton's method: minimise the objective's quadratic model, and halve the step until the objective falls.
-After a halving the next models are damped (Levenberg), which keeps them from moving the margins so far again.
+After a halving the next models are damped (Levenberg, 1944), so that they move the margins less far.
 
 For the squared loss the model is exact. The first step then solves the normal equation, and the next, from the true
-residuals, takes out its rounding errors. Under an L1 penalty the model is minimised by coordinate descent.
+residuals, takes out its rounding errors. Under an L1 penalty the model is minimised by coordinate descent,
+which makes this a proximal Newton method (Lee, Sun and Saunders, 2014).
 """
 
 import numpy as np
 
 from streamreg.learners.batch.coordinate import coordinate_step
 from streamreg.learners.batch.geometry import Geometry
-from streamreg.learners.batch.objective import Objective, Result
+from streamreg.learners.batch.objective import Iterate, Objective
 from streamreg_base.rows import Floats
 
 TOLERANCE = 1e-7
@@ -26,7 +27,7 @@ class SeparableError(Exception):
 
 def newton(
     objective: Objective, geometry: Geometry, theta: Floats, iterations: int, tolerance: float = TOLERANCE
-) -> Result:
+) -> Iterate:
     design, curvature = objective.design, objective.curvature()
     quadratic = design.settings.loss_name == "squared"
     now = objective.evaluate(theta, hessian=not (quadratic and design.has_unit_weights))
@@ -47,7 +48,7 @@ def newton(
         moved = geometry.movement(step) ** 2
         if moved <= (tolerance * design.unit) ** 2:
             if not damping:
-                return Result(theta + step, now.value, iteration, True, hessian)
+                return Iterate(theta + step, now.value, iteration, True, hessian)
             damping = 0.0
             continue
         bend = float(flat @ hessian @ flat) / moved
@@ -58,13 +59,13 @@ def newton(
         share, trial = 1.0, objective.evaluate(theta + step, hessian=not (quadratic or damping))
         while not objective.is_no_worse(trial, now):
             if (share := share / 2) < _LEAST_SHARE:
-                return Result(theta, now.value, iteration, False)
+                return Iterate(theta, now.value, iteration, False)
             trial = objective.evaluate(theta + share * step)
         theta, now = theta + share * step, trial
         if not quadratic:
             hessian = trial.hessian if trial.hessian.size else objective.evaluate(theta, hessian=True).hessian
             damping = (bend + damping) / share - bend if share < 1 else damping / _RELAXATION * (damping > bend / 100)
-    return Result(theta, now.value, iterations, False)
+    return Iterate(theta, now.value, iterations, False)
 
 
 def invert(matrix: Floats) -> Floats:

@@ -22,8 +22,8 @@ class Evaluation(NamedTuple):
     """Of the loss alone, for θ flattened output by output. Empty unless it was asked for."""
 
 
-class Result(NamedTuple):
-    """What a solver returns."""
+class Iterate(NamedTuple):
+    """The point at which a solver ended."""
 
     theta: Floats
     value: float
@@ -57,12 +57,13 @@ class Objective:
         elif self.loss.link == "logit" and self.loss.smooth and not design.settings.balance:
             logs = np.log(moments.class_weights)
             theta[0] = logs - logs.mean() if self._multiclass else logs[1] - logs[0]
+        theta[0] -= design.typical_offset
         return theta
 
     def curvature(self) -> float:
         """The loss's typical curvature near the start. For one with kinks, how fast its slope changes overall."""
         design = self.design
-        margin = float(self.start()[0, 0])
+        margin = float(self.start()[0, 0]) + design.typical_offset
         if self._multiclass:
             return (1 - 1 / design.outputs) / design.outputs
         if self.loss.smooth:
@@ -72,7 +73,7 @@ class Objective:
         return float(slopes[1] - slopes[0]) / (4 * reach)
 
     def start_curvatures(self) -> Floats:
-        """For each output. A rare class has less."""
+        """The curvature at the start for each output. A rare class has less."""
         if not self._multiclass:
             return np.array([self.curvature()])
         odds = np.exp(self.start()[0])
@@ -89,7 +90,7 @@ class Objective:
         return np.diag(2 * np.tile(self.l2[:, 0], self.design.outputs))
 
     def is_no_worse(self, trial: Evaluation, now: Evaluation) -> bool:
-        """But for rounding."""
+        """Whether the objective has not risen by more than rounding explains."""
         return trial.value <= now.value + 1e-12 * (abs(now.value) + self.curvature() * self.design.unit**2)
 
     def evaluate(self, theta: Floats, hessian: bool = False, expected: bool = False) -> Evaluation:
@@ -133,7 +134,7 @@ class Objective:
     def add_part(
         self, part: Part, theta: Floats, gradient: Floats, blocks: Floats | None = None, expected: bool = False
     ) -> float:
-        """Add a part's weighted sums to the gradient and to the Hessian's blocks. Returns that of the loss."""
+        """Add a part's weighted sums to the gradient and to the Hessian's blocks. Returns its summed loss."""
         margins, weights = part.margins(theta), part.weights
         if self._multiclass:
             return _add_softmax(part, margins, gradient, blocks)

@@ -27,10 +27,7 @@ class FitSettings:
         for name in ("max_iterations", "starts", "learning_rate", "rows_per_step"):
             if (value := getattr(self, name)) is not None and value <= 0:
                 raise UsageError(f"{flag(name)} is {value}; give a number above 0")
-        for name, solvers in {
-            "starts": ("gd", "sgd"),
-            "learning_rate": ("gd", "sgd"),
-            "rows_per_step": ("sgd",),
-        }.items():
+        for name in ("starts", "learning_rate", "rows_per_step"):
+            solvers = ("sgd",) if name == "rows_per_step" else ("gd", "sgd")
             if getattr(self, name) != getattr(FitSettings, name) and self.solver not in solvers:
                 raise UsageError(f"{flag(name)} has no effect here; it needs --solver {' or '.join(solvers)}")

@@ -16,7 +16,7 @@ from streamreg.learners.batch.head_start import head_start
 from streamreg.learners.batch.inference import Residuals, residuals, standard_errors
 from streamreg.learners.batch.matrix import Part
 from streamreg.learners.batch.newton import TOLERANCE, SeparableError, newton
-from streamreg.learners.batch.objective import Objective, Result
+from streamreg.learners.batch.objective import Iterate, Objective
 from streamreg.learners.batch.settings import FitSettings, Solver
 from streamreg.learners.coefficients import Coefficients, Summary
 from streamreg.learners.losses import LOSSES
@@ -27,12 +27,12 @@ from streamreg_base.rows import Floats
 MAX_DENSE = 2000
 """The most weights for which a Hessian is formed."""
 SEPARABLE_RIDGE, RARE_TERM_RIDGE = 0.01, 0.5
-"""Over the number of events, the penalty that stands in where the loss has no minimum. One that only keeps the weights
-finite would overfit rare categories, so where they are the cause it is scikit-learn's default, C = 1."""
+"""Divided by the number of events, the ridge that is added if the loss has no minimum (Albert and Anderson, 1984).
+The smaller one would overfit rare categories, so where they are the cause it is scikit-learn's default, C = 1."""
 _MAX_SOFTMAX_WORK = 2e10
 """The multiplications in one Hessian beyond which L-BFGS is quicker."""
 _SMALL_WORK = 2e7
-"""Below this, a head start saves nothing."""
+"""For a Hessian of fewer multiplications, a head start saves nothing."""
 _LEAST_SAMPLE, _SAMPLE_PER_WEIGHT = 20_000, 50
 _EXACT = ("normal", "newton", "coordinate")
 
@@ -75,19 +75,24 @@ def check_solver(settings: ModelSettings, fit: FitSettings) -> None:
             )
 
 
+@contextlib.contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The passes have threads of their own, and BLAS's would spin on the same cores."""
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    # If another fit has set the limit, this one must not restore it after that one has lifted it.
+    with blas.limit(limits=1) if any(own["num_threads"] > 1 for own in blas.info()) else contextlib.nullcontext():
+        yield
+
+
+@_one_blas_thread()
 def solve(design: Design, fit: FitSettings) -> Solution:
-    with _one_blas_thread():
-        return _solve(design, fit)
-
-
-def _solve(design: Design, fit: FitSettings) -> Solution:
     settings, solver = design.settings, _choose(design, fit.solver)
     penalised, smooth = any(settings.penalties), LOSSES[settings.loss_name].smooth
     worth_head_start = _prepare_head_start(design, solver)
     geometry = Geometry(design, _worst_condition(settings, solver)) if design.size <= MAX_DENSE else None
 
-    def run(objective: Objective) -> Result:
-        near = Result(objective.start(), math.nan, 0, False)
+    def run(objective: Objective) -> Iterate:
+        near = Iterate(objective.start(), math.nan, 0, False)
         if geometry and worth_head_start:
             by_class = not _affords_hessian(design.sample or design)
             tolerance = TOLERANCE if solver in _EXACT else TOLERANCE / 10  # No exact step follows.
@@ -113,8 +118,8 @@ def _solve(design: Design, fit: FitSettings) -> Solution:
         if one_sided:
             raise SeparableError
         result = run(objective)
-        # So small a total loss leaves no event on the wrong side.
-        if unbounded and settings.task != "regression" and result.hessian is None and _fits_all(design, result):
+        fits_all = result.value * design.moments.events < math.log(2)  # One event on the wrong side would cost more.
+        if unbounded and settings.task != "regression" and result.hessian is None and fits_all:
             raise SeparableError
     except SeparableError:
         ridge = float(f"{(RARE_TERM_RIDGE if one_sided else SEPARABLE_RIDGE) / design.moments.events:.1g}")
@@ -130,9 +135,9 @@ def _solve(design: Design, fit: FitSettings) -> Solution:
     likelihood = smooth and result.converged and not (penalised or ridge or settings.balance)
     if geometry and likelihood and _affords_hessian(design):
         errors = standard_errors(objective, geometry, result._replace(theta=theta), misfit.pearson)
-    # A term that no event with a weight has is left at 0, which is no news.
+    # A term that no event with a weight has is left at 0, and is not worth reporting as collinear.
     occurs = np.append(np.ones(1 + len(moments.means)), moments.term_counts) > 0
-    squares = misfit.squared * moments.weight, moments.target_deviation**2 * moments.weight
+    squares = misfit.squared * moments.weight, moments.label_variance * moments.weight
     return Solution(
         summary=_summary(design, theta, math.sqrt(misfit.squared)),
         solver=solver,
@@ -174,7 +179,7 @@ def _affords_hessian(design: Design) -> bool:
 
 
 def _prepare_head_start(design: Design, solver: Solver) -> bool:
-    """Whether one pays. If it does, and there are many more events than it needs, the design is given a sample."""
+    """Whether a head start saves time. With many more events than it needs, the design is also given a sample."""
     settings = design.settings
     if settings.loss_name == "squared" or not LOSSES[settings.loss_name].smooth or solver in ("gd", "sgd"):
         return False
@@ -189,15 +194,8 @@ def _prepare_head_start(design: Design, solver: Solver) -> bool:
     return True
 
 
-def _one_blas_thread() -> contextlib.AbstractContextManager[object]:
-    """The passes have threads of their own, and BLAS's would spin on the same cores."""
-    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
-    # If another fit has set the limit, this one must not restore it after that one has lifted it.
-    return blas.limit(limits=1) if any(own["num_threads"] > 1 for own in blas.info()) else contextlib.nullcontext()
-
-
 def _worst_condition(settings: ModelSettings, solver: Solver) -> float:
-    """Up to which the columns are solved for as they are. These penalties and steps act on each weight alone."""
+    """Past this condition number the columns get a new basis; never if a penalty or step acts on each weight alone."""
     if settings.penalties[0] or not settings.standardise or solver in ("gd", "sgd"):
         return math.inf
     return 1e7 if solver in _EXACT else 10.0
@@ -223,16 +221,12 @@ def _has_one_sided_term(design: Design) -> bool:
     return bool(((counts > 0) & (np.abs(signed) == counts) & (sizes == 0).any(axis=1)).any())
 
 
-def _fits_all(design: Design, result: Result) -> bool:
-    return result.value * design.moments.events < math.log(2)
-
-
 def _summary(design: Design, theta: Floats, residual_deviation: float) -> Summary:
     moments, weights = design.moments, design.in_input_units(theta)
     columns, terms = np.split(weights[1:], [len(moments.means)])
     regression = design.settings.task == "regression"
     return Summary(
-        coefficients=Coefficients(weights[0] + design.offset, columns, terms, moments.means),
+        coefficients=Coefficients(weights[0] + design.origin, columns, terms, moments.means),
         deviations=moments.deviations,
         column_evidence=moments.column_counts,
         term_scales=moments.term_scales,

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from streamreg.learners.batch.matrix import Part
 from streamreg_base.errors import StreamregError
 from streamreg_base.rows import Floats, Rows
 
@@ -32,14 +33,8 @@ class StoppedError(StreamregError):
         super().__init__("the fit was stopped before its end, so it has no result")
 
 
-class Block(NamedTuple):
-    rows: Rows
-    targets: Floats
-    weights: Floats
-
-
 class _Place(NamedTuple):
-    offset: int
+    position: int
     first_row: int
     rows: int
     columns: int
@@ -54,17 +49,17 @@ class Spill:
         self._stop = stop
         self._file = tempfile.TemporaryFile(prefix="streamreg-")  # noqa: SIM115
         self._places: list[_Place] = []
-        self._pending: list[Block] = []
+        self._pending: list[Part] = []
         self._pending_rows = 0
         self._retired: dict[int, int] = {}
         self._logged_at = time.monotonic()
-        self._absent = np.empty(0)
+        self._absent, self.has_offsets = np.empty(0), False
         self._samples: list[Spill] = []
 
     def __len__(self) -> int:
         return len(self._places)
 
-    def __iter__(self) -> Iterator[Block]:
+    def __iter__(self) -> Iterator[Part]:
         return map(self.read, range(len(self)))
 
     def close(self) -> None:
@@ -73,28 +68,26 @@ class Spill:
         with contextlib.suppress(OSError):  # On a full disk it fails again to write what is no longer wanted.
             self._file.close()
 
-    def append(self, rows: Rows, targets: Floats, weights: Floats) -> None:
+    def append(self, part: Part) -> None:
         """Rows without a label are left out."""
-        labelled = ~np.isnan(targets)
-        if not labelled.all():
-            rows, targets, weights = take(rows, np.flatnonzero(labelled)), targets[labelled], weights[labelled]
-        size = _block_rows(rows.numbers.shape[1] + 1)
-        first = 0
-        while first < len(targets):
+        if not (labelled := ~np.isnan(part.labels)).all():
+            part = part.take(np.flatnonzero(labelled))
+        size, first, self.has_offsets = _block_rows(part.rows.numbers.shape[1] + 1), 0, part.offsets is not None
+        while first < len(part.labels):
             if self._pending_rows >= size:
                 self._flush()
-            last = min(first + size - self._pending_rows, len(targets))
-            self._pending.append(Block(rows.between(first, last), targets[first:last], weights[first:last]))
+            last = min(first + size - self._pending_rows, len(part.labels))
+            self._pending.append(part.take(slice(first, last)))
             self._pending_rows += last - first
             self.events += last - first
             first = last
 
     def retire(self, target: int) -> None:
-        """The events of this class so far had a label that has lost its place, so they get no weight."""
+        """Give no weight to the events so far of this class index, which now stands for another label."""
         self._retired[target] = self.events
 
     def clear(self) -> None:
-        """To take the same events again."""
+        """Forget the events, so that they can be appended in another encoding."""
         self._file.seek(0)
         self._places, self._pending = [], []
         self.events = self.entries = self._pending_rows = 0
@@ -105,12 +98,11 @@ class Spill:
         self._absent = absent
 
     def sample(self, share: float) -> "Spill":
-        """Of random events, the same each time. It is closed with this one."""
+        """About this share of the events, the same each time. It is closed with this one."""
         self._samples.append(sample := Spill(self._stop))
         random = np.random.default_rng(0)
-        for rows, targets, weights in self:
-            chosen = np.flatnonzero((random.random(len(weights)) < share) & (weights > 0))
-            sample.append(take(rows, chosen), targets[chosen], weights[chosen])
+        for part in self:
+            sample.append(part.take(np.flatnonzero((random.random(len(part.weights)) < share) & (part.weights > 0))))
         sample.finish(self._absent)
         return sample
 
@@ -125,23 +117,15 @@ class Spill:
     def _flush(self) -> None:
         if not self._pending:
             return
-        rows, targets, weights = zip(*self._pending, strict=True)
+        rows, targets, weights, offsets = zip(*self._pending, strict=True)
         columns = max(part.numbers.shape[1] for part in rows)
         starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in rows)]))
         values = [part.values[part.starts[0] : part.starts[-1]] for part in rows]
         slots = [part.slots[part.starts[0] : part.starts[-1]] for part in rows]
-        place = _Place(
-            self._file.tell(), self.events - self._pending_rows, self._pending_rows, columns, int(starts[-1])
-        )
+        numbers, count = (_widened(part, columns).numbers for part in rows), self._pending_rows
+        place = _Place(self._file.tell(), self.events - count, count, columns, int(starts[-1]))
         with writing_temporary():
-            for array in (
-                *(_widened(part, columns).numbers for part in rows),
-                starts,
-                *slots,
-                *values,
-                *targets,
-                *weights,
-            ):
+            for array in (*numbers, starts, *slots, *values, *targets, *weights, *(offsets * self.has_offsets)):
                 self._file.write(np.ascontiguousarray(array).data)
             self._file.flush()
         self._places.append(place)
@@ -158,16 +142,15 @@ class Spill:
         if self._stop.is_set():
             raise StoppedError
 
-    def read(self, index: int) -> Block:
+    def read(self, index: int) -> Part:
         """Safe on any thread."""
         self.check_stop()
-        offset, first_row, count, columns, entries = self._places[index]
-        rows = Rows(
-            np.empty((count, columns)), np.empty(count + 1, np.int64), np.empty(entries, np.int32), np.empty(entries)
-        )
-        targets, weights = np.empty(count), np.empty(count)
-        arrays = [array for array in (*rows, targets, weights) if array.size]
-        if os.preadv(self._file.fileno(), [array.data for array in arrays], offset) != sum(a.nbytes for a in arrays):
+        position, first_row, count, columns, entries = self._places[index]
+        starts, slots = np.empty(count + 1, np.int64), np.empty(entries, np.int32)
+        rows = Rows(np.empty((count, columns)), starts, slots, np.empty(entries))
+        targets, weights, offsets = np.empty(count), np.empty(count), np.empty(count * self.has_offsets)
+        arrays = [array for array in (*rows, targets, weights, offsets) if array.size]
+        if os.preadv(self._file.fileno(), [array.data for array in arrays], position) != sum(a.nbytes for a in arrays):
             raise StreamregError("the temporary file of events was cut short")
         for target, until in self._retired.items():
             early = slice(max(until - first_row, 0))
@@ -175,7 +158,7 @@ class Spill:
         rows = _widened(rows, len(self._absent))
         if (self._absent == 0).any():
             np.copyto(rows.numbers, self._absent, where=np.isnan(rows.numbers))
-        return Block(rows, targets, weights)
+        return Part(rows, targets, weights, offsets if self.has_offsets else None)
 
 
 @contextlib.contextmanager
@@ -195,13 +178,6 @@ def _block_rows(width: int) -> int:
 
 
 def _widened(rows: Rows, columns: int) -> Rows:
-    """With the later columns, as missing."""
+    """The rows with NaN for the columns that were added after them."""
     more = columns - rows.numbers.shape[1]
     return rows._replace(numbers=np.pad(rows.numbers, ((0, 0), (0, more)), constant_values=np.nan)) if more else rows
-
-
-def take(rows: Rows, chosen: np.ndarray) -> Rows:
-    counts = np.diff(rows.starts)[chosen]
-    starts = np.append(0, np.cumsum(counts))
-    entries = np.repeat(rows.starts[chosen] - starts[:-1], counts) + np.arange(starts[-1])
-    return Rows(rows.numbers[chosen], starts, rows.slots[entries], rows.values[entries])
