@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 SCHEMES: dict[str, type[Endpoint]] = {"": FileEndpoint, "kafka://": KafkaEndpoint}
 """By how an address begins. Each imports its source and its sink only when it is asked for one."""
-CONNECTOR_GROUPS = tuple(kind.settings_type for kind in SCHEMES.values())
+CONNECTOR_GROUPS = tuple(dict.fromkeys(kind.settings_type for kind in SCHEMES.values()))
 
 
 def endpoint_of(location: "str | Source", settings_of: Callable[[type], Any]) -> Endpoint:

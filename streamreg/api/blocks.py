@@ -38,6 +38,7 @@ class NumberArray(NamedTuple):
             len(table) < _MIN_ROWS
             or not plain
             or encoder.settings.missing
+            or encoder.needs_batches
             or encoder.types.categorical
             or encoder.types.first_values
             or encoder.settings.roles.keys() - {"target"}

@@ -17,8 +17,8 @@ from streamreg.api.columns import check_known, check_options
 from streamreg.api.labels import Objects, as_column, as_vector, is_categorical, matched, read_classes, unhashable
 from streamreg.api.shortcut import Shortcut, as_number
 from streamreg.engine.settings import BatchSettings
-from streamreg.features.encode.column_types import ColumnTypes
 from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.encode.stages import Stage
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.learners.per_key.settings import KeySettings
@@ -178,9 +178,9 @@ class DirectModel:
         model = self._model
         encoded = None
         self.shortcut.settle()
-        types = model.encoder.types.copy()
-        checked = list(self._checked(batches, y, w, single, declared, None if block else types))
-        model.encoder.types = types
+        stages = {name: stage.copy() for name, stage in model.encoder.stages.items()}
+        checked = list(self._checked(batches, y, w, single, declared, None if block else stages))
+        model.encoder.stages = stages
         try:
             for first, events in checked:
                 whole = block.into(events, first) if block else events
@@ -202,7 +202,7 @@ class DirectModel:
         w: NDArray[Any] | None,
         single: bool,
         declared: bool,
-        types: ColumnTypes | None,
+        stages: dict[str, Stage] | None,
     ) -> Iterator[tuple[int, Events]]:
         model, first = self._model, 0
         classes = copy.deepcopy(model.encoder.classes) if model.encoder.classifies else None
@@ -221,8 +221,8 @@ class DirectModel:
                     y[rows], model.features.missing, None if declared else model.features.classes
                 )
                 events.faults += unhashable(y[rows])
-            if types:
-                model.encoder.resolve(events, types=types)
+            if stages:
+                model.encoder.resolve(events, stages=stages)
             faults, targets, everyone = events.faults, events.targets, np.ones(len(events), np.bool_)
             if not isinstance(targets, Identifiers):
                 outside, allowed = model.learners[MAIN].label_problem(targets)

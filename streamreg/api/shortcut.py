@@ -113,7 +113,7 @@ class Shortcut:
         self._single.forget()
 
     def _prepare(self) -> bool:
-        if self._is_retired or (self._classifies and not self._model.labels):
+        if self._is_retired or self._model.encoder.needs_batches or (self._classifies and not self._model.labels):
             return False
         self.settle()
         self._model.reserve()

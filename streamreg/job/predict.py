@@ -54,7 +54,7 @@ def predict_job(
                 _check_header(model, batch, keep)
                 if unique:
                     unique.columns.check_header(header, printable(str(batch.origin.get("file"))))
-            model.encoder.types.resolve(events, None)
+            model.encoder.resolve_for_prediction(events)
             if known:
                 known.check(delivery)
             if unique and delivery.fingerprints is not None:

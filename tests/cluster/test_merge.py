@@ -17,7 +17,7 @@ from streamreg.models.model import Model
 from streamreg.models.weights import describe
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.source import FileSource
-from tests.cluster.crews import Threads, deal, run_on, sent, write_shares
+from tests.cluster.threads import Threads, deal, run_on, sent, write_shares
 from tests.commands import read_lines
 from tests.streams import make_events, run, write_jsonl
 

@@ -14,8 +14,8 @@ import pytest
 
 from streamreg.cluster.isolation import isolated
 from tests import commands
-from tests.cluster.crews import deal, write_shares
 from tests.cluster.nodes import require_ray, two_nodes, workers_under
+from tests.cluster.threads import deal, write_shares
 from tests.commands import as_json, daemon, read_lines, streamreg
 from tests.streams import make_events
 

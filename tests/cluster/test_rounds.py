@@ -14,7 +14,7 @@ from streamreg.job.workers import REFUSED, run_workers
 from streamreg.storage.requests import request_promotion
 from streamreg_base.errors import UsageError
 from streamreg_base.options import flag
-from tests.cluster.crews import Threads, deal, run_on, write_shares
+from tests.cluster.threads import Threads, deal, run_on, write_shares
 from tests.commands import read_lines, streamreg
 from tests.streams import accounted, make_events, run, write_csv, write_jsonl
 

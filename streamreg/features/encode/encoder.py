@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from streamreg.features.encode.column_types import ColumnTypes
 from streamreg.features.encode.dense import DenseColumns
 from streamreg.features.encode.health import Health
 from streamreg.features.encode.spellings import Spellings
+from streamreg.features.encode.stages import STAGES, Stage
 from streamreg.features.encode.vocabulary import Vocabulary
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted, Events, has_label, read_events
@@ -70,7 +71,7 @@ class Encoder:
         self.vocabulary = Vocabulary(limit, self.roles)
         self.health = Health()
         self.dense = DenseColumns(self.roles)
-        self.types = ColumnTypes(self.roles)
+        self.stages = {name: stage for name, make in STAGES.items() if (stage := make(self.roles))}
         self.code_finder = None if settings.expand or settings.bins else CodeFinder()
         self.expansion = None
         if settings.expand or settings.cross or settings.bins:
@@ -84,6 +85,15 @@ class Encoder:
     def columns(self) -> dict[str, int]:
         """Each numeric column's number. Powers and products are columns too."""
         return self.dense.places
+
+    @property
+    def types(self) -> ColumnTypes:
+        return cast(ColumnTypes, self.stages["types"])
+
+    @property
+    def needs_batches(self) -> bool:
+        """Whether it has a stage that the shortcuts for one dict and for a plain array know nothing of."""
+        return len(self.stages) > 1
 
     @property
     def shape(self) -> Shape:
@@ -113,18 +123,23 @@ class Encoder:
         """Safe on any thread, beside `encode`."""
         return read_events(batch, self.roles, joins=joins)
 
-    def resolve(self, events: Events, admit_unlabelled: bool = False, types: ColumnTypes | None = None) -> None:
-        """Correct events that are to be learned by what is known of their columns. Encoding does it, if need be.
+    def resolve(self, events: Events, admit_unlabelled: bool = False, stages: dict[str, Stage] | None = None) -> None:
+        """Take events that are to be learned through the stages, once. Encoding does it, if need be.
 
-        To try them without changing the encoder, give a copy of its `types`.
+        To try them without changing the encoder, give copies of its `stages`.
         """
         if events.raw is None:
             return
-        types, teaches = types or self.types, has_label(events.targets)
+        stages, teaches = stages or self.stages, has_label(events.targets)
         if admit_unlabelled:
             rows = np.arange(len(events))
-            teaches = ~events.featureless(rows) if types.counts_all_numbers else np.ones_like(teaches)
-        types.resolve(events, teaches if events.repeats is None else teaches & ~events.repeats)
+            teaches = ~events.featureless(rows) if self.types.counts_all_numbers else np.ones_like(teaches)
+        for stage in stages.values():
+            stage.resolve(events, teaches if events.repeats is None else teaches & ~events.repeats)
+
+    def resolve_for_prediction(self, events: Events) -> None:
+        for stage in self.stages.values() if events.raw is not None else ():
+            stage.resolve(events, None)
 
     def encode(
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
@@ -148,7 +163,7 @@ class Encoder:
 
     def encode_for_prediction(self, events: Events) -> tuple[EncodedBatch, list[Fault]]:
         """Changes nothing. Read the events with `read_unlabelled`, so that a bad target rejects none."""
-        self.types.resolve(events, None)
+        self.resolve_for_prediction(events)
         faults, accepted = _first_faults(events.faults, events)
         index = np.flatnonzero(accepted)
         unlabelled, none = np.full(len(index), math.nan), np.zeros(len(index), np.bool_)
@@ -221,7 +236,7 @@ class Encoder:
     def state(self) -> dict[str, Any]:
         return {
             "columns": self.dense.state(),
-            "types": self.types.state(),
+            **{name: stage.state() for name, stage in self.stages.items()},
             "health": self.health.state(),
             "events": self._events,
             "spellings": self.spellings.names,
@@ -233,7 +248,8 @@ class Encoder:
     def restore(self, state: dict[str, Any]) -> None:
         self._events, self.spellings.names = state["events"], tuple(state["spellings"])
         self.dense.restore(state["columns"])
-        self.types.restore(state["types"])
+        for name, stage in self.stages.items():
+            stage.restore(state[name])
         if self._events >= _CHECKED_AT:
             self.code_finder = None
         self.health.restore(state["health"])
@@ -249,7 +265,8 @@ class Encoder:
         """
         parts = {name: [state[name] for state in states] for name in states[0]}
         columns = self.dense.merge(parts["columns"])
-        self.types.merge(parts["types"])
+        for name, stage in self.stages.items():
+            stage.merge(parts[name])
         self.health.merge(parts["health"], columns, len(self.columns))
         self._events += sum(events - self._events for events in parts["events"])
         self.code_finder = self.code_finder if self.until_check > 0 else None

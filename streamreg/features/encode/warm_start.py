@@ -15,7 +15,8 @@ def adopt(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[int]]
     if new.expansion and source.expansion:
         new.expansion.adopt(source.expansion)
     new.health.widen(len(new.columns))
-    new.types.restore(source.types.state())
+    for name in new.stages.keys() & source.stages.keys():
+        new.stages[name].restore(source.stages[name].state())
     new.spellings.names = source.spellings.names
     bins = {name for own in source.expansion.choice.bins for name in own.names} if source.expansion else set()
 

@@ -37,12 +37,12 @@ class Threads:
         return self.workers[index].learn(order, base)
 
 
-def run_on(crew, source, stop=None, watchers=(), **options):
+def run_on(pool_type, source, stop=None, watchers=(), **options):
     """The final snapshot."""
 
     @contextlib.contextmanager
     def threads(address, setups):
-        own = crew(setups)
+        own = pool_type(setups)
         with own.pool:
             yield own
         for worker in own.workers:
