@@ -48,7 +48,7 @@ class _StreamEstimator(BaseEstimator):  # type: ignore[misc]
     @property
     def coef_(self) -> Floats:
         """In the input's units: by column for a regressor, and by class and column for a classifier."""
-        weights = self._described("weights")
+        weights = [own | {self.offset: 1.0} for own in self._described("weights")]
         names = getattr(self, "feature_names_in_", map(str, range(self.n_features_in_)))
         return self._shaped(np.array([[own.get(name, 0.0) for own in weights] for name in names]).T)  # type: ignore[no-any-return]
 

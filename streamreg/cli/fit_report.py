@@ -49,4 +49,5 @@ def _weights(fitted: Fitted, count: int) -> str:
     if fitted.has_odds:
         columns["odds ratio"] = [number(odds_ratio(value)) for value in values[places]]
     columns["standardised"] = [""] * len(intercepts) + [number(effect) for effect in effects[features, outputs]]
-    return table([list(columns), *zip(*columns.values(), strict=True)], left=names)
+    offset = [[f"{model.features.offset} (offset)", "1", *[""] * (len(columns) - 2)]] if model.features.offset else []
+    return table([list(columns), *zip(*columns.values(), strict=True), *offset], left=names)

@@ -1,6 +1,5 @@
 """Wires up a batch fit: reads a source as `run` does, solves, and leaves a checkpoint that `run` goes on from."""
 
-import contextlib
 import logging
 import threading
 import uuid
@@ -48,9 +47,8 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
                 f"--checkpoint {printable(str(path))} already holds a job, which `fit` would replace; "
                 "name a new folder, or move that one away"
             )
-        spill = wiring.enter_context(contextlib.closing(Spill(stop)))
+        spill = Spill(stop, wiring)
         recorder = Recorder(options[FeatureSettings], options[ModelSettings], spill)
-        wiring.callback(recorder.close)
         reader, progress = _trainer(recorder, options, None), Progress(uuid.uuid4().hex[:12])
         sources, outputs = wiring.sources(progress), wiring.outputs()
         interval = options[CheckpointSettings].interval

@@ -1,11 +1,9 @@
 """A model that keeps its encoded events for the batch solvers, so that `fit` reads through the same loop as `run`."""
 
-import contextlib
 import dataclasses
 import logging
 import math
 import pickle
-import tempfile
 from collections.abc import Iterator
 
 import numpy as np
@@ -31,13 +29,9 @@ class Recorder(Model):
     def __init__(self, features: FeatureSettings, settings: ModelSettings, spill: Spill) -> None:
         super().__init__(features, settings)
         self._spill = spill
-        self._keeping = None if self.encoder.separable else _KeepingEncoder(features, settings)
+        self._keeping = None if self.encoder.separable else _KeepingEncoder(features, settings, spill)
         self.encoder = self._keeping or self.encoder
         self.encoder.classes = self._classes = _RecordedClasses(settings.task == "binary", features.classes)
-
-    def close(self) -> None:
-        if self._keeping:
-            self._keeping.close()
 
     def learn(self, batch: EncodedBatch) -> dict[str, Floats]:
         self._follow_classes(batch.labels)
@@ -91,16 +85,12 @@ class Recorder(Model):
 
 
 class _KeepingEncoder(Encoder):
-    """Keeps the events as they were read, in a temporary file that has no name."""
+    """Keeps the events as they were read, to encode them again once all their features are known."""
 
-    def __init__(self, features: FeatureSettings, settings: ModelSettings) -> None:
+    def __init__(self, features: FeatureSettings, settings: ModelSettings, spill: Spill) -> None:
         super().__init__(features, settings.task, settings.link)
         self.labelled = self.unlabelled = self._batches = 0
-        self._file = tempfile.TemporaryFile(prefix="streamreg-")  # noqa: SIM115
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._file.close()
+        self._file = spill.new_file()
 
     def encode_lazily(
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False

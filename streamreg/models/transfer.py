@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamreg.features.encode.warm_start import adopt
+from streamreg.features.encode.warm_start import warm_start
 from streamreg.learners.contract import Linear
 from streamreg.learners.per_key.warm_start import Renumbering, start_keys_from
 from streamreg.models.model import Model
@@ -22,7 +22,7 @@ def start_from(model: Model, source: Model) -> tuple[Integers, Integers]:
         raise UsageError(f"--init-from: the weights of a {old.model} model mean nothing to a {new.model} model")
     if (source.features.offset is None) != (model.features.offset is None):
         raise UsageError("--init-from: weights learned with an --offset do not fit a model without, nor the reverse")
-    columns, slots, classes = adopt(model.encoder, source.encoder)
+    columns, slots, classes = warm_start(model.encoder, source.encoder)
     summary, keys = source.linear.summary(), source.keys if model.features.by == source.features.by else None
     if model.keys and keys:
         model.keys.take_keys(keys, model.encoder.shape)

@@ -77,10 +77,10 @@ def as_maps(events, encoder):
     return batch(pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields)))
 
 
-def named(encoder, lesson):
+def named(encoder, encoded):
     """For each event, its (name, value) pairs in the learner's order."""
     columns, terms = list(encoder.columns), encoder.vocabulary.names()
-    numbers, starts, slots, values = lesson.rows
+    numbers, starts, slots, values = encoded.rows
     return [
         [(name, value) for name, value in zip(columns, own.tolist(), strict=False) if value == value]
         + [(terms[slots[at]], values[at]) for at in range(first, last)]
@@ -99,8 +99,8 @@ def learn(encoder, source):
     """Each accepted event's features, and the faults. Dicts are given a label if they have none."""
     if not isinstance(source, Batch):
         source = as_json([{"y": 1} | event for event in source], encoder)
-    lessons, faults = encoder.encode(encoder.read(source), anything)
-    return [summed(pairs) for lesson in lessons for pairs in named(encoder, lesson)], faults
+    batches, faults = encoder.encode(encoder.read(source), anything)
+    return [summed(pairs) for encoded in batches for pairs in named(encoder, encoded)], faults
 
 
 def features(events, **options):
@@ -112,9 +112,9 @@ def features(events, **options):
 def predicted(encoder, events):
     """The features for a prediction, which must change nothing."""
     before = serialise(copy.deepcopy(encoder.state()))
-    lesson, _ = encoder.encode_for_prediction(encoder.read_unlabelled(as_json(events, encoder)))
+    encoded, _ = encoder.encode_for_prediction(encoder.read_unlabelled(as_json(events, encoder)))
     assert same_state(parse(before, "state"), encoder.state())
-    return [summed(pairs) for pairs in named(encoder, lesson)]
+    return [summed(pairs) for pairs in named(encoder, encoded)]
 
 
 def same_state(first, second):

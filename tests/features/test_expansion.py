@@ -21,14 +21,14 @@ def model_with(kind="linear", **options):
 
 
 def loss_of(model, columns):
-    lessons, _ = model.encoder.encode(model.encoder.read(batch(columns)), anything)
+    batches, _ = model.encoder.encode(model.encoder.read(batch(columns)), anything)
     errors = []
-    for lesson in lessons:
-        predictions = model.learn(lesson)["main"]
+    for encoded in batches:
+        predictions = model.learn(encoded)["main"]
         if not model.encoder.classifies:
-            errors.append((predictions[:, 0] - lesson.targets) ** 2)
-        elif len(lesson.labels) == lesson.shape.classes:
-            errors.append(-np.log(predictions[np.arange(len(predictions)), lesson.targets.astype(int)] + 1e-6))
+            errors.append((predictions[:, 0] - encoded.targets) ** 2)
+        elif len(encoded.labels) == encoded.shape.classes:
+            errors.append(-np.log(predictions[np.arange(len(predictions)), encoded.targets.astype(int)] + 1e-6))
     return np.concatenate(errors).mean()
 
 

@@ -52,11 +52,11 @@ def outcome(events, task, options, spell, sizes, restart):
     encoder, found, done = make(task, **options), [], 0
     while done < len(events):
         part = events[done : done + sizes()]
-        lessons, faults = encoder.encode(encoder.read(spell(part, encoder)), anything)
+        batches, faults = encoder.encode(encoder.read(spell(part, encoder)), anything)
         found += [(done + fault.row, fault.reason, fault.detail) for fault in faults]
-        for lesson in lessons:
-            known = lesson.shape.columns, lesson.shape.classes, lesson.labels
-            for row, pairs, target in zip(lesson.index, named(encoder, lesson), lesson.targets, strict=True):
+        for encoded in batches:
+            known = encoded.shape.columns, encoded.shape.classes, encoded.labels
+            for row, pairs, target in zip(encoded.index, named(encoder, encoded), encoded.targets, strict=True):
                 found.append((done + row, pairs, repr(target), known))
         done += len(part)
         encoder = restarted(encoder, task) if restart() else copy.deepcopy(encoder) if restart() else encoder

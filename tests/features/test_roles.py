@@ -24,8 +24,8 @@ def test_one_part_of_a_time_can_be_chosen_or_ignored():
 
 def test_each_event_may_spell_the_target_in_its_own_way():
     encoder = make()
-    lessons, _ = encoder.encode(encoder.read(as_json([{"Y": 1}, {"y": 2}, {"y": 3, "Y": 9}], encoder)), anything)
-    assert (lessons[0].targets.tolist(), encoder.columns) == ([1, 2, 3], {})
+    batches, _ = encoder.encode(encoder.read(as_json([{"Y": 1}, {"y": 2}, {"y": 3, "Y": 9}], encoder)), anything)
+    assert (batches[0].targets.tolist(), encoder.columns) == ([1, 2, 3], {})
 
 
 def test_a_header_is_checked_with_a_suggestion():

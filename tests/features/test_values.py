@@ -159,8 +159,8 @@ def test_small_events_after_a_very_wide_one_come_in_lessons_of_bounded_size():
     encoder = make()
     events = [{"a": at, "y": 1} for at in range(3000)]
     events[5]["v"] = [1.5] * 9000
-    lessons, _ = encoder.encode_lazily(encoder.read(as_json(events, encoder)), anything)
-    shapes = [lesson.rows.numbers.shape for lesson in lessons]
+    batches, _ = encoder.encode_lazily(encoder.read(as_json(events, encoder)), anything)
+    shapes = [encoded.rows.numbers.shape for encoded in batches]
     assert (shapes[0], sum(rows for rows, _ in shapes)) == ((5, 1), 3000)
     assert max(rows * columns for rows, columns in shapes) <= 1 << 22
 

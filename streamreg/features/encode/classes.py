@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 MAX_CLASSES = 1000
 FEW = 10
-"""A label seen at most this often gives up its place to one seen more than twice as often."""
+"""When all class indexes are taken, a label seen at most this often yields its own to one seen twice as often."""
 _MAX_WAITING = 64
 _TRUTH = {"yes": 1, "true": 1, "no": 0, "false": 0}
 
@@ -75,7 +75,7 @@ class Classes:
         return targets, changes, faults
 
     def pin(self, label: str) -> int | None:
-        """The number of a label that an option names, which never gives up its place; None if it can have none."""
+        """The class index of a label that an option names, which no other label may take; None if none is free."""
         key = _keys_of((label,))[0]
         if key and key not in self._index_of and len(self.labels) < self.limit:
             self._admit(label, key)
@@ -124,7 +124,7 @@ class Classes:
             places = [[1, 0] if own[:1] == [1] or own[:2] == [-1, 0] else [0, 1] for own in places]
         return [np.array(own, np.int64) for own in places]
 
-    def adopt(self, source: "Classes") -> list[int]:
+    def warm_start(self, source: "Classes") -> list[int]:
         """Take on another's classes, unless these are fixed. Returns the source's number for each, or -1."""
         if not self.fixed:
             self.restore(source.state())
@@ -156,7 +156,7 @@ class Classes:
         return index
 
     def _same_word(self, known: str, label: str) -> bool:
-        """Yes is yes. Among two classes case never matters, unless it is all that tells one letter from another."""
+        """Case is ignored in yes and no, and in a binary model's labels unless they are single letters."""
         folded = label.casefold()
         return known.casefold() == folded and (folded in ("yes", "no") or (self.binary and len(label) > 1))
 

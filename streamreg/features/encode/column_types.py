@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 ENOUGH = 8
 """So many words, and so many numbers, of a column are looked at."""
 MAX_WATCHED = 1024
-"""Columns with words. In any others, each cell is judged alone."""
+"""The most columns whose first values are kept. In any others, each cell is judged alone."""
 HUGE = 1e20
 """Among words, a number this large is one of them, such as `Infinity` or `12e87`."""
 _WORD_LENGTH = 40
@@ -43,7 +43,7 @@ Mask = NDArray[np.bool_]
 
 
 class FirstValues(NamedTuple):
-    """Of a column with words: its first few, and how many numbers came before the last of those looked at."""
+    """A column's first few words, and a count of its first few numbers. They tell which of the two it holds."""
 
     words: tuple[str, ...] = ()
     numbers: int = 0
@@ -73,9 +73,9 @@ class ColumnTypes:
         """Declared so by a format, as a pandas `Categorical` is. It then holds for every format."""
         self.first_values: dict[str, FirstValues] = {}
         self._events = 0
-        """Up to `ENOUGH`."""
+        """The events learned, counted up to `ENOUGH`."""
         self._early_numbers: dict[str, int] = {}
-        """In those events. Later, numbers are counted only once their column has had a word, which keeps them quick."""
+        """Each column's numbers in those events. For speed, later ones are counted only in columns with a word."""
         self.revision = 0
         """Rises when `categorical` or `first_values` changes."""
 

@@ -23,7 +23,7 @@ from streamreg_base.rows import Floats, Integers
 log = logging.getLogger(__name__)
 
 _QUIET_EVENTS = 100
-"""A column that comes this early is no news."""
+"""A column that first appears within so many events is not logged."""
 
 
 class Placed(NamedTuple):
@@ -35,8 +35,8 @@ class Placed(NamedTuple):
     """For each new column, the first of the chosen rows that has it."""
 
 
-class Changes(NamedTuple):
-    """What the chosen rows changed, each with the first row that it holds for."""
+class ColumnChanges(NamedTuple):
+    """The columns that some rows added, made sparse or filled with zeros, each with the first row it applies to."""
 
     births: list[int]
     opened: dict[str, int]
@@ -68,7 +68,7 @@ class DenseColumns:
         """Arrange the numbers of the accepted rows. `seen` events came before them."""
         index, admits = accepted.rows, accepted.admits
         block = events.numbers if len(index) == len(events) else events.numbers[index]
-        changes, sparse = Changes([], {}, {}), []
+        changes, sparse = ColumnChanges([], {}, {}), []
         if events.maps and admits.any():  # The same names are then sparse in JSON and in tables too.
             changes.opened.update(dict.fromkeys(self._objects.declare(events.maps), int(admits.argmax())))
         if events.names == self.inputs and not (events.entries or self.products or self.zero_filled):
@@ -137,7 +137,7 @@ class DenseColumns:
         self.zero_filled = sorted(zeros)
         return places
 
-    def adopt(self, source: "DenseColumns", inputs: Sequence[str]) -> None:
+    def warm_start(self, source: "DenseColumns", inputs: Sequence[str]) -> None:
         """Take on these columns of another. Those that are now declared sparse keep their weights."""
         for name in inputs:
             self._add_input(name)
@@ -149,13 +149,13 @@ class DenseColumns:
         ]
         self._objects.restore(source._objects.state())
 
-    def _complete(self, numbers: Floats, first: int, changes: Changes, late: NDArray[np.bool_]) -> None:
+    def _complete(self, numbers: Floats, first: int, changes: ColumnChanges, late: NDArray[np.bool_]) -> None:
         """Add the zeros and the products to the chosen rows from `first` on."""
         if self.zero_filled:
             chosen = numbers[:, self.zero_filled]
             since = np.array([changes.zeroed.get(column, 0) for column in self.zero_filled]) - first
             absent = np.isnan(chosen) & (np.arange(len(numbers))[:, None] >= since)
-            absent[late] = False  # With zeros, a label would pass for an event.
+            absent[late] = False  # A late label must stay featureless, or the join would take it for an event.
             numbers[:, self.zero_filled] = np.where(absent, 0.0, chosen)
         for column, row in enumerate(changes.births, len(self.places) - len(changes.births)):
             if row > first:
@@ -185,7 +185,7 @@ class DenseColumns:
         block: Floats,
         known: NDArray[np.bool_],
         admits: NDArray[np.bool_],
-        changes: Changes,
+        changes: ColumnChanges,
         ordinals: Integers,
     ) -> None:
         """`ordinals` gives each row's number among all events."""
@@ -217,7 +217,7 @@ class DenseColumns:
             if len(self.places) >= MAX_COLUMNS:
                 changes.opened.setdefault("", row)
 
-    def _open(self, prefix: str, row: int, changes: Changes, event: int) -> None:
+    def _open(self, prefix: str, row: int, changes: ColumnChanges, event: int) -> None:
         what = f"The keys of {quoted(prefix[:-1])}" if prefix else "The events' keys"
         log.info("%s keep changing, so from event %d they are sparse features: absent is zero.", what, event)
         changes.opened[prefix] = row
@@ -243,7 +243,7 @@ class DenseColumns:
             )
 
     def _sparse_terms(
-        self, entries: Entries, placeless: NDArray[np.bool_], changes: Changes, index: Integers, count: int
+        self, entries: Entries, placeless: NDArray[np.bool_], changes: ColumnChanges, index: Integers, count: int
     ) -> list[Terms]:
         chosen = np.flatnonzero(placeless & (entries.values != 0))
         if not len(chosen):

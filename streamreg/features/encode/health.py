@@ -30,21 +30,20 @@ def stray_column(prefix: str, places: Mapping[str, int]) -> int:
 class Health:
     def __init__(self) -> None:
         self.missing = np.zeros(0, np.int64)
-        """By column, since it first came; as is the next."""
+        """For each column, the events without it since it first appeared. `strays` are those with a word in it."""
         self.strays = np.zeros(0, np.int64)
-        self._unsettled: set[str] = set()
-        self._with_strays: set[str] = set()
+        self._unsettled, self._with_strays = set[str](), set[str]()
         self._has_missing_label = False
 
     def count_missing(self, numbers: Floats, labels: int) -> None:
-        """`labels` of the rows are no events, but just late labels, which have no numbers."""
+        """So many of the rows are late `labels`, which have no numbers and are not counted."""
         self.widen(numbers.shape[1])
         missing = np.isnan(numbers)
         if np.count_nonzero(missing) > labels * numbers.shape[1]:
             self.missing[: numbers.shape[1]] += missing.sum(axis=0) - labels
 
     def count_strays(self, events: Events, index: Integers, places: Mapping[str, int], births: list[int]) -> None:
-        """`births` are the places in `index` at which the last columns came."""
+        """`births` gives, for each of the newest columns, the position in `index` of its first event."""
         terms = events.terms
         if not len(terms.keys):
             return
@@ -76,7 +75,7 @@ class Health:
             )
 
     def note_missing_labels(self, labels: Identifiers, markers: tuple[str, ...]) -> None:
-        """NA may be North America. The user's own `markers`, and NaN, leave no doubt."""
+        """Warn once if a label such as NA, which may mean North America, is read as missing without `--missing`."""
         if self._has_missing_label or labels.keys.all():
             return
         rows = np.flatnonzero((labels.keys == 0) & (np.diff(labels.texts.offsets) > 0))

@@ -20,7 +20,7 @@ class Objects:
     def __init__(self) -> None:
         self.open: tuple[str, ...] = ()
         self.steady: set[str] | None = None
-        """The names that all those events have held."""
+        """The names that every observed event has held."""
         self._keys: dict[str, set[str]] = {}
         self._widest: dict[str, int] = {}
 
@@ -74,7 +74,7 @@ class Objects:
 
 
 def _paths(names: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each object that a name lies in, with its key there. Deeper ones belong to the eighth."""
+    """Each object that a name lies in, with its key there. Only eight levels are told apart."""
     for name in names:
         prefix = ""
         for key in name.split(".", 8):

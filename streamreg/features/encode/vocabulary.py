@@ -16,12 +16,7 @@ from streamreg.features.encode.slots import (
     assign_slots,
     group_limit,
 )
-from streamreg.features.read.terms import (
-    CROSS_GROUP,
-    GROUPS,
-    SPARSE_GROUP,
-    Terms,
-)
+from streamreg.features.read.terms import CROSS_GROUP, GROUPS, SPARSE_GROUP, Terms
 from streamreg.features.roles import TEXT, Roles
 from streamreg_base.arrays import with_room
 from streamreg_base.errors import UsageError, listing
@@ -33,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _SUSPECT_COUNT, _SUSPECT_SHARE = 5000, 0.9
 _BLAMED_SHARE = 0.1
-"""Of the largest family's names. A smaller family is not what filled the vocabulary."""
+"""The warning of a full vocabulary names the columns with at least this share of the largest one's terms."""
 _OTHER_GROUPS = {SPARSE_GROUP: "the sparse features", CROSS_GROUP: "the crosses"}
 
 
@@ -60,7 +55,7 @@ class Vocabulary:
 
     @property
     def arrays(self) -> Arrays:
-        """Good until it grows or is restored."""
+        """Valid until the vocabulary grows or is restored."""
         own = self._table, self._keys, self._name_data, self._name_ends, self._counts, self._group_counts
         return Arrays(*own, self.limit)
 
@@ -148,7 +143,7 @@ class Vocabulary:
         by_worker = np.split(slots, np.cumsum([len(tail) for tail in tails[:-1]], dtype=np.int64))
         return [np.append(np.arange(known), own) for own in by_worker]
 
-    def adopt(self, source: "Vocabulary", keeps: Callable[[str], bool]) -> Integers:
+    def warm_start(self, source: "Vocabulary", keeps: Callable[[str], bool]) -> Integers:
         """Take on the chosen terms of another, and return the source's slot for each."""
         named = source.keys >= NAMED
         chosen = named & np.array([keeps(name) for name in source.names()], np.bool_)
@@ -182,7 +177,7 @@ class Vocabulary:
             self._name_data = with_room(self._name_data, 2 * room)
 
     def warn(self, prefixes: Sequence[str], groups: Integers, untold: int = 0) -> None:
-        """Name, in one message, those of these families that use up the names. `untold` rows are yet to be tallied."""
+        """Warn once of each column whose values fill the vocabulary. `untold` rows are yet to be tallied."""
         groups = np.append(groups, CROSS_GROUP)
         counts, rows = self._group_counts[groups], self._counts[ROWS_SEEN] + untold
         blamed = counts >= group_limit(self.limit)

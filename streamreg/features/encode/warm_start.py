@@ -9,11 +9,13 @@ from streamreg_base.errors import UsageError, listing
 from streamreg_base.rows import Integers
 
 
-def adopt(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[int]]:
+def warm_start(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[int]]:
     """Returns the source's number for each column, slot and class; -1 for one that it lacks."""
-    new.dense.adopt(source.dense, [name for name in source.dense.inputs if new.roles.kind(name) in (PLAIN, SPARSE)])
+    new.dense.warm_start(
+        source.dense, [name for name in source.dense.inputs if new.roles.kind(name) in (PLAIN, SPARSE)]
+    )
     if new.expansion and source.expansion:
-        new.expansion.adopt(source.expansion)
+        new.expansion.warm_start(source.expansion)
     new.health.widen(len(new.columns))
     for name in new.stages.keys() & source.stages.keys():
         new.stages[name].restore(source.stages[name].state())
@@ -27,9 +29,9 @@ def adopt(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[int]]
         now, before = (encoder.roles.kind(name.partition("=")[0]) for encoder in (new, source))
         return now >= PLAIN and (now == TEXT) == (before == TEXT)
 
-    slots = new.vocabulary.adopt(source.vocabulary, keeps)
+    slots = new.vocabulary.warm_start(source.vocabulary, keeps)
     if (source.columns or len(source.vocabulary)) and not (new.columns or len(slots)):
         names = listing([*source.columns, *source.vocabulary.names(np.arange(min(len(source.vocabulary), 20)))])
         raise UsageError(f"--init-from: the options leave out every feature of that model ({names})")
     columns = np.array([source.columns.get(name, -1) for name in new.columns], np.int64)
-    return columns, slots, new.classes.adopt(source.classes)
+    return columns, slots, new.classes.warm_start(source.classes)

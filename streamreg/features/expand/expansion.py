@@ -117,8 +117,8 @@ class Expansion:
             self._late.restore(state["late"])
         self.choice, self.is_due, self._tables = Choice.from_state(state["choice"]), state["is_due"], None
 
-    def adopt(self, source: "Expansion") -> None:
-        """Take on what another has chosen, as far as these options allow. The columns are adopted first."""
+    def warm_start(self, source: "Expansion") -> None:
+        """Take on what another has chosen, as far as these options allow. The columns are taken first."""
         settings, places = self._settings, self._dense.places
 
         def allows(field: Field) -> bool:

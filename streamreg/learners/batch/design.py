@@ -5,7 +5,7 @@ Solvers work on θ of `size` by `outputs`: the intercept, the centred and scaled
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -92,41 +92,32 @@ class Design:
                 self._cached_bytes += sum(array.nbytes for array in (*part.rows, part.labels, part.weights))
         return part
 
-    def total(self, add_up: Callable[[Iterator[Part]], tuple[Floats, ...]]) -> list[Floats]:
-        """One pass: the sums of what `add_up` returns for shares of the parts."""
+    def total(self, add: Callable[..., object], *shapes: tuple[int, ...]) -> list[Floats]:
+        """One pass: sums of these shapes, to which `add(part, *sums)` has added each part's share."""
         self.passes += 1
         self.spill.note_progress(self.passes)
 
-        def quietly(indexes: range) -> tuple[Floats, ...]:
+        def add_up(indexes: range) -> list[Floats]:
+            sums = [np.zeros(shape) for shape in shapes]
             with np.errstate(all="ignore"):  # A trial step may overflow, and is then not taken.
-                return add_up(map(self.part, indexes))
+                for index in indexes:
+                    add(self.part(index), *sums)
+            return sums
 
         with np.errstate(all="ignore"):
-            return [functools.reduce(operator.iadd, own) for own in zip(*self.spill.striped(quietly), strict=True)]
+            return [functools.reduce(operator.iadd, own) for own in zip(*self.spill.striped(add_up), strict=True)]
 
     def gram(self) -> Floats:
         """XᵀX / n over the events that have weight. Categories are counted exactly, so its rank can be trusted."""
-
-        def add_up(parts: Iterator[Part]) -> tuple[Floats]:
-            gram = np.zeros((self.size, self.size))
-            for part in parts:
-                part.add_gram(None if self.has_unit_weights else np.sign(part.weights), gram)
-            return (gram,)
-
-        (gram,) = self.total(add_up)
+        unit, shape = self.has_unit_weights, (self.size, self.size)
+        (gram,) = self.total(lambda part, sums: part.add_gram(None if unit else np.sign(part.weights), sums), shape)
         mirror(gram, self.dense)
         return np.asarray(gram / gram[0, 0])
 
     def mean_squares(self) -> Floats:
         """The diagonal of the weighted Gram matrix, `size` by 1."""
-
-        def add_up(parts: Iterator[Part]) -> tuple[Floats]:
-            squares = np.zeros((self.size, 1))
-            for part in parts:
-                part.mapped(np.square).add_sums(part.weights[:, None], squares)
-            return (squares,)
-
-        return self.total(add_up)[0] / self.moments.events
+        sums = self.total(lambda part, own: part.mapped(np.square).add_sums(part.weights[:, None], own), (self.size, 1))
+        return sums[0] / self.moments.events
 
     def _standardised(self, index: int) -> Part:
         """Its weights have a mean of 1 over the whole stream."""

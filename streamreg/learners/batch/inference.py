@@ -1,8 +1,5 @@
 """How well a solution fits, and how sure its weights are (McCullagh and Nelder, 1989)."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 import numpy as np
 
 from streamreg.learners.batch.geometry import Geometry
@@ -16,27 +13,18 @@ _DISPERSED = ("squared", "gamma", "tweedie")
 """The losses whose noise has a scale of its own, which is estimated from Pearson's residuals."""
 
 
-class Residuals(NamedTuple):
-    """Weighted means, for a regression."""
+def mean_squared_residuals(objective: Objective, theta: Floats) -> list[float]:
+    """For a regression: that of the plain residuals, and that of Pearson's."""
 
-    squared: float
-    pearson: float
+    def add(part: Part, sums: Floats) -> None:
+        margins = part.margins(theta)[:, 0]
+        means = INVERSE_LINKS[objective.loss.link](margins)
+        squares = pearson = (part.labels - means) ** 2
+        if objective.loss.link == "log":
+            pearson = objective.derivatives(margins, part.labels)[1] ** 2 / objective.derivatives(margins, means)[2]
+        sums += part.weights @ squares, part.weights @ pearson
 
-
-def residuals(objective: Objective, theta: Floats) -> Residuals:
-    def add_up(parts: Iterator[Part]) -> tuple[Floats]:
-        sums = np.zeros(2)
-        for part in parts:
-            margins = part.margins(theta)[:, 0]
-            means = INVERSE_LINKS[objective.loss.link](margins)
-            squares = pearson = (part.labels - means) ** 2
-            if objective.loss.link == "log":
-                slopes = objective.derivatives(margins, part.labels)[1]
-                pearson = slopes**2 / objective.derivatives(margins, means)[2]
-            sums += part.weights @ squares, part.weights @ pearson
-        return (sums,)
-
-    return Residuals(*map(float, objective.design.total(add_up)[0] / objective.design.moments.events))
+    return list(map(float, objective.design.total(add, (2,))[0] / objective.design.moments.events))
 
 
 def standard_errors(objective: Objective, geometry: Geometry, result: Iterate, pearson: float) -> Floats:

@@ -94,7 +94,7 @@ def _pairs(lines: Floats, apart: int) -> Floats:
 
 
 def mirror(gram: Floats, dense: int) -> None:
-    gram[:dense, dense:] = gram[dense:, :dense].T
+    gram[..., :dense, dense:] = gram[..., dense:, :dense].swapaxes(-1, -2)
 
 
 @compiled

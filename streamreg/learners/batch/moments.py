@@ -21,8 +21,8 @@ class Moments:
     """Means are weighted. An event without weight counts for nothing. A term's scale is its largest magnitude."""
 
     def __init__(self, spill: Spill, shape: Shape, settings: ModelSettings) -> None:
-        def observe(indexes: range) -> _Tally:
-            tally = _Tally(shape, spill.has_offsets)
+        def observe(indexes: range) -> _PartialMoments:
+            tally = _PartialMoments(shape, spill.has_offsets)
             for index in indexes:
                 tally.add(spill.read(index), settings)
             return tally
@@ -44,7 +44,7 @@ class Moments:
             self.typical_offset = float(np.log(self.typical_offset))
 
 
-class _Tally:
+class _PartialMoments:
     """The moments of some of the blocks."""
 
     def __init__(self, shape: Shape, has_offsets: bool) -> None:
@@ -68,7 +68,7 @@ class _Tally:
         if count := self.classes.shape[1]:
             self.classes += [np.bincount(targets.astype(np.int64), own, count) for own in (np.sign(weights), weights)]
 
-    def merge(self, other: "_Tally") -> None:
+    def merge(self, other: "_PartialMoments") -> None:
         self.weighted |= other.weighted
         self.classes += other.classes
         self.terms[:] = self.terms[0] + other.terms[0], np.maximum(self.terms[1], other.terms[1])

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -97,14 +96,11 @@ class Objective:
         """`expected` gives Fisher's information: the Hessian if each label were its prediction."""
         size, outputs = theta.shape
 
-        def add_up(parts: Iterator[Part]) -> tuple[Floats, ...]:
-            sums, gradient = np.zeros(2), np.zeros(theta.shape)
-            blocks = np.zeros((math.comb(outputs, 2) or 1, size, size) if hessian else 0)
-            for part in parts:
-                sums += self.add_part(part, theta, gradient, blocks, expected), part.weights.sum()
-            return sums, gradient, blocks
+        def add(part: Part, sums: Floats, gradient: Floats, blocks: Floats) -> None:
+            sums += self.add_part(part, theta, gradient, blocks, expected), part.weights.sum()
 
-        (value, weight), gradient, blocks = self.design.total(add_up)
+        shape = (math.comb(outputs, 2) or 1, size, size) if hessian else (0,)
+        (value, weight), gradient, blocks = self.design.total(add, (2,), theta.shape, shape)
         if hessian:
             blocks = _whole_hessian(blocks, outputs, self.design.dense)
         with np.errstate(all="ignore"):
@@ -116,19 +112,15 @@ class Objective:
         """The blocks on the diagonal of a softmax's Hessian."""
         size, outputs = theta.shape
 
-        def add_up(parts: Iterator[Part]) -> tuple[Floats, Floats]:
-            blocks, weight = np.zeros((outputs, size, size)), np.zeros(1)
-            for part in parts:
-                slopes, probabilities = np.empty((2, len(part.labels), outputs))
-                _softmax_rows(part.margins(theta), part.labels, part.weights, slopes, probabilities)
-                for block, own in zip(blocks, probabilities.T, strict=True):
-                    part.add_gram(part.weights * own * (1 - own), block)
-                weight += part.weights.sum()
-            return blocks, weight
+        def add(part: Part, blocks: Floats, weight: Floats) -> None:
+            slopes, probabilities = np.empty((2, len(part.labels), outputs))
+            _softmax_rows(part.margins(theta), part.labels, part.weights, slopes, probabilities)
+            for block, own in zip(blocks, probabilities.T, strict=True):
+                part.add_gram(part.weights * own * (1 - own), block)
+            weight += part.weights.sum()
 
-        blocks, weight = self.design.total(add_up)
-        for block in blocks:
-            mirror(block, self.design.dense)
+        blocks, weight = self.design.total(add, (outputs, size, size), (1,))
+        mirror(blocks, self.design.dense)
         return blocks / weight
 
     def add_part(
@@ -137,7 +129,12 @@ class Objective:
         """Add a part's weighted sums to the gradient and to the Hessian's blocks. Returns its summed loss."""
         margins, weights = part.margins(theta), part.weights
         if self._multiclass:
-            return _add_softmax(part, margins, gradient, blocks)
+            slopes, probabilities = np.empty((2, *margins.shape))
+            value = _softmax_rows(margins, part.labels, weights, slopes, probabilities)
+            part.add_sums(slopes, gradient)
+            if blocks is not None and blocks.size:
+                part.add_grams_of_pairs(probabilities, blocks)
+            return value
         values, slopes, curvatures = self.derivatives(margins[:, 0], part.labels)
         part.add_sums((weights * slopes)[:, None], gradient)
         if blocks is not None and blocks.size:
@@ -145,15 +142,6 @@ class Objective:
                 curvatures = self.derivatives(margins[:, 0], INVERSE_LINKS[self.loss.link](margins[:, 0]))[2]
             part.add_gram(weights * curvatures, blocks[0])
         return float(weights @ values)
-
-
-def _add_softmax(part: Part, margins: Floats, gradient: Floats, blocks: Floats | None) -> float:
-    slopes, probabilities = np.empty((2, *margins.shape))
-    value = _softmax_rows(margins, part.labels, part.weights, slopes, probabilities)
-    part.add_sums(slopes, gradient)
-    if blocks is not None and blocks.size:
-        part.add_grams_of_pairs(probabilities, blocks)
-    return value
 
 
 @compiled
@@ -174,8 +162,7 @@ def _whole_hessian(blocks: Floats, outputs: int, dense: int) -> Floats:
 
     Those give the diagonal's blocks too, since p(1 − p) is the sum of p's products with the others.
     """
-    for block in blocks:
-        mirror(block, dense)
+    mirror(blocks, dense)
     if outputs == 1:
         return np.asarray(blocks[0])
     size = blocks.shape[1]

@@ -13,7 +13,7 @@ from streamreg.learners.batch.descent import descend
 from streamreg.learners.batch.design import Design
 from streamreg.learners.batch.geometry import Geometry
 from streamreg.learners.batch.head_start import head_start
-from streamreg.learners.batch.inference import Residuals, residuals, standard_errors
+from streamreg.learners.batch.inference import mean_squared_residuals, standard_errors
 from streamreg.learners.batch.matrix import Part
 from streamreg.learners.batch.newton import TOLERANCE, SeparableError, newton
 from streamreg.learners.batch.objective import Iterate, Objective
@@ -130,16 +130,16 @@ def solve(design: Design, fit: FitSettings) -> Solution:
     if design.outputs > 1:
         shared = slice(1) if settings.penalties[0] else slice(None)
         theta[shared] -= theta[shared].mean(axis=1, keepdims=True)
-    misfit = residuals(objective, theta) if settings.task == "regression" else Residuals(0.0, 0.0)
+    mse, pearson = mean_squared_residuals(objective, theta) if settings.task == "regression" else (0.0, 0.0)
     errors, moments = None, design.moments
     likelihood = smooth and result.converged and not (penalised or ridge or settings.balance)
     if geometry and likelihood and _affords_hessian(design):
-        errors = standard_errors(objective, geometry, result._replace(theta=theta), misfit.pearson)
+        errors = standard_errors(objective, geometry, result._replace(theta=theta), pearson)
     # A term that no event with a weight has is left at 0, and is not worth reporting as collinear.
     occurs = np.append(np.ones(1 + len(moments.means)), moments.term_counts) > 0
-    squares = misfit.squared * moments.weight, moments.label_variance * moments.weight
+    squares = mse * moments.weight, moments.label_variance * moments.weight
     return Solution(
-        summary=_summary(design, theta, math.sqrt(misfit.squared)),
+        summary=_summary(design, theta, math.sqrt(mse)),
         solver=solver,
         objective=result.value,
         iterations=result.iterations,
@@ -205,20 +205,17 @@ def _has_one_sided_term(design: Design) -> bool:
     """Whether some category never has one of the classes, or only counts of 0: the usual way to have no minimum."""
     classes = len(design.moments.class_counts)
 
-    def add_up(parts: Iterator[Part]) -> tuple[Floats, ...]:
-        signed, sizes = np.zeros((2, design.size, classes or 1))
-        for part in parts:
-            labels, counted = part.labels[:, None], np.sign(part.weights)[:, None]
-            has = labels == np.arange(classes) if classes else labels > 0
-            part.mapped(np.abs).add_sums(np.where(has, counted, 0.0), sizes)
-            part.mapped(np.sign).add_sums(counted, signed)
-        return signed[:, 0], sizes
+    def add(part: Part, signed: Floats, sizes: Floats) -> None:
+        labels, counted = part.labels[:, None], np.sign(part.weights)[:, None]
+        has = labels == np.arange(classes) if classes else labels > 0
+        part.mapped(np.abs).add_sums(np.where(has, counted, 0.0), sizes)
+        part.mapped(np.sign).add_sums(counted, signed)
 
     if design.size == design.dense:
         return False
-    signed, sizes = (own[design.dense :] for own in design.total(add_up))
+    signed, sizes = (own[design.dense :] for own in design.total(add, (design.size, 1), (design.size, classes or 1)))
     counts = design.moments.term_counts
-    return bool(((counts > 0) & (np.abs(signed) == counts) & (sizes == 0).any(axis=1)).any())
+    return bool(((counts > 0) & (np.abs(signed[:, 0]) == counts) & (sizes == 0).any(axis=1)).any())
 
 
 def _summary(design: Design, theta: Floats, residual_deviation: float) -> Summary:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -44,17 +44,16 @@ class _Place(NamedTuple):
 class Spill:
     """Its blocks depend on the events alone and not on their batches, and so does every sum over them."""
 
-    def __init__(self, stop: threading.Event) -> None:
+    def __init__(self, stop: threading.Event, cleanup: contextlib.ExitStack) -> None:
         self.events = self.entries = 0
-        self._stop = stop
-        self._file = tempfile.TemporaryFile(prefix="streamreg-")  # noqa: SIM115
+        self._stop, self._cleanup = stop, cleanup
+        self._file = self.new_file()
         self._places: list[_Place] = []
         self._pending: list[Part] = []
         self._pending_rows = 0
         self._retired: dict[int, int] = {}
         self._logged_at = time.monotonic()
         self._absent, self.has_offsets = np.empty(0), False
-        self._samples: list[Spill] = []
 
     def __len__(self) -> int:
         return len(self._places)
@@ -62,11 +61,10 @@ class Spill:
     def __iter__(self) -> Iterator[Part]:
         return map(self.read, range(len(self)))
 
-    def close(self) -> None:
-        for sample in self._samples:
-            sample.close()
-        with contextlib.suppress(OSError):  # On a full disk it fails again to write what is no longer wanted.
-            self._file.close()
+    def new_file(self) -> IO[bytes]:
+        """A temporary file without a name, which `cleanup` closes."""
+        self._cleanup.callback(_close, file := tempfile.TemporaryFile(prefix="streamreg-"))  # noqa: SIM115
+        return file
 
     def append(self, part: Part) -> None:
         """Rows without a label are left out."""
@@ -98,9 +96,8 @@ class Spill:
         self._absent = absent
 
     def sample(self, share: float) -> "Spill":
-        """About this share of the events, the same each time. It is closed with this one."""
-        self._samples.append(sample := Spill(self._stop))
-        random = np.random.default_rng(0)
+        """About this share of the events, the same each time."""
+        sample, random = Spill(self._stop, self._cleanup), np.random.default_rng(0)
         for part in self:
             sample.append(part.take(np.flatnonzero((random.random(len(part.weights)) < share) & (part.weights > 0))))
         sample.finish(self._absent)
@@ -169,6 +166,11 @@ def writing_temporary() -> Iterator[None]:
         raise StreamregError(
             f"cannot keep the events in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a folder with room"
         ) from None
+
+
+def _close(file: IO[bytes]) -> None:
+    with contextlib.suppress(OSError):  # On a full disk it fails again to write what is no longer wanted.
+        file.close()
 
 
 def _block_rows(width: int) -> int:
