@@ -67,8 +67,8 @@ class Actors:
 
 @contextlib.contextmanager
 def actors(address: str | None, setups: Sequence[Setup]) -> Iterator[Actors]:
-    with connection(address, len(setups)) as ray, contextlib.closing(Actors(ray, setups)) as crew:
-        yield crew
+    with connection(address, len(setups)) as ray, contextlib.closing(Actors(ray, setups)) as pool:
+        yield pool
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Protocol
 
 from streamreg.cluster.pace import Pace
-from streamreg.cluster.rounds import Base, Order, Report, merge
+from streamreg.cluster.rounds import Base, Order, Report
 from streamreg.cluster.shares import Share, joined_position, joined_status
 from streamreg.engine.commit import EVENTS
 from streamreg.engine.feed import TICK
@@ -24,7 +24,7 @@ PATIENCE = 5.0
 _GRACE = 0.05
 """Seconds that the others may go on once one worker's round is full."""
 _REST = 0.25
-"""Seconds to wait after turns in which no worker had a backlog."""
+"""Seconds to wait after turns in which no worker had events waiting."""
 _REMIND_SECONDS = 30.0
 
 
@@ -34,7 +34,7 @@ class WorkerPool(Protocol):
     size: int
 
     def broadcast(self, base: Base) -> object:
-        """What stands for a copy of `base` in calls."""
+        """Send `base` to the workers once. Returns the reference to pass in calls."""
 
     def call(self, index: int, method: str, *arguments: object) -> Future[Any]:
         """A method of `Worker`. The result is None if the worker dies."""
@@ -89,7 +89,7 @@ class Driver:
         wait(closing, PATIENCE)
 
     def _keep_house(self) -> None:
-        """The workers' sources hear of each checkpoint."""
+        """Checkpoints and snapshots, as they fall due. The workers' sources are told of each checkpoint."""
         self._housekeeping.run_due()
         if not self._told and self._housekeeping.is_saved:
             self._told = True
@@ -98,13 +98,14 @@ class Driver:
                     self._pool.call(share.index, "commit", share.position)
 
     def _await(self, starts: list[Future[Any]], stop: threading.Event) -> None:
-        """Workers start together, unless some are long after the first."""
+        """Wait for all the workers to start, but not for long once the first has."""
         deadline = math.inf
         while not stop.is_set() and time.monotonic() < deadline and (waited := wait(starts, TICK)).not_done:
             deadline = min(deadline, time.monotonic() + 2 * PATIENCE if waited.done else math.inf)
             self._present()
 
     def _present(self) -> list[Share]:
+        """The shares that have not ended, and whose workers can take an order."""
         for share in self._shares:
             if share.away and share.away.done():
                 share.away.result()
@@ -119,7 +120,7 @@ class Driver:
         return [share for share in self._shares if share.away is None and not share.ended]
 
     def _take_turns(self, shares: list[Share], stop: threading.Event) -> bool:
-        """Returns whether there is more to do at once."""
+        """A round for each worker alone. Returns whether more events are waiting."""
         busy = False
         for share in shares:
             if stop.is_set() or not self._pace.takes_turns(self._trainer.read):
@@ -128,10 +129,10 @@ class Driver:
         return busy
 
     def _round(self, shares: list[Share], stop: threading.Event) -> bool:
-        """Returns whether a worker had more than it could take, or came to its end."""
+        """Returns whether a worker has more events waiting, or has ended its share."""
         began, model = time.monotonic(), self._trainer.model
         if self._base is None or self._serving != model.serving:
-            self._base, self._serving = self._pool.broadcast(Base.of(self._number, self._trainer)), model.serving
+            self._base, self._serving = self._pool.broadcast(Base(self._number, self._trainer.fork())), model.serving
         self._number += 1
         calls = {self._pool.call(s.index, "learn", self._order(s), self._base): s for s in shares}
         reports = self._gather(calls, stop)
@@ -156,6 +157,7 @@ class Driver:
         return Order(self._number, self._housekeeping.position, seconds, events, batch_size)
 
     def _gather(self, calls: dict[Future[Any], Share], stop: threading.Event) -> list[tuple[Share, Report]]:
+        """The reports that come in time. Once one worker's round is full, the others are told to end theirs."""
         reports: dict[int, Report] = {}
         pending, deadline = dict(calls), time.monotonic() + self._pace.seconds
         # A worker is late only if it keeps another waiting.
@@ -187,17 +189,19 @@ class Driver:
         return [(self._shares[index], reports[index]) for index in sorted(reports)]
 
     def _usable(self, reports: list[tuple[Share, Report]]) -> list[tuple[Share, Report]]:
-        usable = [(share, report) for share, report in reports if not report.doubt]
-        if revisers := [(share, report) for share, report in usable if report.learned and report.learned.revised]:
-            usable = revisers[:1] + [(share, report) for share, report in usable if not report.learned]
-        taught = self._trainer.has_learned or any(report.learned and report.learned.events for _, report in usable)
-        if not taught and (doubt := next((report.doubt for _, report in reports if report.doubt), None)):
-            raise doubt
+        """The reports to merge. A failed start-up check stops the job only while nothing has been learned."""
+        usable = [(share, report) for share, report in reports if not report.refusal]
+        if revisers := [(share, report) for share, report in usable if report.revised]:
+            # Such a model cannot be averaged with others, so it is taken alone.
+            usable = revisers[:1] + [(share, report) for share, report in usable if not report.read]
+        taught = self._trainer.has_learned or any(report.learned for _, report in usable)
+        if not taught and (refusal := next((report.refusal for _, report in reports if report.refusal), None)):
+            raise refusal
         return usable
 
     def _take(self, reports: list[tuple[Share, Report]]) -> None:
-        if parts := [report.learned for _, report in reports if report.learned]:
-            merge(self._trainer, parts)
+        self._trainer.merge([report.changes for _, report in reports])
+        if any(report.read for _, report in reports):
             self._base = None
         for record in {record.getMessage(): record for _, report in reports for record in report.logs}.values():
             logging.getLogger(record.name).handle(record)
@@ -206,7 +210,6 @@ class Driver:
                 for lines in pieces:
                     self._sinks[role].write(lines)
             share.take(report)
-            self._trainer.tally.add(report.counts)
         if any(report.position is not None for _, report in reports):
             starts = {name: entry for _, report in reports for name, entry in report.starts.items()}
             self._housekeeping.advance(EVENTS, joined_position(self._start, self._shares), starts)

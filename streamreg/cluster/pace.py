@@ -23,7 +23,7 @@ class Pace(NamedTuple):
         return read < TURN_EVENTS
 
     def for_each(self, workers: int, read: int) -> tuple[float, int, int]:
-        """The same for one of the workers, once they have read this many events."""
+        """The seconds, events and batch size of one worker's round, once the job has read this many events."""
         young, turns = read / workers < YOUNG_EVENTS, self.takes_turns(read)
         events = 0.0 if turns else read / workers * (YOUNG_GROWTH if young else GROWTH)
         return (

@@ -20,7 +20,7 @@ class Share:
     """Done when its worker has started, or is back."""
     position: Position | None = None
     receipt: str | None = None
-    """Of its worker's latest report, if that was merged."""
+    """Of its worker's latest report, if that was merged. The worker can then go on without seeking."""
     batch_size: int = 0
     ended: bool = False
     patience: float = 1.0

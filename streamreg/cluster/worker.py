@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from streamreg.cluster.rounds import Base, Learned, Order, Report
+from streamreg.cluster.rounds import Base, Order, Report
 from streamreg.engine.drift import Drift
 from streamreg.engine.feed import Feed
 from streamreg.engine.loop import step
@@ -44,10 +44,10 @@ class Worker:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._busy = setup, threading.Lock()
         self._drift = Drift() if setup.drift else None
-        self._held = {role: _Held() for role in setup.sinks}
+        self._held = {role: _HeldSink() for role in setup.sinks}
         self._outputs = Outputs(self._held)
         self._logs: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-        self._reader: _Reader | None = None
+        self._reader: _ShareReader | None = None
         self._hurried = 0
 
     def take_over_process(self, folder: str, log_level: int) -> None:
@@ -72,7 +72,7 @@ class Worker:
         with self._busy:
             if not isinstance(order.start, str):
                 self._close()
-                self._reader = _Reader(self._setup, order.start, base, order.batch_size)
+                self._reader = _ShareReader(self._setup, order.start, base, order.batch_size)
             elif self._reader is None or self._reader.receipt != order.start:
                 return None
             return self._round(self._reader, order, base)
@@ -92,10 +92,11 @@ class Worker:
         if reader:
             reader.close()
 
-    def _round(self, reader: "_Reader", order: Order, base: Base) -> Report:
+    def _round(self, reader: "_ShareReader", order: Order, base: Base) -> Report:
         trainer, feed = reader.begin(base, self._drift), reader.feed
-        revision, began = trainer.model.encoder.revision, time.monotonic()
-        position, starts, failure, doubt = None, dict[str, object](), None, None
+        model = trainer.model
+        events, revision, began = model.events, model.encoder.revision, time.monotonic()
+        position, starts, failure, refusal = None, dict[str, object](), None, None
         try:
             while not (full := trainer.read >= order.events or self._held_bytes() >= MAX_OUTPUT_BYTES):
                 try:
@@ -112,13 +113,15 @@ class Worker:
             if feed.ended:
                 reader.startup_check.check_end()
         except UsageError as error:
-            doubt = error
+            refusal = error
         self._outputs.flush()
         seconds = time.monotonic() - began
         return Report(
             reader.receipt,
-            Learned.of(trainer, base, trainer.model.encoder.revision != revision) if trainer.read else None,
-            trainer.tally,
+            trainer.changes_since(base.fork),
+            trainer.read,
+            model.events - events,
+            model.encoder.revision != revision,
             None if position is None else dict(position),
             starts,
             {role: sink.take() for role, sink in self._held.items()},
@@ -128,19 +131,19 @@ class Worker:
             feed.ended,
             seconds,
             failure,
-            doubt,
+            refusal,
         )
 
     def _held_bytes(self) -> int:
         return sum(sink.size for sink in self._held.values())
 
 
-class _Reader:
-    """An unbroken run of rounds. Its feed reads ahead while the driver merges."""
+class _ShareReader:
+    """Reads a share from one position on, over many rounds. Its feed reads ahead while the driver merges."""
 
     def __init__(self, setup: Setup, position: Position, base: Base, batch_size: int) -> None:
         self._metrics, self._stop = setup.metrics, threading.Event()
-        self._model, self._base = Model.from_state(base.model), base.number
+        self._model, self._base = Model.from_state(base.fork.model), base.number
         self.startup_check, self.receipt = StartupCheck(Trainer(self._model, setup.metrics)), ""
         encoder = self._model.encoder
         self.feed = Feed(
@@ -150,13 +153,10 @@ class _Reader:
     def begin(self, base: Base, drift: Drift | None) -> Trainer:
         """A trainer whose counts are those of this round alone."""
         if base.number != self._base:
-            self._model.restore(base.model)
+            self._model.restore(base.fork.model)
         self._base, self.receipt = base.number, uuid.uuid4().hex
         trainer = Trainer(self._model, self._metrics, drift=drift)
-        for name, scoreboard in trainer.scoreboards.items():
-            scoreboard.restore(base.scoreboards[name])
-        if drift:
-            drift.drifts = drift.shifts = 0
+        trainer.start_round(base.fork)
         if trainer.has_learned:
             self.startup_check.excuse()
         return trainer
@@ -166,7 +166,7 @@ class _Reader:
             self._stop.set()
 
 
-class _Held(Sink):
+class _HeldSink(Sink):
     """Keeps a round's records for the driver, which writes them if it merges the round."""
 
     def __init__(self) -> None:

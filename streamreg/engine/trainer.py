@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import math
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,13 @@ class Outcome(NamedTuple):
     """The first row that taught the model or was held to do so, or the number of rows if none did."""
     refused_labels: list[tuple[Batch, Fault]]
     """Queued labels that were valid alone, but that the model refused once they were merged with the events."""
+
+
+class Fork(NamedTuple):
+    """What each worker's trainer starts a round from."""
+
+    model: dict[str, Any]
+    scoreboards: dict[str, dict[str, Any]]
 
 
 class Trainer:
@@ -101,6 +109,35 @@ class Trainer:
             "drift": self.drift and self.drift.state(),
             "unique": self.unique and self.unique.state(),
         }
+
+    def fork(self) -> Fork:
+        return Fork(self.model.state(), {name: scoreboard.fork() for name, scoreboard in self.scoreboards.items()})
+
+    def start_round(self, fork: Fork) -> None:
+        """For a worker, in place of `start`. Its counts and scores are then those of this round alone."""
+        for name, scoreboard in self.scoreboards.items():
+            scoreboard.restore(fork.scoreboards[name])
+        if self.drift:
+            self.drift.drifts = self.drift.shifts = 0
+
+    def changes_since(self, fork: Fork) -> dict[str, Any]:
+        """What `merge` needs of a worker."""
+        if not self.read:
+            return {"counts": vars(self.tally)}
+        return self.state() | {"model": self.model.changes_since(fork.model)}
+
+    def merge(self, changes: Sequence[dict[str, Any]]) -> None:
+        """The workers went on from `fork`. They have no join, repeat filter or promotion test."""
+        for own in changes:
+            self.tally.add(Counts.from_state(own["counts"]))
+        if not (changes := [own for own in changes if "model" in own]):
+            return
+        classes = [places.classes for places in self.model.merge([own["model"] for own in changes])]
+        for name, scoreboard in self.scoreboards.items():
+            scoreboard.merge([own["scoreboards"][name] for own in changes], classes)
+        self.last_event_at = max(own["last_event_at"] for own in changes)
+        if self.drift:
+            self.drift.merge([own["drift"] for own in changes])
 
     @property
     def read(self) -> int:

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from streamreg.features.encode.encoder import EncodedBatch, Encoder
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
-from streamreg.learners.contract import Context, KeySlots, Learner, Linear, Mergeable
+from streamreg.learners.contract import Context, KeySlots, Learner, Linear, Mergeable, Places
 from streamreg.learners.per_key.serving import MixedKeysLearner
 from streamreg.learners.per_key.settings import KeySettings
 from streamreg.learners.per_key.state import NO_KEY
@@ -63,12 +63,6 @@ class Model:
     @property
     def labels(self) -> tuple[str, ...]:
         return self.encoder.classes.labels
-
-    def mergeable(self) -> dict[str, Mergeable]:
-        """All the learners, for a job with workers, which refuses the others."""
-        found = {name: learner for name, learner in self.learners.items() if isinstance(learner, Mergeable)}
-        assert len(found) == len(self.learners)
-        return found
 
     def cut(self, labels: tuple[str, ...]) -> float:
         """The least probability of class 1 at which a binary model predicts it. Either class may be the positive."""
@@ -177,6 +171,25 @@ class Model:
         model = cls(build(FeatureSettings, state["features"]), settings.pop(MAIN), settings, key_settings)
         model.restore(state)
         return model
+
+    def changes_since(self, base: dict[str, Any]) -> dict[str, Any]:
+        """What `merge` needs of a worker's copy, which was restored from `base`."""
+        learners = {name: own.changes_since(base["learners"][name]["state"]) for name, own in self._mergeable()}
+        return {"events": self.events - base["events"], "encoder": self.encoder.state(), "learners": learners}
+
+    def merge(self, changes: Sequence[dict[str, Any]]) -> list[Places]:
+        """The workers went on from this state. Returns where each one's features and classes are now."""
+        places = [Places(*own) for own in self.encoder.merge([own["encoder"] for own in changes])]
+        self.reserve()
+        for name, learner in self._mergeable():
+            learner.merge([own["learners"][name] for own in changes], places)
+        self.events += sum(own["events"] for own in changes)
+        return places
+
+    def _mergeable(self) -> Iterable[tuple[str, Mergeable]]:
+        for name, learner in self.learners.items():
+            assert isinstance(learner, Mergeable), "a job with workers refuses the others"
+            yield name, learner
 
     def _teach(self, name: str, batch: EncodedBatch, key_slots: KeySlots | None) -> Floats:
         learner, (columns, terms, classes), targets = self.learners[name], batch.shape, batch.targets

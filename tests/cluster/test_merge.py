@@ -7,7 +7,7 @@ import pytest
 from sklearn import metrics
 
 from streamreg.cluster import pace
-from streamreg.cluster.rounds import Base, Learned, merge
+from streamreg.engine.drift import Drift
 from streamreg.engine.feed import Delivery
 from streamreg.engine.scoring import predict_events
 from streamreg.engine.trainer import SERVED, Trainer
@@ -38,13 +38,13 @@ def read(model, path, events):
 def one_round(tmp_path, shares, **options):
     """The merged trainer, and each worker's model."""
     merged, _ = prepare(Options(RUN_GROUPS, {"target": "y"} | options), None, False)
-    base, parts, models = sent(Base.of(0, merged)), [], []
+    base, parts, models = sent(merged.fork()), [], []
     for events in shares:
         trainer = Trainer(Model.from_state(base.model), merged.metrics)
         trainer.take(read(trainer.model, tmp_path / "share.jsonl", events))
-        parts.append(sent(Learned.of(trainer, base, False)))
+        parts.append(sent(trainer.changes_since(base)))
         models.append(trainer.model)
-    merge(merged, parts)
+    merged.merge(parts)
     return merged, models
 
 
@@ -190,10 +190,41 @@ def test_four_workers_come_close_to_one_process_on_held_out_events(tmp_path, opt
     assert loss(merged.model) < 1.02 * loss(alone.model)
 
 
-def test_every_part_of_a_models_state_is_known_to_the_merge(tmp_path):
-    """A new part would keep its value from before the round, unless it is given a rule."""
-    state = one_round(tmp_path, [make_events(9)])[0].model.state()
-    parts = {"columns", "types", "health", "events", "vocabulary", "classes", "expansion", "spellings"}
-    assert set(state["encoder"]) == parts
-    assert set(state["encoder"]["columns"]) == {"names", "products", "zero_filled", "objects"}
-    assert set(state["encoder"]["vocabulary"]) == {"keys", "name_ends", "name_data", "counts", "group_counts"}
+def leaves(tree, path=""):
+    if not isinstance(tree, dict):
+        return {path: repr(tree.tolist() if isinstance(tree, np.ndarray) else tree)}
+    return {name: leaf for key, own in tree.items() for name, leaf in leaves(own, f"{path}/{key}").items()}
+
+
+def stored(trainer):
+    return leaves(trainer.state() | {"encoder": trainer.model.encoder.state()})
+
+
+@pytest.mark.parametrize("model", ["linear", "softmax"])
+def test_whatever_a_worker_changes_is_changed_by_the_merge(tmp_path, model):
+    """State with no merge would keep its value from before the round. Learners' fields have a test of their own."""
+    merged, _ = prepare(Options(RUN_GROUPS, {"target": "y", "model": model, "drift": True}), None, False)
+    events = [event | {"b": "n/k", "words": {f"w{n}": 1}} for n, event in enumerate(make_events(200, model, seed=1))]
+    drift = Drift()
+    for share in make_events(300, model), [*events, {"a": 1}, {"a": 1e200, "y": 1}]:
+        fork, earlier = sent(merged.fork()), stored(merged)
+        worker = Trainer(Model.from_state(fork.model), merged.metrics, drift=drift)
+        worker.start_round(fork)
+        fresh = stored(worker)
+        worker.take(read(worker.model, tmp_path / "share.jsonl", share))
+        merged.merge([sent(worker.changes_since(fork))])
+        changed, now = [name for name, leaf in stored(worker).items() if leaf != fresh.get(name)], stored(merged)
+        assert len(changed) > 10
+        assert [name for name in changed if now.get(name) == earlier.get(name)] == []
+
+
+def test_every_part_of_the_state_is_known_to_the_merge(tmp_path):
+    """For parts that the events above leave alone: give a new one a merge, or refuse its option with `--workers`."""
+    trainer = one_round(tmp_path, [make_events(9)])[0]
+    settings, refused = {"metrics", "features", "promotions", "serving"}, {"join", "unique", "promotion_test", "keys"}
+    merged = {"counts", "events", "last_event_at", "scoreboards", "drift", "encoder", "learners"}
+    assert {*trainer.state(), *trainer.model.state()} == settings | refused | merged
+    state = trainer.model.encoder.state()
+    assert set(state) == {"columns", "types", "health", "events", "vocabulary", "classes", "expansion", "spellings"}
+    assert set(state["columns"]) == {"names", "products", "zero_filled", "objects"}
+    assert set(state["vocabulary"]) == {"keys", "name_ends", "name_data", "counts", "group_counts"}

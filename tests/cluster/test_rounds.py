@@ -79,7 +79,7 @@ def test_a_stuck_worker_does_not_hold_up_the_others(tmp_path, folder, monkeypatc
 
     class Stuck(Threads):
         def learn(self, index, order, base):
-            if index == 1 and base.model["events"] >= after and not stuck:
+            if index == 1 and base.fork.model["events"] >= after and not stuck:
                 stuck.append(order)
                 with self.workers[index]._busy:
                     assert released.wait(60)
