@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal
 
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import flag, option
@@ -13,9 +13,19 @@ ModelName = Literal[
     "log-linear", "poisson", "gamma", "tweedie", "local",
 ]  # fmt: skip
 LossName = Literal["squared", "absolute", "huber", "quantile", "epsilon-insensitive", "log", "hinge", "perceptron"]
-OptimizerName = Literal[
-    "auto", "sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "ftrl", "averaged", "rls", "newton"
-]
+
+LEARNERS = {
+    "experts": ("auto",),
+    "descent": ("sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "ftrl", "averaged"),
+    "newton": ("rls", "newton"),
+    "local": (),
+}
+"""Each learner's folder, and the values of `--optimizer` that choose it. One with none is a `--model` of that name."""
+_BY_OPTIMIZER = {optimizer: learner for learner, optimizers in LEARNERS.items() for optimizer in optimizers}
+if TYPE_CHECKING:  # A type checker cannot follow a computed `Literal`.
+    OptimizerName = str
+else:
+    OptimizerName = Literal[tuple(_BY_OPTIMIZER)]
 
 _REGRESSION_LOSSES = ("squared", "absolute", "huber", "quantile", "epsilon-insensitive")
 _LOSSES: dict[ModelName, tuple[str, ...]] = {
@@ -103,9 +113,8 @@ class ModelSettings:
 
     @property
     def learner(self) -> str:
-        """The key in `streamreg.learners.registry.LEARNERS`."""
-        by_optimizer = {"auto": "experts", "rls": "newton", "newton": "newton"}
-        return "local" if self.model == "local" else by_optimizer.get(self.optimizer, "descent")
+        """The key in `LEARNERS`."""
+        return self.model if self.model in LEARNERS else _BY_OPTIMIZER[self.optimizer]
 
     @property
     def loss_parameter(self) -> float:
@@ -120,7 +129,7 @@ class ModelSettings:
         return strength * ratio, strength * (1 - ratio)
 
     def _check_values(self) -> None:
-        choices = {"model": tuple(_LOSSES), "optimizer": get_args(OptimizerName), "init": ("zero", "random")}
+        choices = {"model": tuple(_LOSSES), "optimizer": tuple(_BY_OPTIMIZER), "init": ("zero", "random")}
         for name, known in choices.items():
             if getattr(self, name) not in known:
                 raise UsageError(f"{flag(name)} is {quoted(str(getattr(self, name)))}; choose from {', '.join(known)}")
