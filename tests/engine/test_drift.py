@@ -16,6 +16,7 @@ from streamreg.models.model import MAIN, Model
 from streamreg_base.rows import Rows
 from streamreg_connectors.formats.json_events import decode_events
 from streamreg_connectors.source import Batch
+from tests.features.encoding import encode_all
 from tests.storage.in_memory import parse, serialise
 
 WINDOW = SAMPLES * STRIDE
@@ -123,7 +124,7 @@ def watch_stream(events, cuts, restart, **features):
     for first, last in itertools.pairwise([0, *cuts, len(events)]):
         columns, faults, _ = decode_events(events[first:last], model.encoder.roles.reading(len(events)))
         read = model.encoder.read(Batch(columns, {}, lambda row: b"", faults))
-        for lesson in model.encoder.encode(read, model.learner.label_problem)[0]:
+        for lesson in encode_all(model.encoder, read, model.learner.label_problem)[0]:
             losses = (model.learn(lesson)[MAIN][:, 0] - lesson.targets) ** 2
             drift.observe(model, lesson.rows, losses[~np.isnan(losses)], lesson.shape)
         if restart:

@@ -99,7 +99,7 @@ def learn(encoder, source):
     """Each accepted event's features, and the faults. Dicts are given a label if they have none."""
     if not isinstance(source, Batch):
         source = as_json([{"y": 1} | event for event in source], encoder)
-    batches, faults = encoder.encode(encoder.read(source), anything)
+    batches, faults = encode_all(encoder, encoder.read(source), anything)
     return [summed(pairs) for encoded in batches for pairs in named(encoder, encoded)], faults
 
 
@@ -126,3 +126,8 @@ def same_state(first, second):
         return [plain(item) for item in tree] if isinstance(tree, list | tuple) else tree
 
     return plain(first) == plain(second)
+
+
+def encode_all(encoder, events, check, admit_unlabelled=False):
+    batches, faults = encoder.encode_lazily(events, check, admit_unlabelled)
+    return list(batches), faults

@@ -3,12 +3,12 @@ import pytest
 
 from streamreg.features.encode.classes import MAX_CLASSES
 from streamreg_base.errors import UsageError
-from tests.features.encoding import anything, as_json, batch, make, restarted
+from tests.features.encoding import anything, as_json, batch, encode_all, make, restarted
 
 
 def class_indexes(encoder, labels):
     """Each accepted event's class, and the faults."""
-    batches, faults = encoder.encode(encoder.read(as_json([{"y": label} for label in labels], encoder)), anything)
+    batches, faults = encode_all(encoder, encoder.read(as_json([{"y": label} for label in labels], encoder)), anything)
     return [target for encoded in batches for target in encoded.targets.tolist()], faults
 
 
@@ -44,7 +44,7 @@ def test_spellings_of_one_class(spellings):
 
 def test_typed_and_spelled_labels_agree():
     encoder = make("binary")
-    encoder.encode(encoder.read(batch({"y": [0.0, 1.0]})), anything)
+    encode_all(encoder, encoder.read(batch({"y": [0.0, 1.0]})), anything)
     assert class_indexes(encoder, ["1", "0"]) == ([1, 0], [])
 
 

@@ -14,6 +14,7 @@ from tests.features.encoding import (
     as_maps,
     as_table,
     batch,
+    encode_all,
     features,
     learn,
     make,
@@ -39,7 +40,7 @@ def hex_ids(count, seed=0):
 def test_amounts_are_numbers_also_as_target_and_weight():
     encoder = make(weight="w")
     events = encoder.read(as_json([{"x": "(1,200.50)", "y": "$3,221.11", "w": "50%"}], encoder))
-    (encoded,), faults = encoder.encode(events, anything)
+    (encoded,), faults = encode_all(encoder, events, anything)
     assert (named(encoder, encoded), *encoded.targets, *encoded.weights) == ([[("x", -1200.5)]], 3221.11, 50)
     assert not faults
 
@@ -151,7 +152,7 @@ def test_accents_are_the_same_composed_or_not(form):
     for word in (DECOMPOSED, COMPOSED):
         event = {"y": word, "k": word, "i": word, "x": word, "t": word, "set": [word], word: 2, word + "s": 3}
         events = encoder.read(form([event], encoder))
-        (encoded,), _ = encoder.encode(events, anything)
+        (encoded,), _ = encode_all(encoder, events, anything)
         found.append((named(encoder, encoded), *encoded.targets, *events.ids.keys, *events.model_keys.keys))
     assert found[0] == found[1]
     assert {COMPOSED, f"x={COMPOSED}", f"{COMPOSED}s=3"} < dict(found[0][0][0]).keys()
@@ -193,8 +194,8 @@ def test_one_warning_names_the_columns_that_fill_the_vocabulary(limit, rows, siz
     encoder = make(max_categories=limit)
     for first in range(0, rows, size):
         ids = {f"id{j}": [f"u{i}" for i in range(first, first + size)] for j in range(20)}
-        encoder.encode(
-            encoder.read(batch(ids | {"y": [1] * size, "day": [f"d{i % 3}" for i in range(size)]})), anything
+        encode_all(
+            encoder, encoder.read(batch(ids | {"y": [1] * size, "day": [f"d{i % 3}" for i in range(size)]})), anything
         )
     (message,) = caplog.messages
     assert all(f'"id{j}"' in message for j in range(20))

@@ -11,7 +11,7 @@ from streamreg.models.model import Model
 from streamreg.models.transfer import start_from
 from streamreg.models.weights import describe
 from streamreg_base.options import build
-from tests.features.encoding import anything, as_json, batch, features, make, restarted, same_state
+from tests.features.encoding import anything, as_json, batch, encode_all, features, make, restarted, same_state
 
 ROWS = 6000
 
@@ -21,7 +21,7 @@ def model_with(kind="linear", **options):
 
 
 def loss_of(model, columns):
-    batches, _ = model.encoder.encode(model.encoder.read(batch(columns)), anything)
+    batches, _ = encode_all(model.encoder, model.encoder.read(batch(columns)), anything)
     errors = []
     for encoded in batches:
         predictions = model.learn(encoded)["main"]
@@ -174,12 +174,12 @@ def test_expand_chooses_by_labels_that_come_apart(lag, task):
     ]
     records = [record for _, record in sorted(records, key=lambda item: item[0])]
     whole, pieces = make(task, expand=True, id="id"), make(task, expand=True, id="id")
-    whole.encode(whole.read(as_json(records, whole)), anything, admit_unlabelled=True)
+    encode_all(whole, whole.read(as_json(records, whole)), anything, admit_unlabelled=True)
     assert sorted(name for name in whole.vocabulary.names() if "×" in name) == [
         f"a=v{first} × b=v{second}" for first in (0, 1) for second in (0, 1)
     ]
     for first in range(0, len(records), 17):
-        pieces.encode(pieces.read(as_json(records[first : first + 17], pieces)), anything, admit_unlabelled=True)
+        encode_all(pieces, pieces.read(as_json(records[first : first + 17], pieces)), anything, admit_unlabelled=True)
         pieces = restarted(pieces, task)
     assert same_state(pieces.state(), whole.state())
 

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from tests.features.encoding import anything, as_json, as_maps, as_table, make, named, restarted, same_state
+from tests.features.encoding import anything, as_json, as_maps, as_table, encode_all, make, named, restarted, same_state
 
 EVERYTHING = {
     "text": "note",
@@ -52,7 +52,7 @@ def outcome(events, task, options, spell, sizes, restart):
     encoder, found, done = make(task, **options), [], 0
     while done < len(events):
         part = events[done : done + sizes()]
-        batches, faults = encoder.encode(encoder.read(spell(part, encoder)), anything)
+        batches, faults = encode_all(encoder, encoder.read(spell(part, encoder)), anything)
         found += [(done + fault.row, fault.reason, fault.detail) for fault in faults]
         for encoded in batches:
             known = encoded.shape.columns, encoded.shape.classes, encoded.labels

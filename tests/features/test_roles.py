@@ -1,7 +1,7 @@
 import pytest
 
 from streamreg_base.errors import UsageError
-from tests.features.encoding import anything, as_json, batch, features, make
+from tests.features.encoding import anything, as_json, batch, encode_all, features, make
 
 
 def test_names_match_regardless_of_case_and_outer_spaces():
@@ -24,7 +24,7 @@ def test_one_part_of_a_time_can_be_chosen_or_ignored():
 
 def test_each_event_may_spell_the_target_in_its_own_way():
     encoder = make()
-    batches, _ = encoder.encode(encoder.read(as_json([{"Y": 1}, {"y": 2}, {"y": 3, "Y": 9}], encoder)), anything)
+    batches, _ = encode_all(encoder, encoder.read(as_json([{"Y": 1}, {"y": 2}, {"y": 3, "Y": 9}], encoder)), anything)
     assert (batches[0].targets.tolist(), encoder.columns) == ([1, 2, 3], {})
 
 

@@ -84,7 +84,7 @@ def test_a_held_event_keeps_its_offset_across_a_restart(tmp_path, options):
     records = events("poisson", 200).assign(id=range(200), key=[0, 1] * 100).to_dict("records")
     options = {"model": "poisson", **ROLES, **options}
     at_once = streamreg.run(write(tmp_path / "whole.jsonl", records), ignore="id", **options).model
-    labels = [{"id": record["id"], "y": record.pop("y"), "b": 0} for record in records]
+    labels = [{"id": record["id"], "y": record.pop("y")} for record in records]
     options |= {"id": "id", "checkpoint": tmp_path / "state", "batch_size": 7}
     streamreg.run(write(tmp_path / "late.jsonl", records + labels[:50]), **options)
     summary, late = streamreg.run(write(tmp_path / "late.jsonl", labels[50:], "a"), **options)
@@ -95,7 +95,7 @@ def test_a_held_event_keeps_its_offset_across_a_restart(tmp_path, options):
 def test_labels_of_another_source_need_no_offset(tmp_path):
     table = events("poisson", 200).assign(id=range(200))
     table.drop(columns="y").to_csv(tmp_path / "events.csv", index=False)
-    table[["id", "y"]].to_csv(tmp_path / "labels.csv", index=False)
+    table[["id", "y"]].assign(o="unknown").to_csv(tmp_path / "labels.csv", index=False)
     options = {"model": "poisson", **ROLES}
     late = streamreg.run(tmp_path / "events.csv", id="id", labels=tmp_path / "labels.csv", **options).model
     assert theta(late) == pytest.approx(theta(streamreg.run(table, ignore="id", **options).model))
@@ -107,7 +107,8 @@ def test_labels_of_another_source_need_no_offset(tmp_path):
 def test_an_event_without_a_usable_offset_is_rejected(tmp_path, value, reason):
     records = events("poisson", 200).to_dict("records")
     records[150]["o"] = value
-    summary, model = streamreg.run(write(tmp_path / "events.jsonl", records), model="poisson", **ROLES)
+    path = write(tmp_path / "events.jsonl", [record | {"id": at} for at, record in enumerate(records)])
+    summary, model = streamreg.run(path, model="poisson", id="id", **ROLES)
     assert (summary["events"], summary["rejected_by_reason"]) == (199, {reason: 1})
     for call in (model.predict_one, lambda event: model.learn_one(event, 1)):
         call({"a": 1, "b": 1, "o": 1})

@@ -120,7 +120,7 @@ class Encoder:
         self.vocabulary.tally(events)
 
     def read(self, batch: Batch, joins: bool = True) -> Events:
-        """Safe on any thread, beside `encode`."""
+        """Safe on any thread, beside `encode_lazily`."""
         return read_events(batch, self.roles, joins=joins)
 
     def resolve(self, events: Events, admit_unlabelled: bool = False, stages: dict[str, Stage] | None = None) -> None:
@@ -141,19 +141,12 @@ class Encoder:
         for stage in self.stages.values() if events.raw is not None else ():
             stage.resolve(events, None)
 
-    def encode(
-        self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
-    ) -> tuple[list[EncodedBatch], list[Fault]]:
-        """Encoded batches for a learner, and one fault for each rejected event. Only labelled events add features."""
-        encoded, faults = self.encode_lazily(events, check, admit_unlabelled)
-        return list(encoded), faults
-
     def encode_lazily(
         self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
     ) -> tuple[Iterator[EncodedBatch], list[Fault]]:
-        """Take every encoded batch before any other use of the encoder.
+        """Encoded batches for a learner, and one fault for each rejected event. Only labelled events add features.
 
-        Each is of bounded size, which a whole batch is not, since its small events may follow a very wide one.
+        Take them all before any other use of the encoder. They come one by one, since all at once could be huge.
         """
         labels = self.classes.labels
         self.resolve(events, admit_unlabelled)
@@ -183,9 +176,8 @@ class Encoder:
         """A file to be scored may lack the target, so the model's columns help to find its header."""
         reading = self.reading(min(batch_size, self._most_rows))
         spellings = Spellings([*self.spellings.names, *self.dense.inputs])
-        return dataclasses.replace(
-            reading, expected=(*reading.expected, *self.dense.inputs[:100]), respell=spellings.respell
-        )
+        expected = (*reading.expected, *self.dense.inputs[:100])
+        return dataclasses.replace(reading, expected=expected, respell=spellings.respell)
 
     def absent_columns(self, names: Sequence[str]) -> list[str]:
         """The model's numeric columns that a header lacks."""
@@ -217,9 +209,9 @@ class Encoder:
 
     def read_labels(self, batch: Batch) -> Events:
         """From a source that holds only labels: whatever else its records have is no feature."""
-        names = batch.columns.schema.names
-        columns = batch.columns.select([n for n in names if self.roles.kind(n) == ROLE or n in batch.roles.values()])
-        events = self.read(dataclasses.replace(batch, columns=columns))
+        names = [n for n in batch.columns.schema.names if self.roles.kind(n) == ROLE or n in batch.roles.values()]
+        names = [name for name in names if "offset" not in self.roles.spellings([name])]
+        events = self.read(dataclasses.replace(batch, columns=batch.columns.select(names)))
         events.faults = [fault for fault in events.faults if fault.reason != "missing_offset"]
         useless = ~has_label(events.targets) | (events.ids.keys == 0 if events.ids else True)
         detail = "a label needs both an id and a target"

@@ -99,7 +99,7 @@ class Accepted(NamedTuple):
 
 
 def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool = True) -> Events:
-    """If the job `joins` by `--id`, a label needs no offset, as its event has it."""
+    """If the job `joins` by `--id`, a label without features needs no offset, as its event has it."""
     plan, settings, rows = plan_for(batch, roles), roles.settings, len(batch)
     if not plan.is_composed:
         batch = _with_composed_names(batch)
@@ -138,12 +138,13 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
     offsets = None
     if settings.offset is not None:
         offsets = numbers_of("offset", -MAX_MAGNITUDE) if "offset" in special else np.full(rows, math.nan)
-        lacking, detail = np.isnan(offsets), f"offset {quoted(settings.offset)} is missing; 0 stands for none"
-        if joins and ids and settings.id is not None:
-            lacking &= (ids.keys == 0) | ~has_label(targets)
-        faults += [Fault(row, "missing_offset", detail) for row in np.flatnonzero(lacking).tolist()]
     features = values.names, values.numbers, values.entries, values.maps, values.terms
     events = Events(*features, targets, weights, times, ids, model_keys, faults, values.unsettled, weighted, offsets)
+    if offsets is not None:
+        lacking, detail = np.flatnonzero(np.isnan(offsets)), f"offset {quoted(settings.offset or '')} is missing"
+        if joins and settings.id is not None:
+            lacking = lacking[~(has_label(targets)[lacking] & events.featureless(lacking))]
+        faults += [Fault(row, "missing_offset", f"{detail}; 0 stands for none") for row in lacking.tolist()]
     events.too_large, events.raw = too_large, RawColumns(batch.columns, plan, values.words)
     return events
 

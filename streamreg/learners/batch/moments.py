@@ -21,13 +21,7 @@ class Moments:
     """Means are weighted. An event without weight counts for nothing. A term's scale is its largest magnitude."""
 
     def __init__(self, spill: Spill, shape: Shape, settings: ModelSettings) -> None:
-        def observe(indexes: range) -> _PartialMoments:
-            tally = _PartialMoments(shape, spill.has_offsets)
-            for index in indexes:
-                tally.add(spill.read(index), settings)
-            return tally
-
-        whole, *others = spill.striped(observe)
+        whole, *others = spill.striped(lambda indexes: _PartialMoments(spill, indexes, shape, settings))
         for other in others:
             whole.merge(other)
         columns, target, self.weighted = whole.columns, whole.target, whole.weighted
@@ -47,12 +41,15 @@ class Moments:
 class _PartialMoments:
     """The moments of some of the blocks."""
 
-    def __init__(self, shape: Shape, has_offsets: bool) -> None:
-        self.columns, self.target = np.zeros((4, shape.columns)), np.zeros((4, 3 if has_offsets else 1))
+    def __init__(self, spill: Spill, indexes: range, shape: Shape, settings: ModelSettings) -> None:
+        self.columns, self.target = np.zeros((4, shape.columns)), np.zeros((4, 3 if spill.has_offsets else 1))
+        """`target` has the labels; with offsets also those (or their exponentials), and the labels less them."""
         self.terms, self.classes = np.zeros((2, shape.terms)), np.zeros((2, shape.classes))
         self.weighted = False
+        for index in indexes:
+            self._add(spill.read(index), settings)
 
-    def add(self, part: Part, settings: ModelSettings) -> None:
+    def _add(self, part: Part, settings: ModelSettings) -> None:
         rows, targets, weights, offsets = part
         self.weighted |= bool((weights != 1).any())
         _observe(rows.numbers, weights, self.columns)

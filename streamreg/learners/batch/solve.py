@@ -161,10 +161,8 @@ def _choose(design: Design, asked: Solver) -> Solver:
         raise UsageError(
             f"--solver {asked} takes at most {MAX_DENSE:,} weights, and this model has {weights:,}; leave --solver out"
         )
-    if asked != "auto":
-        return asked
     exact = LOSSES[design.settings.loss_name].smooth and _affords_hessian(design)
-    return _exact_solver(design.settings) if exact else "lbfgs"
+    return asked if asked != "auto" else _exact_solver(design.settings) if exact else "lbfgs"
 
 
 def _hessian_work(design: Design) -> float:
