@@ -45,6 +45,9 @@ class Stamp(NamedTuple):
         regular = stat.S_ISREG(status.st_mode)
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if regular else None
 
+    def equals_but_for_rename(self, earlier: "Stamp") -> bool:
+        return self._replace(changed_ns=earlier.changed_ns) == earlier
+
 
 class RewrittenError(Exception):
     """The bytes that were read from a file are no longer in it."""

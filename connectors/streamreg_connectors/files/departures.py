@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 from streamreg_base.errors import printable
 from streamreg_connectors.files.content import Stamp
-from streamreg_connectors.files.registry import Entry, FileRegistry
+from streamreg_connectors.files.entry import Entry
+from streamreg_connectors.files.registry import FileRegistry
 from streamreg_connectors.files.scan import Tally
 
 logger = logging.getLogger(__name__)

@@ -1,11 +1,9 @@
 """Checksums of all the content that has been read of a file."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from isal.isal_zlib import adler32, crc32
 
 from streamreg_connectors.files.content import Content
+from streamreg_connectors.files.entry import Checksums, Entry
 
 _BLOCK_BYTES = 1 << 20
 
@@ -21,40 +19,36 @@ class Fingerprint:
         self.first = first
         self.offset = 0
         self.marks: list[int] = []
-        self._crc, self._adler = 0, 1
+        self.crc, self._adler = 0, 1
 
     @classmethod
-    def stored(cls, entry: Mapping[str, Any]) -> "Fingerprint":
+    def stored(cls, entry: Entry) -> "Fingerprint":
         fingerprint = cls(entry["first"])
         fingerprint.offset, fingerprint.marks = entry["offset"], list(entry["marks"])
-        fingerprint._crc, fingerprint._adler = divmod(int(entry["check"], 16), 1 << 32)
+        fingerprint.crc, fingerprint._adler = divmod(int(entry["check"], 16), 1 << 32)
         return fingerprint
 
     @classmethod
-    def verified(cls, content: Content, entry: Mapping[str, Any]) -> "Fingerprint | None":
+    def verified(cls, content: Content, entry: Entry) -> "Fingerprint | None":
         """That of the bytes which an entry has read, if the content starts with them."""
         fingerprint = cls(entry["first"])
         return fingerprint if fingerprint.follow(content, entry) and fingerprint.is_of(content, entry) else None
 
     @property
-    def crc(self) -> int:
-        return self._crc
-
-    @property
     def check(self) -> str:
-        return f"{self._crc:08x}{self._adler:08x}"
+        return f"{self.crc:08x}{self._adler:08x}"
 
     @property
-    def fields(self) -> Mapping[str, Any]:
+    def fields(self) -> Checksums:
         return {"offset": self.offset, "first": self.first, "marks": list(self.marks), "check": self.check}
 
     def add(self, data: bytes | memoryview) -> None:
         self._adler = adler32(data, self._adler)
         while self.first and (size := (self.first << len(self.marks)) - self.offset) <= len(data):
-            self._crc = crc32(data[:size], self._crc)
-            self.marks.append(self._crc)
+            self.crc = crc32(data[:size], self.crc)
+            self.marks.append(self.crc)
             self.offset, data = self.offset + size, data[size:]
-        self._crc = crc32(data, self._crc)
+        self.crc = crc32(data, self.crc)
         self.offset += len(data)
 
     def read_to(self, content: Content, offset: int) -> bool:
@@ -66,7 +60,7 @@ class Fingerprint:
                 self.add(buffer[:size])
         return self.offset >= offset
 
-    def follow(self, content: Content, entry: Mapping[str, Any]) -> bool:
+    def follow(self, content: Content, entry: Entry) -> bool:
         """Add the content as far as an entry has read, or to its end. False, and sooner, if a mark differs."""
         for index, mark in enumerate(entry["marks"]):
             if index >= len(self.marks) and not self.read_to(content, self.first << index):
@@ -76,12 +70,12 @@ class Fingerprint:
         self.read_to(content, entry["offset"])
         return True
 
-    def is_of(self, content: Content, entry: Mapping[str, Any]) -> bool:
+    def is_of(self, content: Content, entry: Entry) -> bool:
         """Whether these are the bytes that an entry has read."""
         if self.offset != entry["offset"]:
             return False
         if "spans" not in entry:
-            return bool(self.check == entry["check"])
+            return self.check == entry["check"]
         for start, end, crc in entry["spans"]:
             content.seek(start)
             if crc32(content.read(end - start)) != crc:

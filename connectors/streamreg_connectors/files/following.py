@@ -15,11 +15,12 @@ from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files import open_files
 from streamreg_connectors.files.content import Content, RewrittenError, Stamp
 from streamreg_connectors.files.departures import Departures
-from streamreg_connectors.files.identity import Recognised, home_of, is_in_place, is_no_older
+from streamreg_connectors.files.entry import Entry, home_of, is_in_place, stamp_of, with_home
+from streamreg_connectors.files.identity import Recognised, is_no_older
 from streamreg_connectors.files.location import is_named_as_rotated, rotated_from, rotation_order, uncompressed_name
 from streamreg_connectors.files.open_files import OpenFiles, is_quiet
 from streamreg_connectors.files.reader import Reader
-from streamreg_connectors.files.registry import Entry, Match
+from streamreg_connectors.files.registry import Match
 from streamreg_connectors.files.scan import REPLACED, Scan
 from streamreg_connectors.files.watcher import Watcher
 from streamreg_connectors.source import Chunk
@@ -72,7 +73,7 @@ class FollowScan(Scan):
             if (home := rotated_from(path)) and (stamp := Stamp.of(path)):
                 self._since[home] = max(self._since.get(home, 0), stamp.modified_ns + 1)
         entries = self.registry.entries
-        self._since |= {home_of(entry): entry.get("since", entry["stamp"][2]) for entry in entries.values()}
+        self._since |= {home_of(entry): entry.get("since", stamp_of(entry).modified_ns) for entry in entries.values()}
         self.keep_share(lambda key: self._owner(entries[key]))
         for entry in entries.values():
             if "gone" not in entry and self.location.covers(home_of(entry)):
@@ -118,7 +119,7 @@ class FollowScan(Scan):
             return False
         if reader := self._open.readers.get(key):
             return bool(reader.stamp and reader.stamp.inode == stamp.inode)
-        return bool(self.registry.entries[key]["done"] and self.registry.entries[key]["stamp"] == list(stamp))
+        return self.registry.entries[key]["done"] and stamp_of(self.registry.entries[key]) == stamp
 
     def _settle(self, paths: list[str]) -> Iterator[Chunk]:
         """Work out which files these names hold now, and where those went that they held before."""
@@ -164,7 +165,7 @@ class FollowScan(Scan):
         """Where else files may be: under a name that waits, or as a recent file beside their old names."""
         entries = [self.registry.entries[key] for key in missing]
         found = [*self._held, *self._links]
-        oldest = min(entries, key=lambda entry: entry["stamp"][2])
+        oldest = min(entries, key=lambda entry: stamp_of(entry).modified_ns)
         for folder in {Path(entry["path"]).parent for entry in entries}:
             with contextlib.suppress(OSError):
                 unknown = _stamps(path for path in map(str, folder.iterdir()) if not self._is_settled(path))
@@ -206,7 +207,7 @@ class FollowScan(Scan):
 
     def _resume(self, path: str, content: Content, known: Recognised) -> Iterator[Chunk]:
         key, entry = known.key, self.registry.entries[known.key]
-        same_inode = known.stamp and known.stamp.inode == entry["stamp"][0]
+        same_inode = known.stamp and known.stamp.inode == stamp_of(entry).inode
         if same_inode and entry["path"] != path and is_in_place(entry) and entry["path"] in self._watcher.stamps:
             self._links.add(path)
             return
@@ -274,8 +275,8 @@ class FollowScan(Scan):
         for match in matches:
             for key in () if match.whole else self._departures.recent().intersection(match.keys):
                 entry = self.registry.entries[key]
-                just_before = abs(entry["stamp"][2] - stamp.modified_ns) < COPY_SECONDS * 1e9
-                if just_before and not entry["stamp"][0] and is_named_as_rotated(path, entry["path"]):
+                just_before = abs(stamp_of(entry).modified_ns - stamp.modified_ns) < COPY_SECONDS * 1e9
+                if just_before and not stamp_of(entry).inode and is_named_as_rotated(path, entry["path"]):
                     return key
         return None
 
@@ -342,11 +343,9 @@ class FollowScan(Scan):
 
     def _record(self, key: str, entry: Entry, home: str, reader: Reader | None = None) -> bool:
         """Bring a file's entry up to date, and say whether that changed it."""
-        old, path = self.registry.entries.get(key, {}), entry["path"]
-        entry = {**entry, "since": self._since.get(home, 0)}
-        if home != path:
-            entry["home"] = home
-        if "gone" in old and reader and self._open.readers.get(key) is reader:
+        old, path = self.registry.entries.get(key), entry["path"]
+        entry = with_home({**entry, "since": self._since.get(home, 0)}, home)
+        if old and "gone" in old and reader and self._open.readers.get(key) is reader:
             entry["gone"] = old["gone"]
         else:
             self._watcher.add(path)
@@ -371,7 +370,7 @@ class FollowScan(Scan):
 
     def _owner(self, entry: Entry) -> int:
         """Shares go by content, since names change."""
-        return int(entry["marks"][0]) % self.share[1]
+        return entry["marks"][0] % self.share[1]
 
 
 def _stamps(paths: Iterable[str]) -> dict[str, Stamp]:

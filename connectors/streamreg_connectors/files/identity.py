@@ -16,10 +16,11 @@ from typing import NamedTuple
 
 from streamreg_base.errors import UsageError
 from streamreg_connectors.files.content import Content, RewrittenError, Stamp
+from streamreg_connectors.files.entry import Entry, home_of, is_in_place, stamp_of
 from streamreg_connectors.files.fingerprint import Fingerprint
 from streamreg_connectors.files.inodes import birth_time
 from streamreg_connectors.files.location import earlier_names, is_named_as_rotated, rotation_order, uncompressed_name
-from streamreg_connectors.files.registry import Entry, FileRegistry
+from streamreg_connectors.files.registry import FileRegistry
 
 _TIME_SLACK_NS = 1_000_000
 """A modification time that is copied may be rounded."""
@@ -50,7 +51,7 @@ class Recogniser:
         registry = self._registry
         for path, stamp in files.items():
             key = registry.at(path)
-            if key and registry.entries[key]["stamp"] == list(stamp):
+            if key and stamp_of(registry.entries[key]) == stamp:
                 self._claim(path, Recognised(key, stamp, Fingerprint.stored(registry.entries[key])))
         for path, stamp in files.items():
             if path in self.found or not (registry.at(path) or registry.with_inode(path, stamp)):
@@ -74,7 +75,7 @@ class Recogniser:
                 if timed and not is_in_place(entries[key]) and self._try(path, content, stamp, key):
                     break
         # Rotation keeps files in order, so the oldest entry is in the oldest file that can hold it.
-        sought = sorted(missing, key=lambda key: ("gone" in entries[key], entries[key]["stamp"][2]))
+        sought = sorted(missing, key=lambda key: ("gone" in entries[key], stamp_of(entries[key]).modified_ns))
         by_name: dict[str, list[str]] = {}
         for key in sought:
             by_name.setdefault(Path(home_of(entries[key])).name, []).append(key)
@@ -102,8 +103,7 @@ class Recogniser:
             if key in self.claimed or (renamed and entry["path"] in files and is_in_place(entry)):
                 self.links.add(path)
                 return
-            # Renaming changes only the last part of a stamp.
-            if renamed and entry["stamp"][:3] == list(stamp[:3]) and "spans" not in entry:
+            if renamed and stamp.equals_but_for_rename(stamp_of(entry)) and "spans" not in entry:
                 self._claim(path, Recognised(key, stamp, Fingerprint.stored(entry)))
             if path in self.found or self._try(path, content, stamp, key):
                 return
@@ -148,30 +148,20 @@ class Recogniser:
         self.claimed.add(recognised.key)
 
 
-def home_of(entry: Entry) -> str:
-    return str(entry.get("home", entry["path"]))
-
-
-def is_in_place(entry: Entry) -> bool:
-    """Whether its inode still has the name under which it was last seen."""
-    stamp = Stamp.of(entry["path"])
-    return stamp is not None and stamp.inode == entry["stamp"][0]
-
-
 def is_no_older(stamp: Stamp, entry: Entry) -> bool:
-    return stamp.modified_ns >= entry["stamp"][2] or _has_time_of(stamp, entry)
+    return stamp.modified_ns >= stamp_of(entry).modified_ns or _has_time_of(stamp, entry)
 
 
 def _has_time_of(stamp: Stamp, entry: Entry) -> bool:
     """Some compressors and archives keep only whole seconds."""
-    then: int = entry["stamp"][2]
+    then = stamp_of(entry).modified_ns
     return abs(stamp.modified_ns - then) < _TIME_SLACK_NS or stamp.modified_ns == then - then % 10**9
 
 
 def _has_birth_of(path: str, stamp: Stamp, born: int, entry: Entry) -> bool:
     """Without times of creation, an inode is trusted only if it is unchanged, or has its old name or a rotated one."""
     if born and entry["born"]:
-        return bool(born == entry["born"])
+        return born == entry["born"]
     named = path == entry["path"] or is_named_as_rotated(path, home_of(entry))
     return _has_time_of(stamp, entry) or (named and "gone" not in entry)
 

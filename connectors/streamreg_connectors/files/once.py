@@ -9,11 +9,11 @@ from pathlib import Path
 from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files.content import Content, RewrittenError, Stamp
 from streamreg_connectors.files.departures import Departures
+from streamreg_connectors.files.entry import Entry, home_of, is_in_place, stamp_of, with_home
 from streamreg_connectors.files.fingerprint import Fingerprint
-from streamreg_connectors.files.identity import Recognised, home_of, is_in_place, is_no_older
+from streamreg_connectors.files.identity import Recognised, is_no_older
 from streamreg_connectors.files.location import is_named_as_rotated, rotated_from, uncompressed_name
 from streamreg_connectors.files.reader import Reader
-from streamreg_connectors.files.registry import Entry
 from streamreg_connectors.files.scan import REPLACED, Scan
 from streamreg_connectors.source import Chunk
 
@@ -80,7 +80,7 @@ class FileScan(Scan):
         It shows by a rotated copy outside the source or, where files are said to be replaced, by not having grown.
         """
         entry = self.registry.entries[known.key]
-        inode, size, modified_ns, _ = entry["stamp"]
+        inode, size, modified_ns, _ = stamp_of(entry)
         stamp = known.stamp
         if not stamp or (entry["path"], inode) != (path, stamp.inode) or stamp.modified_ns == modified_ns:
             return False
@@ -132,7 +132,7 @@ class FileScan(Scan):
 
     def _first_mark(self, path: str, known: Recognised | None) -> int | None:
         if known and (entry := self.registry.entries[known.key])["rows"]:
-            return int(entry["marks"][0])
+            return entry["marks"][0]
         try:
             content = Content(path, self.settings.encoding)
             with content.file:
@@ -142,20 +142,20 @@ class FileScan(Scan):
 
     def _read(self, path: str, known: Recognised | None) -> Iterator[tuple[Chunk, float]]:
         key = known.key if known else None
-        old = self.registry.entries[key] if key else {}
+        old = self.registry.entries[key] if key else None
         # A file without rows is read again while no other has any, as the options may have been corrected.
         trusted = bool(key and self.registry.has_rows)
-        unchanged = key and self.registry.at(path) == key and old["stamp"] == list(Stamp.of(path) or ())
-        if trusted and unchanged and old["done"]:
+        unchanged = old and self.registry.at(path) == key and stamp_of(old) == Stamp.of(path)
+        if old and trusted and unchanged and old["done"]:
             return
         home = self._home(path, old)
         content = Content(path, self.settings.encoding)
         with content.file:
             fingerprint = self.confirm(content, known) if known else Fingerprint()
-            if key and old["path"] != path:
+            if old and old["path"] != path:
                 logger.info("%s goes on from where %s was left", printable(path), printable(old["path"]))
             if key and trusted and (finished := self.finished(path, content, key, fingerprint)):
-                self.registry.put(key, {**finished, **home})
+                self.registry.put(key, with_home(finished, home))
                 yield self.chunk(), 1.0
                 return
             reader = self._open(path, content, key, fingerprint)
@@ -164,29 +164,29 @@ class FileScan(Scan):
             for decode in reader.read():
                 if entry := reader.entry:
                     key = key or self.registry.new_key(entry)
-                    self.registry.put(key, {**entry, **home})
+                    self.registry.put(key, with_home(entry, home))
                 self.describe(reader)
                 yield self.chunk(decode), reader.progress
             if key and reader.entry and reader.entry != entry:
-                self.registry.put(key, {**reader.entry, **home})
+                self.registry.put(key, with_home(reader.entry, home))
                 yield self.chunk(), 1.0
             if not reader.rows:
                 logger.warning("%s holds no events.", printable(path))
 
     def _open(self, path: str, content: Content, key: str | None, fingerprint: Fingerprint) -> Reader:
-        entry = self.registry.entries[key] if key else {"rows": 0, "line": 0}
-        matches = self.registry.matches(content, entry["offset"] if entry["rows"] else 0) if self.skips_copies else []
-        original = self.original_of(path, content, matches)
-        if key and entry["rows"]:
+        entry = self.registry.entries[key] if key else None
+        offset = entry["offset"] if entry and entry["rows"] else 0
+        original = self.original_of(path, content, self.registry.matches(content, offset) if self.skips_copies else [])
+        if key and entry and entry["rows"]:
             reader = self.resume(path, content, key, fingerprint)
         else:
-            reader = self.begin(path, content, counted=entry["line"])
+            reader = self.begin(path, content, counted=entry["line"] if entry else 0)
         if original:
             self.skip_copied(reader, original)
         return reader
 
-    def _home(self, path: str, old: Entry) -> Entry:
-        """The `home` field of a file that is named as rotated from another."""
+    def _home(self, path: str, old: Entry | None) -> str:
+        """The path that a file was written under: another, if it is named as rotated from that."""
         home = home_of(old) if old else rotated_from(path)
         rotated = home and uncompressed_name(path) != home and is_named_as_rotated(path, home)
-        return {"home": home} if rotated and (old or home in self.files) else {}
+        return home if home and rotated and (old or home in self.files) else path

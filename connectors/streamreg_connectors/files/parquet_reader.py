@@ -36,7 +36,7 @@ class ParquetFileReader(Reader):
         self._fingerprint.first = self._fingerprint.first or min(size, _FIRST_BYTES)
 
         def move_to(row: int) -> None:
-            self._fields |= {"line": row, "rows": row}
+            self._state |= {"line": row, "rows": row}
             self._share, self._done = row / max(total, 1), row == total
             self.unread = 0 if self._done else round(size * (1 - self._share))
             if content.regular:

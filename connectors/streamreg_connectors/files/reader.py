@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from streamreg_base.arrays import to_arrow
 from streamreg_connectors.files.content import Content, Stamp
+from streamreg_connectors.files.entry import Entry, ReaderState
 from streamreg_connectors.files.fingerprint import Fingerprint
 from streamreg_connectors.files.inodes import birth_time
-from streamreg_connectors.files.registry import Entry
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.formats.cutter import no_columns
 from streamreg_connectors.records import Decoded
@@ -18,7 +18,7 @@ from streamreg_connectors.source import Batch, Reading
 
 Decode = Callable[[], Batch]
 
-_CARRIED = "line", "rows", "hole", "sniffed", "state"
+_RESUMED = "line", "rows", "hole", "sniffed", "state"
 
 
 class Reader(ABC):
@@ -28,24 +28,26 @@ class Reader(ABC):
         content: Content,
         settings: FileSettings,
         reading: Reading,
-        entry: Entry,
+        entry: Entry | None,
         fingerprint: Fingerprint,
     ) -> None:
         self.path, self.content = path, content
         self.stamp: Stamp | None = None
-        self.known = range(*entry.get("known", (0, 0)))
+        self.known = range(*entry.get("known", [0])) if entry else range(0)
         """The rows to skip, as they were read from another file."""
         self.description = ""
+        self.earlier_header = tuple(entry.get("inherited", ())) if entry else ()
+        """That of the file before, which a table without a header takes if it `may_inherit`."""
         self.may_inherit = True
-        """Whether a table without a header may take that of the file before."""
+        self.counted = 0
+        """The lines that were counted in an earlier run, when the file had no record yet."""
+        self.unread = entry["unread"] if entry else 0
         self._born = birth_time(content.file.fileno())
         self._settings, self._reading = settings, reading
-        self._inherited = tuple(entry.get("inherited", ()))
         self._fingerprint = fingerprint
-        self._fields: dict[str, Any] = {"rows": 0} | {name: entry[name] for name in _CARRIED if name in entry}
-        self._counted: int = entry.get("counted", 0)
-        """The lines that were counted in an earlier run, when the file had no record yet."""
-        self.unread: int = entry.get("unread", 0)
+        self._state: ReaderState = {"line": 0, "rows": 0}
+        if entry:
+            self._state = cast(ReaderState, {name: value for name, value in entry.items() if name in _RESUMED})
         self._done = False
 
     @abstractmethod
@@ -70,14 +72,22 @@ class Reader(ABC):
         """None until a record or the file's end has been read, as there is nothing to know the file by."""
         if not self._fingerprint.marks:
             return None
-        progress = {"stamp": list(self.stamp or ()), "born": self._born, "unread": self.unread, "done": self._done}
+        entry = Entry(
+            path=self.path,
+            stamp=list(self.stamp or ()),
+            born=self._born,
+            unread=self.unread,
+            done=self._done,
+            **self._fingerprint.fields,
+            **self._state,
+        )
         if self.rows < self.known.stop and not self._done:
-            progress["known"] = [self.known.start, self.known.stop]
-        return {"path": self.path, **self._fingerprint.fields, **self._fields, **progress}
+            entry["known"] = [self.known.start, self.known.stop]
+        return entry
 
     @property
     def rows(self) -> int:
-        return int(self._fields["rows"])
+        return self._state["rows"]
 
     @property
     def progress(self) -> float:

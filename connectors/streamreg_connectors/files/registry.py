@@ -3,28 +3,13 @@
 import os
 from collections import ChainMap, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from streamreg_connectors.files.content import Content, Stamp
+from streamreg_connectors.files.entry import Entry, stamp_of
 from streamreg_connectors.files.fingerprint import Fingerprint
 from streamreg_connectors.files.location import uncompressed_name
 from streamreg_connectors.source import Position
-
-Entry = Mapping[str, Any]
-"""A file's entry in a position. Offsets count bytes of content, after decompression.
-
-- `path`: where it was last seen; `home`: where it was before it was rotated, if it was
-- `stamp`, `born`: its `Stamp` and its `birth_time` then. The inode is 0 once other content has been found in it
-- `offset`, `line`, `rows`: the bytes, the line ends (in Parquet, the rows) and the records that have been read
-- `first`, `marks`, `check`: its `Fingerprint`. The first mark also picks its share
-- `spans`: in place of `check`, the start, end and CRC-32 of some of its bytes, until the file is next seen
-- `hole`, `sniffed`: the NULs that it starts with, and the bytes after them that its format was told from
-- `state`: its cutter's state
-- `known`: the range of its rows that is skipped, as they were read from another file
-- `unread`: the bytes known to follow `offset`; `done`: none follow
-- `gone`: when it was found to be gone; `since`: the time before which its rotated files are not this job's
-- `header`: a table's column names, in the latest entry only; `inherited`: those that it took from the file before
-"""
 
 _Groups = dict[tuple[int, str], dict[str, None]]
 """Keys, by the number of bytes that were read and their checksum."""
@@ -62,7 +47,7 @@ class FileRegistry:
         self.has_rows = False
         for key, entry in position.items():
             if isinstance(entry, Mapping) and "marks" in entry:
-                self.put(key, entry)
+                self.put(key, cast(Entry, entry))
         # Another kind of source may have fed this model before, and may again.
         self.foreign = {key: entry for key, entry in position.items() if key not in self.entries}
         self.has_rows |= bool(self.foreign)
@@ -76,7 +61,7 @@ class FileRegistry:
     def new_key(self, entry: Entry) -> str:
         key = stem = f"{entry['path']}#{entry['marks'][0]:08x}"
         if key in self.entries or key in self._others:
-            key = f"{stem}-{entry['stamp'][2]:x}"
+            key = f"{stem}-{stamp_of(entry).modified_ns:x}"
         while key in self.entries or key in self._others:
             key += "+"
         return key
@@ -84,13 +69,13 @@ class FileRegistry:
     def put(self, key: str, entry: Entry) -> None:
         if "header" in entry:
             if self._latest != key and (latest := self.entries.get(self._latest)):
-                latest = {name: value for name, value in latest.items() if name != "header"}
-                self.entries[self._latest] = self._recent[self._latest] = latest
+                latest = self.entries[self._latest] = self._recent[self._latest] = latest.copy()
+                latest.pop("header", None)
             self._latest, self.header = key, tuple(entry["header"])
         if key in self.entries:
             self._unindex(key)
         self.entries[key] = self._recent[key] = entry
-        for identity in _identities(entry["path"], Stamp(*entry["stamp"])):
+        for identity in _identities(entry["path"], stamp_of(entry)):
             self._by_identity[identity][key] = None
         if entry["rows"]:
             self.has_rows = True
@@ -111,7 +96,7 @@ class FileRegistry:
     def disown_inode(self, key: str) -> None:
         """An entry's inode holds another file now, which may yet grow to have the same bytes."""
         entry = self.entries[key]
-        self.put(key, {**entry, "stamp": [0, *entry["stamp"][1:]]})
+        self.put(key, {**entry, "stamp": list(stamp_of(entry)._replace(inode=0))})
 
     def hand_over(self, key: str) -> None:
         """Leave an entry to another share."""
@@ -158,7 +143,7 @@ class FileRegistry:
         self.gone.discard(key)
         if self._by_path.get(entry["path"]) == key:
             del self._by_path[entry["path"]]
-        for identity in _identities(entry["path"], Stamp(*entry["stamp"])):
+        for identity in _identities(entry["path"], stamp_of(entry)):
             _remove(self._by_identity, identity, key)
         if entry["rows"]:
             _remove(self._by_content, *_content_of(entry), key)

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 
 from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files.content import PARQUET, Content, RewrittenError, Stamp
+from streamreg_connectors.files.entry import Entry, home_of, stamp_of
 from streamreg_connectors.files.fingerprint import Fingerprint
-from streamreg_connectors.files.identity import Recognised, Recogniser, home_of
+from streamreg_connectors.files.identity import Recognised, Recogniser
 from streamreg_connectors.files.inodes import birth_time
 from streamreg_connectors.files.location import Location, is_named_as_rotated, uncompressed_name
 from streamreg_connectors.files.reader import Decode, Reader, no_rows
-from streamreg_connectors.files.registry import Entry, FileRegistry, Match
+from streamreg_connectors.files.registry import FileRegistry, Match
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.text_reader import TextReader
 from streamreg_connectors.files.variety import rows_until_varied
@@ -74,9 +75,8 @@ class Scan(ABC):
         return self._preview(path, content, batch_size=1).first_mark(final, growing=True)
 
     def begin(self, path: str, content: Content, counted: int = 0) -> Reader:
-        entry = {"inherited": self.registry.header, "counted": counted}
-        reader = self._reader(path, content, self.reading, entry, Fingerprint())
-        reader.may_inherit = self.share[1] == 1
+        reader = self._reader(path, content, self.reading, Fingerprint())
+        reader.counted, reader.may_inherit = counted, self.share[1] == 1
         return reader
 
     def confirm(self, content: Content, found: Recognised) -> Fingerprint:
@@ -93,14 +93,17 @@ class Scan(ABC):
     def finished(self, path: str, content: Content, key: str, fingerprint: Fingerprint) -> Entry | None:
         """The new entry of a file that was read to its end and has at most been renamed. None for any other."""
         entry, stamp = self.registry.entries[key], Stamp.of(content.file.fileno())
-        if not (stamp and entry["done"] and entry["stamp"][:3] == list(stamp[:3])):
+        if not (stamp and entry["done"] and stamp.equals_but_for_rename(stamp_of(entry))):
             return None
-        kept = {name: value for name, value in entry.items() if name not in ("spans", "gone", "home")}
+        moved = entry.copy()
+        moved.pop("spans", None)
+        moved.pop("gone", None)
+        moved.pop("home", None)
         born = birth_time(content.file.fileno())
-        return {**kept, **fingerprint.fields, "path": path, "stamp": list(stamp), "born": born}
+        return {**moved, **fingerprint.fields, "path": path, "stamp": list(stamp), "born": born}
 
     def resume(self, path: str, content: Content, key: str, fingerprint: Fingerprint) -> Reader:
-        return self._reader(path, content, self.reading, self.registry.entries[key], fingerprint)
+        return self._reader(path, content, self.reading, fingerprint, self.registry.entries[key])
 
     def original_of(self, path: str, content: Content, matches: list[Match]) -> Match | None:
         """Of these matches, the longest that the file is a copy of, and does not merely equal by chance."""
@@ -162,14 +165,19 @@ class Scan(ABC):
         """A reader whose rows are not learned, so the job is not shown its header."""
         is_parquet = self._is_parquet(content)  # Text gives its raw records without any column being decoded.
         reading = dataclasses.replace(self.reading, respell=list, batch_size=batch_size, wanted=lambda _: is_parquet)
-        return self._reader(path, content, reading, {"inherited": self.registry.header}, Fingerprint())
+        return self._reader(path, content, reading, Fingerprint())
 
-    def _reader(self, path: str, content: Content, reading: Reading, entry: Entry, fingerprint: Fingerprint) -> Reader:
+    def _reader(
+        self, path: str, content: Content, reading: Reading, fingerprint: Fingerprint, entry: Entry | None = None
+    ) -> Reader:
         if self._is_parquet(content):
             from streamreg_connectors.files.parquet_reader import ParquetFileReader
 
             return ParquetFileReader(path, content, self.settings, reading, entry, fingerprint)
-        return TextReader(path, content, self.settings, reading, entry, fingerprint)
+        reader = TextReader(path, content, self.settings, reading, entry, fingerprint)
+        if not entry:
+            reader.earlier_header = self.registry.header
+        return reader
 
     def _is_parquet(self, content: Content) -> bool:
         content.seek(0)

@@ -81,21 +81,21 @@ class TextReader(Reader):
                 yield line, piece
         if half_written and len(self._pending):
             message = "%s is still being written, so line %d, which has no end yet, is left for the next run."
-            logger.warning(message, printable(self.path), self._fields["line"] + 1)
+            logger.warning(message, printable(self.path), self._state["line"] + 1)
 
     def _start(self, final: bool, growing: bool) -> Cutter | None:
         """Tell the format from the same bytes as when the file was first read, so that the answer is the same."""
         content, settings, resumed = self.content, self._settings, bool(self._fingerprint.marks)
         if resumed:
-            content.seek(self._fields.get("hole", 0))
+            content.seek(self._state.get("hole", 0))
         else:
             self._pass_hole()
-        size, whole = self._fields["sniffed"] if resumed else (_SNIFF_BYTES, False)
+        size, whole = self._state["sniffed"] if resumed else (_SNIFF_BYTES, False)
         head = content.peek(size)
         while not resumed and len(head) == size <= MAX_RECORD_BYTES and needs_more_lines(head):
             size = min(4 * size, MAX_RECORD_BYTES + 1)
             head = content.peek(size)
-        whole |= len(head) < size and self._is_whole(final)
+        whole = bool(whole) or (len(head) < size and self._is_whole(final))
         more = len(head) < size and not whole and not self._is_broken(growing)
         hints = Hints(
             self._reading.expected,
@@ -103,7 +103,7 @@ class TextReader(Reader):
             settings.decimal,
             settings.header,
             settings.skip_rows,
-            self._inherited,
+            self.earlier_header,
         )
         layout = detect(_HOLE.sub(b"", head) if 0 in head else head, whole, more, settings.format, hints, self._reading)
         if layout is None:
@@ -115,17 +115,17 @@ class TextReader(Reader):
         if layout.inherits and not self.may_inherit:
             raise UsageError("it has no header, and workers cannot take the last file's; add one, or drop --workers")
         if layout.header:
-            self._fields["header"] = list(layout.header)
+            self._state["header"] = list(layout.header)
         if layout.inherits:
-            self._fields["inherited"] = list(self._inherited)
+            self._state["inherited"] = list(self.earlier_header)
         if resumed:
-            layout.cutter.state = self._fields.get("state", {})
+            layout.cutter.state = self._state.get("state", {})
             content.seek(self._fingerprint.offset)
         else:
             preamble = content.read(_with_holes(head, layout.start))
             self._fingerprint.add(preamble)
             self._count(layout.cutter.count_preamble(_HOLE.sub(b"", preamble)))
-            self._fields |= {"sniffed": [len(head), whole], "line": _line_ends(preamble)}
+            self._state |= {"sniffed": [len(head), whole], "line": _line_ends(preamble)}
         self.description = layout.cutter.description
         return layout.cutter
 
@@ -134,7 +134,7 @@ class TextReader(Reader):
         while self.content.peek(1) == b"\0":
             block = self.content.peek(_SNIFF_BYTES)
             self._fingerprint.add(self.content.read(len(block) - len(block.lstrip(b"\0"))))
-            self._fields["hole"] = self._fingerprint.offset
+            self._state["hole"] = self._fingerprint.offset
 
     def _without_records(self) -> Iterator[Decode]:
         """Such a file gets an entry too, so that its lines are counted once."""
@@ -146,7 +146,7 @@ class TextReader(Reader):
         if fingerprint.offset and not fingerprint.first:
             fingerprint.first = fingerprint.offset
             fingerprint.add(b"")
-        self._fields |= {"line": max(self._skipped.total(), self._counted), "state": {}}
+        self._state |= {"line": max(self._skipped.total(), self.counted), "state": {}}
         self._done = not len(self._pending)
         if cutter or self._skipped:
             piece = cutter.no_records() if cutter else skipped(0)
@@ -159,7 +159,7 @@ class TextReader(Reader):
     def _take_skipped(self) -> Mapping[str, int]:
         lines, self._skipped = dict(self._skipped), Counter()
         for kind, count in lines.items():
-            lines[kind], self._counted = max(count - self._counted, 0), max(self._counted - count, 0)
+            lines[kind], self.counted = max(count - self.counted, 0), max(self.counted - count, 0)
         return lines
 
     def _is_whole(self, final: bool) -> bool:
@@ -196,8 +196,8 @@ class TextReader(Reader):
             self._fingerprint.first = self._fingerprint.offset + min(end, piece.size)
         self._fingerprint.add(taken)
         self._count(piece.skipped)
-        line: int = self._fields["line"]
-        self._fields |= {"line": line + piece.line_ends, "rows": self.rows + piece.records.rows, "state": cutter.state}
+        line = self._state["line"]
+        self._state |= {"line": line + piece.line_ends, "rows": self.rows + piece.records.rows, "state": cutter.state}
         left = self._size - self.content.offset if self.content.is_plain else 0
         self.unread = len(self._pending) + max(left, 0)
         return line + 1
@@ -205,7 +205,7 @@ class TextReader(Reader):
     def _cut_short(self) -> Decode:
         """The last bytes are left unread, so that the file can be continued once it is whole."""
         cause = f"is damaged ({self.content.damage})" if self.content.damage else "is cut short"
-        line, self._done = self._fields["line"] + 1, True
+        line, self._done = self._state["line"] + 1, True
         logger.error("%s: the compressed data %s; it was read up to line %d", printable(self.path), cause, line)
         piece = refused(0, 0, self._pending[:1024].tobytes(), "damaged_file", f"the compressed data {cause}")
         return functools.partial(_decode, self.path, line, piece, self._take_skipped() if self.rows else {})

@@ -142,10 +142,7 @@ class ArffDecoder:
 
 
 class ArffCutter(LineCutter):
-    """Passes over comments, and the headers of files joined to the first.
-
-    Within such a header, its state says how many attributes have been `declared` again.
-    """
+    """Passes over comments, and the headers of files joined to the first."""
 
     description = "ARFF"
 

@@ -3,7 +3,7 @@
 import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,19 @@ CHUNK_BYTES = 2 << 20
 BYTES_PER_COLUMN = 2048
 """Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
 
-State = Mapping[str, Any]
-"""What a cutter needs, besides the offset, to go on after a restart. JSON, and empty at the start of the data."""
+
+class CutterState(TypedDict, total=False):
+    """What a cutter needs, besides the offset, to go on after a restart. It is empty at the start of the data."""
+
+    after: Literal[
+        "cr", "open", "long"
+    ]  # Last came a CR that an LF may follow, an unended line, or part of a long one.
+    header: list[str]  # A table's columns, once a later header has reordered them.
+    declared: int  # The attributes so far of an ARFF header that is repeated.
+    inside: bool  # JSON: within the outer array.
+    line: Literal["counted", "open"] | None  # JSON: the current line, if one has begun, is counted or is yet to be.
+    lost: int  # JSON: the indentation of the element that is being passed over as too large.
+    lists: int  # JSON: that element's open lists.
 
 
 class Piece(NamedTuple):
@@ -38,7 +49,7 @@ class Cutter(ABC):
     """Where one record ends never depends on how many bytes had arrived when it was cut."""
 
     chunk_bytes = CHUNK_BYTES
-    state: State = {}  # noqa: RUF012  # It is replaced, never changed.
+    state: CutterState = {}  # noqa: RUF012  # It is replaced, never changed.
     description = ""
     """What was found out about the text, for the log: "FILE is read as ..."."""
 

@@ -54,11 +54,7 @@ class _Run(NamedTuple):
 
 
 class JsonArrayCutter(Cutter):
-    """A piece ends right after an element, so that the next one's indentation can still be seen.
-
-    Its state says whether it is `inside` the outer array, and whether the current `line` is "counted" or only "open".
-    Within an element that is too large, `lost` is that element's indentation and `lists` its open lists.
-    """
+    """A piece ends right after an element, so that the next one's indentation can still be seen."""
 
     def __init__(self, decoder: Decoder, max_rows: int) -> None:
         self._decoder = decoder

@@ -1,5 +1,7 @@
 """Cuts text into one record for each line, whatever the line end."""
 
+from typing import Literal
+
 import numpy as np
 
 from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
@@ -13,8 +15,6 @@ _LATE = "partial_line", "this was added to a last line that had already been rea
 
 
 class LineCutter(Cutter):
-    """Its state says what came last: a `cr` that an LF may yet follow, a line left `open`, or part of a `long` one."""
-
     def __init__(self, decoder: Decoder, max_rows: int) -> None:
         self._decoder = decoder
         self._max_rows = max_rows
@@ -61,9 +61,12 @@ class LineCutter(Cutter):
         size, line_ends = length + ended, int(ended)
         return refused(size, line_ends, rest, *_LATE) if late else skipped(size, line_ends)
 
-    def _set_after(self, after: str | None) -> None:
-        others = {name: value for name, value in self.state.items() if name != "after"}
-        self.state = {**others, "after": after} if after else others
+    def _set_after(self, after: Literal["cr", "open", "long"] | None) -> None:
+        self.state = self.state.copy()
+        if after:
+            self.state["after"] = after
+        else:
+            self.state.pop("after", None)
 
 
 def gather(data: Bytes, frames: Frames) -> Records:

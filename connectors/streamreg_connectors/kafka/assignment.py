@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from typing import NotRequired, TypedDict
 from uuid import UUID
 
 from streamreg_base.errors import UsageError, quoted
@@ -14,6 +15,20 @@ from streamreg_connectors.kafka.settings import LATEST, SCHEME, KafkaSettings, s
 from streamreg_connectors.source import Position
 
 log = logging.getLogger(__name__)
+
+
+class PartitionEntry(TypedDict):
+    """A partition's entry in a stored position. The first three are its `Cursor`."""
+
+    offset: int
+    epoch: int
+    start_epoch: NotRequired[int]
+    topic_id: str | None
+    first_partitions: int  # How many the topic had when it was begun. Any later one is read from its start.
+
+
+def entries_of(position: Position) -> dict[PartitionId, PartitionEntry]:
+    return {id: entry for name, entry in position.items() if (id := partition_named(name))}
 
 
 def entry_name(id: PartitionId) -> str:
@@ -32,13 +47,12 @@ class Assignment:
         self.partitions: list[Partition] = []
         """Replaced whole, as other threads read it."""
         self.gaps_skipped = 0
-        self._stored = {id: entry for name, entry in position.items() if (id := partition_named(name))}
+        self._stored = entries_of(position)
         self._kept = dict(kept)
         self._settings = settings
         self._start = start_timestamp(settings.start)
         self._cluster = cluster
         self._first_partitions = {id.topic: entry["first_partitions"] for id, entry in self._stored.items()}
-        """How many each topic had when it was begun. All that a later partition has ever held is to be read."""
         self._followed: Topology | None = None
 
     def follow(self, topology: Topology) -> bool:
@@ -62,8 +76,8 @@ class Assignment:
         if len(firsts) < len(unbegun) or len(ends) < len(new):
             return False
         for id in new:
-            if id in stored:
-                cursor = Cursor(**{name: value for name, value in stored[id].items() if name in Cursor._fields})
+            if entry := stored.get(id):
+                cursor = Cursor(entry["offset"], entry["epoch"], entry.get("start_epoch", -1))
             else:
                 cursor = _start_at(firsts.get(id, 0), new[id])
             known[id] = Partition(id, topology.topics[id.topic].id, cursor, ends[id])
@@ -89,13 +103,15 @@ class Assignment:
     def position(self) -> Position:
         position = dict(self._kept)
         for partition in self.partitions:
-            cursor = partition.handed._asdict()
-            if partition.handed.start_epoch < 0:
-                del cursor["start_epoch"]
-            position[entry_name(partition.id)] = cursor | {
-                "topic_id": partition.topic_id and str(partition.topic_id),
-                "first_partitions": self._first_partitions[partition.id.topic],
-            }
+            offset, epoch, start_epoch = partition.handed
+            entry = position[entry_name(partition.id)] = PartitionEntry(
+                offset=offset,
+                epoch=epoch,
+                topic_id=str(partition.topic_id) if partition.topic_id else None,
+                first_partitions=self._first_partitions[partition.id.topic],
+            )
+            if start_epoch >= 0:
+                entry["start_epoch"] = start_epoch
         return position
 
     def _first_offsets(self, leaders: Mapping[PartitionId, Leader]) -> dict[PartitionId, int]:

@@ -18,7 +18,7 @@ from streamreg_base.options import read_secret
 from streamreg_connectors.formats.avro import AvroDecoder
 from streamreg_connectors.formats.avro_schemas import RegistryUnavailableError, SchemaFile, SchemaRegistry
 from streamreg_connectors.formats.json_events import JsonDecoder
-from streamreg_connectors.kafka.assignment import Assignment, partition_named
+from streamreg_connectors.kafka.assignment import Assignment, entries_of, partition_named
 from streamreg_connectors.kafka.batches import MAX_BATCH_BYTES, TOMBSTONE, UNREADABLE
 from streamreg_connectors.kafka.cluster import STOP_CHECK_SECONDS, Cluster, PartitionId
 from streamreg_connectors.kafka.config import client_config
@@ -92,8 +92,9 @@ class KafkaSource(Source):
 
     def commit(self, position: Position) -> None:
         if (monitor := self._monitor) and (topology := monitor.topology):
-            entries = ((partition_named(name), entry) for name, entry in position.items())
-            monitor.commit({id: entry["offset"] for id, entry in entries if id and id in topology.leaders})
+            monitor.commit(
+                {id: entry["offset"] for id, entry in entries_of(position).items() if id in topology.leaders}
+            )
 
     def status(self) -> Status:
         reachable = bool(self._monitor and self._monitor.reachable)
