@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamreg_base.arrays import view
 from streamreg_connectors.source import Fault
 
 MAX_RECORD_BYTES = 16 << 20
@@ -22,6 +23,12 @@ class Records(NamedTuple):
     def of(cls, values: Sequence[bytes]) -> "Records":
         data = np.frombuffer(bytearray(b"\n".join([*values, b""])), np.uint8)
         return cls(data, np.cumsum([0, *(len(value) + 1 for value in values)], dtype=np.int64))
+
+    @classmethod
+    def of_array(cls, lines: pa.LargeStringArray | pa.LargeBinaryArray) -> "Records":
+        """A read-only view, whose offsets need not start at 0."""
+        _, offsets, data = lines.buffers()
+        return cls(view(data, np.uint8), view(offsets, np.int64, lines.offset, len(lines) + 1))
 
     @property
     def rows(self) -> int:

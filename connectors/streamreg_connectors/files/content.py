@@ -1,6 +1,7 @@
 """The content of a file or pipe: decompressed, as UTF-8, and read without ever blocking."""
 
 import codecs
+import contextlib
 import importlib
 import io
 import os
@@ -53,17 +54,23 @@ class RewrittenError(Exception):
     """The bytes that were read from a file are no longer in it."""
 
 
-class Content:
+class Content(contextlib.AbstractContextManager["Content"]):
     offset: int
     _ready: memoryview
     _started: bool
 
     def __init__(self, path: str | int, encoding: str) -> None:
         self.file = io.FileIO(path, closefd=isinstance(path, str), opener=_open_without_waiting)
-        self.regular = Stamp.of(self.file.fileno()) is not None
+        self.regular = self.stamp() is not None
         self._encoding = None if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") else encoding
         self._origin = self.file.tell() if self.regular else 0
         self._rewind()
+
+    def __exit__(self, *_: object) -> None:
+        self.file.close()
+
+    def stamp(self) -> Stamp | None:
+        return Stamp.of(self.file.fileno())
 
     @property
     def is_plain(self) -> bool:

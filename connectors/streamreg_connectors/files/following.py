@@ -87,7 +87,7 @@ class FollowScan(Scan):
             changed.update(self._originals(path))
         for key, reader in list(self._open.readers.items()):
             watched = reader.path in changed or key in self._open.leaving
-            if watched and (stamp := Stamp.of(reader.content.file.fileno())) != reader.stamp:
+            if watched and (stamp := reader.content.stamp()) != reader.stamp:
                 same_size = stamp and reader.stamp and stamp.size == reader.stamp.size
                 if same_size and key not in self._open.leaving and is_in_place(self.registry.entries[key]):
                     self._open.close(key)  # It was edited, or just touched: its content has to tell.
@@ -190,7 +190,7 @@ class FollowScan(Scan):
             return
         try:
             content = Content(path, self.settings.encoding)
-            stamp = Stamp.of(content.file.fileno())
+            stamp = content.stamp()
             if known.key:
                 yield from self._resume(path, content, known)
             elif stamp and known.stamp and stamp.inode == known.stamp.inode:
@@ -221,7 +221,7 @@ class FollowScan(Scan):
         elif entry["rows"]:
             original = self.original_of(path, content, self.registry.matches(content, entry["offset"]))
             yield from self._read(key, self.resume(path, content, key, fingerprint), original=original)
-        elif stamp := Stamp.of(content.file.fileno()):
+        elif stamp := content.stamp():
             self.registry.forget(key)
             yield from self._begin(path, content, stamp, home_of(entry), counted=entry["line"])
 
@@ -307,9 +307,7 @@ class FollowScan(Scan):
             for decode in reader.read(final, growing=True):
                 if key is None and (entry := reader.entry):
                     # A copy that had no record yet when it was compared has to be compared again.
-                    if unmatched not in (None, Stamp.of(reader.content.file.fileno())) and self.registry.knows_start(
-                        entry
-                    ):
+                    if unmatched not in (None, reader.content.stamp()) and self.registry.knows_start(entry):
                         self._due[reader.path] = 0
                         return
                     key = self.registry.new_key(entry)

@@ -57,8 +57,7 @@ class Recogniser:
             if path in self.found or not (registry.at(path) or registry.with_inode(path, stamp)):
                 continue
             try:
-                content = Content(path, self._encoding)
-                with content.file:
+                with Content(path, self._encoding) as content:
                     self._by_inode(path, content, files)
             except (FileNotFoundError, RewrittenError):
                 pass
@@ -94,7 +93,7 @@ class Recogniser:
                 self._by_variety(path, content, stamp, left)
 
     def _by_inode(self, path: str, content: Content, files: Collection[str]) -> None:
-        stamp, born = Stamp.of(content.file.fileno()), birth_time(content.file.fileno())
+        stamp, born = content.stamp(), birth_time(content.file.fileno())
         for key in reversed(self._registry.with_inode(path, stamp)) if stamp else ():
             entry = self._registry.entries[key]
             if not stamp or not _has_birth_of(path, stamp, born, entry):
@@ -132,9 +131,9 @@ class Recogniser:
                 content = Content(path, self._encoding)
             except OSError:
                 continue
-            with content.file:
+            with content:
                 # A name that has changed hands since `by_inode` is left for the next look.
-                if (stamp := Stamp.of(content.file.fileno())) and stamp.inode == files[path].inode:
+                if (stamp := content.stamp()) and stamp.inode == files[path].inode:
                     yield path, content, stamp
 
     def _try(self, path: str, content: Content, stamp: Stamp, key: str) -> bool:

@@ -88,8 +88,7 @@ class FileScan(Scan):
         try:
             if not entry["rows"] or not (rewritten or self._has_rotated_copy(entry)):
                 return False
-            content = Content(path, self.settings.encoding)
-            with content.file:
+            with Content(path, self.settings.encoding) as content:
                 return not self.is_varied(path, content, entry["rows"])
         except (UsageError, OSError, RewrittenError):  # This is reported when the file's turn comes.
             return False
@@ -99,8 +98,7 @@ class FileScan(Scan):
         for path in () if self.location.is_folder else map(str, file.parent.glob(f"{glob.escape(file.stem)}*")):
             stamp = Stamp.of(path) if path not in self.files and rotated_from(path) == entry["path"] else None
             if stamp and is_no_older(stamp, entry):
-                content = Content(path, self.settings.encoding)
-                with content.file:
+                with Content(path, self.settings.encoding) as content:
                     if Fingerprint.verified(content, entry):
                         return True
         return False
@@ -134,8 +132,7 @@ class FileScan(Scan):
         if known and (entry := self.registry.entries[known.key])["rows"]:
             return entry["marks"][0]
         try:
-            content = Content(path, self.settings.encoding)
-            with content.file:
+            with Content(path, self.settings.encoding) as content:
                 return self.first_mark(path, content)
         except (UsageError, OSError, RewrittenError):  # This is reported when the file's turn comes.
             return None
@@ -149,8 +146,7 @@ class FileScan(Scan):
         if old and trusted and unchanged and old["done"]:
             return
         home = self._home(path, old)
-        content = Content(path, self.settings.encoding)
-        with content.file:
+        with Content(path, self.settings.encoding) as content:
             fingerprint = self.confirm(content, known) if known else Fingerprint()
             if old and old["path"] != path:
                 logger.info("%s goes on from where %s was left", printable(path), printable(old["path"]))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from streamreg_base.arrays import to_arrow
-from streamreg_connectors.files.content import PARQUET, Stamp
+from streamreg_connectors.files.content import PARQUET
 from streamreg_connectors.files.reader import Decode, Reader, batch_of, no_rows
 from streamreg_connectors.formats.cutter import CHUNK_BYTES
 from streamreg_connectors.formats.parquet import ParquetReader
@@ -81,7 +81,7 @@ class ParquetFileReader(Reader):
 
     def _open(self, growing: bool) -> pa.NativeFile | None:
         """None for a file whose footer is still to come."""
-        self.stamp = Stamp.of(self.content.file.fileno())
+        self.stamp = self.content.stamp()
         file = self._random_access()
         size = file.size()
         return None if growing and (size < _SMALLEST_BYTES or file.read_at(4, size - 4) != PARQUET) else file

@@ -31,8 +31,7 @@ class PipeScan(Scan):
             self.give_up("standard input" if self.name == "-" else self.name, error, fatal=True)
 
     def _read(self) -> Iterator[Chunk]:
-        content = Content(0 if self.name == "-" else self.name, self.settings.encoding)
-        with content.file:
+        with Content(0 if self.name == "-" else self.name, self.settings.encoding) as content:
             with contextlib.suppress(OSError, AttributeError):  # Only Linux lets a pipe hold a whole chunk.
                 fcntl.fcntl(content.file, fcntl.F_SETPIPE_SZ, 1 << 20)
             while PARQUET.startswith(head := content.peek(len(PARQUET))) and head != PARQUET and not content.ended:

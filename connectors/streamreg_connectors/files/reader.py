@@ -79,7 +79,7 @@ class Reader(ABC):
             unread=self.unread,
             done=self._done,
             **self._fingerprint.fields,
-            **self._state,
+            **self._state,  # type: ignore[typeddict-item]  # mypy wants the optional keys too.
         )
         if self.rows < self.known.stop and not self._done:
             entry["known"] = [self.known.start, self.known.stop]

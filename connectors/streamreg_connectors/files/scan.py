@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from streamreg_base.errors import UsageError, printable
-from streamreg_connectors.files.content import PARQUET, Content, RewrittenError, Stamp
+from streamreg_connectors.files.content import PARQUET, Content, RewrittenError
 from streamreg_connectors.files.entry import Entry, home_of, stamp_of
 from streamreg_connectors.files.fingerprint import Fingerprint
 from streamreg_connectors.files.identity import Recognised, Recogniser
@@ -81,7 +81,7 @@ class Scan(ABC):
 
     def confirm(self, content: Content, found: Recognised) -> Fingerprint:
         """Check again a file that has changed since it was recognised."""
-        stamp = Stamp.of(content.file.fileno())
+        stamp = content.stamp()
         entry = self.registry.entries[found.key]
         if found.fingerprint and stamp == found.stamp and found.fingerprint.offset == entry["offset"]:
             return found.fingerprint
@@ -92,7 +92,7 @@ class Scan(ABC):
 
     def finished(self, path: str, content: Content, key: str, fingerprint: Fingerprint) -> Entry | None:
         """The new entry of a file that was read to its end and has at most been renamed. None for any other."""
-        entry, stamp = self.registry.entries[key], Stamp.of(content.file.fileno())
+        entry, stamp = self.registry.entries[key], content.stamp()
         if not (stamp and entry["done"] and stamp.equals_but_for_rename(stamp_of(entry))):
             return None
         moved = entry.copy()
@@ -150,11 +150,13 @@ class Scan(ABC):
         if match.whole and "spans" not in match.entry:
             return True
         for entry in map(self.registry.entries.__getitem__, match.keys):
-            with contextlib.suppress(OSError, RewrittenError):
-                original, start = Content(entry["path"], self.settings.encoding), Fingerprint()
-                with original.file:
-                    if original.regular and Fingerprint.verified(original, entry):
-                        return start.read_to(original, match.length) and start.check == match.check
+            with (
+                contextlib.suppress(OSError, RewrittenError),
+                Content(entry["path"], self.settings.encoding) as original,
+            ):
+                if original.regular and Fingerprint.verified(original, entry):
+                    start = Fingerprint()
+                    return start.read_to(original, match.length) and start.check == match.check
         return match.whole
 
     def _rows_until_varied(self, path: str, content: Content, most: int) -> int | None:

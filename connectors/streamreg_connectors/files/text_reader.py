@@ -11,13 +11,13 @@ import numpy as np
 
 from streamreg_base.arrays import to_arrow
 from streamreg_base.errors import UsageError, printable
-from streamreg_connectors.files.content import Stamp
 from streamreg_connectors.files.inodes import has_writer
 from streamreg_connectors.files.reader import Decode, Reader, batch_of, no_rows
-from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
+from streamreg_connectors.formats.cutter import KEPT_BYTES, Cutter, Piece, refused, skipped
 from streamreg_connectors.formats.detection import detect, needs_more_lines
 from streamreg_connectors.formats.dialect import Hints
-from streamreg_connectors.records import MAX_RECORD_BYTES, Records
+from streamreg_connectors.formats.lines import gather
+from streamreg_connectors.records import MAX_RECORD_BYTES
 from streamreg_connectors.source import Batch
 
 logger = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class TextReader(Reader):
     def _pieces(self, final: bool, growing: bool) -> Iterator[tuple[int, Piece]]:
         """Those that hold records, each with the number of the line that it starts on."""
         content = self.content
-        self.stamp, self._done = Stamp.of(content.file.fileno()), False
+        self.stamp, self._done = content.stamp(), False
         cutter = self._cutter = self._cutter or self._start(final, growing)
         if cutter is None:
             return
@@ -207,7 +207,7 @@ class TextReader(Reader):
         cause = f"is damaged ({self.content.damage})" if self.content.damage else "is cut short"
         line, self._done = self._state["line"] + 1, True
         logger.error("%s: the compressed data %s; it was read up to line %d", printable(self.path), cause, line)
-        piece = refused(0, 0, self._pending[:1024].tobytes(), "damaged_file", f"the compressed data {cause}")
+        piece = refused(0, 0, self._pending[:KEPT_BYTES].tobytes(), "damaged_file", f"the compressed data {cause}")
         return functools.partial(_decode, self.path, line, piece, self._take_skipped() if self.rows else {})
 
 
@@ -221,10 +221,8 @@ def _without(piece: Piece, start: int, stop: int) -> Piece:
     if stop - start == piece.records.rows:
         return skipped(piece.size, piece.line_ends)
     data, offsets = piece.records
-    gap = offsets[stop] - offsets[start]
-    kept = np.concatenate([data[: offsets[start]], data[offsets[stop] :]])
-    records = Records(kept, np.concatenate([offsets[:start], offsets[stop:] - gap]))
-    return piece._replace(records=records, lines=np.delete(piece.lines, slice(start, stop)))
+    starts, ends, lines = (np.delete(array, slice(start, stop)) for array in (offsets[:-1], offsets[1:], piece.lines))
+    return piece._replace(records=gather(data, starts, ends), lines=lines)
 
 
 def _with_holes(text: bytes, offset: int) -> int:

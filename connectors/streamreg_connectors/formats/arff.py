@@ -1,5 +1,6 @@
 """ARFF, the format of Weka, MOA and OpenML, with dense or sparse lines. docs/formats.md gives the rules."""
 
+import codecs
 import math
 from collections.abc import Mapping, Sequence
 
@@ -13,12 +14,11 @@ from streamreg_connectors.formats import arff_tokens as tokens
 from streamreg_connectors.formats.arff_dates import as_iso, strptime_format
 from streamreg_connectors.formats.arff_header import Attribute, keyword_of, read_attribute
 from streamreg_connectors.formats.arff_tokens import MISSING, Attributes, Instances
-from streamreg_connectors.formats.comments import first_marks, piece_without
-from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, CHUNK_BYTES, Piece, skipped
+from streamreg_connectors.formats.cutter import Piece
 from streamreg_connectors.formats.framing import frame
-from streamreg_connectors.formats.lines import LineCutter
+from streamreg_connectors.formats.lines import LineCutter, rows_opening_with
 from streamreg_connectors.formats.names import unique
-from streamreg_connectors.formats.spans import Bytes, padded
+from streamreg_connectors.formats.spans import Bytes, join_spans, padded
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
@@ -26,7 +26,6 @@ from streamreg_connectors.source import Fault, Reading
 MAX_DENSE_ATTRIBUTES = 1000
 """A column costs time in every event, so a sparse file with more attributes gives sparse features."""
 WEIGHT_COLUMN = "{weight}"
-_MAX_CELLS = 1 << 22
 _PROBLEMS = {
     tokens.NOT_NUMBER: ("invalid_value", "the numeric attribute {name} is {text}, not a number"),
     tokens.UNDECLARED: ("invalid_value", "the header does not declare the value {text} for the attribute {name}"),
@@ -76,7 +75,9 @@ class ArffDecoder:
 
         numbers = side_by_side(to_arrow(out.numbers.ravel()), len(out.numbers))
         indices = side_by_side(to_arrow(out.nominals.ravel(), out.nominals.ravel() != MISSING), len(out.nominals))
-        texts, columns = side_by_side(_texts(text, out), len(out.starts)), dict[str, pa.Array]()
+        starts, stops = out.starts.ravel(), out.stops.ravel()
+        texts = side_by_side(to_strings(*join_spans(text, starts, stops), starts != MISSING), len(out.starts))
+        columns = dict[str, pa.Array]()
         for at, kind, place in self._columns:
             if kind == tokens.NUMBER:
                 column = numbers[place]
@@ -144,29 +145,26 @@ class ArffDecoder:
 class ArffCutter(LineCutter):
     """Passes over comments, and the headers of files joined to the first."""
 
-    description = "ARFF"
+    description, has_header = "ARFF", True
 
     def __init__(self, attributes: Sequence[Attribute], is_sparse: bool, reading: Reading) -> None:
         decoder = ArffDecoder(attributes, is_sparse, reading)
-        super().__init__(decoder, max(1, min(reading.batch_size, _MAX_CELLS // decoder.width)))
-        self.chunk_bytes = min(max(CHUNK_BYTES, decoder.width * BYTES_PER_COLUMN), 4 * CHUNK_BYTES)
+        super().__init__(decoder, reading.batch_size, decoder.width)
         self._attributes = attributes
 
-    def no_records(self) -> Piece:
-        return skipped(0)._replace(decoder=self._decoder, has_header=True)
-
     def count_preamble(self, preamble: bytes) -> Mapping[str, int]:
-        marks = [line.strip()[:1] for line in preamble.removeprefix(b"\xef\xbb\xbf").splitlines()]
+        marks = [line.strip()[:1] for line in preamble.removeprefix(codecs.BOM_UTF8).splitlines()]
         blank, comment = marks.count(b""), marks.count(b"%")
         return {"header": len(marks) - blank - comment, "blank": blank, "comment": comment}
 
     def _cut_lines(self, data: Bytes, final: bool) -> Piece:
         frames = frame(data, final, self._max_rows)
-        marks, is_header = first_marks(data, frames), np.zeros(len(frames.starts), np.bool_)
-        declared = self.state.get("declared", 0)
-        for row in np.flatnonzero(marks == ord("@")).tolist():
+        comments, declarations = rows_opening_with(b"%@", data, frames)
+        left_out, declared = dict.fromkeys(comments, "comment"), self.state.get("declared", 0)
+        for row in declarations:
             line = data[frames.starts[row] : frames.ends[row]].tobytes()
-            is_header[row] = bool(keyword := keyword_of(line))
+            if keyword := keyword_of(line):
+                left_out[row] = "header"
             if keyword == "attribute" and self._is_attribute(line, declared):
                 declared += 1
             elif keyword == "data" and declared == len(self._attributes):
@@ -176,8 +174,7 @@ class ArffCutter(LineCutter):
                     return self._cut_lines(data[: frames.ends[row - 1]], final)
                 raise UsageError(f"a second ARFF header differs from the first at {quoted(line.strip())}; split it")
         self.state = {**self.state, "declared": declared}
-        piece = piece_without(data, frames, self._decoder, comment=marks == ord("%"), header=is_header)
-        return piece._replace(has_header=True)
+        return self._piece(data, frames, left_out)
 
     def _is_attribute(self, line: bytes, index: int) -> bool:
         try:
@@ -205,10 +202,3 @@ def _with_values(table: NDArray[np.int64], attributes: Sequence[Attribute]) -> A
     tokens.hash_values(*texts_of(strings([value for own in attributes for value in own.values])), hashes)
     order = np.lexsort((hashes, owners))
     return Attributes(table, hashes[order], (order - table[owners, tokens.FIRST_VALUE]).astype(np.int32))
-
-
-def _texts(text: Bytes, out: Instances) -> pa.StringArray:
-    starts, stops = out.starts.ravel(), out.stops.ravel()
-    joined, offsets = np.empty(len(text) + len(starts), np.uint8), np.empty(len(starts) + 1, np.int32)
-    tokens.join_texts(text, starts, stops, joined, offsets)
-    return to_strings(joined[: offsets[-1]], offsets, starts != MISSING)

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import scan_number
 from streamreg_base.hashing import EMPTY, Keys, absorb
-from streamreg_connectors.formats.spans import Bytes, Ints, append, byte_at, first_one, padded, within_16
-from streamreg_connectors.formats.sparse_text_tokens import Floats, word_value
+from streamreg_base.rows import Floats
+from streamreg_connectors.formats.spans import Bytes, Ints, byte_at, padded, word_end
+from streamreg_connectors.formats.sparse_text_tokens import word_value
 
 UNUSED, NUMBER, NOMINAL, TEXT, SPELLED_NUMBER, SPARSE_NUMBER, SPARSE_NOMINAL = range(7)
 """How an attribute is read. The last two give entries of one map, and the others a column each."""
@@ -77,12 +78,8 @@ def _token(text: Bytes, at: int, end: int) -> tuple[int, int, int, int]:
         return _OPENING if byte == _OPEN else _CLOSING, at, at + 1, at + 1
     if byte in (_APOSTROPHE, _QUOTE):
         return _quoted(text, at, end)
-    block, stops = at - 16, u64(0)
-    while not stops:  # The line's end is one.
-        block += 16
-        stops = within_16(text, block, 0, _SPACE) | within_16(text, block, _COMMA, _COMMA)
-        stops |= within_16(text, block, _OPEN, _OPEN) | within_16(text, block, _CLOSE, _CLOSE)
-    return _WORD, at, block + first_one(stops), block + first_one(stops)
+    stop = word_end(text, at, _COMMA, _OPEN, _CLOSE)
+    return _WORD, at, stop, stop
 
 
 @jitable
@@ -209,12 +206,3 @@ def read_instances(
         found[0], found[1], found[2], found[3] = _instance(
             attributes, text, offsets[row], offsets[row + 1] - 1, last_rows, out, row
         )
-
-
-@compiled
-def join_texts(text: Bytes, starts: Ints, stops: Ints, joined: Bytes, offsets: Ints) -> None:
-    offsets[0] = end = 0
-    for cell in range(len(starts)):
-        if starts[cell] != MISSING:
-            end = append(text, i64(starts[cell]), i64(stops[cell]), joined, end)
-        offsets[cell + 1] = end

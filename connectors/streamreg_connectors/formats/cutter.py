@@ -1,6 +1,5 @@
 """The contract between a reader of bytes and a text format, which cuts them into records."""
 
-import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, TypedDict
@@ -15,6 +14,10 @@ from streamreg_connectors.source import Fault
 CHUNK_BYTES = 2 << 20
 BYTES_PER_COLUMN = 2048
 """Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
+MAX_CELLS = 1 << 22
+"""The most in one batch."""
+KEPT_BYTES = 1024
+"""How much of a record that cannot be read whole is kept for its dead letter."""
 
 
 class CutterState(TypedDict, total=False):
@@ -48,24 +51,27 @@ class Piece(NamedTuple):
 class Cutter(ABC):
     """Where one record ends never depends on how many bytes had arrived when it was cut."""
 
-    chunk_bytes = CHUNK_BYTES
     state: CutterState = {}  # noqa: RUF012  # It is replaced, never changed.
     description = ""
     """What was found out about the text, for the log: "FILE is read as ..."."""
+    has_header = False
+
+    def __init__(self, decoder: Decoder, max_rows: int, columns: int = 1) -> None:
+        self._decoder = decoder
+        self._max_rows = max(1, min(max_rows, MAX_CELLS // columns))
+        self.chunk_bytes = min(max(CHUNK_BYTES, columns * BYTES_PER_COLUMN), 4 * CHUNK_BYTES)
 
     @abstractmethod
     def cut(self, data: NDArray[np.uint8], final: bool) -> Piece:
         """Take whole records from the start of `data`. If `final`, no bytes follow it. A size of 0 asks for more."""
 
     def no_records(self) -> Piece:
-        """What a file without records still tells: a table's header."""
-        return skipped(0)
+        """For a file without records. Its header still gives the columns."""
+        return skipped(0)._replace(decoder=self._decoder, has_header=True) if self.has_header else skipped(0)
 
     def count_preamble(self, preamble: bytes) -> Mapping[str, int]:
-        """The kinds of the whole lines above the offset at which cutting starts: titles, and last a header."""
-        lines = preamble.removeprefix(codecs.BOM_UTF8).splitlines()
-        filled = sum(bool(line.strip()) for line in lines)
-        return {"header": min(filled, 1), "title": max(filled - 1, 0), "blank": len(lines) - filled}
+        """How many lines of each kind lie above the first record. Only a format with a header has any."""
+        return {}
 
 
 def no_columns(rows: int) -> pa.RecordBatch:

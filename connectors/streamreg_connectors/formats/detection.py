@@ -2,13 +2,16 @@
 
 import logging
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from streamreg_base.errors import UsageError, quoted
 from streamreg_connectors.formats.cutter import Cutter
 from streamreg_connectors.formats.dialect import Hints, sniff
 from streamreg_connectors.formats.lines import LineCutter
+from streamreg_connectors.formats.sparse_text_detection import looks_like_libsvm, looks_like_vowpal, unsupported_variant
 from streamreg_connectors.formats.table import TableCutter
 from streamreg_connectors.records import MAX_RECORD_BYTES
 from streamreg_connectors.source import Reading
@@ -16,7 +19,6 @@ from streamreg_connectors.source import Reading
 logger = logging.getLogger(__name__)
 
 _SAMPLE_LINES = 20
-_BOM = b"\xef\xbb\xbf"
 _JSON_OBJECT = re.compile(rb'\s*\{\s*["}]')
 _JSON_ARRAY = re.compile(rb"\s*\[\s*(?:\{|\]\s*$)")
 _JSON_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"')
@@ -102,18 +104,12 @@ def _is_json(head: Head) -> bool:
 
 
 def _is_libsvm(head: Head) -> bool:
-    if b":" not in head.lines:
-        return False
-    from streamreg_connectors.formats.sparse_text import looks_like_libsvm
-
-    return looks_like_libsvm(head.lines, head.hints.expected)
+    return b":" in head.lines and looks_like_libsvm(head.lines, head.hints.expected)
 
 
 def _is_vowpal(head: Head) -> bool:
     if b"|" not in head.lines:
         return False
-    from streamreg_connectors.formats.sparse_text import looks_like_vowpal
-
     if looks_like_vowpal(head.lines, head.hints.expected, bool(head.hints.earlier)):
         return True
     if head.hints.expected and not head.hints.earlier and looks_like_vowpal(head.lines):
@@ -149,15 +145,15 @@ def _json(head: Head) -> Detected:
 
 
 def _libsvm(head: Head) -> Detected:
-    from streamreg_connectors.formats.sparse_text import LibsvmCutter, LibsvmDecoder
+    from streamreg_connectors.formats.sparse_text import LibsvmCutter, decode_sparse_text
 
-    return Detected(LibsvmCutter(LibsvmDecoder(head.reading), head.reading.batch_size))
+    return Detected(LibsvmCutter(partial(decode_sparse_text, vowpal=False), head.reading.batch_size))
 
 
 def _vowpal(head: Head) -> Detected:
-    from streamreg_connectors.formats.sparse_text import VowpalDecoder
+    from streamreg_connectors.formats.sparse_text import decode_sparse_text
 
-    return Detected(LineCutter(VowpalDecoder(head.reading), head.reading.batch_size))
+    return Detected(LineCutter(partial(decode_sparse_text, vowpal=True), head.reading.batch_size))
 
 
 def _table(head: Head) -> Detected | None:
@@ -180,7 +176,7 @@ _FORMATS: dict[str, tuple[Callable[[Head], bool], Callable[[Head], Detected | No
 
 def needs_more_lines(text: bytes) -> bool:
     """Whether a longer start of a file would tell its format better. A JSON array may be all on one line."""
-    text = text.removeprefix(_BOM)
+    text = text.removeprefix(BOM_UTF8)
     start = _after_arff_comments(text)
     if start == len(text) or _ARFF_START.match(text, start):
         return not (end := _arff_header_end(text)) or _after_arff_comments(text, end) == len(text)
@@ -206,8 +202,6 @@ def _refuse_envelope(head: Head) -> None:
 def _refuse_other_text(head: Head) -> None:
     what = next((what for what, pattern in _NO_TABLES.items() if pattern.match(head.text)), "")
     if not what and re.search(rb" [^\s:]{1,64}:[-\d.]", head.lines[:4096]):
-        from streamreg_connectors.formats.sparse_text import unsupported_variant
-
         what = (variant := unsupported_variant(head.lines)) and f"{variant}, which is not supported"
     if what:
         raise UsageError(f"it looks like {what}. If it is a table, add --format csv")
@@ -215,7 +209,7 @@ def _refuse_other_text(head: Head) -> None:
 
 def detect(text: bytes, whole: bool, more: bool, format: str, hints: Hints, reading: Reading) -> Detected | None:
     """How to read a file that starts with `text`, or is all of it if `whole`. None if it shows no record yet."""
-    skipped = len(_BOM) * text.startswith(_BOM)
+    skipped = len(BOM_UTF8) * text.startswith(BOM_UTF8)
     text = text[skipped:]
     if text.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise UsageError("it starts like UTF-16 text; add --encoding utf-16")

@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 from streamreg_base.arrays import view
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.errors import UsageError
-from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
-from streamreg_connectors.formats.spans import PADDING, Bytes, append, padded
-from streamreg_connectors.records import MAX_RECORD_BYTES, Decoder, Records
+from streamreg_connectors.formats.cutter import KEPT_BYTES, Cutter, Piece, refused, skipped
+from streamreg_connectors.formats.spans import Bytes, join_spans, padded
+from streamreg_connectors.records import MAX_RECORD_BYTES, Records
 
 _LOOKAHEAD = 32 << 10
 """Objects that follow one another for this many bytes are elements, not the members of a broken element's list."""
 _MAX_DEPTH = 128
-_KEPT_BYTES = 1024
 _TOO_LARGE = "too_large", f"the element does not end within {MAX_RECORD_BYTES >> 20} MiB; only its start is kept"
 _PAST_REPAIR = (
     "a JSON element is broken within a list, so the elements after it cannot be told from the list's "
@@ -56,10 +55,6 @@ class _Run(NamedTuple):
 class JsonArrayCutter(Cutter):
     """A piece ends right after an element, so that the next one's indentation can still be seen."""
 
-    def __init__(self, decoder: Decoder, max_rows: int) -> None:
-        self._decoder = decoder
-        self._max_rows = max_rows
-
     def cut(self, data: Bytes, final: bool) -> Piece:
         data, line = view(data.data, np.uint8), self.state.get("line")
         piece = self._pass_over(data, final) if "lost" in self.state else self._cut_elements(data, final)
@@ -91,7 +86,7 @@ class JsonArrayCutter(Cutter):
                 raise UsageError(_PAST_REPAIR)
             if end == _BROKEN and room == self._max_rows:
                 self.state = {"inside": run.next_inside, "lost": indent, "lists": lists}
-                size, raw = start + MAX_RECORD_BYTES, data[start : start + _KEPT_BYTES].tobytes()
+                size, raw = start + MAX_RECORD_BYTES, data[start : start + KEPT_BYTES].tobytes()
                 piece = refused(size, _count_lines(data[:size]), raw, *_TOO_LARGE)
                 return piece._replace(lines=piece.lines + _count_lines(data[:start]))
             if end < 0:
@@ -100,11 +95,8 @@ class JsonArrayCutter(Cutter):
             size, inside, room = end, run.next_inside, room - 1
         self.state = {"inside": inside}
         starts, ends = map(np.concatenate, zip(*spans, strict=True))
-        offsets = np.zeros(len(starts) + 1, np.int64)
-        np.cumsum(ends - starts + 1, out=offsets[1:])
-        joined = np.empty(offsets[-1] + PADDING, np.uint8)
-        _copy(padded(data[:size]), starts, offsets, joined)
-        records = Records(joined[: offsets[-1]], offsets)
+        records = Records(*join_spans(padded(data[:size]), starts, ends + 1))
+        records.data[records.offsets[1:] - 1] = _LF
         line_ends = np.flatnonzero(data[:size] == _LF)
         return Piece(size, len(line_ends), records, np.searchsorted(line_ends, starts), self._decoder)
 
@@ -133,7 +125,7 @@ def _elements(data: Bytes, at: int, final: bool, inside: bool, most: int) -> _Ru
 
 def _indent(data: Bytes, first: int, at: int) -> int:
     """How far the byte at `at` is indented, or -1 if it does not begin a line that starts after `first`."""
-    _, line_end, before = data[max(first, at - _KEPT_BYTES) : at].tobytes().rpartition(b"\n")
+    _, line_end, before = data[max(first, at - KEPT_BYTES) : at].tobytes().rpartition(b"\n")
     return len(before) if line_end and not before.strip() else -1
 
 
@@ -257,10 +249,3 @@ def _scan(
             spans[0, count], spans[1, count] = at, end
             count, at, size, was_inside = count + 1, end, end, inside
     return count, size, was_inside, at, inside, _UNDECIDED
-
-
-@compiled
-def _copy(data: Bytes, starts: NDArray[np.int64], offsets: NDArray[np.int64], records: Bytes) -> None:
-    for row in range(len(starts)):
-        stop = starts[row] + offsets[row + 1] - offsets[row] - 1
-        records[append(data, starts[row], stop, records, offsets[row])] = _LF

@@ -27,14 +27,13 @@ from streamreg_connectors.formats.json_names import (
 )
 from streamreg_connectors.formats.json_tokens import (
     INVALID,
-    bare_end,
     first_bytes,
     is_missing,
     is_value,
     read_string,
     skip_spaces,
 )
-from streamreg_connectors.formats.spans import Bytes, Ints, append, byte_at, padded, spell
+from streamreg_connectors.formats.spans import Bytes, Ints, append, byte_at, padded, spell, word_end
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Records
 
@@ -159,7 +158,7 @@ def _read_object(
                 continue
             at += 1
         else:
-            at = bare_end(text, start)
+            at = word_end(text, start, _COMMA, _CLOSE, _CLOSE_LIST)  # The next token need not wait for the check.
             if is_value(text, start, at):
                 cell, first = _put(table, cell, name, start, at), NO_CELL
             elif not is_missing(text, start, at):

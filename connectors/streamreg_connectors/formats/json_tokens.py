@@ -8,8 +8,7 @@ from streamreg_connectors.formats.spans import Bytes, byte_at, digits_end, first
 
 INVALID = -1
 
-_SPACE, _QUOTE, _BACKSLASH, _COMMA, _PLUS, _MINUS, _POINT, _ZERO, _E, _U = b' "\\,+-.0eu'
-_CLOSE, _CLOSE_LIST = b"}]"
+_SPACE, _QUOTE, _BACKSLASH, _PLUS, _MINUS, _POINT, _ZERO, _E, _U = b' "\\+-.0eu'
 _SPACES = sum(1 << byte for byte in b" \t\n\r")
 _LOWER_CASE = 0x20
 _TRUE, _FALSE, _NULL, _NAN, _INFINITY = (
@@ -44,17 +43,6 @@ def read_string(text: Bytes, start: int) -> tuple[int, int]:
         stops |= within_16(text, at, 0, _SPACE - 1)
     at += first_one(stops)
     return (at, at + 1) if byte_at(text, at) == _QUOTE else _unescape(text, at)
-
-
-@jitable
-def bare_end(text: Bytes, start: int) -> int:
-    """Where a number or a word ends. The next token need not wait for it to be checked."""
-    at, stops = start - 16, u64(0)
-    while not stops:
-        at += 16
-        stops = within_16(text, at, _CLOSE, _CLOSE) | within_16(text, at, _CLOSE_LIST, _CLOSE_LIST)
-        stops |= within_16(text, at, 0, _SPACE) | within_16(text, at, _COMMA, _COMMA)
-    return at + first_one(stops)  # type: ignore[no-any-return]
 
 
 @jitable

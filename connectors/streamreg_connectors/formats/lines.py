@@ -1,24 +1,21 @@
 """Cuts text into one record for each line, whatever the line end."""
 
+from collections import Counter
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamreg_connectors.formats.cutter import Cutter, Piece, refused, skipped
-from streamreg_connectors.formats.framing import CR, LF, Frames, frame
+from streamreg_connectors.formats.cutter import KEPT_BYTES, Cutter, Piece, refused, skipped
+from streamreg_connectors.formats.framing import CR, LF, SPACE, TAB, Frames, frame
 from streamreg_connectors.formats.spans import Bytes
-from streamreg_connectors.records import MAX_RECORD_BYTES, Decoder, Records
+from streamreg_connectors.records import MAX_RECORD_BYTES, Records
 
-_KEPT_BYTES = 1024
 _TOO_LARGE = "too_large", f"the line is longer than {MAX_RECORD_BYTES >> 20} MiB; only its start is kept"
 _LATE = "partial_line", "this was added to a last line that had already been read without its line end"
 
 
 class LineCutter(Cutter):
-    def __init__(self, decoder: Decoder, max_rows: int) -> None:
-        self._decoder = decoder
-        self._max_rows = max_rows
-
     def cut(self, data: Bytes, final: bool) -> Piece:
         if not len(data):
             return skipped(0)
@@ -39,20 +36,25 @@ class LineCutter(Cutter):
             self._set_after("cr" if data[piece.size - 1] == CR else None)
         elif len(data) > MAX_RECORD_BYTES < _line_length(data[: MAX_RECORD_BYTES + 1]):
             self._set_after("long")
-            return refused(MAX_RECORD_BYTES, 0, data[:_KEPT_BYTES].tobytes(), *_TOO_LARGE)
+            return refused(MAX_RECORD_BYTES, 0, data[:KEPT_BYTES].tobytes(), *_TOO_LARGE)
         return piece
 
     def _cut_lines(self, data: Bytes, final: bool) -> Piece:
-        frames = frame(data, final, self._max_rows)
-        return Piece(
-            frames.size, frames.line_ends, gather(data, frames), frames.lines, self._decoder, False, frames.skipped
-        )
+        return self._piece(data, frame(data, final, self._max_rows), {})
+
+    def _piece(self, data: Bytes, frames: Frames, left_out: dict[int, str]) -> Piece:
+        """`left_out` has the row and the kind of each line that is no record, such as a comment."""
+        starts, ends, lines, size, line_ends, counts = frames
+        if left_out:
+            starts, ends, lines = (np.delete(array, list(left_out)) for array in (starts, ends, lines))
+            counts = {**counts, **Counter(left_out.values())}
+        return Piece(size, line_ends, gather(data, starts, ends), lines, self._decoder, self.has_header, counts)
 
     def _finish_line(self, data: Bytes, after: str) -> Piece:
         """Pass over the rest of a line whose start has been dealt with."""
         length = _line_length(data)
         ended = length < len(data)
-        rest = data[: min(length, _KEPT_BYTES)].tobytes()
+        rest = data[: min(length, KEPT_BYTES)].tobytes()
         late = after == "open" and bool(rest.strip())
         if ended:
             self._set_after("cr" if data[length] == CR else None)
@@ -69,9 +71,18 @@ class LineCutter(Cutter):
             self.state.pop("after", None)
 
 
-def gather(data: Bytes, frames: Frames) -> Records:
+def rows_opening_with(signs: bytes, data: Bytes, frames: Frames) -> list[list[int]]:
+    """For each sign, the lines in which it is the first byte after the indentation."""
+    firsts = data[frames.starts]
+    if ((firsts == SPACE) | (firsts == TAB)).any():
+        text = data[: frames.size]
+        filled = np.flatnonzero((text != SPACE) & (text != TAB))
+        firsts = data[filled[filled.searchsorted(frames.starts)]]
+    return [np.flatnonzero(firsts == sign).tolist() for sign in signs]
+
+
+def gather(data: Bytes, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> Records:
     """The records side by side, which takes a copy only if something was left out between them."""
-    starts, ends = frames.starts, frames.ends
     if not len(starts):
         return Records.of([])
     offsets = np.zeros(len(starts) + 1, np.int64)

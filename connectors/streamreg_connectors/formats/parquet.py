@@ -14,7 +14,7 @@ import pyarrow.parquet
 
 from streamreg_base.arrays import to_arrow, valid_of, values_of
 from streamreg_base.errors import UsageError, printable
-from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, no_columns
+from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, MAX_CELLS, no_columns
 from streamreg_connectors.formats.dialect import MAX_COLUMNS
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.records import Decoded
@@ -27,7 +27,6 @@ _BATCH_BYTES, _READ_BYTES = 3 << 20, 9 << 20
 """Reads are larger than batches, as each read must bring every column's dictionary back into the CPU cache."""
 _READ_ROWS = 1 << 16
 """The most rows in one read: dictionary-encoded values may expand far beyond the row group's stated size."""
-_MAX_CELLS = 1 << 22
 _UNNAMED_INDEX = re.compile(r"\A__index_level_\d+__\Z")
 _POLARS_MARKS = b"_PL_CATEGORICAL", b"_PL_ENUM_VALUES"
 _PLAIN_TYPES = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
@@ -97,7 +96,7 @@ class ParquetReader:
 
     def _bounded(self, first: int, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Smaller parts if need be, since one long vector gives every row beside it as many cells."""
-        if self.has_header or len(batch) == 1 or len(batch) * sum(map(_width, batch.columns)) <= _MAX_CELLS:
+        if self.has_header or len(batch) == 1 or len(batch) * sum(map(_width, batch.columns)) <= MAX_CELLS:
             yield first, batch
         else:
             half = len(batch) // 2

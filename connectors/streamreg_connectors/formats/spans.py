@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from streamreg_base.compiled import jitable, u64
+from streamreg_base.compiled import compiled, i64, jitable, u64
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int32]
@@ -98,6 +98,33 @@ def append(source: Bytes, start: int, stop: int, target: Bytes, to: int) -> int:
     return to + stop - start
 
 
+def join_spans(text: Bytes, starts: NDArray[Any], stops: NDArray[Any]) -> tuple[Bytes, NDArray[Any]]:
+    """The spans end to end, and their offsets. A negative start makes one empty. Each may overlap by a byte."""
+    joined, offsets = np.empty(len(text) + len(starts), np.uint8), np.empty(len(starts) + 1, starts.dtype)
+    _join(text, starts, stops, joined, offsets)
+    return joined[: offsets[-1]], offsets
+
+
+@compiled
+def _join(text: Bytes, starts: NDArray[Any], stops: NDArray[Any], joined: Bytes, offsets: NDArray[Any]) -> None:
+    offsets[0] = end = 0
+    for span in range(len(starts)):
+        if starts[span] >= 0:
+            end = append(text, i64(starts[span]), i64(stops[span]), joined, end)
+        offsets[span + 1] = end
+
+
+@jitable
+def word_end(text: Bytes, start: int, first: int, second: int, third: int) -> int:
+    """The next of these three bytes, or the next space or control byte, such as the line's end."""
+    at, stops = start - 16, u64(0)
+    while not stops:
+        at += 16
+        stops = within_16(text, at, 0, ord(" ")) | within_16(text, at, first, first)
+        stops |= within_16(text, at, second, second) | within_16(text, at, third, third)
+    return at + first_one(stops)  # type: ignore[no-any-return]
+
+
 @jitable
 def digits_end(text: Bytes, start: int) -> int:
     at, count = start - 16, 16
@@ -114,6 +141,17 @@ def spell(number: int) -> tuple[np.uint64, int]:
     while rest or not size:
         word, size, rest = word << u64(8) | u64(ord("0")) + rest % u64(10), size + 1, rest // u64(10)
     return word, size
+
+
+@jitable
+def put_digits(number: int, data: Bytes, start: int) -> int:
+    """Write a number that is not negative, and return where it ends."""
+    end, power = start + 1, 10
+    while power <= number:
+        end, power = end + 1, 10 * power
+    for place in range(end - 1, start - 1, -1):
+        data[place], number = ord("0") + number % 10, number // 10
+    return end
 
 
 @jitable

@@ -1,82 +1,42 @@
 """The text formats of Vowpal Wabbit and LIBSVM. docs/formats.md gives the rules."""
 
-import re
-from collections.abc import Callable, Sequence
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg_base.arrays import to_arrow, to_strings
 from streamreg_base.errors import quoted
-from streamreg_connectors.formats.comments import first_marks, piece_without
 from streamreg_connectors.formats.cutter import Piece
 from streamreg_connectors.formats.framing import frame
-from streamreg_connectors.formats.lines import LineCutter
+from streamreg_connectors.formats.lines import LineCutter, rows_opening_with
 from streamreg_connectors.formats.spans import Bytes
 from streamreg_connectors.formats.sparse_text_tokens import PROBLEMS, tokenise
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Decoded, Records
-from streamreg_connectors.source import Fault, Reading
+from streamreg_connectors.source import Fault
 
 _ROLES = {"target": "label", "weight": "weight", "id": "tag"}
-_SNIFFED_LINES = 100
-
-_NUMBER = rb"[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+"
-_LIBSVM_LINE = re.compile(
-    rb"(?P<label>[^\s:|;,]++(?:\s++|$))?+(?:qid:\S++\s*+)?+(?P<pair>\d++:(?:%b|(?i:nan|-?inf))(?:\s++|$))*+" % _NUMBER
-)
-_VOWPAL_START = re.compile(rb"(?![{[\"])(?:[^\s|,;]++\s++(?:%b\s++){0,2})?[^\s|,;]*+\s*+\|" % _NUMBER)
-_VOWPAL_VALUE = re.compile(rb"[\s|](?!\d\d?:\d\d(?![^\s|]))[^\s|:]++:%b(?![^\s|])" % _NUMBER)
-_VOWPAL_NAMESPACE = re.compile(rb"\S++\s++\S|\s++\S++\s++\S")
-_VOWPAL_WORDS = re.compile(rb"[^\s|]++\s[^|]*+\|[^|]*+(?:\|[^\s\d|][^|]*+)*+")
-_ONE_TIME = re.compile(rb"(?:\S+\s+)?\d\d?:\d\d")
-_TIMES = re.compile(rb"(?:[^\s:]++\s++)?+(?:[012]?\d:[0-5]\d(?::[0-5]\d)?+(?:\s++|$))++")
-_VARIANTS = {
-    "LIBSVM with several labels on a line": re.compile(rb"(?:\d++(?:,\d++)*+)?+(?:\s*+\d++:%b)++" % _NUMBER),
-    "LIBFFM, with fields before its indices": re.compile(rb"%b(?:\s++\d++:\d++:%b)++" % (_NUMBER, _NUMBER)),
-    "name:value pairs without Vowpal Wabbit's | after the label": re.compile(
-        rb"%b(?:\s++[^\W\d][^\s:|,;]*+:%b)++" % (_NUMBER, _NUMBER)
-    ),
-}
 
 
-class _SparseDecoder:
-    _vowpal: bool
-
-    def __init__(self, reading: Reading) -> None:
-        """Every key of these formats is a sparse feature, so `reading` changes nothing."""
-
-    def __call__(self, records: Records) -> Decoded:
-        tokens = tokenise(records, self._vowpal)
-        keys = to_strings(tokens.keys, tokens.key_offsets)
-        columns = {
-            "label": _optional_texts(tokens.labels, tokens.label_offsets),
-            "": pa.MapArray.from_arrays(to_arrow(tokens.row_offsets), keys, to_arrow(tokens.values)),
-        }
-        if (weighted := tokens.weights == tokens.weights).any():
-            columns["weight"] = to_arrow(tokens.weights, weighted)
-        if len(tokens.tags):
-            columns["tag"] = _optional_texts(tokens.tags, tokens.tag_offsets)
-        faults = {row: Fault(row, "invalid_text", "the line is not UTF-8 text") for row in not_utf8(records)}
-        for row in np.flatnonzero(tokens.problems[:, 0]).tolist():
-            problem, start, stop = tokens.problems[row].tolist()
-            reason, detail = PROBLEMS[problem]
-            faults.setdefault(row, Fault(row, reason, detail.format(quoted(records.data[start:stop].tobytes()))))
-        batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-        return Decoded(batch, sorted(faults.values()), _ROLES)
-
-
-class VowpalDecoder(_SparseDecoder):
-    """Decodes lines such as `1 0.5 tag|namespace:2 feature:0.3 other`."""
-
-    _vowpal = True
-
-
-class LibsvmDecoder(_SparseDecoder):
-    """Decodes lines such as `-1 qid:3 1:0.5 7:2 # comment`."""
-
-    _vowpal = False
+def decode_sparse_text(records: Records, vowpal: bool) -> Decoded:
+    """Vowpal Wabbit's `1 0.5 tag|namespace:2 feature:0.3 other`, or LIBSVM's `-1 qid:3 1:0.5 7:2 # comment`."""
+    tokens = tokenise(records, vowpal)
+    keys = to_strings(tokens.keys, tokens.key_offsets)
+    columns = {
+        "label": _optional_texts(tokens.labels, tokens.label_offsets),
+        "": pa.MapArray.from_arrays(to_arrow(tokens.row_offsets), keys, to_arrow(tokens.values)),
+    }
+    if (weighted := tokens.weights == tokens.weights).any():
+        columns["weight"] = to_arrow(tokens.weights, weighted)
+    if len(tokens.tags):
+        columns["tag"] = _optional_texts(tokens.tags, tokens.tag_offsets)
+    faults = {row: Fault(row, "invalid_text", "the line is not UTF-8 text") for row in not_utf8(records)}
+    for row in np.flatnonzero(tokens.problems[:, 0]).tolist():
+        problem, start, stop = tokens.problems[row].tolist()
+        reason, detail = PROBLEMS[problem]
+        faults.setdefault(row, Fault(row, reason, detail.format(quoted(records.data[start:stop].tobytes()))))
+    batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+    return Decoded(batch, sorted(faults.values()), _ROLES)
 
 
 class LibsvmCutter(LineCutter):
@@ -84,78 +44,8 @@ class LibsvmCutter(LineCutter):
 
     def _cut_lines(self, data: Bytes, final: bool) -> Piece:
         frames = frame(data, final, self._max_rows)
-        return piece_without(data, frames, self._decoder, comment=first_marks(data, frames) == ord("#"))
-
-
-def looks_like_libsvm(head: bytes, expected: Sequence[str] = ()) -> bool:
-    """`expected` are the names in the options. Times of day look like pairs too."""
-    lines = _first_lines(head, lambda line: line.partition(b"#")[0])
-    matches = [match for line in lines if (match := _LIBSVM_LINE.fullmatch(line))]
-    times = _TIMES if _names_a_position(expected) else _ONE_TIME
-    paired = [match for match in matches if match["pair"] and not times.fullmatch(match[0])]
-    return bool(paired) and _mostly(len(matches), lines) and not _is_header(lines[0], expected)
-
-
-def looks_like_vowpal(head: bytes, expected: Sequence[str] = (), follows_table: bool = False) -> bool:
-    """A table has bars too. `follows_table` says that the file before had a header, which this one may share."""
-    lines = _first_lines(head, lambda line: line)
-    started = [line for line in lines if _VOWPAL_START.match(line)]
-    if not started or not _mostly(len(started), lines) or _is_header(lines[0], expected):
-        return False
-    telling = [line for line in started if _is_telling(line)]
-    is_ragged, starts_with_label = len({line.count(b"|") for line in lines}) > 1, re.match(_NUMBER + rb"\s", lines[0])
-    if 3 * len(telling) >= len(started):
-        return bool(lines[0] == telling[0] or starts_with_label or is_ragged)
-    # `1 | word` fits both. A table without a header is of use only if an option names a column by its position.
-    label = lines[0].split()[0]
-    lacks_header = starts_with_label or any(line.split()[0] == label for line in lines[1:])
-    fits = _mostly(sum(bool(_VOWPAL_WORDS.fullmatch(line)) for line in started), lines)
-    return bool(fits and lacks_header) and not (follows_table or _names_a_position(expected))
-
-
-def unsupported_variant(head: bytes) -> str:
-    """What the lines are, if they are like LIBSVM's but cannot be read as such."""
-    lines = _first_lines(head, lambda line: line.partition(b"#")[0])
-    for variant, pattern in _VARIANTS.items():
-        matches = [line for line in lines if pattern.fullmatch(line) and not _TIMES.fullmatch(line)]
-        if matches and _mostly(len(matches), lines):
-            return variant
-    return ""
-
-
-def _names_a_position(expected: Sequence[str]) -> bool:
-    return any(name.strip().isdecimal() for name in expected)
-
-
-def _is_header(line: bytes, expected: Sequence[str]) -> bool:
-    """Whether it has no value, and one of its cells is a name from the options."""
-    text = line.decode(errors="replace").casefold()
-    cells = {cell.strip(' \t"') for cell in (text.split("|") if "|" in text else text.split())}
-    named = any(name.strip().casefold() in cells for name in expected if not name.strip().isdecimal())
-    return named and not _VOWPAL_VALUE.search(line) and not re.match(_NUMBER + rb"\s", line)
-
-
-def _is_telling(line: bytes) -> bool:
-    """Whether it has a feature with a value, or else namespaces of bare words where a table would have cells."""
-    head, *namespaces = line.split(b"|")
-    if not head and not namespaces[-1]:  # A table with a border.
-        return False
-    if _VOWPAL_VALUE.search(line, len(head)):
-        return True
-    spaced = not head or head[-1:].isspace() or bool(re.match(_NUMBER + rb"\s", head))
-    return spaced and line.count(b"| ") <= 1 and all(map(_VOWPAL_NAMESPACE.match, namespaces))
-
-
-def _first_lines(head: bytes, content: Callable[[bytes], bytes]) -> list[bytes]:
-    """The head may end within a line, so that line's last word is dropped."""
-    lines = head.removeprefix(b"\xef\xbb\xbf").splitlines()
-    if lines and not head.endswith((b"\n", b"\r")) and len(lines[-1].split()) > 2:
-        lines[-1] = lines[-1].rsplit(None, 1)[0]
-    return [text for line in lines if (text := content(line).strip())][:_SNIFFED_LINES]
-
-
-def _mostly(count: int, lines: list[bytes]) -> bool:
-    return 3 * count >= 2 * len(lines)
+        (comments,) = rows_opening_with(b"#", data, frames)
+        return self._piece(data, frames, dict.fromkeys(comments, "comment"))
 
 
 def _optional_texts(data: Bytes, offsets: NDArray[np.int32]) -> pa.Array:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streamreg_base.cells import lower
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import scan_number
+from streamreg_base.rows import Floats
 from streamreg_connectors.formats.framing import find
 from streamreg_connectors.formats.spans import (
     PADDING,
@@ -17,14 +18,11 @@ from streamreg_connectors.formats.spans import (
     append,
     byte_at,
     digits_end,
-    first_one,
     padded,
-    spell,
-    within_16,
+    put_digits,
+    word_end,
 )
 from streamreg_connectors.records import Records
-
-Floats = NDArray[np.float64]
 
 MAX_NAMESPACE_BYTES = 256
 """Every key repeats its namespace, so a long one would multiply the line's size."""
@@ -100,13 +98,7 @@ def _skip_spaces(data: Bytes, at: int, end: int) -> int:
 
 @jitable
 def _word_end(data: Bytes, at: int, end: int, stop: int, other_stop: int) -> int:
-    """The first space or stop."""
-    block, stops = at - 16, u64(0)
-    while not stops:  # The line's end is one.
-        block += 16
-        stops = within_16(data, block, 0, _SPACE) | within_16(data, block, stop, stop)
-        stops |= within_16(data, block, other_stop, other_stop)
-    return min(block + first_one(stops), end)
+    return min(word_end(data, at, stop, other_stop, other_stop), end)
 
 
 @jitable
@@ -198,10 +190,7 @@ def _vowpal_line(data: Bytes, at: int, end: int, tokens: Tokens, row: int) -> in
                 keys[u64(used - 1)] = _CARET
             used = append(data, start, name_stop, keys, used)
             if start == name_stop:
-                digits, size = spell(unnamed)
-                for digit in range(size):
-                    keys[used + digit] = digits >> u64(8 * digit)
-                used += size
+                used = put_digits(unnamed, keys, used)
             tokens.values[u64(count)] = value * scale
             count += 1
             tokens.key_offsets[u64(count)] = used

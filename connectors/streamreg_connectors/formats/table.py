@@ -14,11 +14,11 @@ from streamreg_base.arrays import side_by_side, to_strings
 from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_connectors.formats import decimal_marks as marks
 from streamreg_connectors.formats import splitting
-from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, CHUNK_BYTES, Piece, skipped
+from streamreg_connectors.formats.cutter import Piece
 from streamreg_connectors.formats.dialect import COMMENT_SIGNS, ONE_COLUMN, Dialect
 from streamreg_connectors.formats.framing import NO_COLUMN, Frames, frame
 from streamreg_connectors.formats.headers import folded, split, split_header
-from streamreg_connectors.formats.lines import LineCutter, gather
+from streamreg_connectors.formats.lines import LineCutter
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.formats.repeats import RepeatFinder
 from streamreg_connectors.formats.spans import Bytes
@@ -29,7 +29,6 @@ from streamreg_connectors.source import Fault, Reading
 
 logger = logging.getLogger(__name__)
 
-_MAX_CELLS = 1 << 22
 _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _SETTLE = "settle it with --decimal comma or --decimal point"
 _FAULTS = {
@@ -127,11 +126,12 @@ def _warn_of_totals(cell: str, name: str) -> None:
 class TableCutter(LineCutter):
     """Skips the titles and headers of files joined to the first, and follows a header that reorders the columns."""
 
+    has_header = True
+
     def __init__(self, dialect: Dialect, reading: Reading) -> None:
         width = len(dialect.header) + dialect.padding
-        self._table = TableDecoder(dialect, reading)
-        super().__init__(self._table, max(1, min(reading.batch_size, _MAX_CELLS // width)))
-        self.chunk_bytes = min(max(CHUNK_BYTES, width * BYTES_PER_COLUMN), 4 * CHUNK_BYTES)
+        decoder = TableDecoder(dialect, reading)
+        super().__init__(decoder, reading.batch_size, width)
         self._dialect, self._reading = dialect, reading
         self._widths = range(len(dialect.header), width + 1)
         self._order = dialect.header
@@ -144,7 +144,7 @@ class TableCutter(LineCutter):
         self._spellings = {name.lower(): name for name in dialect.header} | {name: name for name in dialect.header}
         header_line = dialect.delimiter.join(dialect.header).encode()
         self._find_repeats = RepeatFinder([*dialect.titles, *[header_line] * is_telling], dialect.delimiter)
-        self.description = _describe(dialect, self._table.findings)
+        self.description = _describe(dialect, decoder.findings)
 
     def count_preamble(self, preamble: bytes) -> Mapping[str, int]:
         lines = preamble.removeprefix(codecs.BOM_UTF8).splitlines()
@@ -152,9 +152,6 @@ class TableCutter(LineCutter):
         empty = b' \t"' + self._dialect.delimiter.encode()
         above = Counter(_kind_of(line) if line.strip(empty) else "blank" for line in lines[: len(lines) - header])
         return above + Counter(header=header)
-
-    def no_records(self) -> Piece:
-        return skipped(0)._replace(decoder=self._table, has_header=True)
 
     def _cut_lines(self, data: Bytes, final: bool) -> Piece:
         self._reorder(tuple(self.state.get("header", self._dialect.header)))
@@ -166,14 +163,7 @@ class TableCutter(LineCutter):
         if header:  # The rows after it need another decoder, so the piece ends with it.
             self.state = {**self.state, "header": list(header)}
             frames = framed(data, final, max(repeats) + 1)
-        if repeats:
-            keep = np.ones(len(frames.starts), np.bool_)
-            keep[list(repeats)] = False
-            counts = Counter(frames.skipped) + Counter(repeats.values())
-            starts, ends, lines = frames.starts[keep], frames.ends[keep], frames.lines[keep]
-            frames = frames._replace(starts=starts, ends=ends, lines=lines, skipped=counts)
-        records = gather(data, frames)
-        return Piece(frames.size, frames.line_ends, records, frames.lines, self._table, True, frames.skipped)
+        return self._piece(data, frames, repeats)
 
     def _repeats(self, data: Bytes, frames: Frames) -> tuple[dict[int, str], tuple[str, ...]]:
         """The kind of each row that repeats a title or the header, up to a header in another order, and that one."""
@@ -206,7 +196,7 @@ class TableCutter(LineCutter):
                 has_row_numbers=first.has_row_numbers and not header[0],
                 numeric_column=self._numeric,
             )
-            self._order, self._table = header, TableDecoder(dialect, self._reading)
+            self._order, self._decoder = header, TableDecoder(dialect, self._reading)
 
 
 def _kind_of(title: bytes) -> str:

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import to_arrow, values_of, view
+from streamreg_base.arrays import to_arrow, values_of
 from streamreg_connectors.kafka.batches import Batches, Cursor
 from streamreg_connectors.kafka.cluster import PartitionId
+from streamreg_connectors.records import Records
 
 ENDLESS = sys.maxsize
 CHUNK_BYTES = 1 << 20
@@ -75,10 +76,11 @@ class Partition:
     def refill(self, piece_bytes: int) -> None:
         while self.batches is not None and self.row_bytes < piece_bytes // 2:
             rows = self.batches.take(piece_bytes)
-            self._hold(rows if self.rows is None else pa.concat_batches([self.rows, rows]))
+            rows = rows if self.rows is None else pa.concat_batches([self.rows, rows])
+            self._hold(rows)
             self.unpacked = self.batches.cursor
             self.batches = self.batches or None
-            self.turns = np.minimum.accumulate(_column(self.rows, "timestamp")[::-1])[::-1]
+            self.turns = np.minimum.accumulate(values_of(rows["timestamp"], np.int64)[::-1])[::-1]
 
     def pop(self, horizon: int) -> tuple[pa.RecordBatch, NDArray[np.int64]] | None:
         """The rows that are due by then, and their turns."""
@@ -128,7 +130,7 @@ def _merge(
     pieces = {index: rows for index, (rows, _) in due.items()}
     order = np.argsort(np.concatenate([turns for _, turns in due.values()]), kind="stable")
     owners = np.repeat(list(pieces), [len(rows) for rows in pieces.values()])[order]
-    sizes = np.concatenate([np.diff(value_bounds(rows)) for rows in pieces.values()])[order]
+    sizes = np.concatenate([np.diff(Records.of_array(rows["value"]).offsets) for rows in pieces.values()])[order]
     bounds = np.cumsum(sizes) - sizes
     start = 0
     while start < len(owners):
@@ -147,12 +149,3 @@ def _merge(
             rows = rows.take(to_arrow(places))
         yield rows, chunk_owners
         start = stop
-
-
-def value_bounds(rows: pa.RecordBatch) -> NDArray[np.int64]:
-    values = rows["value"]
-    return view(values.buffers()[1], np.int64, values.offset, len(values) + 1)
-
-
-def _column(rows: pa.RecordBatch | None, name: str) -> NDArray[np.int64]:
-    return np.empty(0, np.int64) if rows is None else values_of(rows[name], np.int64)

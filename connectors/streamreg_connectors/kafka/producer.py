@@ -172,23 +172,12 @@ class Producer:
             granted = self._cluster.call(address, InitProducerIdRequest(transactional_id=None, max_version=4))
             self._check(granted.error_code)
             self._identity, self._sequences = (granted.producer_id, granted.producer_epoch), Counter()
-        now = time.time_ns() // 1_000_000
-        length = HEADER_BYTES - LENGTH_COVERS_FROM + len(body)
-        fields = (
-            0,
-            length,
-            -1,
-            2,
-            0,
-            self._codec,
-            count - 1,
-            now,
-            now,
-            *self._identity,
-            self._sequences[number],
-            count,
-        )
-        header = np.array([fields], HEADER)
+        header = np.zeros(1, HEADER)
+        header["length"] = HEADER_BYTES - LENGTH_COVERS_FROM + len(body)
+        header["epoch"], header["magic"], header["attributes"] = -1, 2, self._codec
+        header["count"], header["last_delta"], header["sequence"] = count, count - 1, self._sequences[number]
+        header["base_timestamp"] = header["max_timestamp"] = time.time_ns() // 1_000_000
+        header["producer"], header["producer_epoch"] = self._identity
         header["crc"] = google_crc32c.extend(google_crc32c.value(header.tobytes()[CRC_COVERS_FROM:]), body)
         timeout_ms = self._cluster.config["request_timeout_ms"]
         data = [(self.topic, [(number, header.tobytes() + body)])]

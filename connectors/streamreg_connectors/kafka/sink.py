@@ -3,10 +3,8 @@
 import json
 import threading
 
-import numpy as np
 import pyarrow as pa
 
-from streamreg_base.arrays import view
 from streamreg_base.errors import StreamregError, quoted
 from streamreg_base.measures import Measure
 from streamreg_connectors.kafka.producer import Producer
@@ -81,10 +79,7 @@ class KafkaSink(Sink):
             if not taken:
                 return
             try:
-                lines = pa.concat_arrays(taken)
-                _, offsets, data = lines.buffers()
-                records = Records(view(data, np.uint8), view(offsets, np.int64, lines.offset, len(lines) + 1))
-                self._producer.send(records, self._shorten)
+                self._producer.send(Records.of_array(pa.concat_arrays(taken)), self._shorten)
             except Exception as error:  # Raised by the next write or flush.
                 self._failure = error
             with self._changed:

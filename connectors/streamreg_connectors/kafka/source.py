@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import strings, to_arrow, values_of, view
+from streamreg_base.arrays import strings, to_arrow, values_of
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.measures import Measure
 from streamreg_base.options import read_secret
@@ -25,7 +25,7 @@ from streamreg_connectors.kafka.config import client_config
 from streamreg_connectors.kafka.fetcher import Fetcher
 from streamreg_connectors.kafka.monitor import Monitor
 from streamreg_connectors.kafka.outage import Outage
-from streamreg_connectors.kafka.partition import Partition, interleave, value_bounds
+from streamreg_connectors.kafka.partition import Partition, interleave
 from streamreg_connectors.kafka.settings import REGISTRY_LOGIN_VARIABLE, KafkaSettings, parse_url
 from streamreg_connectors.records import Decoded, Decoder, Records
 from streamreg_connectors.source import Batch, Chunk, Fault, Position, Reading, Source, Status
@@ -239,9 +239,9 @@ class KafkaSource(Source):
 
 
 def _records(rows: pa.RecordBatch) -> Records:
-    bounds = value_bounds(rows)
-    data = view(rows["value"].buffers()[2], np.uint8, int(bounds[0]), int(bounds[-1] - bounds[0]))
-    return Records(data.copy(), bounds - bounds[0])  # Writable like a file's, so that decoders compile once.
+    data, bounds = Records.of_array(rows["value"])
+    # Copied to be writable like a file's, so that decoders compile once.
+    return Records(data[bounds[0] : bounds[-1]].copy(), bounds - bounds[0])
 
 
 def _no_rows() -> Batch:

@@ -28,6 +28,7 @@ from streamreg.features.single.state import CRAMPED, DECLINED, DONE, UNFAMILIAR,
 from streamreg_base.cells import MISSING, NUMBER, WORD, Markers, is_missing, read_cell
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.rows import MAX_MAGNITUDE
+from streamreg_connectors.formats.spans import put_digits
 
 _POSITION, _KEY, _VALUE, _OBJECT, _FIELDS = range(5)
 """A level of the stack."""
@@ -230,21 +231,11 @@ def _spell(state: State, value: int, form: int, number: float) -> tuple[int, int
     elif math.copysign(1.0, number) < 0 or number >= _MAX_SPELLED or number != math.floor(number):
         end = -1
     else:
-        end = _write_digits(int(number), data, start)  # Past `most` lies the room for words.
+        end = put_digits(int(number), data, start)  # Past `most` lies the room for words.
     if end < 0 or end > most:
         return UNFAMILIAR if end < 0 else CRAMPED, 0, 0
     state.counts[at.BYTES] = end
     return DONE, start, end
-
-
-@jitable
-def _write_digits(number: int, data: NDArray[np.uint8], start: int) -> int:
-    end, power = start + 1, 10
-    while power <= number:
-        end, power = end + 1, 10 * power
-    for place in range(end - 1, start - 1, -1):
-        data[place], number = ord("0") + number % 10, number // 10
-    return end
 
 
 @jitable

@@ -1,22 +1,17 @@
 import io
 import math
 import random
+from functools import partial
 
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from streamreg_connectors.formats.sparse_text import (
-    LibsvmCutter,
-    LibsvmDecoder,
-    VowpalDecoder,
-    looks_like_libsvm,
-    looks_like_vowpal,
-)
+from streamreg_connectors.formats.sparse_text import LibsvmCutter, decode_sparse_text
+from streamreg_connectors.formats.sparse_text_detection import looks_like_libsvm, looks_like_vowpal
 from streamreg_connectors.records import Records
-from streamreg_connectors.source import Reading
 
-VOWPAL, LIBSVM = VowpalDecoder(Reading()), LibsvmDecoder(Reading())
+VOWPAL, LIBSVM = partial(decode_sparse_text, vowpal=True), partial(decode_sparse_text, vowpal=False)
 
 
 def rows_of(decoded):
