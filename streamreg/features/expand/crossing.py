@@ -50,7 +50,7 @@ def expand_rows(
             return step
         for term in range(first, last):
             own, start, stop = spans[term, FAMILY], spans[term, FIRST], spans[term, LAST]
-            out = _put(new_keys, new_values, new_spans, out, keys[term], values[term], own, start, stop)
+            out = _put(expanded, out, keys[term], values[term], own, start, stop)
         only_factors = out
         for entry in range(len(table)):
             value, bound, count = numbers[step, table[entry, COLUMN]], table[entry, FIRST_BOUND], table[entry, BOUNDS]
@@ -62,7 +62,7 @@ def expand_rows(
             if derived_keys[family] == 0:
                 continue
             value = 1.0 if count else _bounded(value - bounds[bound])
-            out = _put(new_keys, new_values, new_spans, out, derived_keys[family], value, shift + family, 0, 0)
+            out = _put(expanded, out, derived_keys[family], value, shift + family, 0, 0)
             only_factors = out if count else only_factors
         end, chosen = out, 0
         for term in range(begin, end):
@@ -76,11 +76,9 @@ def expand_rows(
                 onward, backward = factors[a, WANTS] & factors[b, IS], factors[b, WANTS] & factors[a, IS]
                 if onward | backward and (factors[a, OWNER] != factors[b, OWNER] or factors[a, OWNER] == 0):
                     left, right = factors[a if onward else b, OWNER + 1], factors[b if onward else a, OWNER + 1]
-                    key, value = (
-                        combine(new_keys[left], new_keys[right]),
-                        _bounded(new_values[left] * new_values[right]),
-                    )
-                    out = _put(new_keys, new_values, new_spans, out, key, value, CROSS, left, right)
+                    key = combine(new_keys[left], new_keys[right])
+                    value = _bounded(new_values[left] * new_values[right])
+                    out = _put(expanded, out, key, value, CROSS, left, right)
         for term in range(only_factors, end):
             new_keys[term] = 0
         new_starts[step + 1] = out
@@ -93,18 +91,8 @@ def _bounded(value: float) -> float:
 
 
 @jitable
-def _put(
-    keys: Keys,
-    values: Floats,
-    spans: NDArray[np.int32],
-    at: np.int64,
-    key: np.uint64,
-    value: float,
-    family: int,
-    first: int,
-    last: int,
-) -> np.int64:
-    place = np.uint64(at)
+def _put(out: TermArrays, at: np.int64, key: np.uint64, value: float, family: int, first: int, last: int) -> np.int64:
+    (_, keys, values, spans), place = out, np.uint64(at)
     keys[place], values[place] = key, value
     spans[place, FAMILY], spans[place, FIRST], spans[place, LAST] = family, first, last
     return at + 1

@@ -11,7 +11,7 @@ from streamreg.features.encode.dense import DenseColumns
 from streamreg.features.expand.bins import levels_of
 from streamreg.features.expand.choice import Choice, Field, column_of
 from streamreg.features.expand.crossing import IS, MAX_FACTORS, WANTS, Derivations, expand_rows
-from streamreg.features.expand.late import LateLabels
+from streamreg.features.expand.late import LateLabels, match_labels
 from streamreg.features.expand.products import Factor
 from streamreg.features.expand.sample import FIRST_REVIEW, RUN, EventSample
 from streamreg.features.read.columns import Identifiers
@@ -49,7 +49,7 @@ class Expansion:
         self._first_watched = int(roles.settings.offset is not None)
         """Among the sample's numbers, where the offset comes first."""
         self.choice = Choice()
-        self._late = LateLabels() if roles.settings.expand and roles.settings.id is not None else None
+        self._late = LateLabels.empty() if roles.settings.expand and roles.settings.id is not None else None
         self.is_due = False
         """Whether `review` has work to do before another event is learned."""
         self._tables: Tables | None = None
@@ -93,7 +93,7 @@ class Expansion:
             places = np.full(len(accepted.rows), -1)
             places[chosen] = rows
             keys = ids.keys[accepted.rows] if ids else np.zeros(len(places), np.uint64)
-            self._late.match(keys, accepted.targets, places, self.sample.targets)
+            match_labels(self._late, keys, accepted.targets, places, self.sample.targets)
 
     def review(self) -> None:
         """Choose, if that is due. It waits for the next event, since a learner makes room only for an encoded batch."""
@@ -108,13 +108,13 @@ class Expansion:
         self.is_due, self._tables = False, None
 
     def state(self) -> dict[str, Any]:
-        late = self._late and self._late.state()
+        late = self._late and self._late._asdict()
         return {"sample": self.sample.state(), "late": late, "choice": self.choice.state(), "is_due": self.is_due}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.sample.restore(state["sample"])
         if self._late and state["late"]:
-            self._late.restore(state["late"])
+            self._late = LateLabels(*(state["late"][name].copy() for name in LateLabels._fields))
         self.choice, self.is_due, self._tables = Choice.from_state(state["choice"]), state["is_due"], None
 
     def warm_start(self, source: "Expansion") -> None:

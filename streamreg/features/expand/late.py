@@ -1,7 +1,7 @@
 """Gives the sample of `--expand` the labels that come apart from their events."""
 
 import math
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,39 +13,26 @@ from streamreg_base.rows import Floats, Integers
 _PLACES = 1 << 16
 
 
-class LateLabels:
+class LateLabels(NamedTuple):
     """Ids are kept in tables by hash, where a new one replaces the old. A label that is lost just thins the sample."""
 
-    def __init__(self) -> None:
-        self._arrays: dict[str, Any] = {
-            "ids": np.zeros(SIZE, np.uint64),
-            "rows": np.zeros(_PLACES, np.int64),
-            "early_ids": np.zeros(_PLACES, np.uint64),
-            "early_targets": np.zeros(_PLACES),
-        }
+    ids: Keys
+    """Of each row of the sample."""
+    rows: Integers
+    early_ids: Keys
+    """Of the labels that came before their events."""
+    early_targets: Floats
 
-    def match(self, ids: Keys, targets: Floats, rows: Integers, sampled: Floats) -> None:
-        """Fill in the `sampled` targets. `rows` has each record's row in the sample, or -1."""
-        _match(ids, targets, rows, sampled, *self._arrays.values())
-
-    def state(self) -> dict[str, Any]:
-        return self._arrays
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self._arrays = {name: state[name].copy() for name in self._arrays}
+    @classmethod
+    def empty(cls) -> Self:
+        ids, early_ids = np.zeros(SIZE, np.uint64), np.zeros(_PLACES, np.uint64)
+        return cls(ids, np.zeros(_PLACES, np.int64), early_ids, np.zeros(_PLACES))
 
 
 @compiled
-def _match(
-    ids: Keys,
-    targets: Floats,
-    rows: Integers,
-    sampled: Floats,
-    sampled_ids: Keys,
-    sampled_rows: Integers,
-    early_ids: Keys,
-    early_targets: Floats,
-) -> None:
+def match_labels(late: LateLabels, ids: Keys, targets: Floats, rows: Integers, sampled: Floats) -> None:
+    """Fill in the `sampled` targets. `rows` has each record's row in the sample, or -1."""
+    sampled_ids, sampled_rows, early_ids, early_targets = late
     for record in range(len(ids)):
         key, target, row = ids[record], targets[record], rows[record]
         place = key % np.uint64(_PLACES)

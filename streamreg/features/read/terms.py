@@ -108,10 +108,8 @@ class Terms(NamedTuple):
         return rows_of(self.starts)
 
     def without(self, terms: Integers) -> "Terms":
-        kept, starts = (
-            np.delete(np.arange(len(self.keys)), terms),
-            self.starts - starts_of(self.rows()[terms], len(self.starts) - 1),
-        )
+        kept = np.delete(np.arange(len(self.keys)), terms)
+        starts = self.starts - starts_of(self.rows()[terms], len(self.starts) - 1)
         return Terms(starts, self.keys[kept], self.values[kept], self.spans.take(kept, axis=0), *self[4:])
 
     def name(self, term: int) -> str:
@@ -143,7 +141,7 @@ def merge(parts: Sequence[Terms], rows: int) -> Terms:
     merged.starts[:] = sum(part.starts for part in parts)
     ends, family, byte = merged.starts[:-1].copy(), 0, 0
     for part in parts:
-        _spread(*part[:4], family, byte, ends, *merged[1:4])
+        _spread(part.arrays, family, byte, ends, merged.arrays)
         family, byte = family + len(part.families.prefixes), byte + len(part.data)
     return merged
 
@@ -166,18 +164,9 @@ def seed_families(data: NDArray[np.uint8], offsets: NDArray[np.int32], seeds: Ke
 
 
 @compiled
-def _spread(
-    starts: Integers,
-    keys: Keys,
-    values: Floats,
-    spans: NDArray[np.int32],
-    family: int,
-    byte: int,
-    ends: Integers,
-    all_keys: Keys,
-    all_values: Floats,
-    all_spans: NDArray[np.int32],
-) -> None:
+def _spread(part: TermArrays, family: int, byte: int, ends: Integers, merged: TermArrays) -> None:
+    """Append each row's terms at its end in `merged`, shifting their families and spans by `family` and `byte`."""
+    (starts, keys, values, spans), (_, all_keys, all_values, all_spans) = part, merged
     for row in range(len(ends)):
         out = np.uint64(ends[row])
         for term in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):

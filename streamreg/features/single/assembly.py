@@ -133,10 +133,8 @@ def _sort(state: State) -> None:
 def _precedes(state: State, first: int, second: int) -> bool:
     one, other = state.buffers.entries[np.uint64(first)], state.buffers.entries[np.uint64(second)]
     keys = state.buffers.sort_keys
-    one_head, other_head = (
-        keys[np.uint64(first)] >> np.uint64(_PLACE_BITS),
-        keys[np.uint64(second)] >> np.uint64(_PLACE_BITS),
-    )
+    one_head = keys[np.uint64(first)] >> np.uint64(_PLACE_BITS)
+    other_head = keys[np.uint64(second)] >> np.uint64(_PLACE_BITS)
     if one_head != other_head or one[at.STAGE] == at.EVENT_TIME:
         return bool(one_head < other_head)
     data, offsets = state.families.data, state.families.offsets

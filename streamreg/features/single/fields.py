@@ -93,15 +93,9 @@ class Fields:
         self._members: dict[int, dict[Any, int]] = {}
         self._odd: set[Any] = set()
         self.prefixes: list[str] = []
-        empty = np.zeros(0, np.int64)
-        arrays = (
-            np.empty(0, np.uint8),
-            np.zeros(1, np.int32),
-            np.empty(0, np.uint64),
-            empty,
-            np.empty((0, 3), np.uint64),
-        )
-        self.families = FamilyTable(*arrays, np.empty(0, np.uint64), empty, np.zeros(2, np.int64))
+        data, offsets, rules = np.empty(0, np.uint8), np.zeros(1, np.int32), np.empty((0, 3), np.uint64)
+        keys, integers = np.empty(0, np.uint64), np.empty(0, np.int64)
+        self.families = FamilyTable(data, offsets, keys, integers, rules, keys, integers, np.zeros(2, np.int64))
         if encoder.expansion:
             derived = encoder.expansion.tables()
             for prefix, rule in zip(derived.families.prefixes, derived.rules, strict=True):

@@ -35,13 +35,9 @@ def _c_function(name: str, result: Any, *arguments: Any) -> Callable[[tuple[int,
             )
             if result == _VOID:
                 return _WORD(0)
-            return (
-                builder.ptrtoint(found, _WORD)
-                if result == _ADDRESS
-                else builder.sext(found, _WORD)
-                if result == _INT
-                else found
-            )
+            if result == _ADDRESS:
+                return builder.ptrtoint(found, _WORD)
+            return builder.sext(found, _WORD) if result == _INT else found
 
         return (types.float64 if result == _DOUBLE else types.int64)(given), generate
 
