@@ -68,8 +68,8 @@ def _mark_of(data: Bytes, first: int, last: int, unit: int) -> int:
         points += data[u64(at)] == POINT
         commas += data[u64(at)] == COMMA
     if point and comma:
-        is_open = unit != _POINT_CURRENCY if commas else points > 0 and unit == _CURRENCY
-        return UNKNOWN if is_open else POINT
+        is_ambiguous = unit != _POINT_CURRENCY if commas else points > 0 and unit == _CURRENCY
+        return UNKNOWN if is_ambiguous else POINT
     if comma:  # Bare, `3,4` may be a list and `10.100.100.100` an address.
         return COMMA if unit != _NO_UNIT or (commas > 0 and _is_grouped(data, first, last)) else UNKNOWN
     return POINT if point else UNKNOWN
@@ -130,7 +130,7 @@ def _symbol_at(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 @jitable
 def _unit_at(data: Bytes, at: int, end: int) -> int:
-    """Its number, or -1."""
+    """The index in `_UNITS` of the unit at `at`, or -1."""
     for unit in range(len(_UNIT_ENDS) - 1 if UNIT_STARTS[data[at], data[min(at + 1, end - 1)]] else 0):
         size, same = _UNIT_ENDS[unit + 1] - _UNIT_ENDS[unit], 0
         while same < size <= end - at and data[at + same] == _UNIT_DATA[_UNIT_ENDS[unit] + same]:

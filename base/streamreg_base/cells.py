@@ -35,20 +35,20 @@ class ParsedCells(NamedTuple):
     kinds: NDArray[np.uint8]
     number_counts: NDArray[np.int64]
     word_counts: NDArray[np.int64]
-    """By column, as is the one before."""
+    """Both counts are by column."""
 
 
 class Markers(NamedTuple):
-    """The cells that are not what they seem."""
+    """The spellings with a special meaning, such as `NA`, `true` and those of --missing."""
 
     data: NDArray[np.uint8]
     offsets: NDArray[np.int32]
     """Of the words that stand for a number or for a missing value, in lower case."""
     meanings: NDArray[np.float64]
     shapes: NDArray[np.bool_]
-    """Which first letters and lengths those words have, to pass most others at once."""
+    """Which first letters and lengths those words have, which rules out most other words at once."""
     numbers: NDArray[np.float64]
-    """Those that mean missing. They match by value: -200 is also -200.0."""
+    """The numbers that mean missing. They match by value: -200 is also -200.0."""
     mark: int
     """The decimal mark of amounts, if it is known."""
 
@@ -219,7 +219,7 @@ def _take_words(
     numbers: NDArray[np.float64],
     kinds: NDArray[np.uint8],
 ) -> None:
-    """Those that begin as no number or amount does, end in no space, and have no marker's shape."""
+    """Mark the cells that are surely words: they begin as no number does, need no trimming and are no marker."""
     for row in range(len(bounds) - 1):
         start, end = np.uint32(bounds[row]), np.uint32(bounds[row + 1])
         first, last = data[start], data[max(end, np.uint32(1)) - np.uint32(1)]

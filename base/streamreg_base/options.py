@@ -26,7 +26,7 @@ Duration = NewType("Duration", float)
 SECONDS_PER = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 _LABELS = ("LABEL", "LABELS", "MARKERS")
 _PLACES = ("FILE", "DIR", "CHECKPOINT", "SINK", "SOURCE", "URL", "ADDRESS")
-"""By their metavars, the text options that also take true and false, and those that take no number."""
+"""Metavars. A config file may give a label as true or false, but may not give a place as a number."""
 
 
 def option(default: T, help: str, *, metavar: str | None = None, fixed: bool = False, commas: bool = True) -> T:

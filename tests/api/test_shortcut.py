@@ -134,7 +134,7 @@ def test_familiar_events_do_not_reach_the_encoder(event, monkeypatch):
         if i == 100:
             monkeypatch.delattr(DirectModel, "learn_one")
             monkeypatch.delattr(DirectModel, "predict_one")
-            monkeypatch.delattr(fields.Fields, "meet")
+            monkeypatch.delattr(fields.Fields, "register")
         model.predict_one(event(i))
         model.learn_one(event(i), i % 2)
     assert model.events == 200

@@ -155,7 +155,7 @@ def test_numbers_past_the_limit_on_columns_become_terms(caplog):
     assert "which is the limit" in caplog.text
 
 
-def test_small_events_after_a_very_wide_one_come_in_lessons_of_bounded_size():
+def test_small_events_after_a_very_wide_one_come_in_batches_of_bounded_size():
     encoder = make()
     events = [{"a": at, "y": 1} for at in range(3000)]
     events[5]["v"] = [1.5] * 9000

@@ -41,11 +41,11 @@ def test_bound_calls_learn_and_predict_as_batches_do(model, bounds, challenger):
     others = {"other": ModelSettings(model=challenger)} if challenger else {}
     whole = Model(features, ModelSettings(model=model), others, bounds or KeySettings())
     whole.serving = list(whole.learners)[-1]
-    single, lesson = (
+    single, encoded = (
         copy.deepcopy(whole),
         EncodedBatch(index, rows, targets, weights, Shape(3, 40, len(labels)), labels, None),
     )
-    parts = whole.keys.cut(KeyedBatch(**vars(lesson), tags=tags_of(names, index))) if bounds else [lesson]
+    parts = whole.keys.cut(KeyedBatch(**vars(encoded), tags=tags_of(names, index))) if bounds else [encoded]
     expected = np.vstack([whole.learn(part)[whole.serving] for part in parts])
 
     single.reserve(Shape(3, 0, len(labels)))

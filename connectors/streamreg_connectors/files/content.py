@@ -22,7 +22,7 @@ _DECOMPRESSORS: dict[bytes, tuple[str, str, dict[str, int]]] = {
     b"\xfd7zXZ": ("lzma", "LZMADecompressor", {}),
 }
 _BLOCK_BYTES = 1 << 18
-_WITNESS_BYTES = 1024
+_TAIL_BYTES = 1024
 
 # Undecodable bytes become a byte that is not UTF-8, so that the record which holds them is rejected, and no other.
 codecs.register_error("streamreg_invalid", lambda error: ("\udcff", error.end))
@@ -113,13 +113,13 @@ class Content(contextlib.AbstractContextManager["Content"]):
         return data
 
     def seek(self, offset: int) -> None:
-        """Go to an offset, or for want of content to its end. A pipe cannot go back."""
+        """Go to an offset, or to the end if the content is shorter. A pipe cannot go back."""
         if not self._started:
             self.peek(1)
         if self.is_plain:
             self.offset = self.raw_offset = min(offset, os.fstat(self.file.fileno()).st_size - self._origin)
-            size = min(self.offset, _WITNESS_BYTES)
-            self._witness = os.pread(self.file.fileno(), size, self._origin + self.offset - size)
+            size = min(self.offset, _TAIL_BYTES)
+            self._tail = os.pread(self.file.fileno(), size, self._origin + self.offset - size)
             self._ready = memoryview(b"")
             return
         if offset < self.offset:
@@ -129,7 +129,7 @@ class Content(contextlib.AbstractContextManager["Content"]):
             pass
 
     def exceeds(self, offset: int) -> bool:
-        """Whether there is content past this offset, to which it moves."""
+        """Move to this offset, and say whether any content follows it."""
         self.seek(offset)
         return bool(self.peek(1))
 
@@ -144,7 +144,9 @@ class Content(contextlib.AbstractContextManager["Content"]):
         self.damage: str | None = None
         self._started = False
         self._ready = memoryview(b"")
-        self._input = self._witness = b""
+        self._input = b""
+        self._tail = b""
+        """The last raw bytes that were read. If the file no longer holds them there, it was rewritten."""
         self._codec: tuple[str, str, dict[str, int]] | None = None
         self._decompressor: Any = None
         self._decoder = codecs.getincrementaldecoder(self._encoding)("streamreg_invalid") if self._encoding else None
@@ -157,9 +159,9 @@ class Content(contextlib.AbstractContextManager["Content"]):
         descriptor, offset = self.file.fileno(), self._origin + self.raw_offset
         size = os.preadv(descriptor, [buffer], offset)
         # Checked after the read, or a file truncated and filled again in between would go unnoticed.
-        if self._witness and os.pread(descriptor, len(self._witness), offset - len(self._witness)) != self._witness:
+        if self._tail and os.pread(descriptor, len(self._tail), offset - len(self._tail)) != self._tail:
             raise RewrittenError
-        self._witness = (self._witness + bytes(buffer[max(size - _WITNESS_BYTES, 0) : size]))[-_WITNESS_BYTES:]
+        self._tail = (self._tail + bytes(buffer[max(size - _TAIL_BYTES, 0) : size]))[-_TAIL_BYTES:]
         self.raw_offset += size
         self.ended = size < len(buffer)
         return size
@@ -211,5 +213,5 @@ class Content(contextlib.AbstractContextManager["Content"]):
 
 
 def _open_without_waiting(path: str, flags: int) -> int:
-    """Opening a named pipe would else block until it has a writer."""
+    """Otherwise, opening a named pipe blocks until it has a writer."""
     return os.open(path, flags | os.O_NONBLOCK)

@@ -30,7 +30,7 @@ class Fingerprint:
 
     @classmethod
     def verified(cls, content: Content, entry: Entry) -> "Fingerprint | None":
-        """That of the bytes which an entry has read, if the content starts with them."""
+        """The entry's fingerprint, worked out anew; None unless the content starts with the bytes that it has read."""
         fingerprint = cls(entry["first"])
         return fingerprint if fingerprint.follow(content, entry) and fingerprint.is_of(content, entry) else None
 
@@ -61,7 +61,7 @@ class Fingerprint:
         return self.offset >= offset
 
     def follow(self, content: Content, entry: Entry) -> bool:
-        """Add the content as far as an entry has read, or to its end. False, and sooner, if a mark differs."""
+        """Add the content as far as an entry has read, or to its end. Stops with False at a mark that differs."""
         for index, mark in enumerate(entry["marks"]):
             if index >= len(self.marks) and not self.read_to(content, self.first << index):
                 return index > 0

@@ -1,8 +1,8 @@
 """Follows files as they grow, rotate and arrive.
 
-Whenever a name stops holding the file that was read there, that file is sought nearby and finished, and only then is
-anything unknown begun. A name may change hands at any moment, so a file is checked again once it is open, and whatever
-a look misses, the watcher reports again.
+When a name no longer holds the file that was read there, that file is sought nearby and finished before any new one is
+begun. A rotation may come at any moment, so a file is checked again once it is open, and whatever one poll misses, the
+watcher reports again. A `key` names a file's entry, and a file's `home` is the path that it was written under.
 """
 
 import contextlib
@@ -39,7 +39,7 @@ class FollowScan(Scan):
         self._departures = Departures(self.registry, self.tally)
         self._open = OpenFiles()
         self._since: dict[str, int] = {}
-        """For a name that rotates, the time before which its rotated files are from before this job."""
+        """For each home, a time in nanoseconds. Its rotated files that are older date from before the job."""
         self._due: dict[str, float] = {}
         """When to look at a file again though it has not changed."""
         self._unreadable: set[str] = set()
@@ -49,7 +49,7 @@ class FollowScan(Scan):
         self._links: set[str] = set()
         """Further names of files that are followed under another."""
         resumed = bool(self.registry.entries or self.registry.foreign)
-        self._take_stock()
+        self._watch_known_files()
         if resumed:
             yield self.chunk()
         try:
@@ -68,7 +68,7 @@ class FollowScan(Scan):
             for key in list(self._open.readers):
                 self._open.close(key)
 
-    def _take_stock(self) -> None:
+    def _watch_known_files(self) -> None:
         for path in self._watcher.rotated_outside():
             if (home := rotated_from(path)) and (stamp := Stamp.of(path)):
                 self._since[home] = max(self._since.get(home, 0), stamp.modified_ns + 1)
@@ -93,8 +93,8 @@ class FollowScan(Scan):
                     self._open.close(key)  # It was edited, or just touched: its content has to tell.
                 else:
                     yield from self._read(key, reader)
-        if unsettled := sorted(path for path in changed if not self._is_settled(path)):
-            yield from self._settle(unsettled)
+        if unknown_paths := sorted(path for path in changed if not self._is_up_to_date(path)):
+            yield from self._identify(unknown_paths)
         for key in self._open.quiet():
             yield from self._read(key, self._open.readers[key], final=True)
             self._open.close(key)
@@ -102,8 +102,8 @@ class FollowScan(Scan):
         self._departures.report()
 
     def _originals(self, path: str) -> list[str]:
-        """The known names that an unknown file may have been made from. They have to be looked at with it."""
-        if self._is_settled(path) or not Stamp.of(path):
+        """The known files that a new one may be a rotated or compressed copy of. They are checked together with it."""
+        if self._is_up_to_date(path) or not Stamp.of(path):
             return []
         names = [name for name in (rotated_from(path), uncompressed_name(path)) if name and name != path]
         keys = [key for key in map(self.registry.at, names) if key]
@@ -113,7 +113,8 @@ class FollowScan(Scan):
                 self._open.close(key)
         return [self.registry.entries[key]["path"] for key in keys]
 
-    def _is_settled(self, path: str) -> bool:
+    def _is_up_to_date(self, path: str) -> bool:
+        """Whether the path holds a known file that is open, or is finished and unchanged."""
         key, stamp = self.registry.at(path), Stamp.of(path)
         if not key or not stamp:
             return False
@@ -121,7 +122,7 @@ class FollowScan(Scan):
             return bool(reader.stamp and reader.stamp.inode == stamp.inode)
         return self.registry.entries[key]["done"] and stamp_of(self.registry.entries[key]) == stamp
 
-    def _settle(self, paths: list[str]) -> Iterator[Chunk]:
+    def _identify(self, paths: list[str]) -> Iterator[Chunk]:
         """Work out which files these names hold now, and where those went that they held before."""
         registry, recogniser = self.registry, self.recogniser()
         files = _stamps(paths)
@@ -140,7 +141,7 @@ class FollowScan(Scan):
             yield from self._visit(path, recogniser.found[path])
         if gone := sorted(missing - registry.gone):
             for key in gone:
-                self._part_with(key)
+                self._mark_gone(key)
             self._departures.forget_oldest(self._open.readers)
             yield self.chunk()
         self._links = (self._links - files.keys()) | recogniser.links
@@ -162,13 +163,13 @@ class FollowScan(Scan):
         return home, home == path, rotation_order(path)
 
     def _nearby(self, missing: set[str]) -> list[str]:
-        """Where else files may be: under a name that waits, or as a recent file beside their old names."""
+        """Where else files may be: under a held-back name or a link, or as a recent file beside their old names."""
         entries = [self.registry.entries[key] for key in missing]
         found = [*self._held, *self._links]
         oldest = min(entries, key=lambda entry: stamp_of(entry).modified_ns)
         for folder in {Path(entry["path"]).parent for entry in entries}:
             with contextlib.suppress(OSError):
-                unknown = _stamps(path for path in map(str, folder.iterdir()) if not self._is_settled(path))
+                unknown = _stamps(path for path in map(str, folder.iterdir()) if not self._is_up_to_date(path))
                 found += [path for path, stamp in unknown.items() if is_no_older(stamp, oldest)]
         return found
 
@@ -198,7 +199,7 @@ class FollowScan(Scan):
         except (RewrittenError, FileNotFoundError):
             self._due[path] = 0
             if known.key in self.registry.entries and not is_in_place(self.registry.entries[known.key]):
-                self._part_with(known.key)
+                self._mark_gone(known.key)
         except (UsageError, OSError) as error:
             self._give_up_once(path, error)
         finally:
@@ -249,7 +250,7 @@ class FollowScan(Scan):
         yield from self._read(None, reader, final, home, original, unmatched=None if matches else stamp)
 
     def _holds_back(self, path: str, content: Content, stamp: Stamp, home: str, matches: list[Match]) -> bool:
-        """Whether to wait with a new file that starts like a known one, as what it is may not show yet."""
+        """Whether to wait before reading a new file that starts like a known one, as it may be a copy being made."""
         now, held = time.monotonic(), self._held.get(path)
         since = now - max(time.time() - stamp.changed_ns / 1e9, 0)
         if home != path or uncompressed_name(path) != path or self._is_varied_start(path, content, matches):
@@ -258,7 +259,7 @@ class FollowScan(Scan):
             since, patience = held[1] if held else since, COPY_SECONDS / 4
         else:
             return False
-        # The time must have passed before the other files were last looked at, however long ago that is by now.
+        # Judged as of the last poll, not now, so that a change to the original during the wait has been seen.
         if self._looked >= since + patience:
             return False
         self._held[path], self._due[path] = (stamp, since), since + patience
@@ -281,7 +282,7 @@ class FollowScan(Scan):
         return None
 
     def _take_over(self, key: str, reader: Reader, home: str) -> Iterator[Chunk]:
-        """Let an entry stand for a file that lacks the end of what it has read. No line is counted again."""
+        """Move an entry to a copy that lacks the last rows read from the original. No line is counted again."""
         reader.known = range(self.registry.entries[key]["rows"])
         for _ in reader.read(growing=True):
             pass
@@ -298,9 +299,12 @@ class FollowScan(Scan):
         original: Match | None = None,
         unmatched: Stamp | None = None,
     ) -> Iterator[Chunk]:
-        """Read what has arrived, and keep the file open if more may come. At `unmatched` it was like no other."""
+        """Read what has arrived, and keep the file open if more may come.
+
+        `original` is what it is a copy of. `unmatched` is its stamp when it was found to start like no known file.
+        """
         keep, home = False, home_of(self.registry.entries[key]) if key else home
-        twins = list(original.keys) if original else []
+        originals = list(original.keys) if original else []
         if original:
             self.skip_copied(reader, original)
         try:
@@ -322,8 +326,8 @@ class FollowScan(Scan):
                 yield self.chunk()
             # Of a file and its copy only the one that is ahead stays open. The other is compared again when it grows.
             keep = reader.may_grow and (not original or reader.rows > reader.known.stop)
-            for twin in twins if keep else ():
-                self._open.close(twin)
+            for other in originals if keep else ():
+                self._open.close(other)
         except (UsageError, OSError) as error:
             self._give_up_once(reader.path, error)
         except RewrittenError:
@@ -348,13 +352,13 @@ class FollowScan(Scan):
         else:
             self._watcher.add(path)
             if (former := self.registry.at(path)) and former != key:
-                self._part_with(former)
+                self._mark_gone(former)
         self.registry.put(key, entry)
         self._unreadable.discard(path)
         return entry != old
 
-    def _part_with(self, key: str) -> None:
-        """An open file can be read to its end though it has no name."""
+    def _mark_gone(self, key: str) -> None:
+        """If it is open, nothing is lost: it can still be read to its end."""
         self._departures.add(key, may_be_unfinished=key not in self._open.readers)
         self._open.leave(key)
         self._just_gone.add(key)
@@ -367,7 +371,7 @@ class FollowScan(Scan):
             self._due[path] = time.monotonic() + RETRY_SECONDS
 
     def _owner(self, entry: Entry) -> int:
-        """Shares go by content, since names change."""
+        """The worker that reads the file. It goes by content, since names change."""
         return entry["marks"][0] % self.share[1]
 
 

@@ -34,7 +34,7 @@ class Recognised(NamedTuple):
 
 
 class Recogniser:
-    """One look at some files. `is_varied` tells whether so many of a file's first rows are too varied for chance."""
+    """Pairs files with entries. `is_varied` tells whether a number of a file's first rows are too varied for chance."""
 
     def __init__(
         self, registry: FileRegistry, encoding: str, is_varied: Callable[[str, Content, int], bool], any_name: bool
@@ -66,7 +66,7 @@ class Recogniser:
                     self._claim(path, Recognised(key))
 
     def by_succession(self, files: Mapping[str, Stamp], missing: Iterable[str]) -> None:
-        """Find files that are new inodes. `missing` are the entries that have just lost theirs."""
+        """Rules 2 and 3, for files with new inodes. `missing` are the entries whose inodes have just gone."""
         registry, entries = self._registry, self._registry.entries
         for path, content, stamp in self._unknown(files, lambda path: registry.with_name_and_time(path, files[path])):
             for key in list(registry.with_name_and_time(path, stamp)):
@@ -113,7 +113,7 @@ class Recogniser:
             for key in sorted(left.intersection(match.keys)) if match.whole else ():
                 entry = self._registry.entries[key]
                 related = entry["path"] == path or is_named_as_rotated(path, home_of(entry))
-                # An entry with `spans` has no time of creation. Its name and bytes are all there is to go by.
+                # An entry from format 1 has no time of creation, so its name and bytes are all there is to go by.
                 trusted = "spans" in entry and entry["path"] == path
                 if trusted or ((related or self._any_name) and self._is_varied(path, content, entry["rows"])):
                     if self._try(path, content, stamp, key):
@@ -132,7 +132,7 @@ class Recogniser:
             except OSError:
                 continue
             with content:
-                # A name that has changed hands since `by_inode` is left for the next look.
+                # A name that has changed hands since `by_inode` is left for the next poll.
                 if (stamp := content.stamp()) and stamp.inode == files[path].inode:
                     yield path, content, stamp
 

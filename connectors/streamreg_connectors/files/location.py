@@ -53,7 +53,7 @@ class Location:
         return _matches(Path(path).parts, pattern)
 
     def would_read(self, path: str | os.PathLike[str]) -> bool:
-        """Also under another name, through a link."""
+        """As `covers`, but also if the file would be read under another name, through a link."""
         real = Location(os.path.realpath(self.path))
         if self.covers(os.path.abspath(path)) or real.covers(os.path.realpath(path)):  # noqa: PTH100
             return True
@@ -89,7 +89,7 @@ def is_named_as_rotated(path: str, home: str) -> bool:
 
 
 def rotation_order(path: str) -> tuple[int, str]:
-    """Sorts a file's rotated selves from the oldest: by falling number, or by rising date."""
+    """Sorts a name's rotated files from the oldest: by falling number, or by rising date."""
     match = _ROTATED.fullmatch(Path(path).name)
     return -int((match and match["age"]) or 0), path
 

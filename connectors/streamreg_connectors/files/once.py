@@ -71,7 +71,7 @@ class FileScan(Scan):
         return found
 
     def _has_left(self, entry: Entry) -> bool:
-        """Whether the file of an entry that no listed file has claimed is no longer under its name."""
+        """For an entry that matches no listed file: whether its file is gone, and not merely outside the source."""
         return entry["path"] in self.files or not is_in_place(entry)
 
     def _was_written_anew(self, path: str, known: Recognised) -> bool:

@@ -19,9 +19,9 @@ class OpenFiles:
         self.readers: dict[str, Reader] = {}
         """By key, from the one that was read longest ago."""
         self.leaving: dict[str, float] = {}
-        """Those that have been rotated, and when each last grew."""
+        """The files that have been rotated, and when each last grew."""
         self._reported: set[str] = set()
-        """Those whose last line was said to lack its end."""
+        """The files for which `report_unended` has warned."""
 
     def keep(self, key: str, reader: Reader, rotated: bool) -> None:
         self.readers.pop(key, None)
@@ -41,7 +41,7 @@ class OpenFiles:
         return [key for key, grew in self.leaving.items() if time.monotonic() - grew > QUIET_SECONDS]
 
     def report_unended(self) -> None:
-        """Some exports lack their last line end, but a writer with a buffer may pause just as long within a line."""
+        """Warn of a last line that waits for its end. It is not read, as a writer may pause within a line."""
         for key, reader in self.readers.items():
             waits = reader.unread and reader.content.ended and key not in self.leaving and key not in self._reported
             if waits and reader.stamp and is_quiet(reader.stamp) and (entry := reader.entry):

@@ -60,7 +60,7 @@ class Reader(ABC):
 
     @abstractmethod
     def first_mark(self, final: bool, growing: bool) -> int | None:
-        """In place of reading a new file: the first of its `Fingerprint.marks`, if it has a record."""
+        """The first of a new file's `Fingerprint.marks`, if it has a record. The reader is of no use afterwards."""
 
     @property
     @abstractmethod

@@ -21,7 +21,7 @@ class Match(NamedTuple):
 
     keys: Collection[str]
     entry: Entry
-    """That of the first key."""
+    """The first key's."""
     whole: bool
     """The file starts with all those bytes. If not, it is shorter, and only its marks are known to agree."""
     length: int
@@ -38,12 +38,12 @@ class FileRegistry:
         self._by_content: dict[int, dict[int, dict[tuple[int, ...], _Groups]]] = {}
         """By `first`, then by the first mark, then by the first `_INDEXED_MARKS`."""
         self._others: set[str] = set()
-        """The keys that other shares hold."""
+        """The keys of the files that other workers read."""
         self._base: dict[str, Entry] | None = None
         self._recent: dict[str, Entry] = {}
         self._latest = ""
         self.header: tuple[str, ...] = ()
-        """That of the last table, for a file that goes on without one."""
+        """The last table's column names, for a file that goes on without one."""
         self.has_rows = False
         for key, entry in position.items():
             if isinstance(entry, Mapping) and "marks" in entry:
@@ -99,7 +99,7 @@ class FileRegistry:
         self.put(key, {**entry, "stamp": list(stamp_of(entry)._replace(inode=0))})
 
     def hand_over(self, key: str) -> None:
-        """Leave an entry to another share."""
+        """Leave an entry to another worker."""
         self.forget(key)
         self._others.add(key)
 
@@ -111,7 +111,7 @@ class FileRegistry:
         return list(self._by_identity.get(_identities(path, stamp)[0], ()))
 
     def with_name_and_time(self, path: str, stamp: Stamp) -> Collection[str]:
-        """Those with this file's name, in any folder and compression, and changed in the same second."""
+        """The entries with this file's name, in any folder and compression, and changed in the same second."""
         return self._by_identity.get(_identities(path, stamp)[1], ())
 
     def knows_start(self, entry: Entry) -> bool:

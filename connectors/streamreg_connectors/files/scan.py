@@ -58,7 +58,7 @@ class Scan(ABC):
         return self.reading.learning and self.settings.repeated_files == "skip"
 
     def keep_share(self, owner: Callable[[str], int]) -> None:
-        """Drop the entries that other shares return. Those of other kinds of source stay with the first."""
+        """Drop the entries of other workers' files. Those of other kinds of source stay with the first worker."""
         for key in [key for key in self.registry.entries if owner(key) != self.share[0]]:
             self.registry.hand_over(key)
         if self.share[0]:
@@ -146,7 +146,7 @@ class Scan(ABC):
         self.tally.unreadable_files += 1
 
     def _has_same_bytes(self, match: Match) -> bool:
-        """Where an entry has no checksum of just the bytes that were compared, its own file has to show them."""
+        """If the entry has no checksum of exactly the bytes that were compared, they are read from its own file."""
         if match.whole and "spans" not in match.entry:
             return True
         for entry in map(self.registry.entries.__getitem__, match.keys):

@@ -42,9 +42,9 @@ class FileSource(Source):
 
     def for_share(self, share: tuple[int, int]) -> "FileSource":
         """Another share of the same listing, so that files which arrive meanwhile cannot shift the shares."""
-        twin = copy.copy(self)
-        twin._share, twin._tally = share, Tally()
-        return twin
+        source = copy.copy(self)
+        source._share, source._tally = share, Tally()
+        return source
 
     def would_read(self, path: str | os.PathLike[str]) -> bool:
         """Whether this file, or the files in this folder, would be read as events."""
@@ -69,7 +69,7 @@ class FileSource(Source):
         location, name = self._location, printable(self._name)
         paths = {stamp: path for path in reversed(location.files()) if (stamp := Stamp.of(path))}
         if not paths and not (location.is_folder or location.is_glob):
-            # A followed file is briefly absent while it is rotated, but then its rotated self is there.
+            # A followed file is briefly absent while it is rotated, but then a rotated one is beside it.
             path = Path(location.path)
             if not (self.endless and path.parent.is_dir() and any(path.parent.glob(f"{path.name}[._-][0-9]*"))):
                 raise UsageError(f"there is no file {name}; check the path")

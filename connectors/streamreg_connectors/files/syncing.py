@@ -1,3 +1,5 @@
+"""Makes changes to a folder survive a power cut."""
+
 import os
 from pathlib import Path
 

@@ -59,12 +59,13 @@ class TextReader(Reader):
         return self.rows > 0 and not content.damage and (not content.is_compressed or content.is_cut_short)
 
     def _pieces(self, final: bool, growing: bool) -> Iterator[tuple[int, Piece]]:
-        """Those that hold records, each with the number of the line that it starts on."""
+        """The pieces that hold records, each with the number of the line that it starts on."""
         content = self.content
         self.stamp, self._done = content.stamp(), False
         cutter = self._cutter = self._cutter or self._start(final, growing)
         if cutter is None:
             return
+        # Starved: the cutter needs more bytes. Drained: none are left for now. Enough: no more are to be read.
         starved, drained, enough, half_written = True, False, False, False
         while not (starved and enough):
             if not enough and (starved or len(self._pending) < cutter.chunk_bytes // 2):
@@ -137,7 +138,7 @@ class TextReader(Reader):
             self._state["hole"] = self._fingerprint.offset
 
     def _without_records(self) -> Iterator[Decode]:
-        """Such a file gets an entry too, so that its lines are counted once."""
+        """Finish a file that has no record. It gets an entry too, so that its lines are counted once."""
         fingerprint, cutter = self._fingerprint, self._cutter
         if cutter is None:
             text = self.content.read(MAX_RECORD_BYTES)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from streamreg_connectors.files.content import Stamp
 from streamreg_connectors.files.location import Location, rotated_from
 
-_HOT = 12
+_RECENT = 12
 """This many of the most recently changed files, and folders, are looked at in every poll."""
 _SWEEP_SHARE = 0.003
 """The share of a core spent on looking at all the others."""
@@ -21,16 +21,16 @@ class Watcher:
         self._location = location
         self.stamps: dict[str, Stamp | None] = {}
         """Every watched file. One that is to be reported whatever its state has None."""
-        self._hot: list[str] = []
+        self._recent: list[str] = []
         self._folders: dict[str, int | None] = {}
         self._next_sweep = 0.0
         self._neighbours: dict[str, bool] = {}
 
     def add(self, path: str) -> None:
-        """Watch a file until it is gone, be it outside the location."""
+        """Watch a file until it is gone, even if it is outside the location."""
         if path not in self.stamps:
             self.stamps[path] = None
-            self._hot.append(path)
+            self._recent.append(path)
 
     def poll(self) -> list[str]:
         """The files that have appeared, changed or gone since the last call."""
@@ -39,12 +39,12 @@ class Watcher:
             changed = self._check({*self._list(), *self.stamps})
             self._next_sweep = time.monotonic() + (time.thread_time() - began) / _SWEEP_SHARE
         elif any(_modified(folder) != modified for folder, modified in self._folders.items()):
-            changed = self._check({*(set(self._list()) ^ self.stamps.keys()), *self._hot})
+            changed = self._check({*(set(self._list()) ^ self.stamps.keys()), *self._recent})
         else:
-            changed = self._check(self._hot)
+            changed = self._check(self._recent)
         if changed:
-            stamps = {path: stamp for path in (*self._hot, *changed) if (stamp := self.stamps.get(path))}
-            self._hot = heapq.nlargest(_HOT, stamps, key=lambda path: stamps[path].modified_ns)
+            stamps = {path: stamp for path in (*self._recent, *changed) if (stamp := self.stamps.get(path))}
+            self._recent = heapq.nlargest(_RECENT, stamps, key=lambda path: stamps[path].modified_ns)
         return changed
 
     def rotated_outside(self) -> list[str]:
@@ -58,7 +58,7 @@ class Watcher:
         # A folder that changed just now may have changed again since it was listed, with no trace in its time.
         self._folders = {
             folder: None if now - _CLOCK_STEP_NS < times[folder] < time.time_ns() else times[folder]
-            for folder in heapq.nlargest(_HOT, times, key=times.__getitem__)
+            for folder in heapq.nlargest(_RECENT, times, key=times.__getitem__)
         }
         listed, names = set(files), []
         for folder in () if self._location.is_folder else folders:

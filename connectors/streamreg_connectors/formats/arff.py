@@ -42,7 +42,7 @@ class ArffDecoder:
         self._names = unique(reading.respell(unique([attribute.name for attribute in attributes])))
         self._has_map = is_sparse and len(attributes) > MAX_DENSE_ATTRIBUTES
         self._columns: list[tuple[int, int, int]] = []
-        """The attribute, kind and place of each column."""
+        """For each column: its attribute's index, its kind, and its row in that kind's grid."""
         self._counts = dict.fromkeys((tokens.UNUSED, tokens.NUMBER, tokens.NOMINAL, tokens.TEXT), 0)
         table, keys = np.zeros((len(attributes), 4), np.int64), list[str]()
         expected = {name.strip().casefold() for name in reading.expected}

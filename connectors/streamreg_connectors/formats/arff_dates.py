@@ -13,7 +13,7 @@ _BY_RUN = {"yy": "%y", "MMM": "%b", "MMMM": "%B", "EEEE": "%A"}
 
 
 def strptime_format(pattern: str, attribute: str) -> str:
-    """Empty for ISO 8601, which needs no conversion."""
+    """The pattern for `strptime`. Empty for ISO 8601, which needs no conversion."""
 
     def translated(part: re.Match[str]) -> str:
         if not part[2]:
@@ -26,7 +26,7 @@ def strptime_format(pattern: str, attribute: str) -> str:
 
 
 def as_iso(text: str, format: str) -> str | None:
-    """With only the parts that the format has, or None if the text does not fit it."""
+    """As ISO 8601 with only the parts that the format has, or None if the text does not fit it."""
     try:
         time = datetime.datetime.strptime(text, format)
     except (ValueError, re.error):  # The second is for a format that repeats a part.

@@ -22,7 +22,7 @@ class UnusableSchemaError(Exception):
 
 
 class RegistryUnavailableError(Exception):
-    """The registry gave no verdict, so the values must wait."""
+    """The registry did not say whether it has the schema, so the values wait and are not rejected."""
 
 
 class SchemaFile:

@@ -10,7 +10,7 @@ PREFIX = "streamreg-"
 
 
 def for_reading(schema: Any) -> Any:
-    """Without defaults, which registries let be of the wrong type and which a writer's schema never needs."""
+    """A copy with our logical types, and no defaults: a registry accepts ill-typed ones, and reading needs none."""
     if isinstance(schema, list):
         return [for_reading(branch) for branch in schema]
     if not isinstance(schema, dict):

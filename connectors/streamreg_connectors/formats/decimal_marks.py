@@ -1,4 +1,4 @@
-"""Which of `.` and `,` is a column's decimal mark, and rewriting its numbers plainly, as cells are read.
+"""Which of `.` and `,` is a column's decimal mark, and the rewriting of its numbers in plain form.
 
 Most numbers have one reading. Only those like `1.234` and `1,234` have two, a factor of 1,000 apart. A column's own
 cells and the delimiter decide how they are read. Other columns can cast doubt on that reading, but never change it.
@@ -27,7 +27,7 @@ Rule = tuple[int, int, int, int]
 AS_WRITTEN: Rule = (KEEP, KEEP, KEEP, KEEP)
 
 _MANY = 5
-"""So many fractions would hardly all have three digits, where whole numbers have none."""
+"""This many cells like `1.234` among whole numbers are taken for thousands: fractions would vary in length."""
 _SPACE, _PLUS, _MINUS, _ZERO, _NINE = b" +-09"
 _MISSING = frozenset(["", "-", "none", "inf", "-inf", *USUAL_MISSING])
 _PLAIN = {
@@ -43,19 +43,22 @@ class Evidence(NamedTuple):
     """What a column's first cells show."""
 
     cells: tuple[list[str], ...]
-    """The distinct ones of each spelling."""
+    """The distinct cells, indexed by their spelling."""
     is_text: bool
     has_units: bool
-    """Some numbers have a sign for a currency or the like, with which not even `1.234` is read as it is written."""
+    """Some numbers have a unit. Then even `1.234` must be rewritten, since `1.234 €` alone has two readings."""
 
     @property
     def mark(self) -> str:
-        """The one that most cells with a single reading have, if any."""
+        """The decimal mark that most cells with a single reading have, if any."""
         lead = 0 if self.is_text else len(self.cells[POINT_ONLY]) - len(self.cells[COMMA_ONLY])
         return "." if lead > 0 else "," if lead < 0 else ""
 
     def seems_grouped(self, ambiguous: int, least: int = 1) -> bool:
-        """As `3.221`, `300` and `180` do: a writer that drops the zeros of `300.000` would also write `3.22`."""
+        """Whether the mark seems to separate thousands, as in a column of `3.221`, `300` and `180`.
+
+        A writer of decimals that drops the zeros of `300.000` would also write `3.22`.
+        """
         whole, unclear = len(self.cells[WHOLE]), len(self.cells[ambiguous])
         return unclear >= least and whole > 1 and whole + unclear >= 10
 

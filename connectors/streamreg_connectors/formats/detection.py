@@ -70,7 +70,7 @@ class Head(NamedTuple):
 
 
 def _is_arff(head: Head) -> bool:
-    """So are comments alone, while a header may yet follow them."""
+    """A stream of only `%` comments counts too, while a header may yet follow them."""
     start = _after_arff_comments(head.lines)
     if start == len(head.lines):
         return head.more and b"%" in head.lines

@@ -48,9 +48,9 @@ class Dialect:
     header: tuple[str, ...]
     """A cell for each column, up to the last that has a name or a value. All are empty if there is no header."""
     padding: int
-    """The empty cells that usually follow those."""
+    """The number of empty cells that most rows have after those."""
     decimal: str
-    """The option's value."""
+    """The value of --decimal."""
     columns: tuple[Evidence, ...]
     titles: tuple[bytes, ...]
     header_line: bytes
@@ -59,9 +59,9 @@ class Dialect:
     inherits: bool
     """The header is that of the file before."""
     has_row_numbers: bool
-    """They fill a first column that has no name."""
+    """The first column has no name, and holds row numbers."""
     numeric_column: int
-    """The first that holds only numbers or dates, or `NO_COLUMN`."""
+    """The first column that holds only numbers or dates, or `NO_COLUMN`."""
 
 
 class _Guess(NamedTuple):
@@ -74,7 +74,7 @@ class _Guess(NamedTuple):
 
 
 def sniff(head: bytes, hints: Hints, more: bool, verbatim: Callable[[str], bool]) -> Dialect | None:
-    """The dialect of a table that starts with these whole lines; None if it takes `more`, which may yet arrive."""
+    """The dialect of a table that starts with these whole lines; None if it needs `more`, which may yet arrive."""
     guess = _best_guess(head, hints)
     if not guess.lines:
         return None
@@ -90,7 +90,7 @@ def sniff(head: bytes, hints: Hints, more: bool, verbatim: Callable[[str], bool]
     own = headers.folded(header or hints.earlier)
     opening = {"", *own}
     body = [cells for cells in body if cells[0].lower() not in opening or headers.folded(cells) != own]
-    if _is_shift_open(guess, header, body, hints):
+    if _may_be_shifted(guess, header, body, hints):
         raise UsageError(
             f"its rows have one cell more than its header, so {quoted(header[0])} may name the first column or the "
             "second. If the first, give --header yes; if that holds R's row numbers, start the header with a tab"
@@ -218,7 +218,7 @@ def _is_settled(guess: _Guess, header: list[str], body: list[list[str]], hints: 
     """Whether these first lines of a live stream are enough to go on."""
     if len(guess.lines) >= _PATIENCE_ROWS:
         return True
-    if _is_shift_open(guess, header, body, hints):
+    if _may_be_shifted(guess, header, body, hints):
         return False
     if guess.named is not None or hints.skip_rows is not None:
         return bool(body)
@@ -227,8 +227,8 @@ def _is_settled(guess: _Guess, header: list[str], body: list[list[str]], hints: 
     return sum(guess.width > 1 and any(map(is_number, cells)) for cells in body) > 4
 
 
-def _is_shift_open(guess: _Guess, header: list[str], body: list[list[str]], hints: Hints) -> bool:
-    """Between commas or semicolons, R gives the header an empty first cell."""
+def _may_be_shifted(guess: _Guess, header: list[str], body: list[list[str]], hints: Hints) -> bool:
+    """Whether the header may lack a cell above R's row numbers. R omits that cell only between tabs."""
     return guess.delimiter == "\t" and hints.header == "auto" and headers.may_have_row_names(header, body)
 
 

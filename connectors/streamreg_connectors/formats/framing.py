@@ -112,9 +112,8 @@ def _is_blank(data: Bytes, at: int, end: int, delimiter: int) -> bool:
 
 @compiled
 def _shape(data: Bytes, at: int, end: int, delimiter: int, numeric: int) -> tuple[int, bool, bool]:
-    """A line's number of cells if stray quotes are text, whether it has a number where rows do, and if it is spaced.
-
-    It is spaced if a space follows its first delimiter, as one follows a comma in prose.
+    """What tells a row from prose: a line's number of cells, whether its `numeric` cell has a digit, and whether a
+    space follows its first delimiter. Stray quotes, such as ditto marks, count as text.
     """
     cells, has_number, is_spaced = 0, numeric == NO_COLUMN, False
     while delimiter == SPACE and at < end and separates(data[at], SPACE):

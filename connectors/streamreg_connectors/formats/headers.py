@@ -23,7 +23,7 @@ class Line(NamedTuple):
     start: int
     end: int
     names: list[str]
-    """The cells if it is a header: numpy and others write that as a comment."""
+    """The cells without a comment sign, since numpy and others write the header as a comment."""
     is_comment: bool
 
 
@@ -90,12 +90,12 @@ def _recurs(cells: list[str], others: Sequence[Line]) -> bool:
 
 
 def is_no_comment(cells: list[str], width: int) -> bool:
-    """Of a line that starts like one, as the rows `#1500,2,3` and `#ff0000,red` do."""
+    """Whether a line that starts like a comment is a row, as `#1500,2,3` and `#ff0000,red` are."""
     return len(cells) == width > 1 and (not _REMARK.match(cells[0]) or any(map(is_number, cells[1:])))
 
 
 def is_title(lines: Sequence[Line], index: int, width: int) -> bool:
-    """For a table in which no line holds a name from the options."""
+    """Whether a line is a title or a comment, in a table where no line holds a name from the options."""
     line, below = lines[index], lines[index + 1 : index + 6]
     if not below:
         return False
@@ -120,7 +120,7 @@ def is_header(
     earlier: Sequence[str],
     verbatim: Callable[[str], bool],
 ) -> bool:
-    """For a first line that holds no name from the options. `earlier` is a header that the table could take over."""
+    """Whether a first line with no name from the options is a header. If not, the table may inherit `earlier`."""
     columns = _columns(below, len(cells))
     if _counts_columns(cells):
         if below and all(_is_among(cell, column) for cell, column in zip(cells, columns, strict=True)):
@@ -159,7 +159,7 @@ def _is_among(cell: str, column: list[str]) -> bool:
 
 
 def is_named_header(line: Line, others: Sequence[Line], names: set[str], earlier: Sequence[str]) -> bool:
-    """Whether a line with one of these `names` is a header, and no row. `earlier` is one that rows could take over."""
+    """Whether a line with one of these `names` is a header, and no row. Rows may inherit the header `earlier`."""
     cells, known = [cell.casefold() for cell in line.names], [name.casefold() for name in earlier]
     numbers = sum(map(is_number_or_date, line.names))
     if not earlier:
@@ -211,7 +211,7 @@ def may_have_row_names(header: list[str], body: list[list[str]]) -> bool:
 
 
 def are_row_numbers(column: Sequence[str]) -> bool:
-    """Those of pandas or R, also after filtering, shuffling or joining. Years, times and repeated keys are not."""
+    """Whether they are pandas' or R's, even after filtering, shuffling or joining. Years, times and keys are not."""
     cells = [cell for cell in column if not is_total(cell)]
     if not all(cell.isdecimal() and len(cell) < 8 and str(int(cell)) == cell for cell in cells):
         return not cells

@@ -49,7 +49,7 @@ class _Run(NamedTuple):
     next_start: int
     next_inside: bool
     why: int
-    """Why the next element is not among them."""
+    """Why the run stops before the next element: it is _BROKEN or _UNDECIDED, or the room is _FULL."""
 
 
 class JsonArrayCutter(Cutter):

@@ -67,7 +67,7 @@ def _batch_of(columns: dict[str, pa.Array], maps: dict[str, pa.Array]) -> pa.Rec
 
 
 def _common(roles: NDArray[np.int8], counts: NDArray[np.int64], rows: int) -> NDArray[np.intp]:
-    """Which of the names get a column."""
+    """The indices of the names that get a column: all that are wanted or, if too many, the commonest."""
     wanted = roles.nonzero()[0]
     if len(wanted) <= MAX_COLUMNS and len(wanted) * rows <= _SPARSE * counts.sum() + _FEW_CELLS:
         return wanted

@@ -32,7 +32,7 @@ def wrapper_of(name: str) -> str:
 def unwrapped(cells: JsonCells, expected: Sequence[str]) -> JsonCells:
     """The cells with `price.$numberDecimal` named `price`, and with times as ISO 8601 text.
 
-    A wrapper stays if one of the `expected` names spells it out, or that option would match nothing.
+    A wrapper stays if one of the `expected` names spells it out, since that option would then match nothing.
     """
     if not cells.names.any_part_starts_with(ord("$")):
         return cells

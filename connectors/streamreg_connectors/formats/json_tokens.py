@@ -35,7 +35,7 @@ def skip_spaces(text: Bytes, at: int) -> int:
 
 @jitable
 def read_string(text: Bytes, start: int) -> tuple[int, int]:
-    """For a string that opens before `start`: where it stops once its escapes are undone in place, and what follows."""
+    """Undo in place the escapes of a string whose text is at `start`. Returns the text's end, and what follows it."""
     at, stops = start - 16, u64(0)
     while not stops:
         at += 16

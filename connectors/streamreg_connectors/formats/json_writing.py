@@ -17,7 +17,7 @@ from streamreg_connectors.formats.json_cells import MAX_DEPTH
 _ENCODER = msgspec.json.Encoder()
 _PLAIN_TYPES = frozenset({str, int, float, bool, type(None), dict, list})
 _PLAIN_DEPTH, _PLAIN_VALUES = 8, 1 << 23
-"""An event may hold itself."""
+"""Limits on the check for plain types, which would never end for an event that holds itself."""
 
 
 def as_json(event: Mapping[Any, Any]) -> bytes:
@@ -55,7 +55,7 @@ def plain(value: Any, depth: int) -> Any:
     if depth > MAX_DEPTH + 1:
         raise RecursionError
     if (type(value) is float and math.isfinite(value)) or (type(value) is str and value.isascii()):
-        return value  # The commonest, ahead of their turn.
+        return value  # A shortcut for the commonest values.
     match value:
         case None | bool() | msgspec.Raw():
             return value

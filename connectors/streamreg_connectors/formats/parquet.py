@@ -1,4 +1,4 @@
-"""Parquet files, as flat columns."""
+"""Reads a Parquet file's row groups as batches of bounded size."""
 
 import contextlib
 import functools
@@ -8,28 +8,31 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from streamreg_base.arrays import to_arrow, valid_of, values_of
 from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, MAX_CELLS, no_columns
 from streamreg_connectors.formats.dialect import MAX_COLUMNS
 from streamreg_connectors.formats.names import unique
+from streamreg_connectors.formats.parquet_columns import (
+    flat_columns,
+    flat_width,
+    has_unknown_columns,
+    is_nested,
+    is_object_map,
+)
 from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import Fault, Reading
 
 logger = logging.getLogger(__name__)
 
-MAX_VECTOR_LENGTH = 10_000
 _BATCH_BYTES, _READ_BYTES = 3 << 20, 9 << 20
 """Reads are larger than batches, as each read must bring every column's dictionary back into the CPU cache."""
 _READ_ROWS = 1 << 16
 """The most rows in one read: dictionary-encoded values may expand far beyond the row group's stated size."""
 _UNNAMED_INDEX = re.compile(r"\A__index_level_\d+__\Z")
 _POLARS_MARKS = b"_PL_CATEGORICAL", b"_PL_ENUM_VALUES"
-_PLAIN_TYPES = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
 
 
 class RowRange(NamedTuple):
@@ -58,10 +61,10 @@ class ParquetReader:
         self._names = unique(reading.respell(unique([_UNNAMED_INDEX.sub("index", name) for name in self._written])))
         self._categorical = _declared_categorical(schema)
         # A nested column's flat names are known only from its values.
-        used = [_is_nested(f.type) or reading.wanted(name) for f, name in zip(fields, self._names, strict=True)]
+        used = [is_nested(f.type) or reading.wanted(name) for f, name in zip(fields, self._names, strict=True)]
         self._read = list({field.name: None for field, is_used in zip(fields, used, strict=True) if is_used})
         self._batch_bytes = min(max(_BATCH_BYTES, self._metadata.num_columns * BYTES_PER_COLUMN), _READ_BYTES)
-        self.has_header = not any(_has_open_names(field.type) for field in fields)
+        self.has_header = not any(has_unknown_columns(field.type) for field in fields)
         # Some writers leave the file's own count at 0.
         self.rows: int = sum(self._metadata.row_group(at).num_rows for at in range(self._metadata.num_row_groups))
 
@@ -95,8 +98,8 @@ class ParquetReader:
                 yield RowRange(row, len(damaged.faults), lambda damaged=damaged: damaged, lambda _: b"")  # type: ignore[misc]
 
     def _bounded(self, first: int, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Smaller parts if need be, since one long vector gives every row beside it as many cells."""
-        if self.has_header or len(batch) == 1 or len(batch) * sum(map(_width, batch.columns)) <= MAX_CELLS:
+        """Halve a batch until it has few enough cells: one long list gives all its rows a column for each element."""
+        if self.has_header or len(batch) == 1 or len(batch) * sum(map(flat_width, batch.columns)) <= MAX_CELLS:
             yield first, batch
         else:
             half = len(batch) // 2
@@ -134,13 +137,13 @@ class ParquetReader:
         for written, name in zip(self._written, self._names, strict=True):
             if written not in read:
                 flat.append((name, pa.nulls(len(batch))))
-            elif written in self._categorical and not _is_nested(read[written].type):
-                flat += [(name, values.dictionary_encode()) for _, values in _flat(name, read[written], faults)]
+            elif written in self._categorical and not is_nested(read[written].type):
+                flat += [(name, values.dictionary_encode()) for _, values in flat_columns(name, read[written], faults)]
             else:
-                flat += _flat(name, read[written], faults)
-        columns = [(pa.field(name, array.type), array) for name, array in flat if not _is_object_map(array.type)]
+                flat += flat_columns(name, read[written], faults)
+        columns = [(pa.field(name, array.type), array) for name, array in flat if not is_object_map(array.type)]
         if len(columns) < len(flat):
-            objects = _as_objects({name: array for name, array in flat if _is_object_map(array.type)}, self._reading)
+            objects = _as_objects({name: array for name, array in flat if is_object_map(array.type)}, self._reading)
             columns += zip(objects.columns.schema, objects.columns.columns, strict=True)
             faults |= {fault.row: fault for fault in objects.faults}
         names = unique([field.name for field, _ in columns])
@@ -177,102 +180,6 @@ def _as_objects(maps: dict[str, pa.Array], reading: Reading) -> Decoded:
     return decode_events(pa.record_batch(maps).to_pylist(maps_as_pydicts="lossy"), reading)
 
 
-def _flat(name: str, array: pa.Array, faults: dict[int, Fault]) -> Iterator[tuple[str, pa.Array]]:
-    kind = array.type
-    if kind.id in _PLAIN_TYPES:
-        yield name, array
-    elif isinstance(kind, pa.BaseExtensionType):
-        yield from _flat(name, array.storage, faults)
-    elif pa.types.is_dictionary(kind):
-        yield from _flat(name, array.dictionary_decode(), faults)
-    elif pa.types.is_struct(kind):
-        for field, child in zip(kind, array.flatten(), strict=True):
-            yield from _flat(f"{name}.{field.name}", child, faults)
-    elif pa.types.is_map(kind):
-        yield name, array if _is_object_map(kind) else array.cast(pa.map_(pa.string(), pa.float64()), safe=False)
-    elif _is_list(kind) and _is_text(kind.value_type):
-        yield name, array.cast(pa.list_(pa.string()), safe=False)
-    elif _is_list(kind):
-        yield from _elements(name, array.cast(pa.large_list(kind.value_type)), faults)
-    elif _is_text(kind):
-        yield name, _text(array)
-    elif pa.types.is_decimal(kind) or pa.types.is_time(kind):
-        yield name, array.cast(pa.string())
-    elif pa.types.is_date(kind):
-        yield name, array.cast(pa.timestamp("ms"))
-    elif pa.types.is_duration(kind):
-        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
-        yield name, to_arrow(values_of(array, np.int64) / per_second, valid_of(array))
-    else:
-        yield name, array.cast(pa.float32()) if pa.types.is_float16(kind) else array
-
-
-def _width(array: pa.Array) -> int:
-    """An upper bound on the number of flat columns that it gives."""
-    if isinstance(array.type, pa.BaseExtensionType):
-        return _width(array.storage)
-    if pa.types.is_struct(array.type):
-        return sum(map(_width, array.flatten()))
-    if not _is_list(array.type) or _is_text(array.type.value_type):
-        return 1
-    lengths = array.value_lengths().drop_null().cast(pa.int64())
-    return min(int(values_of(lengths, np.int64).max(initial=0)), MAX_VECTOR_LENGTH) * _width(array.flatten())
-
-
-def _elements(name: str, array: pa.LargeListArray, faults: dict[int, Fault]) -> Iterator[tuple[str, pa.Array]]:
-    offsets = values_of(array.offsets, np.int64)
-    lengths = np.diff(offsets) * valid_of(array)
-    for row in np.flatnonzero(lengths > MAX_VECTOR_LENGTH).tolist():
-        faults[row] = Fault(row, "too_large", f"{printable(name)} has more than {MAX_VECTOR_LENGTH:,} elements")
-        lengths[row] = 0
-    for index in range(lengths.max(initial=0)):
-        yield from _flat(f"{name}.{index}", array.values.take(to_arrow(offsets[:-1] + index, lengths > index)), faults)
-
-
-def _text(array: pa.Array) -> pa.StringArray:
-    """Old writers mark text as bytes. Bytes that are no text, such as a UUID's, are spelled in hexadecimal."""
-    cells = array.cast(pa.binary())  # Only a cast from bytes checks the text.
-    try:
-        return cells.cast(pa.string())
-    except pa.ArrowInvalid:
-        return pa.array([None if cell is None else _spelled(cell) for cell in cells.to_pylist()], pa.string())
-
-
-def _spelled(cell: bytes) -> str:
-    try:
-        return cell.decode()
-    except UnicodeDecodeError:
-        return cell.hex()
-
-
 def _damaged(rows: int, error: Exception) -> Decoded:
     detail = f"its Parquet row group cannot be read: {printable(str(error))}"
     return Decoded(no_columns(rows), [Fault(row, "damaged_file", detail) for row in range(rows)])
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return "string" in str(kind).partition("<")[0] or "binary" in str(kind).partition("<")[0]
-
-
-def _is_nested(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_nested(kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind))
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return "list" in str(kind).partition("<")[0]
-
-
-def _is_object_map(kind: pa.DataType) -> bool:
-    """Whether it is a map of anything but numbers, which are sparse features."""
-    numeric = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
-    return bool(pa.types.is_map(kind)) and not any(is_kind(kind.item_type) for is_kind in numeric)
-
-
-def _has_open_names(kind: pa.DataType) -> bool:
-    """Whether its flat columns are known only from its values."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return _has_open_names(kind.storage_type)
-    if pa.types.is_struct(kind):
-        return any(_has_open_names(field.type) for field in kind)
-    return _is_object_map(kind) or (_is_list(kind) and not _is_text(kind.value_type))

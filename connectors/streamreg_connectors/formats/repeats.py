@@ -14,7 +14,7 @@ _LOWER = list(bytes(range(256)).lower())
 
 
 class RepeatFinder:
-    """Compares sums of bytes. Most rows are ruled out by their first byte, as no cell of the lines starts with it."""
+    """Compares sums of bytes, so the caller must confirm a match. Most rows are ruled out by their first byte."""
 
     def __init__(self, lines: Sequence[bytes], delimiter: str) -> None:
         ignored = b' \t"\r\n#%/' + delimiter.encode()

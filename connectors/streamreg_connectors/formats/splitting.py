@@ -37,7 +37,7 @@ FINE, UNCLOSED, NOT_TEXT, TOTALS = 0, -1, -2, -3
 
 _BACKSLASH = ord("\\")
 _RUN = 12
-"""Bounds that are noted at once."""
+"""Delimiters are noted this many at a time, in a loop without branches."""
 
 
 def split_rows(
@@ -63,7 +63,7 @@ def _bound_plain(text: Bytes, start: int, end: int, delimiter: int, bounds: Ints
     for at in range(start, end, 64):
         found = within_64(text, at, delimiter, delimiter) & (~u64(0) >> u64(max(at + 64 - end, 0)))
         count = count_ones(found)
-        for done in range(0, count, _RUN):  # Past the last one it writes what is never read, and mispredicts less.
+        for done in range(0, count, _RUN):  # Bounds written past the last are never read; this saves branches.
             for step in range(_RUN):
                 bounds[slot + u64(done + step)] = at + first_one(found)
                 found &= found - u64(1)
@@ -160,7 +160,7 @@ def _fits(text: Bytes, bounds: Ints, first: int, cells: int, width: int) -> bool
 def _bound_malformed(
     source: Bytes, text: Bytes, start: int, end: int, delimiter: int, bounds: Ints, first: int, cells: int, width: int
 ) -> bool:
-    """A row that breaks the usual rules, which gave it these `cells`, may keep another writer's. True if it fits."""
+    """Split again, with backslash escapes or without quoting, a row that RFC 4180 gave `cells`. True if it fits."""
     fits = _fits(text, bounds, first, cells, width)
     if find(source, _BACKSLASH, start, end) < end and (not fits or _escapes_a_quote(source, start, end, delimiter)):
         fits = _fits(text, bounds, first, _bound_escaped(source, text, start, end, delimiter, bounds, first), width)

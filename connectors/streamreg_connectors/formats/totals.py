@@ -15,7 +15,7 @@ _WORDS = (
 )
 _SPELLINGS = Records.of([word.encode() for word in _WORDS])
 _OPENINGS = np.zeros((256, 256), np.bool_)
-"""By the first and third letters, to pass most rows at once."""
+"""Whether a word has this first and third letter, which rules out most rows at once."""
 _OPENINGS[[ord(word[0]) for word in _WORDS], [ord(word[2]) for word in _WORDS]] = True
 _COLON = ord(":")
 

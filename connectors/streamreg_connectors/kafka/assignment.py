@@ -131,7 +131,7 @@ class Assignment:
 
 
 def _start_at(offset: int, leader: Leader) -> Cursor:
-    """The epoch reveals it if the log is later cut back below the offset and grows past it again."""
+    """With the leader's epoch, which reveals a log that is later cut back below the offset and grows past it."""
     return Cursor(offset, start_epoch=leader.epoch if offset else -1)
 
 

@@ -40,7 +40,7 @@ CODEC_BITS, APPEND_TIME, TRANSACTIONAL, CONTROL = 7, 8, 16, 32
 MIN_RECORD_BYTES = 7
 MAX_OFFSET = 1 << 62
 MAX_UNREADABLE_ROWS = 1 << 16
-"""A batch that cannot be read is not believed if it claims more records than this."""
+"""The most rejections that a batch which cannot be read gives, whatever count of records it claims."""
 
 SOUND, TOMBSTONE, UNREADABLE = range(3)
 COLUMNS = ["offset", "timestamp", "epoch", "flaw", "value"]
@@ -111,7 +111,7 @@ class Batches:
     def take(self, budget: int) -> pa.RecordBatch:
         """The records of the next batches, up to the one that reaches `budget` bytes."""
         sizes = self._headers["length"].astype(np.int64) + LENGTH_COVERS_FROM - HEADER_BYTES
-        # The claimed count is charged too, as it decides how much is allocated.
+        # The claimed number of records counts against the budget too, as it decides how much is allocated.
         claimed = np.clip(self._headers["count"], 0, MAX_UNREADABLE_ROWS).astype(np.int64)
         count = np.searchsorted(np.cumsum(np.maximum(sizes, MIN_RECORD_BYTES * claimed)), budget) + 1
         data, starts, sizes = self._data, self._starts[:count], sizes[:count]
@@ -144,7 +144,7 @@ def _framed(data: NDArray[np.uint8], offset: int) -> tuple[NDArray[np.int64], ND
 def _intact(
     data: NDArray[np.uint8], bounds: NDArray[np.int64], headers: NDArray[Any], offset: int, log_end: int
 ) -> tuple[NDArray[np.int64], NDArray[Any]]:
-    """Those of the batches around `offset` that come before the first that is damaged or in doubt."""
+    """The bounds and headers of the batches from `offset` on, up to the first that is damaged or may be misplaced."""
     memory, checksum, edges = data.data, google_crc32c.value, bounds.tolist()
     crcs = [checksum(memory[start + CRC_COVERS_FROM : end]) for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
     whole = (headers["crc"] == crcs) & (headers["magic"] == 2) & (headers["last_delta"] >= 0)
@@ -173,7 +173,7 @@ def _intact(
 
 
 def _damage(headers: NDArray[Any], whole: NDArray[np.bool_], offset: int) -> DamagedBatchError:
-    """For the first of the batches, which should hold `offset`. `whole` tells which pass their checksums."""
+    """The error for the first batch, which should hold `offset`. `whole` tells which pass their checksums."""
     extent = int(headers["last_delta"][0]) + 1
     if whole[0]:
         cause, resume_at = "has a base offset that does not fit the log around it", offset + extent
@@ -205,7 +205,7 @@ def _aborted(headers: NDArray[Any], aborted: Iterable[tuple[int, int]]) -> NDArr
 def _decompressed(
     data: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64], codecs: NDArray[Any], budget: int
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64], NDArray[np.int64]]:
-    """The first bodies side by side. One that cannot be decompressed is left empty, which makes it unreadable."""
+    """The bodies end to end, up to the budget. One that fails to decompress is left empty, and so unreadable."""
     out, edges = np.empty(budget + MAX_BATCH_BYTES, np.uint8), [0]  # Only the pages written take memory.
     for start, size, codec in zip(starts.tolist(), sizes.tolist(), codecs.tolist(), strict=True):
         at = edges[-1]

@@ -15,7 +15,7 @@ from streamreg_connectors.kafka.settings import Address
 
 log = logging.getLogger(__name__)
 
-# These log every failed attempt, and at debug level the bytes sent, a SASL password among them.
+# These loggers report every failed attempt, and at debug level the bytes sent, a SASL password among them.
 for _name in ("kafka.net", "kafka.protocol"):
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 

@@ -98,11 +98,11 @@ class Fetcher:
         return pause
 
     def _fetch(
-        self, address: Address, wanted: list[Partition], leaders: Mapping[PartitionId, Leader], wait: bool, among: int
+        self, address: Address, wanted: list[Partition], leaders: Mapping[PartitionId, Leader], wait: bool, sharers: int
     ) -> _Fetch:
-        """Memory is shared `among` so many partitions. With `wait`, the broker may hold the fetch for new records."""
+        """`sharers` partitions share the memory. With `wait`, the broker may hold the fetch for new records."""
         config = self._cluster.config
-        most_bytes = min(config["max_partition_fetch_bytes"], max(HELD_BYTES // 2 // among, 1 << 15))
+        most_bytes = min(config["max_partition_fetch_bytes"], max(HELD_BYTES // 2 // sharers, 1 << 15))
         # Only the first partition with data gets a batch that exceeds the limits, so they take turns at being first.
         wanted.sort(key=lambda partition: partition.served_at)
         topics, asked = [], {}
@@ -140,22 +140,22 @@ class Fetcher:
             for partition in {partition for partition, _, _ in fetch.asked.values()}:
                 self._back_off(partition, f"{address}: {printable(str(cause))}")
             return []
-        gaps, owed = [], not response.throttle_time_ms  # A client over its quota is sent no records.
+        gaps, must_send = [], not response.throttle_time_ms  # A client over its quota is sent no records.
         for topic in response.responses:
             for answer in topic.partitions:
                 key = topic.topic_id if response.API_VERSION >= 13 else topic.topic
                 partition, cursor, leader = fetch.asked[key, answer.partition_index]
                 # After a change of leader, two brokers may answer for the same place.
                 if partition.unpacked == cursor and partition.batches is None:
-                    gaps.append(self._accept(partition, answer, leader, owed))
-                owed = owed and not answer.records
+                    gaps.append(self._accept(partition, answer, leader, must_send))
+                must_send = must_send and not answer.records
         # What was read before a gap is handed on first. The next fetch meets the gap again.
         return [gap for gap in gaps if gap and gap.partition.rows is None]
 
-    def _accept(self, partition: Partition, answer: Any, leader: Leader, owed: bool) -> Gap | None:
+    def _accept(self, partition: Partition, answer: Any, leader: Leader, must_send: bool) -> Gap | None:
         """Take one partition's part of a response.
 
-        `owed`: no earlier part had records, so the broker must send a batch here if it has one, whatever its size.
+        `must_send`: no earlier part had records, so the broker must send a batch here if it has one, whatever its size.
         """
         if answer.error_code == errors.TopicAuthorizationFailedError.errno:
             topic = quoted(partition.id.topic, 250)
@@ -187,7 +187,7 @@ class Fetcher:
             if partition.look_back:
                 return None
             partition.checked_offset = cursor.offset
-        if owed and partition.behind and not batches and not (looked_back and batches.leading):
+        if must_send and partition.behind and not batches and not (looked_back and batches.leading):
             cause = f"the broker sends nothing from offset {cursor.offset} on, though its log goes on to"
             self._back_off(partition, f"{cause} {partition.available}")
             return None

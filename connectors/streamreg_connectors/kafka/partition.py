@@ -23,7 +23,7 @@ PATIENCE_SECONDS = 5.0
 
 
 class LookBack(NamedTuple):
-    """A fetch from before the cursor, to see what lies between the batch that was read last and the next."""
+    """A fetch from before the cursor, to check that the broker passed over no batch after the last one read."""
 
     offset: int
     step: int
@@ -32,7 +32,7 @@ class LookBack(NamedTuple):
 
 
 class Partition:
-    """Its records pass from `batches` to `rows`, and then on."""
+    """Its records wait packed in `batches`, then unpacked in `rows`, until they are handed on in a chunk."""
 
     def __init__(self, id: PartitionId, topic_id: UUID | None, cursor: Cursor, end: int = ENDLESS) -> None:
         self.id = id
@@ -50,12 +50,13 @@ class Partition:
         self.row_bytes = 0
         self.held_bytes = 0
         """More than `row_bytes`, as the rows keep alive those that were unpacked with them."""
-        self.turns: NDArray[np.int64] = np.empty(0, np.int64)
+        self.due_times: NDArray[np.int64] = np.empty(0, np.int64)
         """When each row is due: the earliest timestamp from it on, so that one from the future holds none back."""
         self.checked_offset = -1
         """An offset at which a fetch is trusted even if its first batch does not begin there."""
         self.look_back: LookBack | None = None
         self.waited = 0.0
+        """For how many seconds the other partitions have waited for it."""
         self.served_at = 0.0
         self.retry_at = 0.0
         self.failures = 0
@@ -80,16 +81,16 @@ class Partition:
             self._hold(rows)
             self.unpacked = self.batches.cursor
             self.batches = self.batches or None
-            self.turns = np.minimum.accumulate(values_of(rows["timestamp"], np.int64)[::-1])[::-1]
+            self.due_times = np.minimum.accumulate(values_of(rows["timestamp"], np.int64)[::-1])[::-1]
 
     def pop(self, horizon: int) -> tuple[pa.RecordBatch, NDArray[np.int64]] | None:
-        """The rows that are due by then, and their turns."""
-        count = int(np.searchsorted(self.turns, horizon, "right"))
+        """The rows that are due by then, and when each is due."""
+        count = int(np.searchsorted(self.due_times, horizon, "right"))
         if self.rows is None or not count:
             return None
-        due = self.rows.slice(0, count), self.turns[:count]
+        due = self.rows.slice(0, count), self.due_times[:count]
         self._hold(self.rows.slice(count))
-        self.turns = self.turns[count:]
+        self.due_times = self.due_times[count:]
         return due
 
     def _hold(self, rows: pa.RecordBatch) -> None:
@@ -117,7 +118,7 @@ def interleave(partitions: Sequence[Partition], most_rows: int) -> Iterator[tupl
             held += partition.held_bytes
     if any(partition.awaited for partition in partitions) and max(held, packed_bytes(partitions)) < HELD_BYTES:
         return
-    horizon = min((p.turns[-1] for p in partitions if p.rows is not None and p.behind), default=ENDLESS)
+    horizon = min((p.due_times[-1] for p in partitions if p.rows is not None and p.behind), default=ENDLESS)
     due = {index: popped for index, p in enumerate(partitions) if p.rows is not None and (popped := p.pop(horizon))}
     if due:
         yield from _merge(partitions, due, most_rows)
@@ -128,7 +129,7 @@ def _merge(
 ) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int64]]]:
     """Rows are copied a chunk at a time, or all that is held could be in memory three times."""
     pieces = {index: rows for index, (rows, _) in due.items()}
-    order = np.argsort(np.concatenate([turns for _, turns in due.values()]), kind="stable")
+    order = np.argsort(np.concatenate([due_times for _, due_times in due.values()]), kind="stable")
     owners = np.repeat(list(pieces), [len(rows) for rows in pieces.values()])[order]
     sizes = np.concatenate([np.diff(Records.of_array(rows["value"]).offsets) for rows in pieces.values()])[order]
     bounds = np.cumsum(sizes) - sizes

@@ -101,5 +101,5 @@ class KafkaSink(Sink):
 
 
 def _size(lines: pa.LargeStringArray) -> int:
-    """With a rough charge for the objects, which outweigh a single line."""
+    """In memory. Arrow's own objects take about 1 KiB, which outweighs a single line."""
     return int(lines.nbytes) + 1024

@@ -123,7 +123,7 @@ class KafkaSource(Source):
             self._monitor.close()
 
     def _owns(self, id: PartitionId | None) -> bool:
-        """By a rule that needs no count of partitions, since workers learn of new ones at different times."""
+        """Whether this share reads it. No count of partitions is used, as workers learn of new ones unevenly."""
         index, count = self._share
         if id is None or id.topic not in self._url.topics:
             return index == 0
@@ -160,7 +160,7 @@ class KafkaSource(Source):
         self, monitor: Monitor, assignment: Assignment, fetcher: Fetcher, most_rows: int, stop: threading.Event
     ) -> Iterator[tuple[pa.RecordBatch | None, NDArray[np.int64]]]:
         """Rows and their partitions' indexes; or no rows, when only the position has moved."""
-        told: list[Partition] | None = None
+        yielded: list[Partition] | None = None
         deleted = Outage(log, "finding the topics")
         retry_at, idle = 0.0, False
         while not stop.is_set():
@@ -180,8 +180,8 @@ class KafkaSource(Source):
             moved = [p for p in partitions if p.rows is None and p.handed != p.unpacked]
             for partition in moved:
                 partition.handed = partition.unpacked
-            if moved or partitions is not told:
-                told = partitions
+            if moved or partitions is not yielded:
+                yielded = partitions
                 yield None, np.empty(0, np.int64)
             if not self.endless and all(partition.finished for partition in partitions):
                 return

@@ -29,7 +29,7 @@ class Bins(NamedTuple):
 def levels_of(column: str, values: Floats, known: Sequence[Bins]) -> Iterator[Bins]:
     """A column's bins, coarse to fine: those that are `known`, and the others that this sample allows."""
     values, own = values[~np.isnan(values)], {bins.level: bins for bins in known if bins.column == column}
-    coarser = 1  # One edge, between a flag's two values, would say what the flag's own weight says.
+    coarser = 1  # A single edge, as a 0/1 column gives, adds nothing to the column's own weight.
     for level, needed in LEVELS.items():
         bins = own.get(level) or Bins(column, level, quantile_edges(values, level) if len(values) >= needed else ())
         if level in own or len(bins.edges) > coarser:

@@ -15,7 +15,9 @@ MAX_FACTORS = 256
 """The most terms of one event that are crossed, which bounds its cost."""
 MOST_CROSSES = MAX_FACTORS**2 // 2
 IS, WANTS, OWNER = range(3)
-"""A family's row of the rules. Two terms are crossed if one IS what the other WANTS, unless they share an OWNER."""
+"""A family's rule. Two terms are crossed if one's IS shares a bit with the other's WANTS, unless both have the
+same OWNER other than 0, as the bins of one column do.
+"""
 COLUMN, FIRST_BOUND, BOUNDS, FIRST_FAMILY = range(4)
 
 

@@ -23,11 +23,11 @@ from streamreg_base.hashing import finish
 from streamreg_base.rows import Floats, Integers
 
 MAX_BINNED = 128
-"""The columns that `--expand` looks at."""
+"""The most numeric columns that `--expand` looks at."""
 _PIECE = 1 << 17
 """About this many terms are made at a time, so that they stay in the cache."""
 _RAW_NUMBERS = 1
-"""The owner of all numbers, since the product of two is a column."""
+"""All numbers share this OWNER, so that no two are crossed here: their product is a column, not a term."""
 
 Rule = tuple[int, int, int]
 
@@ -39,7 +39,7 @@ class Tables(NamedTuple):
     places: dict[str, int]
     """Each name's family."""
     columns: int
-    """How many there were."""
+    """The number of columns when these were made."""
 
 
 class Expansion:
@@ -216,13 +216,13 @@ class Expansion:
 
 
 def _declared_rule(column: str, crosses: tuple[tuple[str, ...], ...]) -> tuple[int, int]:
-    """Each `--cross` has a bit, which its first side wants and its second side is."""
+    """A column's IS and WANTS. Each `--cross` has a bit, set in WANTS of its first side and IS of its second."""
     first, second = (sum(matches((sides[at],), column) << bit for bit, sides in enumerate(crosses)) for at in (0, 1))
     return second, first
 
 
 def _chosen_rules(crosses: Sequence[tuple[Field, Field]]) -> dict[Field, tuple[int, int]]:
-    """Each chosen field has a bit after those."""
+    """The same for the fields that `--expand` has crossed. Each has a bit, after those of `--cross`."""
     bits = {field: 1 << MAX_CROSSES + at for at, field in enumerate(Choice([], list(crosses)).fields)}
     return {
         field: (bit, sum(bits[second] for first, second in crosses if first == field)) for field, bit in bits.items()

@@ -16,19 +16,19 @@ RUN = 8
 FIRST_REVIEW, LONGEST_PERIOD = 32, 1 << 20
 """Reviews come after 32, 64, 128, ... events, and in the end at this period."""
 MAX_FAMILIES = 64
-"""Columns of categories, and sparse features."""
+"""The most categorical columns and sparse features that are sampled."""
 _ARRAYS = ("numbers", "keys", "values", "targets")
 
 
 class EventSample:
-    """Each period between two reviews replaces at most half of it."""
+    """At each review, bins and crosses are chosen from it. At most half of it is replaced between two reviews."""
 
     def __init__(self) -> None:
         self.events = self._taken = 0
         self.numbers = np.full((SIZE, 0), math.nan)
-        """By the columns that are asked for."""
+        """Events by the numeric columns that may be binned or crossed."""
         self.keys: Keys = np.empty((SIZE, 0), np.uint64)
-        """Of terms, or 0, by `prefixes`; as is the next."""
+        """Events by `prefixes`: the key of the event's term in that family, or 0. `values` has the terms' values."""
         self.values: Floats = np.empty((SIZE, 0))
         self.prefixes: list[str] = []
         self.targets = np.full(SIZE, math.nan)
@@ -48,7 +48,7 @@ class EventSample:
         """Of the next events, which must not pass a review: those to take, and the sample's row for each."""
         stride = max(2 * self._period // SIZE, 1)
         strides, runs = np.divmod(np.arange(self.events, self.events + count) // RUN, stride)
-        # One run of each stride, at a place that wanders, or a stream's own rhythm could hide values.
+        # One run of each stride, at a place that wanders, lest a periodic stream show only some of its values.
         chosen = np.flatnonzero(runs == (strides * 40503 & 0xFFFF) * stride >> 16)
         rows = (self._taken + np.arange(len(chosen))) % SIZE
         self.events, self._taken = self.events + count, self._taken + len(chosen)
@@ -60,7 +60,7 @@ class EventSample:
         self.numbers[rows], self.targets[rows] = numbers, targets
 
     def put_terms(self, rows: Integers, terms: Terms, index: Integers, is_wanted: Callable[[str], bool]) -> None:
-        """Of a set, the last member stands for all."""
+        """Store the terms of the events `index` in these rows. Of several in one family, only the last is kept."""
         self.keys[rows], self.values[rows] = 0, 0.0
         counts = terms.starts[index + 1] - terms.starts[index]
         found = np.repeat(terms.starts[index + 1] - np.cumsum(counts), counts) + np.arange(counts.sum())

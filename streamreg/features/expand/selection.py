@@ -1,4 +1,4 @@
-"""Chooses the bins and crosses of `--expand`: those that clearly explain what a sample's fit without them leaves."""
+"""Chooses the bins and crosses of `--expand`: those that clearly explain the residuals of a fit to the sample."""
 
 import itertools
 import math
@@ -49,14 +49,14 @@ class Selection:
         features = [CodedFeatures(codes, np.full(len(codes), 10.0)) for codes in strata]
         features += [*map(self._of, mains), *map(self._cells_of, known)]
         test, marginal = ScoreTest(residuals_of(outputs, features)), ScoreTest(outputs)
-        ranked = sorted(mains, key=lambda field: -marginal.score(self._of(field)).sureness)
+        ranked = sorted(mains, key=lambda field: -marginal.score(self._of(field)).z_score)
         candidates = [own for own in self._candidates(ranked, test) if self._fits(own)]
-        # About the most that noise would score among so many.
+        # The threshold is about the highest z-score that noise would give among this many candidates.
         unlisted = max(math.comb(len(self._bounded) + 1, 2) - 2 * MAX_PRODUCTS, 0)
-        bar = math.sqrt(2 * math.log(len(candidates) + unlisted + 2))
+        threshold = math.sqrt(2 * math.log(len(candidates) + unlisted + 2))
         scored = sorted(((test.score(self._cells_of(own)), -at) for at, own in enumerate(candidates)), reverse=True)
-        for own in (candidates[-at] for score, at in scored if score.sureness > bar):
-            if self._fits(own) and test.score(cells := self._cells_of(own)).sureness > bar:
+        for own in (candidates[-at] for score, at in scored if score.z_score > threshold):
+            if self._fits(own) and test.score(cells := self._cells_of(own)).z_score > threshold:
                 self._take(own)
                 test = test.after(cells)
 
@@ -149,7 +149,7 @@ def _factors_of(candidate: Candidate) -> list[Factor]:
 
 
 def _factor(column: str, values: Floats) -> Factor | None:
-    """A number about its median, and bounded, since a product would square a wild value. None if it is constant."""
+    """The column centred on its median, and clipped, as a product would square an outlier. None if it is constant."""
     values = np.sort(values[~np.isnan(values)])
     if len(values) < 8 or values[0] == values[-1]:
         return None
@@ -162,7 +162,7 @@ def _factor(column: str, values: Floats) -> Factor | None:
 
 
 def _outputs(targets: Floats, classifies: bool) -> Floats:
-    """Rows by outputs, centred: the commonest classes as flags, or the target with its wildest values drawn in."""
+    """Rows by outputs, centred: the commonest classes as flags, or the target with its outliers clipped."""
     if classifies:
         classes, counts = np.unique(targets, return_counts=True)
         common = classes[np.argsort(-counts, kind="stable")[: MAX_OUTPUTS if len(classes) > 2 else 1]]

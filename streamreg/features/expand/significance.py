@@ -12,7 +12,7 @@ from streamreg_base.rows import Floats, Integers
 
 _RIDGE, _STEPS = 2.0, 40
 _PRICE = 2.0
-"""Of a weight, as in Akaike's criterion."""
+"""The penalty for each weight, as in Akaike's criterion."""
 
 
 class CodedFeatures(NamedTuple):
@@ -31,8 +31,8 @@ class CodedFeatures(NamedTuple):
 class Score(NamedTuple):
     gain: float
     """What the features explain, less the price of learning their weights. It favours few weights over many."""
-    sureness: float
-    """In deviations of what noise would explain."""
+    z_score: float
+    """By how many standard deviations that exceeds what noise would explain."""
 
 
 def residuals_of(targets: Floats, features: Sequence[CodedFeatures]) -> Floats:
@@ -57,9 +57,9 @@ def residuals_of(targets: Floats, features: Sequence[CodedFeatures]) -> Floats:
 
 
 class ScoreTest:
-    """A feature's sum of residuals is set against their own squares, or against the average where that is more.
+    """A score test with a robust variance: that of a feature's own residuals, or of all if that is larger.
 
-    So neither one wild row nor a run of small errors of one sign passes for a pattern.
+    So neither one outlier nor a run of small errors of one sign passes for a pattern.
     """
 
     def __init__(self, residuals: Floats) -> None:
@@ -79,8 +79,8 @@ class ScoreTest:
         found, expected = float((sums / scale).sum()), max(float((own[used] / scale).sum()), 1.0)
         # Wilson and Hilferty's cube root makes a chi-squared normal.
         variance = 2 / (9 * expected * self._freedom)
-        sureness = (math.cbrt(found / expected) - 1 + variance) / math.sqrt(variance)
-        return Score(found - _PRICE * expected, sureness)
+        z_score = (math.cbrt(found / expected) - 1 + variance) / math.sqrt(variance)
+        return Score(found - _PRICE * expected, z_score)
 
     def products(self, numbers: Floats) -> Floats:
         """For each two columns, a figure that rises with their product's score."""
@@ -89,7 +89,7 @@ class ScoreTest:
         return sums / (squared.T @ (squared * (self.squares + self.squares.mean())[:, None]) + 1e-300)  # type: ignore[no-any-return]
 
     def after(self, cells: CodedFeatures) -> "ScoreTest":
-        """The test once these features have taken their part."""
+        """The test on the residuals that are left once these features are fitted too."""
         codes, values = cells
         sums = np.column_stack([np.bincount(codes, values * output) for output in self._outputs])
         weights = sums / (np.bincount(codes, values**2) + _RIDGE)[:, None]

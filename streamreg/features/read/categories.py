@@ -34,20 +34,20 @@ def cell_terms(
     families = families_of([f"{names[column]}=" for column in columns.tolist()])
     terms = Terms.blank(rows, int(counts.sum()), data, families)
     _list_cells(offsets, cells.kinds, declared, columns, terms.starts, terms.spans)
-    return terms, _name(terms)
+    return terms, _add_keys(terms)
 
 
 def entry_terms(
     text: pa.StringArray, places: Integers, which: Integers, families: TermFamilies, starts: Integers
 ) -> tuple[Terms, bool]:
-    """Likewise for the texts at these places, each with its family."""
+    """The same for the entries of a list or a map: the text at each of `places`, in the family `which`."""
     data, offsets = texts_of(text)
     terms = Terms.blank(0, len(places), data, families)._replace(starts=starts)
     _list_entries(offsets, places, which, terms.spans)
-    return terms, _name(terms)
+    return terms, _add_keys(terms)
 
 
-def _name(terms: Terms) -> bool:
+def _add_keys(terms: Terms) -> bool:
     terms.values.fill(1.0)
     return _hash(terms.data, terms.families.seeds, terms.spans, terms.keys, np.empty((3, _BAND), np.uint64))
 
@@ -83,13 +83,13 @@ def _list_entries(offsets: NDArray[np.int32], places: Integers, which: Integers,
 @compiled
 def _hash(data: NDArray[np.uint8], seeds: Keys, spans: NDArray[np.int32], keys: Keys, room: Keys) -> bool:
     """Trims the spans, and returns whether any looks like a time. Those of up to 16 bytes are hashed on vectors."""
-    timely, (firsts, seconds, sizes) = False, (room[0], room[1], room[2])
+    has_times, (firsts, seconds, sizes) = False, (room[0], room[1], room[2])
     for top in range(0, len(keys), _BAND):
         own, states = spans[top : top + _BAND], keys[top : top + _BAND]
         for term in range(len(own)):
             start, end = category_span(data, i64(own[term, FIRST]), i64(own[term, LAST]))
             own[term, FIRST], own[term, LAST] = start, end
-            timely |= may_be_time(data, start, end)
+            has_times |= may_be_time(data, start, end)
             state = seeds[np.uint32(own[term, FAMILY])]
             if start + 16 <= len(data) and end - start <= 16:
                 firsts[term], seconds[term], sizes[term] = word_at(data, start), word_at(data, start + 8), end - start
@@ -99,4 +99,4 @@ def _hash(data: NDArray[np.uint8], seeds: Keys, spans: NDArray[np.int32], keys: 
         for term in range(len(own)):
             size = i64(sizes[term])
             states[term] = finish(absorb_word(absorb_word(states[term], firsts[term], size), seconds[term], size - 8))
-    return timely
+    return has_times

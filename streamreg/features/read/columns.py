@@ -45,7 +45,7 @@ def entries_of(column: pa.Array) -> tuple[Integers, Integers]:
 
 
 def runs_of(column: pa.Array) -> tuple[Integers, Integers]:
-    """The same places, and where each row's run of them starts."""
+    """Where each row's entries start, and each entry's place among the column's values. A null row has none."""
     width = np.int64 if pa.types.is_large_list(column.type) else np.int32
     bounds = view(column.buffers()[1], width, column.offset, len(column) + 1).astype(np.int64)
     starts, places = bounds - bounds[0], np.arange(bounds[0], bounds[-1])
@@ -61,7 +61,7 @@ def rows_of(starts: Integers) -> Integers:
 
 
 def as_text(column: pa.Array) -> pa.StringArray:
-    """In composed form. NaN is null."""
+    """The cells as text in Unicode's composed form. NaN becomes null."""
     if column.type == _STRING:
         return compose_cells(column)
     if pa.types.is_dictionary(column.type):

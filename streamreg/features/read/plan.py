@@ -16,12 +16,12 @@ from streamreg_connectors.source import NESTED, Batch
 
 
 class Group(NamedTuple):
-    """Sorted columns, so that their order in a file changes nothing."""
+    """Columns that are read alike. They are sorted, so that their order in a file changes nothing."""
 
     places: list[int]
     names: list[str]
     declared: NDArray[np.bool_]
-    """Whether a number in it is a term too."""
+    """For each, whether the options declare it categorical or text, so that even a number in it is a term."""
     is_uniform: bool
     """All are already of the type that they are read as: strings, or 64-bit floats."""
 
@@ -30,7 +30,9 @@ class ColumnPlan(NamedTuple):
     roles: dict[str, list[str]]
     """The columns that may hold each role, the best first."""
     typed: Group
+    """Columns of a numeric Arrow type."""
     spelled: Group
+    """Columns that are read as text, in which each cell may be a number or a category."""
     texts: Group
     sets: Group
     nested: list[int]

@@ -1,4 +1,4 @@
-"""Finds a column's cells as they were written, for the few that earlier events give another reading."""
+"""Finds a column's cells as they were written, for when the type that earlier events showed changes their reading."""
 
 import functools
 

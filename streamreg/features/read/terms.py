@@ -86,7 +86,7 @@ class Terms(NamedTuple):
 
     starts: Integers
     keys: Keys
-    """0 for one that is only a factor of crosses."""
+    """The hash of each term's name, or 0 for a term that is only a factor of crosses."""
     values: Floats
     spans: NDArray[np.int32]
     """For each term, its FAMILY, and the FIRST and LAST bound of its text in `data`."""
@@ -118,7 +118,7 @@ class Terms(NamedTuple):
 
 
 def starts_of(rows: Integers, count: int) -> Integers:
-    """From the sorted rows of entries."""
+    """Where each of `count` rows starts, given the row of each entry in order."""
     starts = np.zeros(count + 1, np.int64)
     np.cumsum(np.bincount(rows, minlength=count), out=starts[1:])
     return starts

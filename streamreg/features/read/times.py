@@ -61,7 +61,7 @@ def read_moments(data: NDArray[np.uint8], bounds: NDArray[np.int32], date_order:
 
 
 def reader_for(date_order: str | None) -> tuple[int, NDArray[np.int64]]:
-    """The order's number, and room for one text's tokens."""
+    """The last two arguments of `read_moment`: the date order's number, and room for one text's tokens."""
     return _ORDERS.index(date_order), np.zeros((_MAX_TOKENS + 3, 4), np.int64)
 
 
@@ -89,7 +89,7 @@ def _opening(data: NDArray[np.uint8], at: int) -> np.uint64:
 
 @jitable
 def _tokenise(data: NDArray[np.uint8], at: int, end: int, tokens: NDArray[np.int64]) -> int:
-    """Numbers and known words, each with the sign before it. Returns how many, or 0 if there is anything else."""
+    """Numbers and known words, each with the separator before it. Returns how many, or 0 if there is anything else."""
     count, before = 0, 0
     while at < end and data[at] != ord("(") and data[at] != ord("["):  # A zone's name may follow in brackets.
         byte, start, kind, value = lower(data[at]), at, _NUMBER, 0
@@ -124,7 +124,7 @@ def _tokenise(data: NDArray[np.uint8], at: int, end: int, tokens: NDArray[np.int
 
 @jitable
 def _is_pair(tokens: NDArray[np.int64], at: int, sign: int) -> bool:
-    """Whether a token is two digits after this sign."""
+    """Whether a token is two digits after this separator."""
     return bool(tokens[at, _KIND] == _NUMBER and tokens[at, _WIDTH] == 2 and tokens[at, _BEFORE] == sign)
 
 

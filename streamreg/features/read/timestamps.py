@@ -17,7 +17,7 @@ PARTS = {"hour": tuple(map(str, range(24))), "weekday": ("Mon", "Tue", "Wed", "T
 
 
 def with_calendar(terms: Terms, roles: Roles) -> tuple[Terms, list[str]]:
-    """Also the columns that held a date which needs `--date-order`."""
+    """Returns the new terms, and the columns that held a date which needs `--date-order`."""
     columns = [prefix[:-1] for prefix in terms.families.prefixes]
     undeclared = np.array([roles.kind(column) in (PLAIN, SPARSE) for column in columns])
     parts = read_moments(terms.data, terms.spans[:, FIRST:], roles.settings.date_order).parts

@@ -57,7 +57,7 @@ class Values:
         self._categories: list[Terms] = []
         self._sets: list[Terms] = []
         self._texts: list[Terms] = []
-        self._timely = False
+        self._has_times = False
         self.terms = self._read(plan) if self._rows else Terms.blank(0)
 
     def _read(self, plan: ColumnPlan) -> Terms:
@@ -78,7 +78,7 @@ class Values:
             return merge(parts, self._rows) if in_order else by_family(merge(parts, self._rows))
 
         parts = [joined(self._categories, not plan.nested)] if self._categories else []
-        if self._timely:
+        if self._has_times:
             parts[0], self.unsettled = with_calendar(parts[0], self._roles)
         if self._sets:
             parts.append(joined(self._sets, not plan.nested))
@@ -101,7 +101,7 @@ class Values:
             cells.kinds[:, at], cells.word_counts[at] = own.kinds[:, 0], own.word_counts[0]
         for at in np.flatnonzero(cells.word_counts * ~group.declared).tolist():
             self.words[group.names[at]] = cells.word_counts.item(at)
-        terms, self._timely = cell_terms(text, cells, group.names, group.declared)
+        terms, self._has_times = cell_terms(text, cells, group.names, group.declared)
         self._categories.append(terms)
         numeric = (cells.number_counts * ~group.declared).nonzero()[0]
         if len(numeric) == len(group.names):
@@ -120,7 +120,7 @@ class Values:
         self.names, self.numbers = self.names + group.names, both
 
     def _read_sets(self, lists: pa.Array, rows: Integers, which: Integers, names: Sequence[str]) -> None:
-        """Each list has its row and its name; -1 passes it over."""
+        """List i is in the row `rows[i]` and the column `names[which[i]]`. It is passed over if `which[i]` is -1."""
         owners, places = entries_of(lists)
         text, kinds = as_text(lists.values), self._kinds(names)
         which, rows = which[owners], rows[owners]
@@ -151,13 +151,13 @@ class Values:
             for at in np.flatnonzero(counts).tolist():
                 self.words[names[at]] = self.words.get(names[at], 0) + counts.item(at)
             categories = words | ((kinds == CATEGORICAL) & self._is_present(text, cells, places, kinds))
-            self._timely |= self._add(self._categories, text, places, rows, which, names, categories)
+            self._has_times |= self._add(self._categories, text, places, rows, which, names, categories)
             self._add(self._texts, text, places, rows, which, names, (kinds == TEXT) & (found != MISSING))
         kept = np.flatnonzero(undeclared & (numbers == numbers))
         self.entries.append(Entries(names, rows[kept], which[kept], numbers[kept]))
 
     def _read_sparse(self, prefix: str, column: pa.MapArray) -> Terms:
-        """Its entries stay in their order."""
+        """A map of sparse features, as LIBSVM gives. Its terms keep their order."""
         starts, places = runs_of(column)
         numbers, settings = as_numbers(column.items, self._missing), self._roles.settings
         values = numbers.take(places, mode="clip")
@@ -179,7 +179,7 @@ class Values:
     def _is_present(
         self, text: pa.StringArray, cells: ParsedCells, places: Integers, kinds: Integers
     ) -> NDArray[np.bool_]:
-        """For each of these cells, whose columns are of these kinds. In a categorical one, NA is a category."""
+        """Whether each cell has a value, given its column's kind. In a categorical column, NA is one."""
         present: NDArray[np.bool_] = cells.kinds[places, 0] != MISSING
         if (doubtful := ~present & (kinds == CATEGORICAL)).any():
             present[doubtful] = read_cells(text, self._missing, declared=True).kinds[places[doubtful], 0] != MISSING
@@ -203,9 +203,9 @@ class Values:
             return False
         families = families_of([f"{name}=" for name in names])
         starts = starts_of(rows[chosen], self._rows)
-        terms, timely = entry_terms(text, places[chosen], which[chosen], families, starts)
+        terms, has_times = entry_terms(text, places[chosen], which[chosen], families, starts)
         parts.append(terms)
-        return timely
+        return has_times
 
 
 def _end_to_end(columns: Sequence[pa.Array]) -> pa.Array:

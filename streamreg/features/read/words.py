@@ -32,7 +32,7 @@ _SPACE = ord(" ")
 def word_terms(cells: Terms) -> Terms:
     """In place of each term, which holds a whole text, the words and pairs of that text."""
     sizes = (cells.spans[:, LAST] - cells.spans[:, FIRST]).astype(np.int64)
-    # A character may gain a space, or fold to a longer one. Pages that are never written cost nothing.
+    # A character may gain a space, or fold to a longer one. Memory that is never written costs nothing.
     data = np.empty(3 * int(sizes.sum()) + 8, np.uint8)
     words = Terms.blank(len(cells.starts) - 1, 2 * int(np.minimum(sizes, MAX_WORDS).sum()), data, cells.families)
     arrays = words.starts, words.keys, words.spans, data

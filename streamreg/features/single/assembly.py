@@ -17,7 +17,15 @@ from streamreg.features.roles import CATEGORICAL
 from streamreg.features.single import fields as field
 from streamreg.features.single import state as at
 from streamreg.features.single.fields import FamilyTable
-from streamreg.features.single.state import ATTEND, CRAMPED, DECLINED, DONE, UNFINISHED, VOCABULARY_FULL, State
+from streamreg.features.single.state import (
+    BUFFERS_FULL,
+    DECLINED,
+    DONE,
+    NEEDS_ASSEMBLY,
+    NEEDS_FOLLOW_UP,
+    VOCABULARY_FULL,
+    State,
+)
 from streamreg.features.single.walk import add_entry, count_event, walk
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.hashing import absorb, finish
@@ -28,7 +36,7 @@ _HEAD_BYTES, _PLACE_BITS = 6, 7
 @functools.partial(compiled, holds_gil=True)
 def walk_and_assemble(pinned: Any, event: int, weight: float) -> int:
     status = walk(pinned, event, weight)
-    if status != UNFINISHED:
+    if status != NEEDS_ASSEMBLY:
         return status
     state = pinned[0]
     buffers, families, learning = state.buffers, state.families, state.buffers.admits[0]
@@ -56,7 +64,7 @@ def walk_and_assemble(pinned: Any, event: int, weight: float) -> int:
         _count_strays(state, 1)
         count_event(state)
     is_sampled = learning and state.counts[at.SAMPLE_BUFFER_ROOM] > 0
-    return ATTEND if is_sampled or size_of(state.vocabulary) > state.counts[at.RESERVED] else DONE
+    return NEEDS_FOLLOW_UP if is_sampled or size_of(state.vocabulary) > state.counts[at.RESERVED] else DONE
 
 
 @jitable
@@ -83,13 +91,13 @@ def _read_times(state: State, learning: bool) -> int:
             if number >= 0 and family >= 0:
                 start, end = at.SPELLING_ENDS[first + number], at.SPELLING_ENDS[first + number + 1]
                 if not add_entry(state, at.HOURS + part, own, entry[at.RANK], family, start, end, 1.0):
-                    return CRAMPED
+                    return BUFFERS_FULL
     return DONE
 
 
 @jitable
 def _complete(families: FamilyTable) -> None:
-    """Work out the rest of the families that Python has added."""
+    """Work out the seeds, groups and heads of the families that Python has added."""
     first, count = families.counts[0], families.counts[1]
     if first < count:
         seed_families(
@@ -105,7 +113,7 @@ def _complete(families: FamilyTable) -> None:
 
 @jitable
 def _sort(state: State) -> None:
-    """Stably. A few entries are first ranked by their heads, which takes no branches, and so leaves little to move."""
+    """A stable insertion sort of the entries. If few, they are first ranked by their first bytes, without branches."""
     entries, keys, order = state.buffers.entries, state.buffers.sort_keys, state.buffers.order
     count = np.uint64(state.counts[at.ENTRIES])
     for entry in range(count):
@@ -169,7 +177,7 @@ def _make_terms(state: State) -> None:
 
 @jitable
 def _count_strays(state: State, step: int) -> bool:
-    """Add `step` for each word in a numeric column. Returns whether any column has had none."""
+    """Count `step` for each word in a numeric column. Returns whether such a column had no word before."""
     is_first, terms = False, state.buffers.terms
     for term in range(terms.starts[1]):
         column = state.families.strays[np.uint64(terms.spans[term, FAMILY])]

@@ -17,7 +17,7 @@ from streamreg.features.read.times import reader_for
 from streamreg.features.read.words import character_table
 from streamreg.features.single import state as at
 from streamreg.features.single.assembly import walk_and_assemble
-from streamreg.features.single.fields import FORMS, KEY_TYPES, MAX_FIELDS, Fields, Unreadable
+from streamreg.features.single.fields import FORMS, KEY_TYPES, MAX_FIELDS, DeclinedError, Fields
 from streamreg.features.single.pinned import Pinned
 from streamreg.features.single.sample_buffer import SampleBuffer
 from streamreg.features.single.state import Buffers, State
@@ -26,14 +26,16 @@ from streamreg_base.arrays import Texts
 from streamreg_base.cells import markers_of
 
 _FIRST_ENTRIES, MAX_ENTRIES = 64, 4096
-"""A larger event pays for a batch of its own."""
+"""A larger event is declined: for it, a batch's fixed cost hardly matters."""
 _IS_COMPOSED = functools.partial(unicodedata.is_normalized, "NFC")
 _NO_DERIVATIONS = Derivations(np.empty((0, 4), np.int64), np.empty(0), np.empty(0, np.uint64))
 
 
 class SingleEncoder:
-    """Gives the row that `Encoder` would, and changes it as that would. It declines an event that is rejected, or that
-    brings a column or a warning, or that is among the first of its column.
+    """Encodes one dict as `Encoder` would in a batch, with the same changes to the encoder's state.
+
+    It declines an event, which must then go as a batch, if that is rejected, adds a column, causes a warning, or holds
+    one of the first values of a column, from which its type is told.
 
     Call `settle` before any other use of the encoder, and `resume` after one that may have changed it.
     """
@@ -62,17 +64,17 @@ class SingleEncoder:
 
         Both numbers are NaN for an event that is only predicted.
         """
-        copy, is_met = event, False
-        while status > at.ATTEND:
+        copy, is_known = event, False
+        while status > at.NEEDS_FOLLOW_UP:
             if status != at.UNFAMILIAR:
                 if not self._make_room(status):
                     return False
             elif copy is event and (spelled := self._fields.spelled(event)):
                 copy = spelled
-            elif is_met or (copy := self._meet(event)) is None:
+            elif is_known or (copy := self._register(event)) is None:
                 return False
             else:
-                is_met = True
+                is_known = True
             status = self.step(self.address, id(copy), weight)
         if status and self._sample_buffer and weight == weight:
             self._sample_buffer.add(self.buffers, target)
@@ -99,7 +101,9 @@ class SingleEncoder:
 
     def resume(self) -> None:
         encoder = self._encoder
-        encoder.health.widen(len(encoder.columns))  # Ctrl-C may have come between a new column and this.
+        encoder.health.widen(
+            len(encoder.columns)
+        )  # Ctrl-C may have come between adding a column and widening its counts.
         tables = encoder.expansion and encoder.expansion.tables()
         layout = len(encoder.columns), encoder.dense.open_prefixes, id(tables)
         if layout != self._layout:
@@ -119,24 +123,24 @@ class SingleEncoder:
         """Have `resume` make everything anew."""
         self._layout = ()
 
-    def _meet(self, event: Any) -> dict[Any, Any] | None:
+    def _register(self, event: Any) -> dict[Any, Any] | None:
         if len(self._fields) == MAX_FIELDS:
             self._flush()
             self._fields = Fields(self._encoder)
         try:
-            copy = self._fields.meet(event) if isinstance(event, Mapping) else None
-        except (Unreadable, RecursionError):
+            copy = self._fields.register(event) if isinstance(event, Mapping) else None
+        except (DeclinedError, RecursionError):
             copy = None
         self._pin()
         return copy
 
     def _make_room(self, status: int) -> bool:
-        if status == at.UNFINISHED:  # A stream of plain numbers never needs the second step compiled.
+        if status == at.NEEDS_ASSEMBLY:  # A stream of plain numbers never needs the second step compiled.
             self._kernel, self._arrays = walk_and_assemble, ()
         elif status == at.VOCABULARY_FULL:
             terms = self.buffers.expanded if len(self.buffers.expanded.keys) else self.buffers.terms
             self._encoder.vocabulary.grow(terms.starts[1])
-        elif status == at.CRAMPED and self._entries < MAX_ENTRIES:
+        elif status == at.BUFFERS_FULL and self._entries < MAX_ENTRIES:
             self._entries *= 4
             self._make_buffers()
         else:

@@ -44,13 +44,15 @@ _SPELLERS: dict[type, Callable[[Any], str | None]] = {
     datetime.date: datetime.date.isoformat,
     decimal.Decimal: lambda number: None if number.is_nan() else str(number),
 }
-MAX_DEPTH, MAX_FIELDS, _MAX_NAME, _MAX_ODD = 8, 1 << 17, 64, 64
+MAX_DEPTH, MAX_FIELDS, _MAX_NAME, _MAX_KEYS_TO_SPELL = 8, 1 << 17, 64, 64
 
 KEY, HASH, OWNER, NEXT, KIND, COLUMN, ROLES, MEMBERS, LAST_SEEN, UNSETTLED, TYPE = range(11)
 CATEGORY, HOUR, WEEKDAY, AMOUNT = range(11, 15)
-"""A field's row. It was first met as the object KEY in the dict of fields OWNER, and is a guess at the NEXT to come.
+"""The columns of `Fields.table`, which has a row for each field, or dotted name.
 
-HASH is that of a KEY that is a `str`. MEMBERS is the dict of its own fields. The last four are families of terms.
+KEY is the address of the key that first gave it, HASH that key's hash if it is a `str`, and OWNER the address of the
+dict that maps its siblings' keys to fields. MEMBERS is that dict for its own members. NEXT is the field that followed
+it last time, and so the guess for the next key. The last four are the families of its terms.
 """
 UNKNOWN, NONE = -1, -2
 """In place of a column or a family. A number with an UNKNOWN column would make a new one."""
@@ -76,12 +78,12 @@ class FamilyTable(NamedTuple):
     """How many have their seeds, groups and heads, and how many there are."""
 
 
-class Unreadable(Exception):
+class DeclinedError(Exception):
     """The event is left to the encoder of batches."""
 
 
 class Fields:
-    """Good until the encoder's columns, open objects or expansion change."""
+    """The keys that events have had. Made anew when the encoder's columns, sparse objects or expansion change."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._roles = encoder, encoder.roles
@@ -91,7 +93,7 @@ class Fields:
         self._numbers: dict[str, int] = {}
         self._names: list[str] = []
         self._members: dict[int, dict[Any, int]] = {}
-        self._odd: set[Any] = set()
+        self._keys_to_spell: set[Any] = set()
         self.prefixes: list[str] = []
         data, offsets, rules = np.empty(0, np.uint8), np.zeros(1, np.int32), np.empty((0, 3), np.uint64)
         keys, integers = np.empty(0, np.uint64), np.empty(0, np.int64)
@@ -111,10 +113,10 @@ class Fields:
         for name in self._numbers if is_full else self._numbers.keys() & {*types.first_values, *types.categorical}:
             self.table[self._numbers[name], TYPE] = self._type_of(name)
 
-    def meet(self, event: Mapping[Any, Any], owner: int = -1, depth: int = 0) -> dict[Any, Any]:
+    def register(self, event: Mapping[Any, Any], owner: int = -1, depth: int = 0) -> dict[Any, Any]:
         """Add the fields and families that the event needs. Returns a copy of it that compiled code can read."""
         if depth == MAX_DEPTH:
-            raise Unreadable
+            raise DeclinedError
         known, copy = self.root if owner < 0 else self._members_of(owner), {}
         for key, value in event.items():
             if type(key) not in KEY_TYPES:
@@ -125,14 +127,14 @@ class Fields:
                 copy[key] = value
             else:
                 copy[key] = self._simplified(value, field, depth)
-                if owner < 0 and type(value) in _SPELLERS and len(self._odd) < _MAX_ODD:
-                    self._odd.add(key)
+                if owner < 0 and type(value) in _SPELLERS and len(self._keys_to_spell) < _MAX_KEYS_TO_SPELL:
+                    self._keys_to_spell.add(key)
         return copy
 
     def spelled(self, event: Any) -> dict[Any, Any] | None:
-        """Quicker than `meet`, and enough for a date or a decimal where one has come before."""
+        """Quicker than `register`, and enough for a date or a decimal where one has come before."""
         copy = None
-        for key in self._odd if type(event) is dict else ():
+        for key in self._keys_to_spell if type(event) is dict else ():
             if spell := _SPELLERS.get(type(value := event.get(key))):
                 copy = copy or event.copy()
                 copy[key] = spell(value)
@@ -154,15 +156,15 @@ class Fields:
         elif not isinstance(value, dict):
             value = plain(value, depth)
         if isinstance(value, list | dict) and len(self._names[field]) > _MAX_NAME:
-            raise Unreadable
+            raise DeclinedError
         if isinstance(value, list):
             members = [member for member in value if member == member and member not in (None, [], {})]
             is_set = all(type(member) is str for member in members)
             value = list(map(compose, members)) if is_set else dict(enumerate(value))
         if isinstance(value, dict):
-            return self.meet(value, field, depth + 1)
+            return self.register(value, field, depth + 1)
         if type(value) not in FORMS:
-            raise Unreadable
+            raise DeclinedError
         kind, name = self.table.item(field, KIND), self._names[field]
         is_verbatim = self._roles.is_verbatim(name) or self.table.item(field, TYPE) & HOLDS_CODES
         if type(value) in (int, float) and np.isfinite(float(value)) and is_verbatim:
@@ -189,7 +191,7 @@ class Fields:
             return self._numbers[name]
         field, kind, dense = len(self), self._roles.kind(name), self._encoder.dense
         if field == MAX_FIELDS or len(name) > 16 * _MAX_NAME or wrapper_of(name):
-            raise Unreadable
+            raise DeclinedError
         column, amount = dense.places.get(name, UNKNOWN), NONE
         if column == UNKNOWN and kind in (PLAIN, SPARSE) and dense.is_sparse(name):
             column, amount = NONE, self._family(name, holds_words=False)

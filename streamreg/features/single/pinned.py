@@ -1,4 +1,4 @@
-"""Hands many arrays to compiled code as one address, since unpacking each would cost as much as a feature."""
+"""Hands many arrays to compiled code as one address, since numba unpacks each array argument anew in every call."""
 
 from collections.abc import Callable
 from typing import Any

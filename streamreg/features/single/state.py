@@ -15,21 +15,26 @@ from streamreg_base.cells import Markers
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats, Integers, Rows
 
-DONE, ATTEND, UNFINISHED, UNFAMILIAR, CRAMPED, VOCABULARY_FULL, DECLINED = range(7)
-"""What a step returns. ATTEND is done too, but Python must see to new terms or the sample. The rest change nothing."""
+DONE, NEEDS_FOLLOW_UP, NEEDS_ASSEMBLY, UNFAMILIAR, BUFFERS_FULL, VOCABULARY_FULL, DECLINED = range(7)
+"""What a step returns. After the first two the event is encoded; the others leave the encoder unchanged.
+
+NEEDS_FOLLOW_UP: Python must make room for new terms, or sample the event. NEEDS_ASSEMBLY: it takes the second step.
+UNFAMILIAR: Python must first register a key or convert a value. DECLINED: it must go as a batch.
+"""
 
 CATEGORIES, HOURS, WEEKDAYS, SETS, TEXTS, CODES, AMOUNTS, EVENT_TIME = range(8)
-"""The stages of an event's entries, in the order of their terms in a batch. The time makes none.
+"""The kinds of entry, or value that is not a column's number, in the order that a batch gives their terms.
 
-CODES are the cells of a column that a format declared categorical which would not be words elsewhere.
+CODES are numbers in a column that a format declared categorical. AMOUNTS are sparse numbers. EVENT_TIME gives no term.
 """
 STAGE, FIELD, RANK, FAMILY, START, END = range(6)
-"""An entry's row. Within a stage, entries go by the prefix of the family RANK."""
+"""An entry's row. Entries are sorted by STAGE, which is their kind, and then by the prefix of the family RANK."""
 
 EVENT, LEARNED, ENTRIES, BYTES, RESERVED, SAMPLE_BUFFER_ROOM, CHECKED, SIZE = range(8)
-"""Counts. EVENT numbers the walks; RESERVED is the terms that the learners have room for; SIZE is scratch.
+"""The places in `State.counts`. EVENT numbers the walks, and LEARNED counts the events since `settle`.
 
-SAMPLE_BUFFER_ROOM is -1 without a sample buffer. CHECKED is the one among the LEARNED that the encoder must see itself.
+RESERVED is the number of terms that the learners have room for. SAMPLE_BUFFER_ROOM is -1 without a sample buffer.
+CHECKED is the value of LEARNED at which the encoder's periodic check is due. SIZE is scratch space.
 """
 
 SPELLINGS = texts_of(strings(["false", "true", *PARTS["hour"], *PARTS["weekday"]]))
@@ -40,7 +45,7 @@ BYTES_PER_ENTRY = 32
 
 
 class Buffers(NamedTuple):
-    """One event on its way. Their pages are only lent as they are written."""
+    """Room to encode one event. Memory that is never written costs nothing, so they are sized for the worst case."""
 
     rows: Rows
     weights: Floats

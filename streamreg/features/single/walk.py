@@ -24,7 +24,7 @@ from streamreg.features.single.objects import (
     next_item,
     type_of,
 )
-from streamreg.features.single.state import CRAMPED, DECLINED, DONE, UNFAMILIAR, UNFINISHED, State
+from streamreg.features.single.state import BUFFERS_FULL, DECLINED, DONE, NEEDS_ASSEMBLY, UNFAMILIAR, State
 from streamreg_base.cells import MISSING, NUMBER, WORD, Markers, is_missing, read_cell
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.rows import MAX_MAGNITUDE
@@ -80,7 +80,7 @@ def walk(pinned: Any, event: int, weight: float) -> int:
     if len(buffers.offsets) and not abs(buffers.offsets[0]) <= MAX_MAGNITUDE:
         return DECLINED
     if counts[at.ENTRIES] or len(state.product_places) or len(buffers.expanded.keys):
-        return UNFINISHED
+        return NEEDS_ASSEMBLY
     if learning:
         count_event(state)
     return DONE
@@ -124,7 +124,7 @@ def _read_value(state: State, own: int, value: int, form: int, learning: bool) -
     facts = state.fields[np.uint64(own)]
     kind, roles, known = facts[field.KIND], facts[field.ROLES], facts[field.TYPE]
     if form == field.NUMBER and facts[field.COLUMN] >= 0 and kind == PLAIN and known <= field.WANTS_WORDS:
-        # The commonest case, ahead of its turn.
+        # A shortcut for the commonest case: a number in a known column.
         number = as_float(value)
         if abs(number) <= MAX_MAGNITUDE and not len(state.markers.numbers):
             state.buffers.rows.numbers[0, np.uint64(facts[field.COLUMN])] = number
@@ -201,7 +201,7 @@ def _read_role(state: State, own: int, number: float, cell: int, start: int, end
 def _read_set(state: State, own: int, members: int) -> int:
     kind, family = state.fields[own, field.KIND], state.fields[own, field.CATEGORY]
     if length_of(members) > len(state.buffers.entries):
-        return CRAMPED
+        return BUFFERS_FULL
     for index in range(length_of(members)):
         member = member_of(members, index)
         if _form_of(state, member) != field.STRING:
@@ -218,7 +218,7 @@ def _read_set(state: State, own: int, members: int) -> int:
 
 @jitable
 def _spell(state: State, value: int, form: int, number: float) -> tuple[int, int, int]:
-    """A status, and the span of the value's text. Python composes accents, and spells all but counting numbers."""
+    """A status, and the span of the value's text. Decomposed accents, fractions and negatives are left to Python."""
     data, start = state.buffers.data, state.counts[at.BYTES]
     most = len(data) // 4
     if form == field.FLAG:
@@ -233,7 +233,7 @@ def _spell(state: State, value: int, form: int, number: float) -> tuple[int, int
     else:
         end = put_digits(int(number), data, start)  # Past `most` lies the room for words.
     if end < 0 or end > most:
-        return UNFAMILIAR if end < 0 else CRAMPED, 0, 0
+        return UNFAMILIAR if end < 0 else BUFFERS_FULL, 0, 0
     state.counts[at.BYTES] = end
     return DONE, start, end
 
@@ -242,7 +242,7 @@ def _spell(state: State, value: int, form: int, number: float) -> tuple[int, int
 def _add(state: State, stage: int, own: int, family: int, start: int, end: int, amount: float) -> int:
     if family == field.UNKNOWN:
         return UNFAMILIAR
-    return DONE if add_entry(state, stage, own, family, family, start, end, amount) else CRAMPED
+    return DONE if add_entry(state, stage, own, family, family, start, end, amount) else BUFFERS_FULL
 
 
 @jitable

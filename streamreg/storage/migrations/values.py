@@ -34,7 +34,7 @@ def upgrade_values(tree: Tree) -> None:
 
 
 def _columns_of_amounts(names: list[bytes], numeric: list[str], options: Tree) -> list[str]:
-    """Those that were learned as categories alone. As numbers they would lose all their weights, so they stay so."""
+    """The columns whose amounts were learned as categories. They stay so, or they would lose all their weights."""
     from streamreg_base.amounts import COMMA, POINT, read_amounts  # Loads compiled code.
 
     doubtful = []
