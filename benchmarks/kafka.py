@@ -146,7 +146,7 @@ def compare(broker: Broker, count: int, per_batch: int, folder: Path) -> None:
     topic = filled_topic(broker, count, per_batch)
     in_a_new_process(confluent_kafka_reading, broker.address, topic, count)  # Warms the broker for everyone.
     rate, memory = in_a_new_process(streamreg_learning, broker.url(topic), count, folder)
-    print(f"\nA backlog of {count:,} events in {PARTITIONS} partitions, up to {per_batch} a batch")
+    print(f"\n{count:,} events waiting in {PARTITIONS} partitions, up to {per_batch} a batch")
     print(f"  {'streamreg, learning':32}{rate:12,.0f} events/s   peak memory {memory / 1e6:.0f} MB (goal: under 600)")
     for name, peer, goal in PEERS:
         theirs = in_a_new_process(peer, broker.address, topic, count)
@@ -203,7 +203,7 @@ def live(broker: Broker, seconds: int, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=2_000_000, help="the backlog; half as many go one to a batch")
+    parser.add_argument("--events", type=int, default=2_000_000, help="how many wait; half as many go one to a batch")
     parser.add_argument("--seconds", type=int, default=30, help="how long latency is measured")
     options = parser.parse_args()
     if options.events < 10_000 or options.seconds < 1:

@@ -34,6 +34,7 @@ class Departures:
         self._registry.put(key, {**entry, "gone": time.time(), "unread": 0})
 
     def recent(self) -> set[str]:
+        """The keys of the files that went so lately that they may still turn up."""
         entries, since = self._registry.entries, time.time() - SOUGHT_SECONDS
         return {key for key in self._registry.gone if entries[key]["gone"] > since}
 
@@ -60,4 +61,7 @@ class Departures:
             )
             for key in unused[: len(registry.gone) - MAX_GONE + MAX_GONE // 10]:
                 registry.forget(key)
-            logger.info("Only the last %d files that are gone are remembered; older ones would be new again.", MAX_GONE)
+            logger.info(
+                "Only the last %d files that are gone are remembered; an older one is read again if it returns.",
+                MAX_GONE,
+            )

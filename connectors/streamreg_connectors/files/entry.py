@@ -11,8 +11,8 @@ class ReaderState(TypedDict):
 
     line: int  # The line ends that have been read; in Parquet, the rows.
     rows: int
-    hole: NotRequired[int]  # The NULs that the file starts with, as truncation under its writer leaves.
-    sniffed: NotRequired[list[int]]  # The bytes that the format was told from, and whether they were the whole file.
+    hole: NotRequired[int]  # How many NULs it starts with, as a file does that is truncated while it is written.
+    sniffed: NotRequired[list[int]]  # How many bytes the format was told from, and whether that was the whole file.
     state: NotRequired[CutterState]
     header: NotRequired[list[str]]  # A table's column names. Only the latest entry keeps them.
     inherited: NotRequired[list[str]]  # The names that a table without a header took from the file before.

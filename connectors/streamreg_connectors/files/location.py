@@ -24,7 +24,7 @@ class Location:
             self.path = os.path.normpath(os.path.join(glob.escape(str(Path.cwd())), text))  # noqa: PTH118
 
     def files(self) -> list[str]:
-        """In name order. Some may be no regular files."""
+        """In name order. Some may not be regular files."""
         return self.listing()[0]
 
     def listing(self) -> tuple[list[str], list[str]]:
@@ -79,7 +79,7 @@ def earlier_names(path: str) -> list[str]:
 
 
 def is_named_as_rotated(path: str, home: str) -> bool:
-    """As `x.log.1` is after `x.log` in any folder, and `x.log.gz` or `x.log.old` in its own."""
+    """Whether `path` is named like a rotated `home`: `x.log.1` in any folder, `x.log.gz` or `x.log.old` beside it."""
     file, original = Path(path), Path(home)
     if file.parent != original.parent:
         return rotated_from(file.name) == original.name

@@ -99,10 +99,10 @@ class ArffDecoder:
         return Decoded(batch, sorted(faults.values()), roles)
 
     def _room_for(self, records: Records) -> tuple[Bytes, Instances]:
-        """The text, and grids that hold what an omitted value is: 0, the first nominal value, or a missing text."""
+        """The text, and grids filled with what an omitted value means: 0, the first nominal value, or missing."""
         rows, size, counts = records.rows, len(records.data), self._counts
         text, entries = padded(records.data, 1), size // 2 * self._has_map
-        text[size] = ord("0")
+        text[size] = ord("0")  # The text of an omitted number whose spelling is kept.
         out = Instances(
             numbers=np.zeros((counts[tokens.NUMBER], rows)),
             nominals=np.zeros((counts[tokens.NOMINAL], rows), np.int32),
@@ -170,7 +170,7 @@ class ArffCutter(LineCutter):
             elif keyword == "data" and declared == len(self._attributes):
                 declared = 0
             elif keyword in ("attribute", "data"):
-                if row:  # The lines above it are sound.
+                if row:  # The rows above it are handed over before the error.
                     return self._cut_lines(data[: frames.ends[row - 1]], final)
                 raise UsageError(f"a second ARFF header differs from the first at {quoted(line.strip())}; split it")
         self.state = {**self.state, "declared": declared}

@@ -17,7 +17,7 @@ from streamreg_connectors.formats.spans import Bytes, Ints, byte_at, padded, wor
 from streamreg_connectors.formats.sparse_text_tokens import word_value
 
 UNUSED, NUMBER, NOMINAL, TEXT, SPELLED_NUMBER, SPARSE_NUMBER, SPARSE_NOMINAL = range(7)
-"""How an attribute is read. The last two give entries of one map, and the others a column each."""
+"""How an attribute is read. SPELLED_NUMBER keeps its text. The sparse two share a map; the others get a column each."""
 KIND, PLACE, FIRST_VALUE, VALUE_COUNT = range(4)
 """The columns of `Attributes.table`. PLACE is the row in its kind's grid, or the first of its keys in the map."""
 MISSING = -1
@@ -200,7 +200,7 @@ def _instance(
 def read_instances(
     attributes: Attributes, text: Bytes, offsets: NDArray[np.int64], last_rows: Ints, out: Instances
 ) -> None:
-    """The grids hold beforehand what a sparse line's omitted values stand for."""
+    """The grids must be filled with what omitted values mean. `last_rows` is room to notice a repeated index."""
     for row in range(len(offsets) - 1):
         out.entry_offsets[row + 1], found = out.entry_offsets[row], out.problems[row]
         found[0], found[1], found[2], found[3] = _instance(

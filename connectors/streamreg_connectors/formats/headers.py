@@ -17,7 +17,7 @@ _YEARS = range(1900, 2100)
 
 
 class Line(NamedTuple):
-    """A record among the first, and where it lies."""
+    """One of a table's first records, and its span in the text."""
 
     cells: list[str]
     start: int
@@ -122,7 +122,7 @@ def is_header(
 ) -> bool:
     """Whether a first line with no name from the options is a header. If not, the table may inherit `earlier`."""
     columns = _columns(below, len(cells))
-    if _counts_columns(cells):
+    if _are_column_numbers(cells):
         if below and all(_is_among(cell, column) for cell, column in zip(cells, columns, strict=True)):
             raise UsageError(
                 f"its first line, {quoted(', '.join(cells))}, may be a row or the numbers of the columns; "
@@ -136,7 +136,7 @@ def is_header(
     )
     numbers = sum(map(is_number, cells))
     by_position = any(is_position(name, len(cells)) for name in expected)
-    if earlier or by_position:  # Nothing needs a header here, so it takes more to make one.
+    if earlier or by_position:  # The job can do without a header here, so missing cells also count against one.
         numbers += sum(spelling(cell) == MISSING for cell in cells[1 : max(filled(cells), 2)])
         if _recurs(cells, below):
             return False
@@ -147,19 +147,20 @@ def is_header(
     return not any(cell and cell in column for cell, column in zip(cells, columns, strict=True))
 
 
-def _counts_columns(cells: list[str]) -> bool:
+def _are_column_numbers(cells: list[str]) -> bool:
     """pandas numbers the columns that have no names from 0, after an empty cell if it writes its index."""
     numbers = cells[not cells[0] :]
     return len(cells) > 2 and any(numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1))
 
 
 def _is_among(cell: str, column: list[str]) -> bool:
+    """Whether a whole number would fit in with the column's own."""
     numbers = [int(other) for other in column if other.isdecimal() and len(other) < 19]
     return bool(cell and numbers) and len(numbers) == len(column) and min(numbers) - 1 <= int(cell) <= max(numbers) + 1
 
 
 def is_named_header(line: Line, others: Sequence[Line], names: set[str], earlier: Sequence[str]) -> bool:
-    """Whether a line with one of these `names` is a header, and no row. Rows may inherit the header `earlier`."""
+    """Whether a line with one of these `names` is a header, not a row. Rows may inherit the header `earlier`."""
     cells, known = [cell.casefold() for cell in line.names], [name.casefold() for name in earlier]
     numbers = sum(map(is_number_or_date, line.names))
     if not earlier:
@@ -194,7 +195,7 @@ def rows_above(lines: Sequence[Line], header: int, width: int) -> bool:
 
 
 def has_row_names(header: list[str], body: list[list[str]], delimiter: str) -> bool:
-    """R writes no header cell above its row names. Rows that merely end in a delimiter have no last value."""
+    """Whether rows begin with R's row names, which have no header cell, and do not merely end in a delimiter."""
     longer = [cells for cells in body if len(cells) == len(header) + 1]
     names = {cells[0] for cells in longer}
     are_names = all(name.isdecimal() or not is_number(name) for name in names)
@@ -204,7 +205,7 @@ def has_row_names(header: list[str], body: list[list[str]], delimiter: str) -> b
 
 
 def may_have_row_names(header: list[str], body: list[list[str]]) -> bool:
-    """Rows 1, 2, 3 with an empty extra cell: R's row numbers and an empty last column, or delimiters that end rows."""
+    """Whether `has_row_names` cannot tell: the rows begin 1, 2, 3, and their extra cell is always empty."""
     return bool(header and body) and all(
         cells[0] == str(number) and cells[len(header) :] == [""] for number, cells in enumerate(body, 1)
     )

@@ -46,9 +46,9 @@ FINE, REPEATS, MALFORMED, TOO_DEEP, TOO_MANY, TOO_LONG, _NO_ROOM = range(7)
 """A row's verdict. Only the first two have cells; under REPEATS, two of its members have one name."""
 
 NAME, START, STOP, MEMBERS = range(4)
-"""MEMBERS is 0 for a single value. In a set it is the set's size for the first member, and -1 for the others."""
+"""A cell's row. MEMBERS is 0 for a single value; in a list of strings, or set, its size for the first and else -1."""
 NO_CELL = 0
-"""The first cell is empty, and is in no row."""
+"""Cell 0 is empty and belongs to no event, so it can stand for a missing value."""
 
 _QUOTE, _COMMA, _COLON, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b'",:{}[]'
 _BOM = u64(int.from_bytes(b"\xef\xbb\xbf", "little"))
@@ -98,7 +98,7 @@ def _put(table: Ints, cell: int, name: int, start: int, stop: int) -> int:
 def _read_name(
     text: Bytes, start: int, names: NameTree, previous: int, parent: int, index: int, room: int
 ) -> tuple[int, int, int]:
-    """The name of the member at `start`, where its value starts, and the parts of its key."""
+    """The name of the member at `start`, where its value starts, and how many dotted parts its key has."""
     name, at, dots, key, head, size = ROOT, start, 0, NO_KEY, u64(0), 0
     if index != _IN_OBJECT:
         head, size = spell(index)

@@ -1,4 +1,4 @@
-"""The bins and crosses that a model has come to have. None is ever dropped, so a weight's name always holds."""
+"""The bins and crosses chosen so far. None is ever dropped, so a weight's name keeps its meaning."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self

@@ -17,10 +17,11 @@ class LateLabels(NamedTuple):
     """Ids are kept in tables by hash, where a new one replaces the old. A label that is lost just thins the sample."""
 
     ids: Keys
-    """Of each row of the sample."""
+    """The id in each row of the sample."""
     rows: Integers
+    """An id's row in the sample."""
     early_ids: Keys
-    """Of the labels that came before their events."""
+    """The ids of labels that came before their events."""
     early_targets: Floats
 
     @classmethod

@@ -14,6 +14,8 @@ from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
 
 
 class Factor(NamedTuple):
+    """A column as a factor of a product: clipped to its bounds, less its centre."""
+
     column: str
     centre: float = 0.0
     low: float = -math.inf
@@ -39,7 +41,7 @@ class Product(NamedTuple):
 
 
 def spelled(number: float) -> str:
-    """In full, so that a name says exactly what its feature is."""
+    """With all its digits, so that a name says exactly what its feature is."""
     return repr(float(number) + 0.0).removesuffix(".0")
 
 

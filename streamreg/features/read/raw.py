@@ -15,7 +15,7 @@ class RawColumns:
     def __init__(self, columns: pa.RecordBatch, plan: ColumnPlan, words: dict[str, int]) -> None:
         self._columns, self._plan = columns, plan
         self.words = words
-        """How many words each undeclared column has, if any."""
+        """For each column whose type no option declares, how many cells are words, if any are."""
         self.categorical = plan.dictionaries
         """The columns that the format declares categorical."""
 

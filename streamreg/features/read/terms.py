@@ -19,7 +19,7 @@ CROSS = -1
 TIMES = " × "
 
 GROUPS = 4096
-"""Names are counted by a hash of their column, so that the counts are bounded too."""
+"""To warn of a column with too many categories, terms are counted in this many groups, by a hash of their column."""
 SPARSE_GROUP, CROSS_GROUP = range(2)
 NO_DATA = view(b"", np.uint8)
 _EQUALS = ord("=")
@@ -64,7 +64,7 @@ def join_families(parts: Sequence[TermFamilies]) -> TermFamilies:
 
 
 class TermArrays(NamedTuple):
-    """The first four of `Terms`, for compiled code."""
+    """The first four fields of `Terms`, for compiled code."""
 
     starts: Integers
     keys: Keys

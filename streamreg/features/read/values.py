@@ -39,7 +39,7 @@ class Entries(NamedTuple):
 
 
 class Values:
-    """Terms come in a fixed order of kinds, and within a kind by column, wherever in the batch a column was."""
+    """An event's terms are ordered by kind (categories, sets, words, sparse features) and then by column name."""
 
     def __init__(self, columns: pa.RecordBatch, plan: ColumnPlan, roles: Roles) -> None:
         self._columns, self._roles, self._missing, self._rows = columns, roles, roles.settings.missing, len(columns)
@@ -47,7 +47,7 @@ class Values:
         self.numbers = np.empty((self._rows, 0))
         self.entries: list[Entries] = []
         self.words: dict[str, int] = {}
-        """How many words each undeclared column has, if any."""
+        """For each column whose type no option declares, how many cells are words, if any are."""
         self.unsettled: list[str] = []
         """Columns with dates that need `--date-order`."""
         self.misplaced: list[tuple[int, str]] = []

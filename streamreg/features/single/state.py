@@ -23,7 +23,7 @@ UNFAMILIAR: Python must first register a key or convert a value. DECLINED: it mu
 """
 
 CATEGORIES, HOURS, WEEKDAYS, SETS, TEXTS, CODES, AMOUNTS, EVENT_TIME = range(8)
-"""The kinds of entry, or value that is not a column's number, in the order that a batch gives their terms.
+"""An entry is a value of an event that is not a column's number. These are its kinds, in the order of a batch's terms.
 
 CODES are numbers in a column that a format declared categorical. AMOUNTS are sparse numbers. EVENT_TIME gives no term.
 """
@@ -38,7 +38,7 @@ CHECKED is the value of LEARNED at which the encoder's periodic check is due. SI
 """
 
 SPELLINGS = texts_of(strings(["false", "true", *PARTS["hour"], *PARTS["weekday"]]))
-"""Every event's bytes begin with these."""
+"""`Buffers.data` always begins with these, so that a flag, an hour or a weekday is just a span of it."""
 SPELLING_ENDS = SPELLINGS.offsets.astype(np.int64)
 FIRST_HOUR, FIRST_WEEKDAY = 2, 2 + len(PARTS["hour"])
 BYTES_PER_ENTRY = 32
@@ -61,11 +61,12 @@ class Buffers(NamedTuple):
     expanded: TermArrays
     name_keys: Keys
     name_bounds: NDArray[np.int32]
-    """Of the id and of the model's key."""
+    """The hashes and spans of the event's id and of its value of `--by`."""
     stack: Integers
     factors: NDArray[np.uint64]
     first_row: Integers
     admits: NDArray[np.bool_]
+    """Whether the event may add terms, as one that is learned may."""
 
     @classmethod
     def with_room(cls, columns: int, entries: int, derived: int, has_offset: bool) -> Self:
@@ -122,3 +123,4 @@ class State(NamedTuple):
     vocabulary: Arrays
     missing: Integers
     strays: Integers
+    """For each numeric column, the counts of missing values and of words."""
