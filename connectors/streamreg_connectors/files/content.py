@@ -174,6 +174,7 @@ class Content(contextlib.AbstractContextManager["Content"]):
         """Make more content ready; false if there is none for now."""
         if not self._started:
             self._input += self._read_block(4096)
+            # Wait while the bytes may be the start of a compressor's signature, unless they are a whole tiny text.
             short = any(magic.startswith(self._input) and magic != self._input for magic in _DECOMPRESSORS)
             if short and not (self._input and self.ended and (not self.regular or self._input.isalpha())):
                 return False

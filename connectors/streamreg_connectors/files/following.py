@@ -90,7 +90,7 @@ class FollowScan(Scan):
             if watched and (stamp := reader.content.stamp()) != reader.stamp:
                 same_size = stamp and reader.stamp and stamp.size == reader.stamp.size
                 if same_size and key not in self._open.leaving and is_in_place(self.registry.entries[key]):
-                    self._open.close(key)  # It was edited, or just touched: its content has to tell.
+                    self._open.close(key)  # It was edited, or just touched: it is opened anew and compared.
                 else:
                     yield from self._read(key, reader)
         if unknown_paths := sorted(path for path in changed if not self._is_up_to_date(path)):
@@ -108,7 +108,7 @@ class FollowScan(Scan):
         names = [name for name in (rotated_from(path), uncompressed_name(path)) if name and name != path]
         keys = [key for key in map(self.registry.at, names) if key]
         for key in keys if path not in self._held and not self.registry.at(path) else ():
-            # If it was truncated and has already grown past its old length, only all its content can tell.
+            # If it was truncated and has already grown past its old length, only a full comparison shows that.
             if is_in_place(self.registry.entries[key]):
                 self._open.close(key)
         return [self.registry.entries[key]["path"] for key in keys]
@@ -127,9 +127,8 @@ class FollowScan(Scan):
         registry, recogniser = self.registry, self.recogniser()
         files = _stamps(paths)
         recogniser.by_inode(files)
-        missing = (
-            {key for path in paths if (key := registry.at(path))} | self._departures.recent()
-        ) - recogniser.claimed
+        before = {key for path in paths if (key := registry.at(path))}
+        missing = (before | self._departures.recent()) - recogniser.claimed
         sought, self._just_gone = missing - (registry.gone - self._just_gone), set()
         if sought:
             nearby = _stamps(path for path in self._nearby(sought) if path not in files)

@@ -36,12 +36,13 @@ class FileRegistry:
         self._by_path: dict[str, str] = {}
         self._by_identity: defaultdict[Hashable, dict[str, None]] = defaultdict(dict)
         self._by_content: dict[int, dict[int, dict[tuple[int, ...], _Groups]]] = {}
-        """By `first`, then by the first mark, then by the first `_INDEXED_MARKS`."""
+        """By a `Fingerprint`'s `first`, then by its first mark, then by its first `_INDEXED_MARKS` marks."""
         self._others: set[str] = set()
         """The keys of the files that other workers read."""
         self._base: dict[str, Entry] | None = None
         self._recent: dict[str, Entry] = {}
         self._latest = ""
+        """The key of the one entry that holds a `header`."""
         self.header: tuple[str, ...] = ()
         """The last table's column names, for a file that goes on without one."""
         self.has_rows = False

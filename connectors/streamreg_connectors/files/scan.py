@@ -24,12 +24,14 @@ from streamreg_connectors.source import Chunk, Reading
 
 logger = logging.getLogger(__name__)
 
-REPLACED = "%s was replaced, so all its rows are new, also any that it had before; --unique NAMES learns each id once."
+REPLACED = "%s was replaced, so all its rows are new, even any that it had before; --unique NAMES learns each id once."
 _MAX_DESCRIPTIONS = 100
 
 
 @dataclass
 class Tally:
+    """What the source's status and metrics show."""
+
     progress: float | None = None
     behind: bool = True
     files: int = 0
@@ -68,6 +70,7 @@ class Scan(ABC):
         return Recogniser(self.registry, self.settings.encoding, self.is_varied, any_name=self.skips_copies)
 
     def is_varied(self, path: str, content: Content, rows: int) -> bool:
+        """Whether the first `rows` are too varied for another file to have them by chance."""
         return self._rows_until_varied(path, content, rows) is not None
 
     def first_mark(self, path: str, content: Content, final: bool = True) -> int | None:
@@ -110,11 +113,11 @@ class Scan(ABC):
         if not matches:
             return None
         varied_from = self._rows_until_varied(path, content, max(match.entry["rows"] for match in matches))
-        packed = self.registry.at(uncompressed_name(path)) if uncompressed_name(path) != path else None
+        unpacked = self.registry.at(uncompressed_name(path)) if uncompressed_name(path) != path else None
         for match in matches:
             varied = varied_from is not None and varied_from <= match.entry["rows"]
-            counts = varied and (self.skips_copies or is_named_as_rotated(path, home_of(match.entry)))
-            if (counts or (packed in match.keys and self.skips_copies)) and self._has_same_bytes(match):
+            is_copy = varied and (self.skips_copies or is_named_as_rotated(path, home_of(match.entry)))
+            if (is_copy or (unpacked in match.keys and self.skips_copies)) and self._has_same_bytes(match):
                 return match
         return None
 

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 _SNIFF_BYTES = 1 << 16
 _HOLE = re.compile(rb"(?<![^\r\n])\0+")
-"""NULs before a line, as truncating a file under its writer leaves."""
+"""NULs before a line. A file gets such a hole when it is truncated and its writer goes on at the old offset."""
 _NO_RECORD = f"it holds no record that ends within {MAX_RECORD_BYTES >> 20} MiB"
 
 
@@ -158,6 +158,7 @@ class TextReader(Reader):
             self._skipped = self._skipped + Counter(lines)
 
     def _take_skipped(self) -> Mapping[str, int]:
+        """The lines passed since the last call, less those that an earlier run has counted."""
         lines, self._skipped = dict(self._skipped), Counter()
         for kind, count in lines.items():
             lines[kind], self.counted = max(count - self.counted, 0), max(self.counted - count, 0)

@@ -14,7 +14,7 @@ from streamreg_connectors.source import Batch
 
 MIN_CHANGES = 16
 _DENSE_ROWS = 1024
-"""So many rows are all looked at. After them the step grows, so that a long, monotonous file costs little."""
+"""The first rows, this many, are all looked at. Then the step grows, so a long, monotonous file costs little."""
 _NUMBER = re.compile(rb"(\d{1,40}(?:\.\d{1,40})?)")
 
 

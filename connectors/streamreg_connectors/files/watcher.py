@@ -20,7 +20,7 @@ class Watcher:
     def __init__(self, location: Location) -> None:
         self._location = location
         self.stamps: dict[str, Stamp | None] = {}
-        """Every watched file. One that is to be reported whatever its state has None."""
+        """Of every watched file. None makes the next poll report the file, changed or not."""
         self._recent: list[str] = []
         self._folders: dict[str, int | None] = {}
         self._next_sweep = 0.0

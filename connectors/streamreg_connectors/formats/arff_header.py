@@ -8,7 +8,7 @@ from streamreg_connectors.formats.arff_tokens import words_of
 
 _TYPES = dict.fromkeys(("numeric", "real", "integer"), "numeric") | {"string": "string", "date": "date"}
 _DECLARATION = re.compile(rb"(?i)[ \t]*@(relation|attribute|data|inputs?|outputs?)(?![^\s%'\"])")
-"""KEEL adds the last two."""
+"""The last two come from KEEL, a tool that writes a dialect of ARFF."""
 _OPEN, _CLOSE = b"{}"
 
 

@@ -15,7 +15,7 @@ CHUNK_BYTES = 2 << 20
 BYTES_PER_COLUMN = 2048
 """Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
 MAX_CELLS = 1 << 22
-"""The most in one batch."""
+"""The most cells in one batch."""
 KEPT_BYTES = 1024
 """How much of a record that cannot be read whole is kept for its dead letter."""
 
@@ -23,9 +23,7 @@ KEPT_BYTES = 1024
 class CutterState(TypedDict, total=False):
     """What a cutter needs, besides the offset, to go on after a restart. It is empty at the start of the data."""
 
-    after: Literal[
-        "cr", "open", "long"
-    ]  # Last came a CR that an LF may follow, an unended line, or part of a long one.
+    after: Literal["cr", "open", "long"]  # What came last: a CR, a line without its end, or part of too long a line.
     header: list[str]  # A table's columns, once a later header has reordered them.
     declared: int  # The attributes so far of an ARFF header that is repeated.
     inside: bool  # JSON: within the outer array.

@@ -119,7 +119,8 @@ def _rule_for(column: Evidence, delimiter: str, shown: set[str], firm: set[str])
         return AS_WRITTEN
     if column.mark == "." and delimiter == ",":
         return KEEP, KEEP, point, POINT
-    # A lone sign groups thousands only in a column that is seen to group them. There the other mark is an error.
+    # With decimal points, `1,234` is read as thousands only if the column has cells like `1,234.5`, and then `2,5` is
+    # rejected. Likewise with the marks swapped.
     if column.mark == ".":
         is_grouped = any("," in cell for cell in cells[POINT_ONLY])
         return (KEEP, REJECT, point, POINT) if is_grouped else (KEEP, COMMA, point, REJECT)

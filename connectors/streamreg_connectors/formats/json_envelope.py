@@ -7,6 +7,7 @@ import msgspec
 
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ELEMENTS = msgspec.json.Decoder(list[msgspec.Raw])
+"""Both refuse the `NaN` that Python writes, so it is replaced first."""
 _LIST_OF_OBJECTS = re.compile(rb'"\s*:\s*\[\s*\{')
 _MAX_DEPTH = 4
 

@@ -62,9 +62,8 @@ def _elements(name: str, array: pa.LargeListArray, faults: dict[int, Fault]) -> 
         faults[row] = Fault(row, "too_large", f"{printable(name)} has more than {MAX_VECTOR_LENGTH:,} elements")
         lengths[row] = 0
     for index in range(lengths.max(initial=0)):
-        yield from flat_columns(
-            f"{name}.{index}", array.values.take(to_arrow(offsets[:-1] + index, lengths > index)), faults
-        )
+        elements = array.values.take(to_arrow(offsets[:-1] + index, lengths > index))
+        yield from flat_columns(f"{name}.{index}", elements, faults)
 
 
 def _text(array: pa.Array) -> pa.StringArray:

@@ -11,8 +11,10 @@ _LIBSVM_LINE = re.compile(
     rb"(?P<label>[^\s:|;,]++(?:\s++|$))?+(?:qid:\S++\s*+)?+(?P<pair>\d++:(?:%b|(?i:nan|-?inf))(?:\s++|$))*+" % _NUMBER
 )
 _VOWPAL_START = re.compile(rb"(?![{[\"])(?:[^\s|,;]++\s++(?:%b\s++){0,2})?[^\s|,;]*+\s*+\|" % _NUMBER)
+# A `name:0.5` that is not a time of day.
 _VOWPAL_VALUE = re.compile(rb"[\s|](?!\d\d?:\d\d(?![^\s|]))[^\s|:]++:%b(?![^\s|])" % _NUMBER)
 _VOWPAL_NAMESPACE = re.compile(rb"\S++\s++\S|\s++\S++\s++\S")
+# A label, and then only words between the bars.
 _VOWPAL_WORDS = re.compile(rb"[^\s|]++\s[^|]*+\|[^|]*+(?:\|[^\s\d|][^|]*+)*+")
 _ONE_TIME = re.compile(rb"(?:\S+\s+)?\d\d?:\d\d")
 _TIMES = re.compile(rb"(?:[^\s:]++\s++)?+(?:[012]?\d:[0-5]\d(?::[0-5]\d)?+(?:\s++|$))++")
@@ -26,7 +28,7 @@ _VARIANTS = {
 
 
 def looks_like_libsvm(head: bytes, expected: Sequence[str] = ()) -> bool:
-    """`expected` are the names in the options. Times of day look like pairs too."""
+    """`expected` are the names in the options. A table of times of day must not pass for `index:value` pairs."""
     lines = _first_lines(head, lambda line: line.partition(b"#")[0])
     matches = [match for line in lines if (match := _LIBSVM_LINE.fullmatch(line))]
     times = _TIMES if _names_a_position(expected) else _ONE_TIME

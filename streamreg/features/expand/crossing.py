@@ -25,7 +25,7 @@ class Derivations(NamedTuple):
     """Terms made from numbers. Each has a family of its own, whose prefix is its whole name."""
 
     table: Integers
-    """A row for each set of bins, with the number of its edges as BOUNDS; then, with 0, for each factor of crosses."""
+    """A row for each set of bins, whose BOUNDS counts its edges. Then one for each crossed number, with BOUNDS 0."""
     bounds: Floats
     """Edges, or a factor's centre."""
     keys: Keys
@@ -42,7 +42,10 @@ def expand_rows(
     factors: NDArray[np.uint64],
     expanded: TermArrays,
 ) -> int:
-    """Returns the number of rows that were sure to fit. `shift` is the first of the derived families in `rules`."""
+    """Write each row's terms, bins and crosses to `expanded`, and return how many rows there was room for.
+
+    `shift` is the first of the derived families in `rules`. `factors` is scratch space.
+    """
     (starts, keys, values, spans), (new_starts, new_keys, new_values, new_spans) = terms, expanded
     table, bounds, derived_keys = derivations
     out = np.int64(0)
@@ -81,7 +84,7 @@ def expand_rows(
                     key = combine(new_keys[left], new_keys[right])
                     value = _bounded(new_values[left] * new_values[right])
                     out = _put(expanded, out, key, value, CROSS, left, right)
-        for term in range(only_factors, end):
+        for term in range(only_factors, end):  # A crossed number is already a column, so it gets no slot.
             new_keys[term] = 0
         new_starts[step + 1] = out
     return len(index)

@@ -47,7 +47,7 @@ class Expansion:
         self._roles, self._settings, self._dense, self._link = roles, roles.settings, dense, link
         self.sample = EventSample()
         self._first_watched = int(roles.settings.offset is not None)
-        """Among the sample's numbers, where the offset comes first."""
+        """Where the columns begin among the sample's numbers: after the offset, if there is one."""
         self.choice = Choice()
         self._late = LateLabels.empty() if roles.settings.expand and roles.settings.id is not None else None
         self.is_due = False
@@ -60,7 +60,7 @@ class Expansion:
         return self.sample.until_review if self._settings.expand or self._settings.bins else None
 
     def expand(self, terms: Terms, numbers: Floats, index: Integers) -> Iterator[Terms]:
-        """The terms of the rows `index`, whose numbers these are, some rows at a time."""
+        """The expanded terms of the rows `index`, some rows at a time. `numbers` holds just those rows."""
         derivations, derived, rules, *_ = self.tables()
         families = join_families([terms.families, derived])
         own = self.rules_of(terms.families.prefixes)
@@ -133,7 +133,7 @@ class Expansion:
                 self._dense.add_products([product] if allows(product.first) and allows(product.second) else [])
 
     def makes(self, factors: Sequence[str], bins: Collection[str]) -> bool:
-        """Whether it would make the bin of this name, or the cross of these two. `bins` are no categories."""
+        """Whether it would make the bin of this name, or the cross of these two. No name in `bins` is a category."""
         derived, rules = self.tables().places, []
         for name in factors:
             column, equals, _ = name.partition("=")

@@ -33,7 +33,7 @@ class Selection:
         products: list[Product],
     ) -> None:
         self._numbers, self._terms, self._choice, self._products = numbers, terms, choice, products
-        self._cells: dict[Field, CodedFeatures] = {}
+        self._coded_fields: dict[Field, CodedFeatures] = {}
         crossed = {field.column: field for field in choice.fields if isinstance(field, Factor)}
         bounded = {factor.column: factor for product in products for factor in product[1:] if factor.low > -math.inf}
         found = {name: own for name, values in numbers.items() if (own := _factor(name, values))}
@@ -41,24 +41,26 @@ class Selection:
         self._linear = {name: crossed.get(name, Factor(name, own.centre)) for name, own in self._bounded.items()}
 
     def choose(self, targets: Floats, strata: Sequence[Integers], classifies: bool) -> None:
-        """Each stratum, of neighbouring events or like offsets, has an intercept, so no feature gets its credit."""
+        """Each stratum has an intercept, so that neither drift nor the offset is taken for a feature's effect."""
         outputs, choice = _outputs(targets, classifies), self._choice
         mains: list[Field] = [*self._bounded.values(), *self._terms]
         chosen = [*((bins,) for bins in choice.bins), *choice.crosses, *(product[1:] for product in self._products)]
         known = [own for own in chosen if all(map(self._is_sampled, own))]
         features = [CodedFeatures(codes, np.full(len(codes), 10.0)) for codes in strata]
-        features += [*map(self._of, mains), *map(self._cells_of, known)]
+        features += [*map(self._coded, mains), *map(self._coded_candidate, known)]
         test, marginal = ScoreTest(residuals_of(outputs, features)), ScoreTest(outputs)
-        ranked = sorted(mains, key=lambda field: -marginal.score(self._of(field)).z_score)
+        ranked = sorted(mains, key=lambda field: -marginal.score(self._coded(field)).z_score)
         candidates = [own for own in self._candidates(ranked, test) if self._fits(own)]
         # The threshold is about the highest z-score that noise would give among this many candidates.
         unlisted = max(math.comb(len(self._bounded) + 1, 2) - 2 * MAX_PRODUCTS, 0)
         threshold = math.sqrt(2 * math.log(len(candidates) + unlisted + 2))
-        scored = sorted(((test.score(self._cells_of(own)), -at) for at, own in enumerate(candidates)), reverse=True)
+        scored = sorted(
+            ((test.score(self._coded_candidate(own)), -at) for at, own in enumerate(candidates)), reverse=True
+        )
         for own in (candidates[-at] for score, at in scored if score.z_score > threshold):
-            if self._fits(own) and test.score(cells := self._cells_of(own)).z_score > threshold:
+            if self._fits(own) and test.score(coded := self._coded_candidate(own)).z_score > threshold:
                 self._take(own)
-                test = test.after(cells)
+                test = test.after(coded)
 
     def _candidates(self, ranked: Sequence[Field], test: ScoreTest) -> Iterator[Candidate]:
         columns = [field.column for field in ranked if isinstance(field, Factor)]
@@ -75,7 +77,7 @@ class Selection:
         if not factors:
             return
         firsts, seconds = np.triu_indices(len(factors))
-        scores = test.products(np.column_stack([self._of(factor).values for factor in factors]))
+        scores = test.products(np.column_stack([self._coded(factor).values for factor in factors]))
         order = np.argsort(-scores[firsts, seconds], kind="stable")
         for at in order[: 2 * MAX_PRODUCTS].tolist():
             if firsts[at] != seconds[at] or levels[columns[firsts[at]]]:  # A flag is its own square.
@@ -110,28 +112,28 @@ class Selection:
     def _is_sampled(self, field: Field) -> bool:
         return field in self._terms if isinstance(field, str) else column_of(field) in self._numbers
 
-    def _cells_of(self, candidate: Candidate) -> CodedFeatures:
-        first = self._of(candidate[0])
+    def _coded_candidate(self, candidate: Candidate) -> CodedFeatures:
+        first = self._coded(candidate[0])
         if len(candidate) == 1:
             return first
-        cells = first.times(self._of(candidate[1]))
-        return cells._replace(values=cells.values - cells.values.mean()) if _factors_of(candidate) else cells
+        coded = first.times(self._coded(candidate[1]))
+        return coded._replace(values=coded.values - coded.values.mean()) if _factors_of(candidate) else coded
 
-    def _of(self, field: Field) -> CodedFeatures:
-        if field not in self._cells:
+    def _coded(self, field: Field) -> CodedFeatures:
+        if field not in self._coded_fields:
             if isinstance(field, str):
                 keys, values = self._terms[field]
-                cells = CodedFeatures(np.unique(keys, return_inverse=True)[1], values / (np.abs(values).max() or 1.0))
+                coded = CodedFeatures(np.unique(keys, return_inverse=True)[1], values / (np.abs(values).max() or 1.0))
             elif isinstance(field, Bins):
                 values = self._numbers[field.column]
-                cells = CodedFeatures(np.searchsorted(field.edges, values, side="right"), ~np.isnan(values) * 1.0)
+                coded = CodedFeatures(np.searchsorted(field.edges, values, side="right"), ~np.isnan(values) * 1.0)
             else:
                 bounded = self._bounded.get(field.column, field)
                 values = np.nan_to_num(np.clip(self._numbers[field.column], bounded.low, bounded.high) - field.centre)
                 values /= np.abs(values).max() or 1.0
-                cells = CodedFeatures(np.zeros(len(values), np.int64), values / (math.sqrt(np.mean(values**2)) or 1.0))
-            self._cells[field] = cells
-        return self._cells[field]
+                coded = CodedFeatures(np.zeros(len(values), np.int64), values / (math.sqrt(np.mean(values**2)) or 1.0))
+            self._coded_fields[field] = coded
+        return self._coded_fields[field]
 
 
 def net_of_offsets(targets: Floats, offsets: Floats, link: str) -> Floats:

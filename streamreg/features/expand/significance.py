@@ -37,9 +37,9 @@ class Score(NamedTuple):
 
 def residuals_of(targets: Floats, features: Sequence[CodedFeatures]) -> Floats:
     """What a ridge regression leaves of the targets, which are rows by outputs."""
-    offsets = np.cumsum([0, *(cells.codes.max() + 1 for cells in features)])
-    codes = np.column_stack([cells.codes for cells in features]) + offsets[:-1]
-    values = np.column_stack([cells.values for cells in features])
+    offsets = np.cumsum([0, *(coded.codes.max() + 1 for coded in features)])
+    codes = np.column_stack([coded.codes for coded in features]) + offsets[:-1]
+    values = np.column_stack([coded.values for coded in features])
     starts = np.arange(len(targets) + 1) * len(features)
     design = scipy.sparse.csr_array((values.ravel(), codes.ravel(), starts), (len(targets), offsets[-1]))
     transposed, outputs = design.T, targets.shape[1]
@@ -68,13 +68,13 @@ class ScoreTest:
         variances = np.einsum("ij,ij->j", residuals, residuals)
         self._freedom = max(variances.sum() ** 2 / max(variances @ variances, 1e-300), 1.0)
 
-    def score(self, cells: CodedFeatures) -> Score:
-        codes, squared = cells.codes, cells.values**2
+    def score(self, coded: CodedFeatures) -> Score:
+        codes, squared = coded.codes, coded.values**2
         own, pooled = np.bincount(codes, squared * self.squares), np.bincount(codes, squared) * self.squares.mean()
         used = np.bincount(codes, squared > 0) > 1
         if not used.any():
             return Score(-math.inf, -math.inf)
-        sums = sum(np.bincount(codes, cells.values * output)[used] ** 2 for output in self._outputs)
+        sums = sum(np.bincount(codes, coded.values * output)[used] ** 2 for output in self._outputs)
         scale = np.maximum(own, pooled)[used] + 1e-300
         found, expected = float((sums / scale).sum()), max(float((own[used] / scale).sum()), 1.0)
         # Wilson and Hilferty's cube root makes a chi-squared normal.
@@ -88,9 +88,9 @@ class ScoreTest:
         sums = sum((numbers.T @ (numbers * output[:, None])) ** 2 for output in self._outputs)
         return sums / (squared.T @ (squared * (self.squares + self.squares.mean())[:, None]) + 1e-300)  # type: ignore[no-any-return]
 
-    def after(self, cells: CodedFeatures) -> "ScoreTest":
+    def after(self, coded: CodedFeatures) -> "ScoreTest":
         """The test on the residuals that are left once these features are fitted too."""
-        codes, values = cells
+        codes, values = coded
         sums = np.column_stack([np.bincount(codes, values * output) for output in self._outputs])
         weights = sums / (np.bincount(codes, values**2) + _RIDGE)[:, None]
         return ScoreTest(self.residuals - values[:, None] * weights[codes])

@@ -60,7 +60,7 @@ class SingleEncoder:
         return Identifiers(self.buffers.name_keys[1:], Texts(self.buffers.data, self.buffers.name_bounds[1]))
 
     def finish(self, status: int, event: Any, weight: float, target: float) -> bool:
-        """Go on from a `step(address, id(event), weight)` that did not return 0. False if the event is declined.
+        """Go on from a `step(address, id(event), weight)` that was not DONE. False if the event is declined.
 
         Both numbers are NaN for an event that is only predicted.
         """
@@ -101,9 +101,7 @@ class SingleEncoder:
 
     def resume(self) -> None:
         encoder = self._encoder
-        encoder.health.widen(
-            len(encoder.columns)
-        )  # Ctrl-C may have come between adding a column and widening its counts.
+        encoder.health.widen(len(encoder.columns))  # Ctrl-C may have left a new column without its counts.
         tables = encoder.expansion and encoder.expansion.tables()
         layout = len(encoder.columns), encoder.dense.open_prefixes, id(tables)
         if layout != self._layout:
