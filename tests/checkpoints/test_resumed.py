@@ -128,7 +128,7 @@ def test_kafka_positions_hold(broker, tmp_path):
     tree, position = moved_to("kafka", tmp_path)
     for _ in fill_topic(broker):
         # The broker has given the topic another id than it had then.
-        now = run(broker.url(TOPIC), until_end=True, **OPTIONS).positions["events"]
+        now = run(broker.url(TOPIC), checkpoint=tmp_path / "probe", until_end=True, **OPTIONS).positions["events"]
         for name, entry in position.items():
             entry["topic_id"] = now[name]["topic_id"]
     assert_resumes("kafka", broker.url(TOPIC), saved(tree, tmp_path / "state"), until_end=True, **OPTIONS)
