@@ -80,7 +80,7 @@ tests:
         exp_samples:
           - {labels: '{job="idle"}', value: 1}
 
-  - name: a growing lag, but not a backlog being worked off
+  - name: a growing lag, but not one that is being worked off
     interval: 1m
     input_series:
       - {series: 'streamreg_kafka_lag_events{job="slow", role="events", partition="0"}', values: 0+400x20}

@@ -124,9 +124,9 @@ def watch_stream(events, cuts, restart, **features):
     for first, last in itertools.pairwise([0, *cuts, len(events)]):
         columns, faults, _ = decode_events(events[first:last], model.encoder.roles.reading(len(events)))
         read = model.encoder.read(Batch(columns, {}, lambda row: b"", faults))
-        for lesson in encode_all(model.encoder, read, model.learner.label_problem)[0]:
-            losses = (model.learn(lesson)[MAIN][:, 0] - lesson.targets) ** 2
-            drift.observe(model, lesson.rows, losses[~np.isnan(losses)], lesson.shape)
+        for encoded in encode_all(model.encoder, read, model.learner.label_problem)[0]:
+            losses = (model.learn(encoded)[MAIN][:, 0] - encoded.targets) ** 2
+            drift.observe(model, encoded.rows, losses[~np.isnan(losses)], encoded.shape)
         if restart:
             saved, drift = parse(serialise(drift.state()), "it"), Drift()
             drift.restore(saved)
