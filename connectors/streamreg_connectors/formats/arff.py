@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamreg_base.arrays import side_by_side, strings, texts_of, to_arrow, to_strings, valid_of
 from streamreg_base.errors import UsageError, quoted
+from streamreg_base.hash_table import table_of
 from streamreg_connectors.formats import arff_tokens as tokens
 from streamreg_connectors.formats.arff_dates import as_iso, strptime_format
 from streamreg_connectors.formats.arff_header import Attribute, keyword_of, read_attribute
@@ -44,7 +45,7 @@ class ArffDecoder:
         self._columns: list[tuple[int, int, int]] = []
         """For each column: its attribute's index, its kind, and its row in that kind's grid."""
         self._counts = dict.fromkeys((tokens.UNUSED, tokens.NUMBER, tokens.NOMINAL, tokens.TEXT), 0)
-        table, keys = np.zeros((len(attributes), 4), np.int64), list[str]()
+        table, keys = np.zeros((len(attributes), 3), np.int64), list[str]()
         expected = {name.strip().casefold() for name in reading.expected}
         for at, (name, attribute) in enumerate(zip(self._names, attributes, strict=True)):
             may_be_sparse = self._has_map and name.strip().casefold() not in expected
@@ -197,8 +198,7 @@ def _kind_of(name: str, attribute: Attribute, may_be_sparse: bool, reading: Read
 
 def _with_values(table: NDArray[np.int64], attributes: Sequence[Attribute]) -> Attributes:
     counts = np.array([len(attribute.values) for attribute in attributes])
-    table[:, tokens.VALUE_COUNT], table[:, tokens.FIRST_VALUE] = counts, np.cumsum(counts) - counts
-    hashes, owners = np.empty(counts.sum(), np.uint64), np.repeat(np.arange(len(counts)), counts)
-    tokens.hash_values(*texts_of(strings([value for own in attributes for value in own.values])), hashes)
-    order = np.lexsort((hashes, owners))
-    return Attributes(table, hashes[order], (order - table[owners, tokens.FIRST_VALUE]).astype(np.int32))
+    table[:, tokens.FIRST_VALUE] = np.cumsum(counts) - counts
+    keys, owners = np.empty(counts.sum(), np.uint64), np.repeat(np.arange(len(counts)), counts)
+    tokens.hash_values(*texts_of(strings([value for own in attributes for value in own.values])), owners, keys)
+    return Attributes(table, table_of(keys, len(keys)))

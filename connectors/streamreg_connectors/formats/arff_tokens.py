@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import scan_number
-from streamreg_base.hashing import EMPTY, Keys, absorb
+from streamreg_base.hash_table import ABSENT, Table, find, index_at
+from streamreg_base.hashing import Keys, absorb, finish
 from streamreg_base.rows import Floats
 from streamreg_connectors.formats.spans import Bytes, Ints, byte_at, padded, word_end
 from streamreg_connectors.formats.sparse_text_tokens import word_value
 
 UNUSED, NUMBER, NOMINAL, TEXT, SPELLED_NUMBER, SPARSE_NUMBER, SPARSE_NOMINAL = range(7)
 """How an attribute is read. SPELLED_NUMBER keeps its text. The sparse two share a map; the others get a column each."""
-KIND, PLACE, FIRST_VALUE, VALUE_COUNT = range(4)
+KIND, PLACE, FIRST_VALUE = range(3)
 """The columns of `Attributes.table`. PLACE is the row in its kind's grid, or the first of its keys in the map."""
 MISSING = -1
 """In place of a nominal value's index or a text's start."""
@@ -33,10 +34,8 @@ _ESCAPED[list(b"abfnrtv")] = list(b"\a\b\f\n\r\t\v")
 
 class Attributes(NamedTuple):
     table: NDArray[np.int64]
-    hashes: Keys
-    """Of the nominal values. Each attribute's are sorted, and begin at its FIRST_VALUE."""
-    indices: Ints
-    """For each hash, the value's index in its declaration."""
+    values: Table
+    """Numbers all the nominal values in order. An attribute's begin at its FIRST_VALUE."""
 
 
 class Instances(NamedTuple):
@@ -109,21 +108,16 @@ def _split(text: Bytes, end: int, found: NDArray[np.int64]) -> int:
         count += 1
 
 
-@compiled
-def hash_values(text: Bytes, offsets: Ints, hashes: Keys) -> None:
-    for value in range(len(hashes)):
-        hashes[value] = absorb(u64(EMPTY), text, i64(offsets[value]), i64(offsets[value + 1]))
-
-
 @jitable
-def _index_of(attributes: Attributes, attribute: int, text: Bytes, start: int, stop: int) -> int:
-    """A nominal value's index in its declaration, or MISSING."""
-    wanted = absorb(u64(EMPTY), text, start, stop)
-    at, size = attributes.table[u64(attribute), FIRST_VALUE], attributes.table[u64(attribute), VALUE_COUNT]
-    while size > 1:
-        at += (attributes.hashes[u64(at + size // 2)] <= wanted) * (size // 2)
-        size -= size // 2
-    return i64(attributes.indices[u64(at)]) if size and attributes.hashes[u64(at)] == wanted else MISSING
+def _key_of(attribute: int, text: Bytes, start: int, stop: int) -> np.uint64:
+    """Two attributes may declare the same value, so each hashes from a state of its own."""
+    return finish(absorb(finish(u64(attribute)), text, start, stop))
+
+
+@compiled
+def hash_values(text: Bytes, offsets: Ints, owners: NDArray[np.int64], keys: Keys) -> None:
+    for value in range(len(keys)):
+        keys[value] = _key_of(owners[value], text, i64(offsets[value]), i64(offsets[value + 1]))
 
 
 @jitable
@@ -141,9 +135,10 @@ def _store(
                 return NOT_NUMBER
             number = number or math.nan
     elif known and kind in (NOMINAL, SPARSE_NOMINAL):
-        index = _index_of(attributes, attribute, text, start, stop)
-        if index == MISSING:
+        index = index_at(attributes.values, find(attributes.values, _key_of(attribute, text, start, stop)))
+        if index == ABSENT:
             return UNDECLARED
+        index -= attributes.table[u64(attribute), FIRST_VALUE]
     if kind == NUMBER:
         out.numbers[u64(place), u64(row)] = number
     elif kind == NOMINAL:
