@@ -46,9 +46,3 @@ def finish(state: np.uint64) -> np.uint64:
 def combine(first: np.uint64, second: np.uint64) -> np.uint64:
     """The key of a cross, whichever factor comes first."""
     return finish(first + second)
-
-
-def key_of(name: str) -> int:
-    data = np.frombuffer(name.encode(errors="replace"), np.uint8)
-    with np.errstate(over="ignore"):
-        return int(finish(absorb(np.uint64(EMPTY), data, 0, len(data))))

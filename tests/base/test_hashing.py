@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 
-from streamreg_base.hashing import key_of
+from streamreg_base.hashing import EMPTY, absorb, finish
 from tests.features.encoding import learn, make
 
 PINNED = {
@@ -10,6 +11,12 @@ PINNED = {
     "city=東京": 0x9C365D8F12B619B1,
     "note=free entry": 0xD0CE03DC6F331F7C,
 }
+
+
+def key_of(name):
+    data = np.frombuffer(name.encode(), np.uint8)
+    with np.errstate(over="ignore"):
+        return int(finish(absorb(np.uint64(EMPTY), data, 0, len(data))))
 
 
 def by_hand(name):

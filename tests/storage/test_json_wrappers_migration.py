@@ -3,7 +3,8 @@ import json
 import numpy as np
 
 from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
-from streamreg_base.hashing import combine, key_of
+from streamreg_base.hashing import combine
+from tests.base.test_hashing import key_of
 
 
 def key(name):
