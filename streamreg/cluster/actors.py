@@ -73,7 +73,7 @@ def actors(address: str | None, setups: Sequence[Setup]) -> Iterator[Actors]:
 
 @contextlib.contextmanager
 def connection(address: str | None, cpus: int) -> Iterator[Any]:
-    """Ray, joined to the cluster at `address` or else to a new one on this machine; unless it is in use already."""
+    """Ray, joined to the cluster at `address` or else to a new one here. A Ray that is already running is kept."""
     with contextlib.ExitStack() as stack:
         folder, variables = None, NO_STATISTICS | (LOOPBACK_ONLY if address and is_loopback(address) else {})
         if address is None:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 TURN_EVENTS = 5000
-"""Until so many are read, workers take turns: the first steps are large, and a mean of them falls short."""
+"""Until so many events are read, workers take turns: the first steps are large, and averaging them loses much."""
 TURN_SECONDS = 0.01
 YOUNG_EVENTS, YOUNG_BATCH = 50_000, 256
 """Until so many are read by each worker, batches are small, as a round holds whole batches."""

@@ -51,7 +51,7 @@ class Worker:
         self._hurried = 0
 
     def take_over_process(self, folder: str, log_level: int) -> None:
-        """Relative paths mean what they do to the driver, where this node has its folder; and logs go to the driver."""
+        """Work in the driver's folder, if this node has it, so that relative paths agree. Send logs to the driver."""
         with contextlib.suppress(OSError):
             os.chdir(folder)
         for package in map(logging.getLogger, _PACKAGES):

@@ -31,7 +31,7 @@ class Progress:
     sinks: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Each sink's `file` (None for a topic) and `mark`: by role, or by file for one that is no longer used."""
     start: dict[str, Any] | None = None
-    """The positions, sinks and options that it began with, until it has had a label."""
+    """The positions, sinks and options that it began with, to start again from. Kept until it has had a label."""
 
     @property
     def group(self) -> str:
@@ -87,7 +87,7 @@ class Committer:
             self._tried_at, self._tried_read = time.monotonic(), self.trainer.read
         self.changed, self._saved_read = False, self.trainer.read
         self._saved_at, self._seconds = time.time(), time.monotonic() - began
-        # 3. The sources hear last. They only tell onlookers; a restart never asks them.
+        # 3. The sources are told last. That is only for lag tools: a restart reads from the checkpoint's positions.
         for role, position in self.progress.positions.items():
             if role in self.sources:
                 self.sources[role].commit(position)

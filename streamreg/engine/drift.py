@@ -95,7 +95,7 @@ class Drift:
 
 
 def _of_inputs(model: Model, shifts: list[Shift]) -> list[Shift]:
-    """Bins and crosses come when the model chooses them, which says nothing of the data."""
+    """Leaves out bins and crosses: they appear when the model chooses them, which says nothing of the data."""
     # A worker may have watched a term that the merged model had no room for.
     shifts = [shift for shift in shifts if not shift.is_term or shift.number < len(model.encoder.vocabulary)]
     if not (model.features.expand or model.features.bins or model.features.cross):

@@ -43,8 +43,8 @@ class Feed:
         decoders: int = _DECODERS,
         unique: "UniqueColumns | None" = None,
     ) -> None:
-        # glibc maps each block afresh that is larger than any it has freed, and the page faults of a chunk's arrays
-        # would cost a fifth of the run. So it is shown a large one.
+        # glibc asks the kernel anew for a block larger than any that it has freed, and the page faults of a chunk's
+        # arrays would cost a fifth of the run. Freeing one large block here raises that threshold.
         np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         self.source, self.ended = source, False
         self._read, self._stop, self._unique = read, stop, unique
@@ -111,7 +111,7 @@ class Feed:
 
     def _decode(self, chunk: Chunk, before: Position) -> Delivery:
         batch, starts = chunk.decode(), {}
-        # Each is worth a checkpoint, so of a finite source, which may be thousands of empty files, only the first.
+        # Each start causes a checkpoint. A finite source may be thousands of empty files, so only its first counts.
         if not len(batch) and (self.source.endless or not before):
             starts = {name: entry for name, entry in chunk.position.items() if name not in before}
         fingerprints = self._unique.fingerprints(batch) if self._unique else None

@@ -35,7 +35,7 @@ class Housekeeping:
         elif starts and progress.start:
             progress.start["positions"][role] = {**progress.start["positions"].get(role, {}), **starts}
         self.note_change()
-        if starts:  # A restart must not move a start from "now".
+        if starts:  # Stored at once, or a restart would look up `--start latest` again and skip events.
             self._commit()
 
     def note_change(self) -> None:

@@ -27,7 +27,7 @@ _FIXES = {
     "label_out_of_range": "choose a --model whose range holds the labels",
     "incomplete_label": "check --id and --target",
 }
-"""By the reasons for which a label is rejected."""
+"""The advice for each reason that a label is rejected."""
 
 
 class Requirement:
@@ -62,7 +62,7 @@ class Requirement:
 
 
 class _Rejections:
-    """Those of events or of labels, before any was of use."""
+    """Counts the events or labels that are rejected before the first is accepted, and refuses the job at a limit."""
 
     def __init__(self, kind: str, limit: int, excused: bool) -> None:
         self._kind, self._limit, self._count, self._first = kind, limit, 0, ""
@@ -177,7 +177,7 @@ class StartupCheck:
             log.warning("The events are held for their labels, but %s", self._no_target())
 
     def _warn_if_idle(self) -> None:
-        """Of jobs that run without a fault and yet can tell nothing."""
+        """Warn of a job that rejects nothing, and yet learns nothing of use."""
         model, join = self._trainer.model, self._trainer.join
         if join and join.settings.expired_label is not None and not model.events:
             log.warning(

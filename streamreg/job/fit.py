@@ -3,7 +3,6 @@
 import logging
 import threading
 import uuid
-from collections.abc import Collection
 from pathlib import Path
 
 from streamreg.engine.commit import Committer, Progress
@@ -13,7 +12,7 @@ from streamreg.engine.settings import CheckpointSettings, LabelSettings, UniqueS
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import Trainer
 from streamreg.features.settings import FeatureSettings
-from streamreg.job.fit_options import FIT_GROUPS, ONLINE, RUN_ONLY
+from streamreg.job.fit_options import ONLINE, RUN_ONLY
 from streamreg.job.fitted import Fitted, score_in_sample
 from streamreg.job.options import Options
 from streamreg.job.resume import repeat_filter
@@ -27,7 +26,7 @@ from streamreg.models.model import Model
 from streamreg.models.recorder import Recorder
 from streamreg.storage.folder import kept
 from streamreg_base.errors import UsageError, printable
-from streamreg_base.options import fields, flag
+from streamreg_base.options import flag
 from streamreg_connectors.source import Source
 
 log = logging.getLogger(__name__)
@@ -74,27 +73,18 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
 
 
 def _check(options: Options) -> None:
-    for name in _given(options, RUN_ONLY):
+    for name in options.changed(RUN_ONLY):
         raise UsageError(f"{flag(name)} means nothing to `fit`: {RUN_ONLY[name]}")
     check_solver(options[ModelSettings], options[FitSettings])
     if options[FeatureSettings].by is not None:
         raise UsageError("--by means nothing to `fit`, which fits one model; make the column --categorical instead")
-    if online := ", ".join(map(flag, _given(options, ONLINE))):
+    if online := ", ".join(map(flag, options.changed(ONLINE))):
         if not options[CheckpointSettings].checkpoint:
             raise UsageError(
                 f"{online}: this steers only a `run` that goes on from `fit --checkpoint DIR`. "
                 "The fit's own method is chosen with --solver"
             )
         log.info("%s: this is stored for the run that follows. The fit's own method is chosen with --solver.", online)
-
-
-def _given(options: Options, names: Collection[str]) -> list[str]:
-    return [
-        field.name
-        for group in FIT_GROUPS
-        for field in fields(group)
-        if field.name in names and getattr(options[group], field.name) != field.default
-    ]
 
 
 def _trainer(model: Model, options: Options, earlier: Trainer | None) -> Trainer:

@@ -3,7 +3,7 @@
 import decimal
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
@@ -70,6 +70,11 @@ class Options:
 
     def __getitem__(self, group: type[T]) -> T:
         return cast(T, self._settings[group])
+
+    def changed(self, names: Collection[str]) -> list[str]:
+        """Those of these options that are not at their defaults."""
+        settings = ((own, field) for own in self._settings.values() for field in fields(own) if field.name in names)
+        return [field.name for own, field in settings if getattr(own, field.name) != field.default]
 
     def endpoint(self, location: "str | Source") -> Endpoint:
         return endpoint_of(location, self.__getitem__)

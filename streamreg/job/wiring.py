@@ -65,7 +65,7 @@ class Wiring(contextlib.ExitStack):
         for publisher in publishers:  # At once, since a sink may be down.
             publisher.publish(trainer, progress, ())
         committer = Committer(trainer, progress, sources, outputs, folder, self._options[CheckpointSettings].interval)
-        committer.changed = len(trainer.model.learners) > 1  # So that `promote` knows a new challenger at once.
+        committer.changed = len(trainer.model.learners) > 1  # `promote` looks for challengers in the checkpoint.
         self.open_sinks(committer)
         return committer, publishers
 

@@ -14,12 +14,12 @@ from streamreg.engine.housekeeping import Housekeeping
 from streamreg.engine.settings import BatchSettings, CheckpointSettings
 from streamreg.engine.snapshot import Snapshot
 from streamreg.job.endpoints import checkpoint_path
-from streamreg.job.options import RUN_GROUPS, Options
+from streamreg.job.options import Options
 from streamreg.job.run import Watcher, run_job
 from streamreg.job.wiring import Wiring
 from streamreg.learners.settings import ModelSettings
 from streamreg_base.errors import UsageError
-from streamreg_base.options import fields, flag
+from streamreg_base.options import flag
 from streamreg_connectors.source import Source
 
 log = logging.getLogger(__name__)
@@ -71,10 +71,8 @@ def run_workers(
 
 
 def refuse_unsupported(options: Options) -> None:
-    for group in RUN_GROUPS:
-        for field in fields(group):
-            if field.name in REFUSED and getattr(options[group], field.name) != field.default:
-                raise UsageError(f"{flag(field.name)} does not go with --workers: {REFUSED[field.name]}")
+    for name in options.changed(REFUSED):
+        raise UsageError(f"{flag(name)} does not go with --workers: {REFUSED[name]}")
     if any(own.mini_batch > 1 for own in options.challengers().values()):
         raise UsageError(f"a --challenger with --mini-batch does not go with --workers: {REFUSED['mini_batch']}")
     if any(own.model == "local" for own in (options[ModelSettings], *options.challengers().values())):

@@ -112,7 +112,7 @@ def _field_type(struct: _StructType, field: Field) -> Any:
 
 
 @infer_getattr
-class _Fields(AttributeTemplate):  # type: ignore[misc]
+class _StructAttributes(AttributeTemplate):  # type: ignore[misc]
     key = _StructType
 
     def generic_resolve(self, struct: _StructType, name: str) -> Any:
