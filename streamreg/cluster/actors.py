@@ -25,7 +25,7 @@ class _Actor(Worker):
         self.take_over_process(folder, log_level)
 
 
-class Actors:
+class WorkerPool:
     def __init__(self, ray: Any, setups: Sequence[Setup]) -> None:
         self._ray, self.size = ray, len(setups)
         # Besides the round, one thread is for `hurry`, and the others for calls that wait for a late round to end.
@@ -34,14 +34,17 @@ class Actors:
         self._actors = [kind.remote(setup, *process) for setup in setups]
 
     def broadcast(self, base: Base) -> object:
+        """Send `base` to the workers once. Returns the reference to pass in calls."""
         return self._ray.put(base)
 
     def call(self, index: int, method: str, *arguments: object) -> Future[Any]:
+        """A method of `Worker`. The result is None if the worker dies."""
         errors = self._ray.exceptions
         lost = errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError
         return self._outcome(index, getattr(self._actors[index], method).remote(*arguments), lost)
 
     def ping(self, index: int) -> Future[Any]:
+        """Done once the worker is running and free, however often it must be restarted."""
         return self._outcome(index, self._actors[index].ping.options(max_task_retries=-1).remote(), ())
 
     def close(self) -> None:
@@ -66,8 +69,8 @@ class Actors:
 
 
 @contextlib.contextmanager
-def actors(address: str | None, setups: Sequence[Setup]) -> Iterator[Actors]:
-    with connection(address, len(setups)) as ray, contextlib.closing(Actors(ray, setups)) as pool:
+def actors(address: str | None, setups: Sequence[Setup]) -> Iterator[WorkerPool]:
+    with connection(address, len(setups)) as ray, contextlib.closing(WorkerPool(ray, setups)) as pool:
         yield pool
 
 

@@ -6,8 +6,9 @@ import math
 import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, Protocol
+from typing import Any
 
+from streamreg.cluster.actors import WorkerPool
 from streamreg.cluster.pace import Pace
 from streamreg.cluster.rounds import Base, Order, Report
 from streamreg.cluster.shares import Share, joined_position, joined_status
@@ -26,21 +27,6 @@ _GRACE = 0.05
 _REST = 0.25
 """Seconds to wait after turns in which no worker had events waiting."""
 _REMIND_SECONDS = 30.0
-
-
-class WorkerPool(Protocol):
-    """The workers, wherever they run."""
-
-    size: int
-
-    def broadcast(self, base: Base) -> object:
-        """Send `base` to the workers once. Returns the reference to pass in calls."""
-
-    def call(self, index: int, method: str, *arguments: object) -> Future[Any]:
-        """A method of `Worker`. The result is None if the worker dies."""
-
-    def ping(self, index: int) -> Future[Any]:
-        """Done once the worker is running and free, however often it must be restarted."""
 
 
 class Driver:

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 from streamreg.storage.format import DamagedError, Tree, load, save
 from streamreg_base.errors import UsageError
-from streamreg_connectors.files.syncing import sync_folder
+from streamreg_base.syncing import sync_folder
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ from streamreg_connectors.files.open_files import OpenFiles, is_quiet
 from streamreg_connectors.files.reader import Reader
 from streamreg_connectors.files.registry import Match
 from streamreg_connectors.files.scan import REPLACED, Scan
-from streamreg_connectors.files.watcher import Watcher
+from streamreg_connectors.files.watcher import FolderWatcher
 from streamreg_connectors.source import Chunk
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ COPY_SECONDS = 2.0
 
 class FollowScan(Scan):
     def chunks(self) -> Iterator[Chunk]:
-        self._watcher = Watcher(self.location)
+        self._watcher = FolderWatcher(self.location)
         self._departures = Departures(self.registry, self.tally)
         self._open = OpenFiles()
         self._since: dict[str, int] = {}

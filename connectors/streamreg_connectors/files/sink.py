@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from streamreg_base.arrays import view
 from streamreg_base.errors import UsageError, printable
 from streamreg_base.measures import Measure
+from streamreg_base.syncing import sync_folder
 from streamreg_connectors.files.content import Stamp
-from streamreg_connectors.files.syncing import sync_folder
 from streamreg_connectors.sink import Mark, Sink, SinkUnavailableError
 from streamreg_connectors.source import Status
 

@@ -16,7 +16,7 @@ _SWEEP_SHARE = 0.003
 _CLOCK_STEP_NS = 20_000_000
 
 
-class Watcher:
+class FolderWatcher:
     def __init__(self, location: Location) -> None:
         self._location = location
         self.stamps: dict[str, Stamp | None] = {}

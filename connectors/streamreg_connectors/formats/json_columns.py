@@ -76,7 +76,7 @@ def _common(roles: NDArray[np.int8], counts: NDArray[np.int64], rows: int) -> ND
     return np.flatnonzero(keep)
 
 
-class _Roles(dict[bytes, int]):
+class _KeyRoles(dict[bytes, int]):
     """What the job asks of each name. It is remembered, as matching patterns costs more than decoding a cell."""
 
     def __init__(self, reading: Reading) -> None:
@@ -96,7 +96,7 @@ class _Roles(dict[bytes, int]):
         return role
 
 
-_roles_in = functools.lru_cache(maxsize=4)(_Roles)
+_roles_in = functools.lru_cache(maxsize=4)(_KeyRoles)
 
 
 def _maps(

@@ -47,7 +47,7 @@ class Topic(NamedTuple):
     leaders: Mapping[int, Leader]
 
 
-class _View(NamedTuple):
+class _BrokerView(NamedTuple):
     """The cluster as the broker at `address` knows it."""
 
     address: Address
@@ -55,7 +55,7 @@ class _View(NamedTuple):
     brokers: Sequence[Address]
     topics: dict[str, Topic]
 
-    def is_later_than(self, other: "_View") -> bool:
+    def is_later_than(self, other: "_BrokerView") -> bool:
         return any(
             number not in known.leaders or leader.epoch > known.leaders[number].epoch
             for name, topic in self.topics.items()
@@ -163,16 +163,16 @@ class Cluster:
             self.config = client_config(self._settings)
         return self.config
 
-    def _view(self, address: Address, names: Sequence[str]) -> _View:
+    def _view(self, address: Address, names: Sequence[str]) -> _BrokerView:
         wanted = [MetadataRequest.MetadataRequestTopic(name=name) for name in names]
         response = self.call(address, MetadataRequest(topics=wanted, allow_auto_topic_creation=False))
         brokers = {broker.node_id: Address(broker.host, broker.port) for broker in response.brokers}
         if not brokers:
             raise UnavailableError(f"{address}: no broker is ready")
         controller = brokers.get(response.controller_id, address)
-        return _View(address, controller, list(brokers.values()), dict(_described(response.topics, brokers)))
+        return _BrokerView(address, controller, list(brokers.values()), dict(_described(response.topics, brokers)))
 
-    def _cross_checked(self, view: _View, names: Sequence[str]) -> _View:
+    def _cross_checked(self, view: _BrokerView, names: Sequence[str]) -> _BrokerView:
         """A broker that is cut off from its cluster goes on answering as before, so now and then another is asked."""
         others = [address for address in view.brokers if address != view.address]
         if others and time.monotonic() >= self._cross_check_at:
