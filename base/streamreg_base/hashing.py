@@ -43,6 +43,13 @@ def finish(state: np.uint64) -> np.uint64:
 
 
 @jitable
+def chance(number: float) -> float:
+    """A number from 0 to 1 that looks random, and follows from a whole number, such as a count of events."""
+    state = finish(np.uint64(np.int64(number)) * np.uint64(0x9E3779B97F4A7C15)) * np.uint64(0xD6E8FEB86659FD93)
+    return float(state >> np.uint64(11)) * 2.0**-53
+
+
+@jitable
 def combine(first: np.uint64, second: np.uint64) -> np.uint64:
     """The key of a cross, whichever factor comes first."""
     return finish(first + second)

@@ -39,6 +39,10 @@ def changes_since(state: LinearState, now: Arrays, before: Arrays, theta: Floats
     by_position, by_term = (_growth(now[name], before[name]) for name in ("count", "term_count"))
     # A count falls when its column starts afresh.
     by_position[by_position < 0] = by_position[0] = now["events"] - before["events"]
+    # A term that no event had may have been replayed. That counts only if no other worker met it.
+    earlier = before["term_weights"]
+    moved = now["term_weights"][: len(earlier), : earlier.shape[1]] != earlier[: len(by_term)]
+    by_term[: len(moved)] += 1e-9 * moved.any(axis=tuple(range(1, moved.ndim)))
     slots = np.flatnonzero(by_term > 0)
     arrays = {name: own[slots] if TERM in state.fields[name].axes else own.copy() for name, own in now.items()}
     return Changes(arrays, slots, by_position, by_term[slots], theta, resets)
@@ -85,3 +89,4 @@ def _move_to_frame(state: LinearState, worker: WorkerState) -> None:
     own["variance"], own["reach"] = own["variance"] + moved**2, np.maximum(own["reach"], np.abs(moved))
     gained = np.tensordot(moved[1:], own["theta"][:, 1:], (0, 1)) if state.standardise else np.zeros(1)
     own["weights"][:, 0].T[...] += gained.T + (own["origin"] - state.origin)
+    own["frozen_weights"][:, 0] += own["origin"] - state.origin

@@ -7,7 +7,7 @@ position j + 1.
 from typing import NamedTuple
 
 from streamreg.learners.state.fields import LANE, Axis, Struct, size, stored, transient
-from streamreg.learners.state.merge import leader, whole_mean
+from streamreg.learners.state.merge import leader, mean, whole_mean
 from streamreg_base.vector import Pointer
 
 POSITION = Axis("position", padded=True)
@@ -25,11 +25,17 @@ class BaseState(Struct):
     # Settings are data, so changing one compiles nothing.
     loss_parameter = transient()
     standardise = transient()
+    horizon, horizon_is_time = transient(), transient()
+    """Of --horizon, in events or seconds. It is negative if the option is not given."""
 
     events = stored(merge=whole_mean)
     origin = stored(merge=leader)
     """A regression's margins are counted from its first label, so that adding 1e9 to the target costs no precision."""
     has_origin = stored(merge=leader)
+    label_delay = stored(merge=mean)
+    """The mean number of events learned between a prediction and its label, where memos tell."""
+    freshness = stored(merge=leader, first=1.0)
+    """The live θ's part in a prediction for an event without a label. The lasting θ has the rest."""
 
 
 class Work(Struct):
@@ -52,6 +58,9 @@ class Work(Struct):
     gradients = transient(OUTPUT, LANE)
     curvatures = transient(OUTPUT, LANE)
     """A learner without lanes keeps one float per output at the start of each of these three."""
+    has_frozen = transient()
+    """If the frozen copy has predicted this event, the events that it stands for; else 0."""
+    frozen_lanes, frozen_margins = transient(OUTPUT, LANE), transient(PADDED_OUTPUT)
 
 
 class Event(NamedTuple):
@@ -69,8 +78,14 @@ class Event(NamedTuple):
     weight: float
     offset: float
     """The base margin, which is added to the learner's own."""
+    time: float
     key_slots: Pointer
     """That of this event, followed by those of the later ones."""
     later_events: int
     later_terms: int
     """How many follow in the batch. Their state is prefetched."""
+    memo: Pointer
+    has_memo: bool
+    flags: Pointer
+    lasting: Pointer
+    """See `streamreg.learners.contract.Context`."""

@@ -1,9 +1,10 @@
 """What every learner offers, and what some do. Learners work on arrays and know no names."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +18,33 @@ KeySlots = NDArray[np.int32]
 State = dict[str, Any]
 
 
+BOUNDED, LASTING = 1, 2
+"""An event's flags: its prediction was held within `Learner.bounds`; a frozen lasting θ predicted it too."""
+
+
 class Context(NamedTuple):
-    """What an event may come with beside its features, a value for each."""
+    """What goes with each event beside its features."""
 
     offsets: Floats | None = None
     """Base margins, to which the learner adds its own."""
     key_slots: KeySlots | None = None
     """For a learner with a model per key."""
+    times: Floats | None = None
+    """Unix seconds, or NaN, for a horizon that is a time."""
+    memo_rows: Integers | None = None
+    memos: Floats | None = None
+    """For late labels: rows of `Learner.memo_size` floats, and each event's row, or -1.
+
+    An event without a label writes what the learner is to know of this prediction, and one with a label reads that.
+    A row of zeros or NaN says nothing.
+    """
+    flags: NDArray[np.int32] | None = None
+    lasting: Floats | None = None
+    """The learner writes these: each event's flags, and for those flagged LASTING that prediction."""
+
+    def between(self, first: int, last: int) -> "Context":
+        parts: dict[str, Any] = {name: own[first:last] for name, own in self._asdict().items() if own is not None}
+        return Context(**parts | {"memos": self.memos})
 
 
 class Learner(ABC):
@@ -35,7 +56,7 @@ class Learner(ABC):
 
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
-        self.columns = self.terms = self.classes = 0
+        self.columns = self.terms = self.classes = self.memo_size = 0
 
     @property
     def outputs(self) -> int:
@@ -63,6 +84,17 @@ class Learner(ABC):
         """Each column's running mean and standard deviation."""
 
     @abstractmethod
+    def bounds(self) -> tuple[float, float]:
+        """The least and the most that a regression predicts for an event without an offset. Either may be infinite."""
+
+    @abstractmethod
+    def set_age(self, events: float) -> None:
+        """Let θ, and the predictions for events without a label, be those for a state that is so many events old.
+
+        0 gives the live θ, and infinity the lasting one. A learner may have just one.
+        """
+
+    @abstractmethod
     def measures(self) -> list[Measure]:
         """What Prometheus is told of the learner's health."""
 
@@ -73,6 +105,10 @@ class Learner(ABC):
     @abstractmethod
     def restore(self, state: State) -> None:
         """Take a copy of a state. Step size and penalty stay those of this learner's settings."""
+
+    def for_serving(self) -> Self:
+        """A copy that only has to predict and describe itself."""
+        return copy.deepcopy(self)
 
     def learn(self, rows: Rows, targets: Floats, weights: Floats, context: Context = Context()) -> Floats:
         """Predictions, rows by outputs, each made before its event was learned.

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from streamreg.learners.base import Event, Work
+from streamreg.learners.bounds import follow_labels, track_lasting_error
 from streamreg.learners.influence import InfluenceState, bounded_label, count_class, track_errors, track_slope
 from streamreg.learners.loop import Recipe
 from streamreg.learners.losses import LOSSES, clip, exponential, identity, sigmoid, softmax
-from streamreg.learners.scaling import HUGE, TINY, target_scale
+from streamreg.learners.scaling import HORIZON, HUGE, TINY, target_scale
 from streamreg.learners.state.fields import padded
 from streamreg_base.compiled import jitable
 from streamreg_base.rows import MAX_MAGNITUDE
@@ -41,20 +42,20 @@ State = InfluenceState
 
 
 class Family(NamedTuple):
-    predict: Callable[[State, Event, Any, Pointer], None]
-    """From `work.margins`, write the prediction."""
+    predict: Callable[[State, Event, Pointer, Any, Pointer], bool]
+    """From margins, and given a work, write the prediction. Returns whether it had to be held within the bounds."""
     transform: Callable[[float], float]
     """A label as the loss sees it."""
     target: Callable[[Event], float]
-    """The event's label as the running statistics see it: without the offset's part, and NaN for a class."""
+    """The label for the running statistics: less the offset, except under a log link; and NaN for a class."""
     admit: Callable[[State, Event, Work, float], tuple[float, float]]
     """Given the event's trust: the label to learn, and a factor for the event's weight."""
     derive: Callable[[State, Event, Pointer, Pointer, Pointer, float], Real]
     """From margins (floats or vectors) and a label, write gradients and curvatures. Returns the loss."""
     derive_prediction: Callable[[State, Event, Work, Pointer, int, float], tuple[float, float]]
     """Given the prediction, an output and the label: the gradient and the curvature at the prediction's margin."""
-    importance: Callable[[State, Event, Work, float], float]
-    """How much the label says, as a multiple of the usual. Among rare counts, the few that are not 0 say it all."""
+    constant: Callable[[State, int], float]
+    """An output's margin in a model that has only an intercept."""
     unit: Callable[[State], float]
     """The size of a typical margin."""
 
@@ -70,22 +71,20 @@ def _regression(loss_name: str, log_label: bool) -> Family:
     inverse_link, rescaled = exponential if log_link else identity, loss_name != "squared"
 
     @jitable
-    def predict(state: State, event: Event, work: Work, out: Pointer) -> None:
-        margin = work.margins[0] + base_margin(state, event)
-        mean = exponential(margin) if log_link or log_label else margin
+    def predict(state: State, event: Event, margins: Pointer, work: Work, out: Pointer) -> bool:
+        margin = margins[0] + state.origin
+        bounded = min(max(margin, state.lower_bound), state.upper_bound)
+        mean = exponential(bounded + event.offset) if log_link or log_label else bounded + event.offset
         out[0] = clip(mean, MAX_MAGNITUDE) if state.events or event.offset else 0.0
+        return bool(bounded != margin)
 
     @jitable
     def transform(y: float) -> float:
         return float(log(y)) if log_label else y
 
     @jitable
-    def with_offset(y: float, offset: float) -> float:
-        return float(clip(y * exponential(offset), MAX_MAGNITUDE)) if log_link and offset else y + offset
-
-    @jitable
     def target(event: Event) -> float:
-        return with_offset(transform(event.label), -event.offset)
+        return transform(event.label) - (0.0 if log_link else event.offset)
 
     @jitable
     def admit(state: State, event: Event, work: Work, trust: float) -> tuple[float, float]:
@@ -94,7 +93,15 @@ def _regression(loss_name: str, log_label: bool) -> Family:
             state.has_origin, state.origin = 1.0, (log(y / state.events) if log_link else y) - event.offset
         margin = clip(work.margins[0] + base_margin(state, event), MAX_MAGNITUDE)
         prediction = inverse_link(margin)
-        bounded = bounded_label(state, y, prediction, with_offset(state.mean[0], event.offset), trust)
+        typical = state.mean[0] + (0.0 if log_link else event.offset)
+        bounded = bounded_label(state, y, prediction, typical, trust)
+        if work.has_frozen:
+            lasting = inverse_link(clip(work.frozen_margins[0] + base_margin(state, event), MAX_MAGNITUDE))
+            track_lasting_error(state, trust * abs(bounded - lasting), abs(bounded - typical))
+        exposure = exponential(event.offset) if log_link and event.offset else 1.0
+        if log_link:
+            state.mean_exposure += (exposure - state.mean_exposure) / min(state.count[0], HORIZON)
+        follow_labels(state, target(event) / exposure, log_link)
         y = bounded if guarded else y
         value, gradient, curvature = derivatives(margin, y, state.loss_parameter)
         track_errors(state, trust * abs(y - prediction), trust * trust * value)
@@ -121,34 +128,46 @@ def _regression(loss_name: str, log_label: bool) -> Family:
         return gradient, min(curvature * state.gradient_scale, MAX_CURVATURE) if log_link else 1.0
 
     @jitable
-    def importance(state: State, event: Event, work: Work, y: float) -> float:
-        value = derivatives(work.margins[0] + base_margin(state, event), y, state.loss_parameter)[0]
-        return float(min(abs(value) * (0.5 / state.mean_loss), MAX_CURVATURE))
+    def constant(state: State, k: int) -> float:
+        return float(
+            log(max(state.mean[0] / state.mean_exposure, TINY)) if log_link and state.has_origin else state.mean[0]
+        )
 
     @jitable
     def unit(state: State) -> float:
         return 1.0 if log_link else max(target_scale(state), TINY)
 
-    return Family(predict, transform, target, admit, derive, derive_prediction, importance, unit)
+    return Family(predict, transform, target, admit, derive, derive_prediction, constant, unit)
 
 
 def _classifier(
-    predict: Callable[..., None], derive: Callable[..., Real], at_prediction: Callable[..., Real]
+    predict: Callable[..., bool], derive: Callable[..., Real], at_prediction: Callable[..., Real]
 ) -> Family:
     @jitable
     def admit(state: State, event: Event, work: Work, trust: float) -> tuple[float, float]:
         return event.label, count_class(state, int(event.label))
 
-    no_target, one = jitable(lambda event: math.nan), jitable(lambda *_: 1.0)
-    return Family(predict, identity, no_target, admit, derive, at_prediction, one, one)
+    @jitable
+    def constant(state: State, k: int) -> float:
+        counts = state.class_counts
+        odds = (counts[1] + 0.5) / (counts[0] + 0.5) if binary else counts[k] + 0.5
+        return 0.0 if state.balance else float(log(odds))
+
+    binary, no_target, one = (
+        predict is not _predict_classes,
+        jitable(lambda event: math.nan),
+        jitable(lambda state: 1.0),
+    )
+    return Family(predict, identity, no_target, admit, derive, at_prediction, constant, one)
 
 
 def _binary(loss_name: str) -> Family:
     derivatives = LOSSES[loss_name].derivatives
 
     @jitable
-    def predict(state: State, event: Event, work: Work, out: Pointer) -> None:
-        out[0] = sigmoid(work.margins[0] + event.offset)
+    def predict(state: State, event: Event, margins: Pointer, work: Work, out: Pointer) -> bool:
+        out[0] = sigmoid(margins[0] + event.offset)
+        return False
 
     @jitable
     def derive(state: State, event: Event, margins: Pointer, gradients: Pointer, curvatures: Pointer, y: float) -> Real:
@@ -164,11 +183,11 @@ def _binary(loss_name: str) -> Family:
 
 
 @jitable
-def _predict_classes(state: State, event: Event, work: Work, out: Pointer) -> None:
+def _predict_classes(state: State, event: Event, given: Pointer, work: Work, out: Pointer) -> bool:
     """The softmax of one set of margins, eight classes at a time. An offset, being common to all, would cancel."""
-    count, margins, powers = padded(state.outputs) // WIDTH, vectors(work.margins), work.gradients
+    count, margins, powers = padded(state.outputs) // WIDTH, vectors(given), work.gradients
     for k in range(state.outputs, padded(state.outputs)):
-        work.margins[k] = -HUGE
+        given[k] = -HUGE
     top, mass = margins[0], splat(0.0)
     for v in range(1, count):
         top = maximum(top, margins[v])
@@ -179,6 +198,7 @@ def _predict_classes(state: State, event: Event, work: Work, out: Pointer) -> No
     inverse = 1 / total(mass)
     for k in range(state.outputs):
         out[k] = floats(powers)[k] * inverse
+    return False
 
 
 @jitable

@@ -28,12 +28,23 @@ class LinearState(ReviewState):
     weights = stored(OUTPUT, POSITION, merge=merge.mean, signed=True)
     term_weights = stored(TERM, OUTPUT, merge=merge.mean_of_nonzero, signed=True)
 
+    # The frozen copy of `streamreg.learners.lasting`.
+    frozen_weights = stored(OUTPUT, POSITION, merge=merge.mean, signed=True)
+    frozen_term_weights = stored(TERM, OUTPUT, merge=merge.mean_of_nonzero, signed=True)
+    frozen_mean = stored(POSITION, merge=merge.mean)
+    frozen_events, frozen_outputs, frozen_at = (stored(merge=merge.smallest) for _ in range(3))
+    """The events and outputs that it had, and the count or the time at which it was made."""
+    renewals, term_renewal = stored(merge=merge.largest), stored(TERM, merge=merge.largest)
+    """A term whose renewal is not the latest has not changed since."""
+
 
 class LaneState(LinearState):
     """Each weight is a vector, with a value for each lane."""
 
     weights = stored(OUTPUT, POSITION, LANE, merge=merge.mean, signed=True)
     term_weights = stored(TERM, OUTPUT, LANE, merge=merge.mean_of_nonzero, signed=True)
+    frozen_weights = stored(OUTPUT, POSITION, LANE, merge=merge.mean, signed=True)
+    frozen_term_weights = stored(TERM, OUTPUT, LANE, merge=merge.mean_of_nonzero, signed=True)
 
 
 class Feature(NamedTuple):
@@ -87,12 +98,17 @@ def weight_entry(state: LinearState, f: Feature, k: int) -> Pointer:
 
 
 @jitable
+def plain_weight(state: LinearState, f: Feature, k: int) -> Real:
+    return weight_entry(state, f, k)[0]
+
+
+@jitable
 def prefetch_terms(state: LinearState, event: Event) -> None:
     """Ask for the terms of the next few events, when there are too many terms for the cache to hold."""
     if state.terms > _CACHED_TERMS:
         for t in range(_TERMS_AHEAD, event.terms + min(_TERMS_AHEAD, event.later_terms)):
             prefetch(state.term_count + event.slots[t])
-            prefetch(prefetch(floats(state.term_weights + event.slots[t])) + WIDTH)
+            prefetch(prefetch(floats(state.term_weights + event.slots[t])) + 2 * WIDTH)
 
 
 def scalar_parts(weight_of: Callable[[Any, Feature, int], float]) -> tuple[Callable[..., None], Callable[..., None]]:
@@ -120,7 +136,9 @@ def scalar_parts(weight_of: Callable[[Any, Feature, int], float]) -> tuple[Calla
     return margins, recentre
 
 
-def weight_limiter(recipe: Recipe, plausible: Callable[[Any], Real] | None = None) -> Callable[..., None]:
+def weight_limiter(
+    recipe: Recipe, plausible: Callable[[Any], Real] | None = None, least_growth: float = 1.0
+) -> Callable[..., None]:
     """A rule's `follow_scales`: it shrinks the weights that would be implausible at their features' new scales."""
     unit_of, limit_of = family_of(recipe).unit, plausible or jitable(lambda state: PLAUSIBLE_WEIGHT)
 
@@ -134,7 +152,7 @@ def weight_limiter(recipe: Recipe, plausible: Callable[[Any], Real] | None = Non
         for v in range(groups_of_eight(state)):
             if anywhere(group_of_eight(work, v).growth > 1):
                 for j in range(max(WIDTH * v, 1), min(WIDTH * (v + 1), state.width)):
-                    for k in range(state.outputs if 1 < work.growth[j] < HUGE else 0):
+                    for k in range(state.outputs if least_growth < work.growth[j] < HUGE else 0):
                         limit(state, state.weights[k] + j, unit / state.deviation[j], work.growth[j])
         for t in range(event.terms):
             slot = event.slots[t]

@@ -1,6 +1,7 @@
 """Bounds what one label or one event weight can do, and puts every loss on one scale."""
 
-from streamreg.learners.scaling import HORIZON, HUGE, TINY, ScalingState, target_scale
+from streamreg.learners.bounds import BoundsState
+from streamreg.learners.scaling import HORIZON, HUGE, TINY, target_scale
 from streamreg.learners.state import merge
 from streamreg.learners.state.fields import Axis, size, stored, transient
 from streamreg_base.compiled import jitable
@@ -17,7 +18,7 @@ CLASS = Axis("class")
 ERROR_FIELDS = ("errors_seen", "error_reach", "mean_error", "mean_slope", "mean_loss", "gradient_scale")
 
 
-class InfluenceState(ScalingState):
+class InfluenceState(BoundsState):
     balance = transient()
     weights_seen = stored(merge=merge.mean)
     mean_weight = stored(merge=merge.mean)
@@ -35,8 +36,6 @@ class InfluenceState(ScalingState):
     mean_slope = stored(merge=merge.mean)
     gradient_scale = stored(merge=merge.mean, first=1.0)
     """The factor that makes a loss step like the squared one, whose gradient is the error in the margin."""
-    burstiness = stored(merge=merge.mean)
-    """The mean square of the events' importance. It is far above 1 where a few events carry most of the loss."""
 
 
 @jitable
@@ -86,9 +85,9 @@ def bounded_label(state: InfluenceState, y: float, prediction: float, typical: f
 
 
 @jitable
-def _followed(state: InfluenceState, mean: float, value: float, horizon: float = ERROR_HORIZON) -> float:
+def _followed(state: InfluenceState, mean: float, value: float) -> float:
     """A running mean, after one more value."""
-    rate = 1 / min(state.errors_seen, horizon)
+    rate = 1 / min(state.errors_seen, ERROR_HORIZON)
     value = min(value, 1e4 * mean if mean > TINY * TINY else HUGE)
     return float(max(mean - mean * rate + value * rate, TINY * TINY))
 
@@ -96,8 +95,7 @@ def _followed(state: InfluenceState, mean: float, value: float, horizon: float =
 @jitable
 def track_errors(state: InfluenceState, error: float, loss: float) -> None:
     state.mean_error = _followed(state, state.mean_error, error)
-    # Where a few events carry most of the loss, the mean must span several of them.
-    state.mean_loss = _followed(state, state.mean_loss, loss, ERROR_HORIZON * min(max(state.burstiness, 1.0), 16.0))
+    state.mean_loss = _followed(state, state.mean_loss, loss)
 
 
 @jitable
@@ -106,13 +104,3 @@ def track_slope(state: InfluenceState, slope: float, log_link: bool) -> None:
     state.mean_slope = _followed(state, state.mean_slope, slope)
     scale = min((1.0 if log_link else state.mean_error) / state.mean_slope, 1 / TINY)
     state.gradient_scale = scale if state.standardise else 1.0
-
-
-@jitable
-def temper(state: InfluenceState, importance: float) -> float:
-    """The factor for an event's evidence, given its importance as a multiple of the usual.
-
-    When a few events carry most of the importance, the others say little, and the few must not be lost to a cap.
-    """
-    state.burstiness += (importance * importance - state.burstiness) * (1 / min(state.events, 1024.0))
-    return 1 / max(float(state.burstiness), 1.0)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from streamreg.learners.base import Event, Work
+from streamreg.learners.contract import BOUNDED
 from streamreg.learners.families import family_of
 from streamreg.learners.influence import MAX_WEIGHT, MIN_TRUST, relative_weight
 from streamreg.learners.loop import DONE, NOT_FINITE, NOT_RESERVED, Kernel, Recipe
@@ -12,6 +13,11 @@ from streamreg.learners.review import ReviewState, review_columns
 from streamreg.learners.scaling import centre, observe_columns, observe_terms
 from streamreg_base.compiled import jitable
 from streamreg_base.vector import WIDTH, Pointer, Real, splat
+
+
+@jitable
+def equal_shares(state: Any) -> Real:
+    return splat(1 / WIDTH)
 
 
 class Rule(NamedTuple):
@@ -27,7 +33,11 @@ class Rule(NamedTuple):
     """For an event that is not learned: let the shift of the means change no margin."""
     follow_scales: Callable[[Any, Event, Any], None]
     """Called when a feature's scale may have grown."""
-    shares: Callable[[Any], Real] = jitable(lambda state: splat(1 / WIDTH))
+    predict_lasting: Callable[[Any, Event, Any], None]
+    """Before an event is learned: see `streamreg.learners.lasting`."""
+    remember: Callable[[Any, Event, Any, Pointer, bool], None] = jitable(lambda *_: None)
+    """Write or read the memo of an event that has one or has a label, given its prediction and if that is bounded."""
+    shares: Callable[[Any], Real] = equal_shares
     """How the lanes of a weight are mixed. A plain weight counts as eight equal ones."""
     whitens: bool = False
     """Whether `update` writes `work.direction`."""
@@ -41,6 +51,7 @@ def nothing(state: Any, event: Event, work: Any) -> None:
 def kernel_of(recipe: Recipe, make_rule: Callable[[Recipe], Rule]) -> Kernel:
     family, rule = family_of(recipe), make_rule(recipe)
     margins, update, recentre, follow_scales = rule.margins, rule.update, rule.recentre, rule.follow_scales
+    predict_lasting, remember = rule.predict_lasting, rule.remember
     inverse_link, target, admit = family.predict, family.target, family.admit
     classifies = recipe.task != "regression"
     least_classes = 2 if recipe.task == "binary" else 0
@@ -60,11 +71,15 @@ def kernel_of(recipe: Recipe, make_rule: Callable[[Recipe], Rule]) -> Kernel:
         for k in range(state.outputs):
             if not math.isfinite(work.margins[k]):
                 return NOT_FINITE
-        inverse_link(state, event, work, prediction)
+        is_bounded = inverse_link(state, event, work.margins, work, prediction)
+        event.flags[0] = BOUNDED * is_bounded
+        if event.weight > 0 if event.label == event.label else event.has_memo:
+            remember(state, event, work, prediction, is_bounded)
         return DONE
 
     @jitable
     def learn(state: ReviewState, event: Event, work: Work, prediction: Pointer) -> tuple[float, float, bool]:
+        predict_lasting(state, event, work)
         state.events += 1
         trust, notable = observe_columns(state, event, work, target(event))
         trust, guarded = min(trust, observe_terms(state, event)), state.standardise > 0

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.learners.averaging import Changes, average, changes_since
+from streamreg.learners.averaging import average, changes_since
 from streamreg.learners.coefficients import Coefficients, Summary
 from streamreg.learners.contract import Linear, Mergeable, Places, State
 from streamreg.learners.influence import ERROR_FIELDS
-from streamreg.learners.losses import LOSSES
+from streamreg.learners.losses import LOSSES, exponential
 from streamreg.learners.online import OnlineLearner
 from streamreg.learners.penalties import shrink, shrinkage, typical_curvature
 from streamreg.learners.review import COLLAPSED, FIRST_SCALED, ReviewState
@@ -39,9 +39,9 @@ class LinearLearner(OnlineLearner, Linear, Mergeable):
     def _configure(self) -> None:
         self.struct.l1, self.struct.l2 = self.settings.penalties
 
-    def _mix(self, weights: Floats) -> Floats:
-        """The one free value of each weight."""
-        return weights.copy()
+    def _free_values(self) -> list[Floats]:
+        """`by_column` and `by_term`, before any penalty shrinks them."""
+        return [self.struct.weights.copy(), self.struct.term_weights.copy()]
 
     def _stiffnesses(self, rarities: Sequence[Floats]) -> Sequence[Floats | float]:
         """`by_column` and `by_term`."""
@@ -61,7 +61,7 @@ class LinearLearner(OnlineLearner, Linear, Mergeable):
     def _theta(self) -> list[Floats]:
         """`by_column` and `by_term`."""
         self._guard()
-        free = [self._mix(self.struct.weights), self._mix(self.struct.term_weights)]
+        free = self._free_values()
         if self.recipe.penalised:
             return [shrink(u, *s) for u, s in zip(free, self._shrinkages(), strict=True)]
         if self.outputs > 1:  # What all classes share means nothing.
@@ -107,6 +107,8 @@ class LinearLearner(OnlineLearner, Linear, Mergeable):
         if self.settings.task == "regression" and summary.evidence:
             self._load_errors(summary)
             s.origin, s.has_origin = at_centre[0], True
+            if self.settings.link == "log":  # The margin at the means tells the size of any offsets.
+                s.highest_label = max(s.highest_label, s.highest_label * exponential(s.origin) / max(s.mean[0], TINY))
         self._take_evidence()
         given = np.vstack([at_centre - s.origin, columns]).T, terms[: self.terms]
         for weights, part, (threshold, factor) in zip(
@@ -123,17 +125,21 @@ class LinearLearner(OnlineLearner, Linear, Mergeable):
         margin, labels = (math.log(mean), [mean + error]) if loss.link == "log" else (0.0, [-error, error])
         value, gradient, curvature = loss.derivatives(margin, np.array(labels), self.settings.loss_parameter)
         slope = max(float(np.mean(curvature if loss.link == "log" else abs(gradient))), TINY)
+        # The bounds stay off until it learns again, so that a given θ predicts exactly as it did.
+        s.lowest_label, s.highest_label = summary.target_mean + np.array([-4, 4]) * summary.target_deviation
+        s.bounded_labels, s.lasting_error = summary.evidence // 1, error
+        s.label_spread = summary.target_deviation / DEVIATION_PER_MEAN_ERROR
         s.errors_seen, s.error_reach = summary.evidence, 4 * summary.residual_deviation
         s.mean_error, s.mean_loss, s.mean_slope = error, max(float(np.mean(value)), TINY**2), slope
         if self.settings.standardise:
             s.gradient_scale = (1.0 if loss.link == "log" else error) / slope
 
-    def changes_since(self, base: State) -> Changes:
+    def changes_since(self, base: State) -> Any:
         arrays = self.state()["arrays"]
         slopes = self._theta()[0] if self.recipe.penalised else None
         return changes_since(self.struct, arrays, base["arrays"], slopes, self.resets - base["resets"])
 
-    def merge(self, changes: Sequence[Changes], places: Sequence[Places]) -> None:
+    def merge(self, changes: Sequence[Any], places: Sequence[Places]) -> None:
         average(self.struct, changes, places, self.settings.task)
         self.resets += sum(own.resets for own in changes)
         self._after_rewrite()
@@ -141,11 +147,14 @@ class LinearLearner(OnlineLearner, Linear, Mergeable):
     def _restart(self, j: int, finding: float) -> None:
         s, mean = self.struct, self.struct.mean[j]
         super()._restart(j, finding)
+        s.frozen_events = 0
         if j == 0:
             # Errors larger than the labels' whole range show that θ was fitted to wild labels: forget it.
             if finding == COLLAPSED and s.mean_error > s.reach[0] and self.settings.standardise:
                 self._start_again(keep=_INPUT_STATISTICS)
-                s.origin = math.log(max(s.mean[0], TINY)) if self.settings.link == "log" else s.mean[0]
+                s.origin = (
+                    math.log(max(s.mean[0] / s.mean_exposure, TINY)) if self.settings.link == "log" else s.mean[0]
+                )
         elif finding == FIRST_SCALED:
             size = self._unit() / scale_of(s.deviation[j], s.reach[j]) if self.settings.standardise else 1.0
             draws = np.random.default_rng([self.settings.seed, j]).normal(size=self.outputs)

@@ -9,6 +9,7 @@ import numpy as np
 from numba import int64
 
 from streamreg.learners.base import Event
+from streamreg.learners.contract import Context
 from streamreg.learners.state.access import opener
 from streamreg.learners.state.fields import Struct, address, size
 from streamreg_base.compiled import compiled
@@ -59,40 +60,43 @@ class Examples(Struct):
     values = address()
     targets = address()
     weights = address()
-    offsets = address()
-    key_slots = address(np.int32)
     predictions = address()
     merged = address()
-    rows = size()
-    columns = size()
-    outputs = size()
+    # Those of a `Context`. Without them, each event has a stand-in's one row.
+    offsets, times, lasting, memos = address(), address(), address(), address()
+    key_slots, flags, memo_rows = address(np.int32), address(np.int32), address(np.int64)
+    has_offsets, has_times, has_lasting, has_flags, has_memo_rows = size(), size(), size(), size(), size()
+    rows, columns, outputs, memo_size, memo_count = size(), size(), size(), size(), size()
     entries = size()
     """The length of `slots` and `values`."""
-    has_offsets = size()
     stopped_at = size()
     """The row to go on from."""
 
-    def __init__(self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats, **optional: Any) -> None:
-        """`optional` has the offsets and the key slots, or None."""
+    def __init__(self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats, context: Context) -> None:
         super().__init__()
-        count, given = len(targets), {name: array for name, array in optional.items() if array is not None}
-        lengths = {len(rows.starts) - 1, *map(len, (rows.numbers, weights, predictions, *given.values()))}
-        if lengths != {count}:
+        self._given = rows, targets, weights, predictions, context
+        count, optional = len(targets), {name: own for name, own in context._asdict().items() if own is not None}
+        by_event = (rows.numbers, weights, predictions, *(own for name, own in optional.items() if name != "memos"))
+        if (lengths := {len(rows.starts) - 1, *map(len, by_event)}) != {count}:
             raise ValueError(f"arrays of {sorted(lengths)} rows for {count} targets")
+        if context.lasting is not None and context.lasting.shape != predictions.shape:
+            raise ValueError("the lasting predictions need the shape of the others")
         self.rows, self.columns, self.outputs = count, rows.numbers.shape[1], predictions.shape[1]
         self.entries = entries = min(len(rows.slots), len(rows.values))
-        self.has_offsets = "offsets" in given
-        self._arrays = rows._asdict() | {"targets": targets, "weights": weights, "predictions": predictions} | given
-        self._merged = np.empty(2 * entries)
-        for name, array in (*self._arrays.items(), ("merged", self._merged)):
+        self._scratch = np.empty(2 * entries + predictions.shape[1] + 1)
+        self.merged = self._scratch.ctypes.data
+        self.flags, self.lasting = self.merged + 16 * entries, self.merged + 16 * entries + 8
+        self.memo_count, self.memo_size = (0, 0) if context.memos is None else context.memos.shape
+        required = rows._asdict() | {"targets": targets, "weights": weights, "predictions": predictions}
+        for name, array in (required | optional).items():
             if not array.flags.c_contiguous or array.dtype != self.fields[name].item:
                 raise ValueError(f"the {name} must be contiguous, and of type {self.fields[name].item}")
             setattr(self, name, array.ctypes.data)
+            if f"has_{name}" in self.fields:
+                setattr(self, f"has_{name}", 1)
 
     def without_slots_from(self, limit: int) -> "Examples":
-        arrays: dict[str, Any] = dict(self._arrays)
-        rows = Rows(*map(arrays.pop, Rows._fields)).without_slots_from(limit)
-        return Examples(rows, **arrays)
+        return Examples(self._given[0].without_slots_from(limit), *self._given[1:])
 
 
 Loop = Callable[[int, int, int, int], int]
@@ -113,12 +117,15 @@ def compile_loop(make_kernel: Callable[..., Kernel], recipe: Recipe, *wrapped: C
         numbers, starts, slots, values, merged = batch.numbers, batch.starts, batch.slots, batch.values, batch.merged
         for i in range(first, rows):
             start, end, batch.stopped_at = starts[i], starts[i + 1], i
-            if not 0 <= start <= end <= entries:
+            memo_row = batch.memo_rows[i] if batch.has_memo_rows else -1
+            if not (0 <= start <= end <= entries and memo_row < batch.memo_count):
                 return NOT_RESERVED
             event = Event(
                 columns, outputs, numbers + i * columns, slots + start, values + start, end - start, merged,
                 batch.targets[i], batch.weights[i], batch.offsets[i] if batch.has_offsets else 0.0,
-                batch.key_slots + i, rows - i - 1, entries - end,
+                batch.times[i] if batch.has_times else math.nan, batch.key_slots + i, rows - i - 1, entries - end,
+                batch.memos + memo_row * batch.memo_size, memo_row >= 0,
+                batch.flags + i * batch.has_flags, batch.lasting + i * outputs * batch.has_lasting,
             )  # fmt: skip
             prediction = batch.predictions + i * outputs
             status = predict(state, event, work, prediction)

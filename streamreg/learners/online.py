@@ -15,6 +15,7 @@ from streamreg.learners.influence import CLASS, ERROR_FIELDS
 from streamreg.learners.kernel import Rule, kernel_of
 from streamreg.learners.loop import NEEDS_RESTART, NOT_RESERVED, Examples, Loop, Recipe, compile_loop
 from streamreg.learners.review import restart_statistics
+from streamreg.learners.scaling import HUGE
 from streamreg.learners.settings import ModelSettings
 from streamreg.learners.state.fields import Arrays, Axis, Struct, padded
 from streamreg_base.measures import Measure
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 
 MAX_WEIGHT_MAGNITUDE = 1e200
 """A larger weight times the largest input could overflow."""
+HALF_FRESH = 4.0
+"""The live θ has half its say in a state that is this many times as old as the labels were late."""
 LEAST_TERMS = 128
 """A softmax has room for so many, whatever --term-memory says."""
 
@@ -61,6 +64,7 @@ class OnlineLearner(Learner):
         self.struct = s = rule.state()
         s.loss_parameter, s.standardise = settings.loss_parameter, settings.standardise
         s.balance, s.random_start = settings.balance, settings.init == "random"
+        s.horizon, s.horizon_is_time = settings.parsed_horizon or (-1.0, False)
         self._configure()
         self._work_type, self.resets, self._most_terms, self._ignores_terms = rule.work, 0, sys.maxsize, False
         self._resize(0, 0, 0, {})
@@ -112,8 +116,12 @@ class OnlineLearner(Learner):
         """Keep the state, or else take on `arrays`."""
         self.columns, self.classes = int(columns), int(classes)
         if self.settings.task == "multiclass":
-            with_classes, without = (self.struct.bytes_per(TERM, self._axes(1, 0, n)) for n in (max(classes, 1), 0))
-            self._most_terms = max(self.settings.term_memory * 1_000_000 // (with_classes - without), LEAST_TERMS)
+            # The frozen copy is not counted, so that a checkpoint from before there was one keeps its terms.
+            by_class = [
+                f for f in self.struct.fields.values() if f.axes[:2] == (TERM, OUTPUT) and "frozen" not in f.name
+            ]
+            each = 8 * max(self.classes, 1) * sum(WIDTH if field.is_vector else 1 for field in by_class)
+            self._most_terms = max(self.settings.term_memory * 1_000_000 // each, LEAST_TERMS)
         self.terms = min(int(terms), self._most_terms)
         if self.terms < terms and not self._ignores_terms:
             self._ignores_terms = True
@@ -146,8 +154,13 @@ class OnlineLearner(Learner):
     def bind(
         self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats, context: Context = Context()
     ) -> Callable[[], None]:
-        examples = Examples(rows, targets, weights, predictions, offsets=context.offsets)
+        examples = self.examples(rows, targets, weights, predictions, context)
         return self.runner(compile_loop(kernel_of, self.recipe, self.make_rule), self.struct, self.new_work(), examples)
+
+    def examples(self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats, context: Context) -> Examples:
+        if context.memos is not None and context.memos.shape[1] < self.memo_size:
+            raise ValueError(f"a memo needs {self.memo_size} floats")
+        return Examples(rows, targets, weights, predictions, context)
 
     def runner(self, loop: Loop, state: Struct, work: Struct, examples: Examples) -> Callable[[], None]:
         """Runs a loop to the end of the examples. Its kernel is this learner's, or one that wraps it."""
@@ -192,6 +205,18 @@ class OnlineLearner(Learner):
         s = self.struct
         return s.mean[1:].copy(), (np.sqrt(s.variance) * (s.reach > 0))[1:]
 
+    def bounds(self) -> tuple[float, float]:
+        margins = np.array([self.struct.lower_bound, self.struct.upper_bound])
+        margins = np.where(np.abs(margins) < HUGE, margins, margins * np.inf)
+        with np.errstate(over="ignore"):
+            lower, upper = (np.exp(margins) if self.settings.link in ("log", "log-label") else margins).tolist()
+        return lower, upper
+
+    def set_age(self, events: float) -> None:
+        s = self.struct
+        delay = s.horizon if s.horizon >= 0 and not s.horizon_is_time else s.label_delay
+        s.freshness = 1 / (1 + events / (HALF_FRESH * (1 + delay)))
+
     def measures(self) -> list[Measure]:
         return [Measure("lane_resets_total", "Resets of weights that were no longer finite.", self.resets)]
 
@@ -203,6 +228,16 @@ class OnlineLearner(Learner):
     def restore(self, state: State) -> None:
         self.resets = state["resets"]
         self._resize(state["columns"], state["terms"], state["classes"], state["arrays"])
+
+    def for_serving(self) -> Self:
+        """Without what only learning needs."""
+        state, twin = OnlineLearner.state(self), self.untaught()
+        twin.restore(state | {"arrays": {name: own for name, own in state["arrays"].items() if "frozen" not in name}})
+        return twin
+
+    def untaught(self) -> Self:
+        kind: Callable[..., Self] = type(self)
+        return kind(self.settings)
 
     def __reduce__(self) -> tuple[type[Self], tuple[ModelSettings], State]:
         return type(self), (self.settings,), self.state()

@@ -47,6 +47,8 @@ TERM_RETENTION = 0.99
 """What a term's scale keeps of itself at each smaller value."""
 TINY = 1e-140
 """A smaller distance counts as none, so that squares stay normal numbers."""
+ROUNDING = 1e-13
+"""So does one below this share of the column's mean, or rounding errors would pass for its scale."""
 HUGE = 1e300
 
 
@@ -71,6 +73,9 @@ class ScalingState(BaseState):
     low = stored(POSITION, merge=merge.smallest, first=HUGE)
     high = stored(POSITION, merge=merge.largest, first=-HUGE)
     """The range since the last review."""
+
+    mean_exposure = stored(merge=merge.mean, first=1.0)
+    """Under a log link, of exp(offset)."""
 
     term_count = stored(TERM, merge=merge.mean_of_all)
     term_scale = stored(TERM, merge=merge.largest)
@@ -148,7 +153,7 @@ def observe_columns(state: ScalingState, event: Event, work: Work, target: float
         if v == 0:
             raw = with_first(raw, target)
         known, mean, reach = raw == raw, s.mean, s.reach
-        distance = where(abs(raw - mean) > TINY, raw - mean, 0.0)
+        distance = where(abs(raw - mean) > maximum(abs(mean) * ROUNDING, TINY), raw - mean, 0.0)
         count = s.count + where(known, 1.0, 0.0)
         rate = where(known, 1 / minimum(count, HORIZON), 0.0)
         changed = where(count > 1, abs(raw - s.last_value), 0.0) > 0
@@ -163,7 +168,9 @@ def observe_columns(state: ScalingState, event: Event, work: Work, target: float
             deviation, checked = where(new_reach > 0, sqrt(variance), 0.0), s.checked_deviation
             growth = where(deviation > checked * NOTABLE_GROWTH, deviation / checked, 1.0)
             s.checked_deviation = where(growth > 1, deviation, checked)
-            s.deviation, s.inverse_scale = deviation, where(new_reach > 0, 1 / scale_of(deviation, new_reach), 0.0)
+            # A column that has hardly ever changed is scaled by its whole reach, or one event would fit its weight.
+            scale = maximum(scale_of(deviation, new_reach), new_reach / sqrt(maximum(changes * 0.5, 1.0)))
+            s.deviation, s.inverse_scale = deviation, where(new_reach > 0, 1 / scale, 0.0)
             ratio = where(abs(counted) < abs(distance), counted / distance, 1.0)
             trust = where(ignored, 0.0, minimum(trust, with_first(ratio, 1.0) if v == 0 else ratio))
             notable |= anywhere(ignored | (size > reach) | (growth > 1) | (changes >= s.review_due))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Literal
 
 from streamreg_base.errors import UsageError, quoted
-from streamreg_base.options import flag, option
+from streamreg_base.options import flag, option, parse_duration
 
 Task = Literal["regression", "binary", "multiclass"]
 ModelName = Literal[
@@ -69,6 +69,11 @@ class ModelSettings:
     term_memory: int = option(
         512, "The most megabytes for softmax's weights of categories and words. Later ones are ignored.", metavar="MB"
     )
+    horizon: str | None = option(
+        None,
+        "Predict for labels that are this late: a count of events, or a time. Default: as they are.",
+        metavar="WHEN",
+    )
     penalty: float | None = option(
         None, "The penalty's strength: 0.01 for ridge, lasso and elastic-net, otherwise none.", metavar="LAMBDA"
     )
@@ -115,6 +120,20 @@ class ModelSettings:
     def learner(self) -> str:
         """The key in `LEARNERS`."""
         return self.model if self.model in LEARNERS else _BY_OPTIMIZER[self.optimizer]
+
+    @property
+    def parsed_horizon(self) -> tuple[float, bool] | None:
+        """The events or the seconds, and whether it is the latter."""
+        if self.horizon is None:
+            return None
+        if (text := str(self.horizon).strip()).isdecimal():
+            return float(text), False
+        try:
+            return parse_duration(text), True
+        except UsageError:
+            raise UsageError(
+                f"--horizon is {quoted(text)}, not a count of events such as 24 or a time such as 1d"
+            ) from None
 
     @property
     def loss_parameter(self) -> float:
@@ -181,6 +200,7 @@ class ModelSettings:
             "penalty": (model != "local", "a model other than local"),
             "l1_ratio": (self.penalty is not None or model in _L1_RATIOS, "a --penalty"),
             "optimizer": (model != "local", "a model other than local"),
+            "horizon": (self.parsed_horizon and self.learner == "experts", "the default learner"),
             "step_size": (stepped, needs_steps),
             "step_decay": (stepped and optimizer != "ftrl", needs_steps + ", other than ftrl"),
             "mini_batch": (stepped, needs_steps),

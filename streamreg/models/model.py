@@ -139,7 +139,8 @@ class Model:
     def for_serving(self) -> Self:
         """A copy that only predicts and describes. With keys it is much smaller than the model."""
         keyed = self.keys.learners.items() if self.keys else ()
-        return copy.deepcopy(self, {id(own): MixedKeysLearner(own, name == self.serving) for name, own in keyed})
+        copies = {id(own): MixedKeysLearner(own, name == self.serving) for name, own in keyed}
+        return copy.deepcopy(self, copies or {id(own): own.for_serving() for own in self.learners.values()})
 
     def state(self) -> dict[str, Any]:
         return {

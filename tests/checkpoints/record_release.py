@@ -15,7 +15,7 @@ from streamreg.storage.format import VERSION
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.source import FileSource
 from tests.broker import Broker
-from tests.commands import read_lines
+from tests.commands import read_lines, streamreg
 from tests.streams import run, without_places, write_jsonl
 
 
@@ -77,6 +77,8 @@ def record_kind(stored):
     options = json.loads((stored / "expected.json").read_text())["options"]
     events = write_jsonl(Path(f"{stored.name}.jsonl"), events_for_kind(options))
     record(stored.name, events, shutil.copytree(stored, stored.name), **options)
+    predicted = without_places(map(json.loads, streamreg("predict", stored, events).stdout.splitlines()))
+    (STORED / "expected" / f"{stored.name}-unchanged.json").write_text(json.dumps(predicted) + "\n")
 
 
 if __name__ == "__main__":

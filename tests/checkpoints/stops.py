@@ -109,6 +109,8 @@ STOPS = {
     "rotated": Stop(_rotated, "app.csv", follow=True),
 }
 OPTIONS = {"target": "y", "ignore": "note", "window": 10}
+OPTIONS |= {"optimizer": "adagrad", "standardise": False, "step_size": 1e-4}
+"""A rule that is fixed by its formula, so that the predictions show exactly which events were learned."""
 TOPIC = "stopped-under-the-release"
 
 

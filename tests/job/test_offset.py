@@ -167,7 +167,7 @@ def test_every_solver_takes_the_offset(options):
     assert theta(fitted) == pytest.approx(reference("poisson", table).params.to_numpy(), abs=1e-5)
 
 
-@pytest.mark.parametrize("shift", [-12, 0])
+@pytest.mark.parametrize("shift", [-12, 0, 12])
 @pytest.mark.parametrize("model", ["poisson", "gamma", "linear", "logistic"])
 def test_the_online_learner_nears_the_batch_answer(model, shift):
     table = events(model, 20_000)
@@ -178,7 +178,7 @@ def test_the_online_learner_nears_the_batch_answer(model, shift):
 
 def test_a_run_goes_on_from_a_fit_and_batches_change_nothing(tmp_path):
     table, found = events("poisson", 3000), []
-    records, options = table.assign(o=table.o - 12).to_dict("records"), {"model": "poisson", **ROLES}
+    records, options = table.assign(o=table.o + 12).to_dict("records"), {"model": "poisson", **ROLES}
     for size, ends in ((4096, [2000, 3000]), (37, [2000, 2100, 3000])):
         path, options["checkpoint"] = tmp_path / f"{size}.jsonl", tmp_path / f"{size}"
         streamreg.fit(write(path, records[:2000]), batch_size=size, **options)
@@ -187,7 +187,7 @@ def test_a_run_goes_on_from_a_fit_and_batches_change_nothing(tmp_path):
         found.append(theta(model))
     expected = reference("poisson", table)
     assert found[0] == found[1]
-    assert (np.abs(np.add(found[0], [-12, 0, 0]) - expected.params) < 3 * expected.bse).all()
+    assert (np.abs(np.add(found[0], [12, 0, 0]) - expected.params) < 3 * expected.bse).all()
 
 
 @pytest.mark.parametrize("model", ["linear", "logistic", "log-linear"])

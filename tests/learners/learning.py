@@ -69,4 +69,5 @@ def by_hand(learner, rows):
 def frozen(learner):
     """The state, in a form that compares bit by bit."""
     state = learner.state()
-    return state | {"arrays": {name: (array.shape, array.tobytes()) for name, array in state["arrays"].items()}}
+    parts = [part for part in ("arrays", "reservoir") if part in state]
+    return state | {part: {name: (own.shape, own.tobytes()) for name, own in state[part].items()} for part in parts}

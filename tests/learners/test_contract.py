@@ -73,7 +73,7 @@ def test_cuts_restores_and_spare_slots_change_no_bit(options):
         parts.append(learner.learn(rows.between(first, last), y[first:last], weights[first:last]))
         learner.reserve(3, 5 + last, 0)
         state = learner.state()
-        json.dumps({key: value for key, value in state.items() if key != "arrays"})
+        json.dumps({key: value for key, value in state.items() if key not in ("arrays", "reservoir")})
         restored = make_learner(learner.settings)
         restored.restore(state)
         learner = [restored, learner, copy.deepcopy(learner), pickle.loads(pickle.dumps(learner))][rng.integers(4)]

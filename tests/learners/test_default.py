@@ -18,7 +18,8 @@ def correlated(rng, events, columns, correlation):
 
 
 def theta(learner):
-    """Intercept and column weights, by outputs. Softmax weights are only defined up to a common shift."""
+    """The lasting intercept and column weights, by outputs. Softmax weights are only defined up to a common shift."""
+    learner.set_age(np.inf)
     coefficients = learner.coefficients()
     stacked = np.vstack([coefficients.intercept, coefficients.columns])
     return stacked - stacked.mean(1, keepdims=True) if learner.outputs > 1 else stacked
@@ -64,6 +65,7 @@ def test_once_settled_it_never_strays():
     y, learner = labels("logistic", rows.numbers.sum(1), rng), learner_for(rows, model="logistic")
     for first in range(0, 400_000, 200):
         learner.learn(rows.between(first, first + 200), y[first : first + 200], np.ones(200))
+        learner.set_age(np.inf)
         assert first < 200_000 or np.abs(learner.coefficients().columns - 1).max() < 0.1
 
 
@@ -104,7 +106,7 @@ def test_event_weights_give_weighted_least_squares_in_any_unit(unit):
     x, heavy = rng.normal(size=(100_000, 1)), rng.random(100_000) < 0.2
     y, weights = np.where(heavy, 2, -1) * x[:, 0] + rng.normal(size=100_000), np.where(heavy, 10, 1) * unit
     expected = linear_model.LinearRegression().fit(x, y, weights).coef_
-    np.testing.assert_allclose(run(x, y, weights)[0].coefficients().columns[0], expected, atol=0.03)
+    np.testing.assert_allclose(theta(run(x, y, weights)[0])[1], expected, atol=0.03)
 
 
 def test_rare_spikes_in_the_labels_do_not_favour_a_noisy_lane():

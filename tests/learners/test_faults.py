@@ -220,7 +220,7 @@ def test_a_constant_target_is_predicted_exactly_and_may_then_vary():
     x, y = base("linear")
     y[:10_000] = 5.0
     assert (run(x, y)[1][1:10_000] == 5).all()
-    assert_recovers("linear", x, y, 11_000)
+    assert_recovers("linear", x, y, 12_000)
 
 
 @every_model

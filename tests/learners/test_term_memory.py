@@ -27,6 +27,7 @@ def test_later_slots_are_as_if_absent_even_when_a_class_pushes_them_out(options)
     for learner in (tight, roomy):
         learner.learn(rows.between(0, 300), y[:300], ones)
         learner.reserve(1, 3000, 40)
+        learner.restore(learner.state() | {"reservoir": None})  # Or the roomy one would replay the later slots.
     assert tight.terms < 2000 < roomy.terms
     later = rows.between(300, 600)
     expected = roomy.learn(later._replace(values=later.values * (later.slots < tight.terms)), y[300:], ones)

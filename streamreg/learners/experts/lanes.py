@@ -22,10 +22,11 @@ class Lane(NamedTuple):
     """At 0, a weight shrinks whenever its column's scale jumps, which suits heavy tails."""
 
 
-# The mixer takes the first two for the quiet ones.
+SLOW_LANES = ("recent", "whitened", "medium")
+"""Those that may have a share in the lasting θ beside the steady lane, which comes first."""
 REGRESSION_LANES = (
     Lane("steady", 0, 1, 0, 0, 0, memory=np.inf),
-    Lane("slow", 0.01, 0.01, 1e-7, 1e-8, 1e-8),
+    Lane("recent", 0, 0.03, 1e-4, 0, 1e-7, memory=2000),
     Lane("whitened", 0, 0.3, 0, 0, 1e-5, memory=100),
     Lane("whitened-fast", 0, 1, 1, 0, 1e-2, memory=30),
     Lane("medium", 0.1, 0.1, 1e-5, 1e-5, 1e-3),
@@ -35,7 +36,7 @@ REGRESSION_LANES = (
 )
 CLASSIFIER_LANES = (
     Lane("steady", 0, 1, 0, 0, 0, memory=np.inf),
-    Lane("slow", 0.01, 0.1, 1e-7, 1e-8, 1e-8),
+    Lane("recent", 0, 0.1, 1e-6, 0, 1e-7, memory=2000),
     Lane("whitened", 0, 0.3, 0, 0, 1e-5, memory=100, plausible=0),
     Lane("whitened-fast", 0, 1, 1, 0, 0.1, memory=10, plausible=0),
     Lane("medium", 10, 3, 1e-4, 1e-5, 1e-4, plausible=0),

@@ -144,5 +144,11 @@ def _store(state: LocalState, event: Event, work: Work, prediction: Pointer, y: 
         state.neighbour_slots[n][t], state.neighbour_values[n][t] = event.slots[t], event.values[t]
 
 
+@jitable
+def _stand_in_for_lasting(state: LocalState, event: Event, work: Work) -> None:
+    """There is no θ to freeze, so the bounds go by the errors of the live predictions."""
+    work.has_frozen, work.frozen_margins[0] = 1.0, work.margins[0]
+
+
 def local_rule(recipe: Recipe) -> Rule:
-    return Rule(LocalState, LocalWork, _margins, _store, recentre=nothing, follow_scales=nothing)
+    return Rule(LocalState, LocalWork, _margins, _store, nothing, nothing, _stand_in_for_lasting)

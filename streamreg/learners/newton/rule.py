@@ -28,12 +28,14 @@ from streamreg.learners.features import (
     entry,
     feature,
     feature_count,
+    plain_weight,
     scalar_parts,
     term,
     weight_entry,
     weight_limiter,
 )
-from streamreg.learners.kernel import Rule
+from streamreg.learners.kernel import Rule, equal_shares
+from streamreg.learners.lasting import lasting_parts
 from streamreg.learners.loop import Recipe
 from streamreg.learners.scaling import observed_term, unscale
 from streamreg.learners.state import merge
@@ -42,6 +44,7 @@ from streamreg_base.compiled import jitable
 from streamreg_base.vector import WIDTH, Pointer, floats, splat, sqrt, vectors
 
 COVERED_TERMS = 128
+SURGE = 1.2
 
 
 class NewtonState(LinearState, CovarianceState):
@@ -94,7 +97,7 @@ def _forget(state: NewtonState, matrix: Submatrix, work: NewtonWork) -> None:
 @functools.cache
 def newton_rule(recipe: Recipe) -> Rule:
     derive = family_of(recipe).derive
-    margins, recentre = scalar_parts(jitable(lambda state, f, k: weight_entry(state, f, k)[0]))
+    margins, recentre = scalar_parts(plain_weight)
 
     @jitable
     def update(
@@ -143,4 +146,7 @@ def newton_rule(recipe: Recipe) -> Rule:
         root_gain = sqrt(information / (1 + information * (leverage + outside)))
         downdate(matrix, work, work.covered_direction + first, root_gain)
 
-    return Rule(NewtonState, NewtonWork, margins, update, recentre, weight_limiter(recipe), whitens=True)
+    # Among collinear columns large weights cancel, and shrinking one would undo that. So only a surge in scale does.
+    follow_scales = weight_limiter(recipe, least_growth=SURGE)
+    predict_lasting, _ = lasting_parts(recipe, plain_weight, equal_shares)
+    return Rule(NewtonState, NewtonWork, margins, update, recentre, follow_scales, predict_lasting, whitens=True)

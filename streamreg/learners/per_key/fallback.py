@@ -13,8 +13,8 @@ tolerance t grows while falling back costs accuracy, as it does where the keys d
 
 from typing import Any
 
-from streamreg.learners.experts.mixer import MAX_EVIDENCE
 from streamreg.learners.losses import clip
+from streamreg.learners.per_key.mixer import MAX_EVIDENCE
 from streamreg.learners.per_key.state import Scope
 from streamreg.learners.scaling import HUGE, TINY
 from streamreg_base.compiled import jitable

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from streamreg.learners.base import Event
-from streamreg.learners.experts.mixer import MAX_CREDIT
+from streamreg.learners.bounds import followed_error
+from streamreg.learners.contract import BOUNDED
 from streamreg.learners.families import base_margin, family_of
 from streamreg.learners.kernel import Rule, kernel_of
 from streamreg.learners.loop import DONE, NOT_RESERVED, Kernel, Recipe
 from streamreg.learners.losses import LOSSES, exponential
 from streamreg.learners.per_key.fallback import judge_fallback, reliance, start_fallback, update_sketch
 from streamreg.learners.per_key.influence import bounded_for_key, nearer
-from streamreg.learners.per_key.mixer import judge, key_shares, nats_per_loss
+from streamreg.learners.per_key.mixer import MAX_CREDIT, judge, key_shares, nats_per_loss
 from streamreg.learners.per_key.rule import IMPLAUSIBLE, column_step, correction, read_columns, restart_lost, step
 from streamreg.learners.per_key.state import COHORTS, NO_KEY, KeyState, KeyWork, PooledState, Scope, shared_outputs
 from streamreg.learners.scaling import TINY
@@ -63,7 +64,7 @@ def keyed_kernel(recipe: Recipe, make_rule: Callable[[Recipe], Rule]) -> Kernel:
             work.margins[k], work.lane_margins[k], work.gaps[k] = margin, splat(margin), 0.0
         if given != NO_KEY:
             _correct(scope, event, common_margin(scope))
-        inverse_link(scope.model, event, work, prediction)
+        event.flags[0] = BOUNDED * inverse_link(scope.model, event, work.margins, work, prediction)
         return DONE
 
     @jitable
@@ -90,6 +91,7 @@ def keyed_kernel(recipe: Recipe, make_rule: Callable[[Recipe], Rule]) -> Kernel:
         fallback = predicted + (1 - scope.work.reliance) * scope.work.gaps[0]
         if log_link:
             predicted, fallback = exponential(predicted), exponential(fallback)
+        scope.model.keyed_error = followed_error(scope.model, scope.model.keyed_error, abs(label - predicted))
         bounded = bounded_for_key(scope, label, nearer(label, predicted, fallback))
         # Under a log link the errors of a key with rare counts say little, and the curvature bounds each step.
         return nearer(label, bounded, y) if log_link else bounded

@@ -9,12 +9,12 @@ import numpy as np
 from streamreg.learners.base import OUTPUT, PADDED_OUTPUT, POSITION
 from streamreg.learners.coefficients import Coefficients, Summary
 from streamreg.learners.contract import Context, Linear, State
-from streamreg.learners.experts.mixer import HOPELESS
 from streamreg.learners.linear import LinearLearner
-from streamreg.learners.loop import Examples, compile_loop
+from streamreg.learners.loop import compile_loop
 from streamreg.learners.per_key.fallback import fallback_part
 from streamreg.learners.per_key.kernel import keyed_kernel
 from streamreg.learners.per_key.lanes import set_lanes
+from streamreg.learners.per_key.mixer import HOPELESS
 from streamreg.learners.per_key.state import (
     BUCKET,
     COHORT,
@@ -55,6 +55,7 @@ class PerKeyLearner(Linear):
     def __init__(self, global_model: LinearLearner, key_categories: int) -> None:
         super().__init__(global_model.settings)
         self.global_model, self.key_categories = global_model, key_categories
+        self.memo_size = global_model.memo_size
         self.struct, self.pooled = KeyState(), PooledState()
         self.struct.global_address, self.struct.pooled_address = global_model.struct.address, self.pooled.address
         set_lanes(self.struct, self.settings)
@@ -109,7 +110,7 @@ class PerKeyLearner(Linear):
         work, model_work, outputs = KeyWork(), model.new_work(), self.outputs
         work.allocate({POSITION: self.columns + 1, OUTPUT: outputs, PADDED_OUTPUT: outputs, BUCKET: WIDTH})
         work.global_work_address, vars(work)["kept_alive"] = model_work.address, (self, model_work)
-        examples = Examples(rows, targets, weights, predictions, **context._asdict())
+        examples = model.examples(rows, targets, weights, predictions, context)
         return model.runner(compile_loop(keyed_kernel, model.recipe, model.make_rule), self.struct, work, examples)
 
     def shares(self, slots: slice) -> Floats:
@@ -167,6 +168,12 @@ class PerKeyLearner(Linear):
     def column_moments(self) -> tuple[Floats, Floats]:
         return self.global_model.column_moments()
 
+    def bounds(self) -> tuple[float, float]:
+        return self.global_model.bounds()
+
+    def set_age(self, events: float) -> None:
+        self.global_model.set_age(events)
+
     def measures(self) -> list[Measure]:
         return self.global_model.measures()
 
@@ -181,12 +188,8 @@ class PerKeyLearner(Linear):
         self._renew_pooled(len(state["pooled"]["weights"]), state["pooled"])
         self.reserve(0, 0, 0)
 
-    def untaught_global_model(self) -> LinearLearner:
-        kind: Callable[..., LinearLearner] = type(self.global_model)
-        return kind(self.settings)
-
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.untaught_global_model(), self.key_categories), self.state()
+        return type(self), (self.global_model.untaught(), self.key_categories), self.state()
 
     def __setstate__(self, state: State) -> None:
         self.restore(state)

@@ -1,27 +1,37 @@
 """Gives each of a key's lanes its share: exp(−(cohort + recent + lasting)), normalised.
 
-The last two are the lane's record with this key, as in `streamreg.learners.experts.mixer`. The first is its record with
-all keys of about the same age, which tells a young key how far to trust its few events.
+The last two are the lane's record with this key. *Recent* sums the gradient of the mixture's loss in the lane's share,
+as the exponentiated gradient method does (Kivinen and Warmuth, 1997). *Lasting* also sums the lane's own loss, and is
+capped, so that a lane can always come back. The first is the lane's record with all keys of about the same age, which
+tells a young key how far to trust its few events.
 """
 
 import math
 
-from streamreg.learners.experts.mixer import MAX_EVIDENCE, capped_gradients, shares_of
+from streamreg.learners.losses import clip
 from streamreg.learners.per_key.state import COHORTS, Scope
 from streamreg.learners.scaling import TINY
 from streamreg_base.compiled import jitable
-from streamreg_base.vector import Real, least, minimum, total, where
+from streamreg_base.vector import Real, exp, least, minimum, total, where
 
 RECENT_RETENTION, RECENT_RATE = 0.97, 0.1
 LASTING_LOSS_RATE, LASTING_GRADIENT_RATE, MAX_LASTING = 0.05, 0.1, 7.0
 COHORT_RATE, MAX_COHORT = 1.5, 7.0
+HOPELESS = 40.0
+"""A lane that is this far behind has no share at all, or one that runs away would drag the mixture with it."""
+MAX_EVIDENCE, MAX_BLAME = 8.0, 64.0
+"""The most that one event may count, in nats: for or against a lane, and against one that is far off."""
+MAX_CREDIT = 2.0
+"""A classifier's gradient overstates what a very sure lane gains by being right, so it earns at most this."""
 NOISIEST = 256.0
 """A key's mean loss counts as at most this many of the global model's, which is guarded against wild labels."""
 
 
 @jitable
 def key_shares(scope: Scope) -> Real:
-    odds = shares_of(scope.keys.cohort_scores[int(scope.key.cohort)] + scope.key.recent + scope.key.lasting)
+    scores = scope.keys.cohort_scores[int(scope.key.cohort)] + scope.key.recent + scope.key.lasting
+    behind = scores - least(scores)
+    odds = where(behind > HOPELESS, 0.0, exp(-behind))
     return odds * (1 / total(odds))
 
 
@@ -40,7 +50,8 @@ def nats_per_loss(scope: Scope, loss: float) -> float:
 def judge(scope: Scope, losses: Real, gradients: Real) -> None:
     """Take in one event, for the key and for its cohort."""
     keys, key, excess, cohort = scope.keys, scope.key, losses - least(losses), int(scope.key.cohort)
-    gradients = capped_gradients(excess, gradients)
+    # A lane that is far off gets no credit for erring on the useful side, and more blame than any credit can be.
+    gradients = where(excess < MAX_EVIDENCE, clip(gradients, MAX_EVIDENCE), minimum(excess, MAX_BLAME))
     recent = RECENT_RETENTION * key.recent + RECENT_RATE * gradients
     lasting = key.lasting + LASTING_LOSS_RATE * minimum(excess, MAX_EVIDENCE) + LASTING_GRADIENT_RATE * gradients
     key.recent, key.lasting = where(abs(recent) > 1e-100, recent, 0.0), minimum(lasting - least(lasting), MAX_LASTING)

@@ -4,7 +4,7 @@
     margin = m + gain · m + level + Σ weight · feature
 
 A key has eight such corrections, its lanes, which expect it to differ more or less, and to drift or not. Each takes the
-step of `streamreg.learners.experts.rule`, with one variance for the level, one for the gain, one for all columns and
+step of `streamreg.learners.experts.step`, with one variance for the level, one for the gain, one for all columns and
 one for each term. The *separate* lanes hold the gain at −1, so that nothing in the global θ reaches them. The weights
 of the terms that a key has no room for are *pooled*: all keys teach and use the same ones.
 """
@@ -12,7 +12,7 @@ of the terms that a key has no room for are *pooled*: all keys teach and use the
 from typing import NamedTuple
 
 from streamreg.learners.base import Event
-from streamreg.learners.experts.rule import or_prior
+from streamreg.learners.experts.step import or_prior
 from streamreg.learners.losses import clip
 from streamreg.learners.per_key.state import Scope, has_term, term_of
 from streamreg.learners.scaling import TINY, observed_term

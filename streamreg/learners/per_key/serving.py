@@ -20,7 +20,7 @@ class MixedKeysLearner(PerKeyLearner):
     def __init__(self, source: PerKeyLearner, serves: bool) -> None:
         """One that does not serve keeps no keys."""
         state, s, count = source.state(), source.struct, source.struct.keys * serves
-        super().__init__(source.untaught_global_model(), source.key_categories)
+        super().__init__(source.global_model.untaught(), source.key_categories)
         self.restore(
             state
             | {"keys": {name: own[:0] if KEY in s.fields[name].axes else own for name, own in state["keys"].items()}}
@@ -40,11 +40,11 @@ class MixedKeysLearner(PerKeyLearner):
         parts = []
         for first in range(0, max(len(rows.numbers), 1), self._at_once):
             given = context.key_slots[first : first + self._at_once]
-            offsets = None if context.offsets is None else context.offsets[first : first + self._at_once]
             known, slots = given != NO_KEY, given.copy()
             slots[known] = np.arange(np.count_nonzero(known))
             some = rows.between(first, first + len(slots))
-            parts.append(PerKeyLearner.predict(self._with_lanes(given[known]), some, Context(offsets, slots)))
+            own = context.between(first, first + len(slots))._replace(key_slots=slots)
+            parts.append(PerKeyLearner.predict(self._with_lanes(given[known]), some, own))
         return np.concatenate(parts)
 
     def corrected(self, theta: Coefficients, slots: Integers, key_slot: int) -> Coefficients:

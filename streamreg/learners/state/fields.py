@@ -188,7 +188,7 @@ class Struct:
         """Move to a new buffer. A stored field gets what fits of its namesake in `arrays`, and first values beyond."""
         self.allocate(capacity)
         for name, field in self.stored_fields().items():
-            if field.first or not field.indexed:
+            if np.any(field.first) or not field.indexed:
                 self.reset([name])
             if name in arrays:
                 target = getattr(self, name) if field.axes else self.room(name).reshape(())

@@ -9,7 +9,7 @@ Tree = dict[str, Any]
 _LANES = 8
 _HEADER = (
     "events origin has_origin weights_seen mean_weight errors_seen error_reach mean_error mean_slope mean_loss "
-    "gradient_scale class_total - calm mean_leverage burstiness"
+    "gradient_scale class_total - - mean_leverage"
 )
 _STATISTICS = (
     "count mean variance deviation inverse_scale reach last_value changes review_due low high widest_range "
@@ -62,6 +62,11 @@ def _learner(old: Tree, method: str) -> Tree:
         _named(_HEADER, old["header"]) | _named(_STATISTICS, old["statistics"]) | {"class_counts": old["class_counts"]}
     )
     new |= _named("term_count term_scale", old["term_statistics"].T)
+    if new["count"][0]:  # The labels' range was not kept, but it lies within their reach.
+        mean, reach = new["mean"][0], new["reach"][0]
+        spread = new["deviation"][0] / 1.25
+        values = mean - reach, mean + reach, new["count"][0] // 1, new["mean_error"], spread
+        new |= _named("lowest_label highest_label bounded_labels lasting_error label_spread", values)
     own, matrix, cells, term_cells = old["header"][_OWN_HEADER:], old["matrix"], old["weights"], old["term_weights"]
     if method == "local":
         new |= {"stored_events": np.asarray(own[0]), "neighbour_numbers": cells[0]}
@@ -69,7 +74,8 @@ def _learner(old: Tree, method: str) -> Tree:
         return new | {"neighbour_slots": matrix[:, 2::2], "neighbour_values": matrix[:, 3::2]}
     new["covariance"] = matrix[:, : len(matrix)]
     if method == "auto":
-        new |= _named("shares recent lasting", own.reshape(-1, _LANES))
+        # Its one θ is both the live and the lasting one, until it learns again.
+        new |= {"shares": np.tile(own[:_LANES], (2, 1))}
         new |= {name: old[name] for name in ("weights", "variances", "intercept_variances")}
         return new | {"term_weights": term_cells[..., :_LANES], "term_variances": term_cells[..., _LANES:]}
     names = "weights - precisions" if method in ("rls", "newton") else "weights first_moments second_moments gradients"
