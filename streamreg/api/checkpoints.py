@@ -1,5 +1,6 @@
 """Saves and loads a model as a job's checkpoint."""
 
+import math
 from pathlib import Path
 
 from streamreg.api.direct import DirectModel
@@ -17,7 +18,10 @@ _LABELS = "python_labels"
 
 def load(path: Path) -> tuple[DirectModel, Descent]:
     tree = read(path)
-    return DirectModel(Model.from_state(tree["model"]), restored(tree.get(_LABELS, []))), descent_of(tree)
+    model = Model.from_state(tree["model"])
+    if _LABELS not in tree:  # A job's model no longer learns, where one from Python predicts as it did.
+        model.set_age(math.inf)
+    return DirectModel(model, restored(tree.get(_LABELS, []))), descent_of(tree)
 
 
 def save(path: Path, direct: DirectModel, descent: Descent) -> None:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import itertools
+import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -16,6 +17,7 @@ from streamreg.api.blocks import NumberArray
 from streamreg.api.columns import check_known, check_options
 from streamreg.api.labels import Objects, as_column, as_vector, is_categorical, matched, read_classes, unhashable
 from streamreg.api.shortcut import Shortcut, as_number
+from streamreg.engine.records import times_of
 from streamreg.engine.settings import BatchSettings
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.encode.stages import Stage
@@ -45,7 +47,7 @@ class EventError(UsageError):
 
 
 class DirectModel:
-    """Safe to share between threads."""
+    """Safe to share between threads. It has the live θ after `learn_one`, and the lasting one after `learn_many`."""
 
     def __init__(self, model: Model, objects: Objects) -> None:
         self._model, self._objects = model, objects
@@ -123,7 +125,10 @@ class DirectModel:
             held = list(batches)
             rows = sum(map(len, held))
             weights = None if w is None else as_vector(np.full(rows, w) if np.isscalar(w) else w, "w", rows)
+            events = self.model.events
             self._learn(held, block, as_vector(y, "y", rows), weights, single=False, declared=is_categorical(y))
+            if self._model.events > events:
+                self._model.set_age(math.inf)
 
     def predict_many(self, table: Any) -> Floats:
         """Rows of one prediction, or of the probability of each of `labels`."""
@@ -186,7 +191,9 @@ class DirectModel:
                 whole = block.into(events, first) if block else events
                 for encoded in model.encoder.encode_lazily(whole, model.learners[MAIN].label_problem)[0]:
                     for part in model.keyed(encoded, whole):
-                        model.learn(part)
+                        model.learn(part, times_of(whole)[part.index] if model.needs_times else None)
+                    if single and (encoded.targets == encoded.targets).any():
+                        model.set_age(0)
                     if isinstance(events.targets, Identifiers):
                         self._meet_classes(encoded, events.targets, y[first:])
         finally:

@@ -62,6 +62,8 @@ def new_model(options: Mapping[str, Any]) -> DirectModel:
     try:
         features, bounds = build(FeatureSettings, plain(options)), build(KeySettings, plain(options))
         direct = DirectModel(Model(features, model_settings(options), {}, bounds), {})
+        if direct.model.needs_times and features.time is None:
+            raise UsageError("a --horizon that is a time needs --time, with the column of the events' times")
     except UsageError as error:
         raise in_keywords(error) from None
     direct.name_classes(class_objects(options))

@@ -37,7 +37,7 @@ class Shortcut:
         self._class_numbers: dict[object, int] = {}
         self._class_counts: list[int] = []
         self._single = SingleEncoder(model.encoder, model.reserve, self._bind)
-        self._is_ready = self._is_retired = False
+        self._is_ready = self._is_live = self._is_retired = False
 
     # These two are written for the interpreter, for which each call costs as much as several features.
 
@@ -62,7 +62,7 @@ class Shortcut:
         with self._lock:
             single = self._single
             try:
-                if not (self._is_ready or self._prepare()):
+                if not (self._is_live or self._prepare_to_learn()):
                     return False
                 if self._classifies:
                     target: Any = self._class_numbers.get(y if type(y) is str else _token(y))
@@ -101,15 +101,15 @@ class Shortcut:
 
     def resume(self) -> None:
         """The work waits for the next single call, which may never come."""
-        self._is_ready = False
+        self._is_ready = self._is_live = False
 
     def retire(self) -> None:
         """Its model has been replaced, and another thread may be waiting for the lock."""
-        self._is_ready, self._is_retired = False, True
+        self._is_ready, self._is_live, self._is_retired = False, False, True
 
     def _start_afresh(self) -> None:
         """Ctrl-C, or an error in a value's own code, may have left the compiled step with arrays that are gone."""
-        self._is_ready = False
+        self._is_ready = self._is_live = False
         self._single.forget()
 
     def _prepare(self) -> bool:
@@ -121,6 +121,11 @@ class Shortcut:
         self._single.resume()
         self._is_ready = True
         return True
+
+    def _prepare_to_learn(self) -> bool:
+        """A batch's way makes the model live once it has learned an event, and knows the event's time."""
+        self._is_live = self._model.is_live and not self._model.needs_times and (self._is_ready or self._prepare())
+        return self._is_live
 
     def _is_marked(self, target: float, weight: float) -> bool:
         return weight in self._markers or (target in self._markers and not self._classifies)

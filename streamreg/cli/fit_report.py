@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamreg.cli.report import counts_line, join_line, number, table
-from streamreg.engine.trainer import SERVED
+from streamreg.engine.scorekeeper import SERVED
 from streamreg.job.fitted import Fitted, odds_ratio
 from streamreg.models.weights import coefficients, feature_names, standardised
 

@@ -11,8 +11,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.text import Text
 
 from streamreg.cli.report import counts_line, headline, number
+from streamreg.engine.scorekeeper import SERVED
 from streamreg.engine.snapshot import Snapshot
-from streamreg.engine.trainer import SERVED
 from streamreg_connectors.source import Status
 
 _BARS = "▁▂▃▄▅▆▇█"

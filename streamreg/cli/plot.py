@@ -77,7 +77,7 @@ def _draw_curve(axes: "Axes", snapshot: "Snapshot") -> None:
     import numpy as np
     from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
-    from streamreg.engine.trainer import SERVED
+    from streamreg.engine.scorekeeper import SERVED
 
     curve, classifies = snapshot.scoreboards[SERVED].curve, snapshot.model.encoder.classifies
     ends = curve.means()[0]

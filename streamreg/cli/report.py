@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from streamreg.engine.scorekeeper import SERVED
 from streamreg.engine.snapshot import Snapshot
-from streamreg.engine.trainer import SERVED
 from streamreg.metrics.scoreboard import Scores
 from streamreg.models.keys.models import Key
-from streamreg.models.weights import coefficients, key_slot_of, largest
+from streamreg.models.weights import bounds, coefficients, key_slot_of, largest
 from streamreg_base.errors import printable, quoted
 
 _HEADLINES = ("mse", "r2", "log_loss", "accuracy")
@@ -44,8 +44,9 @@ def counts_line(snapshot: Snapshot) -> str:
 
 
 def passed_over(counts: Mapping[str, Any]) -> str:
-    """The end of a line of counts: the repeats, and the lines that held no record."""
-    text = f", {counts['repeats']:,} repeats" if counts["repeats"] else ""
+    """The end of a line of counts: the repeats, the odd predictions, and the lines that held no record."""
+    notes = {"repeats": "repeats", "no_estimate": "predicted before any label", "bounded": "predictions bounded"}
+    text = "".join(f", {counts[name]:,} {note}" for name, note in notes.items() if counts[name])
     kinds = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in counts["skipped"].items() if count)
     return text + (f"; lines skipped: {kinds}" if kinds else "")
 
@@ -72,7 +73,21 @@ def scores_table(snapshot: Snapshot) -> str:
             if snapshot.scored[name] != snapshot.scored[SERVED]:
                 title += f", last {snapshot.scored[name]:,} events"
             rows.append((title, number(own["overall"][loss]), number(own["rolling"][loss])))
-    return table([("", "overall", "rolling"), *rows])
+    if not snapshot.lasting_scoreboard.events:
+        return table([("", "overall", "rolling"), *rows])
+    lasting = [[number(own[name]) if name in own else "" for own in snapshot.lasting.values()] for name, *_ in rows]
+    beside = ((*row, *cells) for row, cells in zip(rows, lasting, strict=True))
+    titles = ("", "overall", "rolling", "lasting overall", "lasting rolling")
+    return f"{table([titles, *beside])}\nThe lasting scores are what to expect of the saved model on new events."
+
+
+def bounds_line(snapshot: Snapshot) -> str:
+    limits = [
+        f"at {side} {number(bound)}"
+        for side, bound in zip(("least", "most"), bounds(snapshot.model), strict=True)
+        if bound is not None
+    ]
+    return f"Predictions are {' and '.join(limits)}." if limits else ""
 
 
 def weights_table(snapshot: Snapshot, count: int, key: str | None = None) -> str:
@@ -109,6 +124,7 @@ def keys_table(snapshot: Snapshot, title: str, keys: Sequence[Key]) -> str:
 
 def report(snapshot: Snapshot, weights: int) -> str:
     parts = [counts_line(snapshot) + join_line(snapshot), scores_table(snapshot), weights_table(snapshot, weights)]
+    parts.append(bounds_line(snapshot))
     if keys := snapshot.model.keys:
         parts.append(keys_table(snapshot, "busiest keys", keys.busiest(weights)))
         parts.append(keys_table(snapshot, "worst keys", snapshot.worst_keys))

@@ -13,6 +13,9 @@ class Counts:
     """Records, whatever became of them."""
     unlabelled: int = 0
     repeats: int = 0
+    no_estimate: int = 0
+    """Predictions that were made before any label. They are not scored."""
+    bounded: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
     """By reason."""
     skipped: Counter[str] = field(default_factory=Counter)
@@ -32,6 +35,8 @@ class Counts:
             "rejected": self.rejected.total(),
             "unlabelled": self.unlabelled,
             "repeats": self.repeats,
+            "no_estimate": self.no_estimate,
+            "bounded": self.bounded,
             "read": self.read,
             "lines": self.read + self.skipped.total(),
             "rejected_by_reason": dict(self.rejected),

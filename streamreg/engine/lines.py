@@ -4,14 +4,17 @@ import base64
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamreg.features.read.columns import as_text
 from streamreg.features.read.events import Events
+from streamreg.learners.contract import BOUNDED
+from streamreg.models.model import Model
 from streamreg_base.arrays import to_arrow, to_strings, values_of
 from streamreg_base.errors import printable
 from streamreg_base.rows import Floats, Integers
@@ -28,13 +31,24 @@ class Predicted(NamedTuple):
     labels: tuple[str, ...]
     chosen: Integers | None
     """Each row's class; None for a regression."""
+    no_estimate: Integers
+    bounded: Integers
+    """The places of the predictions that were made before any label, and of those that were held within bounds."""
+
+    @classmethod
+    def of(
+        cls, model: Model, rows: Integers, values: Floats, flags: NDArray[np.int32], labels: tuple[str, ...]
+    ) -> Self:
+        """`values` are NaN where there is no estimate."""
+        no_estimate = np.flatnonzero(np.isnan(values[:, 0])) if values.shape[1] else np.arange(len(rows))
+        return cls(rows, values, labels, model.choose(values, labels), no_estimate, np.flatnonzero(flags & BOUNDED))
 
 
 def prediction_records(
     predicted: Predicted, events: Events, origin: Mapping[str, str | pa.Array], kept: Mapping[str, pa.Array] = {}
 ) -> list[Any]:
     """`kept` holds columns of the batch that are copied."""
-    index, values, labels, chosen = predicted
+    index, values, labels, chosen, no_estimate, bounded = predicted
     fields: dict[str, Iterable[object]] = {}
     if chosen is None:
         fields["prediction"] = values[:, 0].tolist()
@@ -48,7 +62,13 @@ def prediction_records(
         cells = {name: as_text(column).take(to_arrow(index)).to_pylist() for name, column in kept.items()}
         rows = zip(*cells.values(), strict=True)
         fields["kept"] = [{name: cell for name, cell in zip(cells, row, strict=True) if cell} for row in rows]
-    return _objects(fields | _places(origin, index), len(index))
+    records = _objects(fields | _places(origin, index), len(index))
+    for at in no_estimate.tolist():
+        nothing = {"prediction": 0.0} if chosen is None else {"probabilities": {}}
+        records[at] = msgspec.to_builtins(records[at]) | nothing | {"no_estimate": True}
+    for at in bounded.tolist():
+        records[at] = msgspec.to_builtins(records[at]) | {"bounded": True}
+    return records
 
 
 def rejection_records(batch: Batch, faults: Sequence[Fault]) -> list[dict[str, object]]:

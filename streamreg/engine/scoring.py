@@ -16,8 +16,8 @@ def predict_events(model: Model, events: Events) -> tuple[Predicted, EncodedBatc
     """Changes nothing, so threads may share the model."""
     encoded, faults = model.encoder.encode_for_prediction(events)
     encoded = model.with_keys(encoded, events)
-    values = model.predict(encoded)
-    return Predicted(encoded.index, values, encoded.labels, model.choose(values, encoded.labels)), encoded, faults
+    flags = np.zeros(len(encoded.index), np.int32)
+    return Predicted.of(model, encoded.index, model.predict(encoded, flags), flags, encoded.labels), encoded, faults
 
 
 def unknown_keys(model: Model, encoded: EncodedBatch) -> Integers:

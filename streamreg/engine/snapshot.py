@@ -11,7 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from streamreg.engine.commit import Progress
-from streamreg.engine.trainer import SERVED, Trainer
+from streamreg.engine.scorekeeper import SERVED
+from streamreg.engine.trainer import Trainer
 from streamreg.metrics.scoreboard import Scoreboard, Scores
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.keys.models import Key
@@ -24,6 +25,7 @@ from streamreg_base.rows import Floats
 from streamreg_connectors.source import Position
 
 WORST_KEYS, LISTED_KEYS = 5, 100
+_NOT_OF_SAMPLES = ("baseline_", "rss", "tss")
 _MAX_DUTY = 0.05
 """The share of the learner's time that taking snapshots may cost."""
 
@@ -34,6 +36,8 @@ class Snapshot:
 
     model: Model
     scoreboards: Mapping[str, Scoreboard]
+    lasting_scoreboard: Scoreboard
+    """Of the learner that serves."""
     counts: Mapping[str, Any]
     positions: Mapping[str, Position]
     measures: Sequence[Measure] = ()
@@ -42,8 +46,9 @@ class Snapshot:
 
     @classmethod
     def of(cls, trainer: Trainer, positions: Mapping[str, Position]) -> Self:
-        """Shares the trainer's state, so the trainer must learn no more."""
-        return cls(trainer.model, trainer.scoreboards, trainer.counts(), dict(positions), trainer.measures())
+        """Shares the trainer's state, so the trainer must learn no more. The model gets its lasting θ."""
+        trainer.model.set_age(math.inf)
+        return cls(trainer.model, *_scoreboards(trainer), trainer.counts(), dict(positions), trainer.measures())
 
     @classmethod
     def from_checkpoint(cls, tree: Tree) -> Self:
@@ -65,6 +70,15 @@ class Snapshot:
         boards = self.scoreboards.items()
         return {name: {"overall": b.overall(positive), "rolling": b.rolling(positive)} for name, b in boards}
 
+    @functools.cached_property
+    def lasting(self) -> dict[str, Scores]:
+        """As one model's `scores`, for the lasting θ on events that it had not seen. They are a sample."""
+        positive, board = self.model.encoder.classes.positive, self.lasting_scoreboard
+        return {
+            span: {name: value for name, value in own.items() if not name.startswith(_NOT_OF_SAMPLES)}
+            for span, own in (("overall", board.overall(positive)), ("rolling", board.rolling(positive)))
+        }
+
     @property
     def scored(self) -> dict[str, int]:
         """By model, how many events its overall scores cover. They start when it first has a rival."""
@@ -80,7 +94,8 @@ class Snapshot:
 
     def summary(self) -> dict[str, Any]:
         """What `run --json` prints."""
-        summary: dict[str, Any] = {**self.counts, **self.scores[SERVED]}
+        summary: dict[str, Any] = {**self.counts, "scored": self.scored[SERVED], **self.scores[SERVED]}
+        summary["lasting"] = {"scored": self.lasting_scoreboard.events, **self.lasting}
         if self.model.keys:
             summary["keys"] = summary["keys"] | {"worst": [key._asdict() for key in self.worst_keys]}
         if len(self.scores) > 1:
@@ -107,6 +122,10 @@ class Snapshot:
         return size, math.hypot(*map(_distance, now, self.earlier))
 
 
+def _scoreboards(trainer: Trainer) -> tuple[Mapping[str, Scoreboard], Scoreboard]:
+    return trainer.scores.live, trainer.scores.lasting[trainer.model.serving]
+
+
 def _distance(now: Floats, earlier: Floats) -> float:
     change = now.copy()
     rows, outputs = np.minimum(now.shape, earlier.shape)
@@ -131,12 +150,12 @@ class Publisher:
 
     def publish(self, trainer: Trainer, progress: Progress, measures: Sequence[Measure]) -> None:
         began = time.monotonic()
-        model, scoreboards = trainer.model.for_serving(), copy.deepcopy(trainer.scoreboards)
+        model, scoreboards = trainer.model.for_serving(), copy.deepcopy(_scoreboards(trainer))
         if not self._marks or model.events - self._marked_at >= trainer.metrics.window:
             self._marks, self._marked_at = [*self._marks[-1:], standardised(model)], model.events
         measures = [*trainer.measures(), *measures]
         self._receive(
-            Snapshot(model, scoreboards, trainer.counts(), dict(progress.positions), measures, self._marks[0])
+            Snapshot(model, *scoreboards, trainer.counts(), dict(progress.positions), measures, self._marks[0])
         )
         self.changed = False
         # The lesser of the last two costs, or one slow snapshot, as when code is compiled, would be served for minutes.

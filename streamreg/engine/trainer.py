@@ -1,7 +1,6 @@
 """All that events change: the model, its scores, held events and counts. It does no I/O."""
 
 import dataclasses
-import logging
 import math
 import time
 from collections.abc import Sequence
@@ -12,30 +11,22 @@ import numpy as np
 from streamreg.engine.counts import Counts
 from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import Predicted
-from streamreg.engine.promotion import PromotionTest
+from streamreg.engine.records import times_of
+from streamreg.engine.scorekeeper import BASELINES, SERVED, Scorekeeper
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.events import Events
-from streamreg.metrics.classification import ClassificationScoreboard
-from streamreg.metrics.regression import RegressionScoreboard
-from streamreg.metrics.scoreboard import Scoreboard
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.model import MAIN, Model
-from streamreg_base.errors import UsageError, quoted
 from streamreg_base.measures import Measure
 from streamreg_base.options import as_values
-from streamreg_base.rows import Floats, Integers
+from streamreg_base.rows import Integers
 from streamreg_connectors.source import Batch, Fault
 
 if TYPE_CHECKING:  # Most jobs have none of these, and start sooner without them.
     from streamreg.engine.drift import Drift
     from streamreg.engine.join.join import Join
     from streamreg.engine.unique.repeats import RepeatFilter
-
-log = logging.getLogger(__name__)
-
-SERVED = ""
-"""The name of the predictions that were served, whichever learner made them."""
 
 
 class Outcome(NamedTuple):
@@ -65,11 +56,11 @@ class Trainer:
         unique: "RepeatFilter | None" = None,
     ) -> None:
         self.model, self.metrics, self._labels, self.drift, self.unique = model, metrics, labels, drift, unique
-        contenders = list(model.learners) if len(model.learners) > 1 else []
-        self.scoreboards = {name: self._scoreboard() for name in (SERVED, *contenders)}
-        self.promotion_test = PromotionTest(contenders) if auto_promote and contenders else None
+        self.scores = Scorekeeper(model, metrics, auto_promote)
         self.join: Join | None = None
-        self.tally, self.promotions = Counts(), 0
+        self.tally = Counts()
+        self.standalone: list[str] = []
+        """Challengers that were made before challengers inherited the job's options, and go on without."""
         self.last_event_at: float | None = None
         """Unix seconds, by the clock."""
 
@@ -82,15 +73,15 @@ class Trainer:
         if state is None:
             self.tally.read = self.model.events
             return
-        self.tally, self.promotions = Counts.from_state(state["counts"]), state["promotions"]
+        self.tally, self.scores.promotions = Counts.from_state(state["counts"]), state["promotions"]
+        self.standalone = [name for name in state["standalone"] if name in self.model.learners]
         self.tally.read += self.model.events - state["events"]  # Python may have taught the model since.
         self.last_event_at = state["last_event_at"]
-        for name in self.scoreboards.keys() & state["scoreboards"].keys():
-            self.scoreboards[name].restore(state["scoreboards"][name])
-        if self.promotion_test and state["promotion_test"]:
-            self.promotion_test.restore(state["promotion_test"])
+        self.scores.restore(state["scoreboards"])
+        if self.scores.promotion_test and state["promotion_test"]:
+            self.scores.promotion_test.restore(state["promotion_test"])
         if self.join and state["join"]:
-            self.join.restore(state["join"], set(self.scoreboards))
+            self.join.restore(state["join"], {SERVED, BASELINES, *self.model.learners})
         if self.drift and state["drift"]:
             self.drift.restore(state["drift"])
         if self.unique and state["unique"]:
@@ -101,22 +92,22 @@ class Trainer:
             "metrics": as_values(self.metrics),
             "events": self.model.events,
             "counts": vars(self.tally),
-            "promotions": self.promotions,
+            "promotions": self.scores.promotions,
+            "standalone": self.standalone,
             "last_event_at": self.last_event_at,
-            "scoreboards": {name: scoreboard.state() for name, scoreboard in self.scoreboards.items()},
-            "promotion_test": self.promotion_test and self.promotion_test.state(),
+            "scoreboards": self.scores.state(),
+            "promotion_test": self.scores.promotion_test and self.scores.promotion_test.state(),
             "join": self.join and self.join.state(),
             "drift": self.drift and self.drift.state(),
             "unique": self.unique and self.unique.state(),
         }
 
     def fork(self) -> Fork:
-        return Fork(self.model.state(), {name: scoreboard.fork() for name, scoreboard in self.scoreboards.items()})
+        return Fork(self.model.state(), self.scores.fork())
 
     def start_round(self, fork: Fork) -> None:
         """For a worker, in place of `start`. Its counts and scores are then those of this round alone."""
-        for name, scoreboard in self.scoreboards.items():
-            scoreboard.restore(fork.scoreboards[name])
+        self.scores.restore(fork.scoreboards)
         if self.drift:
             self.drift.drifts = self.drift.shifts = 0
 
@@ -133,8 +124,7 @@ class Trainer:
         if not (changes := [own for own in changes if "model" in own]):
             return
         classes = [places.classes for places in self.model.merge([own["model"] for own in changes])]
-        for name, scoreboard in self.scoreboards.items():
-            scoreboard.merge([own["scoreboards"][name] for own in changes], classes)
+        self.scores.merge([own["scoreboards"] for own in changes], classes)
         self.last_event_at = max(own["last_event_at"] for own in changes)
         if self.drift:
             self.drift.merge([own["drift"] for own in changes])
@@ -169,7 +159,7 @@ class Trainer:
         last = math.nan if self.last_event_at is None else self.last_event_at
         measures = [Measure("last_event_timestamp_seconds", "When the latest event was read, by the clock.", last)]
         if len(self.model.learners) > 1:
-            measures.append(Measure("promotions_total", "Changes of the model that serves.", self.promotions))
+            measures.append(Measure("promotions_total", "Changes of the model that serves.", self.scores.promotions))
         if self.unique:
             measures += self.unique.measures()
         return measures + (self.drift.measures(self.model) if self.drift else [])
@@ -216,14 +206,9 @@ class Trainer:
 
     def promote(self, name: str) -> None:
         """On request. The model then has a full trial before `--auto-promote` may replace it."""
-        self._serve(name)
-        if self.promotion_test:
-            self.promotion_test.forget()
-
-    def _serve(self, name: str) -> None:
-        log.warning("Model %s now serves in place of %s.", quoted(name), quoted(self.model.serving))
-        self.model.serving = name
-        self.promotions += 1
+        self.scores.serve(name)
+        if self.scores.promotion_test:
+            self.scores.promotion_test.forget()
 
     def _note_read(self, batch: Batch) -> None:
         self.tally.read += len(batch)
@@ -233,50 +218,24 @@ class Trainer:
 
     def _teach(self, encoded: EncodedBatch, events: Events, ceiling: float) -> Predicted:
         model, join, joined = self.model, self.join, None
+        times = times_of(events)[encoded.index] if model.needs_times else None
         if join:
             joined = join.arrange(encoded, events, ceiling)
-            encoded = joined.encoded
-        labelled = np.flatnonzero(encoded.targets == encoded.targets)
-        self.tally.unlabelled += len(encoded.targets) - len(labelled)
-        scored = slice(None) if len(labelled) == len(encoded.targets) else labelled
-        cut = model.cut(encoded.labels)
-
-        def score(name: str, predictions: Floats) -> Floats:
-            if join and joined:
-                predictions = join.recall(joined, name, predictions)
-            return self.scoreboards[name].score(
-                predictions[scored], encoded.targets[scored], encoded.weights[scored], cut
-            )
-
-        predictions = model.learn(encoded)
-        served = predictions[model.serving]
-        if len(predictions) > 1:
-            weighted = np.column_stack(
-                [score(name, own) * encoded.weights[scored] for name, own in predictions.items()]
-            )
-            served = served.copy()
-            for count, name in self.promotion_test.judge(weighted, model.serving) if self.promotion_test else ():
-                self._serve(name)
-                served[labelled[count - 1] + 1 :] = predictions[name][labelled[count - 1] + 1 :]
-        losses = score(SERVED, served)
-        if model.keys:
-            model.keys.note_losses(encoded, losses)
+            encoded, times = joined.encoded, None if times is None else join.times(joined.plan, times)
+        self.tally.unlabelled += int(np.count_nonzero(np.isnan(encoded.targets)))
+        notes = join.notes if join else None
+        served, flags, losses = self.scores.score(encoded, model.learn(encoded, times, notes and notes.memos), notes)
         index, rows = encoded.index, encoded.rows
         if join and joined:
             join.settle()
-            index, served = index[joined.fresh], served[joined.fresh]
+            index, served, flags = index[joined.fresh], served[joined.fresh], flags[joined.fresh]
             rows = joined.fresh_rows() if self.drift else rows
         if self.drift:
             self.drift.observe(model, rows, losses, encoded.shape)
-        return Predicted(index, served, encoded.labels, model.choose(served, encoded.labels))
-
-    def _scoreboard(self) -> Scoreboard:
-        task = self.model.settings.task
-        if task == "regression":
-            return RegressionScoreboard(self.metrics)
-        if self.metrics.tolerance is not None:
-            raise UsageError("--tolerance measures a regression's errors; it means nothing to a classifier")
-        return ClassificationScoreboard(self.metrics, task == "binary")
+        predicted = Predicted.of(model, index, served, flags, encoded.labels)
+        self.tally.no_estimate += len(predicted.no_estimate)
+        self.tally.bounded += len(predicted.bounded)
+        return predicted
 
 
 def _renumbered(outcome: Outcome, origins: Integers) -> Outcome:

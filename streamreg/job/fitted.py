@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from streamreg.engine.snapshot import Snapshot
-from streamreg.engine.trainer import SERVED, Trainer
+from streamreg.engine.trainer import Trainer
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.learners.batch.solve import Solution
 from streamreg.learners.batch.spill import Spill
 from streamreg.learners.losses import LOSSES
 from streamreg.metrics.scoreboard import ratio
+from streamreg.models.model import Predictions
 from streamreg.models.weights import by_label, feature_names
 from streamreg_base.errors import listing
 
@@ -124,4 +125,4 @@ def score_in_sample(trainer: Trainer, spill: Spill) -> None:
     model, shape = trainer.model, trainer.model.encoder.shape
     for rows, targets, weights, offsets in spill:
         encoded = EncodedBatch(np.arange(len(targets)), rows, targets, weights, shape, model.labels, offsets)
-        trainer.scoreboards[SERVED].score(model.predict(encoded), targets, weights, model.cut(model.labels))
+        trainer.scores.score(encoded, {model.serving: Predictions.plain(model.predict(encoded))})

@@ -1,6 +1,8 @@
 """Which options each kind of job takes. Light enough for `--help`."""
 
+import contextlib
 import decimal
+import itertools
 import re
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
@@ -79,8 +81,8 @@ class Options:
     def endpoint(self, location: "str | Source") -> Endpoint:
         return endpoint_of(location, self.__getitem__)
 
-    def challengers(self) -> dict[str, ModelSettings]:
-        """Each starts from the job's kind of model and its threshold, with every other option at its default."""
+    def challengers(self, standalone: Collection[str] = ()) -> dict[str, ModelSettings]:
+        """Each inherits the job's options but for those it names. A `standalone` one takes only the kind of model."""
         main, found = self[ModelSettings], {}
         for text in self[WatchSettings].challenger:
             name, _, rest = text.partition(":")
@@ -91,7 +93,7 @@ class Options:
             values = {key.lstrip("-").replace("-", "_"): truths.get(value, value) for key, _, value in pairs}
             try:
                 refuse_unknown(values, names([ModelSettings]), "among a model's options")
-                found[name] = build(ModelSettings, {"model": main.model} | values)
+                found[name] = _inheriting(ModelSettings(main.model) if name in standalone else main, values)
             except UsageError as error:
                 raise UsageError(f"--challenger {name}: {error}") from None
             if found[name].task != main.task or "threshold" in values:
@@ -102,6 +104,18 @@ class Options:
         if self[WatchSettings].auto_promote and not found:
             raise UsageError("--auto-promote needs a --challenger")
         return found
+
+
+def _inheriting(main: ModelSettings, named: Mapping[str, object]) -> ModelSettings:
+    """With as many of the job's options as go with the named ones: another optimizer may have no step size."""
+    given = {f.name: getattr(main, f.name) for f in fields(main) if getattr(main, f.name) != f.default}
+    needed = {"model": main.model, "loss": None if "model" in named else main.loss} | dict(named)
+    optional = [name for name in given if name != "model" and name not in named]
+    for count in range(len(optional), 0, -1):
+        for kept in itertools.combinations(optional, count):
+            with contextlib.suppress(UsageError):
+                return build(ModelSettings, needed | {name: given[name] for name in kept})
+    return build(ModelSettings, needed)
 
 
 def names(groups: Sequence[type]) -> list[str]:

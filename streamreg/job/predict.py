@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import math
 import threading
 from collections import Counter
 from pathlib import Path
@@ -30,6 +31,9 @@ def predict_job(
 ) -> Counts:
     """The predicted events are counted as `unlabelled`. The columns that `keep` names are copied to the predictions."""
     model = Model.from_state(read(Path(checkpoint))["model"])
+    if not model.has_estimate:
+        raise UsageError(f"the model in {printable(checkpoint)} has learned no label yet, so it has no estimate")
+    model.set_age(math.inf)
     endpoint, places = options.endpoint(location), {PREDICTIONS: options.endpoint("-")} | sink_endpoints(options, None)
     counts, header, strangers, first_stranger = Counts(), list[str](), 0, ""
     unique, known = repeat_filter(options[UniqueSettings], model), None
@@ -63,7 +67,8 @@ def predict_job(
             model.encoder.health.count_strays(events, encoded.index, model.encoder.columns, [])  # It warns.
             outputs.write(delivery, [predicted], faults)
             reasons, repeats = Counter(fault.reason for fault in faults), len(batch) - len(faults) - len(encoded.index)
-            counts.add(Counts(len(batch), len(encoded.index), repeats, reasons, Counter(batch.skipped)))
+            skipped = Counter(batch.skipped)
+            counts.add(Counts(len(batch), len(encoded.index), repeats, 0, len(predicted.bounded), reasons, skipped))
             if len(rows := unknown_keys(model, encoded)):
                 strangers += len(rows)
                 first_stranger = first_stranger or (events.model_keys.spelling(rows[0]) if events.model_keys else "")

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamreg.engine.commit import Progress
+from streamreg.engine.scorekeeper import BASELINES, SERVED
 from streamreg.engine.settings import CheckpointSettings, LabelSettings, UniqueSettings, WatchSettings
-from streamreg.engine.trainer import SERVED, Trainer
+from streamreg.engine.trainer import Trainer
 from streamreg.features.roles import fold
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import Options
@@ -29,7 +30,9 @@ log = logging.getLogger(__name__)
 
 
 def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Trainer, Progress]:
-    model = Model(options[FeatureSettings], options[ModelSettings], options.challengers(), options[KeySettings])
+    tree = folder and folder.load()
+    challengers = options.challengers(tree["trainer"]["standalone"] if tree and "trainer" in tree else ())
+    model = Model(options[FeatureSettings], options[ModelSettings], challengers, options[KeySettings])
     watch, drift = options[WatchSettings], None
     if watch.drift or (watch.drift is None and endless):
         from streamreg.engine.drift import Drift
@@ -37,7 +40,6 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
         drift = Drift()
     unique = repeat_filter(options[UniqueSettings], model)
     trainer = Trainer(model, options[MetricSettings], options[LabelSettings], watch.auto_promote, drift, unique)
-    tree = folder and folder.load()
     progress = Progress(**tree["progress"]) if tree and "progress" in tree else Progress(uuid.uuid4().hex[:12])
     beginning = _beginning(options)
     if folder and tree:
@@ -54,6 +56,7 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
             )
         else:
             model.restore(tree["model"])
+            model.set_age(0)
             trainer.start(tree.get("trainer"))
             log.info("Resuming from %s, after %d events.", folder.path, model.events)
             if unique and trainer.read and not _unique_names(tree):
@@ -122,7 +125,7 @@ def _start_from_other(trainer: Trainer, progress: Progress, settings: Checkpoint
                 "or read the source again, without --keep-positions"
             )
         if trainer.join and not changed:
-            trainer.join.adopt(join, columns, slots, {SERVED})
+            trainer.join.adopt(join, columns, slots, {SERVED, BASELINES})
             trainer.tally.read, trainer.tally.unlabelled = events + labels, events
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.metrics.baselines import COUNT, EVENTS, LAST, MASS, USUAL
 from streamreg.metrics.curve import Curve, extend
 from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
 from streamreg.metrics.settings import MetricSettings
@@ -14,12 +15,10 @@ from streamreg_base.compiled import compiled
 from streamreg_base.rows import Floats, Integers
 
 # An event's record; in the window, its probabilities follow. The totals hold the sum of the weights, then the
-# weighted sums.
+# weighted sums, up to TARGET.
 WEIGHT, LOSS, PRIOR_LOSS, LAST_LOSS, HIT, PRIOR_HIT, LAST_HIT, TARGET, CHOSEN = range(9)
-# In the totals, TARGET is the latest target, CHOSEN the commonest, and these follow.
-EVENTS, REPEATS = 9, 10
-# For each class: its events, and the weight of the events that were it, were called it, and both.
-COUNT, ACTUAL, CALLED, CORRECT = range(4)
+# For each class: the weight of the events that were it, were called it, and both.
+ACTUAL, CALLED, CORRECT = range(3)
 FLOOR = float(np.finfo(np.float64).eps)
 """The least probability that log-loss charges for, as in scikit-learn."""
 NO_CLASS = -1
@@ -42,27 +41,25 @@ class ClassificationScoreboard(Scoreboard):
     """
 
     loss_name = "log_loss"
-    target_column, baseline_columns = TARGET, (TARGET, CHOSEN, EVENTS, REPEATS)
 
     def __init__(self, settings: MetricSettings, binary: bool) -> None:
         self._binary = binary
         self.curve = Curve()
-        self.totals, self.window = np.zeros(REPEATS + 1), Window(settings.window, CHOSEN + 1)
-        self.totals[TARGET] = self.totals[CHOSEN] = NO_CLASS
-        self._by_class = np.zeros((2, 4))
+        self.totals, self.window = np.zeros(TARGET), Window(settings.window, CHOSEN + 1)
+        self._by_class = np.zeros((2, CORRECT + 1))
         self._size = settings.window
 
-    def score(self, predictions: Floats, targets: Floats, weights: Floats, cut: float = 0.5) -> Floats:
+    def score(self, predictions: Floats, targets: Floats, weights: Floats, naive: Floats, cut: float = 0.5) -> Floats:
         """A probability is NaN for a class that was not yet known when its row was predicted."""
         self._reserve(max(predictions.shape[1], int(targets.max(initial=0)) + 1))
         records = np.empty((len(targets), CHOSEN + 1))
         chosen = choose(predictions, cut, self._binary)
-        _score(predictions, chosen, targets, weights, self.totals, self._by_class, self.curve.table, records)
+        _score(predictions, chosen, targets, weights, naive, self.totals, self._by_class, self.curve.table, records)
         self.window.push(np.hstack([records[-self._size :], np.fmax(predictions[-self._size :], 0)]))
         return records[:, LOSS]
 
     def overall(self, positive: int = 1) -> Scores:
-        return self._scores(self.totals, self._by_class[:, ACTUAL:].T, positive)
+        return self._scores(self.totals, self._by_class.T, positive)
 
     def rolling(self, positive: int = 1) -> Scores:
         records = self.window.rows()
@@ -88,19 +85,12 @@ class ClassificationScoreboard(Scoreboard):
         super().restore(state)
         self._by_class = state["by_class"].copy()
 
-    def fork(self) -> dict[str, Any]:
-        return super().fork() | {"by_class": self._by_class * (np.arange(CORRECT + 1) == COUNT)}
-
     def _merge_totals(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> list[Floats]:
-        start = self.fork()
         self._reserve(max(int(own.max()) + 1 for own in classes))
         for state, own in zip(states, classes, strict=True):
-            self.totals += state["totals"] - start["totals"]
-            gained = state["by_class"].copy()
-            gained[: len(start["by_class"])] -= start["by_class"]
-            known = np.flatnonzero(own[: len(gained)] >= 0)
-            np.add.at(self._by_class, own[known], gained[known])
-        self.totals[[TARGET, CHOSEN]] = start["totals"][TARGET], self._by_class[:, COUNT].argmax()
+            self.totals += state["totals"]
+            known = np.flatnonzero(own[: len(state["by_class"])] >= 0)
+            np.add.at(self._by_class, own[known], state["by_class"][known])
         return [self._renumbered(state["window"], own) for state, own in zip(states, classes, strict=True)]
 
     def _renumbered(self, window: Floats, classes: Integers) -> Floats:
@@ -151,6 +141,7 @@ def _score(
     chosen: Integers,
     targets: Floats,
     weights: Floats,
+    naive: Floats,
     totals: Floats,
     by_class: Floats,
     curve: Floats,
@@ -161,27 +152,23 @@ def _score(
         while known and math.isnan(predictions[row, known - 1]):
             known -= 1
         classes = max(known + (target >= known), 2)
-        repeated, repeat_rate = target == totals[TARGET], (totals[REPEATS] + 1) / (totals[EVENTS] + 2)
+        events = naive[row, EVENTS]
+        repeated, repeat_rate = events > 0 and target == naive[row, LAST], (naive[row, MASS] + 1) / (events + 2)
         records[row, WEIGHT] = weight
         records[row, LOSS] = -math.log(max(predictions[row, target], FLOOR) if target < known else 1 / classes)
-        records[row, PRIOR_LOSS] = -math.log((by_class[target, COUNT] + 1) / (totals[EVENTS] + classes))
+        records[row, PRIOR_LOSS] = -math.log((naive[row, COUNT] + 1) / (events + classes))
         records[row, LAST_LOSS] = -math.log(repeat_rate if repeated else (1 - repeat_rate) / (classes - 1))
         records[row, HIT] = chosen[row] == target
-        records[row, PRIOR_HIT] = totals[CHOSEN] == target
+        records[row, PRIOR_HIT] = events > 0 and target == naive[row, USUAL]
         records[row, LAST_HIT] = repeated
-        records[row, TARGET] = totals[TARGET] = target
+        records[row, TARGET] = target
         records[row, CHOSEN] = chosen[row]
         extend(curve, weight, records[row, LOSS], records[row, PRIOR_LOSS], records[row, LAST_LOSS])
 
         totals[WEIGHT] += weight
         for column in range(LOSS, TARGET):
             totals[column] += weight * records[row, column]
-        totals[EVENTS] += 1
-        totals[REPEATS] += repeated
-        by_class[target, COUNT] += 1
         by_class[target, ACTUAL] += weight
         by_class[target, CORRECT] += weight * records[row, HIT]
         if chosen[row] != NO_CLASS:
             by_class[chosen[row], CALLED] += weight
-        if totals[CHOSEN] == NO_CLASS or by_class[target, COUNT] > by_class[int(totals[CHOSEN]), COUNT]:
-            totals[CHOSEN] = target

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.metrics.baselines import LAST, MASS, USUAL
 from streamreg.metrics.curve import Curve, extend
 from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
 from streamreg.metrics.settings import MetricSettings
@@ -15,26 +16,27 @@ from streamreg_base.rows import Floats, Integers
 
 # An event's record. The totals hold the sum of the weights, then the weighted sums.
 WEIGHT, SQUARED, ABSOLUTE, BEYOND, MEAN_SQUARED, LAST_SQUARED, TARGET = range(7)
-# In the totals, TARGET is the latest target, and these follow.
-MEAN, TSS = 7, 8
+# In the totals, these stand in place of TARGET.
+MEAN, TSS = 6, 7
 _LARGEST = 1e280
 """Caps a weighted square, so that a sum of them stays finite."""
 
 
 class RegressionScoreboard(Scoreboard):
-    """The baselines predict the mean of the earlier targets, and the last one."""
+    """A baseline that knows no label yet, as after `--init-from`, is given the model's prediction."""
 
     loss_name = "mse"
-    target_column, baseline_columns = TARGET, (WEIGHT, TARGET, MEAN)
 
     def __init__(self, settings: MetricSettings) -> None:
         self._tolerance = settings.tolerance
         self.curve = Curve()
         self.totals, self.window = np.zeros(TSS + 1), Window(settings.window, TARGET + 1)
 
-    def score(self, predictions: Floats, targets: Floats, weights: Floats, cut: float = 0.5) -> Floats:
+    def score(self, predictions: Floats, targets: Floats, weights: Floats, naive: Floats, cut: float = 0.5) -> Floats:
         records = np.empty((len(targets), TARGET + 1))
-        _score(predictions, targets, weights, float(self._tolerance or 0), self.totals, self.curve.table, records)
+        _score(
+            predictions, targets, weights, naive, float(self._tolerance or 0), self.totals, self.curve.table, records
+        )
         self.window.push(records)
         return records[:, SQUARED]
 
@@ -52,13 +54,11 @@ class RegressionScoreboard(Scoreboard):
             return self._scores(np.append(weights.sum(), weights @ records[:, SQUARED:]), tss)
 
     def _merge_totals(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> list[Floats]:
-        """Each worker's weight and mean include the earlier events, which must count only once."""
-        before, own = self.totals, np.array([state["totals"] for state in states])
-        totals = self.totals = before + own.sum(axis=0)
-        weights = np.append(own[:, WEIGHT], (1 - len(states)) * before[WEIGHT])
-        means, totals[WEIGHT] = np.append(own[:, MEAN], before[MEAN]), weights.sum()
+        parts = np.array([*(state["totals"] for state in states), self.totals])
+        totals, weights, means = parts.sum(axis=0), parts[:, WEIGHT], parts[:, MEAN]
         totals[MEAN] = means[0] + weights @ (means - means[0]) / (totals[WEIGHT] or 1.0)
-        totals[TSS] = max(totals[TSS] + weights @ (means - totals[MEAN]) ** 2, 0.0)
+        totals[TSS] += weights @ (means - totals[MEAN]) ** 2
+        self.totals = totals
         return [state["window"] for state in states]
 
     def _scores(self, sums: Floats, tss: float) -> Scores:
@@ -82,21 +82,22 @@ def _score(
     predictions: Floats,
     targets: Floats,
     weights: Floats,
+    naive: Floats,
     tolerance: float,
     totals: Floats,
     curve: Floats,
     records: Floats,
 ) -> None:
     for row in range(len(targets)):
-        target, weight = targets[row], weights[row]
+        target, weight, informed = targets[row], weights[row], naive[row, MASS] > 0
         error, surprise = abs(target - predictions[row, 0]), target - totals[MEAN]
         records[row, WEIGHT] = weight
         records[row, SQUARED] = min(error**2, _LARGEST)
         records[row, ABSOLUTE] = error
         records[row, BEYOND] = error > tolerance
-        records[row, MEAN_SQUARED] = surprise**2
-        records[row, LAST_SQUARED] = (target - totals[TARGET]) ** 2
-        records[row, TARGET] = totals[TARGET] = target
+        records[row, MEAN_SQUARED] = (target - naive[row, USUAL]) ** 2 if informed else records[row, SQUARED]
+        records[row, LAST_SQUARED] = (target - naive[row, LAST]) ** 2 if informed else records[row, SQUARED]
+        records[row, TARGET] = target
         extend(curve, weight, records[row, SQUARED], records[row, MEAN_SQUARED], records[row, LAST_SQUARED])
         if weight > 0:
             for column in range(SQUARED, TARGET):

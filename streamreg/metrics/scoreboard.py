@@ -20,10 +20,6 @@ class Scoreboard(ABC):
 
     loss_name: str
     """The score that models are compared by."""
-    target_column: int
-    """Of the window, and of the totals, where it holds the latest target."""
-    baseline_columns: tuple[int, ...]
-    """The totals that the baselines predict from."""
     totals: Floats
     window: Window
     curve: Curve
@@ -34,8 +30,11 @@ class Scoreboard(ABC):
         return self.curve.events
 
     @abstractmethod
-    def score(self, predictions: Floats, targets: Floats, weights: Floats, cut: float = 0.5) -> Floats:
-        """Take labelled events, and return the loss of each. `cut` is where a binary model's class 1 begins."""
+    def score(self, predictions: Floats, targets: Floats, weights: Floats, naive: Floats, cut: float = 0.5) -> Floats:
+        """Take labelled events, and return the loss of each.
+
+        `naive` is from `Baselines.forecast`, and `cut` is where a binary model's class 1 begins.
+        """
 
     @abstractmethod
     def overall(self, positive: int = 1) -> Scores: ...
@@ -53,9 +52,8 @@ class Scoreboard(ABC):
         self.window.push(state["window"])
 
     def fork(self) -> dict[str, Any]:
-        """The state that a worker starts a round with: empty, but for what the baselines predict from."""
-        totals = np.where(np.isin(np.arange(len(self.totals)), self.baseline_columns), self.totals, 0.0)
-        return {"totals": totals, "window": self.window.rows()[:0], "curve": Curve().table}
+        """The state that a worker starts a round with, which is empty."""
+        return {name: np.zeros_like(own) for name, own in self.state().items()} | {"window": self.window.rows()[:0]}
 
     def merge(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> None:
         """Add the scores of workers that began from `fork`. `classes` has each one's `Places.classes`."""
@@ -67,10 +65,7 @@ class Scoreboard(ABC):
         windows = self._merge_totals(*zip(*scored, strict=True))
         # Each worker's events are taken to be evenly spread over the round, so the window holds its share of them.
         ages = [np.arange(len(rows))[::-1] / curve.events for rows, curve in zip(windows, curves, strict=True)]
-        rows = np.concatenate(windows)[np.argsort(-np.concatenate(ages), kind="stable")]
-        self.window.push(rows)
-        if len(rows):
-            self.totals[self.target_column] = rows[-1, self.target_column]
+        self.window.push(np.concatenate(windows)[np.argsort(-np.concatenate(ages), kind="stable")])
 
     @abstractmethod
     def _merge_totals(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> list[Floats]:

@@ -4,20 +4,22 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamreg.features.encode.encoder import EncodedBatch, Encoder
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
-from streamreg.learners.contract import Context, KeySlots, Learner, Linear, Mergeable, Places
+from streamreg.learners.contract import LASTING, Context, KeySlots, Learner, Linear, Mergeable, Places
 from streamreg.learners.per_key.serving import MixedKeysLearner
 from streamreg.learners.per_key.settings import KeySettings
 from streamreg.learners.per_key.state import NO_KEY
 from streamreg.learners.registry import make_learner
 from streamreg.learners.settings import ModelSettings
+from streamreg.metrics.baselines import Memos
 from streamreg.metrics.classification import choose
 from streamreg.models.keys.directory import tags_of
 from streamreg.models.keys.models import KeyedBatch, KeyModels
@@ -26,6 +28,25 @@ from streamreg_base.options import as_values, build
 from streamreg_base.rows import Floats, Integers, Rows, Shape
 
 MAIN = "main"
+
+MemoStore = Callable[[str, int], Memos]
+"""Gives the held events' memos, by a learner's name and their size."""
+
+
+class Predictions(NamedTuple):
+    """What a learner said of a batch."""
+
+    values: Floats
+    flags: NDArray[np.int32]
+    lasting: Floats
+    """As in a `Context`, but a value only for each event that is flagged LASTING."""
+    uninformed: int = 0
+    """So many of the first were predicted before any label, and are no estimates."""
+    key_slots: KeySlots | None = None
+
+    @classmethod
+    def plain(cls, values: Floats) -> Self:
+        return cls(values, np.zeros(len(values), np.int32), values[:0])
 
 
 class Model:
@@ -48,6 +69,10 @@ class Model:
         self.serving = MAIN
         self.events = 0
         """How many were learned."""
+        self.is_live = False
+        """True only if the age is known to be 0."""
+        self.blank_at = dict.fromkeys(learners, 0)
+        """Each learner knew nothing when `events` had this value. One that started from other weights has no entry."""
         self.reserve()
 
     @property
@@ -63,6 +88,16 @@ class Model:
     @property
     def labels(self) -> tuple[str, ...]:
         return self.encoder.classes.labels
+
+    @property
+    def has_estimate(self) -> bool:
+        """Whether the learner that serves has had a label, or another model's weights."""
+        return self.blank_at.get(self.serving) != self.events
+
+    @property
+    def needs_times(self) -> bool:
+        """Whether any learner's `--horizon` is a time."""
+        return any((own.settings.parsed_horizon or (0, False))[1] for own in self.learners.values())
 
     def cut(self, labels: tuple[str, ...]) -> float:
         """The least probability of class 1 at which a binary model predicts it. Either class may be the positive."""
@@ -86,14 +121,34 @@ class Model:
         """For `learn`, one after the other. Without this, only the global model learns."""
         return self.keys.cut(_keyed(batch, events)) if self.keys else (batch,)
 
-    def learn(self, batch: EncodedBatch) -> dict[str, Floats]:
-        """Each learner's predictions, each made before its event was learned."""
-        self.events += int(np.count_nonzero(batch.targets == batch.targets))
+    def learn(
+        self, batch: EncodedBatch, times: Floats | None = None, memos: MemoStore | None = None
+    ) -> dict[str, Predictions]:
+        """Each learner's predictions, each made before its event was learned. `times` are for a `--horizon`."""
+        labelled, before = batch.targets == batch.targets, self.events
+        self.events += int(np.count_nonzero(labelled))
         key_slots = self.keys.assign(batch) if self.keys and isinstance(batch, KeyedBatch) else None
-        return {name: self._teach(name, batch, key_slots) for name in self.learners}
+        found = {}
+        for name in self.learners:
+            uninformed = len(labelled) if self.blank_at.get(name) == before else 0
+            if uninformed and len(teaching := np.flatnonzero(labelled & (batch.weights > 0))):
+                uninformed = int(teaching[0]) + 1
+            elif uninformed:
+                self.blank_at[name] = self.events
+            found[name] = self._teach(name, batch, key_slots, times, memos)._replace(
+                uninformed=uninformed, key_slots=key_slots
+            )
+        return found
 
-    def predict(self, batch: EncodedBatch) -> Floats:
-        return self._predict(self.learner, batch, self.key_slots(batch))
+    def predict(self, batch: EncodedBatch, flags: NDArray[np.int32] | None = None) -> Floats:
+        """`flags`, which start as zeros, get those of a `Context`."""
+        return self._predict(self.learner, batch, self.key_slots(batch), flags)
+
+    def set_age(self, events: float) -> None:
+        """Predict as for a state that is so many events old: 0 for the live θ, infinity for the lasting one."""
+        self.is_live = events == 0
+        for learner in self.learners.values():
+            learner.set_age(events)
 
     def key_slots(self, batch: EncodedBatch) -> KeySlots | None:
         """Where the events' keys have their models, if there are keys."""
@@ -152,6 +207,7 @@ class Model:
             },
             "serving": self.serving,
             "events": self.events,
+            "blank_at": self.blank_at,
             "keys": self.keys and self.keys.state(),
         }
 
@@ -163,6 +219,7 @@ class Model:
         if self.keys:
             self.keys.restore(state["keys"])
         self.serving, self.events = state["serving"], state["events"]
+        self.blank_at = state["blank_at"] | dict.fromkeys(self.learners.keys() - state["learners"].keys(), self.events)
         self.reserve()
 
     @classmethod
@@ -192,24 +249,37 @@ class Model:
             assert isinstance(learner, Mergeable), "a job with workers refuses the others"
             yield name, learner
 
-    def _teach(self, name: str, batch: EncodedBatch, key_slots: KeySlots | None) -> Floats:
+    def _teach(
+        self, name: str, batch: EncodedBatch, key_slots: KeySlots | None, times: Floats | None, memos: MemoStore | None
+    ) -> Predictions:
         learner, (columns, terms, classes), targets = self.learners[name], batch.shape, batch.targets
         if name != MAIN:
             _screen(learner, batch.targets, targets := np.empty(len(targets)))
         learner.reserve(columns, terms, len(batch.labels))
         if self.encoder.classifies and not classes:
-            return self._predict(learner, batch, key_slots)
+            return Predictions.plain(self._predict(learner, batch, key_slots))
         # An event that brings a new class is predicted without it.
         earlier = self._predict(learner, batch, key_slots) if classes > len(batch.labels) else None
         learner.reserve(columns, terms, classes)
-        outputs = learner.learn(batch.rows, targets, batch.weights, Context(self._offsets(batch), key_slots))
-        return self._by_class(outputs, classes) if earlier is None else earlier
+        flags, lasting = np.zeros(len(targets), np.int32), np.empty((len(targets), learner.outputs))
+        context = Context(self._offsets(batch), key_slots, times, flags=flags, lasting=lasting)
+        if memos and learner.memo_size:
+            table, rows = memos(name, learner.memo_size)
+            context = context._replace(memos=table, memo_rows=rows)
+        outputs = learner.learn(batch.rows, targets, batch.weights, context)
+        if earlier is not None:
+            return Predictions.plain(earlier)
+        lasting = lasting[np.flatnonzero(flags & LASTING)]
+        return Predictions(self._by_class(outputs, classes), flags, self._by_class(lasting, classes))
 
-    def _predict(self, learner: Learner, batch: EncodedBatch, key_slots: KeySlots | None) -> Floats:
+    def _predict(
+        self, learner: Learner, batch: EncodedBatch, key_slots: KeySlots | None, flags: NDArray[np.int32] | None = None
+    ) -> Floats:
         if self.encoder.classifies and not batch.labels:
             return np.empty((len(batch.index), 0))
         # A key that is only now getting its slot has no model yet.
-        context = Context(self._offsets(batch), None if key_slots is None else np.maximum(key_slots, NO_KEY))
+        key_slots = None if key_slots is None else np.maximum(key_slots, NO_KEY)
+        context = Context(self._offsets(batch), key_slots, flags=flags)
         return self._by_class(learner.predict(batch.rows, context), len(batch.labels))
 
     def _offsets(self, batch: EncodedBatch) -> Floats | None:

@@ -17,7 +17,7 @@ from streamreg.learners.batch.matrix import Part
 from streamreg.learners.batch.moments import Moments
 from streamreg.learners.batch.spill import Spill, writing_temporary
 from streamreg.learners.settings import ModelSettings
-from streamreg.models.model import MAIN, Model
+from streamreg.models.model import MAIN, MemoStore, Model, Predictions
 from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.rows import Floats
 from streamreg_connectors.source import Fault
@@ -33,14 +33,16 @@ class Recorder(Model):
         self.encoder = self._keeping or self.encoder
         self.encoder.classes = self._classes = _RecordedClasses(settings.task == "binary", features.classes)
 
-    def learn(self, batch: EncodedBatch) -> dict[str, Floats]:
+    def learn(
+        self, batch: EncodedBatch, times: Floats | None = None, memos: MemoStore | None = None
+    ) -> dict[str, Predictions]:
         self._follow_classes(batch.labels)
         self._spill.append(Part(batch.rows, batch.targets, batch.weights, batch.offsets))
         if self.features.id is not None:  # An event that is still held at the end is scored by this prediction later.
-            return super().learn(batch)
+            return super().learn(batch, times, memos)
         self.events = self._spill.events
         outputs = len(batch.labels) if self.encoder.classifies else 1
-        return {MAIN: np.zeros((len(batch.targets), outputs))}
+        return {MAIN: Predictions.plain(np.zeros((len(batch.targets), outputs)))}
 
     def design(self) -> Design:
         """The design matrix of all that was recorded. Refuses labels that no finite weights fit."""

@@ -32,6 +32,8 @@ def start_from(model: Model, source: Model) -> tuple[Integers, Integers]:
     for name, learner in model.learners.items():
         if learner.settings.link == old.link and isinstance(learner, Linear):
             learner.load_coefficients(summary)
+            if source.has_estimate:
+                del model.blank_at[name]
             if model.keys and keys:
                 renumbering = Renumbering(columns, slots, outputs, -1.0 if swapped else 1.0)
                 start_keys_from(model.keys.learners[name], keys.learners[source.serving], renumbering)

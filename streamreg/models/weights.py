@@ -1,5 +1,6 @@
 """A model's θ by name, in the input's units."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +64,8 @@ def describe(model: Model, key: str | None = None) -> dict[str, Any]:
     if model.settings.task == "binary":
         positive = model.encoder.classes.positive
         description["positive"] = model.labels[positive] if positive < len(model.labels) else None
+    if model.settings.task == "regression":
+        description["bounds"] = dict(zip(("lower", "upper"), bounds(model), strict=True))
     found = coefficients(model, key_slot_of(model, key))
     if found is None:
         return description | {"intercept": None, "weights": None, "fill": None}
@@ -74,6 +77,12 @@ def describe(model: Model, key: str | None = None) -> dict[str, Any]:
         "weights": by_label(model, by_output),
         "fill": fill,
     }
+
+
+def bounds(model: Model) -> list[float | None]:
+    """The least and the most that a regression predicts. None is no bound."""
+    found = model.learner.bounds() if model.settings.task == "regression" else (-math.inf, math.inf)
+    return [float(bound) if math.isfinite(bound) else None for bound in found]
 
 
 def by_label(model: Model, by_output: list[Any]) -> Any:

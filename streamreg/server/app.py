@@ -63,9 +63,7 @@ def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
         return PlainTextResponse("ok\n")
 
     async def readiness(request: Request) -> Response:
-        waiting = view.not_ready()
-        if request.query_params.get("only") == "model":
-            waiting = [part for part in waiting if part == "model"]
+        waiting = view.not_ready(request.query_params.get("only") == "model")
         return PlainTextResponse(f"not ready: {', '.join(waiting)}\n", 503) if waiting else PlainTextResponse("ok\n")
 
     def route(path: str, respond: Callable[[Request], Awaitable[Response]], method: str = "GET") -> Route:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from streamreg.engine.scorekeeper import SERVED
 from streamreg.engine.snapshot import Snapshot
-from streamreg.engine.trainer import SERVED
 from streamreg.models.weights import largest
 from streamreg_base.measures import Measure
 
@@ -53,6 +53,8 @@ def _counts(snapshot: Snapshot) -> Iterator[Measure]:
     yield Measure("events_learned_total", "Events learned.", counts["events"])
     yield Measure("events_unlabelled_total", "Events predicted without a label.", counts["unlabelled"])
     yield Measure("events_repeated_total", "Records passed over as repeats, by --unique.", counts["repeats"])
+    yield Measure("predictions_no_estimate_total", "Predictions made before any label.", counts["no_estimate"])
+    yield Measure("predictions_bounded_total", "Predictions that were held within the bounds.", counts["bounded"])
     yield Measure("lines_read_total", "Records read, and lines that held none.", counts["lines"])
     for kind, count in counts["skipped"].items():
         yield Measure("lines_skipped_total", "Lines that held no record, by kind.", count, (("kind", kind),))
@@ -86,6 +88,10 @@ def _keys(snapshot: Snapshot) -> Iterator[Measure]:
 
 
 def _scores(snapshot: Snapshot) -> Iterator[Measure]:
+    for span, scores in snapshot.lasting.items():
+        for name, value in scores.items():
+            if value is not None:
+                yield Measure(f"lasting_{span}_{name}", f"{SCORES[name]} of the lasting weights {_SPANS[span]}.", value)
     for model, spans in snapshot.scores.items():
         prefix, whose, labels = ("", "", ()) if model == SERVED else ("model_", " of one model", (("model", model),))
         if model != SERVED:
@@ -100,6 +106,7 @@ def _scores(snapshot: Snapshot) -> Iterator[Measure]:
 def _model(snapshot: Snapshot, personal: bool) -> Iterator[Measure]:
     model = snapshot.model
     size, change = snapshot.theta_size()
+    yield Measure("has_estimate", "Whether the model has learned a label, and so can predict.", model.has_estimate)
     yield Measure("theta_norm", "The length of the standardised weights.", size)
     yield Measure(
         "theta_change_norm", "How far the standardised weights moved over at least the last window of events.", change

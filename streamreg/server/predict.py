@@ -66,6 +66,8 @@ def _answers(model: Model, texts: list[bytes], explain: bool, first: int | None)
         place = "" if first is None else f"the event at index {first + faults[0].row}: "
         raise HTTPException(422 if faults[0].reason == "out_of_range" else 400, place + faults[0].detail)
     answers: list[Any] = prediction_records(predicted, events, {})
+    if not model.has_estimate:
+        raise HTTPException(503, "the model has learned no label yet, so it has no estimate")
 
     def add(row: int, **fields: object) -> None:
         answers[row] = msgspec.to_builtins(answers[row]) | fields

@@ -25,9 +25,12 @@ class View:
             self._inherited = {(m.name, m.labels): m.value for m in measures_of(snapshot, True) if m.is_counter}
         self.snapshot = snapshot
 
-    def not_ready(self) -> list[str]:
-        waiting = [role for role, status in self.statuses() if not status.ready]
-        return waiting if self.snapshot else ["model", *waiting]
+    def not_ready(self, only_model: bool = False) -> list[str]:
+        """A job that has read nothing is ready for its events, though its model is not ready to predict."""
+        snapshot = self.snapshot
+        waiting = [] if only_model else [role for role, status in self.statuses() if not status.ready]
+        must_predict = only_model or self._replica or bool(snapshot and snapshot.counts["read"])
+        return waiting if snapshot and (snapshot.model.has_estimate or not must_predict) else ["model", *waiting]
 
     def measures(self, personal: bool) -> Iterator[Measure]:
         """Without `personal`, none shows a value from the data. Undefined figures are left out."""

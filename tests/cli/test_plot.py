@@ -28,11 +28,12 @@ def test_the_curve_holds_block_means_however_events_are_batched_or_resumed(event
     targets, weights, predictions = random.normal(size=events), random.uniform(1, 2, events), np.zeros((events, 1))
     targets[0] = 1e12
     whole, board = RegressionScoreboard(MetricSettings()), RegressionScoreboard(MetricSettings())
-    whole.score(predictions, targets, weights)
+    naive = np.ones((events, 4))
+    whole.score(predictions, targets, weights, naive)
     for part in np.array_split(np.arange(events), min(events, 7)):
         state, board = board.state(), RegressionScoreboard(MetricSettings())
         board.restore(state)
-        board.score(predictions[part], targets[part], weights[part])
+        board.score(predictions[part], targets[part], weights[part], naive[part])
     assert (board.curve.table == whole.curve.table).all()
 
     ends, means = board.curve.means()

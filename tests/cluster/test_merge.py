@@ -160,7 +160,7 @@ def test_scores_are_those_of_the_written_predictions(tmp_path, model, no_turns):
     assert len(lines) == 4000
     for span in ("overall", "rolling"):
         assert {name: snapshot.summary()[span][name] for name in expected} == pytest.approx(expected, rel=1e-6)
-    assert snapshot.scoreboards[SERVED].curve.means()[0][-1] == 4000
+    assert snapshot.scoreboards[SERVED].curve.means()[0][-1] == 4000 - snapshot.counts["no_estimate"]
 
 
 @pytest.mark.parametrize(
@@ -222,6 +222,7 @@ def test_every_part_of_the_state_is_known_to_the_merge(tmp_path):
     """For parts that the events above leave alone: give a new one a merge, or refuse its option with `--workers`."""
     trainer = one_round(tmp_path, [make_events(9)])[0]
     settings, refused = {"metrics", "features", "promotions", "serving"}, {"join", "unique", "promotion_test", "keys"}
+    settings |= {"standalone", "blank_at"}
     merged = {"counts", "events", "last_event_at", "scoreboards", "drift", "encoder", "learners"}
     assert {*trainer.state(), *trainer.model.state()} == settings | refused | merged
     state = trainer.model.encoder.state()

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from streamreg.engine.promotion import PromotionTest
+from streamreg.job.options import RUN_GROUPS, Options
+from streamreg.learners.settings import ModelSettings
 from streamreg.storage.requests import request_promotion
 from streamreg_base.errors import UsageError
 from tests.commands import as_json, read_lines, streamreg
@@ -16,7 +18,7 @@ def stream(tmp_path):
 
 
 def test_each_model_scores_as_it_would_alone(stream):
-    both = run(stream, challenger=["strong:"], **WEAK).summary()
+    both = run(stream, challenger=["strong:optimizer=auto"], **WEAK).summary()
     assert both["serving"] == "main"
     assert both["overall"] == both["models"]["main"]["overall"] == run(stream, **WEAK).summary()["overall"]
     assert both["models"]["strong"]["rolling"] == run(stream).summary()["rolling"]
@@ -27,10 +29,10 @@ def test_a_reliably_better_challenger_serves_from_the_same_event_whatever_the_ba
         snapshot = run(stream, predictions=tmp_path / "out", overwrite=True, **options)
         return learned(snapshot), [line["prediction"] for line in read_lines(tmp_path / "out")]
 
-    options = {"challenger": ["strong:"], "auto_promote": True, **WEAK}
+    options = {"challenger": ["strong:optimizer=auto"], "auto_promote": True, **WEAK}
     summary, served = predictions(**options)
     assert summary["serving"] == "strong"
-    assert served == predictions(**WEAK)[1][:5000] + predictions()[1][5000:]
+    assert served == predictions(**WEAK)[1][:5001] + predictions()[1][5001:]
     assert predictions(batch_size=333, **options) == (summary, served)
 
 
@@ -52,7 +54,7 @@ def test_promote_and_challengers_that_come_and_go(stream, tmp_path):
     run(stream, checkpoint=state)
     write_csv(stream, make_events(500, seed=1), "a")
     both = run(stream, checkpoint=state, challenger=["new:optimizer=adam"]).summary()
-    assert (both["events"], both["models"]["main"]["scored"], both["models"]["new"]["scored"]) == (7500, 500, 500)
+    assert (both["events"], both["models"]["main"]["scored"], both["models"]["new"]["scored"]) == (7500, 500, 499)
     assert both["models"]["new"]["overall"]["mse"] > both["models"]["main"]["overall"]["mse"]
     assert "nosuch" in streamreg("promote", state, "nosuch", status=2).stderr
     streamreg("promote", state, "new")
@@ -69,3 +71,26 @@ def test_promote_and_challengers_that_come_and_go(stream, tmp_path):
 def test_a_wrong_challenger_is_refused(stream, text, message):
     with pytest.raises(UsageError, match=message):
         run(stream, challenger=[text])
+
+
+@pytest.mark.parametrize(
+    ("main", "named", "expected"),
+    [
+        ({"loss": "quantile", "quantile": 0.9}, "penalty=0.1", {"loss": "quantile", "quantile": 0.9, "penalty": 0.1}),
+        ({"loss": "quantile", "quantile": 0.9}, "loss=huber", {"loss": "huber"}),
+        (WEAK | {"penalty": 0.1}, "step-size=0.5", {"optimizer": "sgd", "step_size": 0.5, "penalty": 0.1}),
+        (WEAK | {"penalty": 0.1}, "optimizer=rls", {"optimizer": "rls"}),
+        (WEAK | {"loss": "huber"}, "model=poisson", WEAK | {"model": "poisson"}),
+    ],
+)
+def test_a_challenger_inherits_all_that_goes_with_what_it_names(main, named, expected):
+    assert Options(RUN_GROUPS, main | {"challenger": [f"c:{named}"]}).challengers() == {"c": ModelSettings(**expected)}
+
+
+def test_a_challenger_is_judged_by_the_loss_of_the_job(stream, tmp_path):
+    options = {"loss": "quantile", "quantile": 0.95, "auto_promote": True, "predictions": tmp_path / "out"}
+    summary = run(stream, challenger=["c:penalty=0.001", "mean:loss=squared"], **options).summary()
+    assert summary["models"]["mean"]["rolling"]["mse"] < summary["models"]["main"]["rolling"]["mse"]
+    assert summary["serving"] != "mean"
+    pairs = list(zip(read_lines(tmp_path / "out"), make_events(7000), strict=True))[5500:]
+    assert np.mean([event["y"] <= line["prediction"] for line, event in pairs]) == pytest.approx(0.95, abs=0.025)

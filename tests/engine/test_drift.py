@@ -125,7 +125,7 @@ def watch_stream(events, cuts, restart, **features):
         columns, faults, _ = decode_events(events[first:last], model.encoder.roles.reading(len(events)))
         read = model.encoder.read(Batch(columns, {}, lambda row: b"", faults))
         for encoded in encode_all(model.encoder, read, model.learner.label_problem)[0]:
-            losses = (model.learn(encoded)[MAIN][:, 0] - encoded.targets) ** 2
+            losses = (model.learn(encoded)[MAIN].values[:, 0] - encoded.targets) ** 2
             drift.observe(model, encoded.rows, losses[~np.isnan(losses)], encoded.shape)
         if restart:
             saved, drift = parse(serialise(drift.state()), "it"), Drift()

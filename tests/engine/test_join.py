@@ -92,7 +92,11 @@ def test_the_join_agrees_with_one_done_by_hand(tmp_path, most, age, expired):
     first = {step: next(written) for step, (_, origin) in enumerate(steps) if origin == step}
     assert next(written, None) is None
     assert [line["id"] for line in first.values()] == [steps[step][0]["id"] for step in first]
-    errors = [record["y"] - first[origin]["prediction"] for record, origin in steps if "y" in record]
+    errors = [
+        record["y"] - first[origin]["prediction"]
+        for record, origin in steps
+        if "y" in record and "no_estimate" not in first[origin]
+    ]
     assert found["overall"]["mse"] == pytest.approx(np.mean(np.square(errors)), rel=1e-12)
 
 
@@ -310,8 +314,8 @@ def test_a_label_s_weight_counts_and_else_its_event_s(tmp_path, way):
     events = [{"id": n, "a": n % 7, "w": None if way == "tables" else own} for n, (own, _) in enumerate(pairs)]
     labels = [{"id": n, "y": n % 5, "w": own} for n, (_, own) in enumerate(pairs)]
     whole = [e | {key: v for key, v in label.items() if v is not None} for e, label in zip(events, labels, strict=True)]
-    expected = learned(run(write_jsonl(tmp_path / "whole", whole), ignore="id", weight="w"))
-    options = {"id": "id", "weight": "w"}
+    expected = learned(run(write_jsonl(tmp_path / "whole", whole), ignore="id", weight="w", window=50))
+    options = {"id": "id", "weight": "w", "window": 50}
     if way == "tables":
         path = write_csv(tmp_path / "in", [{"id": event["id"], "a": event["a"]} for event in events])
         options["labels"] = write_csv(tmp_path / "labels", labels)
@@ -324,7 +328,7 @@ def test_a_label_s_weight_counts_and_else_its_event_s(tmp_path, way):
         options |= {"expired_label": 0, "hold_events": 1} if last else {}
     found = learned(run(path, **options))
     assert found["weights"]["a"] == pytest.approx(expected["weights"]["a"], rel=1e-9)
-    assert found["overall"]["tss"] == pytest.approx(expected["overall"]["tss"], rel=1e-9)
+    assert found["rolling"]["tss"] == pytest.approx(expected["rolling"]["tss"], rel=1e-9)
 
 
 @pytest.mark.parametrize("expired", [None, 0])

@@ -24,7 +24,7 @@ def loss_of(model, columns):
     batches, _ = encode_all(model.encoder, model.encoder.read(batch(columns)), anything)
     errors = []
     for encoded in batches:
-        predictions = model.learn(encoded)["main"]
+        predictions = model.learn(encoded)["main"].values
         if not model.encoder.classifies:
             errors.append((predictions[:, 0] - encoded.targets) ** 2)
         elif len(encoded.labels) == encoded.shape.classes:

@@ -46,7 +46,7 @@ def test_bound_calls_learn_and_predict_as_batches_do(model, bounds, challenger):
         EncodedBatch(index, rows, targets, weights, Shape(3, 40, len(labels)), labels, None),
     )
     parts = whole.keys.cut(KeyedBatch(**vars(encoded), tags=tags_of(names, index))) if bounds else [encoded]
-    expected = np.vstack([whole.learn(part)[whole.serving] for part in parts])
+    expected = np.vstack([whole.learn(part)[whole.serving].values for part in parts])
 
     single.reserve(Shape(3, 0, len(labels)))
     row, y, weight = Rows(np.empty((1, 3)), np.arange(2), np.zeros(4, np.int32), np.ones(4)), np.empty(1), np.empty(1)

@@ -8,12 +8,13 @@ from tests.commands import read_lines
 from tests.streams import make_events, run, write_csv
 
 WINDOW = 700
-SPANS = {"overall": slice(None), "rolling": slice(-WINDOW, None)}
+SPANS = {"overall": slice(1, None), "rolling": slice(-WINDOW, None)}
 
 
 def scored(tmp_path, model, weighted, **options):
     events = make_events(3000, model)
     weights = np.random.default_rng(1).integers(0, 4, len(events)) if weighted else np.ones(len(events))
+    weights[0] = 1
     events = [event | {"w": weight} for event, weight in zip(events, weights.tolist(), strict=True)]
     path = write_csv(tmp_path / "in.csv", events)
     summary = run(path, model=model, weight="w", window=WINDOW, predictions=tmp_path / "out", **options).summary()
@@ -47,8 +48,8 @@ def test_classification_scores_are_scikit_learns(tmp_path, model, weighted):
     classes = ["no", "yes"] if model == "logistic" else [f"class{k}" for k in range(5)]
     threshold = {"threshold": 0.7} if model == "logistic" else {}
     summary, y, weights, lines = scored(tmp_path, model, weighted, classes=classes, **threshold)
-    called = np.array([line["prediction"] for line in lines])
-    probabilities = np.array([[line["probabilities"][label] for label in classes] for line in lines])
+    called = np.array([line["prediction"] or "" for line in lines])
+    probabilities = np.array([[line["probabilities"].get(label, 0) for label in classes] for line in lines])
     counts = np.cumsum(y[:, None] == classes, axis=0) - (y[:, None] == classes) + 1
     average = {"pos_label": "yes"} if model == "logistic" else {"average": "macro", "zero_division": 0}
     for span, part in SPANS.items():
@@ -78,7 +79,7 @@ def test_classification_scores_are_scikit_learns(tmp_path, model, weighted):
 def test_a_class_not_yet_known_costs_a_uniform_guess(tmp_path):
     path = write_csv(tmp_path / "in.csv", [{"a": 1, "y": label} for label in "xyz"])
     summary = run(path, model="softmax", predictions=tmp_path / "out").summary()
-    assert summary["overall"]["log_loss"] == pytest.approx(np.log([2, 2, 3]).mean())
+    assert summary["overall"]["log_loss"] == pytest.approx(np.log([2, 3]).mean())
     assert [list(line["probabilities"]) for line in read_lines(tmp_path / "out")] == [[], ["x"], ["x", "y"]]
 
 
@@ -87,13 +88,13 @@ def test_the_window_is_exact_after_a_huge_error_has_left_it():
     y[50] = 1e100
     for first in range(0, 300, 7):
         part = y[first : first + 7]
-        board.score(np.zeros((len(part), 1)), part, np.ones(len(part)))
+        board.score(np.zeros((len(part), 1)), part, np.ones(len(part)), np.zeros((len(part), 4)))
     assert board.rolling()["mse"] == pytest.approx(np.mean(y[-100:] ** 2), rel=1e-14)
 
 
 def test_undefined_scores_are_none():
     board = RegressionScoreboard(MetricSettings())
     assert set(board.rolling().values()) == set(board.overall().values()) == {None}
-    board.score(np.zeros((50, 1)), np.full(50, 0.1), np.ones(50))
+    board.score(np.zeros((50, 1)), np.full(50, 0.1), np.ones(50), np.zeros((50, 4)))
     assert board.rolling()["r2"] is None
     assert board.overall()["r2"] is None

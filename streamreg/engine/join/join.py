@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.engine.join.index import JoinIndex, Plan, counts_of
+from streamreg.engine.join.notes import Notes
 from streamreg.engine.join.queue import LabelQueue
 from streamreg.engine.join.store import RowStore, renumbered, spread, spread_starts, take
 from streamreg.engine.records import ids_of, stated_weights, times_of
@@ -42,7 +43,7 @@ class Joined(NamedTuple):
 
 
 class Join:
-    """Call `arrange` for a batch, then `recall` for each set of its predictions, then `settle`."""
+    """Call `arrange` for a batch, then use the `notes` as it is learned and scored, then `settle`."""
 
     def __init__(self, settings: LabelSettings, model: Model) -> None:
         """The model has its state already."""
@@ -52,7 +53,7 @@ class Join:
         self._rows = RowStore()
         self._carried = {"tags": Ring(np.uint64, TAG_WORDS), "offsets": Ring(np.float64)}
         """A held event is learned with the key and the offset that it came with. Each is empty without its option."""
-        self._predictions: dict[str, Ring] = {}
+        self.notes = Notes()
         self._checked, self._warned_at = self.counts(), -math.inf
         self._id, self._warned_of_ids = quoted(model.features.id or ""), False
 
@@ -76,7 +77,7 @@ class Join:
         return dataclasses.replace(events, faults=events.faults + faults)
 
     def arrange(self, encoded: EncodedBatch, events: Events, ceiling: float) -> Joined:
-        index, rows = encoded.index, encoded.rows
+        index, rows, first = encoded.index, encoded.rows, self.index.first_held
         plan = self.index.plan(
             ids_of(events)[index],
             rows if encoded.offsets is None else _bare_where(events.lack_event(index), rows),
@@ -85,6 +86,7 @@ class Join:
             times_of(events)[index],
             ceiling,
         )
+        self.notes.begin(plan, first, self.index.entries.end)
         fresh = np.flatnonzero(plan.entries < 0)
         if not len(fresh) == len(plan.rows) == len(index):
             rows = self._rows.gather(plan.entries, rows, plan.rows)
@@ -98,19 +100,9 @@ class Join:
                 steps[name] = np.where(plan.entries >= 0, held[plan.entries].T, own[plan.rows].T).T.copy()
         return Joined(dataclasses.replace(encoded, **steps), fresh, plan)
 
-    def recall(self, joined: Joined, name: str, predictions: Floats) -> Floats:
-        """Hold the predictions for the new entries, and return for each step the one made when its event came."""
-        plan = joined.plan
-        if name not in self._predictions:
-            self._predictions[name] = Ring(np.float64, 0, first=self.index.entries.end - len(plan.entered))
-        held = self._predictions[name]
-        held.widen(predictions.shape[1])
-        # A label that is held has no step, and so gets the last row.
-        nothing = np.full((1, predictions.shape[1]), math.nan)
-        held.extend(np.vstack([predictions, nothing]).take(plan.first_steps, axis=0))
-        # A challenger that is newer than an event is scored on what it predicts now.
-        late = plan.entries >= held.first
-        return np.where(late[:, None], held[plan.entries], predictions) if late.any() else predictions
+    def times(self, plan: Plan, of_records: Floats) -> Floats:
+        """For each step, when its event came."""
+        return np.where(plan.entries >= 0, self.index.entries[plan.entries]["time"], of_records[plan.rows])
 
     def settle(self) -> None:
         """Drop the features and predictions of events that are no longer held. Their ids are remembered for longer."""
@@ -118,8 +110,7 @@ class Join:
         self._rows.drop_before(first)
         for held in self._carried.values():
             held.first = min(first, held.end)
-        for held in self._predictions.values():
-            held.first = max(held.first, first)
+        self.notes.drop_before(first)
         if not self._warned_of_ids and self.counts()["no_id"] > self._checked["no_id"]:
             self._warned_of_ids = True
             log.warning(
@@ -131,20 +122,16 @@ class Join:
         """Features and predictions are kept for the events that still wait."""
         first = self.index.entries.first
         waiting = first + np.flatnonzero(self.index.holds_event())
-        predictions = {
-            name: {"first": held.first - first, "values": held[waiting[waiting >= held.first]]}
-            for name, held in self._predictions.items()
-        }
         return {
             "index": self.index.state(),
             "rows": self._rows.take(waiting)._asdict(),
             "carried": {name: held[waiting] for name, held in self._carried.items() if held.end},
-            "predictions": predictions,
+            "predictions": self.notes.state(first, waiting),
             "queue": self.queue.state(),
         }
 
     def restore(self, state: dict[str, Any], names: set[str]) -> None:
-        """`names` are the predictions that are still wanted."""
+        """`names` are those whose notes are still wanted."""
         self.index.restore(state["index"])
         self.queue.restore(state["queue"])
         self._checked = self.counts()
@@ -156,10 +143,7 @@ class Join:
         )
         for name, values in state["carried"].items():
             self._carried[name].extend(spread(values, waiting, 0))
-        for name in names & state["predictions"].keys():
-            first, values = state["predictions"][name]["first"], state["predictions"][name]["values"]
-            self._predictions[name] = Ring(np.float64, values.shape[1], first=first)
-            self._predictions[name].extend(spread(values, waiting[first:]))
+        self.notes.restore(state["predictions"], waiting, names)
 
     def adopt(self, state: dict[str, Any], columns: Integers, slots: Integers, names: set[str]) -> None:
         """Take what another model's join holds. `columns` and `slots` give that model's number for each of ours."""

@@ -10,13 +10,14 @@ from typing import Any
 from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
 from streamreg.storage.migrations.learners import name_fields
 from streamreg.storage.migrations.positions import upgrade_file_positions
+from streamreg.storage.migrations.scores import separate_baselines
 from streamreg.storage.migrations.trainer import count_lines
 from streamreg.storage.migrations.values import upgrade_values
 
 Step = Callable[[dict[str, Any]], None]
 
 STEPS: dict[int, list[Step]] = {
-    1: [upgrade_file_positions, drop_json_wrappers, upgrade_values, count_lines, name_fields],
+    1: [upgrade_file_positions, drop_json_wrappers, upgrade_values, count_lines, name_fields, separate_baselines],
 }
 """From each version to the next."""
 
