@@ -50,6 +50,16 @@ def parse_duration(text: str) -> Duration:
     return Duration(float(match[1]) * SECONDS_PER[match[2]])
 
 
+def parse_span(name: str, text: str) -> tuple[float, bool]:
+    """A count of events or a length of time in seconds, and whether it is the latter. `name` is the option's flag."""
+    if re.fullmatch(r"\s*\+?[0-9][0-9_]{0,17}\s*", text):
+        return float(text.replace("_", "")), False
+    try:
+        return parse_duration(text), True
+    except UsageError:
+        raise UsageError(f"{name} is {quoted(text)}, not a time such as 10s or a count such as 500") from None
+
+
 def read_secret(file: str | None, variable: str) -> str | None:
     if file is None:
         return os.environ.get(variable) or None

@@ -17,6 +17,8 @@ class Endpoint(ABC):
     """The dataclass of the connector's options."""
     needs_target = False
     """Its events never mark their own target, so a job without `--target` can be refused before any has come."""
+    has_timestamps = False
+    """Its records have times of their own."""
     how_to_end: str | None = None
     """The option that makes an endless source end."""
 

@@ -40,6 +40,8 @@ def save(path: Path, direct: DirectModel, descent: Descent) -> None:
                 "would skip events or learn them twice. Save it elsewhere"
             )
         # The job's positions and metrics stay, so that it reads on from where it was.
+        if descent_of(latest):
+            latest["trainer"]["before_end"] = None  # That state has none of what was learned since.
         folder.save((latest if descent_of(latest) else {}) | tree, model.events)
 
 

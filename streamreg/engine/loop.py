@@ -68,6 +68,8 @@ class Loop:
                 self._housekeeping.advance(EVENTS, delivery.position, delivery.starts)
             self._housekeeping.run_due()
         if feed.exhausted:
+            if self._trainer.begin_end():
+                self._release(math.inf)
             self._startup_check.check_end()
         self._housekeeping.finish()
 
@@ -80,17 +82,19 @@ class Loop:
             self._housekeeping.advance(LABELS, delivery.position, delivery.starts)
         # A file's next events will come, however slowly, so labels are released only if none may come.
         if coming is None and self._released != self._trainer.read and (feed.exhausted or feed.source.endless):
-            self._release(labels)
+            self._release(labels.ceiling)
+            if labels.is_full:
+                log.warning(
+                    "%d labels wait for events that have not come; no more are read until they do.", labels.queued
+                )
         elif feed.ended and not labels.feed.ended:
             time.sleep(TICK)
 
-    def _release(self, labels: "LabelFeed") -> None:
+    def _release(self, ceiling: float) -> None:
         """No event is on its way, so the queued labels of events that have come need not wait for one."""
         self._released = self._trainer.read
         nothing = Delivery(_NO_EVENTS, self._trainer.model.encoder.read(_NO_EVENTS), {}, {})
-        outcome = self._trainer.take(nothing, labels.ceiling, release=True)
+        outcome = self._trainer.take(nothing, ceiling, release=True)
         for batch, fault in outcome.refused_labels:
             self._outputs.reject(batch, [fault])
         self._housekeeping.note_change()
-        if labels.is_full:
-            log.warning("%d labels wait for events that have not come; no more are read until they do.", labels.queued)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from streamreg_base.errors import UsageError, quoted
-from streamreg_base.options import Duration, option, parse_duration
+from streamreg_base.options import Duration, flag, option, parse_span
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,8 @@ class CheckpointSettings:
     @property
     def interval(self) -> tuple[float, float]:
         """In seconds and in events; one of them is infinite."""
-        try:
-            return math.inf, int(self.checkpoint_every)
-        except ValueError:
-            pass
-        try:
-            return parse_duration(self.checkpoint_every), math.inf
-        except UsageError:
-            every = quoted(self.checkpoint_every)
-            raise UsageError(
-                f"--checkpoint-every is {every}, not a time such as 10s or a count such as 50000"
-            ) from None
+        amount, is_time = parse_span("--checkpoint-every", self.checkpoint_every)
+        return (amount, math.inf) if is_time else (math.inf, amount)
 
 
 @dataclass(frozen=True)
@@ -89,9 +80,12 @@ class UniqueSettings:
 
 @dataclass(frozen=True)
 class LabelSettings:
-    """Late labels, joined by --id"""
+    """Late labels"""
 
-    labels: str | None = option(None, "Also read labels from this source.", metavar="SOURCE")
+    labels: str | None = option(None, "Also read labels from this source, and join them by --id.", metavar="SOURCE")
+    label_delay: str | None = option(
+        None, "Backtest: learn each label this long after its event. A count of events, or a time.", metavar="WHEN"
+    )
     hold_events: int = option(1_000_000, "An event waits for its label until this many more have come.", metavar="N")
     hold_for: Duration = option(
         Duration(7 * 86400.0), "It waits no longer than this, by the events' own times.", metavar="TIME"
@@ -105,6 +99,21 @@ class LabelSettings:
             raise UsageError(f"--hold-events is {self.hold_events}, not between 1 and {1 << 30}")
         if self.hold_for <= 0:
             raise UsageError("--hold-for must be more than 0")
+        if self.delay is None:
+            return
+        for name in ("labels", "hold_for", "expired_label"):
+            if getattr(self, name) != getattr(LabelSettings, name):
+                raise UsageError(
+                    f"{flag(name)} is for labels that really come late, and does not go with --label-delay"
+                )
+        if not self.delay[1] and self.delay[0] >= self.hold_events:
+            raise UsageError(f"--label-delay is {self.label_delay}, so --hold-events must be more than that")
+
+    @property
+    def delay(self) -> tuple[float, bool] | None:
+        """The events or the seconds, and whether it is the latter."""
+        delay = None if self.label_delay is None else parse_span("--label-delay", self.label_delay)
+        return None if delay == (0, False) else delay
 
 
 @dataclass(frozen=True)

@@ -90,12 +90,13 @@ class StartupCheck:
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._roles = trainer, trainer.model.encoder.roles
         self.passed, self._is_new = trainer.has_learned, not trainer.read
-        self._needed = [name for name in NAMING_OPTIONS if not (trainer.join and name in ("target", "weight"))]
+        has_ids = trainer.model.features.id is not None
+        self._needed = [name for name in NAMING_OPTIONS if not (has_ids and name in ("target", "weight"))]
         self._events = _Rejections("events", TRIAL_EVENTS, self.passed)
-        self._labels = _Rejections("labels", TRIAL_LABELS, trainer.has_label or not trainer.join)
+        self._labels = _Rejections("labels", TRIAL_LABELS, trainer.has_label or not has_ids)
         self._requirements = [] if self.passed else _requirements(trainer)
         self._read, self._target_seen = 0, False
-        self._weight_seen = self.passed or not (trainer.join and self._roles.settings.weight)
+        self._weight_seen = self.passed or not (has_ids and self._roles.settings.weight)
         """Under `--id` it may come with the labels alone, so a header of the events need not have it."""
         self._names: list[str] = []
         self._checked: tuple[str, list[str]] | None = None
@@ -186,7 +187,9 @@ class StartupCheck:
                 *(join.settings.hold_for, join.settings.hold_events),
             )
         elif model.events and len(model.labels) == 1:
-            hint = " If no label means the other class, name that with --expired-label." if join else ""
+            hint = " If no label means the other class, name that with --expired-label." * bool(
+                join and not join.settings.delay
+            )
             log.warning("Every label so far is %s, so the scores mean nothing.%s", quoted(model.labels[0]), hint)
 
     def _no_target(self) -> str:

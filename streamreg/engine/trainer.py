@@ -1,5 +1,6 @@
 """All that events change: the model, its scores, held events and counts. It does no I/O."""
 
+import copy
 import dataclasses
 import math
 import time
@@ -61,12 +62,13 @@ class Trainer:
         self.tally = Counts()
         self.standalone: list[str] = []
         """Challengers that were made before challengers inherited the job's options, and go on without."""
+        self._before_end: dict[str, Any] | None = None
         self.last_event_at: float | None = None
         """Unix seconds, by the clock."""
 
     def start(self, state: dict[str, Any] | None) -> None:
         """Call once the model has its own state. A model that was not made by a run comes with no state here."""
-        if self.model.features.id is not None:
+        if self.model.features.id is not None or self._labels.delay:
             from streamreg.engine.join.join import Join
 
             self.join = Join(self._labels, self.model)
@@ -98,6 +100,8 @@ class Trainer:
             "scoreboards": self.scores.state(),
             "promotion_test": self.scores.promotion_test and self.scores.promotion_test.state(),
             "join": self.join and self.join.state(),
+            "label_delay": self.label_delay,
+            "before_end": self._before_end,
             "drift": self.drift and self.drift.state(),
             "unique": self.unique and self.unique.state(),
         }
@@ -132,6 +136,10 @@ class Trainer:
     @property
     def read(self) -> int:
         return self.tally.read
+
+    @property
+    def label_delay(self) -> str | None:
+        return self._labels.label_delay if self._labels.delay else None
 
     @property
     def has_label(self) -> bool:
@@ -173,19 +181,28 @@ class Trainer:
         events, fingerprints, merged = delivery.events, delivery.fingerprints, None
         count, check = len(events), self.model.learners[MAIN].label_problem
         self.model.encoder.resolve(events, self.join is not None)  # It may withdraw a fault, so it goes first.
-        if self.join:
+        delayed, has_ids = self.join.delayed if self.join else None, self.model.features.id is not None
+        if self.join and has_ids:
             events = self.join.checked(events)
-            if len(self.join.queue):
+            if delayed is None and len(self.join.queue):
                 merged = self.join.queue.merge_into(events, self.join.index, by_id=release)
                 events = merged.events
         if self.unique and fingerprints is not None and count:
             fingerprints = fingerprints if merged is None else merged.spread(fingerprints)
-            repeats = self.unique.mark(fingerprints, events, self.model, joins=self.join is not None)
+            repeats = self.unique.mark(fingerprints, events, self.model, joins=has_ids)
             events = dataclasses.replace(events, repeats=repeats)
             self.tally.repeats += int(np.count_nonzero(repeats))
+        predicted, first_learned = [], count
+        if self.join and delayed is not None:
+            if release:
+                merged = delayed.release(events)
+            else:
+                merged, labelled = delayed.delay(events, delivery.batch, self.join.index)
+                first_learned = min(labelled[:1].tolist(), default=count)
+                self.tally.unlabelled -= len(labelled)  # They are about to be predicted as if they had no label.
+            events = merged.events
         parts, faults = self.model.encoder.encode_lazily(events, check, self.join is not None)
         self.tally.rejected.update(fault.reason for fault in faults)
-        predicted, first_learned = [], count
         for encoded in parts:
             if first_learned == count and not self.join:
                 first_learned = min(encoded.index[encoded.targets == encoded.targets][:1].tolist(), default=count)
@@ -194,7 +211,17 @@ class Trainer:
         if self.join and merged is not None:
             refused = [fault for fault in faults if merged.rows[fault.row] < 0]
             outcome = _renumbered(outcome, merged.rows)._replace(refused_labels=self.join.queue.traced(refused, merged))
-        return outcome._replace(first_learned=_first_sound(outcome.faults)) if self.join else outcome
+        return outcome._replace(first_learned=_first_sound(outcome.faults)) if has_ids else outcome
+
+    def begin_end(self) -> bool:
+        """Whether delayed labels still wait, now that the source has ended. If so, `take` them with `release`.
+
+        A later file must not see them so soon, so the state before is kept too, for the job that resumes.
+        """
+        if not (self.join and self.join.delayed):
+            return False
+        self._before_end = copy.deepcopy({"model": self.model.state(), "trainer": self.state()})
+        return True
 
     def queue_labels(self, delivery: Delivery) -> Outcome:
         """Take records of the source of labels. They are learned as the events catch up with them."""

@@ -81,6 +81,16 @@ class Options:
     def endpoint(self, location: "str | Source") -> Endpoint:
         return endpoint_of(location, self.__getitem__)
 
+    def check_labels(self, has_timestamps: bool) -> None:
+        """Refuse late labels that the job's columns, and its source's own timestamps, cannot serve."""
+        features, labels = self[FeatureSettings], self[LabelSettings]
+        if features.id is None and labels.label_delay is None and labels != LabelSettings():
+            raise UsageError("late labels are joined to their events by id; name its column with --id")
+        models = [self[ModelSettings], *(self.challengers().values() if WatchSettings in self._settings else ())]
+        for name, span in (("--label-delay", labels.delay), *(("--horizon", own.parsed_horizon) for own in models)):
+            if span and span[1] and features.time is None and not has_timestamps:
+                raise UsageError(f"{name} is a time, and the events have none; name their column with --time")
+
     def challengers(self, standalone: Collection[str] = ()) -> dict[str, ModelSettings]:
         """Each inherits the job's options but for those it names. A `standalone` one takes only the kind of model."""
         main, found = self[ModelSettings], {}

@@ -20,7 +20,7 @@ from streamreg.models.transfer import start_from
 from streamreg.storage.folder import Folder, read
 from streamreg.storage.format import Tree
 from streamreg_base.errors import UsageError, quoted
-from streamreg_base.options import build, fields, flag
+from streamreg_base.options import build, fields, flag, parse_span
 from streamreg_connectors.schemes import SCHEMES
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
                 f"weights to a new --checkpoint with --init-from {folder.path}, and its positions with --keep-positions"
             )
         else:
+            tree = _to_go_on_from(tree, trainer)
             model.restore(tree["model"])
             model.set_age(0)
             trainer.start(tree.get("trainer"))
@@ -68,6 +69,32 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
         _start_from_other(trainer, progress, options[CheckpointSettings])
     progress.start = {"positions": dict(progress.positions), "sinks": {}, "options": beginning}
     return trainer, progress
+
+
+def _to_go_on_from(tree: Tree, trainer: Trainer) -> Tree:
+    """A backtest that ended learned its last labels early. It goes on from before that, unless its delay changes."""
+    if "trainer" not in tree:
+        return tree
+    if _is_same_delay(trainer, tree):
+        return tree | (tree["trainer"]["before_end"] or {})
+    if tree["trainer"]["join"]:
+        tree["trainer"]["join"]["queue"] = None
+    return tree
+
+
+def _is_same_delay(trainer: Trainer, tree: Tree) -> bool:
+    was, now = tree["trainer"]["label_delay"], trainer.label_delay
+    return (was and parse_span("", was)) == (now and parse_span("", now))
+
+
+def _held(tree: Tree) -> tuple[int, int]:
+    """The events and the labels that wait to be joined."""
+    if not (join := tree.get("trainer", {}).get("join")):
+        return 0, 0
+    from streamreg.engine.join.join import stored_counts
+
+    counts = stored_counts(join)
+    return counts["held_events"], counts["held_labels"]
 
 
 def repeat_filter(settings: UniqueSettings, model: Model) -> "RepeatFilter | None":
@@ -92,7 +119,8 @@ def _starts_again(start: Tree, beginning: dict[str, Any], tree: Tree, changed: b
     if start["options"]["init_from"] and not beginning["init_from"]:
         return False  # Its weights are worth keeping.
     counts = tree["trainer"]["counts"]
-    return changed or start["options"] != beginning or 0 < sum(counts["rejected"].values()) >= counts["unlabelled"]
+    accepted = max(counts["unlabelled"], _held(tree)[0], tree["model"]["events"] * bool(tree["trainer"]["label_delay"]))
+    return changed or start["options"] != beginning or 0 < sum(counts["rejected"].values()) >= accepted
 
 
 def _start_from_other(trainer: Trainer, progress: Progress, settings: CheckpointSettings) -> None:
@@ -110,23 +138,23 @@ def _start_from_other(trainer: Trainer, progress: Progress, settings: Checkpoint
             log.warning("--unique is new to this job, so it knows none of the events that were read before.")
     if not join:
         return
-    from streamreg.engine.join.join import stored_counts
-
-    events, labels = (stored_counts(join)[name] for name in ("held_events", "held_labels"))
+    events, labels = _held(tree)
     held = f"{settings.init_from} holds {events:,} events and {labels:,} labels that wait to be joined"
     if events + labels and not settings.keep_positions:
         log.warning("%s. They are left behind, unless the source has them again; --keep-positions keeps them.", held)
     elif settings.keep_positions:
         names = ("id", "target", "time", "offset", "by", "classes")
         changed = [name for name in names if getattr(source.features, name) != getattr(trainer.model.features, name)]
+        changed += [] if _is_same_delay(trainer, tree) else ["label_delay"]
         if changed and events + labels:
             raise UsageError(
                 f"--init-from: {held}, which another {flag(changed[0])} would lose. Keep that option as it was, "
                 "or read the source again, without --keep-positions"
             )
         if trainer.join and not changed:
-            trainer.join.adopt(join, columns, slots, {SERVED, BASELINES})
-            trainer.tally.read, trainer.tally.unlabelled = events + labels, events
+            trainer.join.warm_start(join, columns, slots, {SERVED, BASELINES})
+            trainer.tally.unlabelled = max(events - labels, 0) if trainer.label_delay else events
+            trainer.tally.read = trainer.tally.unlabelled + labels
 
 
 def _unique_names(tree: Tree) -> tuple[str, ...]:
@@ -153,6 +181,11 @@ def _changes(trainer: Trainer, tree: Tree) -> list[str]:
             raise UsageError(f"--challenger {name} is gone, and it is the model that serves; first promote main")
     if "trainer" in tree:
         changes += _differences(build(MetricSettings, tree["trainer"]["metrics"]), trainer.metrics)
+        if any(_held(tree)) and not _is_same_delay(trainer, tree):
+            before, after = (
+                quoted(own) if own else "unset" for own in (tree["trainer"]["label_delay"], trainer.label_delay)
+            )
+            changes.append(f"--label-delay was {before} and is now {after}, while events wait for their labels")
     if (was := _unique_names(tree)) and not _is_same_unique(trainer, tree):
         now = quoted(",".join(trainer.unique.columns.names)) if trainer.unique else "unset"
         changes.append(f"--unique was {quoted(','.join(was))} and is now {now}")

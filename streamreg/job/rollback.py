@@ -58,6 +58,7 @@ def _skip(trainer: Tree, newest: Tree, events: int, unlearned: int) -> None:
     rejected = counts["rejected"] | {"rolled_back": counts["rejected"].get("rolled_back", 0) + unlearned}
     trainer["counts"] = counts | {"rejected": rejected, "read": counts["read"] + events - newest["events"]}
     trainer["events"] = events - unlearned
+    trainer["before_end"] = None
     trainer["unique"] = newest["unique"]  # So a repeat of a skipped event is skipped too.
     # The labels of the events held then are in the stretch that is skipped, so they would wrongly expire.
     trainer["join"] = newest["join"] and emptied(newest["join"])

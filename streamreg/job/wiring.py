@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from streamreg.engine.commit import EVENTS, LABELS, Committer, Progress
 from streamreg.engine.feed import Feed
 from streamreg.engine.outputs import Outputs
-from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSettings
+from streamreg.engine.settings import BatchSettings, CheckpointSettings
 from streamreg.engine.snapshot import Publisher, Snapshot
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints, source_endpoints
@@ -45,8 +45,7 @@ class Wiring(contextlib.ExitStack):
         """What the server asks of each source and sink, by role."""
         if self.events.needs_target and options[FeatureSettings].target is None:
             raise UsageError("name the field to predict with --target")
-        if options[FeatureSettings].id is None and options[LabelSettings] != LabelSettings():
-            raise UsageError("late labels are joined to their events by id; name its column with --id")
+        options.check_labels(self.events.has_timestamps)
         written = self._sinks | ({"checkpoint": options.endpoint(str(path))} if path else {})
         for endpoint in self._sources.values():
             endpoint.source()  # Making one refuses a wrong path or option.

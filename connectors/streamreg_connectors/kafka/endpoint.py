@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class KafkaEndpoint(Endpoint):
-    settings_type, needs_target, how_to_end = KafkaSettings, True, "--until-end"
+    settings_type, needs_target, has_timestamps, how_to_end = KafkaSettings, True, True, "--until-end"
     settings: KafkaSettings
 
     @staticmethod

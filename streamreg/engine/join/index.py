@@ -90,6 +90,10 @@ class JoinIndex:
         self.counts[_EXPIRED_EVENT] += counts[_EVENTS_WAITING]
         self.counts[_EXPIRED_LABEL] += counts[_LABELS_WAITING] + queued_labels
 
+    def expire_labels(self, count: int) -> None:
+        """Count labels that never reached the index."""
+        self.counts[_EXPIRED_LABEL] += count
+
     def restart_counts(self) -> None:
         """Only what is held stays counted."""
         self.counts[:_EVENTS_WAITING] = 0

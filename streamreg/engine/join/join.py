@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamreg.engine.join.delay import DelayedLabels
 from streamreg.engine.join.index import JoinIndex, Plan, counts_of
 from streamreg.engine.join.notes import Notes
 from streamreg.engine.join.queue import LabelQueue
@@ -48,14 +49,16 @@ class Join:
     def __init__(self, settings: LabelSettings, model: Model) -> None:
         """The model has its state already."""
         self.settings = settings
-        self.index = JoinIndex(settings.hold_events, settings.hold_for, _expired_target(settings.expired_label, model))
-        self.queue = LabelQueue(model)
+        age = math.inf if settings.delay else settings.hold_for
+        self.index = JoinIndex(settings.hold_events, age, _expired_target(settings.expired_label, model))
+        self.delayed = settings.delay and DelayedLabels(model, settings.delay, settings.hold_events)
+        self.queue = LabelQueue(model) if self.delayed is None else self.delayed
         self._rows = RowStore()
         self._carried = {"tags": Ring(np.uint64, TAG_WORDS), "offsets": Ring(np.float64)}
         """A held event is learned with the key and the offset that it came with. Each is empty without its option."""
         self.notes = Notes()
         self._checked, self._warned_at = self.counts(), -math.inf
-        self._id, self._warned_of_ids = quoted(model.features.id or ""), False
+        self._id, self._warned_of_ids = quoted(model.features.id or ""), model.features.id is None
 
     def counts(self) -> dict[str, int]:
         """The events and labels that are held, and what became of the others."""
@@ -145,7 +148,7 @@ class Join:
             self._carried[name].extend(spread(values, waiting, 0))
         self.notes.restore(state["predictions"], waiting, names)
 
-    def adopt(self, state: dict[str, Any], columns: Integers, slots: Integers, names: set[str]) -> None:
+    def warm_start(self, state: dict[str, Any], columns: Integers, slots: Integers, names: set[str]) -> None:
         """Take what another model's join holds. `columns` and `slots` give that model's number for each of ours."""
         if state["rows"] is not None:
             state = state | {"rows": renumbered(Rows(**state["rows"]), columns, slots)._asdict()}
@@ -161,6 +164,9 @@ class Join:
         self._checked = counts
         if expired >= _EXPIRED_SHARE * sum(joined) and now >= self._warned_at + _WARN_EVERY:
             self._warned_at = now
+            if self.settings.delay:
+                log.warning("%d labels are not learned, as more events wait than --hold-events allows.", expired)
+                return
             log.warning(
                 "%d of the last %d labels met no event. Either their ids match none, or their events had expired: "
                 "then raise --hold-for (%g s) or --hold-events (%d).",
@@ -193,11 +199,11 @@ def _expired_target(label: str | None, model: Model) -> float:
     if label is None:
         return math.nan
     if model.encoder.classifies:
-        seat = model.encoder.classes.pin(label)
-        if seat is None:
+        index = model.encoder.classes.pin(label)
+        if index is None:
             raise UsageError(f"--expired-label {quoted(label)} is not one of {', '.join(map(quoted, model.labels))}")
         model.reserve()
-        return float(seat)
+        return float(index)
     target = read_cells(strings([label])).numbers[0]
     outside, allowed = model.learners[MAIN].label_problem(target)
     if not abs(target[0]) <= MAX_MAGNITUDE or outside[0]:

@@ -4,7 +4,6 @@ Taken as they are read, a chunk of clicks would be learned all in a row, and the
 events before those are encoded, so neither a new class nor `--expand` can tell how far the labels were read ahead.
 """
 
-import collections
 import dataclasses
 import math
 from typing import Any, NamedTuple
@@ -30,8 +29,8 @@ from streamreg_connectors.source import Batch, Fault
 
 MAX_QUEUED = 500_000
 """No more are read while this many wait."""
-_LATER, _SIEVE = -1, 1 << 19
-_TIME, _TARGET, _WEIGHT, _SERIAL = range(4)
+LATER, _SIEVE = -1, 1 << 19
+TIME, _TARGET, _WEIGHT, _SERIAL = range(4)
 
 
 class Merged(NamedTuple):
@@ -66,11 +65,15 @@ class LabelQueue:
 
     def add(self, labels: Events, batch: Batch) -> list[Fault]:
         """Returns a fault for each that is rejected."""
+        faults = self._rejections(labels)
+        self._append(labels, np.flatnonzero(sound_rows(len(labels), faults)), batch)
+        return faults
+
+    def _rejections(self, labels: Events) -> list[Fault]:
         self._judge = self._judge or self._new_judge(self._model.encoder.classes.state())
-        check = self._model.learners[MAIN].label_problem
-        parts, faults = self._judge.encode_lazily(labels, check, admit_unlabelled=True)
-        collections.deque(parts, maxlen=0)
-        rows = np.flatnonzero(sound_rows(len(labels), faults))
+        return self._judge.rejections(labels, self._model.learners[MAIN].label_problem)
+
+    def _append(self, labels: Events, rows: Integers, batch: Batch) -> None:
         own = labels.targets
         targets = self._number(own, rows) if isinstance(own, Identifiers) else own[rows]
         values = np.column_stack([times_of(labels)[rows], targets, stated_weights(labels)[rows], self._given + rows])
@@ -80,7 +83,6 @@ class LabelQueue:
         self._given += len(labels)
         if self._provenance.is_large:
             self._provenance.narrow(self._doubtful())
-        return faults
 
     def traced(self, faults: list[Fault], merged: Merged) -> list[tuple[Batch, Fault]]:
         """For faults of the labels that were just merged, a batch with each one's place and bytes."""
@@ -95,17 +97,21 @@ class LabelQueue:
         sound, all_ids, all_times = sound_rows(len(events), events.faults), ids_of(events), times_of(events)
         times = np.where(sound, all_times, math.nan)
         self._events_timed = self._events_timed or not np.isnan(times).all()
-        timed = self._events_timed and not (by_id or np.isnan(self._values[:, _TIME]).all())
+        timed = self._events_timed and not (by_id or np.isnan(self._values[:, TIME]).all())
         turns = self._turns_by_time(times) if timed else self._turns_by_id(all_ids * sound, index)
-        taken = np.flatnonzero(turns != _LATER)
-        self._strangers = 0 if timed else len(self) - len(taken)
+        self._strangers = 0 if timed else int(np.count_nonzero(turns == LATER))
+        return self._merge(events, turns)
+
+    def _merge(self, events: Events, turns: Integers) -> Merged:
+        """Each queued label goes before the row that is its turn."""
+        taken = np.flatnonzero(turns != LATER)
         if not len(taken):
             return Merged(events, np.arange(len(events)), taken)
         taken = taken[np.argsort(turns[taken], kind="stable")]
         own = np.ones(len(events) + len(taken), np.bool_)
         own[turns[taken] + np.arange(len(taken))] = False
         ids, values, places = self._ids[taken], self._values[taken], np.flatnonzero(own)
-        left = slice(len(taken), None) if taken.max() < len(taken) else turns == _LATER
+        left = slice(len(taken), None) if taken.max() < len(taken) else turns == LATER
         self._ids, self._values = self._ids[left], self._values[left]
         weights = spread(stated_weights(events), own, values[:, _WEIGHT])
         merged = dataclasses.replace(
@@ -117,9 +123,10 @@ class LabelQueue:
             weights=np.where(np.isnan(weights), 1.0, weights),
             weighted=~np.isnan(weights),
             offsets=None if events.offsets is None else spread(events.offsets, own),
-            times=spread(all_times, own, values[:, _TIME]),
+            times=spread(times_of(events), own, values[:, TIME]),
             ids=_spread_names(events.ids or Identifiers.none(len(events)), own, ids),
             model_keys=events.model_keys and _spread_names(events.model_keys, own, 0),
+            repeats=None if events.repeats is None else spread(events.repeats, own, False),
             faults=[fault._replace(row=int(places[fault.row])) for fault in events.faults],
         )
         return Merged(merged, spread(np.arange(len(events)), own, -1), values[:, _SERIAL].astype(np.int64))
@@ -191,26 +198,26 @@ class LabelQueue:
 
     def _turns_by_time(self, times: Floats) -> Integers:
         """A label goes before the first record of a later time."""
-        due = np.nan_to_num(self._values[:, _TIME], nan=-math.inf)
+        due = np.nan_to_num(self._values[:, TIME], nan=-math.inf)
         # A label from the future would hold up the rest, so it goes when the next two would.
         due[:-2] = np.minimum(due[:-2], np.maximum(due[1:-1], due[2:]))
         clock = np.maximum.accumulate(np.nan_to_num(times, nan=-math.inf))
         turns = np.searchsorted(clock, np.maximum.accumulate(due), side="right")
-        return np.where(turns < len(times), turns, _LATER)
+        return np.where(turns < len(times), turns, LATER)
 
     def _turns_by_id(self, ids: Keys, index: JoinIndex) -> Integers:
         """A label goes as soon as its event has come."""
-        queued, turns = self._ids, np.full(len(self), _LATER)
+        queued, turns = self._ids, np.full(len(self), LATER)
         # Few of the queued are among these events, and a sieve of their low bits spares the others a search.
         sieve, low_bits = np.zeros(_SIEVE, np.bool_), np.uint64(_SIEVE - 1)
         sieve[(ids & low_bits).view(np.int64)] = True
         near = np.flatnonzero(sieve.take((queued & low_bits).view(np.int64)))
         distinct, first = np.unique(ids, return_index=True)
         places = np.minimum(np.searchsorted(distinct, queued[near]), len(distinct) - 1)
-        turns[near] = np.where(distinct[places] == queued[near], first[places] + 1, _LATER)
+        turns[near] = np.where(distinct[places] == queued[near], first[places] + 1, LATER)
         turns[self._strangers :][index.knows(queued[self._strangers :])] = 0
         # Labels that many others have overtaken probably have no event. They go, to expire, or the queue would clog.
-        overtaken = np.flatnonzero(turns[: np.flatnonzero(turns != _LATER).max(initial=0)] == _LATER)
+        overtaken = np.flatnonzero(turns[: np.flatnonzero(turns != LATER).max(initial=0)] == LATER)
         turns[overtaken[: -MAX_QUEUED // 2]] = 0
         return turns
 

@@ -154,6 +154,10 @@ class Encoder:
         self.health.note_unsettled(events.unsettled)
         return self._encoded_batches(events, accepted, labels, changes), faults
 
+    def rejections(self, events: Events, check: LabelCheck) -> list[Fault]:
+        """The faults that `encode` would give. The labels' classes are taken in, and no feature is."""
+        return self._accept(events, check, False)[2]
+
     def encode_for_prediction(self, events: Events) -> tuple[EncodedBatch, list[Fault]]:
         """Changes nothing. Read the events with `read_unlabelled`, so that a bad target rejects none."""
         self.resolve_for_prediction(events)

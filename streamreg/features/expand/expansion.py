@@ -89,6 +89,8 @@ class Expansion:
             self.sample.put_numbers(rows, watched, accepted.targets[chosen])
             if self._settings.expand:
                 self.sample.put_terms(rows, terms, accepted.rows[chosen], self._may_cross)
+        if ids and self._settings.expand:  # Under --label-delay, events have ids with no --id.
+            self._late = self._late or LateLabels.empty()
         if self._late:
             places = np.full(len(accepted.rows), -1)
             places[chosen] = rows
@@ -108,13 +110,13 @@ class Expansion:
         self.is_due, self._tables = False, None
 
     def state(self) -> dict[str, Any]:
-        late = self._late and self._late._asdict()
+        late = self._late and self._late.state()
         return {"sample": self.sample.state(), "late": late, "choice": self.choice.state(), "is_due": self.is_due}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.sample.restore(state["sample"])
-        if self._late and state["late"]:
-            self._late = LateLabels(*(state["late"][name].copy() for name in LateLabels._fields))
+        if state["late"]:
+            self._late = LateLabels.from_state(state["late"])
         self.choice, self.is_due, self._tables = Choice.from_state(state["choice"]), state["is_due"], None
 
     def warm_start(self, source: "Expansion") -> None:

@@ -1,12 +1,13 @@
 """Gives the sample of `--expand` the labels that come apart from their events."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from streamreg.features.expand.sample import SIZE
 from streamreg_base.compiled import compiled
+from streamreg_base.hash_table import ABSENT, Table, find, index_at, put, remove, table_of
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats, Integers
 
@@ -14,11 +15,11 @@ _PLACES = 1 << 16
 
 
 class LateLabels(NamedTuple):
-    """Ids are kept in tables by hash, where a new one replaces the old. A label that is lost just thins the sample."""
+    """An early label waits in a table by hash, where a later one may replace it. That just thins the sample."""
 
     ids: Keys
     """The id in each row of the sample."""
-    rows: Integers
+    rows: Table
     """An id's row in the sample."""
     early_ids: Keys
     """The ids of labels that came before their events."""
@@ -27,7 +28,15 @@ class LateLabels(NamedTuple):
     @classmethod
     def empty(cls) -> Self:
         ids, early_ids = np.zeros(SIZE, np.uint64), np.zeros(_PLACES, np.uint64)
-        return cls(ids, np.zeros(_PLACES, np.int64), early_ids, np.zeros(_PLACES))
+        return cls(ids, table_of(ids, SIZE), early_ids, np.zeros(_PLACES))
+
+    def state(self) -> dict[str, Any]:
+        return {"ids": self.ids, "early_ids": self.early_ids, "early_targets": self.early_targets}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        ids = state["ids"].copy()
+        return cls(ids, table_of(ids, SIZE), state["early_ids"].copy(), state["early_targets"].copy())
 
 
 @compiled
@@ -40,9 +49,17 @@ def match_labels(late: LateLabels, ids: Keys, targets: Floats, rows: Integers, s
         if row >= 0:
             is_early = math.isnan(target) and key != 0 and early_ids[place] == key
             sampled[row] = early_targets[place] if is_early else target
-            sampled_ids[row], sampled_rows[place] = key, row
+            remove(sampled_rows, sampled_ids[row], row)
+            sampled_ids[row] = key
+            if key != 0:
+                slot = find(sampled_rows, key)
+                earlier = index_at(sampled_rows, slot)
+                if earlier != ABSENT:
+                    sampled_ids[earlier] = 0
+                put(sampled_rows, slot, key, row)
         elif key != 0 and not math.isnan(target):
-            if sampled_ids[sampled_rows[place]] == key:
-                sampled[sampled_rows[place]] = target
+            earlier = index_at(sampled_rows, find(sampled_rows, key))
+            if earlier != ABSENT:
+                sampled[earlier] = target
             else:
                 early_ids[place], early_targets[place] = key, target

@@ -16,6 +16,8 @@ def count_lines(tree: dict[str, Any]) -> None:
         "events": tree["model"]["events"] if trainer["join"] else accepted,
         "promotion_test": trainer.pop("referee"),
         "unique": None,
+        "label_delay": None,
+        "before_end": None,
     }
     if trainer["join"]:
         _join(trainer["join"], trainer["events"] - accepted)
