@@ -92,6 +92,8 @@ def accuracy() -> list[timeseries.Panel]:
     mse = rolling(model="mse", running_mean="baseline_mean_mse", last_label="baseline_last_mse")
     log_loss = rolling(model="log_loss", class_shares="baseline_prior_log_loss", last_label="baseline_last_log_loss")
     hits = rolling(model="accuracy", commonest_class="baseline_prior_accuracy", last_label="baseline_last_accuracy")
+    mse |= {"saved model": series("lasting_rolling_mse")}
+    log_loss |= {"saved model": series("lasting_rolling_log_loss")}
     r2 = rolling(model="r2") | {
         "last label": f"1 - {series('rolling_baseline_last_mse')} * {series('rolling_rss')}"
         f" / {series('rolling_mse')} / {series('rolling_tss')}"
@@ -110,13 +112,16 @@ def stream() -> list[timeseries.Panel]:
     lags = {"{{topic}}/{{partition}}": series("kafka_lag_events")}
     rejects = {"{{reason}}": rate("events_rejected_total")}
     held = {"events": series("held_events"), "labels": series("held_labels")}
+    alarms, joining = {"{{cause}}": series("label_alarm")}, "Jobs with --id only"
+    flow |= {"bounded": rate("predictions_bounded_total")}
     joins = {"{{outcome}}": rate("join_outcomes_total")}
     return [
         graph("Throughput", "Events a second.", flow, "cps"),
         graph("Lag by partition", "Absent while the broker is away.", lags, empty="Topics only"),
         graph("Rejects by reason", "The dead-letter sink has each one.", rejects, "cps"),
-        graph("Held", "Events and labels that wait for each other.", held, empty="Jobs with --id only").span(12),
-        graph("Late labels", "What became of those held.", joins, "cps", "Jobs with --id only").span(12),
+        graph("Held", "Events and labels that wait for each other.", held, empty=joining),
+        graph("Late labels", "What became of those held.", joins, "cps", joining),
+        graph("Label alarms", "1 while labels have stopped, or are all alike.", alarms, empty=joining).decimals(0),
     ]
 
 

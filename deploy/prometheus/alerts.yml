@@ -20,11 +20,12 @@ groups:
           runbook: docs/runbook.md#streamregrestarting
 
       - alert: StreamregNotReady
-        expr: streamreg_ready == 0
+        # The first hold under --expired-label is no fault. StreamregLearningNothing fires if it lasts.
+        expr: streamreg_ready == 0 unless (streamreg_has_estimate == 0 and streamreg_held_events > 0)
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.job }} cannot reach a source or a sink"
+          summary: "{{ $labels.job }} cannot reach a source or a sink, or has no estimate"
           runbook: docs/runbook.md#streamregnotready
 
       - alert: StreamregStalled
@@ -118,6 +119,14 @@ groups:
         annotations:
           summary: "{{ $labels.job }} has seen its loss rise"
           runbook: docs/runbook.md#streamregdrift
+
+      - alert: StreamregLabelsBroken
+        expr: streamreg_label_alarm == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} has labels that have stopped or are all alike ({{ $labels.cause }})"
+          runbook: docs/runbook.md#streamreglabelsbroken
 
       - alert: StreamregLabelsNotArriving
         expr: |

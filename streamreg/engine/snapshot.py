@@ -60,7 +60,10 @@ class Snapshot:
         if state and state["join"]:
             from streamreg.engine.join.join import stored_counts
 
-            return replace(snapshot, counts={**snapshot.counts, "join": stored_counts(state["join"])})
+            measures = [measure for measure in snapshot.measures if measure.name != "label_alarm"]
+            return replace(
+                snapshot, counts={**snapshot.counts, "join": stored_counts(state["join"])}, measures=measures
+            )
         return snapshot
 
     @functools.cached_property

@@ -168,6 +168,8 @@ class Trainer:
         measures = [Measure("last_event_timestamp_seconds", "When the latest event was read, by the clock.", last)]
         if len(self.model.learners) > 1:
             measures.append(Measure("promotions_total", "Changes of the model that serves.", self.scores.promotions))
+        if self.join:
+            measures += self.join.watch.measures()
         if self.unique:
             measures += self.unique.measures()
         return measures + (self.drift.measures(self.model) if self.drift else [])

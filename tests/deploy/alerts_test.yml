@@ -236,3 +236,34 @@ tests:
         eval_time: 40m
         exp_samples:
           - {labels: '{job="silent"}', value: 1}
+
+  - name: labels that stop or turn alike, against a blip and a healthy job
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_label_alarm{job="stopped", cause="stopped"}', values: 0x9 1x10}
+      - {series: 'streamreg_label_alarm{job="alike", cause="alike"}', values: 0x9 1x10}
+      - {series: 'streamreg_label_alarm{job="blip", cause="stopped"}', values: 0x11 1 1 0x6}
+      - {series: 'streamreg_label_alarm{job="fine", cause="stopped"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregLabelsBroken", alertstate="firing"})
+        eval_time: 11m
+        exp_samples: []
+      - expr: count by (job) (ALERTS{alertname="StreamregLabelsBroken", alertstate="firing"})
+        eval_time: 13m
+        exp_samples:
+          - {labels: '{job="stopped"}', value: 1}
+          - {labels: '{job="alike"}', value: 1}
+
+  - name: a first hold is not an outage
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_ready{job="holding"}', values: 0x10}
+      - {series: 'streamreg_has_estimate{job="holding"}', values: 0x10}
+      - {series: 'streamreg_held_events{job="holding"}', values: 1+9x10}
+      - {series: 'streamreg_ready{job="unlabelled"}', values: 0x10}
+      - {series: 'streamreg_has_estimate{job="unlabelled"}', values: 0x10}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregNotReady", alertstate="firing"})
+        eval_time: 9m
+        exp_samples:
+          - {labels: '{job="unlabelled"}', value: 1}

@@ -45,6 +45,8 @@ class Plan(NamedTuple):
     """For each new entry, its record."""
     first_steps: Integers
     """For each new entry, the step that predicts its event, or -1 for a label."""
+    labels: Floats
+    """For each record, the label that it joined or came with, or NaN."""
 
 
 class JoinIndex:
@@ -67,12 +69,14 @@ class JoinIndex:
         # Each record has at most one step of its own, and where events expire with a label, each event one more.
         most = count if math.isnan(self._rules[2]) else 2 * count + int(self.counts[_EVENTS_WAITING])
         steps = (*np.empty((2, most), np.int64), *np.empty((2, most)))
-        new, span = np.empty((2, count), np.int64), self._span()
+        new, labels, span = np.empty((2, count), np.int64), np.empty(count), self._span()
         own = (entries.array, span, self._table, self.counts, self._recent_times, *self._rules)
-        taken = _plan(*own, ceiling, ids, records.numbers, records.starts, targets, weights, times, *steps, *new)
+        taken = _plan(
+            *own, ceiling, ids, records.numbers, records.starts, targets, weights, times, *steps, *new, labels
+        )
         new = new[:, : span[_END] - entries.end]
         entries.first, entries.end, self.first_held = span.tolist()
-        return Plan(*(part[:taken] for part in steps), *new)
+        return Plan(*(part[:taken] for part in steps), *new, labels)
 
     def holds_event(self) -> NDArray[np.bool_]:
         """For each entry, whether it is an event that is yet to be learned."""
@@ -190,6 +194,7 @@ def _plan(
     step_weights: Floats,
     entered: Integers,
     first_steps: Integers,
+    labels: Floats,
 ) -> int:
     steps, earlier_end, defers = 0, span[_END], not math.isnan(expired_target)
     for row in range(len(ids)):
@@ -218,6 +223,8 @@ def _plan(
         elif not labelled:
             enters = status not in (WAITING_EVENT, ANSWERED)
             counts[_REPEATED_EVENT] += not enters
+        is_joined = ids[row] != 0 and status == (WAITING_EVENT if labelled else WAITING_LABEL)
+        labels[row] = target if is_joined or own_step else math.nan
         if own_step:
             source = row if learns == ABSENT else entered[learns - earlier_end] if learns >= earlier_end else ABSENT
             step_rows[steps], step_entries[steps] = source, learns

@@ -14,6 +14,7 @@ from streamreg.engine.join.index import JoinIndex, Plan, counts_of
 from streamreg.engine.join.notes import Notes
 from streamreg.engine.join.queue import LabelQueue
 from streamreg.engine.join.store import RowStore, renumbered, spread, spread_starts, take
+from streamreg.engine.join.watch import LabelWatch
 from streamreg.engine.records import ids_of, stated_weights, times_of
 from streamreg.engine.ring import Ring
 from streamreg.engine.settings import LabelSettings
@@ -50,7 +51,8 @@ class Join:
         """The model has its state already."""
         self.settings = settings
         age = math.inf if settings.delay else settings.hold_for
-        self.index = JoinIndex(settings.hold_events, age, _expired_target(settings.expired_label, model))
+        expired_target = _expired_target(settings.expired_label, model)
+        self.index, self.watch = JoinIndex(settings.hold_events, age, expired_target), LabelWatch(expired_target)
         self.delayed = settings.delay and DelayedLabels(model, settings.delay, settings.hold_events)
         self.queue = LabelQueue(model) if self.delayed is None else self.delayed
         self._rows = RowStore()
@@ -89,6 +91,8 @@ class Join:
             times_of(events)[index],
             ceiling,
         )
+        if self.delayed is None:
+            self.watch.observe(np.isnan(encoded.targets), plan)
         self.notes.begin(plan, first, self.index.entries.end)
         fresh = np.flatnonzero(plan.entries < 0)
         if not len(fresh) == len(plan.rows) == len(index):
@@ -131,12 +135,14 @@ class Join:
             "carried": {name: held[waiting] for name, held in self._carried.items() if held.end},
             "predictions": self.notes.state(first, waiting),
             "queue": self.queue.state(),
+            "watch": self.watch.state(),
         }
 
     def restore(self, state: dict[str, Any], names: set[str]) -> None:
         """`names` are those whose notes are still wanted."""
         self.index.restore(state["index"])
         self.queue.restore(state["queue"])
+        self.watch.restore(state["watch"])
         self._checked = self.counts()
         if state["rows"] is None:
             return
@@ -188,7 +194,7 @@ def emptied(state: dict[str, Any]) -> dict[str, Any]:
     """A state with the same counts, in which all that waited has expired."""
     index = JoinIndex(1, math.inf, math.nan)
     index.count_as_expired(state["index"]["counts"], _queued(state))
-    return {"index": index.state(), "queue": None, "rows": None}
+    return {"index": index.state(), "queue": None, "rows": None, "watch": state["watch"]}
 
 
 def _queued(state: dict[str, Any]) -> int:

@@ -27,6 +27,7 @@ def _join(join: dict[str, Any], surplus: int) -> None:
     """`surplus` is the events learned, less the records that were accepted with a label."""
     tags = join.pop("tags", None)
     join["carried"] = {} if tags is None else {"tags": tags}
+    join["watch"] = {}
     join["index"] = index = join.pop("ledger")
     index["entries"]["weight"] = _stated(index["entries"]["weight"])
     queued = len(join["queue"]["ids"]) if join["queue"] else 0
