@@ -27,7 +27,7 @@ x-job: &job
     STREAMREG_TOKEN: ${STREAMREG_TOKEN:-}
   stop_grace_period: 1m
   healthcheck:
-    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9470/readyz?only=model')"]
+    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9470/healthz')"]
     interval: 10s
     start_period: 2m
 

@@ -1,6 +1,7 @@
 """Makes a job's trainer: new, resumed from its checkpoint, or started from another's weights."""
 
 import logging
+import math
 import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -127,6 +128,7 @@ def _start_from_other(trainer: Trainer, progress: Progress, settings: Checkpoint
     """A job that keeps the positions never reads the earlier events again, so it also takes what was kept of them."""
     tree = read(Path(settings.init_from or ""))
     source, join = Model.from_state(tree["model"]), tree.get("trainer", {}).get("join")
+    source.set_age(math.inf)
     columns, slots = start_from(trainer.model, source)
     trainer.start(None)
     log.info("Starting from the weights in %s.", settings.init_from)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Literal
 
 from streamreg_base.errors import UsageError, quoted
-from streamreg_base.options import flag, option, parse_duration
+from streamreg_base.options import flag, option, parse_span
 
 Task = Literal["regression", "binary", "multiclass"]
 ModelName = Literal[
@@ -124,16 +124,7 @@ class ModelSettings:
     @property
     def parsed_horizon(self) -> tuple[float, bool] | None:
         """The events or the seconds, and whether it is the latter."""
-        if self.horizon is None:
-            return None
-        if (text := str(self.horizon).strip()).isdecimal():
-            return float(text), False
-        try:
-            return parse_duration(text), True
-        except UsageError:
-            raise UsageError(
-                f"--horizon is {quoted(text)}, not a count of events such as 24 or a time such as 1d"
-            ) from None
+        return None if self.horizon is None else parse_span("--horizon", str(self.horizon))
 
     @property
     def loss_parameter(self) -> float:

@@ -144,23 +144,22 @@ def test_scores_are_those_of_the_written_predictions(tmp_path, model, no_turns):
     shares = deal(events, 3)
     folder, written = write_shares(tmp_path / "in", shares), tmp_path / "predictions.jsonl"
     snapshot = run_on(Threads, folder, model=model, weight="w", predictions=str(written), window=5000)
-    lines = read_lines(written)
+    lines = [line for line in read_lines(written) if "no_estimate" not in line]
     own = [shares[int(line["file"][-8:-6])][line["line"] - 1] for line in lines]
     y, weights, said = [e["y"] for e in own], [e["w"] for e in own], [line["prediction"] for line in lines]
     if model == "linear":
         tss = np.sum(weights) * np.cov(y, aweights=weights, ddof=0)
         expected = {"mae": metrics.mean_absolute_error(y, said, sample_weight=weights), "tss": tss}
     else:
-        said = [label or "none yet" for label in said]
         how = {"labels": ["yes"] if model == "logistic" else sorted(set(y)), "average": "macro"}
         expected = {
             "accuracy": metrics.accuracy_score(y, said, sample_weight=weights),
             "f1": metrics.f1_score(y, said, sample_weight=weights, **how),
         }
-    assert len(lines) == 4000
+    assert len(lines) == 4000 - snapshot.counts["no_estimate"] > 3990
     for span in ("overall", "rolling"):
         assert {name: snapshot.summary()[span][name] for name in expected} == pytest.approx(expected, rel=1e-6)
-    assert snapshot.scoreboards[SERVED].curve.means()[0][-1] == 4000 - snapshot.counts["no_estimate"]
+    assert snapshot.scoreboards[SERVED].curve.means()[0][-1] == len(lines)
 
 
 @pytest.mark.parametrize(

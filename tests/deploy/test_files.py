@@ -100,7 +100,7 @@ def test_the_manifests_fit_the_kubernetes_schema(version):
             kubernetes_validate.validate(manifest, version, strict=True)
 
 
-def test_the_pod_passes_its_probes_with_no_broker(tmp_path, unused_port):
+def test_a_new_pod_with_no_broker_is_alive_and_has_no_estimate(tmp_path, unused_port):
     found = manifests("streamreg.yaml")
     [container] = found["StatefulSet"]["spec"]["template"]["spec"]["containers"]
     job = found["ConfigMap"]["data"]["job.toml"]
@@ -108,10 +108,10 @@ def test_the_pod_passes_its_probes_with_no_broker(tmp_path, unused_port):
     arguments = [re.sub(r"/(etc|var/lib)/streamreg", ".", one) for one in container["args"] if "--listen" not in one]
     with daemon(tmp_path, *arguments) as pod:
         wait_for(lambda: pod.metric("kafka_broker_reachable") == 0 and pod.metric("events_read_total") == 0)
-        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
-            assert pod.request(container[probe]["httpGet"]["path"])[0] == 200
+        for probe, status in (("startupProbe", 200), ("livenessProbe", 200), ("readinessProbe", 503)):
+            assert pod.request(container[probe]["httpGet"]["path"])[0] == status
         assert pod.request("/readyz")[0] == 503
-        assert pod.request("/predict", {"distance": 1})[0] == 200
+        assert pod.request("/predict", {"distance": 1})[0] == 503
 
 
 @pytest.fixture

@@ -35,7 +35,7 @@ def test_every_line_is_in_the_summary_the_metrics_and_the_checkpoint(tmp_path):
     found = run(Skipping(*parts), unique="k", checkpoint=tmp_path)
     assert accounted(found.counts) == found.counts["lines"] == 18
     assert Snapshot.from_checkpoint(read(tmp_path)).counts == found.counts
-    assert counts_line(found).endswith("1 repeats; lines skipped: 7 already read, 1 header, 2 title, 4 blank")
+    assert counts_line(found).endswith("any label; lines skipped: 7 already read, 1 header, 2 title, 4 blank")
     parts = ("events_learned", "events_unlabelled", "events_rejected", "events_repeated", "lines_skipped")
     measures = [(measure.name.removesuffix("_total"), measure.value) for measure in measures_of(found, False)]
     assert sum(value for name, value in measures if name in parts) == dict(measures)["lines_read"] == 18
