@@ -1,5 +1,6 @@
 """Seeded events for every kind of model."""
 
+import math
 import re
 
 import numpy as np
@@ -50,13 +51,21 @@ def outputs(model, events):
     return np.array([[model.predict_one(x)] for x in events])
 
 
+def lasting(model):
+    """With the θ that `learn_many` would have left it with."""
+    model._direct.model.set_age(math.inf)
+    return model
+
+
 def state(model):
-    """Everything that a checkpoint holds of it."""
-    return model._direct.snapshot()[0].state()
+    """Everything that a checkpoint holds of it, but for which θ is in use."""
+    copy = model._direct.snapshot()[0]
+    copy.set_age(0)
+    return copy.state()
 
 
 def checksum(model):
-    return re.search(rb'"sha256":"(\w+)"', serialise(state(model)))[1]
+    return re.search(rb'"sha256":"(\w+)"', serialise(model._direct.snapshot()[0].state()))[1]
 
 
 def assert_same_tree(found, expected, where="state"):

@@ -10,7 +10,7 @@ import streamreg
 from streamreg.api.direct import DirectModel
 from streamreg.sklearn import StreamRegressor
 from streamreg_base.errors import UsageError
-from tests.api.events import assert_same_tree, state, taught
+from tests.api.events import assert_same_tree, lasting, state, taught
 
 RNG = np.random.default_rng(0)
 SHOPS, SIZES = RNG.integers(0, 5, 3000), RNG.normal(size=3000)
@@ -63,7 +63,7 @@ def test_single_calls_read_words_among_words_as_a_table_does():
     many.learn_many(events, Y[:99])
     assert_same_tree(state(taught(one, events, Y[:99])), state(many))
     assert {"make=INF", "make=caf\u00e9", "id=12345678", "area=NA"} < one.weights_for("NA").keys()
-    assert [one.predict_one(x) for x in events] == pytest.approx(many.predict_many(events))
+    assert [lasting(one).predict_one(x) for x in events] == pytest.approx(many.predict_many(events))
 
 
 def test_na_is_a_class_of_a_categorical_or_of_classes():

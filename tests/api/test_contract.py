@@ -20,7 +20,18 @@ from streamreg.features.settings import FeatureSettings
 from streamreg.learners import settings
 from streamreg.learners.per_key.settings import KeySettings
 from streamreg_base.options import fields
-from tests.api.events import CLASSIFIERS, KINDS, assert_same_tree, checksum, labels_for, outputs, state, stream, taught
+from tests.api.events import (
+    CLASSIFIERS,
+    KINDS,
+    assert_same_tree,
+    checksum,
+    labels_for,
+    lasting,
+    outputs,
+    state,
+    stream,
+    taught,
+)
 from tests.commands import read_lines
 
 
@@ -71,7 +82,7 @@ def test_many_rows_equal_one_at_a_time(kind, table):
     for part in (slice(1), slice(1, 50), slice(50, 50), slice(50, None)):
         many.learn_many(table(events[part]), labels[part], weights[part])
     assert_same_tree(state(many), state(one))
-    np.testing.assert_allclose(many_outputs(many, table(events)), outputs(one, events), rtol=1e-9)
+    np.testing.assert_allclose(many_outputs(many, table(events)), outputs(lasting(one), events), rtol=1e-9)
     assert np.asarray(many.predict_many(table(events))).tolist() == pytest.approx(list(map(one.predict_one, events)))
 
 
@@ -84,7 +95,7 @@ def test_a_matrix_equals_dicts_keyed_by_position(kind, table):
     events, labels = [dict(enumerate(row)) for row in x.tolist()], labels_for(kind, x[:, 0] - x[:, 11])
     one, many = taught(kind(), events, labels), kind()
     many.learn_many(table(x), np.array(labels))
-    np.testing.assert_allclose(many_outputs(many, table(x)), outputs(one, events), rtol=1e-9)
+    np.testing.assert_allclose(many_outputs(many, table(x)), outputs(lasting(one), events), rtol=1e-9)
 
 
 def test_it_equals_a_job_on_a_file(kind, tmp_path):

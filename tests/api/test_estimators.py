@@ -15,7 +15,7 @@ from river import datasets, evaluate, feature_extraction, linear_model, metrics,
 
 import streamreg
 from streamreg.api.blocks import NumberArray
-from tests.api.events import assert_same_tree, checksum, outputs, state, stream, taught
+from tests.api.events import assert_same_tree, checksum, lasting, outputs, state, stream, taught
 from tests.commands import as_json
 from tests.commands import streamreg as command
 
@@ -157,7 +157,7 @@ def test_a_frame_of_any_types_equals_its_dicts():
     events, labels = frame.to_dict("records"), np.arange(40.0) % 7
     one, many = taught(streamreg.LinearRegression(), events, labels), streamreg.LinearRegression()
     many.learn_many(frame, pd.Series(labels))
-    assert many.weights == pytest.approx(one.weights)
+    assert many.weights == pytest.approx(lasting(one).weights)
     predictions = many.predict_many(frame)
     assert predictions.index.equals(frame.index)
     np.testing.assert_allclose(predictions, outputs(one, events)[:, 0])
@@ -168,7 +168,7 @@ def test_nested_polars_columns_equal_their_dicts():
     frame = pl.DataFrame(events).with_columns(pl.col("kind").cast(pl.Categorical))
     one, many = taught(streamreg.LinearRegression(), events, range(30)), streamreg.LinearRegression()
     many.learn_many(frame, pl.Series(range(30)))
-    assert many.weights == pytest.approx(one.weights)
+    assert many.weights == pytest.approx(lasting(one).weights)
     assert isinstance(many.predict_many(frame), pl.Series)
 
 
@@ -221,7 +221,9 @@ def test_checkpoints_pass_between_python_and_the_command_line(tmp_path):
     assert deliver("2.jsonl", slice(90, 120)) == 120
 
     loaded, unbroken = streamreg.load(folder, labels=[0, 1]), taught(streamreg.LogisticRegression(), events, labels)
-    assert loaded.predict_proba_one(events[0]) == pytest.approx(unbroken.predict_proba_one(events[0]), rel=1e-9)
+    assert loaded.predict_proba_one(events[0]) == pytest.approx(
+        lasting(unbroken).predict_proba_one(events[0]), rel=1e-9
+    )
     unbroken.save(tmp_path / "one.safetensors")
     assert json.loads(command("inspect", tmp_path / "one.safetensors", "--json").stdout)["weights"] == unbroken.weights
 
@@ -291,5 +293,5 @@ def test_a_frames_times_are_read_as_a_dicts_are(zone, options):
     whole, single = streamreg.LinearRegression(**options), streamreg.LinearRegression(**options)
     whole.learn_many(frame, range(60))
     taught(single, frame.to_dict("records"), range(60))
-    assert whole.weights == single.weights
+    assert whole.weights == lasting(single).weights
     assert "day.weekday=Sun" in whole.weights

@@ -17,7 +17,7 @@ import streamreg
 from streamreg.api.direct import DirectModel
 from streamreg.features.encode import health, vocabulary
 from streamreg.features.single import encoder, fields
-from tests.api.events import assert_same_tree, state, taught
+from tests.api.events import assert_same_tree, lasting, state, taught
 
 ODD = [
     *(None, math.nan, math.inf, -1e101, 10**400, 2**70, 0, -0.0, 1, 1.0, True, False, -200, -200.0),
@@ -149,7 +149,7 @@ def test_a_dict_changed_between_predicting_and_learning_is_read_again():
     x["a"] = 5.0
     model.learn_one(x, 3)
     twin.learn_many([x], [3])
-    assert model.weights == twin.weights
+    assert lasting(model).weights == twin.weights
 
 
 def test_what_is_remembered_is_bounded(monkeypatch):

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from streamreg.cli.plot import check_plot, save_plot
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.run import run_job
+from streamreg.metrics.baselines import Baselines
 from streamreg.metrics.curve import BLOCKS
 from streamreg.metrics.regression import RegressionScoreboard
 from streamreg.metrics.settings import MetricSettings
@@ -28,7 +29,7 @@ def test_the_curve_holds_block_means_however_events_are_batched_or_resumed(event
     targets, weights, predictions = random.normal(size=events), random.uniform(1, 2, events), np.zeros((events, 1))
     targets[0] = 1e12
     whole, board = RegressionScoreboard(MetricSettings()), RegressionScoreboard(MetricSettings())
-    naive = np.ones((events, 4))
+    naive = Baselines(classifies=False).forecast(targets, weights)
     whole.score(predictions, targets, weights, naive)
     for part in np.array_split(np.arange(events), min(events, 7)):
         state, board = board.state(), RegressionScoreboard(MetricSettings())

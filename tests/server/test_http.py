@@ -41,7 +41,11 @@ def job(tmp_path_factory):
 
 def test_metrics_agree_with_the_checkpoint(job):
     found = as_json("inspect", job.state)
-    assert json.loads(job.request("/model")[1]) == found
+    live = json.loads(job.request("/model")[1])
+    assert {name for name in found if live[name] != found[name]} == {"weights", "intercept"}
+    margin = live["intercept"] + sum(live["weights"][name] * mean for name, mean in live["fill"].items())
+    assert json.loads(job.request("/predict?contributions=true", {})[1])["baseline"] == pytest.approx(margin)
+    assert job.metric("lasting_overall_log_loss") == found["lasting"]["overall"]["log_loss"]
     assert job.metric("rolling_log_loss") == found["rolling"]["log_loss"]
     assert job.metric("overall_baseline_prior_log_loss") == found["overall"]["baseline_prior_log_loss"]
     assert job.metric("events_rejected_total", reason="unknown_class") == 1
@@ -78,10 +82,12 @@ def test_promtool_accepts_the_metrics(job):
     subprocess.run(["promtool", "check", "metrics"], input=job.request("/metrics")[1], text=True, check=True)
 
 
-def test_predict_answers_as_the_command_does(job, tmp_path):
+def test_predict_answers_as_the_job_would(job, tmp_path):
     events = EVENTS[740:760]
-    lines = streamreg("predict", job.state, write_jsonl(tmp_path / "in", events)).stdout.splitlines()
-    expected = without_places(map(json.loads, lines))
+    path, state = write_jsonl(tmp_path / "in", [e | {"y": None} for e in events]), tmp_path / "state"
+    shutil.copytree(job.state, state)
+    lines = streamreg("run", path, "--target", "y", "--model", "logistic", "--checkpoint", state, "--predictions", "-")
+    expected = without_places(map(json.loads, lines.stdout.splitlines()))
     assert json.loads(job.request("/predict", events)[1]) == expected
     assert json.loads(job.request("/predict", events[0] | {"late": float("nan")})[1]) == expected[0]
     assert job.request("/predict", []) == (200, "[]")

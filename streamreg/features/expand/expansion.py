@@ -89,7 +89,7 @@ class Expansion:
             self.sample.put_numbers(rows, watched, accepted.targets[chosen])
             if self._settings.expand:
                 self.sample.put_terms(rows, terms, accepted.rows[chosen], self._may_cross)
-        if ids and self._settings.expand:  # Under --label-delay, events have ids with no --id.
+        if self._settings.expand and ids and ids.keys.any():  # Under --label-delay, events have ids with no --id.
             self._late = self._late or LateLabels.empty()
         if self._late:
             places = np.full(len(accepted.rows), -1)
