@@ -78,6 +78,8 @@ def sniff(head: bytes, hints: Hints, more: bool, verbatim: Callable[[str], bool]
     guess = _best_guess(head, hints)
     if not guess.lines:
         return None
+    if hints.header != "no" and (second := headers.second_header(guess.lines, hints.expected)):
+        return sniff(head[: second.start], hints, False, verbatim)  # The rows below that say nothing of these columns.
     if guess.width > MAX_COLUMNS:
         raise UsageError(f"it has {guess.width:,} columns, and the limit is {MAX_COLUMNS:,}; use a sparse format")
     top, header = _find_header(guess, hints, verbatim)
@@ -93,7 +95,8 @@ def sniff(head: bytes, hints: Hints, more: bool, verbatim: Callable[[str], bool]
     if _may_be_shifted(guess, header, body, hints):
         raise UsageError(
             f"its rows have one cell more than its header, so {quoted(header[0])} may name the first column or the "
-            "second. If the first, give --header yes; if that holds R's row numbers, start the header with a tab"
+            "second. If the first, give --header yes; if that holds R's row names, start the header with "
+            f"{'a tab' if guess.delimiter == chr(9) else quoted(guess.delimiter)}"
         )
     if headers.has_row_names(header, body, guess.delimiter):
         header = ["", *header]
@@ -151,7 +154,8 @@ def _try(head: bytes, begin: int, delimiter: str, hints: Hints) -> _Guess:
         record = head[start:end]
         cells, is_comment = headers.split(record, delimiter), record.startswith(COMMENT_SIGNS)
         names = headers.split_header(record, delimiter) if is_comment else cells
-        lines.append(Line(cells, start, end, names, is_comment))
+        quotes_first = record.startswith(b'"') and record.count(b'"') < 2 * len(cells) - 2
+        lines.append(Line(cells, start, end, names, is_comment, quotes_first))
         cell_count += len(cells)
         if cell_count > _SAMPLE_CELLS and len(lines) > 5:
             break
@@ -228,8 +232,14 @@ def _is_settled(guess: _Guess, header: list[str], body: list[list[str]], hints: 
 
 
 def _may_be_shifted(guess: _Guess, header: list[str], body: list[list[str]], hints: Hints) -> bool:
-    """Whether the header may lack a cell above R's row numbers. R omits that cell only between tabs."""
-    return guess.delimiter == "\t" and hints.header == "auto" and headers.may_have_row_names(header, body)
+    """Whether the header may lack a cell above R's row names, or the rows may just end in a delimiter."""
+    if hints.header != "auto" or not (header and body) or headers.has_row_names(header, body, guess.delimiter):
+        return False
+    if all(len(cells) == len(header) + 1 for cells in body) and headers.has_row_names(header, body, "\t"):
+        return True  # The extra cell has a value, but in one row only.
+    # Other programs end rows with a delimiter too, but R mostly omits the cell between tabs, and quotes row numbers.
+    is_like_r = guess.delimiter == "\t" or guess.lines[-1].quotes_first
+    return is_like_r and headers.may_have_row_names(header, body)
 
 
 def _used_width(header: list[str], body: list[list[str]]) -> int:

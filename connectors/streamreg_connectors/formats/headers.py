@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
 from streamreg_base.errors import UsageError, quoted
@@ -25,6 +25,8 @@ class Line(NamedTuple):
     names: list[str]
     """The cells without a comment sign, since numpy and others write the header as a comment."""
     is_comment: bool
+    quotes_first: bool
+    """The first cell is quoted, and not because all are."""
 
 
 def split(record: bytes, delimiter: str) -> list[str]:
@@ -175,6 +177,40 @@ def is_named_header(line: Line, others: Sequence[Line], names: set[str], earlier
         return over_numbers > numbers
     is_alone = all(other.names != line.names for other in others)
     return is_alone and any(cell == name and cell in names for cell, name in pairs)
+
+
+def is_other_header(cells: list[str], header: Sequence[str], names: Set[str], numeric: Sequence[int]) -> bool:
+    """Whether a line among the rows is a header with other names, as where a producer gained or renamed a column.
+
+    `names` are those of `header` that are no values, in lower case, and `numeric` are its columns of numbers.
+    """
+    words = folded(cells)
+    if len(set(words)) < len(words) or len(words) < 2 or any(map(is_number_or_date, words)):
+        return False
+    numeric = [column for column in numeric if header[column]]
+    if not all(_is_word(cells[column]) for column in numeric if column < filled(cells)):
+        return False
+    in_place = len(cells) == len(header) and any(cells[column].lower() == header[column].lower() for column in numeric)
+    return len(names.intersection(words)) > 1 or in_place
+
+
+def second_header(lines: Sequence[Line], expected: Sequence[str]) -> Line | None:
+    """The first header with other names below one that has an `expected` name and rows of its own."""
+    wanted = {name.strip().lower() for name in expected}
+    named = [
+        index
+        for index, line in enumerate(lines)
+        if not wanted.isdisjoint(map(str.lower, line.names)) and not any(map(is_number_or_date, line.names))
+    ]
+    for first, second in itertools.pairwise(named):
+        header, cells = lines[first].names, lines[second].names
+        rows = [line for line in lines[first + 1 : second] if len(line.cells) == len(header)]
+        numeric = [index for index, column in enumerate(_columns(rows, len(header))) if _holds_numbers(column)]
+        names = set(folded(header))
+        is_kin = len(names.intersection(folded(cells))) > 1 and names != set(folded(cells))
+        if is_kin and numeric and is_other_header(cells, header, names, numeric):
+            return lines[second]
+    return None
 
 
 def rows_above(lines: Sequence[Line], header: int, width: int) -> bool:

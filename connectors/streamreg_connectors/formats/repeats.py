@@ -1,16 +1,19 @@
-"""Finds the rows that may repeat a title or a header, in any order of its cells, case or quoting."""
+"""Finds the rows that may repeat a title or a header, in any order, case or quoting, or be a header of other names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_base.compiled import compiled
-from streamreg_connectors.formats.framing import Frames
+from streamreg_base.cells import lower
+from streamreg_base.compiled import compiled, jitable
+from streamreg_connectors.formats.framing import CR, LF, Frames, separates
 from streamreg_connectors.formats.spans import Bytes, byte_at
 
 _FOREIGN = -1
 _LOWER = list(bytes(range(256)).lower())
+_HASHES = 1 << 14
+_ZERO, _NINE, _A, _Z = b"09az"
 
 
 class RepeatFinder:
@@ -30,6 +33,60 @@ class RepeatFinder:
         if len(self._sums):
             _find(data, frames.starts, frames.ends, self._values, self._opens, self._sums, found)
         return np.flatnonzero(found).tolist()
+
+
+class NameFinder:
+    """Finds the rows that hold one of the names and no number. It compares hashes, so the caller must confirm."""
+
+    def __init__(self, names: Iterable[str], delimiter: str) -> None:
+        self._delimiter, self._hashes = ord(delimiter), np.zeros(_HASHES, np.bool_)
+        for name in names:
+            total = 0
+            for byte in name.encode().split(delimiter.encode())[0].lower():
+                total = _with_letter(total, byte)
+            self._hashes[total] = True
+
+    def __call__(self, data: Bytes, frames: Frames) -> list[int]:
+        found = np.zeros(len(frames.starts), np.bool_)
+        _find_names(data, frames.starts, frames.ends, self._delimiter, self._hashes, found)
+        return np.flatnonzero(found).tolist()
+
+
+@jitable
+def _with_letter(total: int, byte: int) -> int:
+    """The hash of a cell's ASCII letters, which is 0 only while it has none."""
+    return (31 * total + byte) % _HASHES | 1 if _A <= byte <= _Z else total
+
+
+@compiled
+def _find_names(
+    data: Bytes,
+    starts: NDArray[np.int64],
+    ends: NDArray[np.int64],
+    delimiter: int,
+    hashes: NDArray[np.bool_],
+    found: NDArray[np.bool_],
+) -> None:
+    """A cell with a digit before any letter rules its row out. In most tables the first or the last cell does."""
+    for row in range(len(found)):
+        if _ZERO <= byte_at(data, starts[row]) <= _NINE:
+            continue
+        last = ends[row] - 1
+        while last > starts[row] and not separates(byte_at(data, last - 1), delimiter):
+            last -= 1
+        if _ZERO <= byte_at(data, last) <= _NINE:
+            continue
+        total, has_name = 0, False
+        for at in range(starts[row], ends[row]):
+            byte = byte_at(data, at)
+            if separates(byte, delimiter) or byte in (CR, LF):
+                total, has_name = 0, has_name or (total > 0 and hashes[total])
+            elif not total and _ZERO <= byte <= _NINE:
+                break
+            else:
+                total = _with_letter(total, lower(byte))
+        else:
+            found[row] = has_name
 
 
 @compiled

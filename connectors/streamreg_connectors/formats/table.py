@@ -15,12 +15,12 @@ from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_connectors.formats import decimal_marks as marks
 from streamreg_connectors.formats import splitting
 from streamreg_connectors.formats.cutter import Piece
-from streamreg_connectors.formats.dialect import COMMENT_SIGNS, ONE_COLUMN, Dialect
+from streamreg_connectors.formats.dialect import COMMENT_SIGNS, MAX_COLUMNS, ONE_COLUMN, Dialect
 from streamreg_connectors.formats.framing import NO_COLUMN, Frames, frame
-from streamreg_connectors.formats.headers import folded, split, split_header
+from streamreg_connectors.formats.headers import filled, folded, is_other_header, split, split_header
 from streamreg_connectors.formats.lines import LineCutter
 from streamreg_connectors.formats.names import unique
-from streamreg_connectors.formats.repeats import RepeatFinder
+from streamreg_connectors.formats.repeats import NameFinder, RepeatFinder
 from streamreg_connectors.formats.spans import Bytes
 from streamreg_connectors.formats.totals import total_rows
 from streamreg_connectors.formats.utf8 import not_utf8
@@ -123,8 +123,13 @@ def _warn_of_totals(cell: str, name: str) -> None:
     )
 
 
+@functools.lru_cache(100)
+def _warn_of_header(header: tuple[str, ...]) -> None:
+    logger.warning("A table has another header among its rows, which names those below it: %s.", listing(header))
+
+
 class TableCutter(LineCutter):
-    """Skips the titles and headers of files joined to the first, and follows a header that reorders the columns."""
+    """Skips the titles and headers of files joined to the first, and follows a header that changes the columns."""
 
     has_header = True
 
@@ -133,15 +138,19 @@ class TableCutter(LineCutter):
         decoder = TableDecoder(dialect, reading)
         super().__init__(decoder, reading.batch_size, width)
         self._dialect, self._reading = dialect, reading
-        self._widths = range(len(dialect.header), width + 1)
         self._order = dialect.header
         self._numeric = dialect.numeric_column
         self._kinds = {title: _kind_of(title) for title in dialect.titles}
         # A header of numbers, or of words that are also values, could not be told from a row that holds the same.
         words = {cell.lower() for column in dialect.columns for cell in column.cells[marks.WORD]}
-        is_telling = any(name and name.lower() not in words and not marks.is_number(name) for name in dialect.header)
+        self._telling = {name for name in folded(dialect.header) if name not in words and not marks.is_number(name)}
+        is_telling = bool(self._telling)
         self._names = folded(dialect.header) if is_telling else None
+        self._numbers = [index for index, column in enumerate(dialect.columns) if _holds_numbers(column)]
+        # Without a column of numbers, a header with other names could not be told from a row.
+        self._find_names = NameFinder(self._telling, dialect.delimiter) if is_telling and self._numbers else None
         self._spellings = {name.lower(): name for name in dialect.header} | {name: name for name in dialect.header}
+        self._lacks_first_cell = not dialect.header[0] and any(split(dialect.header_line, dialect.delimiter)[:1])
         header_line = dialect.delimiter.join(dialect.header).encode()
         self._find_repeats = RepeatFinder([*dialect.titles, *[header_line] * is_telling], dialect.delimiter)
         self.description = _describe(dialect, decoder.findings)
@@ -155,9 +164,8 @@ class TableCutter(LineCutter):
 
     def _cut_lines(self, data: Bytes, final: bool) -> Piece:
         self._reorder(tuple(self.state.get("header", self._dialect.header)))
-        framed = functools.partial(
-            frame, delimiter=ord(self._dialect.delimiter), widths=self._widths, numeric=self._numeric
-        )
+        widths = range(len(self._order), len(self._order) + self._dialect.padding + 1)
+        framed = functools.partial(frame, delimiter=ord(self._dialect.delimiter), widths=widths, numeric=self._numeric)
         frames = framed(data, final, self._max_rows)
         repeats, header = self._repeats(data, frames)
         if header:  # The rows after it need another decoder, so the piece ends with it.
@@ -166,37 +174,53 @@ class TableCutter(LineCutter):
         return self._piece(data, frames, repeats)
 
     def _repeats(self, data: Bytes, frames: Frames) -> tuple[dict[int, str], tuple[str, ...]]:
-        """The kind of each row that repeats a title or the header, up to a header in another order, and that one."""
-        repeats = {}
-        for row in self._find_repeats(data, frames):
+        """The kind of each row that repeats a title or the header, up to a header of other columns, and that one."""
+        repeats, first = {}, self._dialect.header
+        named = set(self._find_names(data, frames) if self._find_names else [])
+        for row in sorted({*self._find_repeats(data, frames), *named}):
             record = data[frames.starts[row] : frames.ends[row]].tobytes().rstrip(b"\r\n")
             cells = split_header(record, self._dialect.delimiter)
             if folded(cells) == self._names:
                 repeats[row] = "header"
                 names = [self._spellings.get(cell) or self._spellings.get(cell.lower(), "") for cell in cells]
-                header = tuple((names + [""] * len(self._order))[: len(self._order)])
-                if not self._order[0] and len(cells) < len(self._order):  # R's header lacks its first cell.
+                header = tuple((names + [""] * len(first))[: len(first)])
+                if not first[0] and len(cells) < len(first):  # R's header lacks its first cell.
                     header = ("", *header[:-1])
-                if header != self._order and sorted(header) == sorted(self._order):
+                if header != self._order and sorted(header) == sorted(first):
                     return repeats, header
             elif record in self._kinds:
                 repeats[row] = self._kinds[record]
+            elif row in named and "\ufffd" not in record.decode(errors="replace"):
+                cells = [""] * (self._lacks_first_cell and bool(cells[0])) + cells[: filled(cells)]
+                if is_other_header(cells, first, self._telling, self._numbers) and len(cells) <= MAX_COLUMNS:
+                    repeats[row] = "header"
+                    header = tuple(
+                        self._spellings.get(cell) or self._spellings.get(cell.lower(), cell) for cell in cells
+                    )
+                    if header != self._order:
+                        _warn_of_header(header)
+                        return repeats, header
         return repeats, ()
 
     def _reorder(self, header: tuple[str, ...]) -> None:
         if header != self._order:
             first = self._dialect
             place_of = {name: place for place, name in enumerate(first.header)}
-            places = [place_of[name] for name in header]
+            places = [place_of.get(name) for name in header]
+            unseen = marks.evidence_of((), first.delimiter)
             self._numeric = places.index(first.numeric_column) if first.numeric_column in places else NO_COLUMN
             dialect = dataclasses.replace(
                 first,
                 header=header,
-                columns=tuple(first.columns[place] for place in places),
+                columns=tuple(unseen if place is None else first.columns[place] for place in places),
                 has_row_numbers=first.has_row_numbers and not header[0],
                 numeric_column=self._numeric,
             )
             self._order, self._decoder = header, TableDecoder(dialect, self._reading)
+
+
+def _holds_numbers(column: marks.Evidence) -> bool:
+    return not column.is_text and any(column.cells[: marks.WORD])
 
 
 def _kind_of(title: bytes) -> str:

@@ -65,7 +65,7 @@ def test_a_value_that_equals_the_targets_name_makes_no_header(write):
 
 
 def test_one_stray_cell_after_a_closing_comma_shifts_no_column(write):
-    found = rows(write("id,y\n1,5,\n2,6,x\n3,7,\n"), "y")
+    found = rows(write("id,y\n1,5,\n2,6,x\n3,7,\n"), "y", header="yes")
     assert found == [{"id": "1", "y": "5"}, "wrong_cell_count", {"id": "3", "y": "7"}]
 
 
@@ -122,3 +122,39 @@ def test_r_names_no_column_of_row_names_though_last_cells_are_empty(write, delim
 def test_an_unnamed_first_column_is_left_out_only_if_it_numbers_the_rows(write, index, is_kept):
     found = rows(write(",a,y\n" + "".join(f"{cell},1,2\n" for cell in index.split())), "y")
     assert found == [{"1": cell, "a": "1", "y": "2"} if is_kept else {"a": "1", "y": "2"} for cell in index.split()]
+
+
+@pytest.mark.parametrize("text", ["1,2.5,3,\n2,3.5,4,ok\n3,4.5,5,\n", '"1",2.5,3,\n"2",3.5,4,\n"3",4.5,5,\n'])
+def test_a_header_that_may_be_r_s_is_refused_between_commas_too(write, text):
+    with pytest.raises(UsageError, match=r'--header yes.*start the header with ","'):
+        rows(write("cost,y,note\n" + text), "y")
+    assert rows(write(",cost,y,note\n" + text), "y")[0] == {"cost": "2.5", "y": "3", "note": ""}
+    assert rows(write("cost,y,note\n" + text.replace("ok", "")), "y", header="yes")[0]["y"] == "2.5"
+
+
+FIRST_PART = "shop,x,y\n" + "Oslo,1.5,2\n" * 120
+
+
+@pytest.mark.parametrize("batch_size", [7, 1000])
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("town,z,y", "Rome,7,8"), ("Y,x,w", "8,7,6"), ("shop,x,new one,y", "Rome,7,a,8"), ("x,y", "7,8")],
+)
+def test_a_later_header_with_other_names_is_followed(write, header, row, batch_size):
+    path = write(FIRST_PART + f"{header}\n{row}\n" * 2 + FIRST_PART)
+    found = rows(path, "y", batch_size=batch_size)
+    assert found[120:122] == [dict(zip(header.lower().split(","), row.split(","), strict=True))] * 2
+    assert found[122:] == found[:120]
+
+
+@pytest.mark.parametrize("index", ["", "0,"])
+@pytest.mark.parametrize(("header", "row"), [("x,y", "7,8"), ("y,w,x", "8,6,7"), ("shop,w,x,y", "Rome,6,7,8")])
+def test_a_few_rows_above_another_header_are_no_titles(write, header, row, index):
+    text = f"{index[1:]}shop,x,y\n{index}Oslo,1,2\n{index[1:]}{header}\n" + f"{index}{row}\n" * 150
+    assert [(own["x"], own["y"]) for own in rows(write(text), "y")] == [("1", "2")] + [("7", "8")] * 150
+
+
+@pytest.mark.parametrize("row", ["shop,NA,NA", "y,low,high", "shop,off,low", "x,y,3", "shop,,"])
+def test_a_row_that_holds_a_name_is_no_header(write, row):
+    found = rows(write(f"{FIRST_PART}{row}\nRome,7,8\n"), "y")
+    assert [list(own.values()) for own in found[120:]] == [row.split(","), ["Rome", "7", "8"]]

@@ -178,9 +178,9 @@ def test_each_line_is_split_as_pythons_csv_splits_it(write, delimiter):
         if len(parsed) == 2:  # Otherwise a quote is left open.
             cells = [cell.strip(" ") for cell in parsed[0]]
             fits = len(cells) >= 3 and not any(cells[3:])
-            wanted[text] = dict(zip("abc", cells, strict=False)) if fits else "wrong_cell_count"
-    path = write("\n".join([delimiter.join("abc"), *[delimiter.join("123")] * 100, *wanted]))
-    assert rows(path, "c", delimiter=delimiter)[100:] == list(wanted.values())
+            wanted[text] = dict(zip("pqr", cells, strict=False)) if fits else "wrong_cell_count"
+    path = write("\n".join([delimiter.join("pqr"), *[delimiter.join("123")] * 100, *wanted]))
+    assert rows(path, "r", delimiter=delimiter)[100:] == list(wanted.values())
     assert 100 < sum(row == "wrong_cell_count" for row in wanted.values()) < len(wanted) - 100
 
 
