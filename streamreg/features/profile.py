@@ -77,7 +77,7 @@ class ColumnProfile:
         counts = {"numbers": int(np.sum(kinds == NUMBER)), "words": len(words), "times": times}
         reading, note = self._reading(name, column, counts), ""
         if name in self._unsettled:
-            note = "no weekday without --date-order"
+            note = "no weekday or month without --date-order"
         elif reading == "number" and self._encoder.code_finder and name in self._encoder.code_finder.found:
             note = "these look like codes; see --categorical"
         elif not declared and (amount := first_open_amount(spellings[at] for at in words[:_ENOUGH])):

@@ -17,6 +17,13 @@ log = logging.getLogger(__name__)
 MAX_COLUMNS = 10_000
 """The most numbers that are centred, and so cost time in every event."""
 
+PARTS = {
+    "hour": tuple(map(str, range(24))),
+    "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
+    "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),
+}
+"""The categories that a timestamp gives, with their values."""
+
 _LISTS = ("features", "categorical", "text", "sparse", "ignore", "cross", "poly", "bins")
 NAMING_OPTIONS = (*ROLES, *_LISTS)
 
@@ -34,8 +41,9 @@ class ColumnRoles(NamedTuple):
 class Roles:
     """Names match regardless of case and outer spaces. A pattern also matches all that is nested under it."""
 
-    def __init__(self, settings: FeatureSettings, classifies: bool) -> None:
-        self.settings, self.classifies = settings, classifies
+    def __init__(self, settings: FeatureSettings, classifies: bool, full_calendar: bool) -> None:
+        self.settings, self.classifies, self.full_calendar = settings, classifies, full_calendar
+        self._parts = tuple(PARTS) if full_calendar else ("hour", "weekday")
         self._special = {fold(name) for name in settings.roles.values()}
         spelled = ("id", "by", "target") if classifies else ("id", "by")
         self._spelled = {fold(name) for role, name in settings.roles.items() if role in spelled}
@@ -43,7 +51,7 @@ class Roles:
         # Worked out once, as one event with a long vector brings more names than are remembered.
         chosen = [fold(name) for name in settings.features]
         self._chosen = _expression(settings.features) if chosen else None
-        self._times = {name.rpartition(".")[0] for name in chosen if name.endswith((".hour", ".weekday"))}
+        self._times = {name.rpartition(".")[0] for name in chosen if name.rpartition(".")[2] in self._parts}
         self._parents = {name[:at] for name in chosen for at, letter in enumerate(name) if letter == "."}
         lists = settings.ignore, settings.text, settings.categorical, settings.sparse
         declared = zip((IGNORED, TEXT, CATEGORICAL, SPARSE), lists, strict=True)
@@ -54,7 +62,7 @@ class Roles:
                     raise UsageError(f"{flag(option)} names {quoted(name)}, which another option makes no feature")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return roles_of, (self.settings, self.classifies)
+        return roles_of, (self.settings, self.classifies, self.full_calendar)
 
     def reading(self, batch_size: int) -> Reading:
         listed = (name for option in _LISTS for name in self._named_by(option) if not _is_pattern(name))
@@ -73,6 +81,10 @@ class Roles:
             if len(name) <= 256:
                 self._kinds[name] = kind
         return kind
+
+    def gives_part(self, column: str, part: str) -> bool:
+        """Whether this part of a timestamp in the column is a feature."""
+        return part in self._parts and self.kind(f"{column}.{part}") >= PLAIN
 
     def is_wanted(self, name: str) -> bool:
         """A map is wanted if `--features` names one of its keys."""
@@ -149,9 +161,12 @@ class Roles:
 
 
 @functools.lru_cache(maxsize=16)
-def roles_of(settings: FeatureSettings, classifies: bool) -> Roles:
-    """Copies of a model share one, with what it has remembered."""
-    return Roles(settings, classifies)
+def roles_of(settings: FeatureSettings, classifies: bool, full_calendar: bool = True) -> Roles:
+    """Copies of a model share one, with what it has remembered.
+
+    A model of checkpoint format 1 lacks the `full_calendar`: its dates give no month.
+    """
+    return Roles(settings, classifies, full_calendar)
 
 
 def fold(name: str) -> str:

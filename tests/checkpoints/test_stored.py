@@ -7,6 +7,7 @@ import typing
 
 import pytest
 
+import streamreg
 from streamreg.engine.settings import OutputSettings
 from streamreg.job.options import SOURCE_GROUPS, Options
 from streamreg.job.predict import predict_job
@@ -35,3 +36,18 @@ def test_a_stored_checkpoint_predicts_as_it_did_and_resumes(stored, tmp_path):
     resumed = run(events, checkpoint=state, predictions=tmp_path / "more", **expected["options"])
     assert resumed.counts["events"] == read(stored)["model"]["events"] + labelled
     assert read_lines(tmp_path / "more")[0]["prediction"] == pytest.approx(expected["predictions"][0]["prediction"])
+
+
+def test_a_model_of_format_1_gains_no_months_until_another_starts_from_it(tmp_path):
+    events = [{"a": 1, "day": f"2030-0{n % 9 + 1}-01", "y": n % 9} for n in range(30)]
+    path, state = write_jsonl(tmp_path / "in", events), shutil.copytree(FOLDER / "v1/linear", tmp_path / "state")
+
+    def parts(weights):
+        return {name.partition("=")[0] for name in weights if name.startswith("day")}
+
+    assert parts(run(path, checkpoint=state).description()["weights"]) == {"day.weekday"}
+    model = streamreg.load(state)
+    for event in events:
+        model.learn_one({"a": 1, "day": event["day"]}, event["y"])
+    assert parts(model.weights) == {"day.weekday"}
+    assert parts(run(path, init_from=state).description()["weights"]) == {"day.weekday", "day.month"}

@@ -106,8 +106,8 @@ def test_a_dictionary_declares_categories_for_every_later_format():
     codes = {"n": [3, None, 3], "f": [1.0, 2.5, 1.0], "s": ["10", "NA", "x"], "day": ["2024-03-10"] * 3}
     found, _ = learn(encoder, batch({"y": [1] * 3} | {k: pa.array(v).dictionary_encode() for k, v in codes.items()}))
     assert found[:2] == [
-        {"day.weekday=Sun": 1, "f=1": 1, "n=3": 1, "s=10": 1},
-        {"day.weekday=Sun": 1, "f=2.5": 1, "s=NA": 1},
+        {"day.weekday=Sun": 1, "day.month=Mar": 1, "f=1": 1, "n=3": 1, "s=10": 1},
+        {"day.weekday=Sun": 1, "day.month=Mar": 1, "f=2.5": 1, "s=NA": 1},
     ]
     assert (
         predicted(restarted(encoder), [dict(zip(codes, row, strict=True)) for row in zip(*codes.values(), strict=True)])

@@ -19,7 +19,9 @@ def test_patterns_take_in_what_is_nested_and_brackets_are_plain():
 
 def test_one_part_of_a_time_can_be_chosen_or_ignored():
     event = {"at": "2024-03-10 18:00"}
-    assert features([event], features="at.hour") == features([event], ignore="at.weekday") == [{"at.hour=18": 1}]
+    assert (
+        features([event], features="at.hour") == features([event], ignore="at.weekday,at.month") == [{"at.hour=18": 1}]
+    )
 
 
 def test_each_event_may_spell_the_target_in_its_own_way():

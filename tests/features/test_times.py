@@ -45,7 +45,7 @@ def times(cells, **options):
 )
 def test_common_spellings(text, offset):
     assert times([text]) == ([SUNDAY + offset], [])
-    assert features([{"at": text}]) == [{"at.hour=18": 1, "at.weekday=Sun": 1}]
+    assert features([{"at": text}]) == [{"at.hour=18": 1, "at.weekday=Sun": 1, "at.month=Mar": 1}]
 
 
 def test_agrees_with_the_standard_library():
@@ -64,17 +64,17 @@ def test_agrees_with_the_standard_library():
         (lambda moment: f"{moment:%m/%d/%Y %I:%M:%S %p %z}", "mdy"),
     ):
         assert times(map(spell, moments), date_order=order) == ([moment.timestamp() for moment in moments], [])
-        expected = [{f"at.hour={moment.hour}": 1, f"at.weekday={moment:%a}": 1} for moment in moments]
+        expected = [{f"at.hour={at.hour}": 1, f"at.weekday={at:%a}": 1, f"at.month={at:%b}": 1} for at in moments]
         assert features([{"at": spell(moment)} for moment in moments], date_order=order) == expected
 
 
 @pytest.mark.parametrize(
     ("text", "names"),
     [
-        ("2024-02-29", ["at.weekday=Thu"]),
-        ("1 Sept 2024", ["at.weekday=Sun"]),
-        ("1Sep2024", ["at.weekday=Sun"]),
-        ("2024-03-10T24:00:00", ["at.hour=0", "at.weekday=Mon"]),
+        ("2024-02-29", ["at.weekday=Thu", "at.month=Feb"]),
+        ("1 Sept 2024", ["at.weekday=Sun", "at.month=Sep"]),
+        ("1Sep2024", ["at.weekday=Sun", "at.month=Sep"]),
+        ("2024-03-31T24:00:00", ["at.hour=0", "at.weekday=Mon", "at.month=Apr"]),
         ("18.00.00", ["at.hour=18"]),
         ("9:30", ["at.hour=9"]),
         ("12:15 AM", ["at.hour=0"]),
@@ -101,13 +101,16 @@ def test_day_and_month_are_never_guessed(caplog):
     events = [{"at": "10/03/2024 18:05"}, {"at": "25/03/2024"}]
     assert features(events) == [{"at.hour=18": 1}, {}]
     assert caplog.text.count("Add --date-order") == 1
-    assert features(events, date_order="dmy") == [{"at.hour=18": 1, "at.weekday=Sun": 1}, {"at.weekday=Mon": 1}]
-    assert features(events[:1], date_order="mdy") == [{"at.hour=18": 1, "at.weekday=Thu": 1}]
+    assert features(events, date_order="dmy") == [
+        {"at.hour=18": 1, "at.weekday=Sun": 1, "at.month=Mar": 1},
+        {"at.weekday=Mon": 1, "at.month=Mar": 1},
+    ]
+    assert features(events[:1], date_order="mdy") == [{"at.hour=18": 1, "at.weekday=Thu": 1, "at.month=Oct": 1}]
     assert features([{"at": "10.03.24"}, {"at": "18.00.00"}], date_order="dmy") == [
-        {"at.weekday=Sun": 1},
+        {"at.weekday=Sun": 1, "at.month=Mar": 1},
         {"at.hour=18": 1},
     ]
-    assert features([{"at": "24/03/10"}], date_order="ymd") == [{"at.weekday=Sun": 1}]
+    assert features([{"at": "24/03/10"}], date_order="ymd") == [{"at.weekday=Sun": 1, "at.month=Mar": 1}]
 
 
 def test_unix_times_in_any_unit():

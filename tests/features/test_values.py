@@ -187,7 +187,7 @@ def test_long_names_are_cut_and_stay_apart():
     assert len(first) < 230
 
 
-def test_arrow_times_become_the_hour_and_weekday_of_their_zone():
+def test_arrow_times_become_the_parts_of_their_zone():
     moment = datetime.datetime(2024, 3, 10, 23, 30, tzinfo=datetime.UTC)
     columns = {
         "naive": pa.array([moment], pa.timestamp("ns")),
@@ -203,5 +203,6 @@ def test_arrow_times_become_the_hour_and_weekday_of_their_zone():
         "zoned.weekday=Mon",
         "day.weekday=Sun",
         "clock.hour=23",
+        *(f"{name}.month=Mar" for name in ("naive", "zoned", "day")),
     }
     assert features(batch(columns)) == [dict.fromkeys(names, 1)]

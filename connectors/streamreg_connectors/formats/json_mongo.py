@@ -19,7 +19,7 @@ _NO_VALUE = "$undefined", "$minKey", "$maxKey", "$binary.subType"
 _AS_SPELLED = "$numberInt", "$numberLong", "$numberDouble", "$numberDecimal", "$oid", "$uuid", "$symbol"
 _BINARY = "$binary", "$binary.base64"
 _WRAPPER = re.compile(rf"\.({'|'.join(map(re.escape, (*_MILLISECONDS, *_NO_VALUE, *_AS_SPELLED, *_BINARY)))})\Z")
-_TIME_PART = re.compile(r"\.(hour|weekday)\Z")
+_TIME_PART = re.compile(r"\.(hour|weekday|month)\Z")
 _MAX_MILLISECONDS = 2.0**53
 
 

@@ -235,6 +235,7 @@ class Encoder:
             **{name: stage.state() for name, stage in self.stages.items()},
             "health": self.health.state(),
             "events": self._events,
+            "full_calendar": self.roles.full_calendar,
             "spellings": self.spellings.names,
             "vocabulary": self.vocabulary.state(),
             "classes": self.classes.state(),
@@ -243,6 +244,7 @@ class Encoder:
 
     def restore(self, state: dict[str, Any]) -> None:
         self._events, self.spellings.names = state["events"], tuple(state["spellings"])
+        self.roles = roles_of(self.settings, self.classifies, state["full_calendar"])
         self.dense.restore(state["columns"])
         for name, stage in self.stages.items():
             stage.restore(state[name])

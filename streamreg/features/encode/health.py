@@ -94,7 +94,7 @@ class Health:
             if column not in self._unsettled and len(self._unsettled) < MAX_SERIES:
                 self._unsettled.add(column)
                 log.warning(
-                    "Column %s has dates whose day and month are never guessed, so its weekday is not learned. "
+                    "Column %s has dates whose day and month are never guessed, so it gives no weekday or month. "
                     "Add --date-order dmy or --date-order mdy.",
                     quoted(column),
                 )

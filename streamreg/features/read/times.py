@@ -1,7 +1,7 @@
 """Reads dates and times in their common spellings. A library would take microseconds for each, and would guess."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from streamreg_base.rows import Floats
 
 NO_TIME, READ, UNSETTLED = range(3)
 """UNSETTLED is a date whose day and month only `--date-order` can tell apart."""
-STATUS, HOUR, WEEKDAY = range(3)
+STATUS, HOUR, WEEKDAY, MONTH = range(4)
 
 _ORDERS = (None, "dmy", "mdy", "ymd")
 _UNKNOWN, _DMY, _MDY, _YMD = range(4)
@@ -50,12 +50,12 @@ class ParsedTimes(NamedTuple):
     seconds: Floats
     """Unix seconds, or NaN without a date. A time without a zone is taken as UTC."""
     parts: NDArray[np.int8]
-    """For each text its STATUS, and its HOUR and WEEKDAY as written, or -1. Monday is 0."""
+    """For each text its STATUS, and its HOUR, WEEKDAY and MONTH as written, or -1. Monday and January are 0."""
 
 
 def read_moments(data: NDArray[np.uint8], bounds: NDArray[np.int32], date_order: str | None) -> ParsedTimes:
     """`bounds` holds the start and end of each text."""
-    moments = ParsedTimes(np.empty(len(bounds)), np.empty((len(bounds), 3), np.int8))
+    moments = ParsedTimes(np.empty(len(bounds)), np.empty((len(bounds), MONTH + 1), np.int8))
     _read(data, np.ascontiguousarray(bounds), *reader_for(date_order), *moments)
     return moments
 
@@ -254,18 +254,27 @@ def _read(
 ) -> None:
     for text in range(len(bounds)):
         moment = read_moment(data, i64(bounds[text, 0]), i64(bounds[text, 1]), order, tokens)
-        seconds[text], parts[text, STATUS], parts[text, HOUR], parts[text, WEEKDAY] = moment
+        seconds[text], parts[text, STATUS], parts[text, HOUR], parts[text, WEEKDAY], parts[text, MONTH] = moment
 
 
 @jitable
 def read_moment(
     data: NDArray[np.uint8], start: int, end: int, order: int, tokens: NDArray[np.int64]
-) -> tuple[float, int, int, int]:
+) -> tuple[float, int, int, int, int]:
     """One text's seconds and parts, as in `ParsedTimes`. `order` and `tokens` come from `reader_for`."""
     start, end = trim(data, start, end)
     count = _tokenise(data, start, end, tokens) if may_be_time(data, start, end) else 0
     status, days, hour, rest = _interpret(tokens, count, order) if count else (NO_TIME, math.nan, -1, 0.0)
     if status == NO_TIME:
-        return math.nan, NO_TIME, -1, -1
-    weekday = -1 if math.isnan(days) else (int(days) + hour // 24 * (hour > 0) + 3) % 7
-    return 86_400 * days + 3600 * max(hour, 0) + rest, status, hour % 24 if hour >= 0 else -1, weekday
+        return math.nan, NO_TIME, -1, -1, -1
+    weekday, month = (-1, -1) if math.isnan(days) else weekday_and_month(int(days) + (hour == 24))
+    return 86_400 * days + 3600 * max(hour, 0) + rest, status, hour % 24 if hour >= 0 else -1, weekday, month
+
+
+@jitable
+def weekday_and_month(days: Any) -> tuple[Any, Any]:
+    """Of a day since 1970, or an array of them. The reverse of `_days`, within the calendar's cycle of 400 years."""
+    day = (days + 719468) % 146097
+    year = (day - day // 1460 + day // 36524 - day // 146096) // 365
+    since_march = day - (365 * year + year // 4 - year // 100)
+    return (days + 3) % 7, ((5 * since_march + 2) // 153 + 2) % 12

@@ -1,4 +1,4 @@
-"""Puts an hour and a weekday in the place of each category that is a timestamp."""
+"""Puts an hour, a weekday and a month in the place of each category that is a timestamp."""
 
 import functools
 
@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 from streamreg.features.read.categories import entry_terms
 from streamreg.features.read.terms import FAMILY, FIRST, TermFamilies, Terms, families_of, merge, starts_of
 from streamreg.features.read.times import HOUR, NO_TIME, STATUS, UNSETTLED, read_moments
-from streamreg.features.roles import PLAIN, SPARSE, Roles
+from streamreg.features.roles import PARTS, PLAIN, SPARSE, Roles
 from streamreg_base.arrays import strings
 from streamreg_base.rows import Integers
-
-PARTS = {"hour": tuple(map(str, range(24))), "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")}
 
 
 def with_calendar(terms: Terms, roles: Roles) -> tuple[Terms, list[str]]:
@@ -30,9 +28,10 @@ def with_calendar(terms: Terms, roles: Roles) -> tuple[Terms, list[str]]:
     unsettled = [columns[family] for family in timed[np.unique(which[parts[:, STATUS] == UNSETTLED])]]
     added, count = [terms.without(found)], len(terms.starts) - 1
     for place, (part, spellings) in enumerate(PARTS.items(), HOUR):
-        names = [f"{columns[family]}.{part}" for family in timed]
-        kept = np.flatnonzero((parts[:, place] >= 0) & np.array([roles.kind(name) >= PLAIN for name in names])[which])
-        families = families_of([f"{name}=" for name in names])
+        kept = np.flatnonzero(
+            (parts[:, place] >= 0) & np.array([roles.gives_part(columns[at], part) for at in timed])[which]
+        )
+        families = families_of([f"{columns[family]}.{part}=" for family in timed])
         added.append(_spelled(spellings, parts[kept, place], which[kept], families, starts_of(rows[kept], count)))
     return merge(added, count), unsettled
 

@@ -69,7 +69,7 @@ def walk_and_assemble(pinned: Any, event: int, weight: float) -> int:
 
 @jitable
 def _read_times(state: State, learning: bool) -> int:
-    """Puts an hour and a weekday in the place of each category that is a timestamp."""
+    """Puts an hour, a weekday and a month in the place of each category that is a timestamp."""
     for index in range(state.counts[at.ENTRIES]):
         entry = state.buffers.entries[index]
         own, stage = entry[at.FIELD], entry[at.STAGE]
@@ -77,7 +77,7 @@ def _read_times(state: State, learning: bool) -> int:
         if stage != at.EVENT_TIME and (stage != at.CATEGORIES or facts[field.KIND] >= CATEGORICAL):
             continue
         data, start, end = state.buffers.data, entry[at.START], entry[at.END]
-        seconds, status, hour, weekday = read_moment(data, start, end, state.date_order, state.time_tokens)
+        seconds, status, hour, weekday, month = read_moment(data, start, end, state.date_order, state.time_tokens)
         if stage == at.EVENT_TIME and math.isnan(seconds):
             return DECLINED
         if stage == at.EVENT_TIME or status == NO_TIME:
@@ -86,7 +86,8 @@ def _read_times(state: State, learning: bool) -> int:
             facts[field.UNSETTLED] = True
             return DECLINED  # The first is logged.
         entry[at.STAGE] = at.EVENT_TIME
-        for part, (number, first) in enumerate(((hour, at.FIRST_HOUR), (weekday, at.FIRST_WEEKDAY))):
+        parts = (hour, at.FIRST_HOUR), (weekday, at.FIRST_WEEKDAY), (month, at.FIRST_MONTH)
+        for part, (number, first) in enumerate(parts):
             family = facts[field.HOUR + part]
             if number >= 0 and family >= 0:
                 start, end = at.SPELLING_ENDS[first + number], at.SPELLING_ENDS[first + number + 1]

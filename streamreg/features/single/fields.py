@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from streamreg.features.encode.column_types import MAX_WATCHED
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.encode.health import stray_column
-from streamreg.features.read.timestamps import PARTS
 from streamreg.features.read.unicode import compose
-from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, SPARSE
+from streamreg.features.roles import CATEGORICAL, PARTS, PLAIN, ROLE, SPARSE
 from streamreg_base.arrays import with_room
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Integers
@@ -47,12 +46,12 @@ _SPELLERS: dict[type, Callable[[Any], str | None]] = {
 MAX_DEPTH, MAX_FIELDS, _MAX_NAME, _MAX_KEYS_TO_SPELL = 8, 1 << 17, 64, 64
 
 KEY, HASH, OWNER, NEXT, KIND, COLUMN, ROLES, MEMBERS, LAST_SEEN, UNSETTLED, TYPE = range(11)
-CATEGORY, HOUR, WEEKDAY, AMOUNT = range(11, 15)
+CATEGORY, HOUR, WEEKDAY, MONTH, AMOUNT = range(11, 16)
 """The columns of `Fields.table`, which has a row for each field, or dotted name.
 
 KEY is the address of the key that first gave it, HASH that key's hash if it is a `str`, and OWNER the address of the
 dict that maps its siblings' keys to fields. MEMBERS is that dict for its own members. NEXT is the field that followed
-it last time, and so the guess for the next key. The last four are the families of its terms.
+it last time, and so the guess for the next key. The last five are the families of its terms.
 """
 UNKNOWN, NONE = -1, -2
 """In place of a column or a family. A number with an UNKNOWN column would make a new one."""
@@ -174,7 +173,7 @@ class Fields:
         if kind >= PLAIN and self.table.item(field, CATEGORY) == UNKNOWN:
             self.table[field, CATEGORY] = self._family(f"{name}=")
             for place, part in enumerate(PARTS, HOUR):
-                is_wanted = kind < CATEGORICAL and self._roles.kind(f"{name}.{part}") >= PLAIN
+                is_wanted = kind < CATEGORICAL and self._roles.gives_part(name, part)
                 self.table[field, place] = self._family(f"{name}.{part}=") if is_wanted else NONE
         return value
 
@@ -200,7 +199,7 @@ class Fields:
             self.table = with_room(self.table, 2 * field)
         self.table[field, KEY : OWNER + 1] = id(key), hash(key) if type(key) is str else -1, id(siblings)
         self.table[field, KIND : ROLES + 1] = kind, column, roles
-        self.table[field, TYPE:] = self._type_of(name), UNKNOWN, NONE, NONE, amount
+        self.table[field, TYPE:] = self._type_of(name), UNKNOWN, NONE, NONE, NONE, amount
         self._names.append(name)
         self._numbers[name] = field
         return field

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from streamreg.features.encode.slots import Arrays
 from streamreg.features.expand.crossing import MAX_FACTORS, Derivations
 from streamreg.features.read.terms import TermArrays
-from streamreg.features.read.timestamps import PARTS
+from streamreg.features.roles import PARTS
 from streamreg.features.single.fields import MAX_DEPTH, FamilyTable
 from streamreg_base.arrays import strings, texts_of
 from streamreg_base.cells import Markers
@@ -22,7 +22,7 @@ NEEDS_FOLLOW_UP: Python must make room for new terms, or sample the event. NEEDS
 UNFAMILIAR: Python must first register a key or convert a value. DECLINED: it must go as a batch.
 """
 
-CATEGORIES, HOURS, WEEKDAYS, SETS, TEXTS, CODES, AMOUNTS, EVENT_TIME = range(8)
+CATEGORIES, HOURS, WEEKDAYS, MONTHS, SETS, TEXTS, CODES, AMOUNTS, EVENT_TIME = range(9)
 """An entry is a value of an event that is not a column's number. These are its kinds, in the order of a batch's terms.
 
 CODES are numbers in a column that a format declared categorical. AMOUNTS are sparse numbers. EVENT_TIME gives no term.
@@ -37,10 +37,11 @@ RESERVED is the number of terms that the learners have room for. SAMPLE_BUFFER_R
 CHECKED is the value of LEARNED at which the encoder's periodic check is due. SIZE is scratch space.
 """
 
-SPELLINGS = texts_of(strings(["false", "true", *PARTS["hour"], *PARTS["weekday"]]))
-"""`Buffers.data` always begins with these, so that a flag, an hour or a weekday is just a span of it."""
+SPELLINGS = texts_of(strings(["false", "true", *PARTS["hour"], *PARTS["weekday"], *PARTS["month"]]))
+"""`Buffers.data` always begins with these, so that a flag or a part of a timestamp is just a span of it."""
 SPELLING_ENDS = SPELLINGS.offsets.astype(np.int64)
 FIRST_HOUR, FIRST_WEEKDAY = 2, 2 + len(PARTS["hour"])
+FIRST_MONTH = FIRST_WEEKDAY + len(PARTS["weekday"])
 BYTES_PER_ENTRY = 32
 
 

@@ -7,6 +7,7 @@ changes to the code cannot alter what an old checkpoint means.
 from collections.abc import Callable
 from typing import Any
 
+from streamreg.storage.migrations.calendar import keep_calendar
 from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
 from streamreg.storage.migrations.learners import name_fields
 from streamreg.storage.migrations.positions import upgrade_file_positions
@@ -17,7 +18,15 @@ from streamreg.storage.migrations.values import upgrade_values
 Step = Callable[[dict[str, Any]], None]
 
 STEPS: dict[int, list[Step]] = {
-    1: [upgrade_file_positions, drop_json_wrappers, upgrade_values, count_lines, name_fields, separate_baselines],
+    1: [
+        upgrade_file_positions,
+        drop_json_wrappers,
+        upgrade_values,
+        count_lines,
+        name_fields,
+        separate_baselines,
+        keep_calendar,
+    ],
 }
 """From each version to the next."""
 
