@@ -56,6 +56,9 @@ class Roles:
         lists = settings.ignore, settings.text, settings.categorical, settings.sparse
         declared = zip((IGNORED, TEXT, CATEGORICAL, SPARSE), lists, strict=True)
         self._declared = [(kind, _expression(patterns)) for kind, patterns in declared if patterns]
+        self.time_parts = self._asked_of_time() if settings.time is not None and full_calendar else ()
+        """The parts of the `--time` column that are features."""
+        self.predicts_by_time = bool(self.time_parts)
         for option in ("text", "cross", "poly", "bins"):
             for name in self._named_by(option):
                 if not _is_pattern(name) and (self._find_kind(name) == ROLE or matches(settings.ignore, name)):
@@ -142,6 +145,18 @@ class Roles:
                         "None of the first %d events has %s, which %s names%s", events, quoted(name), flag(option), hint
                     )
 
+    @property
+    def needed_to_predict(self) -> tuple[str, ...]:
+        """The options whose columns a table must have to be predicted."""
+        return ("by", "offset", *["time"] * self.predicts_by_time)
+
+    def _asked_of_time(self) -> tuple[str, ...]:
+        """Only a name under the column asks, as `at.hour` or `at.*` does. A plain `*` does not."""
+        time = self.settings.time or ""
+        named = (name for option in ("features", "categorical", "cross") for name in self._named_by(option))
+        asking = tuple(name for name in named if fold(name).startswith(f"{fold(time)}."))
+        return tuple(part for part in PARTS if matches(asking, f"{time}.{part}") and self.gives_part(time, part))
+
     def _named_by(self, option: str) -> Sequence[str]:
         if option == "cross":
             return [side for sides in self.settings.crosses for side in sides]
@@ -164,7 +179,7 @@ class Roles:
 def roles_of(settings: FeatureSettings, classifies: bool, full_calendar: bool = True) -> Roles:
     """Copies of a model share one, with what it has remembered.
 
-    A model of checkpoint format 1 lacks the `full_calendar`: its dates give no month.
+    A model of checkpoint format 1 lacks the `full_calendar`: its dates give no month, and its `--time` no part.
     """
     return Roles(settings, classifies, full_calendar)
 

@@ -96,7 +96,7 @@ def _keeping(reading: Reading, keep: tuple[str, ...]) -> Reading:
 def _check_header(model: Model, batch: Batch, keep: tuple[str, ...]) -> None:
     """A table that lacks the model's columns would be scored as if every value were missing."""
     names, where = batch.columns.schema.names, printable(str(batch.origin.get("file")))
-    model.encoder.roles.check_header(names, where, only=("by", "offset"))
+    model.encoder.roles.check_header(names, where, only=model.encoder.roles.needed_to_predict)
     if lacking := [wanted for wanted in keep if not any(matches((wanted,), name) for name in names)]:
         raise UsageError(f"{where} has no column {quoted(lacking[0])} for --keep. It has: {listing(names)}")
     absent = model.encoder.absent_columns(names)

@@ -3,9 +3,10 @@ import email.utils
 import math
 import random
 
+import numpy as np
 import pytest
 
-from tests.features.encoding import as_json, features, learn, make
+from tests.features.encoding import as_json, features, learn, make, predicted
 
 SUNDAY = datetime.datetime(2024, 3, 10, 18, 5, tzinfo=datetime.UTC).timestamp()
 
@@ -128,3 +129,18 @@ def test_an_unreadable_time_rejects_its_event_and_a_missing_one_does_not():
 
 def test_the_time_column_is_no_feature():
     assert learn(make(time="t"), [{"t": "2024-03-10 18:05"}]) == ([{}], [])
+
+
+def test_the_parts_of_the_time_column_are_features_when_named():
+    events = [{"t": "2024-03-31T23:05-09:00", "x": 1}, {"t": 1711958700_000, "x": 1}, {"x": 1}]
+    assert features(events, time="t", cross="*:*") == [{"x": 1}] * 3
+    assert features(events, time="t", features="t.hour") == [{"t.hour=23": 1}, {"t.hour=8": 1}, {}]
+    encoder = make(time="t", categorical="t.*", ignore="t.hour")
+    expected = [{"t.weekday=Sun": 1, "t.month=Mar": 1}, {"t.weekday=Mon": 1, "t.month=Apr": 1}, {}]
+    assert learn(encoder, events)[0] == predicted(encoder, events) == [own | {"x": 1} for own in expected]
+
+
+def test_a_late_label_gets_no_features_from_its_time():
+    encoder = make(time="t", id="id", categorical="t.hour")
+    events = encoder.read(as_json([{"id": 1, "t": 0}, {"id": 1, "t": 3600, "y": 1}], encoder))
+    assert events.featureless(np.arange(2)).tolist() == [False, True]

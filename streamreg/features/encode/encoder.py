@@ -92,8 +92,8 @@ class Encoder:
 
     @property
     def needs_batches(self) -> bool:
-        """Whether it has a stage that the shortcuts for one dict and for a plain array know nothing of."""
-        return len(self.stages) > 1
+        """Whether it makes features that the shortcuts for one dict and for a plain array know nothing of."""
+        return len(self.stages) > 1 or self.roles.predicts_by_time
 
     @property
     def shape(self) -> Shape:

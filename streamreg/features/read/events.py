@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from streamreg.features.read.columns import Identifiers, as_numbers, as_text, holds_numbers, read_labels, read_names
 from streamreg.features.read.plan import plan_for
 from streamreg.features.read.raw import RawColumns
-from streamreg.features.read.terms import Terms
-from streamreg.features.read.times import STATUS, UNSETTLED, read_moments
+from streamreg.features.read.terms import Terms, merge
+from streamreg.features.read.times import STATUS, UNSETTLED, parts_in_utc, read_moments
+from streamreg.features.read.timestamps import time_terms
 from streamreg.features.read.unicode import compose, compose_header
 from streamreg.features.read.values import Entries, Values
 from streamreg.features.roles import Roles
@@ -28,7 +29,6 @@ from streamreg_base.errors import quoted
 from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_connectors.source import Batch, Fault
 
-_ONLY_FOR_LEARNING = ("target", "weight", "time")
 _FINER_UNITS = np.array([1e11, 1e14, 1e17])
 """As seconds these are past the year 5000, so from each on a Unix time is in units a thousand times smaller."""
 
@@ -106,11 +106,12 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
         plan = plan_for(batch, roles)
     values = Values(batch.columns, plan, roles)
     faults, special, misplaced = list(batch.faults), {}, values.misplaced
+    unread = () if labelled else ("target", "weight", *["time"] * (not roles.predicts_by_time))
     for role, names in plan.roles.items():
-        if labelled or role not in _ONLY_FOR_LEARNING:
+        if role not in unread:
             special[role] = _role_column(batch, names, misplaced)
     for row, name in misplaced:
-        if role := next((r for r in roles.spellings([name]) if labelled or r not in _ONLY_FOR_LEARNING), ""):
+        if role := next((r for r in roles.spellings([name]) if r not in unread), ""):
             faults.append(Fault(row, "not_one_value", f"{role} {quoted(name)} is a list, not one value"))
     too_large = _out_of_range(values)
     faults += range_faults(too_large)
@@ -130,9 +131,9 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
     if "weight" in special:
         stated = numbers_of("weight", 0.0)
         weights, weighted = np.nan_to_num(stated, nan=1.0), ~np.isnan(stated)
-    times = batch.timestamps
-    if settings.time is not None:
-        times = _read_times(special["time"], roles, faults) if "time" in special else np.full(rows, math.nan)
+    times, parts = batch.timestamps if settings.time is None else np.full(rows, math.nan), None
+    if settings.time is not None and "time" in special:
+        times, parts = _read_times(special["time"], roles, faults)
     ids = read_names(special["id"]) if "id" in special else None
     model_keys = read_names(special["by"]) if "by" in special else None
     offsets = None
@@ -145,6 +146,10 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
         if joins and settings.id is not None:
             lacking = lacking[~(has_label(targets)[lacking] & events.featureless(lacking))]
         faults += [Fault(row, "missing_offset", f"{detail}; 0 stands for none") for row in lacking.tolist()]
+    if parts is not None:
+        if joins and settings.id is not None:  # A late label must stay featureless.
+            parts[has_label(targets) & events.lack_event(np.arange(rows))] = -1
+        events.terms = merge([events.terms, *time_terms(parts, roles)], rows)
     events.too_large, events.raw = too_large, RawColumns(batch.columns, plan, values.words)
     return events
 
@@ -252,21 +257,25 @@ def _read_numbers(
     return numbers
 
 
-def _read_times(column: pa.Array, roles: Roles, faults: list[Fault]) -> Floats:
+def _read_times(column: pa.Array, roles: Roles, faults: list[Fault]) -> tuple[Floats, NDArray[np.int8] | None]:
+    """Unix seconds; and the parts, as in `ParsedTimes`, if any is a feature."""
     settings, name = roles.settings, quoted(roles.settings.time or "")
     column = column if holds_numbers(column.type) else as_text(column)
     times, words = _numbers_and_words(column, settings)
     for row in np.flatnonzero(np.isinf(times)).tolist():
         faults.append(Fault(row, "out_of_range", f"time {name} is {times[row]:g}"))
     times /= 1000.0 ** np.searchsorted(_FINER_UNITS, np.abs(times), side="right")
+    all_parts = parts_in_utc(times) if roles.time_parts else None
     if len(words):
         data, offsets = texts_of(column)
         seconds, parts = read_moments(data, np.column_stack([offsets[words], offsets[words + 1]]), settings.date_order)
         times[words] = seconds
+        if all_parts is not None:
+            all_parts[words] = parts
         for at in np.flatnonzero(np.isnan(seconds)).tolist():
             problem = "not a date such as 2024-03-10 18:00:00, nor a Unix time"
             if parts[at, STATUS] == UNSETTLED:
                 problem = "and day and month are never guessed; add --date-order dmy or --date-order mdy"
             row = int(words[at])
             faults.append(Fault(row, "unreadable_time", f"time {name} is {_cell(column, row)}, {problem}"))
-    return times
+    return times, all_parts

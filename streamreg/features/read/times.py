@@ -60,6 +60,14 @@ def read_moments(data: NDArray[np.uint8], bounds: NDArray[np.int32], date_order:
     return moments
 
 
+def parts_in_utc(seconds: Floats) -> NDArray[np.int8]:
+    """As in `ParsedTimes`, for Unix times."""
+    parts, known = np.full((len(seconds), MONTH + 1), -1, np.int8), np.abs(seconds) < 1e15
+    days, hours = np.divmod((seconds[known] // 3600).astype(np.int64), 24)
+    parts[known, HOUR:] = np.column_stack([hours, *weekday_and_month(days)])
+    return parts
+
+
 def reader_for(date_order: str | None) -> tuple[int, NDArray[np.int64]]:
     """The last two arguments of `read_moment`: the date order's number, and room for one text's tokens."""
     return _ORDERS.index(date_order), np.zeros((_MAX_TOKENS + 3, 4), np.int64)

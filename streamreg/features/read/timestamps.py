@@ -36,6 +36,17 @@ def with_calendar(terms: Terms, roles: Roles) -> tuple[Terms, list[str]]:
     return merge(added, count), unsettled
 
 
+def time_terms(parts: NDArray[np.int8], roles: Roles) -> list[Terms]:
+    """The features of the `--time` column, from each row's `parts`."""
+    found = []
+    for place, (part, spellings) in enumerate(PARTS.items(), HOUR):
+        if part in roles.time_parts:
+            rows, families = np.flatnonzero(parts[:, place] >= 0), families_of([f"{roles.settings.time}.{part}="])
+            starts = starts_of(rows, len(parts))
+            found.append(_spelled(spellings, parts[rows, place], np.zeros_like(rows), families, starts))
+    return found
+
+
 def _spelled(
     spellings: tuple[str, ...], chosen: NDArray[np.int8], which: Integers, families: TermFamilies, starts: Integers
 ) -> Terms:
