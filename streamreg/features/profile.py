@@ -56,7 +56,7 @@ class ColumnProfile:
             list(map(compose, columns.schema.names)), batch.roles
         ).roles.items():
             if name in self._columns:
-                self._columns[name].role = role
+                self._columns[name].role = role.split()[0]
 
     def columns(self) -> list[dict[str, Any]]:
         return [self._describe(name, column) for name, column in self._columns.items()]

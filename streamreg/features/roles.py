@@ -45,7 +45,7 @@ class Roles:
         self.settings, self.classifies, self.full_calendar = settings, classifies, full_calendar
         self._parts = tuple(PARTS) if full_calendar else ("hour", "weekday")
         self._special = {fold(name) for name in settings.roles.values()}
-        spelled = ("id", "by", "target") if classifies else ("id", "by")
+        spelled = ("id", *settings.key_roles, *["target"] * classifies)
         self._spelled = {fold(name) for role, name in settings.roles.items() if role in spelled}
         self._kinds: dict[str, int] = {}
         # Worked out once, as one event with a long vector brings more names than are remembered.
@@ -112,16 +112,17 @@ class Roles:
 
     def check_header(self, names: Sequence[str], where: str, only: Collection[str] = NAMING_OPTIONS) -> None:
         """Refuse a header that lacks a column that these options name, or that has too many."""
-        spellings = self.spellings(names)
+        spellings, roles = self.spellings(names), {name: role for role, name in self.settings.roles.items()}
         for option in only:
             for name in self._named_by(option):
-                found = spellings.get(option, []) if option in ROLES else _is_pattern(name) or _has(names, name)
+                twins = spellings.get(roles[name], []) if option in ROLES else []
+                found = twins if option in ROLES else _is_pattern(name) or _has(names, name)
                 if not found:
                     hint = suggestion(name, names) or "."
                     raise UsageError(
                         f"{where} has no column {quoted(name)} for {flag(option)}{hint} It has: {listing(names)}"
                     )
-                if len(twins := spellings.get(option, [])) > 1 and name not in twins:
+                if len(twins) > 1 and name not in twins:
                     choices = " or ".join(map(quoted, twins))
                     raise UsageError(f"{where}: {flag(option)} {quoted(name)} could be {choices}; spell it exactly")
         if len(names) > MAX_COLUMNS and (count := sum(self.kind(name) == PLAIN for name in names)) > MAX_COLUMNS:

@@ -7,7 +7,7 @@ from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import flag, option
 
 ROLES = ("target", "id", "time", "weight", "offset", "by")
-"""Options that name one column, which is then no feature."""
+"""Options that name a column, which is then no feature."""
 MAX_CROSSES, MAX_DEGREE = 32, 9
 
 
@@ -38,7 +38,9 @@ class FeatureSettings:
     offset: str | None = option(
         None, "A column that is added to the margin, such as the logarithm of an exposure.", metavar="NAME", fixed=True
     )
-    by: str | None = option(None, "Keep a model for each value of this column.", metavar="NAME", fixed=True)
+    by: tuple[str, ...] | None = option(
+        None, "Keep a model for each value of this column, or each combination of these.", metavar="NAMES", fixed=True
+    )
     missing: tuple[str, ...] = option(
         (), "More spellings of a missing value, such as -200.", metavar="MARKERS", fixed=True
     )
@@ -63,6 +65,7 @@ class FeatureSettings:
     )
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "by", self.by or None)
         if self.max_categories is not None and not 1 <= self.max_categories <= 1 << 26:
             raise UsageError(f"--max-categories is {self.max_categories}, not between 1 and {1 << 26}")
         if not 2 <= self.degree <= MAX_DEGREE:
@@ -76,11 +79,19 @@ class FeatureSettings:
                 raise UsageError(f"write --cross {quoted(cross)} as two names, A:B; ? stands for a colon in a name")
         for role, name in self.roles.items():
             if role != "target" and name == self.target:
-                raise UsageError(f"{quoted(name)} is both --target and {flag(role)}; name another column for one")
+                raise UsageError(
+                    f"{quoted(name)} is both --target and {flag(role.split()[0])}; name another column for one"
+                )
 
     @property
     def roles(self) -> dict[str, str]:
-        return {role: name for role in ROLES if (name := getattr(self, role)) is not None}
+        """Each role's column. The later columns of `--by` have the roles `by 2`, `by 3` and so on."""
+        single = {role: name for role in ROLES if isinstance(name := getattr(self, role), str)}
+        return single | dict(zip(self.key_roles, self.by or (), strict=True))
+
+    @property
+    def key_roles(self) -> list[str]:
+        return [f"by {at + 1}" if at else "by" for at in range(len(self.by or ()))]
 
     @property
     def decimal_mark(self) -> int:

@@ -173,7 +173,7 @@ def _changes(trainer: Trainer, tree: Tree) -> list[str]:
     model, stored = trainer.model, tree["model"]
     features = stored["features"]
     if features["target"] is None and "progress" not in tree:  # Taught from Python, where labels have no column.
-        features = features | model.features.roles
+        features = features | model.features.roles | {"by": model.features.by}
     changes = _differences(build(FeatureSettings, features), model.features)
     for name, own in stored["learners"].items():
         if name in model.learners:
@@ -214,6 +214,6 @@ def _may_resume(name: str, was: object, now: object) -> bool:
     """The log advises --date-order and --missing. Adding either changes the meaning of no weight that is learned."""
     if name == "date_order" and was is None:
         return True
-    if isinstance(was, tuple) and isinstance(now, tuple) and name != "classes":
+    if isinstance(was, tuple) and isinstance(now, tuple) and name not in ("classes", "by"):
         return set(was) <= set(now) if name == "missing" else set(was) == set(now)
     return was == now

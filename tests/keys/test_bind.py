@@ -37,7 +37,7 @@ def test_bound_calls_learn_and_predict_as_batches_do(model, bounds, challenger):
     spelled = [f"shop {key}" if key else "" for key in (300 * rng.random(COUNT) ** 2).astype(int)]
     names, index = read_names(strings(spelled)), np.arange(COUNT)
 
-    features = FeatureSettings(target="y", by=bounds and "shop", classes=labels)
+    features = FeatureSettings(target="y", by=bounds and ("shop",), classes=labels)
     others = {"other": ModelSettings(model=challenger)} if challenger else {}
     whole = Model(features, ModelSettings(model=model), others, bounds or KeySettings())
     whole.serving = list(whole.learners)[-1]

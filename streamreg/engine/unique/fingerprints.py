@@ -69,7 +69,7 @@ class UniqueColumns:
     def _present(self, name: str, text: pa.StringArray) -> NDArray[np.bool_]:
         """`NA` and the like are missing, unless the options say that the column holds names."""
         settings = self._roles.settings
-        is_name = fold(name) in (fold(own) for own in (settings.id, settings.by) if own)
+        is_name = fold(name) in (fold(own) for own in (settings.id, *(settings.by or ())) if own)
         cells = read_cells(text, settings.missing, declared=is_name or self._roles.kind(name) == CATEGORICAL)
         return np.asarray(cells.kinds[:, 0] != MISSING)
 

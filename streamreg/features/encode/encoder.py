@@ -92,8 +92,8 @@ class Encoder:
 
     @property
     def needs_batches(self) -> bool:
-        """Whether it makes features that the shortcuts for one dict and for a plain array know nothing of."""
-        return len(self.stages) > 1 or self.roles.predicts_by_time
+        """Whether it does what the shortcuts for one dict and for a plain array know nothing of."""
+        return len(self.stages) > 1 or self.roles.predicts_by_time or len(self.settings.key_roles) > 1
 
     @property
     def shape(self) -> Shape:

@@ -15,7 +15,7 @@ from streamreg_base.decimals import scan_number
 from streamreg_base.hashing import EMPTY, Keys, absorb, finish
 from streamreg_base.rows import Floats, Integers
 
-_POINT, _ZERO, _NINE, _T, _F = b".09tf"
+_POINT, _ZERO, _NINE, _T, _F, _COMMA, _BACKSLASH = b".09tf,\\"
 _STRING = pa.string()
 
 
@@ -126,6 +126,43 @@ def read_names(column: pa.Array) -> Identifiers:
     names = Identifiers(np.empty(len(text), np.uint64), texts_of(text))
     _hash_names(*names.texts, valid_of(text), names.keys)
     return names
+
+
+def read_keys(columns: list[pa.Array]) -> Identifiers:
+    """The names in each row, joined by commas, with a backslash before a name's own comma or backslash.
+
+    A row that lacks one of them has no key.
+    """
+    if len(columns) == 1:
+        return read_names(columns[0])
+    rows, text = len(columns[0]), pa.concat_arrays(list(map(as_text, columns)))
+    data, offsets = texts_of(text)
+    joined, ends = np.empty(2 * len(data) + len(text), np.uint8), np.zeros(rows + 1, np.int32)
+    _join_names(data, offsets, valid_of(text), joined, ends)
+    return read_names(to_strings(joined[: ends[-1]], ends))
+
+
+@compiled
+def _join_names(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int32],
+    valid: NDArray[np.bool_],
+    joined: NDArray[np.uint8],
+    ends: NDArray[np.int32],
+) -> None:
+    """The columns lie end to end."""
+    rows = len(ends) - 1
+    for row in range(rows):
+        size, is_whole = i64(ends[row]), True
+        for cell in range(row, len(valid), rows):
+            start, end = category_span(data, i64(offsets[cell]), i64(offsets[cell + 1]))
+            is_whole &= valid[cell] and start < end
+            for at in range(start, end):
+                if data[at] == _COMMA or data[at] == _BACKSLASH:
+                    joined[size], size = _BACKSLASH, size + 1
+                joined[size], size = data[at], size + 1
+            joined[size], size = _COMMA, size + 1
+        ends[row + 1] = size - 1 if is_whole else ends[row]
 
 
 def read_labels(column: pa.Array, missing: tuple[str, ...] = (), classes: tuple[str, ...] | None = None) -> Identifiers:

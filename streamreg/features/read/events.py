@@ -11,7 +11,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.features.read.columns import Identifiers, as_numbers, as_text, holds_numbers, read_labels, read_names
+from streamreg.features.read.columns import (
+    Identifiers,
+    as_numbers,
+    as_text,
+    holds_numbers,
+    read_keys,
+    read_labels,
+    read_names,
+)
 from streamreg.features.read.plan import plan_for
 from streamreg.features.read.raw import RawColumns
 from streamreg.features.read.terms import Terms, merge
@@ -112,7 +120,7 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
             special[role] = _role_column(batch, names, misplaced)
     for row, name in misplaced:
         if role := next((r for r in roles.spellings([name]) if r not in unread), ""):
-            faults.append(Fault(row, "not_one_value", f"{role} {quoted(name)} is a list, not one value"))
+            faults.append(Fault(row, "not_one_value", f"{role.split()[0]} {quoted(name)} is a list, not one value"))
     too_large = _out_of_range(values)
     faults += range_faults(too_large)
 
@@ -135,7 +143,9 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
     if settings.time is not None and "time" in special:
         times, parts = _read_times(special["time"], roles, faults)
     ids = read_names(special["id"]) if "id" in special else None
-    model_keys = read_names(special["by"]) if "by" in special else None
+    model_keys = None
+    if settings.by and all(role in special for role in settings.key_roles):
+        model_keys = read_keys([special[role] for role in settings.key_roles])
     offsets = None
     if settings.offset is not None:
         offsets = numbers_of("offset", -MAX_MAGNITUDE) if "offset" in special else np.full(rows, math.nan)

@@ -9,6 +9,7 @@ from typing import Any
 
 from streamreg.storage.migrations.calendar import keep_calendar
 from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
+from streamreg.storage.migrations.key_columns import list_key_columns
 from streamreg.storage.migrations.learners import name_fields
 from streamreg.storage.migrations.positions import upgrade_file_positions
 from streamreg.storage.migrations.scores import separate_baselines
@@ -26,6 +27,7 @@ STEPS: dict[int, list[Step]] = {
         name_fields,
         separate_baselines,
         keep_calendar,
+        list_key_columns,
     ],
 }
 """From each version to the next."""
