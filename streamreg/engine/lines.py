@@ -64,7 +64,7 @@ def prediction_records(
         fields["kept"] = [{name: cell for name, cell in zip(cells, row, strict=True) if cell} for row in rows]
     records = _objects(fields | _places(origin, index), len(index))
     for at in no_estimate.tolist():
-        nothing = {"prediction": 0.0} if chosen is None else {"probabilities": {}}
+        nothing: dict[str, object] = {"prediction": 0.0} if chosen is None else {"probabilities": {}}
         records[at] = msgspec.to_builtins(records[at]) | nothing | {"no_estimate": True}
     for at in bounded.tolist():
         records[at] = msgspec.to_builtins(records[at]) | {"bounded": True}

@@ -94,19 +94,20 @@ class Scorekeeper:
         served, flags = values[model.serving], said[model.serving].flags
         if len(said) > 1:
             first_made = {name: as_first_made(name, own) for name, own in values.items()}
-            for name, own in first_made.items():
-                score_on(self.live[name], own[rows := _estimated(own)], rows)
+            for name, made in first_made.items():
+                score_on(self.live[name], made[rows := _estimated(made)], rows)
             served, flags = served.copy(), flags.copy()
             for row, name in self._promotions(list(first_made.values()), targets, weights, naive):
                 self.serve(name)
                 later = slice(np.flatnonzero(is_labelled)[row] + 1, None)
                 served[later], flags[later] = values[name][later], said[name].flags[later]
-        own = as_first_made(SERVED, served)
-        losses = score_on(self.live[SERVED], own[rows := _estimated(own)], rows)
+        made = as_first_made(SERVED, served)
+        losses = score_on(self.live[SERVED], made[rows := _estimated(made)], rows)
         if model.keys:
-            if len(losses) < len(own):
-                is_labelled[labelled] = np.isin(np.arange(len(own)), rows)
-                batch = dataclasses.replace(batch, targets=np.where(is_labelled, batch.targets, math.nan))
+            if len(losses) < len(made):
+                scored = np.full(len(is_labelled), math.nan)
+                scored[np.flatnonzero(is_labelled)[rows]] = targets[rows]
+                batch = dataclasses.replace(batch, targets=scored)
             model.keys.note_losses(batch, losses)
         return Served(served, flags, losses)
 

@@ -252,8 +252,8 @@ class Trainer:
             joined = join.arrange(encoded, events, ceiling)
             encoded, times = joined.encoded, None if times is None else join.times(joined.plan, times)
         self.tally.unlabelled += int(np.count_nonzero(np.isnan(encoded.targets)))
-        notes = join.notes if join else None
-        served, flags, losses = self.scores.score(encoded, model.learn(encoded, times, notes and notes.memos), notes)
+        notes, memos = (join.notes, join.notes.memos) if join else (None, None)
+        served, flags, losses = self.scores.score(encoded, model.learn(encoded, times, memos), notes)
         index, rows = encoded.index, encoded.rows
         if join and joined:
             join.settle()

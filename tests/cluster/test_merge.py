@@ -160,6 +160,10 @@ def test_scores_are_those_of_the_written_predictions(tmp_path, model, no_turns):
     for span in ("overall", "rolling"):
         assert {name: snapshot.summary()[span][name] for name in expected} == pytest.approx(expected, rel=1e-6)
     assert snapshot.scoreboards[SERVED].curve.means()[0][-1] == len(lines)
+    lasting, loss = snapshot.summary()["lasting"], snapshot.loss_name
+    assert lasting["scored"] > 2000 and lasting["overall"][loss] == pytest.approx(lasting["rolling"][loss])
+    if model == "linear":
+        assert snapshot.summary()["overall"]["baseline_mean_mse"] == pytest.approx(tss / sum(weights), rel=0.02)
 
 
 @pytest.mark.parametrize(

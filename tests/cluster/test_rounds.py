@@ -171,6 +171,7 @@ REFUSALS = {
     "hold_events": {"hold_events": 5},
     "hold_for": {"hold_for": "1h"},
     "expired_label": {"expired_label": "0"},
+    "label_delay": {"label_delay": 5},
     "by": {"by": "city"},
     "max_keys": {"max_keys": 5},
     "key_memory": {"key_memory": 77},
@@ -186,7 +187,7 @@ REFUSALS = {
 }
 WORKING = """
     target features ignore categorical text sparse classes time weight offset missing date_order cross poly degree
-    max_categories term_memory
+    max_categories term_memory horizon
     model loss quantile huber_delta epsilon power threshold balance penalty l1_ratio optimizer step_size step_decay
     momentum forgetting standardise init seed
     window tolerance checkpoint checkpoint_every init_from keep_positions predictions dead_letter overwrite

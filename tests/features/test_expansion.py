@@ -132,7 +132,8 @@ def test_the_weights_reproduce_predictions_by_hand(curved, options):
     loss_of(model, curved)
     theta, events = describe(model), some_events(curved)
     assert "hr=8 × work" in theta["weights"]
-    assert predict(model, events) == pytest.approx([by_hand(theta, event) for event in events], abs=1e-6)
+    expected = np.clip([by_hand(theta, event) for event in events], *theta["bounds"].values())
+    assert predict(model, events) == pytest.approx(expected, abs=1e-6)
 
 
 def test_expand_finds_what_is_there(curved):
@@ -189,7 +190,7 @@ def test_a_new_model_keeps_the_features_that_its_options_allow(curved):
     loss_of(source, curved)
     same = model_with(categorical="hr", expand=True, cross="hr:count", poly="c")
     start_from(same, source)
-    assert predict(same, events) == pytest.approx(predict(source, events))
+    assert np.clip(predict(same, events), *source.learner.bounds()) == pytest.approx(predict(source, events))
     for options in ({"cross": "hr:count"}, {"expand": True, "ignore": "a,c"}, {}):
         fewer = model_with(categorical="hr", **options)
         start_from(fewer, source)

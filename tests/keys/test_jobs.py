@@ -272,6 +272,7 @@ def test_an_estimator_learns_as_a_job_does(tmp_path):
         if number % 150 == 1:
             estimator = pickle.loads(pickle.dumps(copy.deepcopy(estimator)))
         estimator.learn_one({name: value for name, value in event.items() if name != "y"}, event["y"])
+    job.model.set_age(0)
     assert estimator.weights_for("s0") == job.description("s0")["weights"]
     event = {"a": 1.0, "shop": "s0"}
     assert estimator.predict_one(event) == predict(job.model, event)["prediction"]

@@ -68,15 +68,16 @@ class JoinIndex:
             self._index(room)
         # Each record has at most one step of its own, and where events expire with a label, each event one more.
         most = count if math.isnan(self._rules[2]) else 2 * count + int(self.counts[_EVENTS_WAITING])
-        steps = (*np.empty((2, most), np.int64), *np.empty((2, most)))
-        new, labels, span = np.empty((2, count), np.int64), np.empty(count), self._span()
+        steps = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most), np.empty(most)
+        new, labels, span = (np.empty(count, np.int64), np.empty(count, np.int64)), np.empty(count), self._span()
         own = (entries.array, span, self._table, self.counts, self._recent_times, *self._rules)
         taken = _plan(
             *own, ceiling, ids, records.numbers, records.starts, targets, weights, times, *steps, *new, labels
         )
-        new = new[:, : span[_END] - entries.end]
+        entered, first_steps = (part[: span[_END] - entries.end] for part in new)
         entries.first, entries.end, self.first_held = span.tolist()
-        return Plan(*(part[:taken] for part in steps), *new, labels)
+        rows, learned, targets, weights = steps
+        return Plan(rows[:taken], learned[:taken], targets[:taken], weights[:taken], entered, first_steps, labels)
 
     def holds_event(self) -> NDArray[np.bool_]:
         """For each entry, whether it is an event that is yet to be learned."""
