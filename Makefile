@@ -38,7 +38,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv/lowest
 	$(PYTHON) .ci/lowest.py >.venv/lowest/constraints.txt
 	.venv/lowest/bin/python -m pip install --quiet --no-compile --constraint .venv/lowest/constraints.txt \
-		--editable '.[avro,plot,ray,sklearn]' httpx pandas polars psutil pytest pytest-xdist
+		--editable '.[avro,plot,protobuf,ray,sklearn]' httpx pandas polars psutil pytest pytest-xdist
 	@touch $@
 
 .venv/.bench: pyproject.toml constraints.txt | $(BIN)/python

@@ -1,6 +1,6 @@
 # From the top of the checkout: docker build -f deploy/Dockerfile -t streamreg .
 FROM python:3.11-slim AS build
-ARG EXTRAS=avro
+ARG EXTRAS=avro,protobuf
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/streamreg

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from streamreg_connectors.formats.avro_schemas import SchemaFile
 
 import streamreg
 from streamreg.engine.settings import OutputSettings
@@ -21,7 +22,6 @@ from streamreg.job.peek import peek_job
 from streamreg.job.predict import predict_job
 from streamreg_base.errors import UsageError
 from streamreg_connectors.formats.avro import AvroDecoder
-from streamreg_connectors.formats.avro_schemas import SchemaFile
 from streamreg_connectors.records import Records
 from streamreg_connectors.source import Batch, Reading
 from tests.commands import read_lines

@@ -1,65 +1,100 @@
-"""Avro values in Confluent's framing: a zero byte, a schema's id in four bytes, and one datum."""
+"""Avro values: one datum after Confluent's frame."""
 
 import functools
 import io
-import itertools
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from streamreg_base.errors import quoted
-from streamreg_connectors.formats.avro_schemas import SchemaFile, SchemaRegistry, UnusableSchemaError
-from streamreg_connectors.formats.json_events import decode_events
-from streamreg_connectors.records import Decoded, Records
-from streamreg_connectors.source import Fault, Reading
+from streamreg_base.errors import UsageError, quoted
+from streamreg_connectors.formats.avro_types import for_reading
+from streamreg_connectors.formats.schemas import (
+    UNFRAMED,
+    ReadValues,
+    Unreadable,
+    UnusableSchemaError,
+    rejecting,
+    require,
+)
 
-FRAME_BYTES = 5
+
+class AvroFile:
+    """One schema for every value, whichever id it names."""
+
+    def __init__(self, path: str) -> None:
+        try:
+            self._read = avro_reader([Path(path).read_bytes()])
+        except OSError as error:
+            raise UsageError(f"cannot read --avro-schema {quoted(path)}: {error.strerror}") from None
+        except UnusableSchemaError as error:
+            raise UsageError(f"--avro-schema {quoted(path)} {error}") from None
+
+    def reader(self, id: int | None) -> ReadValues:
+        return rejecting(UNFRAMED) if id is None else self._read
 
 
-class AvroDecoder:
-    """A datum is read by the rules for the JSON object with the same fields."""
+def avro_reader(texts: Sequence[str | bytes]) -> ReadValues:
+    """For the last of these schemas, which may use the types that the others name."""
+    require("Avro", "fastavro")
+    return functools.partial(_read, _parse(texts))
 
-    def __init__(self, schemas: SchemaFile | SchemaRegistry, reading: Reading) -> None:
-        self._schemas = schemas
-        self._reading = reading
 
-    def __call__(self, records: Records) -> Decoded:
-        return self.bind(records)()
+def _read(schema: Any, values: list[bytes]) -> list[Any]:
+    from fastavro import schemaless_reader
 
-    def bind(self, records: Records) -> Callable[[], Decoded]:
-        """Look up the schemas now, which may raise `RegistryUnavailableError`, and leave the decoding for later."""
-        data = records.data.tobytes()
-        values = [data[start : end - 1] for start, end in itertools.pairwise(records.offsets.tolist())]
-        schemas = {}
-        for frame in {value[:FRAME_BYTES] for value in values}:
-            if len(frame) == FRAME_BYTES and frame[0] == 0:
-                id = int.from_bytes(frame[1:], "big", signed=True)
-                try:
-                    schemas[frame] = self._schemas.schema(id)
-                except UnusableSchemaError as error:
-                    schemas[frame] = UnusableSchemaError(f"schema {id} {error}")
-        return functools.partial(self._decode, values, schemas)
+    events = []
+    for value in values:
+        datum = io.BytesIO(value)
+        try:
+            wrapper: Any = schemaless_reader(datum, schema)
+            if datum.read(1):
+                raise ValueError("bytes are left over")
+            events.append(wrapper["datum"])
+        except Exception as error:  # fastavro raises many kinds.
+            events.append(Unreadable("malformed", f"not Avro of its schema: {quoted(repr(error))}"))
+    return events
 
-    def _decode(self, values: list[bytes], schemas: Mapping[bytes, Any]) -> Decoded:
-        from fastavro import schemaless_reader
 
-        events, faults = [], []
-        for row, value in enumerate(values):
-            event: Any = {}
-            schema = schemas.get(value[:FRAME_BYTES])
-            if schema is None:
-                faults.append(Fault(row, "malformed", "not Avro: it does not start with a zero byte and a schema's id"))
-            elif isinstance(schema, UnusableSchemaError):
-                faults.append(Fault(row, "unknown_schema", str(schema)))
-            else:
-                datum = io.BytesIO(value[FRAME_BYTES:])
-                try:
-                    wrapper: Any = schemaless_reader(datum, schema)
-                    event = wrapper["datum"]
-                    if datum.read(1):
-                        raise ValueError("bytes are left over")
-                except Exception as error:  # fastavro raises many kinds.
-                    faults.append(Fault(row, "malformed", f"not Avro of its schema: {quoted(repr(error))}"))
-            events.append(event)
-        decoded = decode_events(events, self._reading)
-        by_row = {fault.row: fault for fault in (*decoded.faults, *faults)}
-        return Decoded(decoded.columns, sorted(by_row.values()))
+def _parse(texts: Sequence[str | bytes]) -> Any:
+    """A record whose one field, `datum`, has the last of the schemas."""
+    import fastavro
+
+    named: dict[str, Any] = {}
+    try:
+        *references, root = [for_reading(json.loads(text)) for text in texts]
+        for reference in references:
+            fastavro.parse_schema(reference, named)
+        # A record adds no bytes, and fastavro remembers named types only for a record, not for a union.
+        wrapper = {"type": "record", "name": "_StreamregDatum", "fields": [{"name": "datum", "type": root}]}
+        schema = fastavro.parse_schema(wrapper, named)
+        _takes_bytes(schema, named, {})
+    except UnusableSchemaError:
+        raise
+    except Exception as error:  # fastavro raises many kinds.
+        raise UnusableSchemaError(f"is not an Avro schema: {quoted(repr(error), 200)}") from None
+    return schema
+
+
+def _takes_bytes(schema: Any, named: dict[str, Any], records: dict[str, bool | None]) -> bool:
+    """Whether each value takes up a byte. Refuses types by which a short value could exhaust the stack or memory."""
+    if isinstance(schema, str):
+        return _takes_bytes(named[schema], named, records) if schema in named else schema != "null"
+    if isinstance(schema, list):
+        for branch in schema:
+            _takes_bytes(branch, named, records)
+        return True
+    kind = schema["type"]
+    if kind in ("record", "error"):
+        name = schema["name"]
+        if name not in records:
+            records[name] = None
+            records[name] = sum(_takes_bytes(field["type"], named, records) for field in schema["fields"]) > 0
+        if records[name] is None:
+            raise UnusableSchemaError(f"has a record {quoted(name)} that contains itself, which is not supported")
+        return bool(records[name])
+    if kind == "array" and not _takes_bytes(schema["items"], named, records):
+        raise UnusableSchemaError("has an array of items that are always empty, which is not supported")
+    if kind == "map":
+        _takes_bytes(schema["values"], named, records)
+    return bool(kind != "null" and schema.get("size") != 0)

@@ -1,9 +1,14 @@
-"""Adapts a writer's schema so that fastavro reads every datum that Avro's encoding allows."""
+"""Adapts a writer's schema so that fastavro reads every datum that Avro's encoding allows.
+
+Logical types are read straight into JSON's own, since one value of another type slows the writing of a whole batch.
+"""
 
 import functools
 from collections.abc import Callable
-from decimal import Decimal
+from datetime import date, time
 from typing import Any
+
+from streamreg_connectors.formats.json_writing import scaled_decimal
 
 PREFIX = "streamreg-"
 """Marks the logical types that are read here. fastavro's table of readers is shared with the rest of the process."""
@@ -37,11 +42,12 @@ def _register_readers() -> None:
 def _leniently(read: Callable[..., Any], value: Any, *schemas: Any) -> Any:
     """A time that no calendar holds, as the largest long for "never", is missing. Text that is no UUID stays text."""
     try:
-        return read(value, *schemas)
+        found = read(value, *schemas)
+        return found.isoformat() if isinstance(found, (date, time)) else str(found)
     except (ValueError, OverflowError):
         return value if isinstance(value, str) else None
 
 
-def _decimal(value: bytes, schema: Any, _reader_schema: Any) -> Decimal:
+def _decimal(value: bytes, schema: Any, _reader_schema: Any) -> Any:
     """fastavro's own rounds to the declared precision, which it keeps in one variable for all threads."""
-    return Decimal(f"{int.from_bytes(value, signed=True)}E{-int(schema.get('scale', 0))}")
+    return scaled_decimal(value, int(schema.get("scale", 0)))

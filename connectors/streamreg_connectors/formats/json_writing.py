@@ -14,8 +14,16 @@ import numpy as np
 
 from streamreg_connectors.formats.json_cells import MAX_DEPTH
 
-_ENCODER = msgspec.json.Encoder()
-_PLAIN_TYPES = frozenset({str, int, float, bool, type(None), dict, list})
+
+class _Digits:
+    """A number that keeps its spelling. Unlike a caller's `Raw`, it is known to hold no line end."""
+
+    def __init__(self, text: str) -> None:
+        self.raw = msgspec.Raw(text)
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda digits: digits.raw)
+_PLAIN_TYPES = frozenset({str, int, float, bool, type(None), dict, list, _Digits})
 _PLAIN_DEPTH, _PLAIN_VALUES = 8, 1 << 23
 """Limits on the check for plain types, which would never end for an event that holds itself."""
 
@@ -50,6 +58,11 @@ def as_json_lines(events: Sequence[Any]) -> bytes | None:
     return None if b"null" in text and any(math.inf in own or -math.inf in own for own in levels) else text
 
 
+def scaled_decimal(unscaled: bytes, scale: int) -> _Digits:
+    """A decimal as Avro and Confluent's Protobuf store it: a big-endian integer, and its digits after the point."""
+    return _Digits(str(decimal.Decimal(f"{int.from_bytes(unscaled, signed=True)}E{-scale}")))
+
+
 def plain(value: Any, depth: int) -> Any:
     """The value as JSON would hold it. A number that must keep its spelling is `Raw`."""
     if depth > MAX_DEPTH + 1:
@@ -57,7 +70,7 @@ def plain(value: Any, depth: int) -> Any:
     if (type(value) is float and math.isfinite(value)) or (type(value) is str and value.isascii()):
         return value  # A shortcut for the commonest values.
     match value:
-        case None | bool() | msgspec.Raw():
+        case None | bool() | msgspec.Raw() | _Digits():
             return value
         case float() | np.floating() | fractions.Fraction():
             number = float(value)

@@ -16,7 +16,9 @@ class KafkaEndpoint(Endpoint):
 
     @staticmethod
     def start_options(settings: KafkaSettings) -> dict[str, Any]:
-        return {"start": settings.start, "avro": bool(settings.avro_schema or settings.schema_registry)}
+        found = {"start": settings.start, "avro": bool(settings.avro_schema or settings.schema_registry)}
+        protobuf = [bool(settings.protobuf_schema), settings.protobuf_message, settings.protobuf_subject]
+        return found | {"protobuf": protobuf} if any(protobuf) else found
 
     @property
     def endless(self) -> bool:

@@ -13,9 +13,9 @@ from kafka.protocol.consumer import FetchRequest
 from streamreg_base.errors import UsageError, printable, quoted
 from streamreg_connectors.kafka.batches import Batches, Cursor, DamagedBatchError, Span
 from streamreg_connectors.kafka.cluster import STOP_CHECK_SECONDS, Cluster, Leader, PartitionId
-from streamreg_connectors.kafka.outage import Outage
 from streamreg_connectors.kafka.partition import HELD_BYTES, LookBack, Partition, packed_bytes
 from streamreg_connectors.kafka.settings import EARLIEST, LATEST, Address
+from streamreg_connectors.outage import Outage
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from kafka.protocol.metadata import FindCoordinatorRequest
 
 from streamreg_base.errors import quoted
 from streamreg_connectors.kafka.cluster import Cluster, Leader, PartitionId, Topic, UnavailableError
-from streamreg_connectors.kafka.outage import Outage
 from streamreg_connectors.kafka.settings import LATEST, Address, KafkaSettings, KafkaUrl
+from streamreg_connectors.outage import Outage
 
 log = logging.getLogger(__name__)
 

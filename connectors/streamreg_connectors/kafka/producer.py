@@ -22,8 +22,8 @@ from streamreg_base.errors import StreamregError, UsageError, quoted
 from streamreg_connectors.kafka.batches import CRC_COVERS_FROM, HEADER, HEADER_BYTES, LENGTH_COVERS_FROM
 from streamreg_connectors.kafka.cluster import Cluster, Leader, Topic, UnavailableError
 from streamreg_connectors.kafka.compression import CODECS, compress
-from streamreg_connectors.kafka.outage import Outage
 from streamreg_connectors.kafka.settings import KafkaSettings, parse_url
+from streamreg_connectors.outage import Outage
 from streamreg_connectors.records import Records
 from streamreg_connectors.sink import SinkUnavailableError
 

@@ -36,7 +36,20 @@ class KafkaSettings:
     )
     skip_gaps: bool = option(False, "Go on when events are gone from a topic, or it was deleted and made again.")
     avro_schema: str | None = option(None, "Values are Confluent-framed Avro with this schema.", metavar="FILE")
-    schema_registry: str | None = option(None, "Values are Avro with schemas from this registry.", metavar="URL")
+    protobuf_schema: str | None = option(
+        None,
+        "Values are Protobuf, framed or bare, as described by this output of protoc --descriptor_set_out.",
+        metavar="FILE",
+    )
+    protobuf_message: str | None = option(
+        None, "The values' message type. Default: the one that a frame names, or the schema's only one.", metavar="NAME"
+    )
+    protobuf_subject: str | None = option(
+        None, "Values without a frame are Protobuf of this subject's latest schema in the registry.", metavar="NAME"
+    )
+    schema_registry: str | None = option(
+        None, "Values are Avro or Protobuf with schemas from this registry.", metavar="URL"
+    )
     schema_registry_login_file: str | None = option(
         None, f"Holds USER:PASSWORD for the registry. Default: ${REGISTRY_LOGIN_VARIABLE}.", metavar="FILE"
     )
@@ -69,8 +82,12 @@ class KafkaSettings:
 
     def __post_init__(self) -> None:
         start_timestamp(self.start)
-        if self.avro_schema and self.schema_registry:
-            raise UsageError("give --avro-schema or --schema-registry, not both")
+        if sum(map(bool, (self.avro_schema, self.protobuf_schema, self.schema_registry))) > 1:
+            raise UsageError("give only one of --avro-schema, --protobuf-schema and --schema-registry")
+        if self.protobuf_subject and not self.schema_registry:
+            raise UsageError("--protobuf-subject needs --schema-registry")
+        if self.protobuf_message and not (self.protobuf_schema or self.schema_registry):
+            raise UsageError("--protobuf-message needs --protobuf-schema or --schema-registry")
         if self.schema_registry and "@" in self.schema_registry:
             raise UsageError(
                 f"--schema-registry must not hold a login; put USER:PASSWORD in ${REGISTRY_LOGIN_VARIABLE}"

@@ -15,18 +15,19 @@ from streamreg_base.arrays import strings, to_arrow, values_of
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.measures import Measure
 from streamreg_base.options import read_secret
-from streamreg_connectors.formats.avro import AvroDecoder
-from streamreg_connectors.formats.avro_schemas import RegistryUnavailableError, SchemaFile, SchemaRegistry
+from streamreg_connectors.formats.avro import AvroFile
 from streamreg_connectors.formats.json_events import JsonDecoder
+from streamreg_connectors.formats.schema_registry import RegistryUnavailableError, SchemaRegistry
+from streamreg_connectors.formats.schemas import SchemaDecoder, Schemas, require
 from streamreg_connectors.kafka.assignment import Assignment, entries_of, partition_named
 from streamreg_connectors.kafka.batches import MAX_BATCH_BYTES, TOMBSTONE, UNREADABLE
 from streamreg_connectors.kafka.cluster import STOP_CHECK_SECONDS, Cluster, PartitionId
 from streamreg_connectors.kafka.config import client_config
 from streamreg_connectors.kafka.fetcher import Fetcher
 from streamreg_connectors.kafka.monitor import Monitor
-from streamreg_connectors.kafka.outage import Outage
 from streamreg_connectors.kafka.partition import Partition, interleave
 from streamreg_connectors.kafka.settings import REGISTRY_LOGIN_VARIABLE, KafkaSettings, parse_url
+from streamreg_connectors.outage import Outage
 from streamreg_connectors.records import Decoded, Decoder, Records
 from streamreg_connectors.source import Batch, Chunk, Fault, Position, Reading, Source, Status
 
@@ -52,12 +53,7 @@ class KafkaSource(Source):
         self._group = default_group and (settings.group or default_group)
         self._share = share
         client_config(settings)  # Refuses wrong options before the job starts.
-        self._schemas: SchemaFile | SchemaRegistry | None = None
-        if settings.avro_schema:
-            self._schemas = SchemaFile(settings.avro_schema)
-        elif settings.schema_registry:
-            login = read_secret(settings.schema_registry_login_file, REGISTRY_LOGIN_VARIABLE)
-            self._schemas = SchemaRegistry(settings.schema_registry, login, settings.registry_tls())
+        self._schemas = _schemas(settings)
         self._registry_outage = Outage(log, "asking the schema registry")
         self._running: tuple[Monitor, Assignment, Fetcher] | None = None
         self._monitor: Monitor | None = None
@@ -77,7 +73,7 @@ class KafkaSource(Source):
             fetcher = Fetcher(cluster, monitor.refresh)
             self._first_offsets = {partition.id: partition.handed.offset for partition in assignment.partitions}
             self._running = monitor, assignment, fetcher
-            decoder = AvroDecoder(self._schemas, reading) if self._schemas else JsonDecoder(reading)
+            decoder = SchemaDecoder(self._schemas, reading) if self._schemas else JsonDecoder(reading)
             for rows, owners in self._read(monitor, assignment, fetcher, reading.batch_size, stop):
                 if rows is None:
                     yield Chunk(_no_rows, assignment.position())
@@ -193,8 +189,8 @@ class KafkaSource(Source):
                 yield chunk
 
     def _bind(self, decoder: Decoder, records: Records, stop: threading.Event) -> Callable[[], Decoded] | None:
-        """Avro's schemas are fetched here, where an outage can be waited out. None if stopped meanwhile."""
-        if not isinstance(decoder, AvroDecoder):
+        """Schemas are fetched here, where an outage can be waited out. None if stopped meanwhile."""
+        if not isinstance(decoder, SchemaDecoder):
             return functools.partial(decoder, records)
         while True:
             try:
@@ -236,6 +232,22 @@ class KafkaSource(Source):
         total = sum(max(0, p.end - self._first_offsets.get(p.id, 0)) for p in partitions)
         left = sum(max(0, p.end - p.handed.offset) for p in partitions)
         return max(0.0, 1 - left / total) if total else 1.0
+
+
+def _schemas(settings: KafkaSettings) -> Schemas | None:
+    """None if the values are JSON."""
+    if settings.avro_schema:
+        return AvroFile(settings.avro_schema)
+    if settings.protobuf_schema:
+        require("Protobuf", "google.protobuf", "google.type")
+        from streamreg_connectors.formats.protobuf import ProtobufFile
+
+        return ProtobufFile(settings.protobuf_schema, settings.protobuf_message)
+    if settings.schema_registry:
+        login = read_secret(settings.schema_registry_login_file, REGISTRY_LOGIN_VARIABLE)
+        protobuf = settings.protobuf_subject, settings.protobuf_message
+        return SchemaRegistry(settings.schema_registry, login, settings.registry_tls(), *protobuf)
+    return None
 
 
 def _records(rows: pa.RecordBatch) -> Records:

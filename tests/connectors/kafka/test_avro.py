@@ -11,9 +11,9 @@ import fastavro
 import pytest
 
 from streamreg_base.errors import UsageError
-from streamreg_connectors.formats.avro import AvroDecoder
-from streamreg_connectors.formats.avro_schemas import SchemaFile
+from streamreg_connectors.formats.avro import AvroFile
 from streamreg_connectors.formats.json_events import JsonDecoder
+from streamreg_connectors.formats.schemas import SchemaDecoder
 from streamreg_connectors.kafka.settings import REGISTRY_KEY_PASSWORD_VARIABLE, REGISTRY_LOGIN_VARIABLE
 from streamreg_connectors.records import Records
 from streamreg_connectors.source import Reading
@@ -40,7 +40,7 @@ ANSWERS = {
             {"name": "Event", "subject": "first", "version": 1},
         ],
     },
-    "/schemas/ids/3": {"schema": "message Event {}", "schemaType": "PROTOBUF"},
+    "/schemas/ids/3": {"schema": "{}", "schemaType": "JSON"},
 }
 
 
@@ -113,7 +113,7 @@ def test_a_datum_is_read_as_its_json_is(tmp_path):
     moment = datetime(2026, 1, 2, tzinfo=UTC)
     values = [framed(9, schema, {"x": x, **common, "at": moment, "price": Decimal("3.25")}) for x in xs]
     texts = [json.dumps({"x": x, **common, "at": moment.isoformat(), "price": 3.25}).encode() for x in xs]
-    avro = AvroDecoder(SchemaFile(schema_file(tmp_path, schema)), Reading())(Records.of(values))
+    avro = SchemaDecoder(AvroFile(schema_file(tmp_path, schema)), Reading())(Records.of(values))
     plain = JsonDecoder(Reading())(Records.of(texts))
     assert avro.columns.to_pylist() == plain.columns.to_pylist()
     assert avro.faults == plain.faults
@@ -136,7 +136,7 @@ def test_a_schema_from_a_file_and_values_that_do_not_fit_it(broker, tmp_path):
 )
 def test_an_unusable_schema_file_is_refused(tmp_path, schema):
     with pytest.raises(UsageError, match="--avro-schema"):
-        SchemaFile(schema_file(tmp_path, schema))
+        AvroFile(schema_file(tmp_path, schema))
 
 
 def test_schemas_from_a_registry(broker, registry):
@@ -222,6 +222,6 @@ def test_what_a_java_producer_may_write_is_read(tmp_path, field, written_as, wri
     schema = record("Event", n="long")
     schema["fields"].append({"name": "x", **field})
     value = framed(1, record("Event", n="long", x=written_as), {"n": 1, "x": written})
-    avro = AvroDecoder(SchemaFile(schema_file(tmp_path, schema)), Reading())(Records.of([value]))
+    avro = SchemaDecoder(AvroFile(schema_file(tmp_path, schema)), Reading())(Records.of([value]))
     plain = JsonDecoder(Reading())(Records.of([json.dumps({"n": 1, "x": meant}).encode()]))
     assert (avro.columns.to_pylist(), avro.faults) == (plain.columns.to_pylist(), [])

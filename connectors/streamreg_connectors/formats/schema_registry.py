@@ -1,55 +1,49 @@
-"""Where an Avro value's schema comes from: a file, or a Confluent schema registry."""
+"""Avro and Protobuf schemas from a Confluent schema registry."""
 
 import base64
 import contextlib
 import functools
 import json
 import ssl
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from streamreg_base.errors import UsageError, printable, quoted
-from streamreg_connectors.formats.avro_types import for_reading
+from streamreg_connectors.formats.avro import avro_reader
+from streamreg_connectors.formats.schemas import (
+    UNFRAMED,
+    ReadValues,
+    UnusableSchemaError,
+    is_installed,
+    rejecting,
+    require,
+)
 from streamreg_connectors.tls import TlsFiles
+
+if TYPE_CHECKING:
+    from streamreg_connectors.formats.protobuf import ProtobufSchema
 
 MAX_SCHEMA_BYTES = 4 << 20
 MAX_REFERENCES = 200
-
-
-class UnusableSchemaError(Exception):
-    """Values that name this schema are rejected."""
 
 
 class RegistryUnavailableError(Exception):
     """The registry did not say whether it has the schema, so the values wait and are not rejected."""
 
 
-class SchemaFile:
-    """One schema for every value, whichever id it names."""
-
-    def __init__(self, path: str) -> None:
-        _require_fastavro()
-        try:
-            self._schema = _parse([Path(path).read_bytes()])
-        except OSError as error:
-            raise UsageError(f"cannot read --avro-schema {quoted(path)}: {error.strerror}") from None
-        except UnusableSchemaError as error:
-            raise UsageError(f"--avro-schema {quoted(path)} {error}") from None
-
-    def schema(self, id: int) -> Any:
-        return self._schema
-
-
 class SchemaRegistry:
-    def __init__(self, url: str, login: str | None, tls: TlsFiles) -> None:
-        _require_fastavro()
+    def __init__(self, url: str, login: str | None, tls: TlsFiles, subject: str | None, message: str | None) -> None:
+        """Values without a frame are Protobuf of the `subject`'s latest schema. `message` is the one type to read."""
+        if not is_installed("fastavro") and not is_installed("google.protobuf"):
+            raise UsageError('--schema-registry needs pip install "streamreg[avro]" or "streamreg[protobuf]"')
+        self._subject, self._message = subject, message
         self._url = url.rstrip("/")
         self._authorization = login and "Basic " + base64.b64encode(login.encode()).decode()
         self._tls = tls
         self._context = tls.context()
         self._has_answered = False
         self._cached = functools.lru_cache(1000)(self._fetch)
+        self._bare = None if subject else rejecting(UNFRAMED)
 
     def check(self) -> None:
         """Refuses wrong certificates or a wrong login now, if the registry is up, and not at the first event."""
@@ -65,31 +59,67 @@ class SchemaRegistry:
                 raise self._refusal(status)
             return
 
-    def schema(self, id: int) -> Any:
+    def reader(self, id: int | None) -> ReadValues:
         """A refusal is not remembered, since the id may be registered later."""
+        if id is None:
+            self._bare = self._bare or self._fetch_latest(self._subject or "")
+            return self._bare
         if id < 0:  # Not every registry answers such an id with its code for an unknown one.
             raise UnusableSchemaError("is not in the registry")
         return self._cached(id)
 
-    def _fetch(self, id: int) -> Any:
-        return _parse(self._texts(f"/schemas/ids/{id}", set()))
-
-    def _texts(self, path: str, seen: set[str]) -> list[str]:
-        """A schema, after those that it refers to."""
-        if path in seen:
-            return []
-        seen.add(path)
-        if len(seen) > MAX_REFERENCES:
-            raise UnusableSchemaError(f"refers to more than {MAX_REFERENCES} others")
+    def _fetch(self, id: int) -> ReadValues:
+        path = f"/schemas/ids/{id}"
         answer = self._get(path)
-        if answer.get("schemaType", "AVRO") != "AVRO":
-            raise UnusableSchemaError(f"is {quoted(str(answer['schemaType']))}, not Avro")
-        texts = []
+        kind = answer.get("schemaType", "AVRO")
+        if kind == "PROTOBUF":
+            return self._protobuf(path).read_framed
+        if kind != "AVRO":
+            raise UnusableSchemaError(f"is {quoted(str(kind))}, not Avro or Protobuf")
+        return avro_reader([*self._references(answer, "", {}).values(), answer["schema"]])
+
+    def _fetch_latest(self, subject: str) -> ReadValues:
+        try:
+            return self._protobuf(f"/subjects/{quote(subject, '')}/versions/latest").bare_reader()
+        except UnusableSchemaError as error:
+            raise UsageError(f"--protobuf-subject {quoted(subject)} {error}") from None
+
+    def _protobuf(self, path: str) -> "ProtobufSchema":
+        """The registry compiles the schemas, since the `protobuf` package cannot parse their text."""
+        require("Protobuf", "google.protobuf", "google.type")
+        from streamreg_connectors.formats.protobuf import ProtobufSchema
+
+        answer = self._get(f"{path}?format=serialized")
+        if answer.get("schemaType") != "PROTOBUF":
+            raise UnusableSchemaError("is not Protobuf")
+        texts = self._references(answer, "&format=serialized", {})
+        try:
+            files = [(name, base64.b64decode(text, validate=True)) for (name, _), text in texts.items()]
+            files.append(("", base64.b64decode(answer["schema"], validate=True)))
+        except ValueError:
+            raise UsageError(
+                f"--schema-registry {quoted(self._url)} gives Protobuf schemas only as text, not with "
+                "format=serialized; use --protobuf-schema in its place"
+            ) from None
+        return ProtobufSchema.of_files(files, self._message)
+
+    def _references(
+        self, answer: dict[str, Any], query: str, texts: dict[tuple[str, str], str]
+    ) -> dict[tuple[str, str], str]:
+        """Add the schemas that one refers to, by name and path, each after those that it refers to in turn."""
         for reference in answer.get("references") or ():
             # A version that was soft-deleted still serves the schemas that refer to it.
-            subject, version = quote(reference["subject"], ""), reference["version"]
-            texts += self._texts(f"/subjects/{subject}/versions/{version}?deleted=true", seen)
-        return [*texts, answer["schema"]]
+            path = f"/subjects/{quote(reference['subject'], '')}/versions/{reference['version']}?deleted=true{query}"
+            key = reference["name"] if query else "", path  # Only Protobuf imports by name.
+            if key not in texts:
+                if len(texts) == MAX_REFERENCES:
+                    raise UnusableSchemaError(f"refers to more than {MAX_REFERENCES} others")
+                texts[key] = ""
+                referred = self._get(path)
+                self._references(referred, query, texts)
+                del texts[key]
+                texts[key] = referred["schema"]
+        return texts
 
     def _request(self, path: str) -> tuple[int, bytes]:
         import http.client
@@ -137,54 +167,3 @@ class SchemaRegistry:
     def _refusal(self, status: int) -> UsageError:
         advice = "--schema-registry-login-file" if status in (401, 403) else "that it is a registry's address"
         return UsageError(f"--schema-registry {quoted(self._url)} gives no schema (HTTP {status}); check {advice}")
-
-
-def _require_fastavro() -> None:
-    try:
-        import fastavro  # noqa: F401
-    except ImportError:
-        raise UsageError('Avro needs an extra package: pip install "streamreg[avro]"') from None
-
-
-def _parse(texts: list[str] | list[bytes]) -> Any:
-    """A record whose one field, `datum`, has the last of the schemas. That may use the types that the others name."""
-    import fastavro
-
-    named: dict[str, Any] = {}
-    try:
-        *references, root = [for_reading(json.loads(text)) for text in texts]
-        for reference in references:
-            fastavro.parse_schema(reference, named)
-        # A record adds no bytes, and fastavro remembers named types only for a record, not for a union.
-        wrapper = {"type": "record", "name": "_StreamregDatum", "fields": [{"name": "datum", "type": root}]}
-        schema = fastavro.parse_schema(wrapper, named)
-        _takes_bytes(schema, named, {})
-    except UnusableSchemaError:
-        raise
-    except Exception as error:  # fastavro raises many kinds.
-        raise UnusableSchemaError(f"is not an Avro schema: {quoted(repr(error), 200)}") from None
-    return schema
-
-
-def _takes_bytes(schema: Any, named: dict[str, Any], records: dict[str, bool | None]) -> bool:
-    """Whether each value takes up a byte. Refuses types by which a short value could exhaust the stack or memory."""
-    if isinstance(schema, str):
-        return _takes_bytes(named[schema], named, records) if schema in named else schema != "null"
-    if isinstance(schema, list):
-        for branch in schema:
-            _takes_bytes(branch, named, records)
-        return True
-    kind = schema["type"]
-    if kind in ("record", "error"):
-        name = schema["name"]
-        if name not in records:
-            records[name] = None
-            records[name] = sum(_takes_bytes(field["type"], named, records) for field in schema["fields"]) > 0
-        if records[name] is None:
-            raise UnusableSchemaError(f"has a record {quoted(name)} that contains itself, which is not supported")
-        return bool(records[name])
-    if kind == "array" and not _takes_bytes(schema["items"], named, records):
-        raise UnusableSchemaError("has an array of items that are always empty, which is not supported")
-    if kind == "map":
-        _takes_bytes(schema["values"], named, records)
-    return bool(kind != "null" and schema.get("size") != 0)
