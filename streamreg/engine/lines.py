@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from streamreg.features.read.columns import as_text
 from streamreg.features.read.events import Events
 from streamreg.learners.contract import BOUNDED
-from streamreg.models.model import Model
+from streamreg.models.model import Model, flagged
 from streamreg_base.arrays import to_arrow, to_strings, values_of
 from streamreg_base.errors import printable
 from streamreg_base.rows import Floats, Integers
@@ -41,7 +41,7 @@ class Predicted(NamedTuple):
     ) -> Self:
         """`values` are NaN where there is no estimate."""
         no_estimate = np.flatnonzero(np.isnan(values[:, 0])) if values.shape[1] else np.arange(len(rows))
-        return cls(rows, values, labels, model.choose(values, labels), no_estimate, np.flatnonzero(flags & BOUNDED))
+        return cls(rows, values, labels, model.choose(values, labels), no_estimate, flagged(flags, BOUNDED))
 
 
 def prediction_records(

@@ -18,7 +18,7 @@ from streamreg.metrics.regression import RegressionScoreboard
 from streamreg.metrics.scoreboard import Scoreboard
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.keys.models import KeyedBatch
-from streamreg.models.model import Model, Predictions
+from streamreg.models.model import Model, Predictions, flagged
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.rows import Floats, Integers
 
@@ -89,7 +89,7 @@ class Scorekeeper:
 
         for name, own in said.items():
             if len(own.lasting):
-                score_on(self.lasting[name], own.lasting, np.flatnonzero(own.flags[labelled] & LASTING))
+                score_on(self.lasting[name], own.lasting, flagged(own.flags[labelled], LASTING))
         values = {name: _estimates(own) for name, own in said.items()}
         served, flags = values[model.serving], said[model.serving].flags
         if len(said) > 1:

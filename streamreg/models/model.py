@@ -269,7 +269,7 @@ class Model:
         outputs = learner.learn(batch.rows, targets, batch.weights, context)
         if earlier is not None:
             return Predictions.plain(earlier)
-        lasting = lasting[np.flatnonzero(flags & LASTING)]
+        lasting = lasting.take(flagged(flags, LASTING), axis=0)
         return Predictions(self._by_class(outputs, classes), flags, self._by_class(lasting, classes))
 
     def _predict(
@@ -289,6 +289,10 @@ class Model:
         if self.settings.task != "binary":
             return outputs
         return np.hstack([1 - outputs, outputs]) if classes == 2 else np.ones_like(outputs)
+
+
+def flagged(flags: NDArray[np.int32], flag: int) -> Integers:
+    return np.flatnonzero(flags & flag != 0)  # numpy searches booleans several times faster than integers.
 
 
 def _keyed(batch: EncodedBatch, events: Events | None) -> KeyedBatch:

@@ -230,3 +230,10 @@ def test_a_replayed_table_teaches_what_the_table_does(broker, tmp_path):
     from_topic = streamreg(*job(url, tmp_path / "state"), "--until-end")
     assert from_topic["events"] == 300
     assert from_topic["overall"] == pytest.approx(streamreg("run", table, "--target", "y", "--json")["overall"])
+
+
+def test_a_topic_is_backtested_by_its_timestamps(broker, tmp_path):
+    topic, began = broker.topic(), int(time.time() - 3600) * 1000
+    broker.produce(topic, events(100), timestamps=[began + number // 10 * 60_000 for number in range(100)])
+    found = streamreg(*job(broker.url(topic), tmp_path), "--until-end", "--label-delay", "2m")
+    assert (found["events"], found["no_estimate"], found["scored"]) == (100, 20, 80)

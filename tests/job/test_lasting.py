@@ -167,3 +167,19 @@ def test_a_challenger_of_the_release_goes_on_without_inheriting(tmp_path):
             write_jsonl(path, make_events(5), "a"), challenger=["old:penalty=0.1", "new:penalty=0.1"], **options
         ).model
         assert [own.settings.loss_name for own in model.learners.values()] == ["quantile", "squared", "quantile"]
+
+
+def test_a_horizon_in_time_is_the_same_in_a_job_a_table_and_single_calls(tmp_path):
+    events = [event | {"t": 60 * n} for n, event in enumerate(EVENTS[:300])]
+    rows, labels = [{"0": e["0"], "t": e["t"]} for e in events], Y[:300].tolist()
+    job = run(write_jsonl(tmp_path / "in", events), time="t", horizon="25m").model
+    one, many, prompt = (streamreg.LinearRegression(time="t", horizon=own) for own in ("25m", "25m", None))
+    for x, y in zip(rows, labels, strict=True):
+        one.learn_one(x, y)
+    for model in (many, prompt):
+        model.learn_many(rows[:-1], labels[:-1])
+        model.learn_one(rows[-1], labels[-1])
+    job.set_age(0)
+    assert one.intercept == many.intercept == job.linear.coefficients().intercept[0] != prompt.intercept
+    with pytest.raises(UsageError, match="horizon that is a time needs time"):
+        streamreg.LinearRegression(horizon="1d")

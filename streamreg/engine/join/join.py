@@ -50,9 +50,11 @@ class Join:
     def __init__(self, settings: LabelSettings, model: Model) -> None:
         """The model has its state already."""
         self.settings = settings
-        age = math.inf if settings.delay else settings.hold_for
+        most, age = settings.hold_events, math.inf if settings.delay else settings.hold_for
+        if settings.delay and not settings.delay[1] and model.features.id is None:
+            most = int(settings.delay[0]) + 1  # No second label can come, so no id need be remembered.
         expired_target = _expired_target(settings.expired_label, model)
-        self.index, self.watch = JoinIndex(settings.hold_events, age, expired_target), LabelWatch(expired_target)
+        self.index, self.watch = JoinIndex(most, age, expired_target), LabelWatch(expired_target)
         self.delayed = settings.delay and DelayedLabels(model, settings.delay, settings.hold_events)
         self.queue = LabelQueue(model) if self.delayed is None else self.delayed
         self._rows = RowStore()
