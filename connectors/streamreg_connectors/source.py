@@ -34,6 +34,8 @@ NESTED = {b"nested": b""}
 Its values are numbers, text or lists of text. Its own name is made of dots alone.
 """
 
+RECORD_PARTS = "_kafka."
+"""Begins the names of columns that hold a record's other parts, such as its key. A source adds those `expected`."""
 
 SKIPS = ("already_read", "header", "title", "blank", "comment", "continuation")
 """The kinds of line that give no row. A `continuation` is a line of a record other than its first."""

@@ -16,6 +16,7 @@ from streamreg.api.batches import batch_of, batches_of, column_names, holds_dict
 from streamreg.api.blocks import NumberArray
 from streamreg.api.columns import check_known, check_options
 from streamreg.api.labels import Objects, as_column, as_vector, is_categorical, matched, read_classes, unhashable
+from streamreg.api.shaping import shape_in_place
 from streamreg.api.shortcut import Shortcut, as_number
 from streamreg.engine.records import times_of
 from streamreg.engine.settings import BatchSettings
@@ -51,7 +52,8 @@ class DirectModel:
 
     def __init__(self, model: Model, objects: Objects) -> None:
         self._model, self._objects = model, objects
-        self._reading = model.encoder.roles.reading(BatchSettings().batch_size)
+        reading, self._shaper = model.encoder.roles.reading(BatchSettings().batch_size), model.encoder.shaper(False)
+        self._reading = self._shaper.added_to(reading) if self._shaper else reading
         self._lock = threading.RLock()
         self.shortcut = Shortcut(model, self._lock)
         """Try it before `learn_one` and `predict_one`, which give the same result."""
@@ -113,7 +115,7 @@ class DirectModel:
     def predict_one(self, x: Any) -> Any:
         """A regression's prediction; for a binary model the probability of `labels[1]`; for softmax a list of all."""
         with self._lock:
-            events = self._model.encoder.read_unlabelled(batch_of([x], self._reading))
+            events = self._read_unlabelled(batch_of([x], self._reading))
             row = self._predict(events, None)[0].tolist()
             if self._model.settings.task == "binary":
                 return row[1] if len(row) == 2 else 0.0
@@ -135,7 +137,7 @@ class DirectModel:
         with self._lock:
             encoder, (batches, block) = self._model.encoder, self._cut(table, learning=False)
             parts, first = [np.empty((0, len(self.labels) if encoder.classifies else 1))], 0
-            for events in map(encoder.read_unlabelled, batches):
+            for events in map(self._read_unlabelled, batches):
                 parts.append(self._predict(block.into(events, first) if block else events, first))
                 first += len(events)
             return np.concatenate(parts)
@@ -150,15 +152,25 @@ class DirectModel:
             self._check_dicts(table if learning else [])
         elif first := next(batches, None):
             names = list(dict.fromkeys([*map(str, column_names(table)), *first.columns.schema.names]))
-            names = [name for name in names if name.strip(".")]
+            if self._shaper:
+                shaped = self._shaper.shape(first, filters=False)
+                names += shaped.batch.columns.schema.names
+                if learning and not self.model.events:
+                    self._shaper.check_header(shaped, "X")
+            names = [name for name in dict.fromkeys(names) if name.strip(".")]
             if names and learning and not self.model.events:
                 check_options(encoder, names, dicts=None)
             check_known(encoder, names, learning)
             batches = itertools.chain([first], batches)
         return batches, block
 
+    def _read_unlabelled(self, batch: Batch) -> Events:
+        """Each row is predicted, even one that `where` would keep from being learned."""
+        shaped = self._shaper.shape(batch, filters=False).batch if self._shaper else batch
+        return self._model.encoder.read_unlabelled(shaped)
+
     def _check_dicts(self, events: Sequence[Any]) -> None:
-        if self._model.features.features and not self.model.events:
+        if self._model.features.features and not (self.model.events or self._shaper):
             keys = dict.fromkeys(str(key) for event in events if isinstance(event, Mapping) for key in event)
             check_options(self._model.encoder, list(keys), len(events))
 
@@ -184,7 +196,10 @@ class DirectModel:
         encoded = None
         self.shortcut.settle()
         stages = {name: stage.copy() for name, stage in model.encoder.stages.items()}
-        checked = list(self._checked(batches, y, w, single, declared, None if block else stages))
+        filtered = None
+        if self._shaper:
+            y, filtered = shape_in_place(self._shaper, batches, model.features.target, y)
+        checked = list(self._checked(batches, y, w, filtered, single, declared, None if block else stages))
         model.encoder.stages = stages
         try:
             for first, events in checked:
@@ -207,6 +222,7 @@ class DirectModel:
         batches: list[Batch],
         y: NDArray[Any],
         w: NDArray[Any] | None,
+        filtered: NDArray[np.bool_] | None,
         single: bool,
         declared: bool,
         stages: dict[str, Stage] | None,
@@ -228,18 +244,22 @@ class DirectModel:
                     y[rows], model.features.missing, None if declared else model.features.classes
                 )
                 events.faults += unhashable(y[rows])
+            taken = np.ones(len(events), np.bool_)
+            if filtered is not None:  # They stay in the batch, so that an error can name the caller's row.
+                taken, events.repeats = ~filtered[rows], filtered[rows]
             if stages:
                 model.encoder.resolve(events, stages=stages)
-            faults, targets, everyone = events.faults, events.targets, np.ones(len(events), np.bool_)
+            faults = events.faults = [fault for fault in events.faults if taken[fault.row]]
+            targets = events.targets
             if not isinstance(targets, Identifiers):
                 outside, allowed = model.learners[MAIN].label_problem(targets)
                 faults += [
                     Fault(row, "label_out_of_range", f"the target is {targets[row]:g}, not {allowed}")
-                    for row in np.flatnonzero(outside)[:1].tolist()
+                    for row in np.flatnonzero(outside & taken)[:1].tolist()
                 ]
-            elif classes and (refused := classes.assign(targets, everyone)[2]):
+            elif classes and (refused := classes.assign(targets, taken)[2]):
                 if single and not faults:  # It is counted, as in a job, or a stray first label would stay for good.
-                    model.encoder.classes.assign(targets, everyone)
+                    model.encoder.classes.assign(targets, taken)
                 faults += refused
             _refuse(faults, None if single else first)
             yield first, events

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -40,8 +41,12 @@ def _as_text(report: dict[str, Any]) -> str:
 
     columns = report["columns"]
     lines = [f"{report['events']:,} events read, {len(columns):,} columns; {report['rejected']:,} would be rejected"]
+    if report["filtered"]:
+        lines[0] += f", {report['filtered']:,} are filtered"
     if report["repeats"]:
         lines[0] += f", {report['repeats']:,} are repeats"
+    if "derived" in report:
+        lines += ["", *map(printable, _stages(report))]
     rows = [
         (
             column["name"],
@@ -60,3 +65,18 @@ def _as_text(report: dict[str, Any]) -> str:
     notes += [f"A run would stop: {problem}" for problem in report["problems"]]
     notes += [f"Rejected {rejection['where']}: {rejection['detail']}" for rejection in report["rejections"]]
     return "\n".join(lines + [""] * bool(notes) + list(map(printable, notes)))
+
+
+def _stages(report: dict[str, Any]) -> Iterator[str]:
+    if unwrap := report["unwrap"]:
+        yield f"--unwrap {unwrap['path']}: {unwrap['without_event']:,} records have nothing there and are not filtered"
+    for stage in report["derived"]:
+        yield f"{stage['option']}: fails on {stage['failed']:,}"
+        for example in stage["examples"]:
+            inputs = ", ".join(f"{name} = {value or 'missing'}" for name, value in example["from"].items())
+            yield f"  {example['value'] or 'missing'}" + (f"  from {inputs}" if inputs else "")
+        yield from (f"  fails on {own['where']}: {own['record']}" for own in stage["failures"])
+    if stage := report["where"]:
+        yield f"{stage['option']}: filters {report['filtered']:,}, fails on {stage['failed']:,}"
+        yield from (f"  filters {own['where']}: {own['record']}" for own in stage["examples"])
+        yield from (f"  fails on {own['where']}: {own['record']}" for own in stage["failures"])

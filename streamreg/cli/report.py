@@ -45,8 +45,14 @@ def counts_line(snapshot: Snapshot) -> str:
 
 def passed_over(counts: Mapping[str, Any]) -> str:
     """The end of a line of counts: the repeats, the odd predictions, and the lines that held no record."""
-    notes = {"repeats": "repeats", "no_estimate": "predicted before any label", "bounded": "predictions bounded"}
+    notes = {
+        "filtered": "filtered",
+        "repeats": "repeats",
+        "no_estimate": "predicted before any label",
+        "bounded": "predictions bounded",
+    }
     text = "".join(f", {counts[name]:,} {note}" for name, note in notes.items() if counts[name])
+    text += "".join(f", --{printable(label)} failed on {n:,}" for label, n in counts["failed_by_expression"].items())
     kinds = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in counts["skipped"].items() if count)
     return text + (f"; lines skipped: {kinds}" if kinds else "")
 

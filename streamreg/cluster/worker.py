@@ -147,7 +147,13 @@ class _ShareReader:
         self.startup_check, self.receipt = StartupCheck(Trainer(self._model, setup.metrics)), ""
         encoder = self._model.encoder
         self.feed = Feed(
-            setup.source(), position, encoder.reading(batch_size), encoder.read, self._stop, decoders=1
+            setup.source(),
+            position,
+            encoder.reading(batch_size),
+            encoder.read,
+            self._stop,
+            decoders=1,
+            shaper=encoder.shaper(),
         )  # A worker has one CPU.
 
     def begin(self, base: Base, drift: Drift | None) -> Trainer:

@@ -2,9 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from streamreg_connectors.source import SKIPS
+
+if TYPE_CHECKING:
+    from streamreg.features.shape.report import Shaped
 
 
 @dataclass
@@ -20,25 +23,36 @@ class Counts:
     """By reason."""
     skipped: Counter[str] = field(default_factory=Counter)
     """Lines that gave no record, by kind."""
+    filtered: int = 0
+    failed: Counter[str] = field(default_factory=Counter)
+    """Records on which an expression failed, by expression."""
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        counters: dict[str, Any] = {name: Counter(state[name]) for name in ("rejected", "skipped")}
+        counters: dict[str, Any] = {name: Counter(state[name]) for name in ("rejected", "skipped", "failed")}
         return cls(**state | counters)
 
     def add(self, other: Self) -> None:
         for name, count in vars(other).items():
             setattr(self, name, getattr(self, name) + count)
 
+    def add_shaped(self, shaped: "Shaped | None") -> None:
+        """Count the filtered records, which no batch holds, and the failures."""
+        if shaped:
+            self.read, self.filtered = self.read + shaped.filtered, self.filtered + shaped.filtered
+            self.failed.update({label: len(rows) for label, rows in shaped.failed.items()})
+
     def summary(self) -> dict[str, Any]:
         return {
             "rejected": self.rejected.total(),
             "unlabelled": self.unlabelled,
             "repeats": self.repeats,
+            "filtered": self.filtered,
             "no_estimate": self.no_estimate,
             "bounded": self.bounded,
             "read": self.read,
             "lines": self.read + self.skipped.total(),
             "rejected_by_reason": dict(self.rejected),
+            "failed_by_expression": dict(self.failed),
             "skipped": {kind: int(self.skipped[kind]) for kind in SKIPS},
         }

@@ -15,6 +15,8 @@ from streamreg_connectors.source import Batch, Chunk, Position, Reading, Source
 
 if TYPE_CHECKING:
     from streamreg.engine.unique.fingerprints import UniqueColumns
+    from streamreg.features.shape.report import Shaped
+    from streamreg.features.shape.shaper import Shaper
 
 _DECODERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 6)
 _LARGEST_REUSED_BYTES = 31 << 20
@@ -30,6 +32,8 @@ class Delivery(NamedTuple):
     """The entries of `position` that tell where a file or partition begins, before any of its events."""
     fingerprints: Keys | None = None
     """Of each row's value of the `--unique` columns."""
+    shaped: "Shaped | None" = None
+    """How the batch was made from the records, if it was shaped."""
 
 
 class Feed:
@@ -42,13 +46,15 @@ class Feed:
         stop: threading.Event,
         decoders: int = _DECODERS,
         unique: "UniqueColumns | None" = None,
+        shaper: "Shaper | None" = None,
     ) -> None:
         # glibc asks the kernel anew for a block larger than any that it has freed, and the page faults of a chunk's
         # arrays would cost a fifth of the run. Freeing one large block here raises that threshold.
         np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         self.source, self.ended = source, False
-        self._read, self._stop, self._unique = read, stop, unique
+        self._read, self._stop, self._unique, self._shaper = read, stop, unique, shaper
         reading = unique.added_to(reading) if unique else reading
+        reading = shaper.added_to(reading) if shaper else reading
         self._closed = threading.Event()
         self._ahead: queue.Queue[Future[Delivery | None]] = queue.Queue(2 * decoders)
         self._pool = ThreadPoolExecutor(decoders, "decode")
@@ -114,5 +120,7 @@ class Feed:
         # Each start causes a checkpoint. A finite source may be thousands of empty files, so only its first counts.
         if not len(batch) and (self.source.endless or not before):
             starts = {name: entry for name, entry in chunk.position.items() if name not in before}
+        shaped = self._shaper.shape(batch) if self._shaper else None
+        batch = shaped.batch if shaped else batch
         fingerprints = self._unique.fingerprints(batch) if self._unique else None
-        return Delivery(batch, self._read(batch), chunk.position, starts, fingerprints)
+        return Delivery(batch, self._read(batch), chunk.position, starts, fingerprints, shaped)

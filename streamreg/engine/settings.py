@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from streamreg.features.shape.settings import Shaping
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import Duration, flag, option, parse_span
 
@@ -61,6 +62,14 @@ class BatchSettings:
 
 
 @dataclass(frozen=True)
+class RecordSettings:
+    """Records of another shape than those that the model learned from"""
+
+    unwrap: str | None = option(None, "In place of the stored --unwrap; '' for none.", metavar="PATH")
+    where: str | None = option(None, "In place of the stored --where; '' for none.", metavar="EXPR")
+
+
+@dataclass(frozen=True)
 class UniqueSettings:
     """Repeated events"""
 
@@ -83,6 +92,11 @@ class LabelSettings:
     """Late labels"""
 
     labels: str | None = option(None, "Also read labels from this source, and join them by --id.", metavar="SOURCE")
+    labels_unwrap: str | None = option(None, "As --unwrap, for the source of --labels.", metavar="PATH")
+    labels_derive: tuple[str, ...] = option(
+        (), "As --derive, for the source of --labels, such as clicked=1.", metavar="NAME=EXPR", commas=False
+    )
+    labels_where: str | None = option(None, "As --where, for the source of --labels.", metavar="EXPR")
     label_delay: str | None = option(
         None, "Backtest: learn each label this long after its event. A count of events, or a time.", metavar="WHEN"
     )
@@ -99,6 +113,8 @@ class LabelSettings:
             raise UsageError(f"--hold-events is {self.hold_events}, not between 1 and {1 << 30}")
         if self.hold_for <= 0:
             raise UsageError("--hold-for must be more than 0")
+        if self.shaping and not self.labels:
+            raise UsageError("--labels-unwrap, --labels-derive and --labels-where need --labels, with its source")
         if self.delay is None:
             return
         for name in ("labels", "hold_for", "expired_label"):
@@ -108,6 +124,10 @@ class LabelSettings:
                 )
         if not self.delay[1] and self.delay[0] >= self.hold_events:
             raise UsageError(f"--label-delay is {self.label_delay}, so --hold-events must be more than that")
+
+    @property
+    def shaping(self) -> Shaping:
+        return Shaping.of(self.labels_unwrap, self.labels_where, self.labels_derive, "--labels-")
 
     @property
     def delay(self) -> tuple[float, bool] | None:

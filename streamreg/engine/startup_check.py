@@ -11,6 +11,7 @@ from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import describe_fault
 from streamreg.engine.records import ids_of, sound_rows
 from streamreg.engine.scoring import knows_any_feature
+from streamreg.engine.shaping_check import shaping_check
 from streamreg.engine.trainer import Outcome, Trainer
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.roles import NAMING_OPTIONS
@@ -100,13 +101,19 @@ class StartupCheck:
         """Under `--id` it may come with the labels alone, so a header of the events need not have it."""
         self._names: list[str] = []
         self._checked: tuple[str, list[str]] | None = None
+        self._shaping = shaping_check(trainer.model.encoder.shaper(), trainer.is_reshaped or not self.passed)
+        self._label_shaping = shaping_check(trainer.label_shaper, not trainer.has_label)
 
     def excuse(self) -> None:
         """For a worker, once another's share has shown the job to be right."""
         self.passed, self._is_new, self._requirements = True, False, []
+        if self._shaping:
+            self._shaping.refuses = False
 
     def check_events(self, delivery: Delivery) -> None:
         """Before the trainer takes them."""
+        if self._shaping and delivery.shaped:
+            self._shaping.check(delivery.shaped)
         batch = delivery.batch
         names = batch.columns.schema.names
         if not self._trainer.model.events and len(batch):
@@ -131,6 +138,8 @@ class StartupCheck:
 
     def check_labels(self, delivery: Delivery) -> None:
         """A source of labels needs only the id and the target."""
+        if self._label_shaping and delivery.shaped:
+            self._label_shaping.check(delivery.shaped)
         batch = delivery.batch
         self._weight_seen |= delivery.events.weighted is not None
         if batch.has_header and not self._trainer.has_label:
@@ -155,6 +164,10 @@ class StartupCheck:
 
     def check_end(self) -> None:
         """The source has ended."""
+        if self._shaping:
+            self._shaping.check_end(needs_events=not self.passed)
+        if self._label_shaping:
+            self._label_shaping.check_end(needs_events=False)
         if not self.passed:
             self._events.refuse_at(1)
         for requirement in self._requirements:

@@ -60,6 +60,9 @@ class Trainer:
         self.scores = Scorekeeper(model, metrics, auto_promote)
         self.join: Join | None = None
         self.tally = Counts()
+        self.label_shaper = model.encoder.shaper(shaping=labels.shaping)
+        self.is_reshaped = False
+        """It resumes under another --unwrap, --derive or --where, which no record has yet shown to be right."""
         self.standalone: list[str] = []
         """Challengers that were made before challengers inherited the job's options, and go on without."""
         self._before_end: dict[str, Any] | None = None
@@ -179,7 +182,7 @@ class Trainer:
 
         `ceiling` is how far the join's clock may go. With `release`, a label whose event has come waits for no time.
         """
-        self._note_read(delivery.batch)
+        self._note_read(delivery)
         events, fingerprints, merged = delivery.events, delivery.fingerprints, None
         count, check = len(events), self.model.learners[MAIN].label_problem
         self.model.encoder.resolve(events, self.join is not None)  # It may withdraw a fault, so it goes first.
@@ -228,7 +231,7 @@ class Trainer:
     def queue_labels(self, delivery: Delivery) -> Outcome:
         """Take records of the source of labels. They are learned as the events catch up with them."""
         assert self.join
-        self._note_read(delivery.batch)
+        self._note_read(delivery)
         faults = self.join.queue.add(delivery.events, delivery.batch)
         self.tally.rejected.update(fault.reason for fault in faults)
         return Outcome([], faults, _first_sound(faults), [])
@@ -239,10 +242,12 @@ class Trainer:
         if self.scores.promotion_test:
             self.scores.promotion_test.forget()
 
-    def _note_read(self, batch: Batch) -> None:
+    def _note_read(self, delivery: Delivery) -> None:
+        batch, before = delivery.batch, self.read
         self.tally.read += len(batch)
+        self.tally.add_shaped(delivery.shaped)
         self.tally.skipped.update(batch.skipped)
-        if len(batch):
+        if self.read > before:
             self.last_event_at = time.time()
 
     def _teach(self, encoded: EncodedBatch, events: Events, ceiling: float) -> Predicted:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from streamreg.features.settings import ROLES, FeatureSettings
 from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.options import flag, suggestion
-from streamreg_connectors.source import Reading
+from streamreg_connectors.source import RECORD_PARTS, Reading
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,9 @@ NAMING_OPTIONS = (*ROLES, *_LISTS)
 IGNORED, ROLE, PLAIN, SPARSE, CATEGORICAL, TEXT = range(6)
 """What the options make of a name. From PLAIN on, it is a feature."""
 _MAX_REMEMBERED = 1 << 17
+
+ENVELOPE = "_envelope."
+"""Begins the names of a record's fields outside `--unwrap`."""
 
 
 class ColumnRoles(NamedTuple):
@@ -59,6 +62,11 @@ class Roles:
         self.time_parts = self._asked_of_time() if settings.time is not None and full_calendar else ()
         """The parts of the `--time` column that are features."""
         self.predicts_by_time = bool(self.time_parts)
+        self._asides = RECORD_PARTS, ENVELOPE
+        named = [name for option in _LISTS if option != "ignore" for name in self._named_by(option)]
+        self._named_asides = tuple(name for name in named if fold(name).startswith(self._asides))
+        self.stand_ins = _stand_ins(settings) - set(map(fold, named))
+        """The folded names of columns that would be features, but that a derived role is made from."""
         for option in ("text", "cross", "poly", "bins"):
             for name in self._named_by(option):
                 if not _is_pattern(name) and (self._find_kind(name) == ROLE or matches(settings.ignore, name)):
@@ -95,6 +103,11 @@ class Roles:
 
     def is_verbatim(self, name: str) -> bool:
         return fold(name) in self._spelled or self.kind(name) >= CATEGORICAL
+
+    def holds_names(self, name: str) -> bool:
+        """Whether the options make even `NA` a value of this column."""
+        is_key = fold(name) in (fold(own) for own in (self.settings.id, *(self.settings.by or ())) if own)
+        return is_key or self.kind(name) == CATEGORICAL
 
     def layout(self, names: Sequence[str], marked: Mapping[str, str]) -> ColumnRoles:
         """`marked` holds the roles that the format gives, which the options override."""
@@ -168,6 +181,8 @@ class Roles:
         folded = fold(name)
         if folded in self._special:  # Another spelling of the target is no feature either, or it would leak.
             return ROLE
+        if folded in self.stand_ins or (folded.startswith(self._asides) and not matches(self._named_asides, name)):
+            return IGNORED
         if self._chosen and not (self._chosen.fullmatch(folded) or folded in self._times):
             return IGNORED
         for kind, expression in self._declared:
@@ -183,6 +198,22 @@ def roles_of(settings: FeatureSettings, classifies: bool, full_calendar: bool = 
     A model of checkpoint format 1 lacks the `full_calendar`: its dates give no month, and its `--time` no part.
     """
     return Roles(settings, classifies, full_calendar)
+
+
+def _stand_ins(settings: FeatureSettings) -> set[str]:
+    """What the target is made from would leak it. A column that another role merely renames is that role."""
+    roles, found = set(map(fold, settings.roles.values())), set[str]()
+    leaking = {fold(settings.target or "")}
+    for name, text in reversed(settings.shaping.derive):
+        if fold(name) in roles | leaking:
+            from streamreg.features.shape.expression import formula_of
+
+            expression = formula_of(name, text).expression
+            if fold(name) in leaking:
+                leaking.update(map(fold, expression.columns))
+            elif expression.is_copy:
+                found.update(map(fold, expression.columns))
+    return (found | leaking) - roles - {""}
 
 
 def fold(name: str) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from streamreg.features.shape.settings import Shaping
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import flag, option
 
@@ -63,9 +64,15 @@ class FeatureSettings:
         metavar="N",
         fixed=True,
     )
+    unwrap: str | None = option(None, "The event is the object at this path, such as payload.after.", metavar="PATH")
+    derive: tuple[str, ...] = option(
+        (), "Add a column from a SQL expression, such as size=ln(area).", metavar="NAME=EXPR", commas=False
+    )
+    where: str | None = option(None, "Keep only the records for which this SQL expression holds.", metavar="EXPR")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "by", self.by or None)
+        _ = self.shaping  # Making it refuses a wrong option.
         if self.max_categories is not None and not 1 <= self.max_categories <= 1 << 26:
             raise UsageError(f"--max-categories is {self.max_categories}, not between 1 and {1 << 26}")
         if not 2 <= self.degree <= MAX_DEGREE:
@@ -92,6 +99,10 @@ class FeatureSettings:
     @property
     def key_roles(self) -> list[str]:
         return [f"by {at + 1}" if at else "by" for at in range(len(self.by or ()))]
+
+    @property
+    def shaping(self) -> Shaping:
+        return Shaping.of(self.unwrap, self.where, self.derive)
 
     @property
     def decimal_mark(self) -> int:

@@ -15,6 +15,7 @@ from streamreg.features.encode.encoder import Encoder
 from streamreg.features.profile import ColumnProfile
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import Options
+from streamreg.job.peek_shaping import StageReport
 from streamreg.job.resume import repeat_filter
 from streamreg.learners.settings import ModelSettings
 from streamreg.models.model import Model
@@ -33,8 +34,17 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
     unique, repeats = repeat_filter(options[UniqueSettings], model), 0
     reading = dataclasses.replace(encoder.reading(events), wanted=lambda _: True)  # Ignored columns are shown too.
     reading = unique.columns.added_to(reading) if unique else reading
+    shaper = encoder.shaper()
+    reading, stages = (shaper.added_to(reading), StageReport(shaper)) if shaper else (reading, None)
     for delivery in _deliveries(location, options, encoder, reading, events, wait, stop):
         batch, count = delivery.batch, min(len(delivery.batch), events - read)
+        batch = dataclasses.replace(
+            batch,
+            columns=batch.columns.slice(0, count),
+            faults=[fault for fault in batch.faults if fault.row < count],
+            timestamps=None if batch.timestamps is None else batch.timestamps[:count],
+        )
+        batch = stages.shape(batch) if stages else batch
         if batch.has_header and not problems:
             try:
                 encoder.roles.check_header(batch.columns.schema.names, printable(str(batch.origin.get("file"))))
@@ -42,18 +52,15 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
                     unique.columns.check_header(batch.columns.schema.names, printable(str(batch.origin.get("file"))))
             except UsageError as error:
                 problems.append(str(error))
-        first = dataclasses.replace(
-            batch, columns=batch.columns.slice(0, count), faults=[f for f in batch.faults if f.row < count]
-        )
-        found = encoder.read(first)
+        found = encoder.read(batch)
         if unique:
             encoder.resolve(found, admit_unlabelled=True)
             joins = encoder.settings.id is not None
-            found.repeats = unique.mark(unique.columns.fingerprints(first), found, model, joins)
+            found.repeats = unique.mark(unique.columns.fingerprints(batch), found, model, joins)
             repeats += int(found.repeats.sum())
         encoded, faults = encoder.encode_lazily(found, model.learner.label_problem, admit_unlabelled=True)
         collections.deque(encoded, maxlen=0)
-        profile.add(first, found)
+        profile.add(batch, found)
         reasons.update(fault.reason for fault in faults)
         for fault in faults[: MAX_REJECTIONS - len(rejections)]:
             rejections.append(
@@ -66,7 +73,11 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
         "rejected_by_reason": dict(reasons),
         "rejections": rejections,
         "repeats": repeats,
+        "filtered": 0,
     }
+    if stages:
+        report |= stages.report()
+        problems = stages.problems + problems
     if encoder.classifies:
         report["classes"] = model.labels
     return report | {"problems": problems, "columns": profile.columns()}

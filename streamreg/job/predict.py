@@ -12,7 +12,8 @@ from streamreg.engine.counts import Counts
 from streamreg.engine.feed import Feed
 from streamreg.engine.outputs import PREDICTIONS, Outputs
 from streamreg.engine.scoring import predict_events, unknown_keys
-from streamreg.engine.settings import BatchSettings, UniqueSettings
+from streamreg.engine.settings import BatchSettings, RecordSettings, UniqueSettings
+from streamreg.engine.shaping_check import shaping_check
 from streamreg.engine.startup_check import Requirement
 from streamreg.features.roles import matches
 from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints
@@ -21,13 +22,19 @@ from streamreg.job.resume import repeat_filter
 from streamreg.models.model import Model
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError, listing, printable, quoted
+from streamreg_base.options import as_values
 from streamreg_connectors.source import Batch, Reading
 
 log = logging.getLogger(__name__)
 
 
 def predict_job(
-    checkpoint: str, location: str, options: Options, stop: threading.Event, keep: tuple[str, ...] = ()
+    checkpoint: str,
+    location: str,
+    options: Options,
+    stop: threading.Event,
+    keep: tuple[str, ...] = (),
+    records: RecordSettings = RecordSettings(),  # noqa: B008
 ) -> Counts:
     """The predicted events are counted as `unlabelled`. The columns that `keep` names are copied to the predictions."""
     model = Model.from_state(read(Path(checkpoint))["model"])
@@ -37,6 +44,9 @@ def predict_job(
     endpoint, places = options.endpoint(location), {PREDICTIONS: options.endpoint("-")} | sink_endpoints(options, None)
     counts, header, strangers, first_stranger = Counts(), list[str](), 0, ""
     unique, known = repeat_filter(options[UniqueSettings], model), None
+    overrides = {name: value for name, value in as_values(records).items() if value is not None}
+    shaper = model.encoder.shaper(False, dataclasses.replace(model.features, **overrides).shaping)
+    check = shaping_check(shaper, refuses=True)
     if model.encoder.columns or len(model.encoder.vocabulary):
         known = Requirement.of_known_feature(model.encoder, "the model")
     with contextlib.ExitStack() as stack:
@@ -51,9 +61,13 @@ def predict_job(
         stack.callback(stop.set)
         reading = _keeping(model.encoder.reading_for_prediction(options[BatchSettings].batch_size), keep)
         reading = dataclasses.replace(reading, learning=False)
-        feed = Feed(source, {}, reading, model.encoder.read_unlabelled, stop, unique=unique.columns if unique else None)
+        columns = unique.columns if unique else None
+        feed = Feed(source, {}, reading, model.encoder.read_unlabelled, stop, unique=columns, shaper=shaper)
         for delivery in stack.enter_context(feed):
             batch, events = delivery.batch, delivery.events
+            if check and delivery.shaped:
+                check.check(delivery.shaped)
+                counts.add_shaped(delivery.shaped)
             if batch.has_header and header != (header := batch.columns.schema.names):
                 _check_header(model, batch, keep)
                 if unique:
@@ -73,6 +87,8 @@ def predict_job(
                 strangers += len(rows)
                 first_stranger = first_stranger or (events.model_keys.spelling(rows[0]) if events.model_keys else "")
         outputs.flush()
+        if check and feed.exhausted:
+            check.check_end(needs_events=False)
         if known and feed.exhausted:
             known.refuse_at(1)
     if strangers:

@@ -59,6 +59,7 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
             tree = _to_go_on_from(tree, trainer)
             model.restore(tree["model"])
             model.set_age(0)
+            trainer.is_reshaped = build(FeatureSettings, tree["model"]["features"]).shaping != model.features.shaping
             trainer.start(tree.get("trainer"))
             log.info("Resuming from %s, after %d events.", folder.path, model.events)
             if unique and trainer.read and not _unique_names(tree):
@@ -112,7 +113,8 @@ def _beginning(options: Options) -> dict[str, Any]:
     found = {"init_from": checkpoint.init_from, "keep_positions": checkpoint.keep_positions}
     for kind in SCHEMES.values():
         found |= kind.start_options(options[kind.settings_type])
-    return found
+    shapings = {"shaping": options[FeatureSettings].shaping, "labels_shaping": options[LabelSettings].shaping}
+    return found | {name: repr(shaping) for name, shaping in shapings.items() if shaping}
 
 
 def _starts_again(start: Tree, beginning: dict[str, Any], tree: Tree, changed: bool) -> bool:
@@ -175,6 +177,10 @@ def _changes(trainer: Trainer, tree: Tree) -> list[str]:
     if features["target"] is None and "progress" not in tree:  # Taught from Python, where labels have no column.
         features = features | model.features.roles | {"by": model.features.by}
     changes = _differences(build(FeatureSettings, features), model.features)
+    if features["derive"] or model.features.derive:
+        from streamreg.features.shape.changes import changed_derivations
+
+        changes += changed_derivations(build(FeatureSettings, features), model.features)
     for name, own in stored["learners"].items():
         if name in model.learners:
             whose = "" if name == MAIN else f" of --challenger {name}"

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 from streamreg.engine.commit import EVENTS, LABELS, Committer, Progress
 from streamreg.engine.feed import Feed
 from streamreg.engine.outputs import Outputs
-from streamreg.engine.settings import BatchSettings, CheckpointSettings
+from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSettings
 from streamreg.engine.snapshot import Publisher, Snapshot
+from streamreg.features.encode.encoder import Encoder
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints, source_endpoints
 from streamreg.job.options import Options
 from streamreg.job.resume import prepare
+from streamreg.learners.settings import ModelSettings
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
 from streamreg.storage.folder import Folder
@@ -46,6 +48,10 @@ class Wiring(contextlib.ExitStack):
         if self.events.needs_target and options[FeatureSettings].target is None:
             raise UsageError("name the field to predict with --target")
         options.check_labels(self.events.has_timestamps)
+        if options[FeatureSettings].shaping or options[LabelSettings].shaping:  # These refuse a wrong expression.
+            Encoder(options[FeatureSettings], options[ModelSettings].task).shaper(
+                shaping=options[LabelSettings].shaping
+            )
         written = self._sinks | ({"checkpoint": options.endpoint(str(path))} if path else {})
         for endpoint in self._sources.values():
             endpoint.source()  # Making one refuses a wrong path or option.
@@ -77,7 +83,10 @@ class Wiring(contextlib.ExitStack):
         return folder
 
     def sources(self, progress: Progress) -> dict[str, Source]:
-        made = {role: endpoint.source(progress.group) for role, endpoint in self._sources.items()}
+        groups = dict.fromkeys(self._sources, progress.group)
+        if LABELS in groups and self._sources[LABELS].address == self.events.address:
+            del groups[LABELS]  # A consumer group has one offset for each partition, which is that of the events.
+        made = {role: endpoint.source(groups.get(role)) for role, endpoint in self._sources.items()}
         return {role: self.enter_context(contextlib.closing(source)) for role, source in made.items()}
 
     def outputs(self) -> Outputs:
@@ -110,13 +119,15 @@ class Wiring(contextlib.ExitStack):
         encoder, every = trainer.model.encoder, self._options[CheckpointSettings].interval[1]
         reading = encoder.reading(int(min(self._options[BatchSettings].batch_size, every)))
         unique = trainer.unique.columns if trainer.unique else None
-        events = Feed(sources[EVENTS], positions.get(EVENTS, {}), reading, encoder.read, self._stop, unique=unique)
+        position, shaper = positions.get(EVENTS, {}), encoder.shaper()
+        events = Feed(sources[EVENTS], position, reading, encoder.read, self._stop, unique=unique, shaper=shaper)
         self.enter_context(events)
         if not (trainer.join and LABELS in sources):
             return events, None
         from streamreg.engine.labels import LabelFeed
 
-        labels = Feed(sources[LABELS], positions.get(LABELS, {}), reading, encoder.read_labels, self._stop)
+        position, shaper = positions.get(LABELS, {}), trainer.label_shaper
+        labels = Feed(sources[LABELS], position, reading, encoder.read_labels, self._stop, shaper=shaper)
         return events, LabelFeed(self.enter_context(labels), trainer.join)
 
     def final_snapshot(self, committer: Committer) -> Snapshot:

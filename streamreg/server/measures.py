@@ -53,6 +53,11 @@ def _counts(snapshot: Snapshot) -> Iterator[Measure]:
     yield Measure("events_learned_total", "Events learned.", counts["events"])
     yield Measure("events_unlabelled_total", "Events predicted without a label.", counts["unlabelled"])
     yield Measure("events_repeated_total", "Records passed over as repeats, by --unique.", counts["repeats"])
+    yield Measure("events_filtered_total", "Records that --where or --labels-where left out.", counts["filtered"])
+    for label, count in counts["failed_by_expression"].items():
+        yield Measure(
+            "expression_failures_total", "Records on which an expression failed.", count, (("expression", label),)
+        )
     yield Measure("predictions_no_estimate_total", "Predictions made before any label.", counts["no_estimate"])
     yield Measure("predictions_bounded_total", "Predictions that were held within the bounds.", counts["bounded"])
     yield Measure("lines_read_total", "Records read, and lines that held none.", counts["lines"])

@@ -59,8 +59,11 @@ def rehearse(model: Model) -> None:
 def _answers(model: Model, texts: list[bytes], explain: bool, first: int | None) -> list[Any]:
     """`first` is the index of the first event in its list, if it came in one."""
     records, encoder = Records.of(texts), model.encoder
-    columns, faults, _ = JsonDecoder(encoder.roles.reading(MAX_EVENTS))(records)
-    events = encoder.read_unlabelled(Batch(columns, {}, records.raw, faults))
+    reading, shaper = encoder.roles.reading(MAX_EVENTS), encoder.shaper(learning=False)
+    columns, faults, _ = JsonDecoder(shaper.added_to(reading) if shaper else reading)(records)
+    batch = Batch(columns, {}, records.raw, faults)
+    shaped = shaper.shape(batch, filters=False) if shaper else None
+    events = encoder.read_unlabelled(shaped.batch if shaped else batch)
     predicted, encoded, faults = predict_events(model, events)
     if faults:
         place = "" if first is None else f"the event at index {first + faults[0].row}: "
@@ -72,6 +75,11 @@ def _answers(model: Model, texts: list[bytes], explain: bool, first: int | None)
     def add(row: int, **fields: object) -> None:
         answers[row] = msgspec.to_builtins(answers[row]) | fields
 
+    if shaped:
+        for row in np.setdiff1d(np.arange(len(batch)), shaped.kept).tolist():
+            add(row, filtered=True)
+        for row in sorted({row for rows in shaped.failed.values() for row in rows.tolist()}):
+            add(row, failed=[label for label, rows in shaped.failed.items() if row in rows])
     for row in unknown_keys(model, encoded).tolist():
         add(row, unknown_key=True)
     for row, names in unknown_fields(encoder, events).items():

@@ -1,17 +1,17 @@
 """Reduces each record's value of the `--unique` columns to a fingerprint of two hashes, the same in every format."""
 
 import dataclasses
-import functools
 import math
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.features.read.columns import as_numbers, as_text, category_span
+from streamreg.features.read.columns import as_exact_text, category_span
 from streamreg.features.read.times import read_moments
-from streamreg.features.roles import CATEGORICAL, Roles, fold
-from streamreg_base.arrays import texts_of, to_arrow
+from streamreg.features.roles import ENVELOPE, Roles, fold
+from streamreg.features.shape.columns import find, split
+from streamreg_base.arrays import texts_of
 from streamreg_base.cells import MISSING, read_cells, trim
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.errors import UsageError, listing, quoted
@@ -45,7 +45,7 @@ class UniqueColumns:
 
     def check_header(self, header: list[str], where: str) -> None:
         for name in self.names:
-            if fold(name) not in map(fold, header):
+            if {fold(name), ENVELOPE + fold(name)}.isdisjoint(map(fold, header)):
                 hint = suggestion(name, header) or "."
                 raise UsageError(f"{where} has no column {quoted(name)} for --unique{hint} It has: {listing(header)}")
 
@@ -68,29 +68,14 @@ class UniqueColumns:
 
     def _present(self, name: str, text: pa.StringArray) -> NDArray[np.bool_]:
         """`NA` and the like are missing, unless the options say that the column holds names."""
-        settings = self._roles.settings
-        is_name = fold(name) in (fold(own) for own in (settings.id, *(settings.by or ())) if own)
-        cells = read_cells(text, settings.missing, declared=is_name or self._roles.kind(name) == CATEGORICAL)
+        cells = read_cells(text, self._roles.settings.missing, declared=self._roles.holds_names(name))
         return np.asarray(cells.kinds[:, 0] != MISSING)
 
 
 def _text_of(batch: Batch, name: str) -> pa.StringArray:
-    """Without a header, each event may spell the name in its own way. A list or a map counts as missing."""
-    spellings = sorted(sorted(own for own in batch.columns.schema.names if fold(own) == fold(name)), key=name.__ne__)
-    columns = map(batch.columns.column, spellings[:1] if batch.has_header else spellings)
-    texts = [_spelled(column) for column in columns if not pa.types.is_nested(column.type)]
-    return functools.reduce(pa.Array.fill_null, texts or [pa.nulls(len(batch), pa.string())])
-
-
-def _spelled(column: pa.Array) -> pa.StringArray:
-    if pa.types.is_timestamp(column.type):  # As UTC, which needs no database of zones.
-        return as_text(column.view(pa.timestamp(column.type.unit)))
-    if not pa.types.is_floating(column.type):
-        return as_text(column)
-    # Arrow would write a large whole number with an exponent. pandas makes floats of ids when one is missing.
-    numbers = as_numbers(column, ())
-    whole = (np.abs(numbers) < 2.0**63) & (numbers == np.floor(numbers))
-    return as_text(to_arrow(np.where(whole, numbers, 0).astype(np.int64), whole)).fill_null(as_text(column))
+    """A list counts as missing."""
+    found = find(split(batch.columns), (name, ENVELOPE + name), batch.has_header).singles
+    return pa.nulls(len(batch), pa.string()) if found is None else as_exact_text(found)
 
 
 @compiled

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,10 +25,14 @@ from streamreg.features.read.terms import Terms, merge
 from streamreg.features.read.unicode import compose, compose_header
 from streamreg.features.roles import ROLE, roles_of
 from streamreg.features.settings import FeatureSettings
+from streamreg.features.shape.settings import Shaping
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Integers, Rows, Shape
 from streamreg_connectors.source import Batch, Fault, Reading
+
+if TYPE_CHECKING:
+    from streamreg.features.shape.shaper import Shaper
 
 _MAX_CELLS = 1 << 22
 """The most numbers in an encoded batch."""
@@ -80,6 +84,15 @@ class Encoder:
             self.expansion = Expansion(self.roles, self.dense, link)
         self.spellings = Spellings()
         self._events = 0
+        self.shaper()  # Making it refuses a wrong expression.
+
+    def shaper(self, learning: bool = True, shaping: Shaping | None = None) -> "Shaper | None":
+        """What must shape a source's batches before they are read, if anything. By default, that of the events."""
+        if not (shaping := self.settings.shaping if shaping is None else shaping):
+            return None
+        from streamreg.features.shape.shaper import shaper_of
+
+        return shaper_of(shaping, self.roles, learning)
 
     @property
     def columns(self) -> dict[str, int]:
@@ -93,7 +106,8 @@ class Encoder:
     @property
     def needs_batches(self) -> bool:
         """Whether it does what the shortcuts for one dict and for a plain array know nothing of."""
-        return len(self.stages) > 1 or self.roles.predicts_by_time or len(self.settings.key_roles) > 1
+        settings = self.settings
+        return bool(len(self.stages) > 1 or self.roles.predicts_by_time or settings.key_roles[1:] or settings.shaping)
 
     @property
     def shape(self) -> Shape:

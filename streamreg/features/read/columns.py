@@ -76,6 +76,18 @@ def as_text(column: pa.Array) -> pa.StringArray:
     return compose_cells(text)
 
 
+def as_exact_text(column: pa.Array) -> pa.StringArray:
+    """Like `as_text`, for cells that are compared with those of a text format."""
+    if pa.types.is_timestamp(column.type):  # As UTC, which needs no database of zones.
+        return as_text(column.view(pa.timestamp(column.type.unit)))
+    if not pa.types.is_floating(column.type):
+        return as_text(column)
+    # Arrow would write a large whole number with an exponent. pandas makes floats of ids when one is missing.
+    numbers = as_numbers(column, ())
+    whole = (np.abs(numbers) < 2.0**63) & (numbers == np.floor(numbers))
+    return as_text(to_arrow(np.where(whole, numbers, 0).astype(np.int64), whole)).fill_null(as_text(column))
+
+
 def distinct_keys(keys: pa.Array, places: Integers) -> tuple[list[str], Integers]:
     """A map's distinct keys, and which of them is at each place."""
     encoded = as_text(keys).view(pa.binary()).dictionary_encode()

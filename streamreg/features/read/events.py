@@ -141,7 +141,7 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
         weights, weighted = np.nan_to_num(stated, nan=1.0), ~np.isnan(stated)
     times, parts = batch.timestamps if settings.time is None else np.full(rows, math.nan), None
     if settings.time is not None and "time" in special:
-        times, parts = _read_times(special["time"], roles, faults)
+        times, parts = read_times(special["time"], roles, faults)
     ids = read_names(special["id"]) if "id" in special else None
     model_keys = None
     if settings.by and all(role in special for role in settings.key_roles):
@@ -267,7 +267,7 @@ def _read_numbers(
     return numbers
 
 
-def _read_times(column: pa.Array, roles: Roles, faults: list[Fault]) -> tuple[Floats, NDArray[np.int8] | None]:
+def read_times(column: pa.Array, roles: Roles, faults: list[Fault]) -> tuple[Floats, NDArray[np.int8] | None]:
     """Unix seconds; and the parts, as in `ParsedTimes`, if any is a feature."""
     settings, name = roles.settings, quoted(roles.settings.time or "")
     column = column if holds_numbers(column.type) else as_text(column)

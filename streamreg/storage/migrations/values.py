@@ -25,6 +25,7 @@ def upgrade_values(tree: Tree) -> None:
     if not (model := tree.get("model")):
         return
     encoder, model["features"]["commas"] = model["encoder"], None
+    model["features"] |= {"unwrap": None, "derive": [], "where": None}
     _compose_features(encoder)
     if model["keys"]:
         _compose_keys(model["keys"]["directory"], (tree.get("trainer") or {}).get("join"))

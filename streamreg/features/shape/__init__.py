@@ -1,0 +1,1 @@
+"""`--unwrap`, `--derive` and `--where`: makes events of records, before they are read."""

@@ -1,0 +1,201 @@
+"""Unwraps, derives and filters, in that order. It keeps no state, so batches are shaped side by side."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.features.roles import ENVELOPE, Roles, fold
+from streamreg.features.shape.columns import Cells, Mask, NamedColumn, assemble, find, masked, renamed, split
+from streamreg.features.shape.envelope import Envelope
+from streamreg.features.shape.report import Shaped
+from streamreg.features.shape.settings import Shaping
+from streamreg_base.arrays import to_arrow, valid_of, values_of
+from streamreg_base.errors import UsageError, listing, quoted
+from streamreg_base.options import suggestion
+from streamreg_base.rows import Integers
+from streamreg_connectors.formats.cutter import no_columns
+from streamreg_connectors.source import RECORD_PARTS, Batch, Fault, Reading
+
+if TYPE_CHECKING:
+    from streamreg.features.shape.expression import Formula
+
+
+class Need(NamedTuple):
+    """A column that an expression reads from the records."""
+
+    column: str
+    formula: "Formula"
+
+
+class Shaper:
+    def __init__(self, shaping: Shaping, roles: Roles, learning: bool = True) -> None:
+        """Unless it is `learning` from a source, an event may also come without its envelope, or its target."""
+        self.shaping, self.learning, self._roles = shaping, learning, roles
+        self._envelope = Envelope(shaping.unwrap, allows_bare=not learning) if shaping.unwrap else None
+        self.formulas: list[Formula] = []
+        self._waves: list[list[Formula]] = []
+        if shaping.where or shaping.derive:  # Only these load DuckDB.
+            from streamreg.features.shape.formulas import formulas_of, waves_of
+
+            self.formulas = formulas_of(shaping, roles)
+            self._waves = waves_of(self.formulas)
+        self.needs = list(self._needs())
+        self.stand_ins = sorted(name for name in roles.stand_ins if not name.startswith((ENVELOPE, RECORD_PARTS)))
+        self._derived = {fold(own.name) for own in shaping.derive}
+        self._named = list({fold(name): name for name in roles.reading(1).expected}.values())
+        spare = (name for role, name in roles.settings.roles.items() if role in ("target", "weight", "id"))
+        self._spare = set() if learning else set(map(fold, spare))
+        """A prediction can do without these."""
+
+    def added_to(self, reading: Reading) -> Reading:
+        """A column that the model uses is read as ever. Another keeps its spelling, unless it is taken for a number."""
+        needed = {fold(need.column) for need in self.needs}
+        numbers = {fold(name) for own in self.formulas for name in own.numbers(reading.verbatim(own.name))}
+
+        def wanted(name: str) -> bool:
+            folded = fold(name)
+            is_needed = any(own == folded or own.startswith(f"{folded}.") for own in needed)
+            return is_needed or folded in self._derived or reading.wanted(name)
+
+        def verbatim(name: str) -> bool:
+            if fold(name) in needed and (fold(name) in self._derived or not reading.wanted(name)):
+                return fold(name) not in numbers
+            return reading.verbatim(name)
+
+        expected = [name for name in reading.expected if fold(name) not in self._derived]
+        expected += [need.column for need in self.needs]
+        own = dataclasses.replace(reading, wanted=wanted, verbatim=verbatim, expected=tuple(expected))
+        return self._envelope.added_to(own) if self._envelope else own
+
+    def shape(self, records: Batch, filters: bool = True) -> Shaped:
+        """Unless it `filters`, the batch keeps every row, and `kept` only tells which would have stayed."""
+        rows, columns, has_header = len(records), split(records.columns), records.has_header
+        sound, bare = np.ones(rows, np.bool_), np.zeros(rows, np.bool_)
+        sound[[fault.row for fault in records.faults]] = False
+        if self._envelope:
+            columns, bare = self._envelope.unwrap(columns, rows)
+            columns = self._with_named_fields(columns, has_header)
+        names = [own.name.removeprefix(ENVELOPE) for own in columns if not own.is_nested]
+        found = {need.column: self._find(columns, need.column, has_header) for need in self.needs}
+        first_rows = {name: _first(own.present(rows) & sound) for name, own in found.items() if own != (None, None)}
+        passes, failures, done = np.ones(rows, np.bool_), {}, set[str]()
+        for wave in self._waves:
+            from streamreg.features.shape.formulas import evaluate
+
+            read = (name for own in wave for name in own.expression.columns)
+            cells = {name: find(columns, [name], has_header) if fold(name) in done else found[name] for name in read}
+            done.update(fold(own.name) for own in wave)
+            for formula, made, failed in evaluate(wave, cells, rows, self._roles):
+                failures[formula] = failed & sound
+                if formula.name:
+                    inputs = [cells[name] for name in formula.expression.columns]
+                    columns = _with_derived(columns, formula.name, made, inputs, records)
+                else:
+                    passes = self._passes(formula, made, cells, bare) | ~sound
+        without_event = np.flatnonzero(bare & sound & passes).tolist() if self.learning else []
+        detail = f"the record has no fields at {self.shaping.prefix}unwrap {quoted(self.shaping.unwrap)}"
+        faults = [*records.faults, *(Fault(row, "nothing_to_unwrap", detail) for row in without_event)]
+        batch = dataclasses.replace(records, columns=assemble(columns, rows), faults=sorted(faults))
+        failed_rows = {own.label: np.flatnonzero(mask & passes if own.name else mask) for own, mask in failures.items()}
+        failed_rows = {label: own for label, own in failed_rows.items() if len(own)}
+        kept = np.flatnonzero(passes)
+        batch = take(batch, kept) if filters and len(kept) < rows else batch
+        return Shaped(batch, records, kept, failed_rows, without_event, first_rows, names)
+
+    def check_header(self, shaped: Shaped, where: str) -> None:
+        """Refuse a table that lacks the envelope, or a column that an expression reads."""
+        header, path = shaped.records.columns.schema.names, self.shaping.unwrap
+        if path and not any(f"{fold(name)}.".startswith(f"{fold(path)}.") or not name.strip(".") for name in header):
+            if not self.learning:
+                return
+            option = f"{self.shaping.prefix}unwrap"
+            raise UsageError(
+                f"{where} has no columns at {option} {quoted(path)}; if its events are flat, give {option} ''. "
+                f"It has: {listing(header)}"
+            )
+        if any(pa.types.is_map(kind) for kind in shaped.records.columns.schema.types):
+            return  # Its keys are in no header.
+        for need in self.needs:
+            if need.column not in shaped.first_rows and self.is_required(need, shaped.names):
+                hint, names = suggestion(need.column, shaped.names) or ".", listing(shaped.names)
+                raise UsageError(
+                    f"{where} has no column {quoted(need.column)} for {need.formula.option}{hint} It has: {names}"
+                )
+
+    def is_required(self, need: Need, names: Collection[str]) -> bool:
+        """Not if a source with these columns brings the derived column ready-made."""
+        made, reads = fold(need.formula.name), set(map(fold, need.formula.expression.columns))
+        own = set(map(fold, names))
+        is_ready = made in own and own.isdisjoint(reads)
+        return not is_ready and self._spare.isdisjoint((made, fold(need.column)))
+
+    def _needs(self) -> Iterator[Need]:
+        made = set()
+        for formula in self.formulas:
+            yield from (Need(name, formula) for name in formula.expression.columns if fold(name) not in made)
+            made.add(fold(formula.name))
+
+    def _find(self, columns: list[NamedColumn], name: str, has_header: bool) -> Cells:
+        return find(columns, (name, ENVELOPE + name) if self._envelope else (name,), has_header)
+
+    def _with_named_fields(self, columns: list[NamedColumn], has_header: bool) -> list[NamedColumn]:
+        """What an option names, and an event lacks, is taken from its envelope."""
+        for name in self._named:
+            if (outer := find(columns, [ENVELOPE + name], has_header)) != (None, None):
+                rows = len(columns[0].values)
+                lacking = ~find(columns, [name], has_header).present(rows)
+                spelling = next((own.name for own in columns if has_header and fold(own.name) == fold(name)), name)
+                columns = columns + [NamedColumn(spelling, masked(own, lacking)) for own in outer if own is not None]
+        return columns
+
+    def _passes(self, condition: "Formula", made: Cells, cells: dict[str, Cells], bare: Mask) -> Mask:
+        """Where a prediction is asked for, the condition may be unknown for want of the envelope or the label."""
+        assert made.singles is not None
+        known = valid_of(made.singles)
+        holds: Mask = known & (values_of(made.singles, np.int8) != 0)
+        if self.learning:
+            return holds
+        target = fold(self._roles.settings.target or "")
+        for name in condition.expression.columns:
+            bare = bare | (fold(name) == target and ~cells[name].present(len(bare)))
+        return holds | (~known & bare)
+
+
+@functools.lru_cache(maxsize=32)
+def shaper_of(shaping: Shaping, roles: Roles, learning: bool) -> Shaper:
+    return Shaper(shaping, roles, learning)
+
+
+def take(batch: Batch, rows: Integers) -> Batch:
+    """These rows, which are in order and include all that have faults."""
+    chosen = to_arrow(rows)
+    return dataclasses.replace(
+        batch,
+        columns=batch.columns.take(chosen) if batch.columns.num_columns else no_columns(len(rows)),
+        origin={name: own if isinstance(own, str) else own.take(chosen) for name, own in batch.origin.items()},
+        raw=lambda row: batch.raw(int(rows[row])),
+        faults=[fault._replace(row=int(rows.searchsorted(fault.row))) for fault in batch.faults],
+        timestamps=None if batch.timestamps is None else batch.timestamps[rows],
+    )
+
+
+def _with_derived(
+    columns: list[NamedColumn], name: str, made: Cells, inputs: list[Cells], records: Batch
+) -> list[NamedColumn]:
+    """A record that has the column, and none that it is made from, keeps its own: flat history comes so."""
+    rows, folded, own = len(records), fold(name), find(columns, [name], records.has_header)
+    parts = [values for values in made if values is not None] or [pa.nulls(rows)]
+    if own == (None, None):
+        return columns + [NamedColumn(name, values) for values in parts]
+    if inputs and (is_ready := own.present(rows) & ~np.any([cells.present(rows) for cells in inputs], axis=0)).any():
+        parts = [masked(values, is_ready) for values in own if values is not None] + parts
+    others = renamed(columns, lambda other: None if fold(other) == folded else other)
+    return others + [NamedColumn(name, values) for values in parts]
+
+
+def _first(mask: Mask) -> int:
+    return int(mask.argmax()) if mask.any() else len(mask)

@@ -1,0 +1,156 @@
+"""DuckDB, which parses and evaluates the expressions. It is set up to see nothing but the arrays that it is given."""
+
+import functools
+import json
+import re
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from streamreg_base.errors import UsageError
+
+Node = dict[str, Any]
+"""Of DuckDB's syntax tree."""
+
+_SETTINGS: dict[str, Any] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+    "threads": 1,  # Batches already go side by side.
+}
+_ALLOWED = {"BETWEEN", "CASE", "CAST", "COLLATE", "COLUMN_REF", "COMPARISON", "CONJUNCTION", "CONSTANT", "FUNCTION"}
+_ALLOWED |= {"OPERATOR", "TYPE"}
+_NOT_OF_THE_EVENT = re.compile(r"current_.*|localtime(stamp)?|ago|pg_.*|get(env|variable)|json_(de)?serialize_.*")
+_CLOCK_KEYWORDS = re.compile(r"current_(date|time|timestamp)|localtime(stamp)?")
+_threads = threading.local()
+
+
+@functools.cache
+def _database() -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config=_SETTINGS)
+    database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET lock_configuration = true")
+    return database
+
+
+def _connection() -> duckdb.DuckDBPyConnection:
+    if not hasattr(_threads, "connection"):
+        _threads.connection = _database().cursor()
+    return _threads.connection  # type: ignore[no-any-return]
+
+
+def _call(function: str, text: str) -> str:
+    """The text goes as a literal, as a parameter would make DuckDB import pandas."""
+    literal = text.replace("'", "''")
+    return str(_connection().execute(f"SELECT {function}('{literal}')").fetchall()[0][0])
+
+
+@functools.cache
+def _empty_select() -> Node:
+    return json.loads(_call("json_serialize_sql", "SELECT 1"))["statements"][0]["node"]  # type: ignore[no-any-return]
+
+
+def parse(text: str) -> Node:
+    """One expression whose value depends on one event alone."""
+    if re.search("[\0\ud800-\udfff]", text):
+        raise UsageError("it holds a character that is not text")
+    tree = json.loads(_call("json_serialize_sql", f"SELECT {text}"))
+    if tree["error"]:
+        hint = "; put a column's name in double quotes if it has spaces or is a word of SQL"
+        raise UsageError(tree["error_message"].splitlines()[0] + hint)
+    select = tree["statements"][0]["node"]
+    found = select.get("select_list", [])
+    is_bare = select.get("from_table", {}).get("type") == "EMPTY" and all(
+        select.get(part) == value
+        for part, value in _empty_select().items()
+        if part not in ("select_list", "from_table")
+    )
+    if len(tree["statements"]) > 1 or len(found) != 1 or not is_bare or found[0]["alias"]:
+        raise UsageError("it is not one expression; put a column's name in double quotes if it has spaces")
+    for node in walk(found[0]):
+        _check(node)
+    return found[0]  # type: ignore[no-any-return]
+
+
+def _check(node: Node) -> None:
+    if node["class"] not in _ALLOWED:
+        raise UsageError(f"an expression sees one event's columns, so it can hold no {node['class'].lower()}")
+    if node["class"] == "FUNCTION":
+        name, count = node["function_name"].lower(), len(node["arguments"])
+        is_outside = _NOT_OF_THE_EVENT.fullmatch(name) or (name, count) == ("age", 1)
+        is_outside = is_outside or (not count and name not in ("pi", "count_star", "list_value"))
+    else:
+        name = column_name(node).lower() if node["class"] == "COLUMN_REF" else ""
+        is_outside = _CLOCK_KEYWORDS.fullmatch(name)
+    if is_outside:
+        raise UsageError(f"{name} does not depend on the event alone, so a replay would give another result")
+
+
+def column_name(node: Node) -> str:
+    return ".".join(node["column_names"])
+
+
+def children(node: Any) -> Iterator[Node]:
+    for part in node.values() if isinstance(node, dict) else node:
+        if isinstance(part, dict) and "class" in part:
+            yield part
+        elif isinstance(part, dict | list):
+            yield from children(part)
+
+
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    for child in children(node):
+        yield from walk(child)
+
+
+def spelled(node: Node) -> str:
+    tree = {"error": False, "statements": [{"node": _empty_select() | {"select_list": [node]}, "named_param_map": []}]}
+    return _call("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT ")
+
+
+def type_of(expression: str, inputs: dict[str, str]) -> str:
+    """`inputs` gives each column's type. WHERE refuses aggregates, and TRY refuses functions such as `random`."""
+    columns = ", ".join(["1", *(f"NULL::{kind} AS {name}" for name, kind in inputs.items())])
+    query = f"SELECT {expression} FROM (SELECT {columns}) WHERE TRY({expression}) IS NULL"
+    try:
+        return str(_connection().sql(query).types[0])
+    except duckdb.Error as error:
+        raise _refusal(error) from None
+
+
+def rehearse(expression: str, inputs: pa.RecordBatch) -> None:
+    """With no rows, whatever fails is the expression's own fault, such as a malformed pattern."""
+    try:
+        _select([expression], inputs)
+    except duckdb.Error as error:
+        raise _refusal(error) from None
+
+
+def _refusal(error: duckdb.Error) -> UsageError:
+    cause = " ".join(str(error).partition("\n\n")[0].partition("\tCandidate")[0].split()).partition("Error: ")[2]
+    return UsageError(cause.replace("WHERE clause", "an expression of one event"))
+
+
+def evaluate(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
+    """For each expression a struct of its value, which is null in the rows where it fails."""
+    try:
+        return _select([f"TRY(struct_pack(v := {expression}))" for expression in expressions], inputs)
+    except duckdb.Error:  # TRY lets a few errors through. Halving finds their rows, and spares the others.
+        if len(expressions) > 1:
+            return [evaluate([expression], inputs)[0] for expression in expressions]
+        if len(inputs) == 1:
+            return [pa.nulls(1, _select([f"struct_pack(v := {expressions[0]})"], inputs.slice(0, 0))[0].type)]
+        halves = inputs.slice(0, len(inputs) // 2), inputs.slice(len(inputs) // 2)
+        return [pa.concat_arrays([evaluate(expressions, half)[0] for half in halves])]
+
+
+def _select(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
+    # As a stream, since DuckDB would import pyarrow.dataset, and so pandas, for a table.
+    table = _connection().from_arrow(inputs.__arrow_c_stream__()).project(", ".join(expressions)).to_arrow_table()
+    chunks = (column.chunks or [pa.nulls(0, column.type)] for column in table.columns)
+    return [own[0] if len(own) == 1 else pa.concat_arrays(own) for own in chunks]

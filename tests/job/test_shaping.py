@@ -1,0 +1,191 @@
+import json
+import math
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamreg
+from streamreg.cli.peek import _as_text
+from streamreg.engine.settings import OutputSettings, RecordSettings
+from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, Options
+from streamreg.job.peek import peek_job
+from streamreg.job.predict import predict_job
+from streamreg.models.model import Model
+from streamreg.server.predict import answer
+from streamreg.storage.folder import read
+from streamreg_base.errors import UsageError
+
+SHAPING = {"unwrap": "data", "where": "type = 'sale'", "derive": ["size=ln(area)"], "target": "price"}
+
+
+def sales(count=200, seed=0):
+    rng = np.random.default_rng(seed)
+    rows = zip(rng.integers(20, 200, count).tolist(), rng.choice(["Lyon", "Oslo"], count).tolist(), strict=True)
+    return [{"area": area, "city": city, "price": round(9 * math.log(area) + rng.normal(), 2)} for area, city in rows]
+
+
+def clean(events):
+    return [event | {"size": math.log(event["area"])} for event in events]
+
+
+def wrapped(events):
+    """Each sale is followed by a record of another type, or by one with no event."""
+    others = [{"type": "visit", "data": {"area": 0, "page": 3}}, {"type": "ping"}]
+    pairs = (({"type": "sale", "sent": at, "data": event}, others[at % 2]) for at, event in enumerate(events))
+    return [record for pair in pairs for record in pair]
+
+
+def write(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def theta(model):
+    return {"": model.intercept, **model.weights}
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.csv"])
+def test_enveloped_records_give_the_model_of_the_clean_file(tmp_path, name):
+    records, path = wrapped(sales()), tmp_path / name
+    match path.suffix:
+        case ".jsonl":
+            write(path, records)
+        case ".parquet":
+            pd.DataFrame(records).to_parquet(path)
+        case ".csv":
+            pd.json_normalize(records).to_csv(path, index=False)
+    expected = theta(streamreg.run(write(tmp_path / "clean.jsonl", clean(sales())), target="price").model)
+    for size in (37, 1000):
+        summary, model = streamreg.run(path, batch_size=size, **SHAPING)
+        assert theta(model) == expected
+        assert [summary[count] for count in ("events", "filtered", "rejected", "read")] == [200, 200, 0, 400]
+        assert summary["lines"] == 400 + (name == "a.csv") and summary["failed_by_expression"] == {}
+    fitted = streamreg.fit(tmp_path / "clean.jsonl", target="price").model
+    assert theta(streamreg.fit(path, **SHAPING).model) == pytest.approx(theta(fitted))
+
+
+def test_failures_and_rejections_keep_their_places(tmp_path, caplog):
+    records = wrapped(sales())
+    records[10]["data"]["area"], records[20]["data"] = "large", None
+    options = {"checkpoint": tmp_path / "state", "predictions": tmp_path / "out"}
+    for _ in range(2):  # The counts are stored.
+        summary, _ = streamreg.run(write(tmp_path / "a.jsonl", records), **SHAPING, **options)
+        assert summary["failed_by_expression"] == {"derive size": 1} and summary["events"] == 199
+    assert 'size=ln(area)" fails on' in caplog.text and "a.jsonl line 11" in caplog.text
+    (letter,) = map(json.loads, (tmp_path / "state/rejected.jsonl").read_text().splitlines())
+    assert (letter["reason"], letter["line"], json.loads(letter["event"])) == ("nothing_to_unwrap", 21, records[20])
+    lines = [json.loads(line)["line"] for line in (tmp_path / "out").read_text().splitlines()]
+    assert lines == [line for line in range(1, 400, 2) if line != 21]
+
+
+def test_predict_http_and_python_agree_on_wrapped_and_bare_events(tmp_path):
+    state, new = tmp_path / "state", [{"area": event["area"], "city": event["city"]} for event in sales(4, 1)]
+    model = streamreg.run(write(tmp_path / "a.jsonl", wrapped(sales())), checkpoint=state, **SHAPING).model
+    plain = streamreg.run(write(tmp_path / "clean.jsonl", clean(sales())), target="price").model
+    expected, served = list(plain.predict_many(clean(new))), Model.from_state(read(state)["model"])
+    served.set_age(math.inf)
+
+    def predicted(records, **overrides):
+        options = Options((OutputSettings, *SOURCE_GROUPS), {"predictions": tmp_path / "out", "overwrite": True})
+        source = str(write(tmp_path / "new.jsonl", records))
+        counts = predict_job(str(state), source, options, threading.Event(), (), RecordSettings(**overrides))
+        return [json.loads(line)["prediction"] for line in (tmp_path / "out").read_text().splitlines()], counts.filtered
+
+    assert predicted(wrapped(new)) == (expected, 4) and predicted(new) == (expected, 0)
+    assert predicted(wrapped(new), where="type = 'sale' AND sent > 1") == (expected[2:], 6)
+    mixed = [*wrapped(new)[:4:2], *new[2:]]
+    assert [own["prediction"] for own in json.loads(answer(served, json.dumps(mixed).encode(), False))] == expected
+    assert list(model.predict_many(mixed)) == list(model.predict_many(pd.DataFrame(new))) == expected
+    assert [model.predict_one(event) for event in mixed] == expected
+    odd = json.loads(answer(served, b'[{"type": "visit", "data": {"area": 5}}, {"area": -1}]', False))
+    assert odd[0]["filtered"] and odd[1]["failed"] == ["derive size"] and "filtered" not in odd[1]
+
+
+def test_python_calls_learn_as_a_job_does(tmp_path):
+    options = {"target": "price", "derive": ["price=ln(price)", "w=if(price > 3.7, 10, 1)"], "weight": "w"}
+    options["where"] = "area < 150"
+    events, one, many = sales(40), streamreg.LinearRegression(**options), streamreg.LinearRegression(**options)
+    kept = [event | {"price": math.log(event["price"])} for event in events if event["area"] < 150]
+    kept = [event | {"w": 10 if event["price"] > 3.7 else 1} for event in kept]
+    expected = theta(streamreg.run(kept, target="price", weight="w").model)
+    assert theta(streamreg.run(events, **options).model) == expected
+    table = pd.DataFrame(events)
+    many.learn_many(table.drop(columns="price"), table.price)
+    assert theta(many) == expected
+    plain = streamreg.LinearRegression(weight="w")
+    for model, own in ((one, events), (plain, kept)):
+        for event in own:
+            model.learn_one({name: value for name, value in event.items() if name != "price"}, event["price"])
+    assert theta(one) == theta(plain)
+    with pytest.raises(UsageError, match='no column "area"'):
+        streamreg.LinearRegression(**options).learn_many(table[["city"]], table.price)
+
+
+def test_what_the_target_is_derived_from_is_no_feature_unless_named():
+    options = {"target": "rate", "derive": ["total=price", "rate=total/area"]}
+    assert streamreg.run(sales(), **options).model.weights.keys() == {"city=Lyon", "city=Oslo"}
+    assert streamreg.run(sales(), features="area", **options).model.weights.keys() == {"area"}
+
+
+def test_the_envelope_gives_roles_and_features_only_when_named(tmp_path):
+    path = write(tmp_path / "a.jsonl", wrapped(sales()) * 2)
+    summary, model = streamreg.run(path, unique="sent", **SHAPING)
+    assert summary["repeats"] == 200 and model.weights.keys() == {"area", "size", "city=Lyon", "city=Oslo"}
+    for name in ("sent", "_envelope.sent"):
+        assert streamreg.run(path, features=["size", name], **SHAPING).model.weights.keys() == {"size", name}
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause"),
+    [
+        ({"unwrap": "dta"}, 'has an event at -*unwrap "dta"'),
+        ({"where": "typ = 'sale'"}, 'none of the first 400 records has "typ"'),
+        ({"where": "type = 'Sale'"}, "holds for no record"),
+        ({"derive": "size"}, "NAME=EXPRESSION"),
+        ({"labels_where": "x > 1", "id": "sent"}, "need labels"),
+    ],
+)
+def test_a_wrong_job_is_refused_and_its_correction_loses_nothing(tmp_path, wrong, cause):
+    path, options = write(tmp_path / "a.jsonl", wrapped(sales())), SHAPING | {"checkpoint": tmp_path / "state"}
+    with pytest.raises(UsageError, match=cause):
+        streamreg.run(path, checkpoint_every=50, **options | wrong)
+    assert streamreg.run(path, **options).summary["events"] == 200
+
+
+def test_a_header_must_have_the_columns(tmp_path):
+    pd.DataFrame(sales()).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(UsageError, match=r'no column "aera" for -*derive .* did you mean "area"'):
+        streamreg.run(tmp_path / "a.csv", target="price", derive="size=ln(aera)")
+    with pytest.raises(UsageError, match="if its events are flat"):
+        streamreg.run(tmp_path / "a.csv", **SHAPING)
+
+
+def test_a_resumed_job_may_change_its_records_shape_but_no_columns_meaning(tmp_path):
+    state, events = {"checkpoint": tmp_path / "state"}, sales(400)
+    streamreg.run(write(tmp_path / "flat.jsonl", clean(events[:200])), target="price", **state)
+    path = write(tmp_path / "a.jsonl", wrapped(events[200:]))
+    with pytest.raises(UsageError, match='has "typ"'):
+        streamreg.run(path, **SHAPING | state | {"where": "typ = 'sale'"})
+    model = streamreg.run(path, **SHAPING, **state).model
+    assert theta(model) == theta(streamreg.run(clean(events), target="price").model)
+    streamreg.run(path, **SHAPING | state | {"derive": "size = LN( area )"})
+    for derive in (["size=log2(area)"], [], ["size=ln(area)", "price=price/1000"]):
+        with pytest.raises(UsageError, match=r"other options: .*derive"):
+            streamreg.run(path, **SHAPING | state | {"derive": derive})
+
+
+def test_peek_shows_each_stage(tmp_path):
+    records = wrapped([{"area": 1, "price": 2}, {"area": "large", "price": 3}, None])
+    path = str(write(tmp_path / "a.jsonl", records))
+    report = peek_job(path, Options(RUN_GROUPS, SHAPING), 5, 0, threading.Event())
+    assert (report["events"], report["filtered"], report["rejected"], report["problems"]) == (5, 2, 1, [])
+    assert report["unwrap"] == {"path": "data", "without_event": 1}
+    (size,) = report["derived"]
+    assert size["examples"] == [{"value": "0", "from": {"area": "1"}}, {"value": None, "from": {"area": "large"}}]
+    assert json.loads(size["failures"][0]["record"]) == records[2]
+    assert [json.loads(own["record"]) for own in report["where"]["examples"]] == [records[1], records[3]]
+    readings = {column["name"]: column["read_as"] for column in report["columns"]}
+    assert (readings["size"], readings["_envelope.type"]) == ("number", "ignored")
+    assert "filters 2, fails on 0" in _as_text(report) and "missing  from area = large" in _as_text(report)
