@@ -81,6 +81,16 @@ groups:
           summary: "{{ $labels.job }} has passed over events that were gone"
           runbook: docs/runbook.md#streamregeventslost
 
+      - alert: StreamregFilesUnreadable
+        expr: |
+          increase(streamreg_files_unreadable_total[1h]) > 0
+          or (streamreg_files_unreadable_total > 0 and on (job, instance) time() - process_start_time_seconds < 3600)
+          or (streamreg_files_unreadable_total > 0 unless last_over_time(streamreg_files_unreadable_total[1d] offset 1h))
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has passed over a file that it cannot read"
+          runbook: docs/runbook.md#streamregfilesunreadable
+
       - alert: StreamregCheckpointFailing
         expr: |
           increase(streamreg_checkpoint_failures_total[10m]) > 0

@@ -147,6 +147,20 @@ tests:
         eval_time: 170m
         exp_samples: []
 
+  - name: a file that cannot be read
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_files_unreadable_total{job="file"}', values: 0x4 1x80}
+      - {series: 'streamreg_files_unreadable_total{job="fine"}', values: 0x85}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregFilesUnreadable", alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{job="file"}', value: 1}
+      - expr: count by (job) (ALERTS{alertname="StreamregFilesUnreadable", alertstate="firing"})
+        eval_time: 80m
+        exp_samples: []
+
   - name: a failed save
     interval: 1m
     input_series:
