@@ -17,7 +17,7 @@ UNKNOWN, POINT, COMMA = 0, ord("."), ord(",")
 _SIGNS = [sign for sign in map(chr, (*range(0x20D0), *range(0xFDFC, 0xFFE7))) if unicodedata.category(sign) == "Sc"]
 _POINT_UNITS = "$ £ ¥ ₹ ₩ ₱ ฿ ₪ ￥ US$ A$ AU$ C$ CA$ NZ$ HK$ S$ NT$ MX$ CN¥ JP¥ USD GBP JPY CNY INR Rs. Rs"
 """Those who write one of these before a number use the decimal point, so `$1,234` has one reading."""
-_OTHER_UNITS = "% R$ EUR CHF BRL SEK NOK DKK PLN CZK kr. kr zł Kč 円 元 ％"
+_OTHER_UNITS = "% R$ EUR CHF BRL SEK NOK DKK PLN CZK CAD AUD NZD HKD SGD MXN ZAR KRW HUF kr. kr zł Kč 円 元 ％"
 _UNITS = list(dict.fromkeys([*_POINT_UNITS.split(), *_OTHER_UNITS.split(), *_SIGNS]))
 _UNIT_DATA, _UNIT_ENDS = (array.copy() for array in texts_of(strings(_UNITS)))
 _POINT_UNIT_COUNT = len(_POINT_UNITS.split())
@@ -51,7 +51,7 @@ def scan_amount(data: Bytes, start: int, end: int, mark: int) -> float:
     """The value of `data[start:end]`, or NaN. It is not inlined, so the loops over plain cells stay small."""
     first, last, negative, unit = unwrap(data, start, end)
     if first == last:
-        return math.nan
+        return math.nan if unit == _NO_UNIT else 0.0
     mark = _mark_of(data, first, last, unit) if mark == UNKNOWN else mark * _is_spelled(data, first, last, mark)
     if mark == UNKNOWN:
         return math.nan
@@ -86,6 +86,7 @@ def unwrap(data: Bytes, at: int, end: int) -> tuple[int, int, bool, int]:
     """The span of the digits, which is empty if this is no amount; whether it is negative; and its kind of unit.
 
     Around the digits may stand one unit, and either a sign or brackets. A minus may follow the digits.
+    A currency with a minus and no digits, as spreadsheets write zero, gives an empty span and its kind.
     """
     unit, sign, first, last = _NO_UNIT, 0, -1, -1
     is_open = is_signed_before = False
@@ -110,6 +111,8 @@ def unwrap(data: Bytes, at: int, end: int) -> tuple[int, int, bool, int]:
         if size == 0:
             return 0, 0, False, _NO_UNIT
         at += size
+    if first < 0 and sign == _MINUS and unit >= _CURRENCY:
+        return 0, 0, False, unit
     if is_open or first < 0 or (is_signed_before and unit == _NO_UNIT and data[first - 1] == _SPACE):
         return 0, 0, False, _NO_UNIT
     return first, last, sign in (_MINUS, _OPEN), unit

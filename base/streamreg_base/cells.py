@@ -70,7 +70,7 @@ def read_cells(
 
 @functools.cache
 def markers_of(missing: tuple[str, ...], declared: bool = False, mark: int = UNKNOWN) -> Markers:
-    own = [unicodedata.normalize("NFC", marker.strip()) for marker in missing if marker.strip()]
+    own = [unicodedata.normalize("NFC", marker.strip()).replace("\xa0", " ") for marker in missing if marker.strip()]
     words = _SPELLED_NUMBERS | dict.fromkeys(own if declared else (*USUAL_MISSING, *own), math.nan)
     spellings = [word.encode().lower() for word in words]
     shapes = np.zeros((256, 16), np.bool_)

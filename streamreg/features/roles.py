@@ -217,7 +217,7 @@ def _stand_ins(settings: FeatureSettings) -> set[str]:
 
 
 def fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip().casefold())
+    return unicodedata.normalize("NFC", name.strip().casefold()).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def matches(patterns: tuple[str, ...], name: str) -> bool:

@@ -52,8 +52,8 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
             progress.sinks = dict(progress.start["sinks"])
         elif changes:
             raise UsageError(
-                f"{folder.path} was made with other options: {'; '.join(changes)}. Use the same ones, or carry its "
-                f"weights to a new --checkpoint with --init-from {folder.path}, and its positions with --keep-positions"
+                f"{folder.path} was made with other options: {'; '.join(changes)}. Use the same ones, or "
+                + _way_on(model, tree, folder)
             )
         else:
             tree = _to_go_on_from(tree, trainer)
@@ -105,6 +105,18 @@ def repeat_filter(settings: UniqueSettings, model: Model) -> "RepeatFilter | Non
     from streamreg.engine.unique.repeats import RepeatFilter
 
     return RepeatFilter(settings, model.encoder.roles)
+
+
+def _way_on(model: Model, tree: Tree, folder: Folder) -> str:
+    """What to advise for options that cannot be resumed with. It tries the weights on `model`, which is then spoilt."""
+    try:
+        start_from(model, Model.from_state(tree["model"]))
+    except UsageError:
+        return "learn anew in another --checkpoint, as its weights do not fit these options"
+    return (
+        f"carry its weights to a new --checkpoint with --init-from {folder.path}, "
+        "and its positions with --keep-positions"
+    )
 
 
 def _beginning(options: Options) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import re
 import pyarrow as pa
 import pytest
 
-from streamreg.features.read.words import MAX_WORDS
+from streamreg.features.read.words import MAX_WORDS, _warn_of_long_text
 from tests.features.encoding import batch, features
 
 
@@ -59,5 +59,7 @@ def test_bytes_that_are_not_text_do_no_harm():
     assert features(batch({"t": cells, "y": [1] * len(cells)}), text="t")[-1] == {"t=ok": 1}
 
 
-def test_a_very_long_text_is_cut():
+def test_a_very_long_text_is_cut(caplog):
+    _warn_of_long_text.cache_clear()
     assert words("a " * (3 * MAX_WORDS)) == {"a": MAX_WORDS, "a a": MAX_WORDS - 1}
+    assert "10,000 words or more" in caplog.text

@@ -1,5 +1,6 @@
 """Values are read alike from one format to the next, by whole jobs."""
 
+import os
 import threading
 
 import numpy as np
@@ -11,6 +12,7 @@ from streamreg.engine.settings import OutputSettings
 from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, Options
 from streamreg.job.peek import peek_job
 from streamreg.job.predict import predict_job
+from streamreg_base.errors import UsageError
 from tests.commands import read_lines
 from tests.streams import learned, run, write_jsonl
 
@@ -54,3 +56,34 @@ def test_na_is_an_id_and_a_key_and_a_held_word_is_no_infinity(tmp_path):
     )
     assert (summary["events"], summary["rejected"]) == (3, 0)
     assert "make=Infinity" in model.weights_for("NA")
+
+
+def test_a_no_break_space_is_a_space_in_batches_and_single_calls(tmp_path):
+    cities = ["New York", "New\xa0York", "à\xa0la\xa0mer\xa0", "a\u0300 la\xa0mer", "£ zone"] * 8
+    costs = ["1\xa0200,50\xa0€", "-\xa0€"] * 20
+    rows = "".join(f"{city};{cost};{n % 3}\n" for n, (city, cost) in enumerate(zip(cities, costs, strict=True)))
+    (tmp_path / "a.csv").write_text("home\xa0town;cost;y\n" + rows)
+    _, model = streamreg.run(str(tmp_path / "a.csv"), target="y", features=["home town", "cost"])
+    names = {"cost", "home town=New York", "home town=à la mer", "home town=£ zone"}
+    assert (set(model.weights), model.fill["cost"]) == (names, pytest.approx(600.25, rel=0.05))
+    for city in cities:
+        model.learn_one({"home\xa0town": city}, 1)
+    assert set(model.weights) == names
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [({"offset": "shop"}, "learn anew"), ({"model": "poisson"}, "learn anew"), ({"poly": "shop"}, "--init-from")],
+)
+def test_init_from_is_advised_only_if_it_would_work(tmp_path, change, advice):
+    streamreg.run(FRAME, target="y", checkpoint=tmp_path)
+    with pytest.raises(UsageError, match=advice):
+        streamreg.run(FRAME, target="y", checkpoint=tmp_path, **change)
+
+
+def test_a_file_that_is_written_again_with_the_same_bytes_is_logged(tmp_path, caplog):
+    for written in (1000, 1000, 2000):
+        (tmp_path / "a.csv").write_text("x,y\n1,2\n")
+        os.utime(tmp_path / "a.csv", (written, written))
+        summary, _ = streamreg.run(str(tmp_path / "a.csv"), target="y", checkpoint=tmp_path / "state")
+        assert (summary["events"], "with the same bytes" in caplog.text) == (1, written == 2000)

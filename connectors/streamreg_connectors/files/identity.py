@@ -10,17 +10,21 @@ chance, so it must also be one of these, and each entry stands for one file at m
 """
 
 import contextlib
+import functools
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from streamreg_base.errors import UsageError
+from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.files.content import Content, RewrittenError, Stamp
 from streamreg_connectors.files.entry import Entry, home_of, is_in_place, stamp_of
 from streamreg_connectors.files.fingerprint import Fingerprint
 from streamreg_connectors.files.inodes import birth_time
 from streamreg_connectors.files.location import earlier_names, is_named_as_rotated, rotation_order, uncompressed_name
 from streamreg_connectors.files.registry import FileRegistry
+
+logger = logging.getLogger(__name__)
 
 _TIME_SLACK_NS = 1_000_000
 """A modification time that is copied may be rounded."""
@@ -105,8 +109,16 @@ class Recogniser:
             if renamed and stamp.equals_but_for_rename(stamp_of(entry)) and "spans" not in entry:
                 self._claim(path, Recognised(key, stamp, Fingerprint.stored(entry)))
             if path in self.found or self._try(path, content, stamp, key):
+                if not renamed and stamp.size == stamp_of(entry).size and not _has_time_of(stamp, entry):
+                    self._note_same_bytes(path, content, entry["rows"])
                 return
             self._registry.disown_inode(key)
+
+    def _note_same_bytes(self, path: str, content: Content, rows: int) -> None:
+        """Varied rows would be a copy in any case, but others may be new events."""
+        with contextlib.suppress(UsageError):
+            if rows and not self._is_varied(path, content, rows):
+                _warn_of_same_bytes(path)
 
     def _by_variety(self, path: str, content: Content, stamp: Stamp, left: set[str]) -> None:
         for match in self._registry.matches(content):
@@ -145,6 +157,15 @@ class Recogniser:
     def _claim(self, path: str, recognised: Recognised) -> None:
         self.found[path] = recognised
         self.claimed.add(recognised.key)
+
+
+@functools.lru_cache(100)
+def _warn_of_same_bytes(path: str) -> None:
+    logger.warning(
+        "%s was touched or written again, with the same bytes, so it is not read again. If those were new events, "
+        "give each file a name of its own.",
+        printable(path),
+    )
 
 
 def is_no_older(stamp: Stamp, entry: Entry) -> bool:

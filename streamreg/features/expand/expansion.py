@@ -1,6 +1,7 @@
 """Bins and crosses: those that the options name, and those that `--expand` chooses as events come."""
 
 import functools
+import logging
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,11 +17,13 @@ from streamreg.features.expand.products import Factor
 from streamreg.features.expand.sample import FIRST_REVIEW, RUN, EventSample
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted
-from streamreg.features.read.terms import TermFamilies, Terms, families_of, join_families
+from streamreg.features.read.terms import FAMILY, TermFamilies, Terms, families_of, join_families
 from streamreg.features.roles import PLAIN, TEXT, Roles, matches
 from streamreg.features.settings import MAX_CROSSES
 from streamreg_base.hashing import finish
 from streamreg_base.rows import Floats, Integers
+
+log = logging.getLogger(__name__)
 
 MAX_BINNED = 128
 """The most numeric columns that `--expand` looks at."""
@@ -53,6 +56,7 @@ class Expansion:
         self.is_due = False
         """Whether `review` has work to do before another event is learned."""
         self._tables: Tables | None = None
+        self._has_warned = False
 
     @property
     def until_review(self) -> int | None:
@@ -65,7 +69,10 @@ class Expansion:
         families = join_families([terms.families, derived])
         own = self.rules_of(terms.families.prefixes)
         rules, factors = np.concatenate([own, rules]), np.empty((MAX_FACTORS, 4), np.uint64)
-        room = _PIECE + int(np.diff(terms.starts).max(initial=0)) + len(derivations.table)
+        most = int(np.diff(terms.starts).max(initial=0)) + len(derivations.table)
+        if most > MAX_FACTORS and not self._has_warned:
+            self._warn_of_uncrossed(terms, own)
+        room = _PIECE + most
         piece, done = Terms.blank(len(index), room, terms.data, families), 0
         while done < len(index):
             arguments = terms.arrays, numbers[done:], index[done:], derivations, len(own), rules, factors
@@ -73,6 +80,12 @@ class Expansion:
             end = piece.starts[count]
             yield Terms(piece.starts[: count + 1], piece.keys[:end], piece.values[:end], piece.spans[:end], *piece[4:])
             done += count
+
+    def _warn_of_uncrossed(self, terms: Terms, rules: NDArray[np.uint64]) -> None:
+        is_factor = (rules[:, IS] | rules[:, WANTS]).astype(np.bool_)[terms.spans[:, FAMILY]]
+        if np.diff(np.append(0, np.cumsum(is_factor))[terms.starts]).max(initial=0) >= MAX_FACTORS:
+            self._has_warned = True
+            log.warning("An event has %d terms or more to cross. Any past that many are not crossed.", MAX_FACTORS)
 
     def observe(
         self, terms: Terms, numbers: Floats, accepted: Accepted, ids: Identifiers | None, offsets: Floats | None

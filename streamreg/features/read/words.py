@@ -1,6 +1,7 @@
 """Splits free text into words and pairs of words, in any script."""
 
 import functools
+import logging
 import unicodedata
 
 import numpy as np
@@ -11,6 +12,8 @@ from streamreg_base.compiled import compiled, i64, jitable
 from streamreg_base.hashing import Keys, absorb, finish
 from streamreg_base.rows import Integers
 from streamreg_connectors.formats.spans import put_character
+
+log = logging.getLogger(__name__)
 
 MAX_WORDS = 10_000
 """Of one cell. The rest of a longer text is passed over."""
@@ -37,9 +40,16 @@ def word_terms(cells: Terms) -> Terms:
     words = Terms.blank(len(cells.starts) - 1, 2 * int(np.minimum(sizes, MAX_WORDS).sum()), data, cells.families)
     arrays = words.starts, words.keys, words.spans, data
     size = _split(cells.starts, cells.spans, cells.data, cells.families.seeds, character_table(), *arrays)
+    if sizes.max(initial=0) > MAX_WORDS and np.diff(words.starts).max() >= 2 * MAX_WORDS - 1:
+        _warn_of_long_text()
     count, data = words.starts[-1], data[:size]
     data.flags.writeable = False
     return Terms(words.starts, words.keys[:count], np.ones(count), words.spans[:count], data, cells.families)
+
+
+@functools.cache
+def _warn_of_long_text() -> None:
+    log.warning("An event has %s words or more. Any past that many in one value are not learned.", f"{MAX_WORDS:,}")
 
 
 @functools.cache

@@ -1,9 +1,7 @@
 """Runs the compiled steps for one dict, and does the rare work that they hand back."""
 
-import functools
 import math
 import operator
-import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,6 +12,7 @@ from streamreg.features.encode.encoder import Encoder
 from streamreg.features.expand.crossing import MOST_CROSSES, Derivations
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.times import reader_for
+from streamreg.features.read.unicode import is_composed
 from streamreg.features.read.words import character_table
 from streamreg.features.single import state as at
 from streamreg.features.single.assembly import walk_and_assemble
@@ -27,7 +26,6 @@ from streamreg_base.cells import markers_of
 
 _FIRST_ENTRIES, MAX_ENTRIES = 64, 4096
 """A larger event is declined: for it, a batch's fixed cost hardly matters."""
-_IS_COMPOSED = functools.partial(unicodedata.is_normalized, "NFC")
 _NO_DERIVATIONS = Derivations(np.empty((0, 4), np.int64), np.empty(0), np.empty(0, np.uint64))
 
 
@@ -174,7 +172,7 @@ class SingleEncoder:
             np.array([id(kind) for kind in KEY_TYPES]),
             markers_of(encoder.settings.missing, mark=encoder.settings.decimal_mark),
             markers_of(encoder.settings.missing, True),
-            id(_IS_COMPOSED),
+            id(is_composed),
             id(True),
             blank,
             *encoder.dense.factor_arrays(),

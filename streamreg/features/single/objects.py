@@ -110,7 +110,7 @@ def member_of(members: int, index: int) -> int:
 
 @jitable
 def holds_for(test: int, value: int, true: int) -> bool:
-    """Whether a built-in function returns the object `true` for a value."""
+    """Whether a function returns the object `true` for a value."""
     answer = _call((test, value))
     if not answer:
         _clear_error(())

@@ -101,7 +101,7 @@ def _label_key(key: int) -> str:
 
 
 def _compose(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _group(name: str) -> int:
