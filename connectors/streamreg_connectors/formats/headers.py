@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from streamreg_base.errors import UsageError, quoted
@@ -179,7 +179,7 @@ def is_named_header(line: Line, others: Sequence[Line], names: set[str], earlier
     return is_alone and any(cell == name and cell in names for cell, name in pairs)
 
 
-def is_other_header(cells: list[str], header: Sequence[str], names: Set[str], numeric: Sequence[int]) -> bool:
+def is_other_header(cells: list[str], header: Sequence[str], names: set[str], numeric: Sequence[int]) -> bool:
     """Whether a line among the rows is a header with other names, as where a producer gained or renamed a column.
 
     `names` are those of `header` that are no values, in lower case, and `numeric` are its columns of numbers.
