@@ -79,6 +79,11 @@ def sniff(head: bytes, hints: Hints, more: bool, verbatim: Callable[[str], bool]
     if not guess.lines:
         return None
     if hints.header != "no" and (second := headers.second_header(guess.lines, hints.expected)):
+        if hints.skip_rows is None and guess.lines[guess.lines.index(second) - 1].end != second.start:
+            raise UsageError(
+                f"another table stands above {quoted(guess.delimiter.join(second.names))}, apart from it. If that is "
+                f"a summary, give --skip-rows {len(head[: second.start].splitlines())}; to learn both, --skip-rows 0"
+            )
         return sniff(head[: second.start], hints, False, verbatim)  # The rows below that say nothing of these columns.
     if guess.width > MAX_COLUMNS:
         raise UsageError(f"it has {guess.width:,} columns, and the limit is {MAX_COLUMNS:,}; use a sparse format")

@@ -80,11 +80,15 @@ class TableDecoder:
     def __call__(self, records: Records) -> Decoded:
         verdicts = np.zeros(records.rows, np.int64)
         verdicts[not_utf8(records)] = splitting.NOT_TEXT
-        totals = total_rows(records, self._delimiter)
+        totals = np.flatnonzero(total_rows(records, self._delimiter))
         if self._rejects_totals:
-            verdicts[totals] = splitting.TOTALS
-        elif totals.any():
-            _warn_of_totals(split(records.raw(int(totals.argmax())), self._delimiter)[0], self._names[0])
+            is_first = records.data[records.offsets[totals]] != ord(self._delimiter)
+            is_first |= self._delimiter == " "
+            verdicts[totals[is_first]], totals = splitting.TOTALS, totals[~is_first]
+        for row in totals[:1].tolist():
+            cells = zip(split(records.raw(row), self._delimiter), self._names, strict=False)
+            for cell, name in [pair for pair in cells if pair[0]][:1]:
+                _warn_of_totals(cell, name)
         text, offsets, commas = splitting.split_rows(records, self._delimiter, len(self._names), self._used, verdicts)
         faults = [self._fault(row, int(verdicts[row])) for row in np.flatnonzero(verdicts).tolist()]
         unclear = np.full(records.rows, -1)

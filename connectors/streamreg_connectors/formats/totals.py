@@ -1,4 +1,4 @@
-"""Finds the rows whose whole first cell is a word such as `Total`."""
+"""Finds the rows whose first cell that is not empty is just a word such as `Total`."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +42,7 @@ def _find(
 ) -> None:
     for row in range(len(found)):
         start, end = offsets[row], offsets[row + 1] - 1
-        while byte_at(data, start) == SPACE:
+        while start < end and (byte_at(data, start) == SPACE or byte_at(data, start) == delimiter):
             start += 1
         quoted = byte_at(data, start) == QUOTE
         start += quoted

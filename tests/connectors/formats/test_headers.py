@@ -158,3 +158,15 @@ def test_a_few_rows_above_another_header_are_no_titles(write, header, row, index
 def test_a_row_that_holds_a_name_is_no_header(write, row):
     found = rows(write(f"{FIRST_PART}{row}\nRome,7,8\n"), "y")
     assert [list(own.values()) for own in found[120:]] == [row.split(","), ["Rome", "7", "8"]]
+
+
+def test_a_table_that_may_be_a_summary_of_the_next_is_refused(write):
+    path = write("name,x,y\nmean,2,3\nmax,3,4\n\nid,shop,x,y\n" + "7,Oslo,1,2\n" * 5)
+    with pytest.raises(UsageError, match="--skip-rows 4; to learn both, --skip-rows 0"):
+        rows(path, "y")
+    assert [len(rows(path, "y", skip_rows=count)) for count in (4, 0)] == [5, 7]
+
+
+def test_total_after_empty_cells_is_read_with_a_warning(write, caplog):
+    assert len(rows(write("day,brand,y\n2024-01-01,Esso,1\n2024-01-02,Aral,2\n,Total,3\n"), "y")) == 3
+    assert 'A row whose "brand" is "Total"' in caplog.text
