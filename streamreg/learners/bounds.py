@@ -5,6 +5,7 @@ room beyond the labels' range is a quarter of it, and grows quickly once θ expl
 well-determined trend extrapolates: it is about 25 ranges at an R² of 0.99.
 """
 
+from streamreg.learners.losses import exponential
 from streamreg.learners.scaling import HORIZON, HUGE, TINY, ScalingState
 from streamreg.learners.state import merge
 from streamreg.learners.state.fields import stored
@@ -45,14 +46,15 @@ def track_lasting_error(state: BoundsState, error: float, spread: float) -> None
 
 
 @jitable
-def follow_labels(state: BoundsState, target: float, log_link: bool) -> None:
+def follow_labels(state: BoundsState, target: float, log_link: bool, log_label: bool) -> None:
     is_record = not state.lowest_label <= target <= state.highest_label
     state.lowest_label, state.highest_label = min(state.lowest_label, target), max(state.highest_label, target)
     state.bounded_labels += 1
     span = state.highest_label - state.lowest_label
     if state.bounded_labels >= LEAST_LABELS and span > 0 and (is_record or int(state.bounded_labels) % PERIOD == 0):
         error = min(state.lasting_error, state.keyed_error) if state.keyed_error else state.lasting_error
-        signal = min(state.label_spread / max(error, TINY), 1e20) ** 2 - 1
-        room = span * max(LEAST_ROOM, (signal / SIGNAL_PER_ROOM) ** 2)
+        signal = max(min(state.label_spread / max(error, TINY), 1e20) ** 2 - 1, 0.0)
+        least = log(1 + LEAST_ROOM * (1 - exponential(-span))) if log_label else LEAST_ROOM * span
+        room = max(least, span * (signal / SIGNAL_PER_ROOM) ** 2)
         state.lower_bound = -HUGE if log_link else state.lowest_label - room
         state.upper_bound = log(state.highest_label + room) if log_link else state.highest_label + room

@@ -44,7 +44,7 @@ class Context(NamedTuple):
 
     def between(self, first: int, last: int) -> "Context":
         parts: dict[str, Any] = {name: own[first:last] for name, own in self._asdict().items() if own is not None}
-        return Context(**parts | {"memos": self.memos})
+        return Context(**parts)._replace(memos=self.memos)
 
 
 class Learner(ABC):
@@ -91,7 +91,7 @@ class Learner(ABC):
     def set_age(self, events: float) -> None:
         """Let θ, and the predictions for events without a label, be those for a state that is so many events old.
 
-        0 gives the live θ, and infinity the lasting one. A learner may have just one.
+        0 gives the live θ, and infinity the lasting one. A learner may have just one, as it does given a horizon.
         """
 
     @abstractmethod

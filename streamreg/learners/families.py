@@ -52,8 +52,6 @@ class Family(NamedTuple):
     """Given the event's trust: the label to learn, and a factor for the event's weight."""
     derive: Callable[[State, Event, Pointer, Pointer, Pointer, float], Real]
     """From margins (floats or vectors) and a label, write gradients and curvatures. Returns the loss."""
-    derive_prediction: Callable[[State, Event, Work, Pointer, int, float], tuple[float, float]]
-    """Given the prediction, an output and the label: the gradient and the curvature at the prediction's margin."""
     constant: Callable[[State, int], float]
     """An output's margin in a model that has only an intercept."""
     unit: Callable[[State], float]
@@ -97,11 +95,12 @@ def _regression(loss_name: str, log_label: bool) -> Family:
         bounded = bounded_label(state, y, prediction, typical, trust)
         if work.has_frozen:
             lasting = inverse_link(clip(work.frozen_margins[0] + base_margin(state, event), MAX_MAGNITUDE))
-            track_lasting_error(state, trust * abs(bounded - lasting), abs(bounded - typical))
+            # A wild prediction drags the bounded label with it, and a wild label is no measure of the spread either.
+            track_lasting_error(state, trust * abs(bounded - lasting), min(abs(bounded - typical), abs(y - typical)))
         exposure = exponential(event.offset) if log_link and event.offset else 1.0
         if log_link:
             state.mean_exposure += (exposure - state.mean_exposure) / min(state.count[0], HORIZON)
-        follow_labels(state, target(event) / exposure, log_link)
+        follow_labels(state, target(event) / exposure, log_link, log_label)
         y = bounded if guarded else y
         value, gradient, curvature = derivatives(margin, y, state.loss_parameter)
         track_errors(state, trust * abs(y - prediction), trust * trust * value)
@@ -123,11 +122,6 @@ def _regression(loss_name: str, log_label: bool) -> Family:
         return value
 
     @jitable
-    def derive_prediction(state: State, event: Event, work: Work, p: Pointer, k: int, y: float) -> tuple[float, float]:
-        _, gradient, curvature = derivatives(work.margins[0] + base_margin(state, event), y, state.loss_parameter)
-        return gradient, min(curvature * state.gradient_scale, MAX_CURVATURE) if log_link else 1.0
-
-    @jitable
     def constant(state: State, k: int) -> float:
         return float(
             log(max(state.mean[0] / state.mean_exposure, TINY)) if log_link and state.has_origin else state.mean[0]
@@ -137,12 +131,10 @@ def _regression(loss_name: str, log_label: bool) -> Family:
     def unit(state: State) -> float:
         return 1.0 if log_link else max(target_scale(state), TINY)
 
-    return Family(predict, transform, target, admit, derive, derive_prediction, constant, unit)
+    return Family(predict, transform, target, admit, derive, constant, unit)
 
 
-def _classifier(
-    predict: Callable[..., bool], derive: Callable[..., Real], at_prediction: Callable[..., Real]
-) -> Family:
+def _classifier(predict: Callable[..., bool], derive: Callable[..., Real]) -> Family:
     @jitable
     def admit(state: State, event: Event, work: Work, trust: float) -> tuple[float, float]:
         return event.label, count_class(state, int(event.label))
@@ -158,7 +150,7 @@ def _classifier(
         jitable(lambda event: math.nan),
         jitable(lambda state: 1.0),
     )
-    return Family(predict, identity, no_target, admit, derive, at_prediction, constant, one)
+    return Family(predict, identity, no_target, admit, derive, constant, one)
 
 
 def _binary(loss_name: str) -> Family:
@@ -175,11 +167,7 @@ def _binary(loss_name: str) -> Family:
         gradients[0], curvatures[0] = gradient, maximum(curvature, WRONG_CURVATURE * abs(gradient))
         return value
 
-    @jitable
-    def derive_prediction(state: State, event: Event, work: Work, p: Pointer, k: int, y: float) -> tuple[float, float]:
-        return derivatives(work.margins[0] + event.offset, y, 0.0)[1], p[0] * (1 - p[0])
-
-    return _classifier(predict, derive, derive_prediction)
+    return _classifier(predict, derive)
 
 
 @jitable
@@ -213,13 +201,8 @@ def _derive_classes(
     return value
 
 
-@jitable
-def _derive_predicted_class(state: State, _: Event, work: Work, p: Pointer, k: int, y: float) -> tuple[float, float]:
-    return p[k] - (1.0 if k == y else 0.0), p[k] * (1 - p[k])
-
-
 @functools.cache
 def family_of(recipe: Recipe) -> Family:
     if recipe.task == "multiclass":
-        return _classifier(_predict_classes, _derive_classes, _derive_predicted_class)
+        return _classifier(_predict_classes, _derive_classes)
     return _binary(recipe.loss) if recipe.task == "binary" else _regression(recipe.loss, recipe.log_label)

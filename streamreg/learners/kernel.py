@@ -17,6 +17,7 @@ from streamreg_base.vector import WIDTH, Pointer, Real, splat
 
 @jitable
 def equal_shares(state: Any) -> Real:
+    """A plain weight counts as eight equal lanes."""
     return splat(1 / WIDTH)
 
 
@@ -37,8 +38,10 @@ class Rule(NamedTuple):
     """Before an event is learned: see `streamreg.learners.lasting`."""
     remember: Callable[[Any, Event, Any, Pointer, bool], None] = jitable(lambda *_: None)
     """Write or read the memo of an event that has one or has a label, given its prediction and if that is bounded."""
-    shares: Callable[[Any], Real] = equal_shares
-    """How the lanes of a weight are mixed. A plain weight counts as eight equal ones."""
+    mixture: Callable[[Any, int], tuple[Real, float, Real]] = jitable(
+        lambda state, k: (equal_shares(state), 0.0, equal_shares(state))
+    )
+    """The lanes' shares in the live θ, what that adds to an output's intercept, and their shares in the lasting θ."""
     whitens: bool = False
     """Whether `update` writes `work.direction`."""
 

@@ -15,7 +15,7 @@ from streamreg.learners.features import Feature, LinearState, column, term
 from streamreg.learners.loop import Recipe
 from streamreg_base.compiled import jitable
 from streamreg_base.hashing import chance
-from streamreg_base.vector import Real, splat, total
+from streamreg_base.vector import Real, first_of, splat
 
 RENEWAL, SHORTEST, LONGEST = 32.0, 8.0, 65536.0
 """The copy serves for one in so many of the events that it was taught by, within these bounds."""
@@ -24,13 +24,14 @@ ALL_SCORED, SAMPLING = 65536.0, 16.0
 
 
 def lasting_parts(
-    recipe: Recipe, weight_of: Callable[[Any, Feature, int], Real], shares_of: Callable[[Any], Real]
+    recipe: Recipe, weight_of: Callable[[Any, Feature, int], Real], mix: Callable[[Any, Real, int], float] | None = None
 ) -> tuple[Callable[..., None], Callable[..., None]]:
     """A rule's `predict_lasting`, and what it must call before it changes the terms of any other event.
 
-    `weight_of` reads a feature's weight for an output, and `shares_of` gives the lanes' shares in the lasting θ.
+    `weight_of` reads a feature's weight for an output, and `mix` makes an output's lasting margin of its lanes'.
     """
     inverse_link, multiclass = family_of(recipe).predict, recipe.task == "multiclass"
+    mixed = mix or jitable(lambda state, lanes, k: first_of(lanes))
 
     @jitable
     def preserve_terms(state: LinearState, event: Event) -> None:
@@ -81,7 +82,7 @@ def lasting_parts(
                 lanes += state.frozen_term_weights[event.slots[t]][k] * event.values[t]
             # The copy rules out a class that it does not know.
             work.frozen_lanes[k] = lanes if not multiclass or k < state.frozen_outputs else work.frozen_lanes[0] - 100
-            work.frozen_margins[k] = total(work.frozen_lanes[k] * shares_of(state))
+            work.frozen_margins[k] = mixed(state, work.frozen_lanes[k], k)
         for k in range(state.outputs):
             if not abs(work.frozen_margins[k]) < 1e300:
                 work.has_frozen = 0.0

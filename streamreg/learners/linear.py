@@ -107,8 +107,11 @@ class LinearLearner(OnlineLearner, Linear, Mergeable):
         if self.settings.task == "regression" and summary.evidence:
             self._load_errors(summary)
             s.origin, s.has_origin = at_centre[0], True
-            if self.settings.link == "log":  # The margin at the means tells the size of any offsets.
-                s.highest_label = max(s.highest_label, s.highest_label * exponential(s.origin) / max(s.mean[0], TINY))
+            if self.settings.link == "log":  # Such labels are skewed, so θ knows their reach better than their spread.
+                reach = 4 * np.linalg.norm(columns[:, 0] * summary.deviations) + np.abs(terms).max(initial=0)
+                typical = exponential(s.origin)  # It tells the size of any offsets.
+                scaled = s.highest_label * max(typical / max(s.mean[0], TINY), 1.0)
+                s.highest_label = max(scaled, exponential(s.origin + reach))
         self._take_evidence()
         given = np.vstack([at_centre - s.origin, columns]).T, terms[: self.terms]
         for weights, part, (threshold, factor) in zip(

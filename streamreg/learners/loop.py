@@ -72,13 +72,17 @@ class Examples(Struct):
     stopped_at = size()
     """The row to go on from."""
 
-    def __init__(self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats, context: Context) -> None:
+    def __init__(
+        self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats, context: Context, memo_size: int
+    ) -> None:
         super().__init__()
-        self._given = rows, targets, weights, predictions, context
+        self._given = rows, targets, weights, predictions, context, memo_size
         count, optional = len(targets), {name: own for name, own in context._asdict().items() if own is not None}
         by_event = (rows.numbers, weights, predictions, *(own for name, own in optional.items() if name != "memos"))
         if (lengths := {len(rows.starts) - 1, *map(len, by_event)}) != {count}:
             raise ValueError(f"arrays of {sorted(lengths)} rows for {count} targets")
+        if context.memos is not None and context.memos.shape[1] < memo_size:
+            raise ValueError(f"a memo needs {memo_size} floats")
         if context.lasting is not None and context.lasting.shape != predictions.shape:
             raise ValueError("the lasting predictions need the shape of the others")
         self.rows, self.columns, self.outputs = count, rows.numbers.shape[1], predictions.shape[1]

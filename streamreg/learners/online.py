@@ -154,13 +154,8 @@ class OnlineLearner(Learner):
     def bind(
         self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats, context: Context = Context()
     ) -> Callable[[], None]:
-        examples = self.examples(rows, targets, weights, predictions, context)
+        examples = Examples(rows, targets, weights, predictions, context, self.memo_size)
         return self.runner(compile_loop(kernel_of, self.recipe, self.make_rule), self.struct, self.new_work(), examples)
-
-    def examples(self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats, context: Context) -> Examples:
-        if context.memos is not None and context.memos.shape[1] < self.memo_size:
-            raise ValueError(f"a memo needs {self.memo_size} floats")
-        return Examples(rows, targets, weights, predictions, context)
 
     def runner(self, loop: Loop, state: Struct, work: Struct, examples: Examples) -> Callable[[], None]:
         """Runs a loop to the end of the examples. Its kernel is this learner's, or one that wraps it."""
@@ -214,8 +209,9 @@ class OnlineLearner(Learner):
 
     def set_age(self, events: float) -> None:
         s = self.struct
-        delay = s.horizon if s.horizon >= 0 and not s.horizon_is_time else s.label_delay
-        s.freshness = 1 / (1 + events / (HALF_FRESH * (1 + delay)))
+        s.freshness = (
+            1.0 if self.settings.horizon is not None else 1 / (1 + events / (HALF_FRESH * (1 + s.label_delay)))
+        )
 
     def measures(self) -> list[Measure]:
         return [Measure("lane_resets_total", "Resets of weights that were no longer finite.", self.resets)]

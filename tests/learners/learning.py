@@ -1,8 +1,10 @@
 """Generated streams, and short ways to run a learner over them."""
 
 import numpy as np
+from scipy.signal import lfilter
 from scipy.special import expit, softmax
 
+from streamreg.learners.contract import Context
 from streamreg.learners.registry import make_learner
 from streamreg.learners.settings import ModelSettings
 from streamreg_base.rows import Rows
@@ -71,3 +73,31 @@ def frozen(learner):
     state = learner.state()
     parts = [part for part in ("arrays", "reservoir") if part in state]
     return state | {part: {name: (own.shape, own.tobytes()) for name, own in state[part].items()} for part in parts}
+
+
+def picked(rows, index):
+    """For rows that all have as many terms."""
+    slots, values = (part.reshape(len(rows.numbers), -1)[index] for part in (rows.slots, rows.values))
+    return rows_of(rows.numbers[index], slots, values)
+
+
+def run_late(learner, rows, y, delay, key_slots=None, cuts=()):
+    """The predictions, when each label comes so many events after its own."""
+    index = np.arange(len(y))
+    steps = np.append(index, ~index)[np.argsort(np.append(index, index + delay + 0.5), kind="stable")]
+    events, memos, parts = np.where(steps < 0, ~steps, steps), np.zeros((len(y), learner.memo_size)), []
+    for own, is_label in zip(np.split(events, cuts), np.split(steps < 0, cuts), strict=True):
+        context = Context(key_slots=None if key_slots is None else key_slots[own], memo_rows=own, memos=memos)
+        parts.append(learner.learn(picked(rows, own), np.where(is_label, y[own], np.nan), np.ones(len(own)), context))
+    return np.concatenate(parts)[steps >= 0]
+
+
+def run_with_flags(learner, rows, y, **context):
+    """The predictions, the flags, and the lasting θ's predictions."""
+    flags, lasting = np.empty(len(y), np.int32), np.empty((len(y), learner.outputs))
+    return learner.learn(rows, y, np.ones(len(y)), Context(flags=flags, lasting=lasting, **context)), flags, lasting
+
+
+def spells(rng, events, retention):
+    """Noise of deviation 1 that keeps so much of itself from one event to the next."""
+    return lfilter([np.sqrt(1 - retention**2)], [1, -retention], rng.normal(size=events))

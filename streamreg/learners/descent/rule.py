@@ -20,7 +20,7 @@ from streamreg.learners.features import (
     weight_entry,
     weight_limiter,
 )
-from streamreg.learners.kernel import Rule, equal_shares
+from streamreg.learners.kernel import Rule
 from streamreg.learners.lasting import lasting_parts
 from streamreg.learners.loop import Recipe
 from streamreg.learners.penalties import shrink, shrinkage, typical_curvature
@@ -137,5 +137,5 @@ def descent_rule(recipe: Recipe) -> Rule:
             state.latest_term, state.term_is_batched[listed] = state.earlier_term[listed], 0.0
         state.batched_events, state.steps = 0.0, state.steps + 1
 
-    predict_lasting, _ = lasting_parts(recipe, weight_of, equal_shares)
+    predict_lasting, _ = lasting_parts(recipe, weight_of)
     return Rule(DescentState, Work, margins, update, recentre, weight_limiter(recipe), predict_lasting)

@@ -73,9 +73,9 @@ class ExpertsLearner(LinearLearner):
         s.column_prior = REGRESSION_PRIOR if self.settings.task == "regression" else CLASSIFIER_PRIOR
         has_link = self.settings.link in ("log", "logit") and not self.recipe.penalised
         s.term_reversion = has_link * np.minimum(REVERSION_PER_NOISE * term_noise, MOST_REVERSION)
-        # The constant model would undo a penalty's zeros. Under a horizon the frozen copy is young, and flatters drift.
+        # The constant model would undo a penalty's zeros.
         s.near_eligible = np.arange(WIDTH) >= self.recipe.penalised
-        s.far_eligible = [lane.name in (SLOW_LANES[:1] if s.horizon > 0 else SLOW_LANES) for lane in self._lanes]
+        s.far_eligible = [lane.name in SLOW_LANES for lane in self._lanes]
         s.reservoir_address = self._reservoir.address
 
     def _covered(self, width: int) -> int:

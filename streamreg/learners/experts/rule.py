@@ -40,7 +40,7 @@ def experts_rule(recipe: Recipe) -> Rule:
     if not penalised:
         weight_of, lane_margins, recentre = plain_weight, _lane_margins, _recentre
     step, (remember, judge) = make_step(recipe, pull), judging_parts(recipe)
-    predict_lasting, preserve_terms = lasting_parts(recipe, weight_of, jitable(lambda state: state.shares[FAR]))
+    predict_lasting, preserve_terms = lasting_parts(recipe, weight_of, _lasting_margin)
     replay = make_replay(recipe, lane_margins, step, preserve_terms)
 
     @jitable
@@ -69,10 +69,19 @@ def experts_rule(recipe: Recipe) -> Rule:
             follow_runs(state, y)
 
     follow_scales = weight_limiter(recipe, jitable(lambda state: state.plausible))
-    live_shares = jitable(lambda state: state.shares[NEAR])
     return Rule(
-        State, Work, margins, update, recentre, follow_scales, predict_lasting, remember, live_shares, not penalised
+        State, Work, margins, update, recentre, follow_scales, predict_lasting, remember, _mixture, not penalised
     )
+
+
+@jitable
+def _lasting_margin(state: State, lanes: Real, k: int) -> float:
+    return mixed(state, lanes, state.shares[NEAR if state.horizon >= 0 else FAR], k)
+
+
+@jitable
+def _mixture(state: State, k: int) -> tuple[Real, float, Real]:
+    return state.shares[NEAR], mixed(state, splat(0.0), state.shares[NEAR], k), state.shares[FAR]
 
 
 @jitable

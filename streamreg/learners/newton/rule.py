@@ -34,7 +34,7 @@ from streamreg.learners.features import (
     weight_entry,
     weight_limiter,
 )
-from streamreg.learners.kernel import Rule, equal_shares
+from streamreg.learners.kernel import Rule
 from streamreg.learners.lasting import lasting_parts
 from streamreg.learners.loop import Recipe
 from streamreg.learners.scaling import observed_term, unscale
@@ -148,5 +148,5 @@ def newton_rule(recipe: Recipe) -> Rule:
 
     # Among collinear columns large weights cancel, and shrinking one would undo that. So only a surge in scale does.
     follow_scales = weight_limiter(recipe, least_growth=SURGE)
-    predict_lasting, _ = lasting_parts(recipe, plain_weight, equal_shares)
+    predict_lasting, _ = lasting_parts(recipe, plain_weight)
     return Rule(NewtonState, NewtonWork, margins, update, recentre, follow_scales, predict_lasting, whitens=True)

@@ -8,17 +8,31 @@ and the key's usual mixture, the fallback's part is
     D² / (D² + t V)
 
 At t = 1 that weighs two estimates by their errors, and no movement shifts a margin by much more than √V / 2. The
-tolerance t grows while falling back costs accuracy, as it does where the keys drift together.
+tolerance t grows while falling back costs accuracy, as it does where the keys drift together. That says nothing
+of the way from the live θ to the lasting one, for which it stays 1.
 """
 
 from typing import Any
 
 from streamreg.learners.losses import clip
-from streamreg.learners.per_key.mixer import MAX_EVIDENCE
+from streamreg.learners.per_key.shares import MAX_EVIDENCE
 from streamreg.learners.per_key.state import Scope
 from streamreg.learners.scaling import HUGE, TINY
 from streamreg_base.compiled import jitable
-from streamreg_base.vector import WIDTH, Real, least, maximum, minimum, pair_sums, same, splat, total, where
+from streamreg_base.vector import (
+    WIDTH,
+    Pointer,
+    Real,
+    least,
+    maximum,
+    minimum,
+    pair_sums,
+    same,
+    splat,
+    total,
+    where,
+    with_first,
+)
 
 SKETCHED_TERMS, TERM_SIZE = 32, 0.3
 """The first so many terms are sketched, each as if this were the root of its frequency."""
@@ -29,52 +43,68 @@ FIRST_GAP, GAP_HORIZON = 16.0, 32.0
 
 
 @jitable
-def fallback_part(keys: Any, moved: Real, events: Real, disagreement: Real) -> Real:
+def fallback_part(keys: Any, freshness: float, moved: Real, events: Real, disagreement: Real) -> Real:
     """The formula above, for D² `moved`. A key's first few events do not show V, so it starts high."""
     moved, events = minimum(moved, HUGE), maximum(events, 1.0)
     disagreement = disagreement + keys.first_disagreement / (events * events * events)
-    return moved / (moved + keys.tolerance * disagreement + TINY * TINY)
+    tolerance = keys.tolerance * freshness + keys.lasting_tolerance * (1 - freshness)
+    return moved / (moved + tolerance * disagreement + TINY * TINY)
 
 
 @jitable
-def reliance(scope: Scope) -> float:
-    """The fallback's part in this key's next prediction."""
+def served_sketch(live: Real, lasting: Real, freshness: float) -> Real:
+    return live * freshness + lasting * (1 - freshness)
+
+
+@jitable
+def reliance(scope: Scope, freshness: float) -> float:
+    """The fallback's part in this key's next prediction, where the live θ has that part in the global one."""
     squares = splat(0.0)
     for k in range(scope.keys.outputs):
-        change = scope.keys.sketch[k] - scope.key.last_sketch[k]
+        change = served_sketch(scope.keys.sketch[k], scope.keys.lasting_sketch[k], freshness) - scope.key.last_sketch[k]
         squares += change * change
-    return float(fallback_part(scope.keys, total(squares), scope.key.events, scope.key.disagreement))
+    return float(fallback_part(scope.keys, freshness, total(squares), scope.key.events, scope.key.disagreement))
 
 
 @jitable
-def update_sketch(scope: Scope, k: int, shares: Real) -> None:
-    """Fold one output's standardised global θ into eight sums, whose changes are about as large as those of θ."""
+def update_sketch(scope: Scope, k: int, live: Real, constant: float, lasting: Real) -> None:
+    """Fold one output's standardised global θ into eight sums, whose changes are about as large as those of θ.
+
+    `live` and `lasting` are the lanes' shares, and `constant` is what the live θ has in its intercept beside them.
+    """
     model, sums = scope.model, scope.work.buckets
     for b in range(WIDTH):
         sums[b] = splat(0.0)
-    sums[0] = same(shares, model.weights[k][0]) + model.origin
+    sums[0] = same(live, model.weights[k][0])
     for j in range(1, model.width):
-        sums[j & (WIDTH - 1)] += same(shares, model.weights[k][j]) * model.deviation[j]
+        sums[j & (WIDTH - 1)] += same(live, model.weights[k][j]) * model.deviation[j]
     for slot in range(min(model.terms, SKETCHED_TERMS)):
-        sums[~slot & (WIDTH - 1)] += same(shares, model.term_weights[slot][k]) * (TERM_SIZE * model.term_scale[slot])
+        sums[~slot & (WIDTH - 1)] += same(live, model.term_weights[slot][k]) * (TERM_SIZE * model.term_scale[slot])
+    scope.keys.sketch[k] = _folded(sums, live, model.origin + constant)
+    scope.keys.lasting_sketch[k] = _folded(sums, lasting, model.origin)
+
+
+@jitable
+def _folded(sums: Pointer, shares: Real, intercept: float) -> Real:
     low = pair_sums(pair_sums(sums[0] * shares, sums[1] * shares), pair_sums(sums[2] * shares, sums[3] * shares))
     high = pair_sums(pair_sums(sums[4] * shares, sums[5] * shares), pair_sums(sums[6] * shares, sums[7] * shares))
-    folded = pair_sums(low, high)
-    scope.keys.sketch[k] = where(abs(folded) < HUGE, folded, 0.0)
+    folded = pair_sums(low, high) + with_first(splat(0.0), intercept)
+    return where(abs(folded) < HUGE, folded, 0.0)
 
 
 @jitable
 def start_fallback(scope: Scope, unit: float) -> None:
     """Before every event that a key learns."""
     scope.keys.first_disagreement = FIRST_GAP * scope.keys.outputs * unit * unit
+    scope.keys.lasting_tolerance = 1.0
     if not scope.key.events:
         scope.key.fallback_shares = scope.keys.first_fallback
 
 
 @jitable
-def judge_fallback(scope: Scope, losses: Real, squared_gap: float, slope: float) -> None:
-    """Given the lanes' losses, and the slope of the prediction's loss in the fallback's part."""
-    keys, key, part = scope.keys, scope.key, scope.work.reliance
+def judge_fallback(scope: Scope, losses: Real, part: float, squared_gap: float, slope: float) -> None:
+    """Given the lanes' losses, the fallback's part, and the slope of the prediction's loss in that part."""
+    keys, key = scope.keys, scope.key
     excess = minimum(losses - least(where(keys.separate > 0, losses, HUGE)), MAX_EVIDENCE)
     odds = keys.separate * maximum(key.fallback_shares / (1 + CHOICE_RATE * maximum(excess, 0.0)), LEAST_SHARE)
     key.fallback_shares = odds * (1 / total(odds))

@@ -26,18 +26,18 @@ class KeyLane(NamedTuple):
 REGRESSION_LANES = (
     KeyLane(),
     KeyLane((0.1, 1e-6), (0.02, 1e-7), (0.003, 1e-9), (0.02, 1e-7), whitened=0, handicap=2.5),
-    KeyLane((5, 1e-5), (0.01, 1e-7), handicap=2.5),
+    KeyLane((5, 4e-3), (0.01, 1e-7), handicap=2.5),
     KeyLane((3, 1e-6), (0.3, 1e-7), (0.05, 1e-8), (0.3, 1e-6), handicap=4),
-    KeyLane((10, 1e-4), (1, 1e-5), (2, 1e-7), (3, 1e-5), whitened=0.25, handicap=5),
+    KeyLane((10, 1e-7), (1, 1e-7), (2, 1e-9), (3, 1e-7), whitened=0.25, handicap=5),
     KeyLane((3, 0.01), (0.3, 3e-3), (0.1, 3e-4), (0.3, 3e-3), handicap=7),
-    KeyLane((300, 1e-4), (0, 0), (10, 1e-8), (10, 1e-5), fallback=0.9, whitened=0.4, handicap=7),
-    KeyLane((100, 3), (0, 0), (0.03, 1e-4), (1, 1e-2), fallback=0.1, whitened=0, handicap=7),
+    KeyLane((300, 1e-8), (0, 0), (10, 1e-10), (10, 1e-8), fallback=0.9, whitened=0.4, handicap=7),
+    KeyLane((100, 0.1), (0, 0), (0.03, 1e-4), (0.3, 1e-3), fallback=0.1, whitened=0, handicap=7),
 )
 # With steps as large as those of the last two, a run of zeros would drive a weight towards minus infinity.
 LOG_LINK_LANES = (
     *REGRESSION_LANES[:6],
     KeyLane((10, 3e-5), (0, 0), (0.3, 1e-8), (0.3, 1e-5), fallback=0.97, whitened=0.4, handicap=7),
-    KeyLane((10, 0.1), (0, 0), (0.03, 1e-4), (0.3, 1e-3), fallback=0.03, whitened=0, handicap=7),
+    KeyLane((10, 0.02), (0, 0), (0.03, 1e-5), (0.1, 1e-4), fallback=0.03, whitened=0, handicap=7),
 )
 CLASSIFIER_LANES = (
     KeyLane(),
@@ -49,6 +49,10 @@ CLASSIFIER_LANES = (
     KeyLane((2, 1e-8), (0, 0), (0.5, 1e-9), (1, 1e-8), fallback=0.97, whitened=0.6, handicap=7),
     KeyLane((3, 1), (0, 0), (0.3, 1e-2), (1, 1e-2), fallback=0.03, handicap=7),
 )
+LASTING_PAIRS = (0, 0), (0.33, 0), (0.67, 0), (1, 0), (1, 0.25), (1, 0.5), (1, 0.75), (1, 1)
+"""Of trust and persistence: see `streamreg.learners.per_key.lasting`."""
+DRIFTING = 1e-3
+"""A lane whose level has more noise than this is taken to drift."""
 
 
 def set_lanes(s: KeyState, settings: ModelSettings) -> None:
@@ -57,4 +61,6 @@ def set_lanes(s: KeyState, settings: ModelSettings) -> None:
     s.level_prior, s.level_noise, s.gain_prior, s.gain_noise = columns[:4]
     s.column_prior, s.column_noise, s.term_prior, s.term_noise = columns[4:8]
     s.first_fallback, s.whitened, s.handicap = columns[8:]
-    s.separate = s.first_fallback > 0
+    s.separate, s.drifts = s.first_fallback > 0, s.level_noise > DRIFTING
+    s.trusts, s.persistences = np.array(LASTING_PAIRS).T
+    s.global_alone = np.arange(len(s.separate)) == 0

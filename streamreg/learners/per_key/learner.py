@@ -10,11 +10,12 @@ from streamreg.learners.base import OUTPUT, PADDED_OUTPUT, POSITION
 from streamreg.learners.coefficients import Coefficients, Summary
 from streamreg.learners.contract import Context, Linear, State
 from streamreg.learners.linear import LinearLearner
-from streamreg.learners.loop import compile_loop
-from streamreg.learners.per_key.fallback import fallback_part
+from streamreg.learners.loop import Examples, compile_loop
+from streamreg.learners.per_key.fallback import fallback_part, served_sketch
 from streamreg.learners.per_key.kernel import keyed_kernel
 from streamreg.learners.per_key.lanes import set_lanes
-from streamreg.learners.per_key.mixer import HOPELESS
+from streamreg.learners.per_key.memo import key_memo_size
+from streamreg.learners.per_key.shares import HOPELESS, blended, served_pair
 from streamreg.learners.per_key.state import (
     BUCKET,
     COHORT,
@@ -22,11 +23,13 @@ from streamreg.learners.per_key.state import (
     KEY,
     OWN_COLUMN,
     OWN_TERM,
+    PART,
     POOLED_TERM,
     KeyState,
     KeyWork,
     PooledState,
 )
+from streamreg.learners.scaling import HUGE
 from streamreg.learners.state.fields import Arrays, Axis
 from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Integers, Rows
@@ -42,7 +45,7 @@ class Room(NamedTuple):
 
     def axes(self, keys: int) -> dict[Axis, int]:
         own = {OWN_COLUMN: self.columns, POSITION: self.columns + 1, OWN_TERM: self.terms, OUTPUT: self.outputs}
-        return own | {KEY: keys, COHORT: COHORTS}
+        return own | {KEY: keys, COHORT: COHORTS, PART: 2}
 
     @property
     def bytes(self) -> int:
@@ -55,9 +58,10 @@ class PerKeyLearner(Linear):
     def __init__(self, global_model: LinearLearner, key_categories: int) -> None:
         super().__init__(global_model.settings)
         self.global_model, self.key_categories = global_model, key_categories
-        self.memo_size = global_model.memo_size
+        self.memo_size = global_model.memo_size + key_memo_size(self.settings.task)
         self.struct, self.pooled = KeyState(), PooledState()
         self.struct.global_address, self.struct.pooled_address = global_model.struct.address, self.pooled.address
+        self.struct.memo_start = global_model.memo_size
         set_lanes(self.struct, self.settings)
         self.renew_keys(Room(), 0, 0, {})
         self._renew_pooled(0, {})
@@ -110,18 +114,21 @@ class PerKeyLearner(Linear):
         work, model_work, outputs = KeyWork(), model.new_work(), self.outputs
         work.allocate({POSITION: self.columns + 1, OUTPUT: outputs, PADDED_OUTPUT: outputs, BUCKET: WIDTH})
         work.global_work_address, vars(work)["kept_alive"] = model_work.address, (self, model_work)
-        examples = model.examples(rows, targets, weights, predictions, context)
+        examples = Examples(rows, targets, weights, predictions, context, self.memo_size)
         return model.runner(compile_loop(keyed_kernel, model.recipe, model.make_rule), self.struct, work, examples)
 
     def shares(self, slots: slice) -> Floats:
         """Keys by lanes: the shares in each key's next prediction, with the fallback's."""
-        s = self.struct
+        s, model = self.struct, self.global_model.struct
         scores = s.cohort_scores[s.cohort[slots].astype(int)] + s.recent[slots] + s.lasting[slots]
-        behind = scores - scores.min(1, keepdims=True)
+        behind = np.array([scores, scores + s.drifts * HUGE])
+        behind -= behind.min(-1, keepdims=True)
         odds = np.exp(-behind) * (behind <= HOPELESS)
-        moved = np.square(s.sketch - s.last_sketch[slots]).sum((1, 2))
-        part = fallback_part(s, moved, s.events[slots], s.disagreement[slots])[:, None]
-        return np.asarray((1 - part) * odds / odds.sum(1, keepdims=True) + part * s.fallback_shares[slots])
+        moved = np.square(served_sketch(s.sketch, s.lasting_sketch, model.freshness) - s.last_sketch[slots]).sum((1, 2))
+        part = fallback_part(s, model.freshness, moved, s.events[slots], s.disagreement[slots])[:, None]
+        usual, steady = (1 - part) * odds / odds.sum(-1, keepdims=True)
+        usual, steady = usual + part * s.fallback_shares[slots], steady + part * s.separate * (1 - s.drifts)
+        return np.asarray(blended(s, usual, steady, *served_pair(s, model, model.freshness, s.last_event[slots, None])))
 
     def corrected(self, theta: Coefficients, slots: Integers, key_slot: int) -> Coefficients:
         """A key's θ, given the global one and the slots of the terms that it lists."""

@@ -9,7 +9,17 @@ from streamreg.learners.per_key.state import KEY, NO_KEY
 from streamreg_base.rows import Floats, Integers, Rows
 
 _MIXED = ("level", "gain", "column_weights", "term_weights")
-_WHOLE = ("events", "cohort", "disagreement", "origin", "recent", "lasting", "fallback_shares", "last_sketch")
+_WHOLE = (
+    "events",
+    "cohort",
+    "last_event",
+    "disagreement",
+    "origin",
+    "recent",
+    "lasting",
+    "fallback_shares",
+    "last_sketch",
+)
 """What decides the shares stays as it is, since the pooled weights are mixed anew for each key."""
 _BYTES_AT_ONCE = 1 << 22
 
@@ -25,6 +35,7 @@ class MixedKeysLearner(PerKeyLearner):
             state
             | {"keys": {name: own[:0] if KEY in s.fields[name].axes else own for name, own in state["keys"].items()}}
         )
+        self._freshness = source.global_model.struct.freshness
         self._at_once = max(_BYTES_AT_ONCE // source.room.bytes, 1)
         self._by_key = {name: state["keys"][name][:count].copy() for name in _WHOLE}
         self._by_key |= {name: np.empty((count, *state["keys"][name].shape[1:-1], 1)) for name in _MIXED}
@@ -46,6 +57,11 @@ class MixedKeysLearner(PerKeyLearner):
             own = context.between(first, first + len(slots))._replace(key_slots=slots)
             parts.append(PerKeyLearner.predict(self._with_lanes(given[known]), some, own))
         return np.concatenate(parts)
+
+    def set_age(self, events: float) -> None:
+        """The keys' lanes were mixed for the age that the source had."""
+        super().set_age(events)
+        assert self.global_model.struct.freshness == self._freshness, "set the age before making a copy for serving"
 
     def corrected(self, theta: Coefficients, slots: Integers, key_slot: int) -> Coefficients:
         return PerKeyLearner.corrected(self._with_lanes(np.array([key_slot], np.int32)), theta, slots, 0)

@@ -11,6 +11,7 @@ from streamreg_base.vector import Pointer
 KEY, POOLED_TERM = Axis("key", interleaved=True), Axis("pooled term", interleaved=True)
 OWN_COLUMN, OWN_TERM = Axis("own column"), Axis("own term")
 COHORT, BUCKET = Axis("cohort"), Axis("bucket of the sketch")
+PART = Axis("steady or drifting part")
 COHORTS = 16
 """Cohort c holds the keys that have had 2^c to 2^(c + 1) − 1 events."""
 
@@ -21,14 +22,16 @@ NO_KEY = -1
 class KeyState(Struct):
     keys, columns, own_terms, outputs = size(KEY), size(OWN_COLUMN), size(OWN_TERM), size(OUTPUT)
     """Each key has weights for the first so many columns, terms and outputs of the global model."""
-    key_capacity, global_address, pooled_address = size(), size(), size()
+    key_capacity, global_address, pooled_address, memo_start = size(), size(), size(), size()
 
     # The lanes' settings: see `streamreg.learners.per_key.lanes`.
     level_prior, level_noise, gain_prior, gain_noise = (transient(LANE) for _ in range(4))
     column_prior, column_noise, term_prior, term_noise = (transient(LANE) for _ in range(4))
     first_fallback, whitened, handicap = transient(LANE), transient(LANE), transient(LANE)
-    separate = transient(LANE)
-    """1 for a separate lane, else 0."""
+    separate, drifts = transient(LANE), transient(LANE)
+    """1 for a separate lane, and for a drifting one; else 0."""
+    trusts, persistences, global_alone = transient(LANE), transient(LANE), transient(LANE)
+    """The pairs that are tried, and the shares that give no correction."""
 
     # Of each key. One worker's events teach it, so that worker's values stand.
     events = stored(KEY, merge=merge.leader)
@@ -39,6 +42,13 @@ class KeyState(Struct):
     """V of `streamreg.learners.per_key.fallback`."""
     origin = stored(KEY, merge=merge.leader)
     """The global model's, at the key's last event."""
+    last_event = stored(KEY, merge=merge.leader)
+    """Its number among the global model's."""
+    renewal = stored(KEY, merge=merge.leader)
+    frozen_level, frozen_gain = (stored(KEY, OUTPUT, PART, merge=merge.leader) for _ in range(2))
+    frozen_columns = stored(KEY, OUTPUT, OWN_COLUMN, PART, merge=merge.leader)
+    frozen_terms = stored(KEY, OUTPUT, OWN_TERM, PART, merge=merge.leader)
+    """The copy of `streamreg.learners.per_key.lasting`, and the number of the global one that it goes with."""
     recent = stored(KEY, LANE, merge=merge.leader)
     lasting = stored(KEY, LANE, merge=merge.leader)
     fallback_shares = stored(KEY, LANE, merge=merge.leader)
@@ -64,10 +74,13 @@ class KeyState(Struct):
     mean_leverage = stored(merge=merge.mean)
     error_reach = stored(merge=merge.mean)
     """The largest recent error, in mean errors of its own key."""
-    tolerance = stored(merge=merge.mean, first=1.0)
+    tolerance, lasting_tolerance = (stored(merge=merge.mean, first=1.0) for _ in range(2))
     first_disagreement = stored(merge=merge.mean)
-    sketch = stored(OUTPUT, LANE, merge=merge.mean, signed=True)
-    """Of the global θ."""
+    sketch, lasting_sketch = (stored(OUTPUT, LANE, merge=merge.mean, signed=True) for _ in range(2))
+    """Of the live and the lasting global θ."""
+    trust, persistence = (stored(merge=merge.mean, first=1.0) for _ in range(2))
+    lasting_scores, lasting_loss = stored(LANE, merge=merge.mean), stored(merge=merge.mean)
+    """See `streamreg.learners.per_key.lasting`."""
     mean_margin = stored(OUTPUT, merge=merge.mean, signed=True)
     """Of the global model."""
 
@@ -82,8 +95,11 @@ class PooledState(Struct):
 
 class KeyWork(Struct):
     global_work_address = size()
-    global_prediction = transient(OUTPUT)
-    margins = transient(PADDED_OUTPUT)
+    global_prediction, probabilities = transient(OUTPUT), transient(OUTPUT)
+    global_margins = transient(OUTPUT)
+    """For a late label, as they were when its event came."""
+    margins, held_margins = transient(PADDED_OUTPUT), transient(PADDED_OUTPUT)
+    held_lanes, held_gaps = transient(OUTPUT, LANE), transient(OUTPUT)
     lane_margins, gradients, curvatures = (transient(OUTPUT, LANE) for _ in range(3))
     shares = transient(LANE)
     """Of the key's lanes, but for the fallback."""

@@ -32,7 +32,7 @@ def start_keys_from(learner: PerKeyLearner, source: PerKeyLearner, renumbering: 
         given = np.asarray(getattr(old, name)) * (sign if field.signed else 1.0)
         if not field.axes:
             setattr(new, name, given)
-        elif POSITION not in field.axes:  # The key's own moments are soon found again.
+        elif POSITION not in field.axes and name != "renewal":  # Its own moments and frozen copy are made anew.
             by_axis = [pairs.get(axis, (np.arange(n),) * 2) for axis, n in zip(field.axes, given.shape, strict=True)]
             getattr(new, name)[np.ix_(*(to for to, _ in by_axis))] = given[np.ix_(*(was for _, was in by_axis))]
 

@@ -105,5 +105,10 @@ def _corrections(old: Tree, room: list[int], priors: dict[str, Any]) -> Tree:
     scores, events, figures, by_output = np.split(shared, [128, 144, 152])
     new |= {"cohort_scores": scores.reshape(-1, _LANES), "cohort_events": events} | _named(_KEY_FIGURES, figures)
     new["tolerance"], by_output = np.asarray(1 + new["tolerance"]), by_output.reshape(outputs, 2 * _LANES)
-    new |= {"sketch": by_output[:, :_LANES], "mean_margin": by_output[:, _LANES]}
+    new |= {
+        "sketch": by_output[:, :_LANES],
+        "lasting_sketch": by_output[:, :_LANES],
+        "mean_margin": by_output[:, _LANES],
+    }
+    new["lasting_tolerance"] = new["tolerance"]
     return {"keys": new, "pooled": {"weights": pooled[:, :, 0], "variances": variances(pooled[:, :, 1], "term")}}

@@ -7,10 +7,11 @@ tells a young key how far to trust its few events.
 """
 
 import math
+from typing import Any
 
 from streamreg.learners.losses import clip
 from streamreg.learners.per_key.state import COHORTS, Scope
-from streamreg.learners.scaling import TINY
+from streamreg.learners.scaling import HUGE, TINY
 from streamreg_base.compiled import jitable
 from streamreg_base.vector import Real, exp, least, minimum, total, where
 
@@ -23,16 +24,48 @@ MAX_EVIDENCE, MAX_BLAME = 8.0, 64.0
 """The most that one event may count, in nats: for or against a lane, and against one that is far off."""
 MAX_CREDIT = 2.0
 """A classifier's gradient overstates what a very sure lane gains by being right, so it earns at most this."""
+RECENT_PART = 64.0
+"""A key is present if it had an event in about the last one in so many."""
 NOISIEST = 256.0
 """A key's mean loss counts as at most this many of the global model's, which is guarded against wild labels."""
 
 
 @jitable
-def key_shares(scope: Scope) -> Real:
-    scores = scope.keys.cohort_scores[int(scope.key.cohort)] + scope.key.recent + scope.key.lasting
+def _normalised(scores: Real) -> Real:
     behind = scores - least(scores)
     odds = where(behind > HOPELESS, 0.0, exp(-behind))
     return odds * (1 / total(odds))
+
+
+@jitable
+def blended(keys: Any, usual: Real, steady: Real, trust: Real, persistence: float) -> Real:
+    """Shares, from the usual ones and those of the steady lanes alone: see `streamreg.learners.per_key.lasting`."""
+    return usual * persistence + steady * (trust - persistence) + keys.global_alone * (1 - trust)
+
+
+@jitable
+def key_shares(scope: Scope, trust: float, persistence: float) -> Real:
+    scores = scope.keys.cohort_scores[int(scope.key.cohort)] + scope.key.recent + scope.key.lasting
+    shares = _normalised(scores)
+    if persistence < 1 or trust < 1:
+        shares = blended(scope.keys, shares, _normalised(scores + scope.keys.drifts * HUGE), trust, persistence)
+    return shares
+
+
+@jitable
+def fallback_shares(scope: Scope, trust: float, persistence: float) -> Real:
+    """One of the separate lanes is steady."""
+    keys = scope.keys
+    return blended(keys, scope.key.fallback_shares, keys.separate * (1 - keys.drifts), trust, persistence)
+
+
+@jitable
+def served_pair(keys: Any, model: Any, freshness: float, last_event: Real) -> tuple[Real, float]:
+    """Trust and persistence. Under a horizon the frozen copy is that old, so what lasts is what is served."""
+    stale = 1.0 if model.horizon > 0 else 1 - freshness
+    # Trust was tried on keys that the global model had just met. It says nothing of one that a sorted file left behind.
+    absence = RECENT_PART * (model.events - last_event) / max(model.events, 1.0)
+    return 1 - (1 - keys.trust) * stale * exp(-absence * absence), 1 - (1 - keys.persistence) * stale
 
 
 @jitable
