@@ -81,6 +81,7 @@ MODELS = [
 FEATURES = [
     Case("late labels, 1M held", _5M._replace(label_delay=1_000_000), "river linear", 10, "--id id --hold-events 2e6"),
     Case("100,000 keys", _5M._replace(keys=100_000), "river linear", 20, "--by key"),
+    Case("100,000 keys, five lags", _5M._replace(keys=100_000), "", None, "--by key --lag y:1,y:2,y:3,y:7,y:14"),
     Case("--expand", _1M, "river expand", 10, "--expand"),
     Case("two challengers", _2M, "", None, "--challenger a:optimizer=adam --challenger b:model=lasso"),
     Case("--drift", _5M, "", None, "--drift"),

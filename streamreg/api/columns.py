@@ -7,7 +7,7 @@ from streamreg.features.roles import IGNORED, PLAIN
 from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.options import suggestion
 
-_MUST_EXIST = ("features", "categorical", "text", "cross", "poly", "bins", "by", "offset")
+_MUST_EXIST = ("features", "categorical", "text", "cross", "poly", "bins", "by", "offset", "lag", "rolling")
 _MANY_DICTS = 100
 
 

@@ -178,6 +178,8 @@ class StartupCheck:
         self._warn_if_idle()
         if self._is_new and self._read and self._trainer.model.encoder.until_check > 0:
             self._roles.warn_of_absent(self._read)  # Too few events came for the encoder's own check.
+        if self._read and (history := self._trainer.model.encoder.history):
+            history.warn_of_unknown()
         join = self._trainer.join
         if join and join.settings.expired_label is not None and (held := join.counts()["held_events"]):
             log.warning(
@@ -218,6 +220,6 @@ def _requirements(trainer: Trainer) -> list[Requirement]:
     if trainer.unique:
         what = f"a value for --unique {quoted(','.join(trainer.unique.columns.names))}"
         found.append(Requirement(what, lambda delivery: np.any(np.asarray(delivery.fingerprints), axis=1)))
-    if encoder.columns or len(encoder.vocabulary):
+    if encoder.dense.given or len(encoder.vocabulary):
         found.append(Requirement.of_known_feature(encoder, "the --init-from model"))
     return found

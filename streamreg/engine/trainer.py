@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Sequence
@@ -206,7 +207,8 @@ class Trainer:
                 first_learned = min(labelled[:1].tolist(), default=count)
                 self.tally.unlabelled -= len(labelled)  # They are about to be predicted as if they had no label.
             events = merged.events
-        parts, faults = self.model.encoder.encode_lazily(events, check, self.join is not None)
+        schedule = functools.partial(self.join.schedule, ceiling) if self.join else None
+        parts, faults = self.model.encoder.encode_lazily(events, check, self.join is not None, schedule)
         self.tally.rejected.update(fault.reason for fault in faults)
         for encoded in parts:
             if first_learned == count and not self.join:

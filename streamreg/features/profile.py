@@ -57,6 +57,10 @@ class ColumnProfile:
         ).roles.items():
             if name in self._columns:
                 self._columns[name].role = role.split()[0]
+        for span in self._encoder.settings.spans:
+            values = events.numbers[:, events.names.index(span.name)]
+            self._columns[span.name].role = span.option
+            self._columns[span.name].parts.append(as_text(to_arrow(np.ascontiguousarray(values))))
 
     def columns(self) -> list[dict[str, Any]]:
         return [self._describe(name, column) for name, column in self._columns.items()]
@@ -78,6 +82,8 @@ class ColumnProfile:
         reading, note = self._reading(name, column, counts), ""
         if name in self._unsettled:
             note = "no weekday or month without --date-order"
+        elif column.role in ("lag", "rolling") and not len(present):
+            note = "never known in these events" + "; peek joins no late labels" * bool(settings.id)
         elif reading == "number" and self._encoder.code_finder and name in self._encoder.code_finder.found:
             note = "these look like codes; see --categorical"
         elif not declared and (amount := first_open_amount(spellings[at] for at in words[:_ENOUGH])):

@@ -24,7 +24,7 @@ PARTS = {
 }
 """The categories that a timestamp gives, with their values."""
 
-_LISTS = ("features", "categorical", "text", "sparse", "ignore", "cross", "poly", "bins")
+_LISTS = ("features", "categorical", "text", "sparse", "ignore", "cross", "poly", "bins", "lag", "rolling")
 NAMING_OPTIONS = (*ROLES, *_LISTS)
 
 IGNORED, ROLE, PLAIN, SPARSE, CATEGORICAL, TEXT = range(6)
@@ -51,6 +51,10 @@ class Roles:
         spelled = ("id", *settings.key_roles, *["target"] * classifies)
         self._spelled = {fold(name) for role, name in settings.roles.items() if role in spelled}
         self._kinds: dict[str, int] = {}
+        spans = settings.spans
+        self._of_history = {fold(span.name) for span in spans}
+        self.lagged = sorted({fold(span.column) for span in spans if not self.is_target(span.column)})
+        """The columns, but for the target, that `--lag` and `--rolling` read. They need not be features."""
         # Worked out once, as one event with a long vector brings more names than are remembered.
         chosen = [fold(name) for name in settings.features]
         self._chosen = _expression(settings.features) if chosen else None
@@ -59,14 +63,16 @@ class Roles:
         lists = settings.ignore, settings.text, settings.categorical, settings.sparse
         declared = zip((IGNORED, TEXT, CATEGORICAL, SPARSE), lists, strict=True)
         self._declared = [(kind, _expression(patterns)) for kind, patterns in declared if patterns]
-        self.time_parts = self._asked_of_time() if settings.time is not None and full_calendar else ()
-        """The parts of the `--time` column that are features."""
-        self.predicts_by_time = bool(self.time_parts)
         self._asides = RECORD_PARTS, ENVELOPE
-        named = [name for option in _LISTS if option != "ignore" for name in self._named_by(option)]
+        named = [
+            name for option in _LISTS if option not in ("ignore", "lag", "rolling") for name in self._named_by(option)
+        ]
         self._named_asides = tuple(name for name in named if fold(name).startswith(self._asides))
         self.stand_ins = _stand_ins(settings) - set(map(fold, named))
         """The folded names of columns that would be features, but that a derived role is made from."""
+        self.time_parts = self._asked_of_time() if settings.time is not None and full_calendar else ()
+        """The parts of the `--time` column that are features."""
+        self.predicts_by_time = bool(self.time_parts) or any(span.is_time for span in spans)
         for option in ("text", "cross", "poly", "bins"):
             for name in self._named_by(option):
                 if not _is_pattern(name) and (self._find_kind(name) == ROLE or matches(settings.ignore, name)):
@@ -93,13 +99,17 @@ class Roles:
                 self._kinds[name] = kind
         return kind
 
+    def is_target(self, name: str) -> bool:
+        """Where no option names it, as in Python, the target is `y`."""
+        return fold(name) == fold(self.settings.target or "y")
+
     def gives_part(self, column: str, part: str) -> bool:
         """Whether this part of a timestamp in the column is a feature."""
         return part in self._parts and self.kind(f"{column}.{part}") >= PLAIN
 
     def is_wanted(self, name: str) -> bool:
         """A map is wanted if `--features` names one of its keys."""
-        return self.kind(name) != IGNORED or fold(name) in self._parents
+        return self.kind(name) != IGNORED or fold(name) in self._parents or fold(name) in self.lagged
 
     def is_verbatim(self, name: str) -> bool:
         return fold(name) in self._spelled or self.kind(name) >= CATEGORICAL
@@ -172,15 +182,21 @@ class Roles:
         return tuple(part for part in PARTS if matches(asking, f"{time}.{part}") and self.gives_part(time, part))
 
     def _named_by(self, option: str) -> Sequence[str]:
+        """The columns that the events must bring for it."""
+        names = getattr(self.settings, option) or ()
         if option == "cross":
-            return [side for sides in self.settings.crosses for side in sides]
-        value = getattr(self.settings, option)
-        return [value] if isinstance(value, str) else value or ()
+            names = [side for sides in self.settings.crosses for side in sides]
+        elif option in ("lag", "rolling"):
+            names = [own.column for own in self.settings.spans if own.option == option]
+            names = [name for name in dict.fromkeys(names) if not self.is_target(name)]
+        return [names] if isinstance(names, str) else [name for name in names if fold(name) not in self._of_history]
 
     def _find_kind(self, name: str) -> int:
         folded = fold(name)
         if folded in self._special:  # Another spelling of the target is no feature either, or it would leak.
             return ROLE
+        if folded in self._of_history:
+            return PLAIN
         if folded in self.stand_ins or (folded.startswith(self._asides) and not matches(self._named_asides, name)):
             return IGNORED
         if self._chosen and not (self._chosen.fullmatch(folded) or folded in self._times):

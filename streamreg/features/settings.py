@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from streamreg.features.history.spans import MAX_SPANS, Span
 from streamreg.features.shape.settings import Shaping
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import flag, option
@@ -42,6 +43,16 @@ class FeatureSettings:
     by: tuple[str, ...] | None = option(
         None, "Keep a model for each value of this column, or each combination of these.", metavar="NAMES", fixed=True
     )
+    lag: tuple[str, ...] = option(
+        (),
+        "Also learn from a column's or the target's value so many events or so long ago, for the same --by key.",
+        metavar="NAME:WHEN",
+        fixed=True,
+    )
+    rolling: tuple[str, ...] = option(
+        (), "Likewise from its mean over the last so many events, or so long.", metavar="NAME:WHEN", fixed=True
+    )
+    max_history: int = option(10_000_000, "How many events --lag and --rolling keep, over all keys.", metavar="N")
     missing: tuple[str, ...] = option(
         (), "More spellings of a missing value, such as -200.", metavar="MARKERS", fixed=True
     )
@@ -89,6 +100,26 @@ class FeatureSettings:
                 raise UsageError(
                     f"{quoted(name)} is both --target and {flag(role.split()[0])}; name another column for one"
                 )
+        self._check_history()
+
+    def _check_history(self) -> None:
+        if not 100 <= self.max_history <= 1 << 30:
+            raise UsageError(f"--max-history is {self.max_history}, not between 100 and {1 << 30}")
+        if self.max_history != FeatureSettings.max_history and not self.spans:
+            raise UsageError("--max-history needs --lag or --rolling")
+        if len(self.spans) > MAX_SPANS:
+            raise UsageError(f"--lag and --rolling give {len(self.spans)} features, past the limit of {MAX_SPANS}")
+        for span in self.spans:
+            if span.is_time and self.time is None:
+                raise UsageError(f"{span} needs --time, with the column of the events' times")
+            if not span.is_time and span.length > self.max_history // 2:
+                raise UsageError(f"{span} needs a --max-history of at least {2 * span.length:.0f}")
+
+    @property
+    def spans(self) -> list[Span]:
+        """In one order, however the options list them."""
+        found = {Span.parse(option, text) for option in ("lag", "rolling") for text in getattr(self, option)}
+        return sorted(found, key=lambda span: (span.column, span.option, span.is_time, span.length, span.written))
 
     @property
     def roles(self) -> dict[str, str]:

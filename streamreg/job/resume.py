@@ -152,6 +152,8 @@ def _start_from_other(trainer: Trainer, progress: Progress, settings: Checkpoint
             trainer.unique.restore(tree["trainer"]["unique"])
         elif trainer.unique:
             log.warning("--unique is new to this job, so it knows none of the events that were read before.")
+    if not _takes_history(trainer.model, source, settings.keep_positions) and join:
+        join.get("carried", {}).pop("tickets", None)
     if not join:
         return
     events, labels = _held(tree)
@@ -171,6 +173,21 @@ def _start_from_other(trainer: Trainer, progress: Progress, settings: Checkpoint
             trainer.join.warm_start(join, columns, slots, {SERVED, BASELINES})
             trainer.tally.unlabelled = max(events - labels, 0) if trainer.label_delay else events
             trainer.tally.read = trainer.tally.unlabelled + labels
+
+
+def _takes_history(model: Model, source: Model, keep_positions: bool) -> bool:
+    """A job that may read the same events again must not, or they would see their own future."""
+    if not model.encoder.history:
+        return False
+    names = ("spans", "target", "time", "by", "classes")
+    is_same = all(getattr(source.features, name) == getattr(model.features, name) for name in names)
+    if source.encoder.history and is_same and keep_positions:
+        model.encoder.history.restore(source.encoder.history.state())
+        return True
+    log.warning(
+        "--lag and --rolling start with no history; it is carried only by --keep-positions, under the same options."
+    )
+    return False
 
 
 def _unique_names(tree: Tree) -> tuple[str, ...]:

@@ -32,6 +32,7 @@ REFUSED = {
     **dict.fromkeys(("by", "max_keys", "key_memory", "key_categories"), "the models of the keys are not merged"),
     **dict.fromkeys(("bins", "expand"), _CHOSEN),
     **dict.fromkeys(("unique", "max_unique"), "an event and its repeat may reach different workers"),
+    **dict.fromkeys(("lag", "rolling", "max_history"), "no worker sees all the earlier events"),
     "label_delay": "no worker sees the events in their order",
     "mini_batch": "a merge would come in the middle of a mini-batch",
     "auto_promote": "no worker sees all the losses; compare the models in /metrics, and use `streamreg promote`",

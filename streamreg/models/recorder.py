@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamreg.features.encode.classes import Classes
-from streamreg.features.encode.encoder import EncodedBatch, Encoder, LabelCheck
+from streamreg.features.encode.encoder import EncodedBatch, Encoder, LabelCheck, Schedule
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.learners.batch.design import Design
@@ -95,9 +95,9 @@ class _KeepingEncoder(Encoder):
         self._file = spill.new_file()
 
     def encode_lazily(
-        self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
+        self, events: Events, check: LabelCheck, admit_unlabelled: bool = False, schedule: Schedule | None = None
     ) -> tuple[Iterator[EncodedBatch], list[Fault]]:
-        lazy, faults = super().encode_lazily(events, check, admit_unlabelled)
+        lazy, faults = super().encode_lazily(events, check, admit_unlabelled, schedule)
         if batches := list(lazy):
             targets = np.concatenate([batch.targets for batch in batches])
             kept = dataclasses.replace(events, targets=targets, times=None, ids=None, model_keys=None, faults=faults)

@@ -166,6 +166,9 @@ def test_a_source_that_cannot_go_on_stops_the_job(tmp_path, folder):
 
 
 REFUSALS = {
+    "lag": {"lag": "y:1"},
+    "max_history": {"lag": "y:1", "max_history": 500},
+    "rolling": {"rolling": "a:3"},
     "id": {"id": "a"},
     "labels": {"labels": "labels.csv"},
     "hold_events": {"hold_events": 5},
@@ -206,7 +209,9 @@ def test_every_option_is_known_to_work_or_to_be_refused():
 
 @pytest.mark.parametrize("name", REFUSALS)
 def test_a_refused_option_is_named_before_anything_is_written(tmp_path, folder, name):
-    named = flag(name.replace("max_unique", "unique")) if name in REFUSED else "--model local"
+    named = (
+        flag(name.replace("max_unique", "unique").replace("max_history", "lag")) if name in REFUSED else "--model local"
+    )
     with pytest.raises(UsageError, match=f"^{named} does not go with --workers"):
         run_on(Threads, folder, **outputs(tmp_path), **REFUSALS[name])
     assert [path.name for path in tmp_path.iterdir()] == ["in"]

@@ -47,6 +47,27 @@ class Plan(NamedTuple):
     """For each new entry, the step that predicts its event, or -1 for a label."""
     labels: Floats
     """For each record, the label that it joined or came with, or NaN."""
+    ends: Integers
+    """For each record, how many steps there are up to and with those that it leads to."""
+
+    def entries_by_step(self, end: int) -> Integers:
+        """The entry that each step learns or adds, or -1. The new entries end at `end`."""
+        entries, added = self.entries.copy(), np.flatnonzero(self.first_steps >= 0)
+        entries[self.first_steps[added]] = end - len(self.entered) + added
+        return entries
+
+    def split(self, records: int) -> tuple["Plan", "Plan"]:
+        """The plans that the first so many records, and then the others, would have had alone."""
+        steps, new = int(self.ends[records - 1]), int(np.searchsorted(self.entered, records))
+        cuts = (steps, steps, steps, steps, new, new, records, records)
+        head = Plan(*(part[:cut] for part, cut in zip(self, cuts, strict=True)))
+        rest = Plan(*(part[cut:] for part, cut in zip(self, cuts, strict=True)))
+        return head, rest._replace(
+            rows=np.maximum(rest.rows - records, ABSENT),
+            entered=rest.entered - records,
+            first_steps=np.maximum(rest.first_steps - steps, ABSENT),
+            ends=rest.ends - steps,
+        )
 
 
 class JoinIndex:
@@ -69,15 +90,16 @@ class JoinIndex:
         # Each record has at most one step of its own, and where events expire with a label, each event one more.
         most = count if math.isnan(self._rules[2]) else 2 * count + int(self.counts[_EVENTS_WAITING])
         steps = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most), np.empty(most)
-        new, labels, span = (np.empty(count, np.int64), np.empty(count, np.int64)), np.empty(count), self._span()
+        new, span = (np.empty(count, np.int64), np.empty(count, np.int64)), self._span()
+        by_record = np.empty(count), np.empty(count, np.int64)
         own = (entries.array, span, self._table, self.counts, self._recent_times, *self._rules)
         taken = _plan(
-            *own, ceiling, ids, records.numbers, records.starts, targets, weights, times, *steps, *new, labels
+            *own, ceiling, ids, records.numbers, records.starts, targets, weights, times, *steps, *new, *by_record
         )
         entered, first_steps = (part[: span[_END] - entries.end] for part in new)
         entries.first, entries.end, self.first_held = span.tolist()
-        rows, learned, targets, weights = steps
-        return Plan(rows[:taken], learned[:taken], targets[:taken], weights[:taken], entered, first_steps, labels)
+        rows, learned, targets, weights = (part[:taken] for part in steps)
+        return Plan(rows, learned, targets, weights, entered, first_steps, *by_record)
 
     def holds_event(self) -> NDArray[np.bool_]:
         """For each entry, whether it is an event that is yet to be learned."""
@@ -196,6 +218,7 @@ def _plan(
     entered: Integers,
     first_steps: Integers,
     labels: Floats,
+    ends: Integers,
 ) -> int:
     steps, earlier_end, defers = 0, span[_END], not math.isnan(expired_target)
     for row in range(len(ids)):
@@ -265,6 +288,7 @@ def _plan(
             fetch(table, entries[_at(entries, min(number + _AHEAD, span[_END] - 1))]["id"])
             remove(table, entry["id"], number)
             span[_FIRST] += 1
+        ends[row] = steps
 
     held = max(span[_FIRST_HELD], span[_FIRST])
     while held < span[_END] and entries[_at(entries, held)]["status"] in (WAITING_LABEL, JOINED):

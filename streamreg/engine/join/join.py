@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import math
 import time
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from streamreg.engine.records import ids_of, stated_weights, times_of
 from streamreg.engine.ring import Ring
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import EncodedBatch
-from streamreg.features.read.events import Events, has_label
+from streamreg.features.read.events import Accepted, Events, has_label
 from streamreg.models.keys.directory import TAG_WORDS
 from streamreg.models.model import MAIN, Model
 from streamreg_base.arrays import strings
@@ -27,6 +27,9 @@ from streamreg_base.cells import read_cells
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers, Rows
 from streamreg_connectors.source import Fault
+
+if TYPE_CHECKING:
+    from streamreg.features.history.store import Steps
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +63,10 @@ class Join:
         self._rows = RowStore()
         self._carried = {"tags": Ring(np.uint64, TAG_WORDS), "offsets": Ring(np.float64)}
         """A held event is learned with the key and the offset that it came with. Each is empty without its option."""
+        if history := model.encoder.history:
+            self._carried["tickets"] = Ring(np.int64, history.ticket_words)
+        self._ahead: tuple[Plan, int] | None = None
+        """The plan for the records that were scheduled and are yet to be arranged, and `first_held` before it."""
         self.notes = Notes()
         self._checked, self._warned_at = self.counts(), -math.inf
         self._id, self._warned_of_ids = quoted(model.features.id or ""), model.features.id is None
@@ -83,19 +90,31 @@ class Join:
         faults = [Fault(row, "incomplete_label", detail) for row in rows[events.featureless(rows)].tolist()]
         return dataclasses.replace(events, faults=events.faults + faults)
 
+    def schedule(self, ceiling: float, events: Events, accepted: Accepted) -> "Steps":
+        """Plan all these records before any is encoded, so that a target enters the history just as it is learned."""
+        from streamreg.features.history.store import Steps
+
+        index, first, tickets = accepted.rows, self.index.first_held, self._carried["tickets"]
+        plan = self._plan(events, index, _bare_where(accepted.late), accepted.targets, ceiling)
+        self._ahead, end = (plan, first) if len(index) else None, self.index.entries.end
+        tickets.extend(np.zeros((end - tickets.end, tickets.array.shape[1]), np.int64))
+        entries, fresh = plan.entries_by_step(end), plan.entries < 0
+        rows = np.where(fresh, index[plan.rows], -1)
+        # An event that comes again while it is held is predicted, and is in the history already.
+        adds = fresh & ((entries >= 0) | ~np.isnan(plan.targets) | (ids_of(events)[rows] == 0))
+        return Steps(rows, adds, plan.targets, np.where(entries >= 0, entries & tickets.mask, -1), tickets.array)
+
     def arrange(self, encoded: EncodedBatch, events: Events, ceiling: float) -> Joined:
-        index, rows, first = encoded.index, encoded.rows, self.index.first_held
-        plan = self.index.plan(
-            ids_of(events)[index],
-            rows if encoded.offsets is None else _bare_where(events.lack_event(index), rows),
-            encoded.targets,
-            stated_weights(events)[index],
-            times_of(events)[index],
-            ceiling,
-        )
+        index, rows, first, later = encoded.index, encoded.rows, self.index.first_held, 0
+        if self._ahead:
+            (plan, rest), first = self._ahead[0].split(len(index)), self._ahead[1]
+            self._ahead, later = (rest, first) if len(rest.ends) else None, len(rest.entered)
+        else:
+            records = rows if encoded.offsets is None else _bare_where(events.lack_event(index))
+            plan = self._plan(events, index, records, encoded.targets, ceiling)
         if self.delayed is None:
             self.watch.observe(np.isnan(encoded.targets), plan)
-        self.notes.begin(plan, first, self.index.entries.end)
+        self.notes.begin(plan, first, self.index.entries.end - later)
         fresh = np.flatnonzero(plan.entries < 0)
         if not len(fresh) == len(plan.rows) == len(index):
             rows = self._rows.gather(plan.entries, rows, plan.rows)
@@ -115,6 +134,8 @@ class Join:
 
     def settle(self) -> None:
         """Drop the features and predictions of events that are no longer held. Their ids are remembered for longer."""
+        if self._ahead:
+            return
         first = self.index.first_held
         self._rows.drop_before(first)
         for held in self._carried.values():
@@ -164,6 +185,10 @@ class Join:
         self.index.restart_counts()
         self._checked = self.counts()
 
+    def _plan(self, events: Events, index: Integers, records: Rows, targets: Floats, ceiling: float) -> Plan:
+        weights, times = stated_weights(events)[index], times_of(events)[index]
+        return self.index.plan(ids_of(events)[index], records, targets, weights, times, ceiling)
+
     def _warn_of_lost_labels(self) -> None:
         counts, now = self.counts(), time.monotonic()
         expired, *joined = (counts[name] - self._checked[name] for name in ("expired_label", "joined", "joined_early"))
@@ -182,9 +207,10 @@ class Join:
             )
 
 
-def _bare_where(bare: NDArray[np.bool_], rows: Rows) -> Rows:
+def _bare_where(bare: NDArray[np.bool_]) -> Rows:
     """Rows that have no features just where `bare` says, which is how the index tells a mere label."""
-    return rows._replace(numbers=np.where(bare, math.nan, 0.0)[:, None], starts=np.zeros(len(bare) + 1, np.int64))
+    numbers, starts = np.where(bare, math.nan, 0.0)[:, None], np.zeros(len(bare) + 1, np.int64)
+    return Rows(numbers, starts, np.empty(0, np.int32), np.empty(0))
 
 
 def stored_counts(state: dict[str, Any]) -> dict[str, int]:

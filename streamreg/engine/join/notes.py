@@ -23,10 +23,7 @@ class Notes:
     def begin(self, plan: Plan, first: int, end: int) -> None:
         """The entries from `first` up to `end` are those that the plan may learn, or has added."""
         self._plan, self._first, self._end = plan, first, end
-        self._entries = plan.entries.copy()
-        """For each step, the entry that it learns or adds, or -1."""
-        added = np.flatnonzero(plan.first_steps >= 0)
-        self._entries[plan.first_steps[added]] = end - len(plan.entered) + added
+        self._entries = plan.entries_by_step(end)
 
     def recall(self, name: str, predictions: Floats) -> Floats:
         """Hold the predictions for the new entries, and return for each step the one made when its event came."""

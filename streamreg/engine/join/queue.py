@@ -122,6 +122,7 @@ class LabelQueue:
             targets=self._merged_targets(events.targets, own, values[:, _TARGET]),
             weights=np.where(np.isnan(weights), 1.0, weights),
             weighted=~np.isnan(weights),
+            lagged=None if events.lagged is None else spread(events.lagged, own),
             offsets=None if events.offsets is None else spread(events.offsets, own),
             times=spread(times_of(events), own, values[:, TIME]),
             ids=_spread_names(events.ids or Identifiers.none(len(events)), own, ids),

@@ -53,6 +53,7 @@ class DenseColumns:
         self.products: list[Product] = []
         self.zero_filled: list[int] = []
         """Columns of an object that proved sparse. They keep their weights, and absent is zero in them."""
+        self._made: frozenset[str] = frozenset()
         self._objects = Objects()
         self._factors = np.empty((0, 3), np.int64), np.empty((0, 6))
 
@@ -63,6 +64,17 @@ class DenseColumns:
     @property
     def open_prefixes(self) -> tuple[str, ...]:
         return self._objects.open
+
+    @property
+    def given(self) -> list[str]:
+        """The inputs that events bring, without those that the history makes."""
+        return [name for name in self.inputs if name not in self._made] if self._made else self.inputs
+
+    def add_made(self, names: Sequence[str]) -> None:
+        """They are columns from the start, so that they are never sparse and have the same places in every job."""
+        self._made = frozenset(names)
+        for name in names:
+            self._add_input(name)
 
     def place(self, events: Events, accepted: Accepted, seen: int) -> Placed:
         """Arrange the numbers of the accepted rows. `seen` events came before them."""
@@ -143,9 +155,7 @@ class DenseColumns:
             self._add_input(name)
         zeros = set(source.zero_filled)
         self.zero_filled = [
-            self.places[name]
-            for name in self.inputs
-            if source.places[name] in zeros or self._roles.kind(name) == SPARSE
+            self.places[name] for name in inputs if source.places[name] in zeros or self._roles.kind(name) == SPARSE
         ]
         self._objects.restore(source._objects.state())
 
@@ -222,7 +232,7 @@ class DenseColumns:
         log.info("%s keep changing, so from event %d they are sparse features: absent is zero.", what, event)
         changes.opened[prefix] = row
         fields, zeros = () if prefix else self._objects.steady or (), set(self.zero_filled)
-        for name in self.inputs:
+        for name in self.given:
             if name.startswith(prefix) and name not in fields and self.places[name] not in zeros:
                 self.zero_filled.append(self.places[name])
                 changes.zeroed[self.places[name]] = row

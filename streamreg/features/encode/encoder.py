@@ -32,6 +32,7 @@ from streamreg_base.rows import Floats, Integers, Rows, Shape
 from streamreg_connectors.source import Batch, Fault, Reading
 
 if TYPE_CHECKING:
+    from streamreg.features.history.store import Steps
     from streamreg.features.shape.shaper import Shaper
 
 _MAX_CELLS = 1 << 22
@@ -41,6 +42,8 @@ _CHECKED_AT = 100
 
 LabelCheck = Callable[[Floats], tuple[NDArray[np.bool_], str]]
 """Which targets are outside the model's range, and what that range is."""
+Schedule = Callable[[Events, Accepted], "Steps"]
+"""Tells the history in what order events come and held events get their labels."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,13 @@ class Encoder:
             from streamreg.features.expand.expansion import Expansion
 
             self.expansion = Expansion(self.roles, self.dense, link)
+        self.history = None
+        if settings.lag or settings.rolling:
+            from streamreg.features.history.history import History
+
+            self.history = History(self.roles, task)
+            self.dense.add_made(self.history.names)
+            self.health.widen(len(self.columns))
         self.spellings = Spellings()
         self._events = 0
         self.shaper()  # Making it refuses a wrong expression.
@@ -106,8 +116,8 @@ class Encoder:
     @property
     def needs_batches(self) -> bool:
         """Whether it does what the shortcuts for one dict and for a plain array know nothing of."""
-        settings = self.settings
-        return bool(len(self.stages) > 1 or self.roles.predicts_by_time or settings.key_roles[1:] or settings.shaping)
+        has_more = self.history or self.roles.predicts_by_time or self.settings.key_roles[1:] or self.settings.shaping
+        return len(self.stages) > 1 or bool(has_more)
 
     @property
     def shape(self) -> Shape:
@@ -154,9 +164,11 @@ class Encoder:
     def resolve_for_prediction(self, events: Events) -> None:
         for stage in self.stages.values() if events.raw is not None else ():
             stage.resolve(events, None)
+        if self.history and events.lagged is not None:
+            self.history.look_up(events, self._swapped(len(events), self.classes.labels, []))
 
     def encode_lazily(
-        self, events: Events, check: LabelCheck, admit_unlabelled: bool = False
+        self, events: Events, check: LabelCheck, admit_unlabelled: bool = False, schedule: Schedule | None = None
     ) -> tuple[Iterator[EncodedBatch], list[Fault]]:
         """Encoded batches for a learner, and one fault for each rejected event. Only labelled events add features.
 
@@ -165,6 +177,9 @@ class Encoder:
         labels = self.classes.labels
         self.resolve(events, admit_unlabelled)
         accepted, changes, faults = self._accept(events, check, admit_unlabelled)
+        if self.history:
+            steps = schedule(events, accepted) if schedule else None
+            self.history.learn(events, accepted, steps, self._swapped(len(events), labels, changes))
         self.health.note_unsettled(events.unsettled)
         return self._encoded_batches(events, accepted, labels, changes), faults
 
@@ -193,17 +208,19 @@ class Encoder:
     def reading_for_prediction(self, batch_size: int) -> Reading:
         """A file to be scored may lack the target, so the model's columns help to find its header."""
         reading = self.reading(min(batch_size, self._most_rows))
-        spellings = Spellings([*self.spellings.names, *self.dense.inputs])
-        expected = (*reading.expected, *self.dense.inputs[:100])
+        spellings = Spellings([*self.spellings.names, *self.dense.given])
+        expected = (*reading.expected, *self.dense.given[:100])
         return dataclasses.replace(reading, expected=expected, respell=spellings.respell)
 
     def absent_columns(self, names: Sequence[str]) -> list[str]:
         """The model's numeric columns that a header lacks."""
-        return sorted((self.filled_columns().keys() & self.dense.inputs) - set(compose_header(names)))
+        return sorted((self.filled_columns().keys() & self.dense.given) - set(compose_header(names)))
 
     def knows_any(self, names: Iterable[str]) -> bool:
         """Whether any of these columns, or a part of one, has given the model a feature."""
         known = set(map(compose, names))
+        if self.history and (not self.dense.given or any(self.roles.kind(name) == ROLE for name in known)):
+            return True
         if not (known.isdisjoint(self.columns) and known.isdisjoint(self.types.first_values)):
             return True
         prefixes = tuple(name + mark for name in known for mark in "=.")
@@ -241,12 +258,14 @@ class Encoder:
             Measure("columns", "Numeric columns in the model.", len(self.columns)),
             Measure("terms", "Categories, words and sparse features in the model.", len(self.vocabulary)),
             *self.health.measures(self.columns, self.dense.inputs),
+            *(self.history.measures() if self.history else ()),
         ]
 
     def state(self) -> dict[str, Any]:
         return {
             "columns": self.dense.state(),
             **{name: stage.state() for name, stage in self.stages.items()},
+            **({"history": self.history.state()} if self.history else {}),
             "health": self.health.state(),
             "events": self._events,
             "full_calendar": self.roles.full_calendar,
@@ -262,6 +281,8 @@ class Encoder:
         self.dense.restore(state["columns"])
         for name, stage in self.stages.items():
             stage.restore(state[name])
+        if self.history:
+            self.history.restore(state["history"])
         if self._events >= _CHECKED_AT:
             self.code_finder = None
         self.health.restore(state["health"])
@@ -308,6 +329,15 @@ class Encoder:
             late[labelled] = events.lack_event(index[labelled])
         return Accepted(index, targets[index], ~late if joins else labelled, late), changes, faults
 
+    def _swapped(self, rows: int, labels: tuple[str, ...], changes: list[Change]) -> NDArray[np.bool_] | None:
+        """For a binary model, the rows at which the positive class is class 0. `labels` are those before the first."""
+        if not self.classes.binary:
+            return None
+        swapped = np.full(rows, not self.classes.positive_of(labels))
+        for change in changes:
+            swapped[change.row + 1 :] = not self.classes.positive_of(change.labels)
+        return swapped
+
     def _count(self, events: int) -> None:
         if 0 < self.until_check <= events:
             self.roles.warn_of_absent(_CHECKED_AT)
@@ -338,7 +368,7 @@ class Encoder:
                 self.health.count_missing(part.numbers, int(np.count_nonzero(late[first:last])))
                 if self.code_finder:
                     outcomes = np.minimum(targets[first:last], 1) if self.classifies else targets[first:last]
-                    self.code_finder.observe(part.numbers, outcomes, self.columns, self.dense.inputs)
+                    self.code_finder.observe(part.numbers, outcomes, self.columns, self.dense.given)
                 known = labels if len(after) > len(labels) else after
                 yield _encoded(events, index[first:last], part, targets[first:last], shape, known)
                 labels = after

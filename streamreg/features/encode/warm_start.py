@@ -11,9 +11,8 @@ from streamreg_base.rows import Integers
 
 def warm_start(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[int]]:
     """Returns the source's number for each column, slot and class; -1 for one that it lacks."""
-    new.dense.warm_start(
-        source.dense, [name for name in source.dense.inputs if new.roles.kind(name) in (PLAIN, SPARSE)]
-    )
+    given = [name for name in source.dense.given if name not in new.columns]
+    new.dense.warm_start(source.dense, [name for name in given if new.roles.kind(name) in (PLAIN, SPARSE)])
     if new.expansion and source.expansion:
         new.expansion.warm_start(source.expansion)
     new.health.widen(len(new.columns))

@@ -27,13 +27,13 @@ from streamreg.features.read.times import STATUS, UNSETTLED, parts_in_utc, read_
 from streamreg.features.read.timestamps import time_terms
 from streamreg.features.read.unicode import compose, compose_header
 from streamreg.features.read.values import Entries, Values
-from streamreg.features.roles import Roles
+from streamreg.features.roles import Roles, fold
 from streamreg.features.settings import FeatureSettings
 from streamreg_base.amounts import needs_mark
 from streamreg_base.arrays import texts_of, to_arrow, valid_of
 from streamreg_base.cells import WORD, read_cells
 from streamreg_base.compiled import compiled, jitable
-from streamreg_base.errors import quoted
+from streamreg_base.errors import UsageError, quoted
 from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_connectors.source import Batch, Fault
 
@@ -74,6 +74,8 @@ class Events:
     """The row, name and value of each feature that is out of range. Each has its fault."""
     raw: RawColumns | None = None
     """Kept until the encoder has corrected the events by what it knows of their columns."""
+    lagged: Floats | None = None
+    """Rows by `Roles.lagged`. Kept until the history has given the events their features; None without one."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -160,6 +162,8 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
         if joins and settings.id is not None:  # A late label must stay featureless.
             parts[has_label(targets) & events.lack_event(np.arange(rows))] = -1
         events.terms = merge([events.terms, *time_terms(parts, roles)], rows)
+    if settings.lag or settings.rolling:
+        events.lagged = _read_lagged(batch, roles)
     events.too_large, events.raw = too_large, RawColumns(batch.columns, plan, values.words)
     return events
 
@@ -215,6 +219,22 @@ def _role_column(batch: Batch, names: list[str], misplaced: list[tuple[int, str]
             column = pa.nulls(len(column))
         columns.append(column)
     return functools.reduce(lambda first, second: as_text(first).fill_null(as_text(second)), columns)
+
+
+def _read_lagged(batch: Batch, roles: Roles) -> Floats:
+    """A word, or a number out of range, is missing."""
+    names, settings = batch.columns.schema.names, roles.settings
+    is_open = settings.target is None and "y" in names and batch.roles.get("target") != "y"
+    if is_open and (span := next((span for span in settings.spans if roles.is_target(span.column)), None)):
+        raise UsageError(f'{span} could mean the target or the column "y"; name the target with --target')
+    found = np.full((len(batch), len(roles.lagged)), math.nan)
+    for place, wanted in enumerate(roles.lagged):
+        if spellings := sorted(name for name in names if fold(name) == wanted):
+            exact = {span.column for span in settings.spans}
+            column = _role_column(batch, sorted(spellings, key=lambda name: name not in exact), [])
+            numbers = _numbers_and_words(column, settings)[0]
+            found[:, place] = np.where(np.abs(numbers) <= MAX_MAGNITUDE, numbers, math.nan)
+    return found
 
 
 def _out_of_range(values: Values) -> list[tuple[int, str, float]]:

@@ -1,0 +1,1 @@
+"""Features from earlier events of the same key: `--lag` and `--rolling`."""

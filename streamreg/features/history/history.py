@@ -1,0 +1,133 @@
+"""Gives each event its lags and rolling means, from what was known of its key's earlier events when it came."""
+
+import itertools
+import logging
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.features.history.store import (
+    CUT,
+    DUE,
+    EVENTS,
+    EVICTED,
+    KNOWN,
+    OUT_OF_ORDER,
+    TICKET_WORDS,
+    HistoryStore,
+    Steps,
+)
+from streamreg.features.read.events import Accepted, Events
+from streamreg.features.roles import Roles, fold
+from streamreg_base.errors import UsageError
+from streamreg_base.measures import Measure
+from streamreg_base.rows import Integers
+
+log = logging.getLogger(__name__)
+
+_ENOUGH = 200
+"""A span that so many events could have had, and none has, is named in the log."""
+_WARNINGS = {
+    EVICTED: "The history is full, so the keys that were idle longest start anew. Raise --max-history to keep them.",
+    CUT: "A key has more events in a span than half of --max-history, so that span's features are missing. Raise it.",
+    OUT_OF_ORDER: "Some events are too far out of time order to be kept for --lag and --rolling. Sort them by --time.",
+}
+
+
+class History:
+    ticket_words = TICKET_WORDS
+
+    def __init__(self, roles: Roles, task: str) -> None:
+        self._roles, spans = roles, roles.settings.spans
+        self.names = [span.name for span in spans]
+        inputs = [-1 if roles.is_target(span.column) else roles.lagged.index(fold(span.column)) for span in spans]
+        self._of_target = [column for column, source in enumerate(inputs) if source < 0]
+        if self._of_target and task == "multiclass":
+            raise UsageError(f"{spans[self._of_target[0]]} needs a number, and the target of softmax is a class")
+        self._stores = {
+            kind: HistoryStore(own, inputs, roles.settings.max_history)
+            for kind, is_time in (("events", False), ("time", True))
+            if (own := {column: span for column, span in enumerate(spans) if span.is_time == is_time})
+        }
+        self._serial = 0
+        self._warned: set[object] = set()
+
+    def learn(self, events: Events, accepted: Accepted, steps: Steps | None, swapped: NDArray[np.bool_] | None) -> None:
+        """Add the features to the events, and the events to the history. `steps` are for a job that holds events.
+
+        `swapped` marks the rows at which a binary model's positive class is its class 0.
+        """
+        if steps is None:
+            own = ~accepted.late if self._roles.settings.id else slice(None)
+            steps = Steps.plain(accepted.rows[own], accepted.targets[own], adds=True)
+        self._add_features(events, steps, swapped)
+        self._serial += int(np.count_nonzero(steps.adds))
+        for store, (place, message) in itertools.product(self._stores.values(), _WARNINGS.items()):
+            if store.counts[place]:
+                self._warn_once(place, message)
+        self.warn_of_unknown(_ENOUGH)
+
+    def look_up(self, events: Events, swapped: NDArray[np.bool_] | None) -> None:
+        """Add the features, and change nothing here."""
+        self._add_features(events, Steps.plain(np.arange(len(events)), np.empty(len(events)), adds=False), swapped)
+
+    def warn_of_unknown(self, least: int = 0) -> None:
+        """Name each span that has never had a value, though at least so many events' keys reached back that far."""
+        for store in self._stores.values():
+            for span, tally in zip(store.spans, store.tallies.tolist(), strict=True):
+                if tally[KNOWN] or tally[DUE] < least:
+                    continue
+                causes = ["the column holds no numbers"]
+                if self._roles.is_target(span.column):
+                    causes = ["its labels come later than that, and it needs a longer span"]
+                if span.is_time:
+                    exactly = "exactly that long" if span.option == "lag" else "that soon"
+                    causes.append(f"no event comes {exactly} after another of its key")
+                cause = ", or ".join(causes) if tally[DUE] else "no key's events reach back that far"
+                self._warn_once(span, f"{span} has never been known in time, so it is of no use: {cause}.")
+
+    def measures(self) -> list[Measure]:
+        counts = np.sum([store.counts for store in self._stores.values()], axis=0).tolist()
+        return [
+            Measure("history_events", "Events kept for --lag and --rolling.", counts[EVENTS]),
+            Measure("history_evictions_total", "Keys whose history was dropped for lack of room.", counts[EVICTED]),
+            Measure("history_out_of_order_total", "Events too far out of time order to keep.", counts[OUT_OF_ORDER]),
+        ]
+
+    def state(self) -> dict[str, Any]:
+        return {"serial": self._serial} | {kind: store.state() for kind, store in self._stores.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._serial = state["serial"]
+        for kind, store in self._stores.items():
+            store.restore(state[kind])
+
+    def _add_features(self, events: Events, steps: Steps, swapped: NDArray[np.bool_] | None) -> None:
+        inputs, events.lagged = events.lagged, None
+        assert inputs is not None
+        # An event cannot bring these features itself.
+        own = [column for column, name in enumerate(events.names) if name not in self.names]
+        numbers = np.full((len(events), len(self.names) + len(own)), math.nan)
+        numbers[:, len(self.names) :] = events.numbers if len(own) == len(events.names) else events.numbers[:, own]
+        times = np.empty(0)
+        if "time" in self._stores and events.times is not None:
+            times = np.rint(1000 * np.clip(events.times, -1e12, 1e12))
+        serials, keys = self._serial + np.cumsum(steps.adds, dtype=np.float64), self._keys(events, steps.rows)
+        for store in self._stores.values():
+            store.run(steps, serials, keys, times, inputs, numbers)
+        for column in self._of_target if swapped is not None else ():
+            numbers[swapped, column] = 1 - numbers[swapped, column]
+        events.names, events.numbers = [*self.names, *(events.names[column] for column in own)], numbers
+
+    def _keys(self, events: Events, rows: Integers) -> NDArray[np.uint64]:
+        """Without `--by` all events share one key. An event that lacks its key has 0, and no history."""
+        if events.model_keys is None:
+            return np.full(len(rows), self._roles.settings.by is None, np.uint64)
+        return events.model_keys.keys[rows]
+
+    def _warn_once(self, subject: object, message: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            log.warning("%s", message)
