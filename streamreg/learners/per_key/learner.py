@@ -49,7 +49,8 @@ class Room(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        return KeyState.bytes_per(KEY, self.axes(0))
+        """The frozen copy is not counted, so that a checkpoint from before there was one keeps its keys."""
+        return KeyState.bytes_per(KEY, self.axes(0) | {PART: 0})
 
 
 class PerKeyLearner(Linear):
