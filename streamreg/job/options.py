@@ -86,6 +86,10 @@ class Options:
         features, labels = self[FeatureSettings], self[LabelSettings]
         if features.id is None and labels.label_delay is None and labels != LabelSettings():
             raise UsageError("late labels are joined to their events by id; name its column with --id")
+        if labels.delay and features.spans and features.derive:
+            from streamreg.features.history.leaks import refuse_early_targets
+
+            refuse_early_targets(features)
         models = [self[ModelSettings], *(self.challengers().values() if WatchSettings in self._settings else ())]
         for name, span in (("--label-delay", labels.delay), *(("--horizon", own.parsed_horizon) for own in models)):
             if span and span[1] and features.time is None and not has_timestamps:

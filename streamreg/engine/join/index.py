@@ -60,8 +60,8 @@ class Plan(NamedTuple):
         """The plans that the first so many records, and then the others, would have had alone."""
         steps, new = int(self.ends[records - 1]), int(np.searchsorted(self.entered, records))
         cuts = (steps, steps, steps, steps, new, new, records, records)
-        head = Plan(*(part[:cut] for part, cut in zip(self, cuts, strict=True)))
-        rest = Plan(*(part[cut:] for part, cut in zip(self, cuts, strict=True)))
+        head = Plan._make(part[:cut] for part, cut in zip(self, cuts, strict=True))
+        rest = Plan._make(part[cut:] for part, cut in zip(self, cuts, strict=True))
         return head, rest._replace(
             rows=np.maximum(rest.rows - records, ABSENT),
             entered=rest.entered - records,
@@ -98,8 +98,7 @@ class JoinIndex:
         )
         entered, first_steps = (part[: span[_END] - entries.end] for part in new)
         entries.first, entries.end, self.first_held = span.tolist()
-        rows, learned, targets, weights = (part[:taken] for part in steps)
-        return Plan(rows, learned, targets, weights, entered, first_steps, *by_record)
+        return Plan._make((*(part[:taken] for part in steps), entered, first_steps, *by_record))
 
     def holds_event(self) -> NDArray[np.bool_]:
         """For each entry, whether it is an event that is yet to be learned."""

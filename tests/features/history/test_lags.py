@@ -203,6 +203,18 @@ def test_predicting_needs_only_the_event_and_changes_nothing():
     assert others == [{"lag_1(y)": 3}, {"lag_1(y)": 2}, {}, {}]
 
 
+def test_they_come_after_shaping_and_repeats(tmp_path, given):
+    events = [{"data": {"n": n, "x": n, "raw": 10 * n}} for n in (1, 2, 2, 3, 4, 5)]
+    shaping = {"unwrap": "data", "where": "n != 3", "derive": ["square=x*x", "y=raw+1"], "unique": "n"}
+    job = run(write_jsonl(tmp_path / "in", events), lag="square:1,raw:1,y:1", bins="lag_1(y)", **shaping)
+    assert given()[1:].to_dict("list") == {
+        "lag_1(raw)": [10, 20, 40],
+        "lag_1(square)": [1, 4, 16],
+        "lag_1(y)": [11, 21, 41],
+    }
+    assert "raw" not in job.description()["weights"]
+
+
 @pytest.mark.parametrize("labels", [("yes", "no"), ("no", "yes"), ("spam", "ham"), (2, 1)])
 def test_a_binary_target_is_1_for_the_positive_class(labels):
     encoder = make("binary", lag="y:1", rolling="y:2")
@@ -266,6 +278,8 @@ def test_another_job_takes_the_history_only_with_the_positions(tmp_path, given):
         ({"lag": "y:9000000"}, "needs a --max-history of at least 18000000"),
         ({"lag": "y:1", "model": "softmax"}, "needs a number"),
         ({"rolling": "xx:1"}, 'no column "xx" for --rolling'),
+        ({"derive": ["u=ln(y)"], "lag": "u:1", "label_delay": "3"}, "tied to the target"),
+        ({"target": "u", "derive": ["u=ln(y)"], "lag": "y:1", "label_delay": "3"}, "tied to the target"),
         ({"max_history": 500}, "needs --lag or --rolling"),
     ],
 )
