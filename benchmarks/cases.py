@@ -23,6 +23,8 @@ class Case(NamedTuple):
 _5M, _2M, _1M = Stream(5_000_000), Stream(2_000_000), Stream(1_000_000)
 _POSITIVE = _2M._replace(positive=True)
 _LOGISTIC = "vw --loss_function logistic --link logistic"
+_SHAPING = "--where x1>-2 --derive a=ln(abs(x2)+1) --derive b=x3*x4 --derive c=greatest(x5,0)"
+"""The aim is 70% of the rate of `CSV, 20 numbers`."""
 
 
 def _softmax(classes: int, rows: int, target: float | None = None) -> Case:
@@ -82,6 +84,7 @@ FEATURES = [
     Case("late labels, 1M held", _5M._replace(label_delay=1_000_000), "river linear", 10, "--id id --hold-events 2e6"),
     Case("100,000 keys", _5M._replace(keys=100_000), "river linear", 20, "--by key"),
     Case("100,000 keys, five lags", _5M._replace(keys=100_000), "", None, "--by key --lag y:1,y:2,y:3,y:7,y:14"),
+    Case("a filter and three derived columns", _5M, "", None, _SHAPING),
     Case("--expand", _1M, "river expand", 10, "--expand"),
     Case("two challengers", _2M, "", None, "--challenger a:optimizer=adam --challenger b:model=lasso"),
     Case("--drift", _5M, "", None, "--drift"),

@@ -44,7 +44,10 @@ MAX_UNREADABLE_ROWS = 1 << 16
 
 SOUND, TOMBSTONE, UNREADABLE = range(3)
 COLUMNS = ["offset", "timestamp", "epoch", "flaw", "value"]
-"""All int64 but `value`: bytes and a newline, as in `Records`."""
+"""All int64 but `value`: bytes and a newline, as in `Records`.
+
+If asked for, `parts` follows: the key and the headers, each with its length, as they are in the record.
+"""
 
 
 class Cursor(NamedTuple):
@@ -74,7 +77,13 @@ class Batches:
     """One partition's part of a fetch response, unpacked a piece at a time. True while some is left."""
 
     def __init__(
-        self, data: bytes, cursor: Cursor, end: int, aborted: Iterable[tuple[int, int]] = (), log_end: int = MAX_OFFSET
+        self,
+        data: bytes,
+        cursor: Cursor,
+        end: int,
+        aborted: Iterable[tuple[int, int]] = (),
+        log_end: int = MAX_OFFSET,
+        with_parts: bool = False,
     ) -> None:
         """Keeps records from `cursor` up to `end`. `aborted` has each aborted transaction's producer and first offset.
 
@@ -83,7 +92,7 @@ class Batches:
         """
         self.cursor = cursor
         """After what has been taken."""
-        self.size = len(data)
+        self.size, self._with_parts = len(data), with_parts
         self._data = view(data, np.uint8)
         bounds, headers = _framed(self._data, cursor.offset)
         self.leading = [
@@ -119,7 +128,7 @@ class Batches:
             data, starts, sizes = _decompressed(data, starts, sizes, codecs, budget)
         headers, self._headers = self._headers[: len(starts)], self._headers[len(starts) :]
         self._starts = self._starts[len(starts) :]
-        rows = _rows(data, starts, sizes, headers, self.cursor.offset)
+        rows = _rows(data, starts, sizes, headers, self.cursor.offset, self._with_parts)
         self.cursor = _after(headers[-1]) if len(self._headers) else self._last
         return rows
 
@@ -217,7 +226,12 @@ def _decompressed(
 
 
 def _rows(
-    data: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64], headers: NDArray[Any], first: int
+    data: NDArray[np.uint8],
+    starts: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+    headers: NDArray[Any],
+    first: int,
+    with_parts: bool,
 ) -> pa.RecordBatch:
     counts = np.clip(headers["count"], 0, np.maximum(sizes // MIN_RECORD_BYTES, MAX_UNREADABLE_ROWS))
     names = ("base_offset", "last_delta", "base_timestamp", "max_timestamp", "attributes", "epoch")
@@ -225,9 +239,12 @@ def _rows(
     capacity = int(counts.sum())
     table, bounds = np.empty((4, capacity), np.int64), np.zeros(capacity + 1, np.int64)
     values = np.empty(int(sizes.sum()) + capacity, np.uint8)
-    rows = _unpack(data, batches, first, table, bounds, values)
+    parts, part_bounds = np.empty(len(values) * with_parts, np.uint8), np.zeros(len(bounds) * with_parts, np.int64)
+    rows = _unpack(data, batches, first, table, bounds, values, part_bounds, parts)
     columns = [*map(to_arrow, table[:, :rows]), to_strings(values, bounds[: rows + 1]).view(pa.large_binary())]
-    return pa.RecordBatch.from_arrays(columns, COLUMNS)
+    if with_parts:
+        columns.append(to_strings(parts, part_bounds[: rows + 1]).view(pa.large_binary()))
+    return pa.RecordBatch.from_arrays(columns, COLUMNS + ["parts"] * with_parts)
 
 
 @compiled
@@ -249,7 +266,7 @@ def _frame(data: NDArray[np.uint8], bounds: NDArray[np.int64]) -> tuple[int, boo
 
 
 @jitable
-def _varint(data: NDArray[np.uint8], at: int, end: int) -> tuple[int, int]:
+def varint(data: NDArray[np.uint8], at: int, end: int) -> tuple[int, int]:
     """A zigzag varint and the place after it. That is past `end` if this or an earlier read ran out of bytes."""
     bits = shift = 0
     while at < end and shift < 64:
@@ -262,6 +279,13 @@ def _varint(data: NDArray[np.uint8], at: int, end: int) -> tuple[int, int]:
     return 0, end + 1
 
 
+@jitable
+def _copy(data: NDArray[np.uint8], start: int, end: int, out: NDArray[np.uint8], to: int) -> int:
+    for byte in range(end - start):
+        out[to + byte] = data[start + byte]
+    return to + end - start
+
+
 @compiled
 def _unpack(
     data: NDArray[np.uint8],
@@ -270,6 +294,8 @@ def _unpack(
     table: NDArray[np.int64],
     bounds: NDArray[np.int64],
     values: NDArray[np.uint8],
+    part_bounds: NDArray[np.int64],
+    parts: NDArray[np.uint8],
 ) -> int:
     """Writes the records from offset `first` on, and returns their count. A batch is read whole or not at all."""
     row = 0
@@ -279,16 +305,18 @@ def _unpack(
         base_timestamp, max_timestamp, attributes, epoch = batch[5], batch[6], batch[7], batch[8]
         first_row, previous, read = row, -1, 0
         while read < count:
-            length, at = _varint(data, at, end)
+            length, at = varint(data, at, end)
             if not 0 < length <= end - at:
                 break
             record_end = at + length
-            time_delta, at = _varint(data, at + 1, record_end)
-            delta, at = _varint(data, at, record_end)
-            key_size, at = _varint(data, at, record_end)
+            time_delta, at = varint(data, at + 1, record_end)
+            delta, at = varint(data, at, record_end)
+            key_at = at
+            key_size, at = varint(data, at, record_end)
             if not previous < delta <= last_delta or not -1 <= key_size <= record_end - at:
                 break
-            size, at = _varint(data, at + max(key_size, 0), record_end)
+            key_end = at + max(key_size, 0)
+            size, at = varint(data, key_end, record_end)
             if not -1 <= size < record_end - at or at >= record_end:  # At least the count of headers follows.
                 break
             if base + delta >= first:
@@ -302,6 +330,9 @@ def _unpack(
                     target[byte] = source[byte]
                 target[size] = 10
                 bounds[row + 1] = bounds[row] + size + 1
+                if len(part_bounds):
+                    after_key = _copy(data, key_at, key_end, parts, part_bounds[row])
+                    part_bounds[row + 1] = _copy(data, at + size, record_end, parts, after_key)
                 row += 1
             at, previous, read = record_end, delta, read + 1
         if read < count or at != end:
@@ -310,5 +341,7 @@ def _unpack(
                 table[0, row], table[1, row], table[2, row], table[3, row] = offset, max_timestamp, epoch, UNREADABLE
                 values[bounds[row]] = 10
                 bounds[row + 1] = bounds[row] + 1
+                if len(part_bounds):
+                    part_bounds[row + 1] = part_bounds[row]
                 row += 1
     return row

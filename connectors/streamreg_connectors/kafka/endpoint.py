@@ -37,7 +37,7 @@ class KafkaEndpoint(Endpoint):
     def sink(self, overwrite: bool, max_bytes: int | None = None) -> "Sink":
         from streamreg_connectors.kafka.sink import KafkaSink
 
-        return KafkaSink(self.address, self.settings)
+        return KafkaSink(self.address, self.settings, keyed=True)
 
     def would_read(self, sink: Endpoint) -> bool:
         topics = set(parse_url(self.address).topics)

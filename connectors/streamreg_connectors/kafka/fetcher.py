@@ -49,7 +49,8 @@ class _Fetch(NamedTuple):
 
 
 class Fetcher:
-    def __init__(self, cluster: Cluster, refresh_leaders: Callable[[], None]) -> None:
+    def __init__(self, cluster: Cluster, refresh_leaders: Callable[[], None], with_parts: bool = False) -> None:
+        self._with_parts = with_parts
         self.outage = Outage(log, "reading from Kafka")
         self._cluster = cluster
         self._refresh_leaders = refresh_leaders
@@ -174,7 +175,9 @@ class Fetcher:
             return None
         aborted = [(lost.producer_id, lost.first_offset) for lost in answer.aborted_transactions or ()]
         try:
-            batches = Batches(answer.records or b"", cursor, partition.end, aborted, answer.high_watermark)
+            batches = Batches(
+                answer.records or b"", cursor, partition.end, aborted, answer.high_watermark, self._with_parts
+            )
         except DamagedBatchError as error:
             if partition.failures < FAILURES_FOR_DAMAGE:
                 self._back_off(partition, error)

@@ -11,17 +11,20 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
+import pyarrow as pa
 from kafka import errors
 from kafka.protocol.admin import CreateTopicsRequest
 from kafka.protocol.metadata import MetadataRequest
 from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
 from numpy.typing import NDArray
 
+from streamreg_base.arrays import to_arrow, to_strings
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.errors import StreamregError, UsageError, quoted
 from streamreg_connectors.kafka.batches import CRC_COVERS_FROM, HEADER, HEADER_BYTES, LENGTH_COVERS_FROM
 from streamreg_connectors.kafka.cluster import Cluster, Leader, Topic, UnavailableError
 from streamreg_connectors.kafka.compression import CODECS, compress
+from streamreg_connectors.kafka.keys import ids_of, partitions_of
 from streamreg_connectors.kafka.settings import KafkaSettings, parse_url
 from streamreg_connectors.outage import Outage
 from streamreg_connectors.records import Records
@@ -29,8 +32,8 @@ from streamreg_connectors.sink import SinkUnavailableError
 
 log = logging.getLogger(__name__)
 
-RECORD_OVERHEAD = 19
-"""The most bytes that a record takes beside its value."""
+RECORD_OVERHEAD = 23
+"""The most bytes that a record takes beside its key and value."""
 STOP_GRACE_SECONDS = 3.0
 """Once the job is stopping, how long each batch still gets to be acknowledged, beyond any wait for a quota."""
 LEADERS_SECONDS = 60.0
@@ -48,11 +51,12 @@ class _TooLargeError(Exception):
 class Producer:
     """Idempotent: a batch sent again after a lost answer is stored once. Makes the topic if it is missing."""
 
-    def __init__(self, url: str, settings: KafkaSettings) -> None:
+    def __init__(self, url: str, settings: KafkaSettings, keyed: bool = False) -> None:
+        """If it is `keyed`, each record's `id` is its key."""
         brokers, topics = parse_url(url)
         if len(topics) > 1:
             raise UsageError(f"{quoted(url)} names several topics; write to one")
-        self.topic = topics[0]
+        self.topic, self._keyed = topics[0], keyed
         self.outage = Outage(log, f"writing to topic {quoted(self.topic, 250)}")
         self._stopped: Callable[[], bool] = lambda: False
         self._give_up_at = math.inf
@@ -73,18 +77,15 @@ class Producer:
 
     def send(self, records: Records, shorten: Callable[[bytes], bytes]) -> None:
         """Returns once all is stored. `shorten` replaces a value that the broker finds too large, or raises."""
-        sizes = records.offsets + RECORD_OVERHEAD * np.arange(records.rows + 1)
-        start = 0
-        while start < records.rows:
-            stop = max(start + 1, int(np.searchsorted(sizes, sizes[start] + self._batch_bytes, "right")) - 1)
-            try:
-                self._deliver(Records(records.data, records.offsets[start : stop + 1]))
-            except _TooLargeError:
-                if stop > start + 1:
-                    self._batch_bytes = int(sizes[stop] - sizes[start]) // 2
-                    continue
-                self.send(Records.of([shorten(records.raw(start))]), shorten)
-            start = stop
+        lines, keys = to_strings(*records), ids_of(records) if self._keyed else None
+        if keys is None:
+            self._send(lines, to_strings(b"", np.zeros(len(lines) + 1, np.int64)), None, shorten)
+            return
+        self._retrying(lambda: None)  # It finds the partitions.
+        numbers = partitions_of(keys, len(self._leaders))
+        for number in np.unique(numbers).tolist():
+            rows = to_arrow(np.flatnonzero(numbers == number))
+            self._send(lines.take(rows), keys.take(rows), number, shorten)
 
     def close(self) -> None:
         self._cluster.close()
@@ -95,22 +96,49 @@ class Producer:
             self._give_up_at = min(self._give_up_at, time.monotonic() + STOP_GRACE_SECONDS)
         return time.monotonic() > max(self._give_up_at, self._cluster.throttled_until() + STOP_GRACE_SECONDS)
 
-    def _deliver(self, records: Records) -> None:
-        body = np.empty(int(records.offsets[-1] - records.offsets[0]) + RECORD_OVERHEAD * records.rows, np.uint8)
-        data, offsets = records.data.view(), records.offsets.view()
-        data.flags.writeable = offsets.flags.writeable = False  # One type for compiled code.
-        packed = compress(self._codec, body[: _pack(data, offsets, body)])
-        number, failures, self._give_up_at = None, 0, math.inf
+    def _send(
+        self,
+        lines: pa.LargeStringArray,
+        keys: pa.LargeStringArray,
+        number: int | None,
+        shorten: Callable[[bytes], bytes],
+    ) -> None:
+        records, start = Records.of_array(lines), 0
+        sizes = records.offsets + Records.of_array(keys).offsets + RECORD_OVERHEAD * np.arange(records.rows + 1)
+        while start < records.rows:
+            stop = max(start + 1, int(np.searchsorted(sizes, sizes[start] + self._batch_bytes, "right")) - 1)
+            try:
+                self._deliver(lines[start:stop], keys[start:stop], int(sizes[stop] - sizes[start]), number)
+            except _TooLargeError:
+                if stop > start + 1:
+                    self._batch_bytes = int(sizes[stop] - sizes[start]) // 2
+                    continue
+                self.send(Records.of([shorten(records.raw(start))]), shorten)
+            start = stop
+
+    def _deliver(self, lines: pa.LargeStringArray, keys: pa.LargeStringArray, room: int, number: int | None) -> None:
+        """To that partition; or, if there is no such, to the next in turn."""
+        body = np.empty(room, np.uint8)
+        packed = compress(self._codec, body[: _pack(*Records.of_array(lines), *Records.of_array(keys), body)])
+
+        def attempt() -> None:
+            nonlocal number
+            # A retry goes to the same partition, where the sequence number reveals a repeat.
+            if number is None or number not in self._leaders:
+                led = sorted(n for n, leader in self._leaders.items() if leader.address) or list(self._leaders)
+                self._turn += 1
+                number = led[self._turn % len(led)]
+            self._produce(number, packed, len(lines))
+
+        self._retrying(attempt)
+        self.outage.end()
+
+    def _retrying(self, attempt: Callable[[], None]) -> None:
+        failures, self._give_up_at = 0, math.inf
         while True:
             try:
                 self._locate()
-                # A retry goes to the same partition, where the sequence number reveals a repeat.
-                if number not in self._leaders:
-                    led = sorted(n for n, leader in self._leaders.items() if leader.address) or list(self._leaders)
-                    self._turn += 1
-                    number = led[self._turn % len(led)]
-                assert number is not None
-                self._produce(number, packed, records.rows)
+                return attempt()
             except UnavailableError as error:
                 self._leaders_expire, failures = 0.0, failures + 1
                 if failures >= FAILURES_FOR_OUTAGE:
@@ -120,9 +148,6 @@ class Producer:
                         f"stopped while topic {quoted(self.topic, 250)} could not be written: {error}"
                     ) from None
                 time.sleep(self._cluster.backoff * (failures > 1))  # The first is usual when a leader changes.
-            else:
-                self.outage.end()
-                return
 
     def _locate(self) -> None:
         if time.monotonic() >= self._leaders_expire:
@@ -200,7 +225,9 @@ class Producer:
                 "and, before Kafka 2.8, IdempotentWrite on the cluster"
             )
         elif error is errors.InvalidRecordError:
-            raise UsageError(f"topic {quoted(self.topic, 250)} refuses records without keys; use one not compacted")
+            raise UsageError(
+                f"topic {quoted(self.topic, 250)} refuses records without keys or ids; use one not compacted"
+            )
         elif error in (errors.InvalidTopicError, errors.UnsupportedCompressionTypeError):
             raise StreamregError(f"topic {quoted(self.topic, 250)} refuses the records: {error.__name__}")
         raise UnavailableError(error.__name__)
@@ -217,18 +244,28 @@ def _put_varint(out: NDArray[np.uint8], at: int, number: int) -> int:
 
 
 @compiled
-def _pack(data: NDArray[np.uint8], offsets: NDArray[np.int64], out: NDArray[np.uint8]) -> int:
-    """Writes the values as records without keys or headers, and returns the size."""
+def _pack(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int64],
+    keys: NDArray[np.uint8],
+    key_offsets: NDArray[np.int64],
+    out: NDArray[np.uint8],
+) -> int:
+    """Writes the values as records without headers, and returns the size. An empty key is none."""
     at = 0
     for row in range(len(offsets) - 1):
         value = data[offsets[row] : offsets[row + 1] - 1]
-        # The two varints are written once just to learn their sizes, which the record's length includes.
-        varints = _put_varint(out, _put_varint(out, at, row), len(value)) - at
-        at = _put_varint(out, at, 4 + varints + len(value))
+        key = keys[key_offsets[row] : key_offsets[row + 1]]
+        # The three varints are written once just to learn their sizes, which the record's length includes.
+        varints = _put_varint(out, _put_varint(out, _put_varint(out, at, row), len(key)), len(value)) - at
+        at = _put_varint(out, at, 3 + varints + len(key) + len(value))
         out[at] = out[at + 1] = 0  # The attributes and the timestamp's delta.
         at = _put_varint(out, at + 2, row)
-        out[at] = 1  # A key of length -1.
-        at = _put_varint(out, at + 1, len(value))
+        key_at = _put_varint(out, at, len(key))
+        out[at] += not len(key)  # No key has the length -1, which is written as 1.
+        for index in range(len(key)):
+            out[key_at + index] = key[index]
+        at = _put_varint(out, key_at + len(key), len(value))
         target = out[at : at + len(value) + 1]
         for index in range(len(value)):
             target[index] = value[index]

@@ -26,6 +26,7 @@ from streamreg_connectors.kafka.config import client_config
 from streamreg_connectors.kafka.fetcher import Fetcher
 from streamreg_connectors.kafka.monitor import Monitor
 from streamreg_connectors.kafka.partition import Partition, interleave
+from streamreg_connectors.kafka.parts import RecordParts
 from streamreg_connectors.kafka.settings import REGISTRY_LOGIN_VARIABLE, KafkaSettings, parse_url
 from streamreg_connectors.outage import Outage
 from streamreg_connectors.records import Decoded, Decoder, Records
@@ -62,6 +63,7 @@ class KafkaSource(Source):
 
     def chunks(self, position: Position, reading: Reading, stop: threading.Event) -> Iterator[Chunk]:
         self.close()
+        parts = RecordParts(reading.expected)
         if isinstance(self._schemas, SchemaRegistry):
             self._schemas.check()
         monitor = self._monitor = Monitor(self._url, self._settings, self._group, self._owns)
@@ -70,7 +72,7 @@ class KafkaSource(Source):
             assignment = Assignment(position, own, self._settings, cluster)
             if not self._begin(monitor, assignment, stop):
                 return
-            fetcher = Fetcher(cluster, monitor.refresh)
+            fetcher = Fetcher(cluster, monitor.refresh, parts.needs_bytes)
             self._first_offsets = {partition.id: partition.handed.offset for partition in assignment.partitions}
             self._running = monitor, assignment, fetcher
             decoder = SchemaDecoder(self._schemas, reading) if self._schemas else JsonDecoder(reading)
@@ -81,7 +83,7 @@ class KafkaSource(Source):
                     # A timestamp from the future must not make a silent topic look fresh until then.
                     newest = min(int(values_of(rows["timestamp"], np.int64).max()) / 1000, time.time())
                     self._newest = max(self._newest, newest)
-                    batch = functools.partial(self._batch, decode, records, rows, assignment.partitions, owners)
+                    batch = functools.partial(self._batch, decode, parts, records, rows, assignment.partitions, owners)
                     yield Chunk(batch, assignment.position())
                 if stop.is_set():
                     return
@@ -206,6 +208,7 @@ class KafkaSource(Source):
     def _batch(
         self,
         decode: Callable[[], Decoded],
+        parts: RecordParts,
         records: Records,
         rows: pa.RecordBatch,
         partitions: Sequence[Partition],
@@ -220,9 +223,10 @@ class KafkaSource(Source):
             topic = strings([partition.id.topic for partition in partitions]).take(to_arrow(owners))
         numbers = np.array([partition.id.number for partition in partitions])[owners]
         milliseconds = values_of(rows["timestamp"], np.int64)
+        origin = {"topic": topic, "partition": to_arrow(numbers), "offset": rows["offset"]}
         return Batch(
-            decoded.columns,
-            origin={"topic": topic, "partition": to_arrow(numbers), "offset": rows["offset"]},
+            parts.added_to(decoded.columns, rows, origin),
+            origin=origin,
             raw=lambda row: records.data[records.offsets[row] : records.offsets[row + 1] - 1].tobytes(),
             faults=sorted(faults.values()),
             timestamps=np.where(milliseconds < 0, np.nan, milliseconds / 1000),
