@@ -39,7 +39,7 @@ class Cells(NamedTuple):
 
 def split(batch: pa.RecordBatch) -> list[NamedColumn]:
     return [
-        NamedColumn(field.name, values, pa.types.is_map(field.type) and field.metadata == NESTED)
+        NamedColumn(field.name, values, isinstance(values, pa.MapArray) and field.metadata == NESTED)
         for field, values in zip(batch.schema, batch.columns, strict=True)
     ]
 
@@ -67,8 +67,9 @@ def find(columns: Sequence[NamedColumn], names: Iterable[str], has_header: bool)
     for name in names:
         wanted, found = _fold(name), []
         for own in columns:
-            if not pa.types.is_map(own.values.type):
-                found += [(own.name, own.values)] if _fold(own.name) == wanted else []
+            if not isinstance(own.values, pa.MapArray):
+                if _fold(own.name) == wanted:
+                    found.append((own.name, own.values))
             elif wanted.startswith(_fold(prefix := "" if own.is_nested or not own.name else f"{own.name}.")):
                 found += _entries_named(own.values, prefix, wanted)
         found.sort(key=lambda pair: (pair[0] != name, pair[0]))

@@ -103,7 +103,7 @@ class Shaper:
         failed_rows = {own.label: np.flatnonzero(mask & passes if own.name else mask) for own, mask in failures.items()}
         failed_rows = {label: own for label, own in failed_rows.items() if len(own)}
         kept = np.flatnonzero(passes)
-        batch = take(batch, kept) if filters and len(kept) < rows else batch
+        batch = _only(batch, passes, kept) if filters and len(kept) < rows else batch
         return Shaped(batch, records, kept, failed_rows, without_event, first_rows, names)
 
     def check_header(self, shaped: Shaped, where: str) -> None:
@@ -170,13 +170,14 @@ def shaper_of(shaping: Shaping, roles: Roles, learning: bool) -> Shaper:
     return Shaper(shaping, roles, learning)
 
 
-def take(batch: Batch, rows: Integers) -> Batch:
-    """These rows, which are in order and include all that have faults."""
-    chosen = to_arrow(rows)
+def _only(batch: Batch, passes: Mask, rows: Integers) -> Batch:
+    """The `rows` that pass, which include all that have faults."""
+    chosen = to_arrow(passes.view(np.uint8)).cast(pa.bool_())
+    columns = [column.filter(chosen) for column in batch.columns.columns]  # One by one, whole runs are copied.
     return dataclasses.replace(
         batch,
-        columns=batch.columns.take(chosen) if batch.columns.num_columns else no_columns(len(rows)),
-        origin={name: own if isinstance(own, str) else own.take(chosen) for name, own in batch.origin.items()},
+        columns=pa.RecordBatch.from_arrays(columns, schema=batch.columns.schema) if columns else no_columns(len(rows)),
+        origin={name: own if isinstance(own, str) else own.filter(chosen) for name, own in batch.origin.items()},
         raw=lambda row: batch.raw(int(rows[row])),
         faults=[fault._replace(row=int(rows.searchsorted(fault.row))) for fault in batch.faults],
         timestamps=None if batch.timestamps is None else batch.timestamps[rows],

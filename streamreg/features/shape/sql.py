@@ -27,19 +27,34 @@ _ALLOWED = {"BETWEEN", "CASE", "CAST", "COLLATE", "COLUMN_REF", "COMPARISON", "C
 _ALLOWED |= {"OPERATOR", "TYPE"}
 _NOT_OF_THE_EVENT = re.compile(r"current_.*|localtime(stamp)?|ago|pg_.*|get(env|variable)|json_(de)?serialize_.*")
 _CLOCK_KEYWORDS = re.compile(r"current_(date|time|timestamp)|localtime(stamp)?")
+_MAX_QUERIES = 64
 _threads = threading.local()
+
+
+class _InputSlot:
+    """The table that a bound query reads, which holds another batch each time."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema, self.batches = schema, list[pa.RecordBatch]()
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.Table.from_batches(self.batches, self._schema).__arrow_c_stream__()
 
 
 @functools.cache
 def _database() -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(config=_SETTINGS)
-    database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET lock_configuration = true")
+    database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
     return database
 
 
 def _connection() -> duckdb.DuckDBPyConnection:
     if not hasattr(_threads, "connection"):
-        _threads.connection = _database().cursor()
+        _threads.connection, _threads.queries = _database().cursor(), {}
+        _threads.connection.execute("PRAGMA disable_optimizer")  # It takes longer than it saves on one batch.
     return _threads.connection  # type: ignore[no-any-return]
 
 
@@ -150,7 +165,17 @@ def evaluate(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
 
 
 def _select(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
-    # As a stream, since DuckDB would import pyarrow.dataset, and so pandas, for a table.
-    table = _connection().from_arrow(inputs.__arrow_c_stream__()).project(", ".join(expressions)).to_arrow_table()
+    connection, key = _connection(), (*expressions, *inputs.schema.names)
+    if key not in _threads.queries:  # Binding a query costs as much as running it.
+        if len(_threads.queries) >= _MAX_QUERIES:
+            _threads.queries.clear()
+        slot = _InputSlot(inputs.schema)
+        _threads.queries[key] = slot, connection.from_arrow(slot).project(", ".join(expressions))
+    slot, query = _threads.queries[key]
+    slot.batches = [inputs]
+    try:
+        table = query.to_arrow_table()
+    finally:
+        slot.batches = []
     chunks = (column.chunks or [pa.nulls(0, column.type)] for column in table.columns)
     return [own[0] if len(own) == 1 else pa.concat_arrays(own) for own in chunks]
