@@ -46,6 +46,7 @@ def predict_job(
     unique, known = repeat_filter(options[UniqueSettings], model), None
     overrides = {name: value for name, value in as_values(records).items() if value is not None}
     shaper = model.encoder.shaper(False, dataclasses.replace(model.features, **overrides).shaping)
+    history, lacking = model.encoder.history, Counter[str]()
     check = shaping_check(shaper, refuses=True)
     if model.encoder.columns or len(model.encoder.vocabulary):
         known = Requirement.of_known_feature(model.encoder, "the model")
@@ -83,6 +84,8 @@ def predict_job(
             reasons, repeats = Counter(fault.reason for fault in faults), len(batch) - len(faults) - len(encoded.index)
             skipped = Counter(batch.skipped)
             counts.add(Counts(len(batch), len(encoded.index), repeats, 0, len(predicted.bounded), reasons, skipped))
+            if history:
+                lacking.update(history.count_missing(encoded.rows.numbers, model.encoder.columns))
             if len(rows := unknown_keys(model, encoded)):
                 strangers += len(rows)
                 first_stranger = first_stranger or (events.model_keys.spelling(rows[0]) if events.model_keys else "")
@@ -94,6 +97,9 @@ def predict_job(
     if strangers:
         example = f", such as {quoted(first_stranger)}" if first_stranger else ""
         log.warning("The global model predicted %d events whose key is missing or has no model%s.", strangers, example)
+    if lacking:
+        found = ", ".join(f"{printable(name)} for {count:,}" for name, count in lacking.items())
+        log.warning("Of %d events, the history had no %s. Each then stands at its mean.", counts.unlabelled, found)
     return counts
 
 

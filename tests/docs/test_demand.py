@@ -24,6 +24,8 @@ def test_the_guide(tmp_path, monkeypatch, capsys):
 
     done = streamreg(*predict)
     assert "warning" not in done.stderr
+    (tmp_path / "later.csv").write_text("day,shop,promo\n2032-01-01,shop0,0\n2032-01-03,shop0,0\n")
+    assert "Of 2 events, the history had no lag_1d(units) for 1." in streamreg("predict", "demand", "later.csv").stderr
     forecast = json.loads(done.stdout.splitlines()[0])["prediction"]
     with daemon(tmp_path, *serve[:2]) as server:
         wait_for(lambda: server.request("/readyz")[0] == 200)

@@ -23,7 +23,7 @@ from streamreg.features.read.events import Accepted, Events
 from streamreg.features.roles import Roles, fold
 from streamreg_base.errors import UsageError
 from streamreg_base.measures import Measure
-from streamreg_base.rows import Integers
+from streamreg_base.rows import Floats, Integers
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +87,11 @@ class History:
                     causes.append(f"no event comes {exactly} after another of its key")
                 cause = ", or ".join(causes) if tally[DUE] else "no key's events reach back that far"
                 self._warn_once(span, f"{span} has never been known in time, so it is of no use: {cause}.")
+
+    def count_missing(self, numbers: Floats, places: dict[str, int]) -> dict[str, int]:
+        """For each feature that some of these encoded rows lack. `places` has the model's columns."""
+        counts = ((name, int(np.isnan(numbers[:, places[name]]).sum())) for name in self.names)
+        return {name: count for name, count in counts if count}
 
     def measures(self) -> list[Measure]:
         counts = np.sum([store.counts for store in self._stores.values()], axis=0).tolist()
