@@ -1,6 +1,7 @@
 """What a job asks of a place that it reads or writes. Each connector answers for its own."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from streamreg_base.errors import UsageError, printable
@@ -24,6 +25,11 @@ class Endpoint(ABC):
 
     def __init__(self, address: str, settings: Any) -> None:
         self.address, self.settings = address, settings
+
+    @classmethod
+    def of(cls, address: str, settings_of: Callable[[type], Any]) -> "Endpoint":
+        """`settings_of` gives the job's settings of any class."""
+        return cls(address, settings_of(cls.settings_type))
 
     @staticmethod
     def start_options(settings: Any) -> dict[str, Any]:

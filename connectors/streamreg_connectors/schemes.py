@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from streamreg_connectors.buckets.endpoint import BucketEndpoint
 from streamreg_connectors.endpoint import Endpoint
 from streamreg_connectors.files.endpoint import FileEndpoint
 from streamreg_connectors.kafka.endpoint import KafkaEndpoint
@@ -10,7 +11,12 @@ from streamreg_connectors.kafka.endpoint import KafkaEndpoint
 if TYPE_CHECKING:
     from streamreg_connectors.source import Source
 
-SCHEMES: dict[str, type[Endpoint]] = {"": FileEndpoint, "kafka://": KafkaEndpoint}
+SCHEMES: dict[str, type[Endpoint]] = {
+    "": FileEndpoint,
+    "kafka://": KafkaEndpoint,
+    "s3://": BucketEndpoint,
+    "s3a://": BucketEndpoint,
+}
 """By how an address begins. Each imports its source and its sink only when it is asked for one."""
 CONNECTOR_GROUPS = tuple(dict.fromkeys(kind.settings_type for kind in SCHEMES.values()))
 
@@ -19,7 +25,7 @@ def endpoint_of(location: "str | Source", settings_of: Callable[[type], Any]) ->
     if not isinstance(location, str):
         return _GivenSource(location)
     kind = SCHEMES[max((scheme for scheme in SCHEMES if location.startswith(scheme)), key=len)]
-    return kind(location, settings_of(kind.settings_type))
+    return kind.of(location, settings_of)
 
 
 class _GivenSource(Endpoint):

@@ -69,7 +69,9 @@ class Command(click.Command):
             if "source" in ctx.params:
                 ctx.params["source"] = ctx.params["source"] or stored.get("source")
                 if not isinstance(ctx.params["source"], str):
-                    raise UsageError("name a SOURCE: a file, a glob, a folder, - or kafka://HOST:PORT/TOPIC")
+                    raise UsageError(
+                        "name a SOURCE: a file, a glob, a folder, -, s3://BUCKET/KEY or kafka://HOST:PORT/TOPIC"
+                    )
             ctx.params["options"] = Options(self.groups, values)
         with contextlib.suppress(BrokenPipeError):  # As under `| head`. click would make it a silent failure.
             return super().invoke(ctx)

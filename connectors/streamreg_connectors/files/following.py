@@ -9,6 +9,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from streamreg_base.errors import UsageError, printable
@@ -17,7 +18,13 @@ from streamreg_connectors.files.content import Content, RewrittenError, Stamp
 from streamreg_connectors.files.departures import Departures
 from streamreg_connectors.files.entry import Entry, home_of, is_in_place, stamp_of, with_home
 from streamreg_connectors.files.identity import Recognised, is_no_older
-from streamreg_connectors.files.location import is_named_as_rotated, rotated_from, rotation_order, uncompressed_name
+from streamreg_connectors.files.location import (
+    Location,
+    is_named_as_rotated,
+    rotated_from,
+    rotation_order,
+    uncompressed_name,
+)
 from streamreg_connectors.files.open_files import OpenFiles, is_quiet
 from streamreg_connectors.files.reader import Reader
 from streamreg_connectors.files.registry import Match
@@ -33,7 +40,10 @@ COPY_SECONDS = 2.0
 """How long a copy may pause while it is made, or wait for its original to be truncated or deleted."""
 
 
+@dataclass
 class FollowScan(Scan):
+    location: Location
+
     def chunks(self) -> Iterator[Chunk]:
         self._watcher = FolderWatcher(self.location)
         self._departures = Departures(self.registry, self.tally)

@@ -50,7 +50,7 @@ class Location:
         if not self.is_glob and not self.is_folder:
             return path == self.path
         pattern = Path(self.path if self.is_glob else glob.escape(self.path)).parts
-        return _matches(Path(path).parts, pattern)
+        return matches(Path(path).parts, pattern)
 
     def would_read(self, path: str | os.PathLike[str]) -> bool:
         """As `covers`, but also if the file would be read under another name, through a link."""
@@ -99,12 +99,13 @@ def _is_data(name: str) -> bool:
     return not name.startswith((".", "_")) and not name.endswith(_UNFINISHED)
 
 
-def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+def matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    """Whether a path fits a glob, or is a data file in a folder that does. Both are split at their slashes."""
     if not pattern:
         return all(map(_is_data, parts))
     if not parts:
         return False
     visible = not parts[0].startswith(".") or pattern[0].startswith(".")
     if pattern[0] == "**":
-        return _matches(parts, pattern[1:]) or (visible and _matches(parts[1:], pattern))
-    return visible and fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+        return matches(parts, pattern[1:]) or (visible and matches(parts[1:], pattern))
+    return visible and fnmatch.fnmatchcase(parts[0], pattern[0]) and matches(parts[1:], pattern[1:])

@@ -12,9 +12,8 @@ from streamreg_connectors.files.departures import Departures
 from streamreg_connectors.files.entry import Entry, home_of, is_in_place, stamp_of, with_home
 from streamreg_connectors.files.fingerprint import Fingerprint
 from streamreg_connectors.files.identity import Recognised, is_no_older
-from streamreg_connectors.files.location import is_named_as_rotated, rotated_from, uncompressed_name
-from streamreg_connectors.files.reader import Reader
-from streamreg_connectors.files.scan import REPLACED, Scan
+from streamreg_connectors.files.location import Location, is_named_as_rotated, rotated_from, uncompressed_name
+from streamreg_connectors.files.scan import Scan
 from streamreg_connectors.source import Chunk
 
 logger = logging.getLogger(__name__)
@@ -22,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class FileScan(Scan):
+    location: Location
     files: dict[str, Stamp]
 
     def chunks(self) -> Iterator[Chunk]:
@@ -64,7 +64,7 @@ class FileScan(Scan):
         for key in sorted(missing - {known.key for known in found.values()}):
             entry = registry.entries[key]
             if entry["path"] in self.files and entry["path"] not in found and entry["rows"] and "home" not in entry:
-                self._report_replaced(entry["path"])
+                self.report_replaced(entry["path"])
             departures.add(key, may_be_unfinished=bool(entry["unread"]))
         departures.report(grace=0)
         departures.forget_oldest(recogniser.claimed)
@@ -102,18 +102,6 @@ class FileScan(Scan):
                     if Fingerprint.verified(content, entry):
                         return True
         return False
-
-    def _report_replaced(self, path: str) -> None:
-        if self.settings.replaced_files == "refuse":
-            raise UsageError(
-                f"{printable(path)} is not the file that this checkpoint read under that name: it was changed or "
-                "replaced. To go on, add --replaced-files read: all its rows are then new. If it repeats some, as an "
-                "export of the last few days does, also add --unique with the columns that identify an event. To apply "
-                "a correction, go back with `streamreg rollback`. To start again, use a new --checkpoint folder, with "
-                "--init-from to keep the weights"
-            )
-        if not self.share[0]:
-            logger.warning(REPLACED, printable(path))
 
     def _take_share(self, found: dict[str, Recognised]) -> list[str]:
         """Files are dealt out in turn, but one that starts like an earlier one goes with it, to be compared."""
@@ -154,32 +142,7 @@ class FileScan(Scan):
                 self.registry.put(key, with_home(finished, home))
                 yield self.chunk(), 1.0
                 return
-            reader = self._open(path, content, key, fingerprint)
-            self.tally.files += 1
-            entry = None
-            for decode in reader.read():
-                if entry := reader.entry:
-                    key = key or self.registry.new_key(entry)
-                    self.registry.put(key, with_home(entry, home))
-                self.describe(reader)
-                yield self.chunk(decode), reader.progress
-            if key and reader.entry and reader.entry != entry:
-                self.registry.put(key, with_home(reader.entry, home))
-                yield self.chunk(), 1.0
-            if not reader.rows:
-                logger.warning("%s holds no events.", printable(path))
-
-    def _open(self, path: str, content: Content, key: str | None, fingerprint: Fingerprint) -> Reader:
-        entry = self.registry.entries[key] if key else None
-        offset = entry["offset"] if entry and entry["rows"] else 0
-        original = self.original_of(path, content, self.registry.matches(content, offset) if self.skips_copies else [])
-        if key and entry and entry["rows"]:
-            reader = self.resume(path, content, key, fingerprint)
-        else:
-            reader = self.begin(path, content, counted=entry["line"] if entry else 0)
-        if original:
-            self.skip_copied(reader, original)
-        return reader
+            yield from self.read_to_end(path, content, key, fingerprint, home)
 
     def _home(self, path: str, old: Entry | None) -> str:
         """The path that a file was written under: another, if it is named as rotated from that."""

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from streamreg_base.errors import UsageError, printable
+from streamreg_base.measures import Measure
 from streamreg_connectors.files.content import PARQUET, Content, RewrittenError
-from streamreg_connectors.files.entry import Entry, home_of, stamp_of
+from streamreg_connectors.files.entry import Entry, home_of, stamp_of, with_home
 from streamreg_connectors.files.fingerprint import Fingerprint
 from streamreg_connectors.files.identity import Recognised, Recogniser
 from streamreg_connectors.files.inodes import birth_time
-from streamreg_connectors.files.location import Location, is_named_as_rotated, uncompressed_name
+from streamreg_connectors.files.location import is_named_as_rotated, uncompressed_name
 from streamreg_connectors.files.reader import Decode, Reader, no_rows
 from streamreg_connectors.files.registry import FileRegistry, Match
 from streamreg_connectors.files.settings import FileSettings
@@ -40,10 +41,18 @@ class Tally:
     lost_files: int = 0
     lost_bytes: int = 0
 
+    def measures(self) -> list[Measure]:
+        return [
+            Measure("files_opened_total", "Files that were opened for reading.", self.files),
+            Measure("files_repeated_total", "Files that began with a copy of one that was read.", self.repeated_files),
+            Measure("files_unreadable_total", "Files passed over, as they could not be read.", self.unreadable_files),
+            Measure("files_lost_total", "Followed files that went before their end was seen.", self.lost_files),
+            Measure("file_lost_bytes_total", "Bytes known to be unread in files that went.", self.lost_bytes),
+        ]
+
 
 @dataclass
 class Scan(ABC):
-    location: Location
     settings: FileSettings
     share: tuple[int, int]
     tally: Tally
@@ -65,6 +74,9 @@ class Scan(ABC):
             self.registry.hand_over(key)
         if self.share[0]:
             self.registry.foreign = {}
+
+    def open(self, path: str) -> Content:
+        return Content(path, self.settings.encoding)
 
     def recogniser(self) -> Recogniser:
         return Recogniser(self.registry, self.settings.encoding, self.is_varied, any_name=self.skips_copies)
@@ -108,6 +120,37 @@ class Scan(ABC):
     def resume(self, path: str, content: Content, key: str, fingerprint: Fingerprint) -> Reader:
         return self._reader(path, content, self.reading, fingerprint, self.registry.entries[key])
 
+    def read_to_end(
+        self, path: str, content: Content, key: str | None, fingerprint: Fingerprint, home: str
+    ) -> Iterator[tuple[Chunk, float]]:
+        """The chunks of a file that will not grow, each with the share of it that is read. A new one has no key."""
+        reader = self._reader_from(path, content, key, fingerprint)
+        self.tally.files += 1
+        entry = None
+        for decode in reader.read():
+            if entry := reader.entry:
+                key = key or self.registry.new_key(entry)
+                self.registry.put(key, with_home(entry, home))
+            self.describe(reader)
+            yield self.chunk(decode), reader.progress
+        if key and reader.entry and reader.entry != entry:
+            self.registry.put(key, with_home(reader.entry, home))
+            yield self.chunk(), 1.0
+        if not reader.rows:
+            logger.warning("%s holds no events.", printable(path))
+
+    def report_replaced(self, path: str) -> None:
+        if self.settings.replaced_files == "refuse" and not self.settings.follow:
+            raise UsageError(
+                f"{printable(path)} is not the file that this checkpoint read under that name: it was changed or "
+                "replaced. To go on, add --replaced-files read: all its rows are then new. If it repeats some, as an "
+                "export of the last few days does, also add --unique with the columns that identify an event. To apply "
+                "a correction, go back with `streamreg rollback`. To start again, use a new --checkpoint folder, with "
+                "--init-from to keep the weights"
+            )
+        if not self.share[0]:
+            logger.warning(REPLACED, printable(path))
+
     def original_of(self, path: str, content: Content, matches: list[Match]) -> Match | None:
         """Of these matches, the longest that the file is a copy of, and does not merely equal by chance."""
         if not matches:
@@ -148,6 +191,18 @@ class Scan(ABC):
         logger.error("%s is passed over: %s", printable(path), cause)
         self.tally.unreadable_files += 1
 
+    def _reader_from(self, path: str, content: Content, key: str | None, fingerprint: Fingerprint) -> Reader:
+        entry = self.registry.entries[key] if key else None
+        offset = entry["offset"] if entry and entry["rows"] else 0
+        original = self.original_of(path, content, self.registry.matches(content, offset) if self.skips_copies else [])
+        if key and entry and entry["rows"]:
+            reader = self.resume(path, content, key, fingerprint)
+        else:
+            reader = self.begin(path, content, counted=entry["line"] if entry else 0)
+        if original:
+            self.skip_copied(reader, original)
+        return reader
+
     def _has_same_bytes(self, match: Match) -> bool:
         """If the entry has no checksum of exactly the bytes that were compared, they are read from its own file."""
         if match.whole and "spans" not in match.entry:
@@ -155,7 +210,7 @@ class Scan(ABC):
         for entry in map(self.registry.entries.__getitem__, match.keys):
             with (
                 contextlib.suppress(OSError, RewrittenError),
-                Content(entry["path"], self.settings.encoding) as original,
+                self.open(entry["path"]) as original,
             ):
                 if original.regular and Fingerprint.verified(original, entry):
                     start = Fingerprint()

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from streamreg_base.errors import UsageError, printable
-from streamreg_base.measures import Measure
 from streamreg_connectors.files.content import Stamp
 from streamreg_connectors.files.following import FollowScan
 from streamreg_connectors.files.location import Location, rotated_from
@@ -33,12 +32,12 @@ class FileSource(Source):
         self._files = {} if self.is_pipe else self._list()
 
     def chunks(self, position: Position, reading: Reading, stop: threading.Event) -> Iterator[Chunk]:
-        common = self._location, self._settings, self._share, self._tally, FileRegistry(position), reading, stop
+        common = self._settings, self._share, self._tally, FileRegistry(position), reading, stop
         if self.is_pipe:
             return PipeScan(*common, self._name).chunks()
         if self.endless:
-            return FollowScan(*common).chunks()
-        return FileScan(*common, self._files).chunks()
+            return FollowScan(*common, self._location).chunks()
+        return FileScan(*common, self._location, self._files).chunks()
 
     def for_share(self, share: tuple[int, int]) -> "FileSource":
         """Another share of the same listing, so that files which arrive meanwhile cannot shift the shares."""
@@ -55,14 +54,7 @@ class FileSource(Source):
 
     def status(self) -> Status:
         tally = self._tally
-        measures = [
-            Measure("files_opened_total", "Files that were opened for reading.", tally.files),
-            Measure("files_repeated_total", "Files that began with a copy of one that was read.", tally.repeated_files),
-            Measure("files_unreadable_total", "Files passed over, as they could not be read.", tally.unreadable_files),
-            Measure("files_lost_total", "Followed files that went before their end was seen.", tally.lost_files),
-            Measure("file_lost_bytes_total", "Bytes known to be unread in files that went.", tally.lost_bytes),
-        ]
-        return Status(progress=tally.progress, measures=measures, behind=self.endless and tally.behind)
+        return Status(progress=tally.progress, measures=tally.measures(), behind=self.endless and tally.behind)
 
     def _list(self) -> dict[str, Stamp]:
         """The regular files, each under just one of its names."""
