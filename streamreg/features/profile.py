@@ -82,6 +82,9 @@ class ColumnProfile:
         reading, note = self._reading(name, column, counts), ""
         if name in self._unsettled:
             note = "no weekday or month without --date-order"
+        elif column.role == "time" and settings.time is not None:
+            parts = ", ".join(self._encoder.roles.time_parts)
+            note = f"also gives its {parts}" if parts else f"no feature; see --categorical {name}.weekday"
         elif column.role in ("lag", "rolling") and not len(present):
             note = "never known in these events" + "; peek joins no late labels" * bool(settings.id)
         elif reading == "number" and self._encoder.code_finder and name in self._encoder.code_finder.found:

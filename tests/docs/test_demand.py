@@ -19,6 +19,7 @@ def test_the_guide(tmp_path, monkeypatch, capsys):
     columns = {column["name"]: column for column in as_json(*peek)["columns"]}
     assert (columns["lag_1d(units)"]["read_as"], columns["mean_7d(units)"]["missing"]) == ("lag", 20)
     assert columns["lag_1d(units)"]["examples"] == columns["units"]["examples"]
+    assert columns["day"]["note"] == "also gives its weekday"
     daily, weekly = as_json(*run)["overall"], as_json(*week)["overall"]
     assert daily["mse"] < weekly["mse"] < daily["baseline_last_mse"] / 4
 

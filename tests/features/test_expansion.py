@@ -85,6 +85,7 @@ def test_crosses_of_each_kind():
         "z × x": 6,
         "x^2": 4,
         "at.weekday=Sun × city=Oslo": 1,
+        "at.month=Mar × city=Oslo": 1,
     }
 
 
