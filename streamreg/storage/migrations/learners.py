@@ -19,6 +19,7 @@ _OWN_HEADER = 24
 """Where the floats of the learner's own kind began."""
 _KEY_FACTS = "events cohort mean_loss mean_error disagreement origin"
 _KEY_FIGURES = "all_events all_mean_loss mean_leverage error_reach tolerance first_disagreement"
+_LOG_LINK = ("poisson", "gamma", "tweedie")
 _SEPARATE = np.array([0, 0, 0, 0, 0, 0, 1, 1.0])
 _REGRESSION_PRIORS = {
     "level": [0, 0.1, 5, 3, 10, 3, 300, 100],
@@ -45,12 +46,38 @@ def name_fields(tree: Tree) -> None:
     corrections = keys.pop("corrections") if keys else {}
     for name, learner in tree["model"]["learners"].items():
         model, optimizer = learner["settings"].get("model"), learner["settings"].get("optimizer", "auto")
-        learner["state"]["arrays"] = _learner(learner["state"]["arrays"], "local" if model == "local" else optimizer)
+        arrays = _learner(learner["state"]["arrays"], "local" if model == "local" else optimizer)
+        learner["state"]["arrays"] = arrays
         if keys:
-            by_model = dict.fromkeys(("poisson", "gamma", "tweedie"), _LOG_LINK_PRIORS)
+            by_model = dict.fromkeys(_LOG_LINK, _LOG_LINK_PRIORS)
             by_model |= dict.fromkeys(("logistic", "softmax"), _CLASSIFIER_PRIORS)
             own = _corrections(corrections[name], keys["room"], by_model.get(model, _REGRESSION_PRIORS))
             learner["state"] = {"global": learner["state"], "room": keys["room"], **own}
+        if arrays["count"][0]:
+            _estimate_labels(arrays, own["keys"] if keys else None, model in _LOG_LINK)
+
+
+def _estimate_labels(model: Tree, keys: Tree | None, log_link: bool) -> None:
+    """Give a regression what its bounds go by. Version 1 did not keep the labels' range.
+
+    The recent labels lie within their reach. Earlier ones, as of a shop that a sorted file left behind, have left their
+    trace only in the weights of their terms and keys.
+    """
+    mean, reach, margins = model["mean"][0], max(model["reach"][0], model["widest_range"][0]), []
+    if "term_weights" in model:
+        weights = model["term_weights"][:, 0]
+        effects = (weights @ model["shares"][0] if "shares" in model else weights) * model["term_scale"]
+        margins.append(effects + (np.log(max(mean, 1e-300)) if log_link else mean))
+    if keys:  # Their steady separate lane owes nothing to the global model.
+        level, columns, terms = (keys[name][:, 0, ..., 6] for name in ("level", "column_weights", "term_weights"))
+        centres = keys["origin"] + level + (columns * keys["own_mean"][:, 1:]).sum(1)
+        spreads = 4 * np.sqrt((columns**2 * keys["own_variance"][:, 1:]).sum(1)) + np.abs(terms).max(1, initial=0)
+        margins += [(centres + sign * spreads)[keys["events"] > 0] for sign in (-1, 1)]
+    labels = [np.exp(np.minimum(own, 200)) if log_link else own for own in margins]
+    known = np.hstack([mean - reach, mean + reach, *labels])
+    spread = model["deviation"][0] / 1.25  # A normal variable's mean distance from its mean.
+    values = np.nanmin(known), np.nanmax(known), model["count"][0] // 1, model["mean_error"], spread
+    model |= _named("lowest_label highest_label bounded_labels lasting_error label_spread", values)
 
 
 def _named(names: str, values: Any) -> Tree:
@@ -62,11 +89,6 @@ def _learner(old: Tree, method: str) -> Tree:
         _named(_HEADER, old["header"]) | _named(_STATISTICS, old["statistics"]) | {"class_counts": old["class_counts"]}
     )
     new |= _named("term_count term_scale", old["term_statistics"].T)
-    if new["count"][0]:  # The labels' range was not kept, but it lies within their reach.
-        mean, reach = new["mean"][0], new["reach"][0]
-        spread = new["deviation"][0] / 1.25
-        values = mean - reach, mean + reach, new["count"][0] // 1, new["mean_error"], spread
-        new |= _named("lowest_label highest_label bounded_labels lasting_error label_spread", values)
     own, matrix, cells, term_cells = old["header"][_OWN_HEADER:], old["matrix"], old["weights"], old["term_weights"]
     if method == "local":
         new |= {"stored_events": np.asarray(own[0]), "neighbour_numbers": cells[0]}
