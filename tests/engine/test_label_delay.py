@@ -153,3 +153,11 @@ def test_ids_and_repeats_mean_what_they_do_without_it(tmp_path):
 def test_what_cannot_work_is_refused_by_name(tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
         run(write_jsonl(tmp_path / "in", make_events(5)), **options)
+
+
+@pytest.mark.parametrize("labels", [("won", "lost"), ("won", "lost", "NA")])
+def test_a_class_that_is_held_back_is_not_said_to_be_missing(labels, tmp_path, caplog):
+    events = [{"a": n % 5, "y": labels[n % len(labels)]} for n in range(30)]
+    run(write_jsonl(tmp_path / "in", events), model="logistic", label_delay=4)
+    warnings = {message.split(",")[0] for message in caplog.messages if "is read as missing" in message}
+    assert warnings == ({'The label "NA" is read as missing'} if "NA" in labels else set())

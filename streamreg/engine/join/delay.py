@@ -13,6 +13,7 @@ from streamreg.engine.records import sound_rows, times_of
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events, has_label
 from streamreg.models.model import Model
+from streamreg_base.arrays import texts_of, to_arrow, to_strings
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.rows import Floats, Integers
 from streamreg_connectors.source import Batch, Fault
@@ -101,8 +102,11 @@ class DelayedLabels(LabelQueue):
 def _without_labels(events: Events, rows: Integers) -> Events:
     targets = events.targets
     if isinstance(targets, Identifiers):
-        targets = targets._replace(keys=targets.keys.copy())
-        targets.keys[rows] = 0
+        keys = targets.keys.copy()
+        keys[rows] = 0
+        # Their text goes too, or they would pass for labels that are spelled like a missing value.
+        kept = to_arrow(np.arange(len(keys)), keys == targets.keys)
+        targets = Identifiers(keys, texts_of(to_strings(*targets.texts).take(kept)))
     else:
         targets = targets.copy()
         targets[rows] = math.nan
