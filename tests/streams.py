@@ -65,5 +65,5 @@ def without_places(lines):
 def accounted(counts):
     """The sum that the docs give for `lines`."""
     join = counts.get("join", {"labels": 0, "learned_late": 0})
-    records = sum(counts[name] for name in ("events", "unlabelled", "rejected", "repeats"))
+    records = sum(counts[name] for name in ("events", "unlabelled", "rejected", "filtered", "repeats"))
     return records + join["labels"] - join["learned_late"] + sum(counts["skipped"].values())

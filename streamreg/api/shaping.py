@@ -24,7 +24,7 @@ def shape_in_place(
     name = fold(target or "")
     own = (formula for formula in shaper.formulas if name and fold(formula.name) == name)
     remade = next((formula.name for formula in own if name in map(fold, formula.expression.columns)), None)
-    filtered, labels, first = np.ones(len(y), np.bool_), [], 0
+    filtered, labels, first = np.ones(len(y), np.bool_), list[object](), 0
     for at, batch in enumerate(batches):
         if target:
             batch = with_role(batch, "target", target, as_column(y[first : first + len(batch)]))

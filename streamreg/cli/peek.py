@@ -69,7 +69,7 @@ def _as_text(report: dict[str, Any]) -> str:
 
 def _stages(report: dict[str, Any]) -> Iterator[str]:
     if unwrap := report["unwrap"]:
-        yield f"--unwrap {unwrap['path']}: {unwrap['without_event']:,} records have nothing there and are not filtered"
+        yield f"--unwrap {unwrap['path']}: rejects {unwrap['without_event']:,} that have nothing there"
     for stage in report["derived"]:
         yield f"{stage['option']}: fails on {stage['failed']:,}"
         for example in stage["examples"]:

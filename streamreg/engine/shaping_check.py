@@ -91,4 +91,4 @@ class ShapingCheck:
 
 
 def shaping_check(shaper: "Shaper | None", refuses: bool) -> ShapingCheck | None:
-    return shaper and ShapingCheck(shaper, refuses)
+    return ShapingCheck(shaper, refuses) if shaper else None

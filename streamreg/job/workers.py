@@ -29,6 +29,7 @@ _CHOSEN = "each worker would choose its own from the events that it sees; --cros
 REFUSED = {
     "id": f"{_JOINED}; leave the column out with --ignore",
     **dict.fromkeys(("labels", "hold_events", "hold_for", "expired_label"), _JOINED),
+    **dict.fromkeys(("labels_unwrap", "labels_derive", "labels_where"), _JOINED),
     **dict.fromkeys(("by", "max_keys", "key_memory", "key_categories"), "the models of the keys are not merged"),
     **dict.fromkeys(("bins", "expand"), _CHOSEN),
     **dict.fromkeys(("unique", "max_unique"), "an event and its repeat may reach different workers"),

@@ -78,8 +78,9 @@ def _answers(model: Model, texts: list[bytes], explain: bool, first: int | None)
     if shaped:
         for row in np.setdiff1d(np.arange(len(batch)), shaped.kept).tolist():
             add(row, filtered=True)
-        for row in sorted({row for rows in shaped.failed.values() for row in rows.tolist()}):
-            add(row, failed=[label for label, rows in shaped.failed.items() if row in rows])
+        failed = {label: set(rows.tolist()) for label, rows in shaped.failed.items()}
+        for row in set[int]().union(*failed.values()):
+            add(row, failed=[label for label, rows in failed.items() if row in rows])
     for row in unknown_keys(model, encoded).tolist():
         add(row, unknown_key=True)
     for row, names in unknown_fields(encoder, events).items():

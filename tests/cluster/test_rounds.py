@@ -171,6 +171,9 @@ REFUSALS = {
     "rolling": {"rolling": "a:3"},
     "id": {"id": "a"},
     "labels": {"labels": "labels.csv"},
+    "labels_unwrap": {"labels": "labels.csv", "labels_unwrap": "data"},
+    "labels_derive": {"labels": "labels.csv", "labels_derive": "y=1"},
+    "labels_where": {"labels": "labels.csv", "labels_where": "a > 1"},
     "hold_events": {"hold_events": 5},
     "hold_for": {"hold_for": "1h"},
     "expired_label": {"expired_label": "0"},
@@ -190,7 +193,7 @@ REFUSALS = {
 }
 WORKING = """
     target features ignore categorical text sparse classes time weight offset missing date_order cross poly degree
-    max_categories term_memory horizon
+    max_categories term_memory horizon unwrap derive where
     model loss quantile huber_delta epsilon power threshold balance penalty l1_ratio optimizer step_size step_decay
     momentum forgetting standardise init seed
     window tolerance checkpoint checkpoint_every init_from keep_positions predictions dead_letter overwrite
@@ -209,9 +212,8 @@ def test_every_option_is_known_to_work_or_to_be_refused():
 
 @pytest.mark.parametrize("name", REFUSALS)
 def test_a_refused_option_is_named_before_anything_is_written(tmp_path, folder, name):
-    named = (
-        flag(name.replace("max_unique", "unique").replace("max_history", "lag")) if name in REFUSED else "--model local"
-    )
+    first = next(iter(REFUSALS[name]))  # An option that needs another is refused by that one's name.
+    named = flag(first) if name in REFUSED else "--model local"
     with pytest.raises(UsageError, match=f"^{named} does not go with --workers"):
         run_on(Threads, folder, **outputs(tmp_path), **REFUSALS[name])
     assert [path.name for path in tmp_path.iterdir()] == ["in"]

@@ -17,6 +17,7 @@ import streamreg
 from streamreg_base.errors import UsageError
 from tests.commands import streamreg as command
 from tests.docs.reference import ROOT
+from tests.streams import accounted
 
 START, COUNT = 1_735_689_600, 300
 MODEL = {"model": "logistic", "target": "clicked", "classes": ["0", "1"], "id": "view", "time": "at"}
@@ -77,6 +78,7 @@ def test_an_enveloped_mixed_topic_with_repeats_and_a_topic_of_bare_clicks(broker
     assert (summary["events"], summary["rejected"]) == (expected.summary["events"], 0)
     assert summary["events"] + summary["join"]["held_events"] == COUNT
     assert (summary["filtered"], summary["repeats"], summary["lines"]) == (300, 30, len(records) + len(bare))
+    assert accounted(summary) == summary["lines"]
     written = broker.records(scores)
     assert sorted(int(record.key) for record in written) == [event["view"] for event, _ in impressions()]
     assert all(record.key.decode() == json.loads(record.value)["id"] for record in written)

@@ -1,6 +1,8 @@
 import json
 import math
+import re
 import threading
+import tomllib
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,9 @@ import pytest
 
 import streamreg
 from streamreg.cli.peek import _as_text
-from streamreg.engine.settings import OutputSettings, RecordSettings
+from streamreg.engine.settings import LabelSettings, OutputSettings, RecordSettings
+from streamreg.features.encode.encoder import Encoder
+from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, Options
 from streamreg.job.peek import peek_job
 from streamreg.job.predict import predict_job
@@ -16,6 +20,9 @@ from streamreg.models.model import Model
 from streamreg.server.predict import answer
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError
+from tests.cluster.threads import Threads, deal, run_on, write_shares
+from tests.docs.reference import ROOT
+from tests.streams import accounted
 
 SHAPING = {"unwrap": "data", "where": "type = 'sale'", "derive": ["size=ln(area)"], "target": "price"}
 
@@ -61,7 +68,9 @@ def test_enveloped_records_give_the_model_of_the_clean_file(tmp_path, name):
         summary, model = streamreg.run(path, batch_size=size, **SHAPING)
         assert theta(model) == expected
         assert [summary[count] for count in ("events", "filtered", "rejected", "read")] == [200, 200, 0, 400]
-        assert summary["lines"] == 400 + (name == "a.csv") and summary["failed_by_expression"] == {}
+        assert (
+            accounted(summary) == summary["lines"] == 400 + (name == "a.csv") and summary["failed_by_expression"] == {}
+        )
     fitted = streamreg.fit(tmp_path / "clean.jsonl", target="price").model
     assert theta(streamreg.fit(path, **SHAPING).model) == pytest.approx(theta(fitted))
 
@@ -80,7 +89,7 @@ def test_failures_and_rejections_keep_their_places(tmp_path, caplog):
     assert lines == [line for line in range(1, 400, 2) if line != 21]
 
 
-def test_predict_http_and_python_agree_on_wrapped_and_bare_events(tmp_path):
+def test_predict_http_and_python_agree_on_wrapped_and_bare_events(tmp_path, caplog):
     state, new = tmp_path / "state", [{"area": event["area"], "city": event["city"]} for event in sales(4, 1)]
     model = streamreg.run(write(tmp_path / "a.jsonl", wrapped(sales())), checkpoint=state, **SHAPING).model
     plain = streamreg.run(write(tmp_path / "clean.jsonl", clean(sales())), target="price").model
@@ -94,6 +103,7 @@ def test_predict_http_and_python_agree_on_wrapped_and_bare_events(tmp_path):
         return [json.loads(line)["prediction"] for line in (tmp_path / "out").read_text().splitlines()], counts.filtered
 
     assert predicted(wrapped(new)) == (expected, 4) and predicted(new) == (expected, 0)
+    assert "None of the first" not in caplog.text
     assert predicted(wrapped(new), where="type = 'sale' AND sent > 1") == (expected[2:], 6)
     mixed = [*wrapped(new)[:4:2], *new[2:]]
     assert [own["prediction"] for own in json.loads(answer(served, json.dumps(mixed).encode(), False))] == expected
@@ -189,3 +199,36 @@ def test_peek_shows_each_stage(tmp_path):
     readings = {column["name"]: column["read_as"] for column in report["columns"]}
     assert (readings["size"], readings["_envelope.type"]) == ("number", "ignored")
     assert "filters 2, fails on 0" in _as_text(report) and "missing  from area = large" in _as_text(report)
+
+
+def test_workers_shape_their_shares_even_if_one_has_no_event(tmp_path):
+    records = wrapped(sales(600))
+    records[0]["data"]["area"] = "large"
+    folder = write_shares(tmp_path / "shares", [*deal(records[::2], 2), records[1::2]])
+    merged, alone = run_on(Threads, folder, **SHAPING), streamreg.run(folder, **SHAPING)
+    for name in ("events", "filtered", "lines", "failed_by_expression"):
+        assert merged.counts[name] == alone.summary[name] != 0
+    assert merged.description()["weights"].keys() == alone.model.weights.keys()
+
+
+def test_lags_are_of_derived_columns_and_pass_over_filtered_records(tmp_path):
+    model = streamreg.run(write(tmp_path / "a.jsonl", wrapped(sales())), lag="size:1", **SHAPING).model
+    assert theta(model) == theta(streamreg.run(clean(sales()), target="price", lag="size:1").model)
+
+
+def test_an_expression_reads_a_tables_decimal_commas(tmp_path):
+    table = pd.DataFrame(sales()).assign(area=lambda own: own.area + 0.5)
+    table.to_csv(tmp_path / "a.csv", index=False, sep=";", decimal=",")
+    options = {"target": "price", "features": ["size", "copy"], "derive": ["size=ln(area)", "copy=area"]}
+    assert theta(streamreg.run(tmp_path / "a.csv", **options).model) == theta(streamreg.run(table, **options).model)
+
+
+def test_the_recipes_in_the_docs_are_accepted():
+    text = (ROOT / "docs/shaping.md").read_text()
+    recipes = re.findall(r'`(\w+ = [\["].*?)`', text) + re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
+    assert len(recipes) >= 10
+    for recipe in recipes:
+        options = Options(
+            RUN_GROUPS, {k: v for k, v in tomllib.loads(recipe).items() if k != "source"} | {"labels": "-"}
+        )
+        Encoder(options[FeatureSettings], "regression").shaper(shaping=options[LabelSettings].shaping)

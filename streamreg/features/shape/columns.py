@@ -46,7 +46,8 @@ def split(batch: pa.RecordBatch) -> list[NamedColumn]:
 
 def assemble(columns: Sequence[NamedColumn], rows: int) -> pa.RecordBatch:
     """Columns of one name become one, in which a row has the value of the first that has any."""
-    groups, flat, maps = collections.defaultdict(list), {}, [own.values for own in columns if own.is_nested]
+    groups, flat = collections.defaultdict(list), dict[str, pa.Array]()
+    maps = [own.values for own in columns if own.is_nested]
     for own in columns:
         if not own.is_nested:
             groups[own.name].append(own.values)

@@ -23,7 +23,7 @@ class Shaping(NamedTuple):
     @classmethod
     def of(cls, unwrap: str | None, where: str | None, derive: tuple[str, ...], prefix: str = "--") -> Self:
         """An empty value is none, so that a flag can take back what a config file says."""
-        path, found = (unwrap or "").strip(), []
+        path, found = (unwrap or "").strip(), list[Derivation]()
         if path and not all(path.split(".")):
             raise UsageError(f"write {prefix}unwrap {quoted(path)} as keys with dots between, such as payload.after")
         for text in filter(str.strip, derive):

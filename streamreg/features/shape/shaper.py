@@ -82,6 +82,8 @@ class Shaper:
         names = [own.name.removeprefix(ENVELOPE) for own in columns if not own.is_nested]
         found = {need.column: self._find(columns, need.column, has_header) for need in self.needs}
         first_rows = {name: _first(own.present(rows) & sound) for name, own in found.items() if own != (None, None)}
+        if self.shaping.where and not self.learning and bare.any():  # A bare event needs nothing of the condition.
+            first_rows |= {need.column: 0 for need in self.needs if not need.formula.name}
         passes, failures, done = np.ones(rows, np.bool_), {}, set[str]()
         for wave in self._waves:
             from streamreg.features.shape.formulas import evaluate

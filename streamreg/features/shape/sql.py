@@ -96,11 +96,11 @@ def _check(node: Node) -> None:
         raise UsageError(f"an expression sees one event's columns, so it can hold no {node['class'].lower()}")
     if node["class"] == "FUNCTION":
         name, count = node["function_name"].lower(), len(node["arguments"])
-        is_outside = _NOT_OF_THE_EVENT.fullmatch(name) or (name, count) == ("age", 1)
+        is_outside = bool(_NOT_OF_THE_EVENT.fullmatch(name)) or (name, count) == ("age", 1)
         is_outside = is_outside or (not count and name not in ("pi", "count_star", "list_value"))
     else:
         name = column_name(node).lower() if node["class"] == "COLUMN_REF" else ""
-        is_outside = _CLOCK_KEYWORDS.fullmatch(name)
+        is_outside = bool(_CLOCK_KEYWORDS.fullmatch(name))
     if is_outside:
         raise UsageError(f"{name} does not depend on the event alone, so a replay would give another result")
 
