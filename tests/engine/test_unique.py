@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from streamreg_connectors.formats.avro_schemas import SchemaFile
 
 import streamreg
 from streamreg.engine.settings import OutputSettings
@@ -21,7 +20,8 @@ from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, Options
 from streamreg.job.peek import peek_job
 from streamreg.job.predict import predict_job
 from streamreg_base.errors import UsageError
-from streamreg_connectors.formats.avro import AvroDecoder
+from streamreg_connectors.formats.avro import AvroFile
+from streamreg_connectors.formats.schemas import SchemaDecoder
 from streamreg_connectors.records import Records
 from streamreg_connectors.source import Batch, Reading
 from tests.commands import read_lines
@@ -122,7 +122,7 @@ def test_an_avro_record_has_the_fingerprint_of_its_text_which_never_changes(tmp_
     schema = {"type": "record", "name": "Sale", "fields": [{"name": name, "type": own} for name, own in types.items()]}
     (tmp_path / "schema").write_text(json.dumps(schema))
     fastavro.schemaless_writer(datum := io.BytesIO(), schema, {"id": 2**63 - 1, "shop": "Orl\xe9ans", "at": 86_400_250})
-    decoder = AvroDecoder(SchemaFile(str(tmp_path / "schema")), Reading())
+    decoder = SchemaDecoder(AvroFile(str(tmp_path / "schema")), Reading())
     avro = decoder(Records.of([b"\0\0\0\0\1" + datum.getvalue()])).columns
     text = pa.record_batch({"shop": ["Orle\u0301ans"], "id": [str(2**63 - 1)], "at": ["1970-01-02 00:00:00.25"]})
     unique = UniqueColumns(("id", "shop", "at"), roles_of(FeatureSettings(), False))
