@@ -5,6 +5,7 @@ last, so it pays for neither. Needs the `dev` and `bench` extras, Java and Maven
 """
 
 import argparse
+import io
 import json
 import multiprocessing
 import os
@@ -19,6 +20,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import confluent_kafka
+import fastavro
 import msgspec
 import numpy as np
 import psutil
@@ -27,9 +29,11 @@ from kafka import KafkaConsumer, TopicPartition
 from tests.broker import Broker
 
 T = TypeVar("T")
+Encode = Callable[[dict[str, float]], bytes]
 
 PARTITIONS = 4
 NAMES = [*(f"x{index}" for index in range(11)), "y"]
+FRAME = b"\0\0\0\0\1"
 RIVER_EVENTS = 200_000
 LIVE_RATE = 1000
 WARM_UP_SECONDS = 2
@@ -37,20 +41,42 @@ WARM_UP_SECONDS = 2
 BROKER_ENVIRONMENT = {"KAFKA_JAVA_OPTIONS": "-Xmx1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20"}
 
 
-def events(count: int) -> Iterator[bytes]:
+def events(count: int, encode: Encode = msgspec.json.encode) -> Iterator[bytes]:
     rng = np.random.default_rng(0)
     weights = rng.normal(size=len(NAMES) - 1)
     for start in range(0, count, 50_000):
         x = rng.normal(size=(min(50_000, count - start), len(weights)))
         for row in np.column_stack([x, x @ weights + rng.normal(0, 0.3, len(x))]).round(4).tolist():
-            yield msgspec.json.encode(dict(zip(NAMES, row, strict=True)))
+            yield encode(dict(zip(NAMES, row, strict=True)))
 
 
-def filled_topic(broker: Broker, count: int, per_batch: int) -> str:
+def as_avro(folder: Path) -> tuple[Encode, tuple[str, ...]]:
+    """How to write an event, and the options to read it with."""
+    schema = {"type": "record", "name": "Event", "fields": [{"name": name, "type": "double"} for name in NAMES]}
+    (path := folder / "event.avsc").write_text(json.dumps(schema))
+    parsed = fastavro.parse_schema(schema)
+
+    def encode(event: dict[str, float]) -> bytes:
+        fastavro.schemaless_writer(datum := io.BytesIO(), parsed, event)
+        return FRAME + datum.getvalue()
+
+    return encode, ("--avro-schema", str(path))
+
+
+def as_protobuf(folder: Path) -> tuple[Encode, tuple[str, ...]]:
+    from tests.protos import compiled
+
+    fields = "".join(f"double {name} = {number};" for number, name in enumerate(NAMES, 1))
+    path, class_of = compiled(folder, {"event.proto": f'syntax = "proto3"; message Event {{ {fields} }}'})
+    kind = class_of("Event")
+    return lambda event: FRAME + b"\0" + kind(**event).SerializeToString(), ("--protobuf-schema", path)
+
+
+def filled_topic(broker: Broker, count: int, per_batch: int, encode: Encode = msgspec.json.encode) -> str:
     topic = broker.topic(PARTITIONS)
     config = {"linger.ms": 100, "batch.num.messages": per_batch}
     producer = confluent_kafka.Producer({"bootstrap.servers": broker.address, **config})
-    for index, event in enumerate(events(count)):
+    for index, event in enumerate(events(count, encode)):
         producer.produce(topic, event, partition=index % PARTITIONS)
         if index % 50_000 == 0:
             producer.flush()
@@ -123,10 +149,10 @@ def start_streamreg(url: str, folder: Path, *options: str) -> subprocess.Popen[b
         return subprocess.Popen([*command, "--checkpoint", checkpoint], stdout=subprocess.PIPE, stderr=log)
 
 
-def streamreg_learning(url: str, count: int, folder: Path) -> tuple[float, int]:
+def streamreg_learning(url: str, count: int, folder: Path, *options: str) -> tuple[float, int]:
     """Events a second, and the peak memory in bytes."""
     began = time.perf_counter()
-    with start_streamreg(url, folder, "--until-end") as process:
+    with start_streamreg(url, folder, "--until-end", *options) as process:
         assert process.stdout
         output = process.stdout.read().decode()
         _, status, usage = os.wait4(process.pid, 0)
@@ -152,6 +178,17 @@ def compare(broker: Broker, count: int, per_batch: int, folder: Path) -> None:
         theirs = in_a_new_process(peer, broker.address, topic, count)
         aim = f" (goal: {goal})" if goal and per_batch > 1 else ""
         print(f"  {name:32}{theirs:12,.0f} events/s   streamreg is {rate / theirs:.1f} times that{aim}", flush=True)
+
+
+def with_schemas(broker: Broker, count: int, folder: Path) -> None:
+    print(f"\nThe same {count:,} events in Confluent's framing, up to 100 a batch")
+    for name, (encode, options) in {"Avro": as_avro(folder), "Protobuf": as_protobuf(folder)}.items():
+        url = broker.url(filled_topic(broker, count, 100, encode))
+        rate, memory = in_a_new_process(streamreg_learning, url, count, folder, *options)
+        print(
+            f"  {f'streamreg, learning {name}':32}{rate:12,.0f} events/s   peak memory {memory / 1e6:.0f} MB",
+            flush=True,
+        )
 
 
 def live(broker: Broker, seconds: int, folder: Path) -> None:
@@ -213,6 +250,7 @@ def main() -> None:
         streamreg_learning(broker.url(filled_topic(broker, 1000, 100)), 1000, folder)  # Fills numba's cache.
         compare(broker, options.events, 100, folder)
         compare(broker, options.events // 2, 1, folder)
+        with_schemas(broker, options.events, folder)
         live(broker, options.seconds, folder)
 
 
