@@ -23,7 +23,7 @@ ENVIRONMENT = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
 LISTER = "AKIAEXAMPLELISTER"
-"""May list every bucket, but read only what is under `open/` in the bucket `guarded`."""
+"""May list every bucket, but read only what is under `events/guarded/open/`."""
 
 
 class S3Server:
@@ -44,7 +44,7 @@ class S3Server:
         )
 
     def __enter__(self):
-        rights = {KEY: ["Admin", "Read", "List", "Write"], LISTER: ["List", "Read:guarded/open/*"]}
+        rights = {KEY: ["Admin", "Read", "List", "Write"], LISTER: ["List", "Read:events/guarded/open/*"]}
         identities = [
             {"name": key, "credentials": [{"accessKey": key, "secretKey": SECRET}], "actions": actions}
             for key, actions in rights.items()
@@ -67,8 +67,9 @@ class S3Server:
             "dir": ".",
         }
         command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
+        environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}  # A second volume would take 15 s to come.
         with (log := self.folder / "server.log").open("ab") as output:
-            self.process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output)
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output, env=environment)
 
         def serving():
             assert self.process.poll() is None, f"the server stopped:\n{log.read_text()[-4000:]}"

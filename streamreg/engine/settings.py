@@ -22,6 +22,8 @@ class CheckpointSettings:
     def __post_init__(self) -> None:
         if self.keep_positions and not self.init_from:
             raise UsageError("--keep-positions needs --init-from")
+        if "://" in (self.checkpoint or ""):
+            raise UsageError("--checkpoint must be a folder on a disk, not the address of a bucket or a topic")
         if min(self.interval) <= 0:
             raise UsageError("--checkpoint-every must be more than 0")
 

@@ -202,6 +202,7 @@ WORKING = """
     until_end start group skip_gaps avro_schema schema_registry schema_registry_login_file kafka_tls kafka_ca
     schema_registry_ca schema_registry_cert schema_registry_key schema_registry_key_password_file
     kafka_cert kafka_key kafka_key_password_file kafka_sasl kafka_user kafka_password_file kafka_option
+    protobuf_schema protobuf_message protobuf_subject s3_endpoint s3_region s3_ca s3_anonymous list_every
 """
 
 

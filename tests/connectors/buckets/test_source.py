@@ -287,16 +287,22 @@ def test_refusals_name_their_cause_and_no_key(folder, monkeypatch, caplog):
 
 
 def test_an_object_that_is_denied_is_passed_over(folder, monkeypatch, caplog):
-    folder.server.client.create_dir("guarded")
-    folder.path = "guarded"
+    folder.path = "events/guarded"
     for index, name in enumerate(["open/a", "secret/b", "open/c"]):
         folder.put(name, lines(index, index + 1))
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", s3.LISTER)
     assert read_numbers(source := folder.source()) == [0, 2]
     assert measure(source, "files_unreadable_total") == 1
     assert [record.message for record in caplog.records if record.levelno == logging.ERROR] == [
-        "s3://guarded/secret/b is passed over: ACCESS_DENIED"
+        "s3://events/guarded/secret/b is passed over: ACCESS_DENIED"
     ]
+
+
+def test_a_checkpoint_in_a_bucket_is_refused_and_not_put_in_a_local_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match="must be a folder on a disk"):
+        run([{"x": 1, "y": 2}], target="y", checkpoint="s3://events/state")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_killed_job_learns_each_event_once_and_stores_no_key(folder, tmp_path):
