@@ -183,9 +183,7 @@ class _Typist:
         elif wanted == ReadAs.VALUE and _function(node) != "nullif" and any(map(_is_open, choices)):
             for choice in choices:  # All become text, so that the column that is chosen stays as it came.
                 self.settle(choice, wanted)
-                cast = sql.parse("CAST(NULL AS VARCHAR)") | {"child": dict(choice)}
-                choice.clear()
-                choice.update(cast)
+                _cast(choice, "VARCHAR")
         else:
             self._settle_alike(choices, wanted or ReadAs.VALUE)
 
@@ -197,6 +195,10 @@ class _Typist:
         is_exact = ReadAs.EXACT in readings or (otherwise == ReadAs.EXACT and ReadAs.NUMBER in readings)
         wanted = ReadAs.EXACT if is_exact else readings[0] if readings else otherwise
         self._settle_all([node for node in nodes if _is_open(node)], wanted)
+        if wanted == ReadAs.TIME and any(map(_is_open, nodes)):
+            for node in (node for node in typed if _literal(node)[0] == "STRING"):
+                _cast(node, "TIMESTAMPTZ")  # A plain TIMESTAMP would drop an offset such as +01:00.
+                _cast(node, "TIMESTAMP")
 
     def _reading_beside(self, node: Node) -> ReadAs:
         kind, text = _literal(node)
@@ -224,6 +226,12 @@ class _Typist:
                 return
         if refusals:  # That no type fits is the least telling.
             raise min(refusals, key=lambda error: "No function matches" in str(error))
+
+
+def _cast(node: Node, kind: str) -> None:
+    cast = sql.parse(f"CAST(NULL AS {kind})") | {"child": dict(node)}
+    node.clear()
+    node.update(cast)
 
 
 def _reading_for(kind: str, exact: bool) -> ReadAs:

@@ -61,7 +61,10 @@ def _connection() -> duckdb.DuckDBPyConnection:
 def _call(function: str, text: str) -> str:
     """The text goes as a literal, as a parameter would make DuckDB import pandas."""
     literal = text.replace("'", "''")
-    return str(_connection().execute(f"SELECT {function}('{literal}')").fetchall()[0][0])
+    try:
+        return str(_connection().execute(f"SELECT {function}('{literal}')").fetchall()[0][0])
+    except duckdb.Error as error:
+        raise _refusal(error) from None
 
 
 @functools.cache
@@ -155,6 +158,8 @@ def evaluate(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
     """For each expression a struct of its value, which is null in the rows where it fails."""
     try:
         return _select([f"TRY(struct_pack(v := {expression}))" for expression in expressions], inputs)
+    except duckdb.InterruptException:
+        raise
     except duckdb.Error:  # TRY lets a few errors through. Halving finds their rows, and spares the others.
         if len(expressions) > 1:
             return [evaluate([expression], inputs)[0] for expression in expressions]
