@@ -52,8 +52,7 @@ def evaluate(
         if formula.expression.is_copy:
             yield formula, cells[formula.expression.columns[0]], np.zeros(rows, np.bool_)
             continue
-        result = next(results)
-        values, failed = result.flatten()[0], ~valid_of(result)
+        values, failed = next(results)
         if values.type == pa.float64():
             numbers, known = values_of(values, np.float64), valid_of(values)
             if (wild := known & ~np.isfinite(numbers)).any():

@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from streamreg_base.arrays import valid_of
 from streamreg_base.errors import UsageError
 
 Node = dict[str, Any]
@@ -154,7 +157,17 @@ def _refusal(error: duckdb.Error) -> UsageError:
     return UsageError(cause.replace("WHERE clause", "an expression of one event"))
 
 
-def evaluate(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
+def evaluate(expressions: list[str], inputs: pa.RecordBatch) -> list[tuple[pa.Array, NDArray[np.bool_]]]:
+    """Each expression's values, and the rows in which it raises an error. Most batches have none, and go quicker."""
+    try:
+        return [(values, np.zeros(len(inputs), np.bool_)) for values in _select(expressions, inputs)]
+    except duckdb.InterruptException:
+        raise
+    except duckdb.Error:
+        return [(result.flatten()[0], ~valid_of(result)) for result in _tried(expressions, inputs)]
+
+
+def _tried(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
     """For each expression a struct of its value, which is null in the rows where it fails."""
     try:
         return _select([f"TRY(struct_pack(v := {expression}))" for expression in expressions], inputs)
@@ -162,11 +175,11 @@ def evaluate(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
         raise
     except duckdb.Error:  # TRY lets a few errors through. Halving finds their rows, and spares the others.
         if len(expressions) > 1:
-            return [evaluate([expression], inputs)[0] for expression in expressions]
+            return [_tried([expression], inputs)[0] for expression in expressions]
         if len(inputs) == 1:
             return [pa.nulls(1, _select([f"struct_pack(v := {expressions[0]})"], inputs.slice(0, 0))[0].type)]
         halves = inputs.slice(0, len(inputs) // 2), inputs.slice(len(inputs) // 2)
-        return [pa.concat_arrays([evaluate(expressions, half)[0] for half in halves])]
+        return [pa.concat_arrays([_tried(expressions, half)[0] for half in halves])]
 
 
 def _select(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:

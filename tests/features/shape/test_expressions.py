@@ -88,6 +88,16 @@ def test_the_format_changes_nothing(expression):
     assert found[0][0][1] == found[0][0][2]
 
 
+def test_a_failure_in_a_long_batch_spoils_one_row_of_one_expression():
+    own, text = shaper(derive=("a=CAST(trim(x) AS INT)", "b=x*2", "c=1")), list(map(str, range(5000)))
+    for bad in ([3000], [], [0, 4999]):
+        column = pa.array(["1e99" if row in bad else cell for row, cell in enumerate(text)])
+        shaped = own.shape(Batch(pa.record_batch({"x": column}), {}, bytes))
+        assert cells(shaped.batch, "a") == [None if row in bad else row for row in range(5000)]
+        assert cells(shaped.batch, "b") == [2e99 if row in bad else 2 * row for row in range(5000)]
+        assert {label: list(rows) for label, rows in shaped.failed.items()} == ({"derive a": bad} if bad else {})
+
+
 def test_bytes_that_are_not_text_leave_their_neighbours_alone():
     column = pa.array([b"ok", b"caf\xe9"]).view(pa.string())
     assert derived("upper(x)", {"x": column}) == (["OK", "CAF\ufffd"], [])
