@@ -69,6 +69,9 @@ class Learner(ABC):
         Under softmax `self.terms` stays within --term-memory, so it falls as classes come. Later slots are ignored.
         """
 
+    def mark_derived(self, slots: Integers) -> None:  # noqa: B027
+        """These terms were made from the event's other features, so a learner may expect less of them."""
+
     @abstractmethod
     def bind(
         self, rows: Rows, targets: Floats, weights: Floats, predictions: Floats, context: Context = Context()

@@ -111,7 +111,14 @@ class Model:
     def reserve(self, shape: Shape | None = None) -> None:
         """Make room in the learners, by default for all that the encoder knows."""
         for learner in self.learners.values():
-            learner.reserve(*(shape or self.encoder.shape))
+            self._reserve(learner, *(shape or self.encoder.shape))
+
+    def _reserve(self, learner: Learner, columns: int, terms: int, classes: int) -> None:
+        known = learner.terms
+        learner.reserve(columns, terms, classes)
+        if learner.terms > known and self.features.expand and self.encoder.expansion:
+            slots = np.arange(known, learner.terms)
+            learner.mark_derived(slots[self.encoder.expansion.made(self.encoder.vocabulary.names(slots))])
 
     def with_keys(self, batch: EncodedBatch, events: Events | None) -> EncodedBatch:
         """For `predict`. Without this, the global model predicts."""
@@ -255,7 +262,7 @@ class Model:
         learner, (columns, terms, classes), targets = self.learners[name], batch.shape, batch.targets
         if name != MAIN:
             _screen(learner, batch.targets, targets := np.empty(len(targets)))
-        learner.reserve(columns, terms, len(batch.labels))
+        self._reserve(learner, columns, terms, len(batch.labels))
         if self.encoder.classifies and not classes:
             return Predictions.plain(self._predict(learner, batch, key_slots))
         # An event that brings a new class is predicted without it.

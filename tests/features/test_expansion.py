@@ -168,6 +168,22 @@ def test_expand_is_never_much_worse(kind):
     assert loss_of(model_with(expand=True), columns, first) < 1.05 * loss_of(model_with(), columns, first)
 
 
+def test_expand_takes_no_spell_of_a_drifting_weight_for_a_cross():
+    chance = np.random.default_rng(6)
+    x, noise = chance.normal(size=(2, ROWS))
+    season, slope = (np.cumsum(chance.normal(0, 0.02, ROWS)) for _ in range(2))
+    columns = {"x": x, "season": season, "y": slope * x + 0.3 * noise}
+    assert loss_of(model_with(expand=True), columns) < 1.01 * loss_of(model_with(), columns)
+
+
+def test_only_what_expand_made_is_marked_as_derived(curved):
+    model = model_with(categorical="hr", expand=True)
+    loss_of(model, curved)
+    names, marks = model.encoder.vocabulary.names(), model.learner.state()["arrays"]["is_derived"]
+    assert {name for name, mark in zip(names, marks, strict=True) if not mark} == {f"hr={n}" for n in set(curved["hr"])}
+    assert marks.any()
+
+
 @pytest.mark.parametrize(("lag", "task"), [(50, "regression"), (-50, "regression"), (50, "binary")])
 def test_expand_chooses_by_labels_that_come_apart(lag, task):
     a, b, c = np.random.default_rng(6).integers(0, 2, size=(3, 600)).tolist()

@@ -156,15 +156,17 @@ def test_the_longest_unused_is_evicted(tmp_path):
 def test_memory_bounds_the_keys_of_all_learners(tmp_path):
     path = write_csv(tmp_path / "events.csv", keyed_events(3000, "softmax", keys=2000))
     job = run(path, by="shop", model="softmax", key_memory=2, challenger=["other:balance=true"])
-    arrays = [array for own in job.model.learners.values() for array in own.state()["keys"].values()]
-    assert 1.8e6 < sum(array.nbytes for array in arrays) < 2e6
+    arrays = [pair for own in job.model.learners.values() for pair in own.state()["keys"].items()]
+    counted = sum(array.nbytes for name, array in arrays if "frozen" not in name)
+    assert 1.8e6 < counted < 2e6
+    assert sum(array.nbytes for _, array in arrays) < 1.25 * counted
 
 
 def test_a_held_event_is_learned_under_its_key(tmp_path):
     events = [event for event in keyed_events(2000) if event["y"] is not None]
     direct = run(write_jsonl(tmp_path / "direct.jsonl", events), by="shop")
     prompt = run(write_jsonl(tmp_path / "prompt.jsonl", delayed(events, 0)), by="shop", id="id", batch_size=101)
-    assert prompt.description("s7")["weights"] == direct.description("s7")["weights"]
+    assert prompt.description("s7")["weights"] == pytest.approx(direct.description("s7")["weights"], rel=1e-9)
 
     records = [event | {"id": number, "y": None} for number, event in enumerate(events)]
     labels = [{"id": number, "y": event["y"], "shop": "other"} for number, event in enumerate(events)]

@@ -17,7 +17,7 @@ from streamreg.features.expand.products import Factor
 from streamreg.features.expand.sample import FIRST_REVIEW, RUN, EventSample
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted
-from streamreg.features.read.terms import FAMILY, TermFamilies, Terms, families_of, join_families
+from streamreg.features.read.terms import FAMILY, TIMES, TermFamilies, Terms, families_of, join_families
 from streamreg.features.roles import PLAIN, TEXT, Roles, matches
 from streamreg.features.settings import MAX_CROSSES
 from streamreg_base.hashing import finish
@@ -159,6 +159,11 @@ class Expansion:
         if not len(rules) == len(factors) <= 2:
             return False
         return len(rules) == 1 or bool(rules[0][IS] & rules[1][WANTS] or rules[1][IS] & rules[0][WANTS])
+
+    def made(self, names: Sequence[str]) -> list[bool]:
+        """Which of these terms are its bins or crosses."""
+        places = self.tables().places
+        return [TIMES in name or name in places for name in names]
 
     def tables(self) -> Tables:
         if self._tables is None or self._tables.columns != len(self._dense.places):

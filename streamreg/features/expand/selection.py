@@ -58,7 +58,10 @@ class Selection:
             ((test.score(self._coded_candidate(own)), -at) for at, own in enumerate(candidates)), reverse=True
         )
         for own in (candidates[-at] for score, at in scored if score.z_score > threshold):
-            if self._fits(own) and test.score(coded := self._coded_candidate(own)).z_score > threshold:
+            if not self._fits(own):
+                continue
+            coded = self._coded_candidate(own)
+            if test.score(coded).z_score > threshold and test.recurs(coded):
                 self._take(own)
                 test = test.after(coded)
 

@@ -11,6 +11,8 @@ from scipy.sparse.linalg import LinearOperator, cg
 from streamreg_base.rows import Floats, Integers
 
 _RIDGE, _STEPS = 2.0, 40
+_STRETCHES, _RECURRING_Z, _AGREEMENT = 16, 4.0, 0.6
+"""A single weight cannot reach that z-score, so this share of the most that it could reach will also do."""
 _PRICE = 2.0
 """The penalty for each weight, as in Akaike's criterion."""
 
@@ -77,10 +79,25 @@ class ScoreTest:
         sums = sum(np.bincount(codes, coded.values * output)[used] ** 2 for output in self._outputs)
         scale = np.maximum(own, pooled)[used] + 1e-300
         found, expected = float((sums / scale).sum()), max(float((own[used] / scale).sum()), 1.0)
-        # Wilson and Hilferty's cube root makes a chi-squared normal.
+        return Score(found - _PRICE * expected, self._z_score(found, expected))
+
+    def recurs(self, coded: CodedFeatures) -> bool:
+        """Whether the effect holds if each stretch of the rows counts as one observation (Liang and Zeger, 1986).
+
+        What explains only one spell of a drifting stream gets a high `score`, but fails this.
+        """
+        rows, count = len(coded.codes), coded.codes.max() + 1
+        cells = coded.codes * _STRETCHES + np.arange(rows) * _STRETCHES // rows
+        sums = np.array([np.bincount(cells, coded.values * output, count * _STRETCHES) for output in self._outputs])
+        sums = sums.reshape(-1, count, _STRETCHES)
+        whole, parts = (sums.sum(2) ** 2).sum(0), (sums**2).sum((0, 2))
+        found, expected = float((whole / (parts + 1e-300)).sum()), max(int(np.count_nonzero(parts)), 1)
+        return self._z_score(found, expected) > _RECURRING_Z or found > _AGREEMENT * _STRETCHES * expected
+
+    def _z_score(self, found: float, expected: float) -> float:
+        """Wilson and Hilferty's cube root makes a chi-squared normal."""
         variance = 2 / (9 * expected * self._freedom)
-        z_score = (math.cbrt(found / expected) - 1 + variance) / math.sqrt(variance)
-        return Score(found - _PRICE * expected, z_score)
+        return (math.cbrt(found / expected) - 1 + variance) / math.sqrt(variance)
 
     def products(self, numbers: Floats) -> Floats:
         """For each two columns, a figure that rises with their product's score."""

@@ -207,7 +207,7 @@ def judging_parts(recipe: Recipe) -> tuple[Callable[..., None], Callable[..., No
     def judge(state: ExpertsState, event: Event, work: ExpertsWork, y: float, weight: float, costs: Real) -> None:
         """`costs` are the lanes' penalties."""
         has_horizon = state.horizon > 0
-        for which in range((work.has_frozen > 0) + (not has_horizon)):
+        for which in range((work.has_frozen > 0 and state.horizon != 0) + (not has_horizon)):
             if which == FAR or has_horizon:
                 recall_frozen(state, event, work, which)
             stacker, factor = row(state, which), weight * state.independence if which == FAR else weight

@@ -24,7 +24,7 @@ from streamreg.learners.review import FIRST_SCALED
 from streamreg.learners.settings import ModelSettings
 from streamreg.learners.state.fields import Axis
 from streamreg_base.measures import Measure
-from streamreg_base.rows import Floats
+from streamreg_base.rows import Floats, Integers
 from streamreg_base.vector import WIDTH
 
 REGRESSION_PRIOR, CLASSIFIER_PRIOR, UNCOVERED_PRIOR = 0.1, 1.0, 0.1
@@ -57,7 +57,8 @@ class ExpertsLearner(LinearLearner):
     def _configure(self) -> None:
         super()._configure()
         s, columns = self.struct, np.array([lane[1:] for lane in self._lanes]).T
-        column_prior, term_prior, intercept_noise, column_noise, term_noise, memory, s.plausible = columns
+        column_prior, term_prior, intercept_noise, column_noise, term_noise, memory = columns[:-2]
+        s.plausible, s.derived_size = columns[-2:]
         whitened, floor = memory > 0, MEMORY**-2
         rate = whitened / np.maximum(memory, 1)
         s.least_use, s.use_per_event = whitened * np.where(rate > 0, 1, STEADY_USE), rate
@@ -146,6 +147,9 @@ class ExpertsLearner(LinearLearner):
         if not self.recipe.penalised:
             seen, latest = np.flatnonzero(s.term_count), s.term_weights[:, max(known - LATEST_CLASSES, 0) : known]
             s.term_weights[seen, known:] = np.einsum("skl->sl", latest)[seen, None] / latest.shape[1]
+
+    def mark_derived(self, slots: Integers) -> None:
+        self.struct.is_derived[slots] = 1.0
 
     def _restart(self, j: int, finding: float) -> None:
         """The column's weights are to be learned anew. Lanes that its change has ruined start from the mixture."""

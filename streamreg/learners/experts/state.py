@@ -47,6 +47,7 @@ class ExpertsState(StackerState, LaneState, CovarianceState):
     least_use, use_per_event, plausible = transient(LANE), transient(LANE), transient(LANE)
     term_reversion = transient(LANE)
     """How far each step also moves a term's weight towards the steady lane's."""
+    derived_size = transient(LANE)
     column_prior = transient()
     """Of the shared covariance."""
 
@@ -57,6 +58,7 @@ class ExpertsState(StackerState, LaneState, CovarianceState):
     intercept_variances = stored(OUTPUT, LANE, merge=merge.mean, first=lambda s: s.intercept_prior)
     term_variances = stored(TERM, OUTPUT, LANE, merge=merge.mean_of_nonzero)
     """0 until the term's first step, which starts from the prior. So a slot takes no memory until then."""
+    is_derived = stored(TERM, merge=merge.largest)
     covariance = stored(
         COVERED, COVERED, merge=merge.mean_of_all, first=lambda s: first_covariance(s, s.capacity[COVERED])
     )

@@ -117,11 +117,18 @@ def _repeat_step(state: State, work: Work, k: int, gain: Real) -> Real:
 
 
 @jitable
+def _term(state: State, event: Event, t: int) -> tuple[int, float, Real]:
+    """Its slot, its value, and what each lane multiplies that by to get z."""
+    slot, (value, inverse) = event.slots[t], observed_term(event, t)
+    return slot, value, (state.derived_size if state.is_derived[slot] else splat(1.0)) * inverse
+
+
+@jitable
 def _step_terms(state: State, event: Event, k: int, gain: Real, information: Real) -> None:
     dynamics = Dynamics(state.term_prior, state.term_noise, state.term_ceiling)
     for t in range(event.terms):
-        slot, (value, inverse) = event.slots[t], observed_term(event, t)
-        if inverse > 0:
+        slot, value, inverse = _term(state, event, t)
+        if first_of(inverse) > 0:
             variance = or_prior(state.term_variances[slot][k], dynamics.prior)
             pz = variance * (value * inverse)
             weight = state.term_weights[slot][k] - gain * pz * inverse
@@ -133,7 +140,7 @@ def _step_terms(state: State, event: Event, k: int, gain: Real, information: Rea
 def _replay_terms(state: State, event: Event, k: int, gain: Real, weight: float) -> None:
     """Each term also gets its share of its prior, or replaying would fit a rare one to its few events."""
     for t in range(event.terms):
-        slot, (value, inverse) = event.slots[t], observed_term(event, t)
+        slot, value, inverse = _term(state, event, t)
         variance, prior = (
             first_of(or_prior(state.term_variances[slot][k], state.term_prior)),
             first_of(state.term_prior),
@@ -163,8 +170,9 @@ def _term_spread(state: State, event: Event, k: int) -> Real:
     """The terms' part."""
     spread, prior = splat(0.0), state.term_prior
     for t in range(event.terms):
-        value, inverse = observed_term(event, t)
-        spread += or_prior(state.term_variances[event.slots[t]][k], prior) * (value * inverse) ** 2
+        slot, value, inverse = _term(state, event, t)
+        z = value * inverse
+        spread += or_prior(state.term_variances[slot][k], prior) * z * z
     return spread
 
 

@@ -179,6 +179,9 @@ class PerKeyLearner(Linear):
     def bounds(self) -> tuple[float, float]:
         return self.global_model.bounds()
 
+    def mark_derived(self, slots: Integers) -> None:
+        self.global_model.mark_derived(slots)
+
     def set_age(self, events: float) -> None:
         self.global_model.set_age(events)
 
