@@ -11,7 +11,7 @@ from streamreg_connectors.formats import json_cells
 from streamreg_connectors.formats.json_cells import MAX_DEPTH, MAX_FIELDS, MAX_PREFIX_BYTES, REPEATS, JsonCells, flatten
 from streamreg_connectors.formats.json_columns import to_columns
 from streamreg_connectors.formats.json_mongo import unwrapped
-from streamreg_connectors.formats.json_writing import as_json, as_json_lines
+from streamreg_connectors.formats.json_writing import Vetted, as_json, as_json_lines
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
 
@@ -52,7 +52,7 @@ def _as_records(events: Sequence[Any], faults: list[Fault]) -> Records:
     texts = [b"{}"] * len(events)
     for row, event in enumerate(events):
         try:
-            if isinstance(event, Mapping):
+            if isinstance(event, Mapping | Vetted):
                 texts[row] = as_json(event)
             else:
                 faults.append(

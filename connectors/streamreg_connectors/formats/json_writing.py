@@ -15,6 +15,10 @@ import numpy as np
 from streamreg_connectors.formats.json_cells import MAX_DEPTH
 
 
+class Vetted(msgspec.Struct, gc=False):
+    """An object whose maker has passed through `plain` whatever needs it, so that it is written unchecked."""
+
+
 class _Digits:
     """A number that keeps its spelling. Unlike a caller's `Raw`, it is known to hold no line end."""
 
@@ -28,16 +32,18 @@ _PLAIN_DEPTH, _PLAIN_VALUES = 8, 1 << 23
 """Limits on the check for plain types, which would never end for an event that holds itself."""
 
 
-def as_json(event: Mapping[Any, Any]) -> bytes:
+def as_json(event: Mapping[Any, Any] | Vetted) -> bytes:
     """Raises `RecursionError` if it is nested too deep."""
     return _ENCODER.encode(plain(event, 0))
 
 
 def as_json_lines(events: Sequence[Any]) -> bytes | None:
     """The same for many, a line each and far quicker; or None unless all are dicts that hold only JSON's own types."""
-    if not {dict}.issuperset(map(type, events)):
+    kinds = set(map(type, events))
+    if not all(kind is dict or issubclass(kind, Vetted) for kind in kinds):
         return None
-    objects, lists, levels = events, list[Any](), list[list[Any]]()
+    objects = events if kinds == {dict} else [event for event in events if type(event) is dict]
+    lists, levels = list[Any](), list[list[Any]]()
     while objects or lists:
         if len(levels) == _PLAIN_DEPTH or sum(map(len, chain(objects, lists))) > _PLAIN_VALUES:
             return None
@@ -70,7 +76,7 @@ def plain(value: Any, depth: int) -> Any:
     if (type(value) is float and math.isfinite(value)) or (type(value) is str and value.isascii()):
         return value  # A shortcut for the commonest values.
     match value:
-        case None | bool() | msgspec.Raw() | _Digits():
+        case None | bool() | msgspec.Raw() | _Digits() | Vetted():
             return value
         case float() | np.floating() | fractions.Fraction():
             number = float(value)

@@ -4,18 +4,20 @@ Messages of one type are converted a field at a time, so that a field's type is 
 """
 
 import datetime
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
+import msgspec
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from streamreg_connectors.formats.json_cells import MAX_DEPTH, MAX_FIELDS
-from streamreg_connectors.formats.json_writing import plain, scaled_decimal
+from streamreg_connectors.formats.json_writing import Vetted, plain, scaled_decimal
 from streamreg_connectors.formats.schemas import Unreadable
 
 _MAX_VALUES = 16 * MAX_FIELDS
@@ -65,8 +67,8 @@ class _Conversion:
             # Which member is set may be all that an event says. `optional` makes a oneof of its own, named with a `_`.
             if len(oneof.fields) > 1 or not oneof.name.lstrip("X").startswith("_"):
                 columns[oneof.name] = _cases(messages, oneof.name)
-        rows = zip(*columns.values(), strict=True) if columns else [()] * len(messages)
-        return list(map(dict, map(zip, itertools.repeat(tuple(columns)), rows)))
+        make = _object_type(tuple(columns))
+        return list(map(make, *columns.values())) if columns else [make()] * len(messages)
 
     def _column(self, field: FieldDescriptor, messages: Sequence[Any], depth: int) -> list[Any]:
         name = field.name
@@ -79,8 +81,11 @@ class _Conversion:
         if not field.is_repeated:
             return self._cells(field, values, depth)
         if field.message_type and field.message_type.GetOptions().map_entry:
-            keys = list(map(sorted, values))  # A map's own order differs from run to run.
-            members = [value[key] for value, own in zip(values, keys, strict=True) for key in own]
+            try:
+                keys = list(map(sorted, values))  # A map's own order differs from run to run.
+                members = [value[key] for value, own in zip(values, keys, strict=True) for key in own]
+            except (TypeError, ValueError):  # Only proto2's parser lets this pass.
+                raise _UnreadableError("malformed", f"a key in the map {name} is not UTF-8") from None
             cells = iter(self._cells(field.message_type.fields_by_name["value"], members, depth))
             return [{_key(key): next(cells) for key in own} for own in keys]
         lists = [value[:] for value in values]
@@ -95,7 +100,11 @@ class _Conversion:
                 return [None] * len(values)
             names = {value.number: value.name for value in reversed(enum.values)}  # The first of several aliases.
             return [names.get(number) or str(number) for number in values]
-        return [plain(value, 0) for value in values] if field.type == FieldDescriptor.TYPE_BYTES else values
+        if field.cpp_type == FieldDescriptor.CPPTYPE_STRING:  # proto2 gives bytes for a string that is not UTF-8.
+            is_plain = bytes not in map(type, values)
+        else:
+            is_plain = math.isfinite(sum(values))
+        return values if is_plain else [plain(value, 0) for value in values]
 
     def _unpacked(self, packed: Any, depth: int) -> dict[str, Any]:
         name = packed.type_url.rpartition("/")[2]
@@ -108,7 +117,16 @@ class _Conversion:
         except DecodeError:
             raise _UnreadableError("malformed", f"an Any holds bytes that are not Protobuf of {name}") from None
         (value,) = self.messages([message], depth + 1)
+        if isinstance(value, Vetted):
+            value = dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
         return {"@type": name} | (value if isinstance(value, dict) else {"value": value})
+
+
+@functools.lru_cache(1000)
+def _object_type(names: tuple[str, ...]) -> Any:
+    """Far quicker to make than a dict. Its attributes are numbered, as a field may have any name."""
+    renamed = {f"field{place}": name for place, name in enumerate(names)}
+    return msgspec.defstruct("Message", list(renamed), bases=(Vetted,), rename=renamed)
 
 
 def _cases(messages: Sequence[Any], oneof: str) -> list[str | None]:
@@ -136,7 +154,7 @@ def _date(date: Any) -> str | None:
 
 def _decimal(number: Any) -> Any:
     if len(number.value) > _MAX_DECIMAL_BYTES:
-        return math.inf
+        return plain(math.inf, 0)
     return scaled_decimal(number.value, number.scale)
 
 

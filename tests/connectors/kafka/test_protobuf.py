@@ -14,6 +14,7 @@ from google.protobuf import json_format
 
 from streamreg_base.errors import UsageError
 from streamreg_connectors.formats.json_events import JsonDecoder
+from streamreg_connectors.formats.json_writing import as_json as as_text
 from streamreg_connectors.formats.protobuf import ProtobufFile
 from streamreg_connectors.formats.schema_registry import SchemaRegistry
 from streamreg_connectors.formats.schemas import SchemaDecoder
@@ -191,7 +192,7 @@ def test_a_message_is_read_as_the_json_that_it_means(shop, registry, source, fra
 def test_a_maps_keys_come_in_one_order(shop):
     value = shop[1]("shop.Event")(counts={f"k{n}": n for n in range(9)}).SerializeToString()
     (event,) = ProtobufFile(shop[0], "Event").reader(None)([value])
-    assert list(event["counts"]) == [f"k{n}" for n in range(9)]
+    assert list(json.loads(as_text(event))["counts"]) == [f"k{n}" for n in range(9)]
 
 
 def test_the_indexes_choose_among_a_files_messages(shop, registry):
@@ -208,11 +209,13 @@ def test_the_indexes_choose_among_a_files_messages(shop, registry):
 
 def test_proto2_has_declared_defaults_and_closed_enums(tmp_path):
     text = """syntax = "proto2"; enum E { A = 1; } message M { optional int32 a = 1 [default = 5]; optional int32 b = 2;
-        optional E e = 3; optional group G = 4 { optional int32 c = 5; } optional string from = 6; }"""
+        optional E e = 3; optional group G = 4 { optional int32 c = 5; } optional string from = 6;
+        map<string, int32> m = 7; }"""
     path, kind = compiled(tmp_path, {"m.proto": text})
     values = [b"", kind("M")(a=0, b=0, e=1, g={"c": 2}).SerializeToString(), b"\x18\x09", b"\x32\x02a\xff"]
     meant = [{"a": 5}, {"a": 0, "b": 0, "e": "A", "g": {"c": 2}}, {"a": 5}, {"a": 5, "from": "a\\xff"}]
-    assert decode(ProtobufFile(path, None), values) == as_json(meant)
+    bad_key = b"\x3a\x05\x0a\x01\xff\x10\x01"
+    assert decode(ProtobufFile(path, None), [*values, bad_key]) == [*as_json(meant), "malformed"]
 
 
 def test_each_value_is_judged_alone(shop):
@@ -231,7 +234,7 @@ def test_each_value_is_judged_alone(shop):
         frame: "malformed",
         frame + b"\x04\x02": "malformed",
         frame + b"\x02\x12": "unknown_schema",
-        deep.SerializeToString(): "too_deep",
+        deep.SerializeToString(): "name_too_long",
     }
     newer, schemas = good + b"\xa0\x06\x01", ProtobufFile(shop[0], "shop.Event")
     (row,) = decode(schemas, [good])
@@ -247,7 +250,7 @@ def test_a_short_value_cannot_fill_the_memory(tmp_path):
     fields = "".join(f"int32 f{n} = {n};" for n in range(2, 1000))
     path, _ = compiled(tmp_path, {"m.proto": f'syntax = "proto3"; message M {{ repeated M parts = 1; {fields} }}'})
     first, bomb, last = ProtobufFile(path, None).reader(None)([b"", b"\x0a\0" * 20_000, b""])
-    assert (first["f2"], bomb.reason, last["f2"]) == (0, "too_many_fields", 0)
+    assert (json.loads(as_text(first))["f2"], bomb.reason, last) == (0, "too_many_fields", first)
 
 
 def test_what_cannot_work_is_refused_with_its_cause(shop, registry, tmp_path):
