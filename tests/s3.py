@@ -67,16 +67,15 @@ class S3Server:
             "dir": ".",
         }
         command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
-        environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}  # A second volume would take 15 s to come.
         with (log := self.folder / "server.log").open("ab") as output:
-            self.process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output, env=environment)
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output)
 
         def serving():
             assert self.process.poll() is None, f"the server stopped:\n{log.read_text()[-4000:]}"
             with contextlib.suppress(OSError):
                 socket.create_connection(("127.0.0.1", self.port)).close()
                 self.client.create_dir("events")
-                self.put("events/first", b"x")
+                self.put("events/first", b"x")  # This version then holds other writes until it is 15 s old.
                 return True
 
         try:

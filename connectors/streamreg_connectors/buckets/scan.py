@@ -161,12 +161,13 @@ class BucketScan(Scan):
         return None, Fingerprint()
 
     def _report_lost(self, path: str) -> None:
-        if key := self.registry.at(path):
+        if (key := self.registry.at(path)) and not self.registry.entries[key]["done"]:
             self._mark_gone(key)
         elif not self.share[0]:
             logger.warning("%s was listed, and then removed before it could be read.", printable(path))
             self.tally.lost_files += 1
-            self.tally.lost_bytes += self._listed[path].size
+            read = stamp_of(self.registry.entries[key]).size if key else 0
+            self.tally.lost_bytes += max(self._listed[path].size - read, 0)
 
     def _give_up_once(self, path: str, error: Exception) -> None:
         if path not in self._unreadable:

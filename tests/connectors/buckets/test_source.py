@@ -26,6 +26,7 @@ from streamreg_connectors.files.source import FileSource
 from streamreg_connectors.source import Reading
 from tests import s3
 from tests.broker import eventually
+from tests.cluster.threads import Threads, run_on
 from tests.commands import daemon, read_lines
 from tests.connectors.source_contract import Running, SourceContract, numbers_in, read_chunks, read_numbers, saved
 
@@ -296,6 +297,19 @@ def test_an_object_that_is_denied_is_passed_over(folder, monkeypatch, caplog):
     assert [record.message for record in caplog.records if record.levelno == logging.ERROR] == [
         "s3://events/guarded/secret/b is passed over: ACCESS_DENIED"
     ]
+
+
+def test_workers_learn_each_object_once(folder, tmp_path):
+    for index in range(4):
+        folder.put(f"{index}", lines(30 * index, 30 * index + 30))
+        if index % 2:
+            snapshot = run_on(Threads, f"s3://{folder.path}", target="x", checkpoint=str(tmp_path), workers=2)
+            assert snapshot.summary()["events"] == 30 * index + 30
+
+
+def test_another_clouds_address_is_not_taken_for_a_path():
+    with pytest.raises(UsageError, match="--s3-endpoint"):
+        run("gs://events/a", target="y")
 
 
 def test_a_checkpoint_in_a_bucket_is_refused_and_not_put_in_a_local_folder(tmp_path, monkeypatch):
