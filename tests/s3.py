@@ -66,7 +66,7 @@ class S3Server:
             "filer.localSocket": "filer.sock",
             "dir": ".",
         }
-        command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
+        command = ["weed", "-logtostderr=true", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
         with (log := self.folder / "server.log").open("ab") as output:
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output)
 

@@ -224,6 +224,15 @@ def test_objects_that_vanish_unread_are_counted(folder, monkeypatch):
     assert measure(source, "file_lost_bytes_total") == len(lines(6, 8) + lines(12, 16))
 
 
+def test_what_was_added_to_an_object_that_vanishes_is_counted(folder, monkeypatch):
+    folder.put("a", lines(0, 2))
+    position, listing = position_after(folder.source()), store.Store.listing
+    folder.put("a", lines(0, 5))
+    monkeypatch.setattr(store.Store, "listing", lambda self: (listing(self), folder.delete("a"))[0])
+    assert read_numbers(source := folder.source(), position) == []
+    assert measure(source, "file_lost_bytes_total") == len(lines(2, 5))
+
+
 def test_an_object_that_one_listing_left_out_is_not_read_again(folder, monkeypatch):
     folder.put("a", lines(0, 1))
     folder.put("b", lines(1, 2))
