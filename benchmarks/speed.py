@@ -105,6 +105,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="keep the generated files here, about 25 GB, for the next run")
     arguments = parser.parse_args()
     groups = arguments.groups or [*GROUPS, *others]
+    if arguments.data:
+        arguments.data.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as data, tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments.data or Path(data), Path(scratch), arguments.repeats)
         cases = [case for name in groups for case in GROUPS.get(name, ()) if re.search(arguments.only, case.name)]
