@@ -108,7 +108,7 @@ def prefetch_terms(state: LinearState, event: Event) -> None:
     if state.terms > _CACHED_TERMS:
         for t in range(_TERMS_AHEAD, event.terms + min(_TERMS_AHEAD, event.later_terms)):
             prefetch(state.term_count + event.slots[t])
-            prefetch(prefetch(floats(state.term_weights + event.slots[t])) + 2 * WIDTH)
+            prefetch(prefetch(prefetch(floats(state.term_weights + event.slots[t])) + WIDTH) + WIDTH)
 
 
 def scalar_parts(weight_of: Callable[[Any, Feature, int], float]) -> tuple[Callable[..., None], Callable[..., None]]:

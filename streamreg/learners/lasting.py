@@ -19,7 +19,7 @@ from streamreg_base.vector import Real, first_of, splat
 
 RENEWAL, SHORTEST, LONGEST = 32.0, 8.0, 65536.0
 """The copy serves for one in so many of the events that it was taught by, within these bounds."""
-ALL_SCORED, SAMPLING = 65536.0, 16.0
+ALL_SCORED, SAMPLING = 65536.0, 32.0
 """After so many events it predicts one in so many."""
 
 

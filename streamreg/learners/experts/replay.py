@@ -1,7 +1,7 @@
 """Has the steady lane learn events from the reservoir again, so that it nears the batch solution.
 
 Replayed events weigh as much as the stream, until that is twice as long as the reservoir; then they weigh ever less.
-In all they are some 110,000 steps, and after that one for every 32 events.
+In all they are some 140,000 steps, and after that one for every 256 events.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from streamreg.learners.state.access import group_of_eight, opener
 from streamreg_base.compiled import i64, jitable
 from streamreg_base.vector import Real, anywhere, first_of, splat, with_first
 
-LEAST_ROWS, MOST_RATE, LEAST_RATE = 16, 8.0, 1 / 32
+LEAST_ROWS, MOST_RATE, LEAST_RATE = 16, 8.0, 1 / 256
 """Replay starts with so many rows, and there are at most and at least so many replays for an event."""
 LEAST_FRESH = 0.25
 """Where labels come in runs, the steady lane takes a fresh event at no less than this weight, and replays more."""
