@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from streamreg.features.history.spans import MAX_SPANS, Span
+from streamreg.features.history.spans import MAX_SPANS, Lookback
 from streamreg.features.shape.settings import Shaping
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import flag, option
@@ -116,9 +116,9 @@ class FeatureSettings:
                 raise UsageError(f"{span} needs a --max-history of at least {2 * span.length:.0f}")
 
     @property
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[Lookback]:
         """In one order, however the options list them."""
-        found = {Span.parse(option, text) for option in ("lag", "rolling") for text in getattr(self, option)}
+        found = {Lookback.parse(option, text) for option in ("lag", "rolling") for text in getattr(self, option)}
         return sorted(found, key=lambda span: (span.column, span.option, span.is_time, span.length, span.written))
 
     @property

@@ -8,7 +8,7 @@ from streamreg_base.options import flag, parse_span
 MAX_SPANS = 256
 
 
-class Span(NamedTuple):
+class Lookback(NamedTuple):
     option: str
     """`lag` or `rolling`."""
     column: str
@@ -19,7 +19,7 @@ class Span(NamedTuple):
     is_time: bool
 
     @classmethod
-    def parse(cls, option: str, text: str) -> "Span":
+    def parse(cls, option: str, text: str) -> "Lookback":
         column, _, written = (part.strip() for part in text.rpartition(":"))
         if not column:
             raise UsageError(f"write {flag(option)} {quoted(text)} as NAME:N or NAME:TIME, such as sales:1 or sales:7d")

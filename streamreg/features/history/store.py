@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.history.spans import Span
+from streamreg.features.history.spans import Lookback
 from streamreg.features.history.timeline import (
     LINE,
     POSITION,
@@ -77,7 +77,7 @@ class _Rules(NamedTuple):
 
 
 class HistoryStore:
-    def __init__(self, spans: dict[int, Span], inputs: Sequence[int], most: int) -> None:
+    def __init__(self, spans: dict[int, Lookback], inputs: Sequence[int], most: int) -> None:
         """`spans` are by their column among the features, and `inputs` has the input of each of those, or -1."""
         self.spans, own = list(spans.values()), sorted({inputs[column] for column in spans})
         rolled = sorted({inputs[column] for column, span in spans.items() if span.option == "rolling"})
