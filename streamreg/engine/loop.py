@@ -31,6 +31,7 @@ def step(
     check.check_events(delivery)
     outcome = trainer.take(delivery, ceiling)
     check.check_outcome(delivery.batch, outcome)
+    trainer.is_reshaped &= len(delivery.batch) <= len(delivery.batch.faults)
     _write(outputs, delivery, outcome)
 
 

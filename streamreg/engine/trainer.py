@@ -63,7 +63,10 @@ class Trainer:
         self.tally = Counts()
         self.label_shaper = model.encoder.shaper(shaping=labels.shaping)
         self.is_reshaped = False
-        """It resumes under another --unwrap, --derive or --where, which no record has yet shown to be right."""
+        """It resumes under another --unwrap, --derive or --where, which no record has yet shown to be right.
+
+        Nothing is saved until one has, so that a mistake passes over no record for good.
+        """
         self.standalone: list[str] = []
         """Challengers that were made before challengers inherited the job's options, and go on without."""
         self._before_end: dict[str, Any] | None = None
@@ -132,6 +135,7 @@ class Trainer:
         if not (changes := [own for own in changes if "model" in own]):
             return
         classes = [places.classes for places in self.model.merge([own["model"] for own in changes])]
+        self.is_reshaped &= not any(own["model"]["events"] for own in changes)
         self.scores.merge([own["scoreboards"] for own in changes], classes)
         self.last_event_at = max(own["last_event_at"] for own in changes)
         if self.drift:

@@ -178,6 +178,7 @@ def test_a_resumed_job_may_change_its_records_shape_but_no_columns_meaning(tmp_p
     path = write(tmp_path / "a.jsonl", wrapped(events[200:]))
     with pytest.raises(UsageError, match='has "typ"'):
         streamreg.run(path, **SHAPING | state | {"where": "typ = 'sale'"})
+    streamreg.run(path, **SHAPING | state | {"where": "type = 'Sale'", "checkpoint_every": "1"})
     model = streamreg.run(path, **SHAPING, **state).model
     assert theta(model) == theta(streamreg.run(clean(events), target="price").model)
     streamreg.run(path, **SHAPING | state | {"derive": "size = LN( area )"})
