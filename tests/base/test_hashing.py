@@ -39,7 +39,7 @@ def test_each_kind_of_term_has_the_key_of_its_name():
     event = {"city": "東京", "tags": ["a"], "note": "Hello, World", "s": {"k": 2}, "at": "2024-03-10 18:00"}
     learn(encoder, [event | {"x": x} for x in range(40)])
     names = encoder.vocabulary.names()
-    assert len(names) == 9
+    assert len(names) == 10
     assert encoder.vocabulary.keys.tolist() == [by_hand(name) for name in names]
 
 

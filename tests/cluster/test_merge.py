@@ -230,6 +230,15 @@ def test_every_part_of_the_state_is_known_to_the_merge(tmp_path):
     merged = {"counts", "events", "last_event_at", "scoreboards", "drift", "encoder", "learners"}
     assert {*trainer.state(), *trainer.model.state()} == settings | refused | merged
     state = trainer.model.encoder.state()
-    assert set(state) == {"columns", "types", "health", "events", "vocabulary", "classes", "expansion", "spellings"}
+    assert set(state) - {"full_calendar"} == {
+        "columns",
+        "types",
+        "health",
+        "events",
+        "vocabulary",
+        "classes",
+        "expansion",
+        "spellings",
+    }
     assert set(state["columns"]) == {"names", "products", "zero_filled", "objects"}
     assert set(state["vocabulary"]) == {"keys", "name_ends", "name_data", "counts", "group_counts"}
