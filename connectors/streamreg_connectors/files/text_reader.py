@@ -65,11 +65,12 @@ class TextReader(Reader):
         cutter = self._cutter = self._cutter or self._start(final, growing)
         if cutter is None:
             return
+        chunk_bytes = cutter.chunk_bytes * self._reading.chunk_factor
         # Starved: the cutter needs more bytes. Drained: none are left for now. Enough: no more are to be read.
         starved, drained, enough, half_written = True, False, False, False
         while not (starved and enough):
-            if not enough and (starved or len(self._pending) < cutter.chunk_bytes // 2):
-                drained = self._fill(max(cutter.chunk_bytes, len(self._pending)))
+            if not enough and (starved or len(self._pending) < chunk_bytes // 2):
+                drained = self._fill(max(chunk_bytes, len(self._pending)))
                 # A file that is written faster than it is read must not keep the others waiting.
                 enough = drained or (growing and content.is_plain and content.offset > self._size)
             whole = drained and self._is_whole(final)

@@ -17,6 +17,7 @@ from streamreg.features.read.plan import order_of
 from streamreg.features.read.terms import Terms, by_family, named_terms, starts_of
 from streamreg.features.read.values import Entries
 from streamreg.features.roles import MAX_COLUMNS, SPARSE, Roles
+from streamreg_base.compiled import compiled
 from streamreg_base.errors import listing, quoted
 from streamreg_base.rows import Floats, Integers
 
@@ -96,9 +97,9 @@ class DenseColumns:
             entries = Entries([], entries.rows[own >= 0], own[own >= 0], entries.values[own >= 0])
 
         def numbers(first: int, last: int) -> Floats:
-            part, known = block[first:last], places >= 0
-            arranged = np.full((len(part), len(self.places)), math.nan)
-            arranged[:, places[known]] = part if known.all() else part[:, known]
+            part = np.ascontiguousarray(block[first:last])
+            arranged = np.empty((len(part), len(self.places)))
+            _arrange(part, places, arranged)
             if entries:
                 chosen = slice(*np.searchsorted(entries.rows, (first, last)))
                 arranged[entries.rows[chosen] - first, entries.which[chosen]] = entries.values[chosen]
@@ -275,6 +276,17 @@ class DenseColumns:
         chosen = chosen[entries.rows[chosen] >= starts[entries.which[chosen]]]
         bounds = starts_of(index[entries.rows[chosen]], count)
         return [by_family(named_terms(entries.names, entries.which[chosen], entries.values[chosen], bounds))]
+
+
+@compiled
+def _arrange(numbers: Floats, places: Integers, arranged: Floats) -> None:
+    """Column j goes to `places[j]`, unless that is -1. numpy would go column by column, and far slower."""
+    for row in range(len(numbers)):
+        for place in range(arranged.shape[1]):
+            arranged[row, place] = math.nan
+        for j in range(len(places)):
+            if places[j] >= 0:
+                arranged[row, places[j]] = numbers[row, j]
 
 
 def _gathered(events: Events, index: Integers, block: Floats, unknown: NDArray[np.bool_]) -> Entries | None:

@@ -69,6 +69,7 @@ class Shaper:
         expected = [name for name in reading.expected if fold(name) not in self._derived]
         expected += [need.column for need in self.needs]
         own = dataclasses.replace(reading, wanted=wanted, verbatim=verbatim, expected=tuple(expected))
+        own = dataclasses.replace(own, chunk_factor=2) if self.formulas else own
         return self._envelope.added_to(own) if self._envelope else own
 
     def shape(self, records: Batch, filters: bool = True) -> Shaped:
