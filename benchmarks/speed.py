@@ -48,7 +48,7 @@ class Bench:
             return measure([*STREAMREG, "predict", *state, path, *self._words(case.options)])
         cost = measure([*STREAMREG, case.command, path, *target, *self._words(case.options), "--json"], **environment)
         summary = json.loads(cost.stdout)
-        if summary["events"] + summary["rejected"] != case.stream.rows:
+        if summary["events"] + summary["rejected"] + summary["filtered"] != case.stream.rows:
             raise RuntimeError(f"{case.name}: learned {summary['events']} of {case.stream.rows} events")
         return cost
 
