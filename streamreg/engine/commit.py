@@ -64,7 +64,7 @@ class Committer:
     @property
     def is_due(self) -> bool:
         waited, read = time.monotonic() - self._tried_at, self.trainer.read - self._tried_read
-        is_wanted = bool(self.folder) and self.changed and not self.trainer.is_reshaped
+        is_wanted = bool(self.folder) and self.changed and self.trainer.may_save
         return is_wanted and (waited >= self._every_seconds or read >= self._every_events)
 
     def commit(self, must_succeed: bool = False) -> None:
@@ -72,7 +72,7 @@ class Committer:
         # 1. Whatever the checkpoint covers must be in the sinks first.
         for role, mark in self.outputs.flush().items():
             self.progress.sinks[role] = self.progress.sinks[role] | {"mark": mark}
-        if self.folder is None or self.trainer.is_reshaped:
+        if self.folder is None or not self.trainer.may_save:
             return
         # 2. The model, its scores and the positions are one file, so they cannot disagree.
         try:

@@ -31,8 +31,12 @@ def step(
     check.check_events(delivery)
     outcome = trainer.take(delivery, ceiling)
     check.check_outcome(delivery.batch, outcome)
-    trainer.is_reshaped &= len(delivery.batch) <= len(delivery.batch.faults)
+    trainer.is_reshaped &= _passes_nothing(delivery)
     _write(outputs, delivery, outcome)
+
+
+def _passes_nothing(delivery: Delivery) -> bool:
+    return len(delivery.batch) <= len(delivery.batch.faults)
 
 
 def _write(outputs: Outputs, delivery: Delivery, outcome: Outcome) -> None:
@@ -79,6 +83,7 @@ class Loop:
             self._startup_check.check_labels(delivery)
             outcome = self._trainer.queue_labels(delivery)
             self._startup_check.check_label_outcome(delivery.batch, outcome)
+            self._trainer.labels_are_reshaped &= _passes_nothing(delivery)
             _write(self._outputs, delivery, outcome)
             self._housekeeping.advance(LABELS, delivery.position, delivery.starts)
         # A file's next events will come, however slowly, so labels are released only if none may come.

@@ -62,7 +62,7 @@ class Trainer:
         self.join: Join | None = None
         self.tally = Counts()
         self.label_shaper = model.encoder.shaper(shaping=labels.shaping)
-        self.is_reshaped = False
+        self.is_reshaped = self.labels_are_reshaped = False
         """It resumes under another --unwrap, --derive or --where, which no record has yet shown to be right.
 
         Nothing is saved until one has, so that a mistake passes over no record for good.
@@ -86,6 +86,7 @@ class Trainer:
         self.standalone = [name for name in state["standalone"] if name in self.model.learners]
         self.tally.read += self.model.events - state["events"]  # Python may have taught the model since.
         self.last_event_at = state["last_event_at"]
+        self.labels_are_reshaped = self._label_filter not in (None, state["label_filter"])
         self.scores.restore(state["scoreboards"])
         if self.scores.promotion_test and state["promotion_test"]:
             self.scores.promotion_test.restore(state["promotion_test"])
@@ -108,6 +109,7 @@ class Trainer:
             "promotion_test": self.scores.promotion_test and self.scores.promotion_test.state(),
             "join": self.join and self.join.state(),
             "label_delay": self.label_delay,
+            "label_filter": self._label_filter,
             "before_end": self._before_end,
             "drift": self.drift and self.drift.state(),
             "unique": self.unique and self.unique.state(),
@@ -148,6 +150,16 @@ class Trainer:
     @property
     def label_delay(self) -> str | None:
         return self._labels.label_delay if self._labels.delay else None
+
+    @property
+    def may_save(self) -> bool:
+        return not (self.is_reshaped or self.labels_are_reshaped)
+
+    @property
+    def _label_filter(self) -> list[str | None] | None:
+        """The options that decide which records of `--labels` are labels."""
+        own = [self._labels.labels_unwrap, self._labels.labels_where]
+        return own if any(own) else None
 
     @property
     def has_label(self) -> bool:

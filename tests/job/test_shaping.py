@@ -187,6 +187,28 @@ def test_a_resumed_job_may_change_its_records_shape_but_no_columns_meaning(tmp_p
             streamreg.run(path, **SHAPING | state | {"derive": derive})
 
 
+def test_a_mistaken_filter_of_a_resumed_jobs_labels_loses_none(tmp_path):
+    events, labels = tmp_path / "events", tmp_path / "labels"
+    job = {"target": "y", "id": "id", "labels": str(labels), "checkpoint": tmp_path / "state"}
+
+    def run_on(part, where):
+        ids = range(50 * part, 50 * part + 50)
+        for folder, records in (
+            (events, [{"id": n, "x": n % 7} for n in ids]),
+            (labels, [{"id": n, "kind": "sale", "y": n % 7 * 2} for n in ids]),
+        ):
+            folder.mkdir(exist_ok=True)
+            if not (path := folder / f"{part}.jsonl").exists():
+                write(path, records)
+        return streamreg.run(str(events), **job, labels_where=where).model.events
+
+    assert run_on(0, "kind = 'sale'") == 50
+    assert run_on(1, "kind = 'Sale'") == 50
+    assert run_on(1, "kind = 'sale'") == 100
+    assert run_on(2, "kind <> 'view'") == 150
+    assert streamreg.load(tmp_path / "state").events == 150
+
+
 def test_peek_shows_each_stage(tmp_path):
     records = wrapped([{"area": 1, "price": 2}, {"area": "large", "price": 3}, None])
     path = str(write(tmp_path / "a.jsonl", records))

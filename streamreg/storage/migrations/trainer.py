@@ -17,6 +17,7 @@ def count_lines(tree: dict[str, Any]) -> None:
         "promotion_test": trainer.pop("referee"),
         "unique": None,
         "label_delay": None,
+        "label_filter": None,
         "before_end": None,
     }
     if trainer["join"]:
