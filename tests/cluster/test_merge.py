@@ -230,7 +230,8 @@ def test_every_part_of_the_state_is_known_to_the_merge(tmp_path):
     merged = {"counts", "events", "last_event_at", "scoreboards", "drift", "encoder", "learners"}
     assert {*trainer.state(), *trainer.model.state()} == settings | refused | merged
     state = trainer.model.encoder.state()
-    assert set(state) - {"full_calendar"} == {
+    assert set(state) == {
+        "full_calendar",
         "columns",
         "types",
         "health",
