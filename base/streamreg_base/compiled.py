@@ -28,42 +28,36 @@ _CHECKSUM_BYTES = 4
 
 
 class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
-    """A function's index and data files, each behind a checksum. One that fails it counts as missing.
+    """A function's machine code: one file for each signature, behind a checksum. One that fails it counts as missing.
 
-    numba neither syncs nor checks them, and damaged machine code crashes the process or computes something else.
+    numba neither syncs nor checks its files, and damaged machine code crashes the process or computes something else.
+    A file's name says all that its code depends on, so there is no index for two processes to race over.
     """
 
+    def __init__(self, folder: str, function_name: str) -> None:
+        self._folder, self._function_name = Path(folder), function_name
+
     def save(self, key: Any, data: Any) -> None:
-        super().save(key, (key, data))
+        path, pickled = self._path(key), self._dump(data)
+        with self._open_for_write(str(path)) as file:
+            file.write(self._checksum(path, pickled) + pickled)
 
     def load(self, key: Any) -> Any:
-        # Data files are only numbered, so after a race or a failed write one may hold another signature's code.
-        saved_key, data = super().load(key) or (None, None)
-        return data if saved_key == key else None
-
-    def _load_index(self) -> Any:
-        return self._load_data(self._index_name) or {}
-
-    def _save_index(self, overloads: Any) -> None:
-        self._save_data(self._index_name, overloads)
-
-    def _load_data(self, name: str) -> Any:
+        path = self._path(key)
         try:
-            stored = memoryview(Path(self._data_path(name)).read_bytes())
+            stored = memoryview(path.read_bytes())
         except OSError:
             return None
         checksum, pickled = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-        return pickle.loads(pickled) if checksum == self._checksum(name, pickled) else None
+        return pickle.loads(pickled) if checksum == self._checksum(path, pickled) else None
 
-    def _save_data(self, name: str, data: Any) -> None:
-        pickled = self._dump(data)
-        with self._open_for_write(self._data_path(name)) as file:
-            file.write(self._checksum(name, pickled) + pickled)
+    def _path(self, key: Any) -> Path:
+        digest = hashlib.sha256(repr((key, numba.__version__)).encode()).hexdigest()[:16]
+        return self._folder / f"{self._function_name}.{digest}.nbc"
 
-    def _checksum(self, name: str, pickled: bytes | memoryview) -> bytes:
-        """It also fails for a file of another name, another numba or an older source."""
-        origin = repr((name, self._version, self._source_stamp)).encode()
-        return zlib.crc32(pickled, zlib.crc32(origin)).to_bytes(_CHECKSUM_BYTES)
+    @staticmethod
+    def _checksum(path: Path, pickled: bytes | memoryview) -> bytes:
+        return zlib.crc32(pickled, zlib.crc32(path.name.encode())).to_bytes(_CHECKSUM_BYTES)
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
@@ -71,8 +65,10 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        source_stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, source_stamp)
+        # numba would add a subfolder named after the source's path, so each install would compile everything again.
+        chosen = numba.config.CACHE_DIR
+        folder = chosen if chosen and Path(chosen) in Path(self.cache_path).parents else self.cache_path
+        self._cache_file = _CheckedFiles(folder, self._impl.filename_base)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # numba would first import its whole compiler, and scipy: two fifths of the start-up, for code that is ready.

@@ -23,18 +23,25 @@ KERNEL = """
 def call(tmp_path, monkeypatch):
     """Gives the kernel's answer in a new process, and whether it came from the cache."""
 
-    def call(factor):
-        (tmp_path / "streamreg_sample_constants.py").write_text(f"FACTOR = {factor}\n")
+    def call(factor, install="."):
+        folder = tmp_path / install
+        folder.mkdir(exist_ok=True)
+        (folder / "streamreg_sample.py").write_text(textwrap.dedent(KERNEL))
+        (folder / "streamreg_sample_constants.py").write_text(f"FACTOR = {factor}\n")
         code = "from streamreg_sample import scaled; print(scaled(2), sum(scaled.stats.cache_hits.values()))"
-        return subprocess.check_output([sys.executable, "-B", "-c", code], cwd=tmp_path, text=True).split()
+        return subprocess.check_output([sys.executable, "-B", "-c", code], cwd=folder, text=True).split()
 
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
-    (tmp_path / "streamreg_sample.py").write_text(textwrap.dedent(KERNEL))
     return call
 
 
 def test_the_cache_is_used_until_an_imported_module_changes(call):
     assert [call(3), call(3), call(5)] == [["6", "0"], ["6", "1"], ["10", "0"]]
+
+
+def test_another_install_of_the_same_source_shares_the_chosen_folder(call, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "kernels"))
+    assert [call(3, "old"), call(3, "new"), call(5, "newer")] == [["6", "0"], ["6", "1"], ["10", "0"]]
 
 
 DAMAGE = {
@@ -59,11 +66,10 @@ def start(tmp_path, monkeypatch):
     return start
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_cache_file_is_written_again(start, tmp_path, suffix, damage):
+def test_a_damaged_cache_file_is_written_again(start, tmp_path, damage):
     start()(2)
-    (file,) = tmp_path.rglob(f"*.{suffix}")
+    (file,) = tmp_path.rglob("*.nbc")
     file.write_bytes(DAMAGE[damage](file.read_bytes()))
     kernels = [start(), start()]
     assert [(kernel(2), kernel.stats.cache_hits.total()) for kernel in kernels] == [(6, 0), (6, 1)]
@@ -73,7 +79,8 @@ def test_a_data_file_of_another_signature_is_not_run(start, tmp_path):
     start()(2)
     (file,) = tmp_path.rglob("*.nbc")
     for_integers = file.read_bytes()
-    next(tmp_path.rglob("*.nbi")).unlink()
+    file.unlink()
     start()(0.5)
+    (file,) = tmp_path.rglob("*.nbc")
     file.write_bytes(for_integers)
     assert start()(0.5) == 1.5
