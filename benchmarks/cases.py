@@ -12,12 +12,14 @@ class Case(NamedTuple):
     name: str
     stream: Stream
     peer: str
-    """`vw` or `river` and then its options or model, or `scikit-learn` and a model; or empty."""
+    """`vw`, `one-core-vw` or `river` and then its options or model, or `scikit-learn` and a model; or empty."""
     target: float | None
     """The least ratio aimed at."""
     options: str = ""
     format: str = "csv"
     command: str = "run"
+    piped: bool = False
+    """Whether both sides read the file through a pipe."""
 
 
 _5M, _2M, _1M = Stream(5_000_000), Stream(2_000_000), Stream(1_000_000)
@@ -33,10 +35,10 @@ def _softmax(classes: int, rows: int, target: float | None = None) -> Case:
 
 
 HEADLINE = [
-    Case("CSV, 20 numbers", _5M, "vw", 2),
-    Case("CSV, 10 numbers and 15 strings", Stream(5_000_000, 10, 15), "vw", 2),
+    Case("CSV, 20 numbers", _5M, "vw", 3),
+    Case("CSV, 10 numbers and 15 strings", Stream(5_000_000, 10, 15), "vw", 3),
     Case("Parquet", _5M, "vw", 3, format="parquet"),
-    Case("JSON Lines", _5M, "vw --json", 2, format="jsonl"),
+    Case("JSON Lines", _5M, "vw --json", 3, format="jsonl"),
     Case(
         "JSON, nested, keys optional and reordered",
         Stream(2_000_000, 15, 5, loose=True),
@@ -46,17 +48,31 @@ HEADLINE = [
     ),
     _softmax(26, 5_000_000, 2),
     Case("with --predictions", _5M, f"vw -p {OUT}", 2, f"--predictions {OUT}"),
-    Case("Vowpal Wabbit's format", _5M, "vw", 1, format="vw"),
+    Case("Vowpal Wabbit's format", _5M, "vw", 2, format="vw"),
     Case("CSV, 20 numbers", _5M, "river linear", 25),
 ]
+_CLICKS = Stream(5_000_000, 0, classes=2, ids=20)
+_HASHED = f"{_LOGISTIC} -b 22"
+_PAIRS = ("ab", "cd", "ef", "gh", "aj", "bl", "cn", "dp")
+_CROSSED = "--model logistic " + " ".join(f"--cross {a}:{b}" for a, b in _PAIRS)
+_HASHED_CROSSED = " ".join([_HASHED, *(f"-q {pair}" for pair in _PAIRS)])
+CLICKS = [
+    Case("20 ids", _CLICKS, f"one-core-{_HASHED}", 6.5, "--model logistic"),
+    Case("20 ids", _CLICKS, _HASHED, 2, "--model logistic"),
+    Case("20 ids, 8 crosses", _CLICKS, f"one-core-{_HASHED_CROSSED}", 5, _CROSSED),
+    Case("20 ids, 8 crosses", _CLICKS, _HASHED_CROSSED, 2, _CROSSED),
+    Case("20 ids, JSON Lines", _CLICKS, f"{_HASHED} --json", 2, "--model logistic", format="jsonl"),
+    Case("20 ids, Vowpal Wabbit's format", _CLICKS, _HASHED, 2, "--model logistic", format="vw"),
+]
 INPUTS = [
-    Case("gzip", _2M, "vw", None, format="csv.gz"),
-    Case("zstd", _2M, "vw", None, format="csv.zst"),
-    Case("LIBSVM", _2M, "vw", None, format="libsvm"),
+    Case("stdin", _2M, "vw", 2, piped=True),
+    Case("gzip", _2M, "vw", 2, format="csv.gz"),
+    Case("zstd", _2M, "vw", 2, format="csv.zst"),
+    Case("LIBSVM", _2M, "vw", 2, format="libsvm"),
     Case("17-digit numbers", _2M._replace(decimals=17), "vw", None),
     Case("5 columns", Stream(5_000_000, 5), "vw", None),
-    Case("200 columns", Stream(500_000, 200), "vw", None),
-    Case("2,000 columns", Stream(50_000, 2000), "vw", None),
+    Case("200 columns", Stream(500_000, 200), "vw", 2),
+    Case("2,000 columns", Stream(50_000, 2000), "vw", 2),
     Case("2,000 columns", Stream(50_000, 2000), "river linear", 10),
     Case("10 numbers and 15 strings", Stream(5_000_000, 10, 15), "river strings", 10),
     Case("text, 20 words", Stream(1_000_000, 0, classes=2, words=20), "river text", 10, "--model logistic --text text"),
@@ -103,4 +119,4 @@ FEATURES = [
     ),
     Case("100,000 keys, with a checkpoint", _5M._replace(keys=100_000), "", None, f"--by key --checkpoint {STATE}"),
 ]
-GROUPS = {"headline": HEADLINE, "inputs": INPUTS, "models": MODELS, "features": FEATURES}
+GROUPS = {"headline": HEADLINE, "clicks": CLICKS, "inputs": INPUTS, "models": MODELS, "features": FEATURES}

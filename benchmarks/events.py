@@ -1,5 +1,7 @@
 """Generated events, written alike in every format."""
 
+import functools
+import string
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +12,7 @@ import pyarrow.parquet as pq
 
 _BLOCK_CELLS = 10_000_000
 _LEVELS = (3, 12, 50, 400, 5000)
+_FEWEST_IDS, _MOST_IDS, _ZIPF = 7, 300_000, 1.15
 
 
 class Stream(NamedTuple):
@@ -31,6 +34,8 @@ class Stream(NamedTuple):
     decimals: int = 4
     loose: bool = False
     """As JSON it is like a topic with several producers; see `_loose_lines`."""
+    ids: int = 0
+    """Columns `a`, `b` and so on of a click stream's ids. The first has 7 values and the last 300,000."""
 
     def file(self, folder: Path, format: str) -> Path:
         """Written if it is not there yet. The formats: csv, csv.gz, csv.zst, jsonl, parquet, libsvm, vw, vw.json."""
@@ -44,12 +49,16 @@ class Stream(NamedTuple):
                 pass
         return path
 
+    @property
+    def id_names(self) -> str:
+        return string.ascii_lowercase[: self.ids]
+
     def blocks(self) -> Iterator[pl.DataFrame]:
         rng = np.random.default_rng(0)
         outputs = max(self.classes, 1)
         theta = rng.normal(size=(self.numbers, outputs)) * 3 / np.sqrt(max(self.numbers, 1))
         effects = rng.normal(size=(max(_LEVELS), outputs)) / 2
-        step = max(_BLOCK_CELLS // (self.numbers + self.strings + self.words + outputs), self.label_delay)
+        step = max(_BLOCK_CELLS // (self.numbers + self.strings + self.words + self.ids + outputs), self.label_delay)
         for first in range(0, self.rows, step):
             count = min(step, self.rows - first)
             x = rng.normal(size=(count, self.numbers)).round(self.decimals)
@@ -59,6 +68,11 @@ class Stream(NamedTuple):
                 level = _skewed(rng, _LEVELS[j % len(_LEVELS)], count)
                 margin += effects[(level + j) % len(effects)]
                 columns[f"s{j}"] = "value" + pl.Series(level).cast(pl.String)
+            for name, levels in zip(self.id_names, np.geomspace(_FEWEST_IDS, _MOST_IDS, self.ids), strict=True):
+                chances = np.cumsum(np.arange(1, round(levels) + 1) ** -_ZIPF)
+                level = np.searchsorted(chances, rng.random(count) * chances[-1])
+                margin += effects[(level + 97 * ord(name)) % len(effects)] / 2
+                columns[name] = _id_texts(name, len(chances)).gather(level)
             if self.words:
                 words = _skewed(rng, len(effects), (count, self.words))
                 margin += effects[words[:, :4]].sum(axis=1)
@@ -87,6 +101,12 @@ class Stream(NamedTuple):
         events = frame.drop("y").with_columns(at=pl.col("id"))
         labels = frame.select("id", "y", at=pl.col("id") + self.label_delay)
         return pl.concat([events, labels], how="diagonal").sort("at", maintain_order=True).drop("at")
+
+
+@functools.cache
+def _id_texts(column: str, count: int) -> pl.Series:
+    """Eight characters each, as hashed ids have."""
+    return pl.Series([f"{column}{level * 2654435761 % 16**7:07x}" for level in range(count)])
 
 
 def _skewed(rng: np.random.Generator, levels: int, size: int | tuple[int, int]) -> np.ndarray:
@@ -148,4 +168,6 @@ def _sparse_lines(stream: Stream, block: pl.DataFrame, format: str) -> pl.DataFr
     names = [f"x{j}" for j in range(stream.numbers)]
     parts = [pl.format(f"{j + 1 if format == 'libsvm' else name}:{{}}", name) for j, name in enumerate(names)]
     parts += [pl.format(f"s{j}={{}}", f"s{j}") for j in range(stream.strings)] + [pl.col("text")] * bool(stream.words)
-    return block.select(pl.concat_str(_vowpal_label(stream), *[pl.lit("|")] * (format == "vw"), *parts, separator=" "))
+    parts = [pl.lit("|")] * (format == "vw" and bool(parts)) + parts
+    parts += [pl.format(f"|{name} {{}}", name) for name in stream.id_names]  # Only namespaces can be crossed.
+    return block.select(pl.concat_str(_vowpal_label(stream), *parts, separator=" "))

@@ -26,6 +26,7 @@ import numpy as np
 import psutil
 from kafka import KafkaConsumer, TopicPartition
 
+from benchmarks.events import Stream
 from tests.broker import Broker
 
 T = TypeVar("T")
@@ -72,11 +73,16 @@ def as_protobuf(folder: Path) -> tuple[Encode, tuple[str, ...]]:
     return lambda event: FRAME + b"\0" + kind(**event).SerializeToString(), ("--protobuf-schema", path)
 
 
-def filled_topic(broker: Broker, count: int, per_batch: int, encode: Encode = msgspec.json.encode) -> str:
+def clicks(count: int) -> Iterator[bytes]:
+    for block in Stream(count, 0, classes=2, ids=20).blocks():
+        yield from block.write_ndjson().encode().splitlines()
+
+
+def filled_topic(broker: Broker, values: Iterable[bytes], per_batch: int) -> str:
     topic = broker.topic(PARTITIONS)
     config = {"linger.ms": 100, "batch.num.messages": per_batch}
     producer = confluent_kafka.Producer({"bootstrap.servers": broker.address, **config})
-    for index, event in enumerate(events(count, encode)):
+    for index, event in enumerate(values):
         producer.produce(topic, event, partition=index % PARTITIONS)
         if index % 50_000 == 0:
             producer.flush()
@@ -138,7 +144,7 @@ def confluent_kafka_reading(address: str, topic: str, count: int) -> float:
 PEERS = [
     ("kafka-python, only reading", kafka_python_reading, 2),
     ("kafka-python with river", kafka_python_with_river, 10),
-    ("confluent-kafka, only reading", confluent_kafka_reading, None),
+    ("confluent-kafka, only reading", confluent_kafka_reading, 1),
 ]
 
 
@@ -168,13 +174,15 @@ def in_a_new_process(function: Callable[..., T], *arguments: object) -> T:
         return pool.submit(function, *arguments).result()
 
 
-def compare(broker: Broker, count: int, per_batch: int, folder: Path) -> None:
-    topic = filled_topic(broker, count, per_batch)
+def compare(broker: Broker, count: int, per_batch: int, folder: Path, of_clicks: bool = False) -> None:
+    values, kind, options = (clicks, "20 ids", ("--model", "logistic")) if of_clicks else (events, "12 numbers", ())
+    streamreg_learning(broker.url(filled_topic(broker, values(1000), 100)), 1000, folder, *options)  # Compiles.
+    topic = filled_topic(broker, values(count), per_batch)
     in_a_new_process(confluent_kafka_reading, broker.address, topic, count)  # Warms the broker for everyone.
-    rate, memory = in_a_new_process(streamreg_learning, broker.url(topic), count, folder)
-    print(f"\n{count:,} events waiting in {PARTITIONS} partitions, up to {per_batch} a batch")
+    rate, memory = in_a_new_process(streamreg_learning, broker.url(topic), count, folder, *options)
+    print(f"\n{count:,} events of {kind} waiting in {PARTITIONS} partitions, up to {per_batch} a batch")
     print(f"  {'streamreg, learning':32}{rate:12,.0f} events/s   peak memory {memory / 1e6:.0f} MB (goal: under 600)")
-    for name, peer, goal in PEERS:
+    for name, peer, goal in PEERS[-1:] if of_clicks else PEERS:
         theirs = in_a_new_process(peer, broker.address, topic, count)
         aim = f" (goal: {goal})" if goal and per_batch > 1 else ""
         print(f"  {name:32}{theirs:12,.0f} events/s   streamreg is {rate / theirs:.1f} times that{aim}", flush=True)
@@ -183,7 +191,7 @@ def compare(broker: Broker, count: int, per_batch: int, folder: Path) -> None:
 def with_schemas(broker: Broker, count: int, folder: Path) -> None:
     print(f"\nThe same {count:,} events in Confluent's framing, up to 100 a batch")
     for name, (encode, options) in {"Avro": as_avro(folder), "Protobuf": as_protobuf(folder)}.items():
-        url = broker.url(filled_topic(broker, count, 100, encode))
+        url = broker.url(filled_topic(broker, events(count, encode), 100))
         rate, memory = in_a_new_process(streamreg_learning, url, count, folder, *options)
         print(
             f"  {f'streamreg, learning {name}':32}{rate:12,.0f} events/s   peak memory {memory / 1e6:.0f} MB",
@@ -247,9 +255,9 @@ def main() -> None:
         parser.error("give at least 10000 events and 1 second")
     with tempfile.TemporaryDirectory() as name, Broker(Path(name) / "broker", environment=BROKER_ENVIRONMENT) as broker:
         folder = Path(name)
-        streamreg_learning(broker.url(filled_topic(broker, 1000, 100)), 1000, folder)  # Fills numba's cache.
         compare(broker, options.events, 100, folder)
         compare(broker, options.events // 2, 1, folder)
+        compare(broker, options.events, 100, folder, of_clicks=True)
         with_schemas(broker, options.events, folder)
         live(broker, options.seconds, folder)
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 STREAMREG = (sys.executable, "-m", "streamreg")
 VOWPAL = (sys.executable, "-m", "vowpalwabbit", "--quiet")
+ONE_CORE = ("taskset", "-c", "0")
 
 # A child's peak memory starts from its parent's, so a small process stands between this one and the command.
 _SPAWN = """
 import os, sys, time
 began = time.perf_counter()
-_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[2], sys.argv[2:]), 0)
+_, status, usage = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[2], sys.argv[2:]), 0)
 with open(sys.argv[1], "w") as file:
     print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=file)
 sys.exit(os.waitstatus_to_exitcode(status))
@@ -26,6 +27,10 @@ class Cost(NamedTuple):
     cpu: float
     megabytes: float
     stdout: str
+
+
+def piped(path: object, command: Sequence[object]) -> list[object]:
+    return ["sh", "-c", 'cat "$0" | "$@"', path, *command]
 
 
 def measure(command: Sequence[object], **environment: str) -> Cost:

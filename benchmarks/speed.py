@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.cases import GROUPS, STATE, Case
 from benchmarks.events import Stream
-from benchmarks.process import STREAMREG, VOWPAL, Cost, measure
+from benchmarks.process import ONE_CORE, STREAMREG, VOWPAL, Cost, measure, piped
 
 RIVER_SECONDS = 2.0
 """river is stopped after this long, and its time for the whole stream is taken from its rate so far."""
@@ -22,19 +22,19 @@ HEADER = ("Case", "Events", "Wall s", "CPU s", "Peak MB", "Peer", "Peer's wall s
 class Bench:
     def __init__(self, data: Path, scratch: Path, repeats: int) -> None:
         self._data, self._scratch, self._repeats = data, scratch, repeats
-        self._peer_times: dict[tuple[str, Stream], list[float]] = {}
+        self._peer_times: dict[tuple[str, Stream, bool], list[float]] = {}
 
     def row(self, case: Case) -> list[str]:
         self.own(case._replace(stream=case.stream._replace(rows=100)))  # Compiles what is not yet cached.
         runs = [(self.own(case), self._peer(case)) for _ in range(self._repeats)]
         # Vowpal Wabbit's time on one file varies twofold, so its best in any row counts.
-        times = self._peer_times.setdefault((case.peer, case.stream), [])
+        times = self._peer_times.setdefault((case.peer, case.stream, case.piped), [])
         times += (peer for _, peer in runs)
         own, peer = min(own for own, _ in runs), min(times)
         cells = [case.name, f"{case.stream.rows:,}", f"{own.wall:.2f}", f"{own.cpu:.2f}", f"{own.megabytes:.0f}"]
         if not case.peer:
             return [*cells, "", "", "", ""]
-        name = re.sub(r" (--loss_function|--link) \w+| \{scratch\}\S+", "", case.peer)
+        name = re.sub(r" (--loss_function|--link) \w+|(?<=-q)( \w+ -q)* \w+| \{scratch\}\S+", "", case.peer)
         return [*cells, name, f"{peer:.2f}", f"{peer / own.wall:.2f}", f"{case.target or ''}"]
 
     def own(self, case: Case, **environment: str) -> Cost:
@@ -46,7 +46,8 @@ class Bench:
             small = case.stream._replace(rows=100).file(self._data, case.format)
             measure([*STREAMREG, "run", small, *target, "--checkpoint", *state])
             return measure([*STREAMREG, "predict", *state, path, *self._words(case.options)])
-        cost = measure([*STREAMREG, case.command, path, *target, *self._words(case.options), "--json"], **environment)
+        command = [*STREAMREG, case.command, "-" if case.piped else path, *target, *self._words(case.options), "--json"]
+        cost = measure(piped(path, command) if case.piped else command, **environment)
         summary = json.loads(cost.stdout)
         if summary["events"] + summary["rejected"] + summary["filtered"] != case.stream.rows:
             raise RuntimeError(f"{case.name}: learned {summary['events']} of {case.stream.rows} events")
@@ -55,9 +56,10 @@ class Bench:
     def _peer(self, case: Case) -> float:
         self._clear()
         peer, *options = self._words(case.peer) or [""]
-        if peer == "vw":
+        if peer.endswith("vw"):
             path = case.stream.file(self._data, "vw.json" if "--json" in options else "vw")
-            return measure([*VOWPAL, "-d", path, *options]).wall
+            command = [*(ONE_CORE if peer != "vw" else ()), *VOWPAL, *options]
+            return measure(piped(path, command) if case.piped else [*command, "-d", path]).wall
         if not peer:
             return 0.0
         path = case.stream.file(self._data, "csv")
@@ -96,7 +98,7 @@ def show(cells: Sequence[str]) -> None:
 
 
 def main() -> None:
-    others = ["start-up", "growth", "python", "http"]
+    others = ["start-up", "growth", "python", "http", "kafka"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"of {', '.join([*GROUPS, *others])}; default: all")
     parser.add_argument("--only", default="", help="cases whose names match this pattern")
@@ -119,7 +121,7 @@ def main() -> None:
             start_up(bench)
         if "growth" in groups:
             growth(bench, round(5_000_000 * arguments.scale))
-    for name, module in (("python", "python_calls"), ("http", "http_calls")):
+    for name, module in (("python", "python_calls"), ("http", "http_calls"), ("kafka", "kafka")):
         if name in groups:
             print(flush=True)
             subprocess.run([sys.executable, "-m", f"benchmarks.{module}"], check=False)  # A missed target exits 1.
