@@ -18,6 +18,7 @@ from streamreg.api.columns import check_known, check_options
 from streamreg.api.labels import Objects, as_column, as_vector, is_categorical, matched, read_classes, unhashable
 from streamreg.api.shaping import shape_in_place
 from streamreg.api.shortcut import Shortcut, as_number
+from streamreg.api.tally import CallTally
 from streamreg.engine.records import times_of
 from streamreg.engine.settings import BatchSettings
 from streamreg.features.encode.encoder import EncodedBatch
@@ -54,7 +55,7 @@ class DirectModel:
         self._model, self._objects = model, objects
         reading, self._shaper = model.encoder.roles.reading(BatchSettings().batch_size), model.encoder.shaper(False)
         self._reading = self._shaper.added_to(reading) if self._shaper else reading
-        self._lock = threading.RLock()
+        self._lock, self._tally = threading.RLock(), CallTally()
         self.shortcut = Shortcut(model, self._lock)
         """Try it before `learn_one` and `predict_one`, which give the same result."""
         self._name_classes()
@@ -74,6 +75,10 @@ class DirectModel:
         with self._lock:
             self.shortcut.settle()
             return self._model
+
+    def counts(self) -> dict[str, Any]:
+        with self._lock:
+            return self._tally.counts()
 
     def describe(self, key: str | None = None) -> dict[str, Any]:
         """θ by name. For softmax it is by the user's labels first."""
@@ -166,8 +171,11 @@ class DirectModel:
 
     def _read_unlabelled(self, batch: Batch) -> Events:
         """Each row is predicted, even one that `where` would keep from being learned."""
-        shaped = self._shaper.shape(batch, filters=False).batch if self._shaper else batch
-        return self._model.encoder.read_unlabelled(shaped)
+        if self._shaper:
+            shaped = self._shaper.shape(batch, filters=False)
+            self._tally.add_failures(shaped.failures)
+            batch = shaped.batch
+        return self._model.encoder.read_unlabelled(batch)
 
     def _check_dicts(self, events: Sequence[Any]) -> None:
         if self._model.features.features and not (self.model.events or self._shaper):
@@ -177,6 +185,7 @@ class DirectModel:
     def _predict(self, events: Events, first: int | None) -> Floats:
         encoded, faults = self._model.encoder.encode_for_prediction(events)
         _refuse(faults, first)
+        self._tally.add_predictions(self._model.encoder, encoded)
         return self._model.predict(self._model.with_keys(encoded, events))
 
     def _learn(
@@ -198,9 +207,12 @@ class DirectModel:
         stages = {name: stage.copy() for name, stage in model.encoder.stages.items()}
         filtered = None
         if self._shaper:
-            y, filtered = shape_in_place(self._shaper, batches, model.features.target, y)
+            y, filtered, failures = shape_in_place(self._shaper, batches, model.features.target, y)
         checked = list(self._checked(batches, y, w, filtered, single, declared, None if block else stages))
         model.encoder.stages = stages
+        if filtered is not None:
+            self._tally.add_filtered(int(np.count_nonzero(filtered)))
+            self._tally.add_failures(failures)
         try:
             for first, events in checked:
                 whole = block.into(events, first) if block else events

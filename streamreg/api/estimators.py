@@ -66,6 +66,11 @@ class Estimator(base.Estimator):
         return self._direct.model.events
 
     @property
+    def counts(self) -> dict[str, Any]:
+        """Of this object's calls: rows `filtered`, `failed_by_expression`, and predicted with `missing_history`."""
+        return self._direct.counts()
+
+    @property
     def weights(self) -> Any:
         """By feature name, in the input's units; for softmax, by class first. None for a local model."""
         return self._direct.describe()["weights"]

@@ -85,7 +85,8 @@ def predict_job(
             skipped = Counter(batch.skipped)
             counts.add(Counts(len(batch), len(encoded.index), repeats, 0, len(predicted.bounded), reasons, skipped))
             if history:
-                lacking.update(history.count_missing(encoded.rows.numbers, model.encoder.columns))
+                missing = history.missing(encoded.rows.numbers, model.encoder.columns)
+                lacking.update({name: len(rows) for name, rows in missing.items()})
             if len(rows := unknown_keys(model, encoded)):
                 strangers += len(rows)
                 first_stranger = first_stranger or (events.model_keys.spelling(rows[0]) if events.model_keys else "")

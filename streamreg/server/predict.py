@@ -4,7 +4,7 @@ import bisect
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -18,6 +18,7 @@ from streamreg.models.weights import contributions
 from streamreg.server.admission import check_time
 from streamreg.server.limits import MAX_ANSWER_BYTES, MAX_EVENTS
 from streamreg.server.unknown import ignored_fields, unknown_fields
+from streamreg_base.rows import Integers
 from streamreg_connectors.formats.json_events import JsonDecoder
 from streamreg_connectors.records import Records
 from streamreg_connectors.source import Batch
@@ -75,12 +76,20 @@ def _answers(model: Model, texts: list[bytes], explain: bool, first: int | None)
     def add(row: int, **fields: object) -> None:
         answers[row] = msgspec.to_builtins(answers[row]) | fields
 
+    def add_names(field: str, rows_by_name: Mapping[str, Integers]) -> None:
+        names: dict[int, list[str]] = {}
+        for name, rows in rows_by_name.items():
+            for row in rows.tolist():
+                names.setdefault(row, []).append(name)
+        for row, own in names.items():
+            add(row, **{field: own})
+
     if shaped:
         for row in np.setdiff1d(np.arange(len(batch)), shaped.kept).tolist():
             add(row, filtered=True)
-        failed = {label: set(rows.tolist()) for label, rows in shaped.failed.items()}
-        for row in set[int]().union(*failed.values()):
-            add(row, failed=[label for label, rows in failed.items() if row in rows])
+        add_names("failed", shaped.failed)
+    if encoder.history:
+        add_names("missing_history", encoder.history.missing(encoded.rows.numbers, encoder.columns))
     for row in unknown_keys(model, encoded).tolist():
         add(row, unknown_key=True)
     for row, names in unknown_fields(encoder, events).items():

@@ -255,3 +255,19 @@ def test_the_recipes_in_the_docs_are_accepted():
             RUN_GROUPS, {k: v for k, v in tomllib.loads(recipe).items() if k != "source"} | {"labels": "-"}
         )
         Encoder(options[FeatureSettings], "regression").shaper(shaping=options[LabelSettings].shaping)
+
+
+def test_python_calls_and_requests_report_what_they_pass_over(caplog):
+    model = streamreg.LinearRegression(where="area > 1", derive="size=ln(depth)", by="shop", lag="y:1")
+    rows = [{"shop": "a", "area": area, "depth": depth} for area, depth in [(5, 2), (0, 2), (5, "deep"), ("big", 3)]]
+    model.learn_many(rows, [1, 2, 3, 4])
+    model.learn_one(rows[1], 2)
+    with pytest.raises(streamreg.EventError):
+        model.learn_many(rows, ["many"] * 4)
+    asked = [rows[0], rows[0] | {"shop": "new"}]
+    model.predict_many(asked)
+    failed = {"derive size": 1, "where": 1}
+    assert model.counts == {"filtered": 3, "failed_by_expression": failed, "missing_history": {"lag_1(y)": 1}}
+    assert (model.events, caplog.text.count("`counts`")) == (2, 4)
+    answers = json.loads(answer(model._direct.model, json.dumps(asked).encode(), explain=False))
+    assert [own.get("missing_history") for own in answers] == [None, ["lag_1(y)"]]

@@ -88,10 +88,10 @@ class History:
                 cause = ", or ".join(causes) if tally[DUE] else "no key's events reach back that far"
                 self._warn_once(span, f"{span} has never been known in time, so it is of no use: {cause}.")
 
-    def count_missing(self, numbers: Floats, places: dict[str, int]) -> dict[str, int]:
-        """For each feature that some of these encoded rows lack. `places` has the model's columns."""
-        counts = ((name, int(np.isnan(numbers[:, places[name]]).sum())) for name in self.names)
-        return {name: count for name, count in counts if count}
+    def missing(self, numbers: Floats, places: dict[str, int]) -> dict[str, Integers]:
+        """For each feature that some of these encoded rows lack, those rows. `places` has the model's columns."""
+        found = ((name, np.flatnonzero(np.isnan(numbers[:, places[name]]))) for name in self.names)
+        return {name: rows for name, rows in found if len(rows)}
 
     def measures(self) -> list[Measure]:
         counts = np.sum([store.counts for store in self._stores.values()], axis=0).tolist()

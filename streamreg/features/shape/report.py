@@ -1,5 +1,6 @@
 """What shaping did to a batch."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -26,3 +27,7 @@ class Shaped(NamedTuple):
     @property
     def filtered(self) -> int:
         return len(self.records) - len(self.batch)
+
+    @property
+    def failures(self) -> Counter[str]:
+        return Counter({label: len(rows) for label, rows in self.failed.items()})
