@@ -116,6 +116,12 @@ class StreamRegressor(RegressorMixin, _StreamEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         return self._predict(X)[:, 0]
 
+    def predict_interval(self, X: Any) -> Floats:
+        """Rows of `lower` and `upper`, for an estimator made with `interval`."""
+        answers = self._predict(X)
+        self._direct.need_intervals()
+        return answers[:, 1:]
+
     def _shaped(self, by_output: Floats) -> Any:
         return by_output[0]
 

@@ -126,6 +126,15 @@ class DirectModel:
                 return row[1] if len(row) == 2 else 0.0
             return row if self._model.encoder.classifies else row[0]
 
+    def interval_one(self, x: Any) -> tuple[float, float]:
+        with self._lock:
+            _, lower, upper = self._predict(self._read_unlabelled(batch_of([x], self._reading)), None)[0].tolist()
+            return lower, upper
+
+    def need_intervals(self) -> None:
+        if not self._model.intervals:
+            raise UsageError("this model keeps no errors to make intervals from; let it learn with interval=0.9")
+
     def learn_many(self, table: Any, y: Any, w: Any) -> None:
         with self._lock:
             batches, block = self._cut(table, learning=True)
@@ -138,10 +147,11 @@ class DirectModel:
                 self._model.set_age(math.inf)
 
     def predict_many(self, table: Any) -> Floats:
-        """Rows of one prediction, or of the probability of each of `labels`."""
+        """Rows of one prediction with any interval, or of the probability of each of `labels`."""
         with self._lock:
             encoder, (batches, block) = self._model.encoder, self._cut(table, learning=False)
-            parts, first = [np.empty((0, len(self.labels) if encoder.classifies else 1))], 0
+            width = len(self.labels) if encoder.classifies else 3 if self._model.intervals else 1
+            parts, first = [np.empty((0, width))], 0
             for events in map(self._read_unlabelled, batches):
                 parts.append(self._predict(block.into(events, first) if block else events, first))
                 first += len(events)

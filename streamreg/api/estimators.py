@@ -163,6 +163,16 @@ class Regressor(Estimator, base.Regressor):
         """A series of the table's own library, or else a numpy array."""
         return as_series(self._direct.predict_many(X)[:, 0], X)
 
+    def predict_interval_one(self, x: Event) -> tuple[float, float]:
+        """`lower` and `upper`, for a model made with `interval`. They are NaN until it knows an error."""
+        self._direct.need_intervals()
+        return self._direct.shortcut.interval(x) or self._direct.interval_one(x)
+
+    def predict_interval_many(self, X: Any) -> Any:
+        """A frame of the table's own library, or else a numpy array, with the columns `lower` and `upper`."""
+        self._direct.need_intervals()
+        return as_frame(self._direct.predict_many(X)[:, 1:], ("lower", "upper"), X)
+
 
 class Classifier(Estimator, base.Classifier):
     @property

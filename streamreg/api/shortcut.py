@@ -58,6 +58,11 @@ class Shortcut:
             run()
             return self._outputs.tolist() if self._multiclass else self._outputs[0]
 
+    def interval(self, x: Any) -> tuple[float, float] | None:
+        """For a model that has intervals."""
+        with self._lock:
+            return None if self.predict(x) is None else (self._outputs[1], self._outputs[2])
+
     def learn(self, x: Any, y: Any, w: Any) -> bool:
         with self._lock:
             single = self._single
@@ -140,7 +145,7 @@ class Shortcut:
 
     def _bind(self) -> None:
         model, buffers = self._model, self._single.buffers
-        outputs = np.empty((1, model.learner.outputs))
+        outputs = np.empty((1, 3 if model.intervals else model.learner.outputs))
         is_certain = model.settings.task == "binary" and len(model.labels) == 1
         self._outputs: Any = [0.0] if is_certain else outputs[0].data
         keys, offsets = self._single.model_keys, buffers.offsets if len(buffers.offsets) else None

@@ -52,6 +52,8 @@ def prediction_records(
     fields: dict[str, Iterable[object]] = {}
     if chosen is None:
         fields["prediction"] = values[:, 0].tolist()
+        if values.shape[1] > 1:  # A NaN is written as null.
+            fields["lower"], fields["upper"] = values[:, 1:].T.tolist()
     else:
         fields["prediction"] = np.array([*labels, None], object)[chosen].tolist()
         fields["probabilities"] = _objects(dict(zip(labels, values.T.tolist(), strict=True)), len(index))

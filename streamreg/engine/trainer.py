@@ -91,7 +91,7 @@ class Trainer:
         if self.scores.promotion_test and state["promotion_test"]:
             self.scores.promotion_test.restore(state["promotion_test"])
         if self.join and state["join"]:
-            self.join.restore(state["join"], {SERVED, BASELINES, *self.model.learners})
+            self.join.restore(state["join"], {SERVED, BASELINES, *self.model.memo_names})
         if self.drift and state["drift"]:
             self.drift.restore(state["drift"])
         if self.unique and state["unique"]:

@@ -13,7 +13,7 @@ from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import Trainer
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.fit_options import ONLINE, RUN_ONLY
-from streamreg.job.fitted import Fitted, score_in_sample
+from streamreg.job.fitted import Fitted, calibrate, score_in_sample
 from streamreg.job.options import Options
 from streamreg.job.resume import repeat_filter
 from streamreg.job.wiring import Wiring
@@ -57,10 +57,12 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
         spill.check_stop()
         solution = solve(recorder.design(), options[FitSettings])
 
-        model = Model.from_state(recorder.state())
+        model = Model.from_state(recorder.state() | {"intervals": {}})
         assert model.linear, "`check_solver` refuses the others"
         model.linear.load_coefficients(solution.summary)
         model.reserve()
+        if model.intervals:
+            calibrate(model, spill, solution)
         scored = _trainer(model, options, reader)
         score_in_sample(scored, spill)
         fitted = Fitted(Snapshot.of(scored, progress.positions), solution)

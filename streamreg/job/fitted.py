@@ -12,9 +12,10 @@ from streamreg.engine.trainer import Trainer
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.learners.batch.solve import Solution
 from streamreg.learners.batch.spill import Spill
+from streamreg.learners.contract import Context
 from streamreg.learners.losses import LOSSES
 from streamreg.metrics.scoreboard import ratio
-from streamreg.models.model import Predictions
+from streamreg.models.model import Model, Predictions
 from streamreg.models.weights import by_label, feature_names
 from streamreg_base.errors import listing
 
@@ -118,6 +119,18 @@ class Fitted:
 def odds_ratio(weight: float) -> float | None:
     """None if it is too large to write."""
     return math.exp(weight) if weight < _MAX_LOG_ODDS else None
+
+
+def calibrate(model: Model, spill: Spill, solution: Solution) -> None:
+    """Give the intervals the fit's errors, widened to what new events would have.
+
+    With k weights fitted to n events, that is by n / (n − k), as in generalised cross-validation.
+    """
+    intervals, count = model.intervals[model.serving], solution.summary.evidence
+    free = min(1 + model.encoder.shape.columns + model.encoder.shape.terms, count / 2)
+    for rows, targets, weights, offsets in spill:
+        fitted = model.learner.predict(rows, Context(offsets))
+        intervals.learn_fitted(fitted, targets, weights, count / (count - free))
 
 
 def score_in_sample(trainer: Trainer, spill: Spill) -> None:

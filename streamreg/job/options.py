@@ -110,6 +110,8 @@ class Options:
                 found[name] = _inheriting(ModelSettings(main.model) if name in standalone else main, values)
             except UsageError as error:
                 raise UsageError(f"--challenger {name}: {error}") from None
+            if "interval" in values:
+                raise UsageError(f"--challenger {name} has the job's --interval, and cannot be given another")
             if found[name].task != main.task or "threshold" in values:
                 raise UsageError(
                     f"--challenger {name} must predict the same kind of thing as --model {main.model}; "

@@ -41,6 +41,8 @@ class Context(NamedTuple):
     flags: NDArray[np.int32] | None = None
     lasting: Floats | None = None
     """The learner writes these: each event's flags, and for those flagged LASTING that prediction."""
+    deviations: Floats | None = None
+    """If given, a learner that keeps variances writes the standard deviation of each margin, by event and output."""
 
     def between(self, first: int, last: int) -> "Context":
         parts: dict[str, Any] = {name: own[first:last] for name, own in self._asdict().items() if own is not None}

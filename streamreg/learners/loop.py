@@ -66,6 +66,7 @@ class Examples(Struct):
     offsets, times, lasting, memos = address(), address(), address(), address()
     key_slots, flags, memo_rows = address(np.int32), address(np.int32), address(np.int64)
     has_offsets, has_times, has_lasting, has_flags, has_memo_rows = size(), size(), size(), size(), size()
+    deviations = address()
     rows, columns, outputs, memo_size, memo_count = size(), size(), size(), size(), size()
     entries = size()
     """The length of `slots` and `values`."""

@@ -74,6 +74,9 @@ class ModelSettings:
         "Predict for labels that are this late: a count of events, or a time. Default: as they are.",
         metavar="WHEN",
     )
+    interval: float | None = option(
+        None, "Give each regression answer `lower` and `upper`, which hold this share of the labels.", metavar="P"
+    )
     penalty: float | None = option(
         None, "The penalty's strength: 0.01 for ridge, lasso and elastic-net, otherwise none.", metavar="LAMBDA"
     )
@@ -149,6 +152,7 @@ class ModelSettings:
             "epsilon": (0 <= self.epsilon < math.inf, "of 0 or more"),
             "power": (1 < self.power < 2, "between 1 (which is --model poisson) and 2 (which is --model gamma)"),
             "threshold": (0 < self.threshold < 1, "between 0 and 1"),
+            "interval": (self.interval is None or 0 < self.interval < 1, "between 0 and 1, such as 0.9"),
             "term_memory": (self.term_memory >= 1, "of 1 or more"),
             "penalty": (self.penalty is None or 0 <= self.penalty < math.inf, "of 0 or more"),
             "l1_ratio": (self.l1_ratio is None or 0 <= self.l1_ratio <= 1, "from 0 to 1"),
@@ -187,6 +191,7 @@ class ModelSettings:
             "power": (model == "tweedie", "--model tweedie"),
             "threshold": (model == "logistic", "--model logistic"),
             "balance": (self.task != "regression", "--model logistic or softmax"),
+            "interval": (self.task == "regression", "a regression model"),
             "term_memory": (model == "softmax", "--model softmax"),
             "penalty": (model != "local", "a model other than local"),
             "l1_ratio": (self.penalty is not None or model in _L1_RATIOS, "a --penalty"),

@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,9 @@ from streamreg.models.keys.models import KeyedBatch, KeyModels
 from streamreg_base.errors import UsageError
 from streamreg_base.options import as_values, build
 from streamreg_base.rows import Floats, Integers, Rows, Shape
+
+if TYPE_CHECKING:
+    from streamreg.models.intervals.conformal import Intervals
 
 MAIN = "main"
 
@@ -50,7 +53,10 @@ class Predictions(NamedTuple):
 
 
 class Model:
-    """Predictions are rows by 1 for a regression, and rows by the classes known so far for a classifier."""
+    """Predictions are rows by 1 for a regression, and rows by the classes known so far for a classifier.
+
+    With `--interval` a regression has three columns: the prediction, `lower` and `upper`.
+    """
 
     def __init__(
         self,
@@ -66,6 +72,15 @@ class Model:
         learners = {name: make_learner(own) for name, own in {MAIN: settings, **challengers}.items()}
         self.keys = None if features.by is None else KeyModels(key_settings, learners)
         self.learners: Mapping[str, Learner] = self.keys.learners if self.keys else learners
+        self.intervals: dict[str, Intervals] = {}
+        """By learner."""
+        if settings.interval is not None:
+            from streamreg.models.intervals import conformal
+
+            for name, learner in learners.items():
+                self.intervals[name] = conformal.Intervals(learner.settings, settings.interval, bool(self.keys))
+        if self.keys:
+            self.keys.renumbered += [own.keep_keys for own in self.intervals.values()]
         self.serving = MAIN
         self.events = 0
         """How many were learned."""
@@ -93,6 +108,11 @@ class Model:
     def has_estimate(self) -> bool:
         """Whether the learner that serves has had a label, or another model's weights."""
         return self.blank_at.get(self.serving) != self.events
+
+    @property
+    def memo_names(self) -> set[str]:
+        """Those under which it asks a `MemoStore` for memos."""
+        return {*self.learners, *map(_interval_memos, self.intervals)}
 
     @property
     def needs_times(self) -> bool:
@@ -142,20 +162,22 @@ class Model:
                 uninformed = int(teaching[0]) + 1
             elif uninformed:
                 self.blank_at[name] = self.events
-            found[name] = self._teach(name, batch, key_slots, times, memos)._replace(
+            found[name] = self._teach(name, batch, key_slots, times, memos, uninformed)._replace(
                 uninformed=uninformed, key_slots=key_slots
             )
         return found
 
     def predict(self, batch: EncodedBatch, flags: NDArray[np.int32] | None = None) -> Floats:
         """`flags`, which start as zeros, get those of a `Context`."""
-        return self._predict(self.learner, batch, self.key_slots(batch), flags)
+        key_slots = self.key_slots(batch)
+        values = self._predict(self.learner, batch, key_slots, flags)
+        return self.intervals[self.serving].answer(values, key_slots) if self.intervals else values
 
     def set_age(self, events: float) -> None:
         """Predict as for a state that is so many events old: 0 for the live θ, infinity for the lasting one."""
         self.is_live = events == 0
-        for learner in self.learners.values():
-            learner.set_age(events)
+        for part in (*self.learners.values(), *self.intervals.values()):
+            part.set_age(events)
 
     def key_slots(self, batch: EncodedBatch) -> KeySlots | None:
         """Where the events' keys have their models, if there are keys."""
@@ -172,8 +194,8 @@ class Model:
     ) -> Callable[[], None]:
         """`learn`, or `predict` if the target is NaN, for one event in buffers that are refilled, as `Learner.bind`.
 
-        `predictions` gets the serving learner's outputs, and `events` is left to the caller. The result stays valid
-        while only bound calls, and `reserve` for new terms, change the model.
+        `predictions` gets the serving learner's outputs, with any interval; `events` is left to the caller. The result
+        stays valid while only bound calls, and `reserve` for new terms, change the model.
         """
         key_slots, steps = np.full(1, NO_KEY, np.int32), []
         if self.keys and keys is not None:
@@ -185,13 +207,36 @@ class Model:
             outputs = predictions if name == self.serving else np.empty_like(predictions)
             if name != MAIN:
                 steps.append(functools.partial(_screen, learner, targets, own))
-            steps.append(learner.bind(rows, own, weights, outputs, Context(offsets, key_slots)))
+            context = Context(offsets, key_slots)
+            if self.intervals:
+                steps.append(self._bind_with_interval(name, rows, own, weights, outputs, context))
+            else:
+                steps.append(learner.bind(rows, own, weights, outputs, context))
 
         def run() -> None:
             for step in steps:
                 step()
 
         return run if len(steps) > 1 else steps[0]
+
+    def _bind_with_interval(
+        self, name: str, rows: Rows, targets: Floats, weights: Floats, answers: Floats, context: Context
+    ) -> Callable[[], None]:
+        intervals, keys, predictions = self.intervals[name], self.keys, np.empty((1, 1))
+        context = context._replace(flags=np.zeros(1, np.int32), lasting=np.empty((1, 1)))
+        step = self.learners[name].bind(rows, targets, weights, predictions, context)
+        judge = intervals.bind(predictions, targets, weights, context, answers, np.empty((1, 3)))
+
+        def run() -> None:
+            step()
+            if math.isnan(targets.item()):
+                intervals.answer(predictions, context.key_slots, answers)
+                return
+            if keys:
+                intervals.reserve(len(keys.directory))
+            judge()
+
+        return run
 
     def choose(self, predictions: Floats, labels: tuple[str, ...]) -> Integers | None:
         """Each row's class, for a classifier."""
@@ -212,6 +257,7 @@ class Model:
                 name: {"settings": as_values(learner.settings), "state": learner.state()}
                 for name, learner in self.learners.items()
             },
+            "intervals": {name: own.state() for name, own in self.intervals.items()},
             "serving": self.serving,
             "events": self.events,
             "blank_at": self.blank_at,
@@ -223,6 +269,8 @@ class Model:
         self.encoder.restore(state["encoder"])
         for name in self.learners.keys() & state["learners"].keys():
             self.learners[name].restore(state["learners"][name]["state"])
+        for name in self.intervals.keys() & state["intervals"].keys():
+            self.intervals[name].restore(state["intervals"][name])
         if self.keys:
             self.keys.restore(state["keys"])
         self.serving, self.events = state["serving"], state["events"]
@@ -240,7 +288,8 @@ class Model:
     def changes_since(self, base: dict[str, Any]) -> dict[str, Any]:
         """What `merge` needs of a worker's copy, which was restored from `base`."""
         learners = {name: own.changes_since(base["learners"][name]["state"]) for name, own in self._mergeable()}
-        return {"events": self.events - base["events"], "encoder": self.encoder.state(), "learners": learners}
+        changes = {"events": self.events - base["events"], "encoder": self.encoder.state(), "learners": learners}
+        return changes | {"intervals": {name: own.state() for name, own in self.intervals.items()}}
 
     def merge(self, changes: Sequence[dict[str, Any]]) -> list[Places]:
         """The workers went on from this state. Returns where each one's features and classes are now."""
@@ -248,6 +297,8 @@ class Model:
         self.reserve()
         for name, learner in self._mergeable():
             learner.merge([own["learners"][name] for own in changes], places)
+        for name, intervals in self.intervals.items():
+            intervals.merge([own["intervals"][name] for own in changes], [np.empty(0, np.int64)] * len(changes))
         self.events += sum(own["events"] for own in changes)
         return places
 
@@ -257,7 +308,13 @@ class Model:
             yield name, learner
 
     def _teach(
-        self, name: str, batch: EncodedBatch, key_slots: KeySlots | None, times: Floats | None, memos: MemoStore | None
+        self,
+        name: str,
+        batch: EncodedBatch,
+        key_slots: KeySlots | None,
+        times: Floats | None,
+        memos: MemoStore | None,
+        uninformed: int,
     ) -> Predictions:
         learner, (columns, terms, classes), targets = self.learners[name], batch.shape, batch.targets
         if name != MAIN:
@@ -276,6 +333,12 @@ class Model:
         outputs = learner.learn(batch.rows, targets, batch.weights, context)
         if earlier is not None:
             return Predictions.plain(earlier)
+        if intervals := self.intervals.get(name):
+            intervals.reserve(len(self.keys.directory) if self.keys else 0)
+            table, rows = memos(_interval_memos(name), intervals.memo_size) if memos else (None, None)
+            context = context._replace(memos=table, memo_rows=rows)
+            outputs, lasting = intervals.learn(outputs, targets, batch.weights, context, uninformed)
+            return Predictions(outputs, flags, lasting)
         lasting = lasting.take(flagged(flags, LASTING), axis=0)
         return Predictions(self._by_class(outputs, classes), flags, self._by_class(lasting, classes))
 
@@ -300,6 +363,10 @@ class Model:
 
 def flagged(flags: NDArray[np.int32], flag: int) -> Integers:
     return np.flatnonzero(flags & flag != 0)  # numpy searches booleans several times faster than integers.
+
+
+def _interval_memos(name: str) -> str:
+    return f"{name} interval"
 
 
 def _keyed(batch: EncodedBatch, events: Events | None) -> KeyedBatch:

@@ -227,7 +227,7 @@ def test_every_part_of_the_state_is_known_to_the_merge(tmp_path):
     settings, refused = {"metrics", "features", "promotions", "serving"}, {"join", "unique", "promotion_test", "keys"}
     refused |= {"label_delay", "label_filter", "before_end"}
     settings |= {"standalone", "blank_at"}
-    merged = {"counts", "events", "last_event_at", "scoreboards", "drift", "encoder", "learners"}
+    merged = {"counts", "events", "last_event_at", "scoreboards", "drift", "encoder", "learners", "intervals"}
     assert {*trainer.state(), *trainer.model.state()} == settings | refused | merged
     state = trainer.model.encoder.state()
     assert set(state) == {

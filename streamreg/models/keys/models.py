@@ -68,6 +68,8 @@ class KeyModels:
         self._multiclass = any(own.settings.task == "multiclass" for own in learners.values())
         self._latest: KeySlots = np.empty(0, np.int32)
         self._warned = False
+        self.renumbered: list[Callable[[Integers], None]] = []
+        """Told the former slots of the keys that stay, when the others are evicted to make room."""
 
     @property
     def limit(self) -> int:
@@ -122,7 +124,11 @@ class KeyModels:
             terms = max(terms, int(self._terms_needed(rows).max(initial=0)))
         self.room = Room(*map(max, self.room, self._room_for(shape)._replace(terms=terms)))
         limit = self.limit
-        self._fit_learners(limit, self.directory.shrink(limit) if len(self.directory) > limit else None)
+        kept = self.directory.shrink(limit) if len(self.directory) > limit else None
+        self._fit_learners(limit, kept)
+        if kept is not None:
+            for tell in self.renumbered:
+                tell(kept)
         return limit
 
     def _fit_learners(self, capacity: int, kept: Integers | None = None) -> None:

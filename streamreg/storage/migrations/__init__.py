@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from streamreg.storage.migrations.calendar import keep_calendar
+from streamreg.storage.migrations.intervals import add_intervals
 from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
 from streamreg.storage.migrations.key_columns import list_key_columns
 from streamreg.storage.migrations.learners import name_fields
@@ -28,6 +29,7 @@ STEPS: dict[int, list[Step]] = {
         separate_baselines,
         keep_calendar,
         list_key_columns,
+        add_intervals,
     ],
 }
 """From each version to the next."""

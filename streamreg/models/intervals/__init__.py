@@ -1,0 +1,1 @@
+"""Conformal prediction intervals, learned from a regression's errors. They see predictions, never a learner."""

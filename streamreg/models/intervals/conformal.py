@@ -1,0 +1,140 @@
+"""One learner's intervals."""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from streamreg.learners.contract import LASTING, Context, KeySlots, State
+from streamreg.learners.online import HALF_FRESH
+from streamreg.learners.settings import ModelSettings
+from streamreg.learners.state.fields import Arrays
+from streamreg.learners.state.merge import WorkerState, merge_fields
+from streamreg.models.intervals.loop import MEMO_SIZE, answer_events, learn_events, read_reaches
+from streamreg.models.intervals.state import GROUP, POOLED, PRIOR_INFORMATION, ROOM, ROW, IntervalState
+from streamreg_base.rows import Floats, Integers
+
+_NO_KEYS, _NO_MEMOS, _NO_ROWS = np.empty(0, np.int32), np.empty((0, MEMO_SIZE)), np.empty(0, np.int64)
+_BY_ROW = [name for name, field in IntervalState.stored_fields().items() if field.axes == (ROW,)]
+
+
+class Intervals:
+    """Turns predictions into answers, whose columns are the prediction, `lower` and `upper`.
+
+    The bounds are NaN until an error is known. As for a learner, no bit depends on how a stream is cut into calls.
+    """
+
+    memo_size = MEMO_SIZE
+
+    def __init__(self, settings: ModelSettings, coverage: float, has_keys: bool) -> None:
+        self._given, self.coverage = (settings, coverage, has_keys), coverage
+        self._struct = s = IntervalState()
+        s.has_keys, s.miss_rate = has_keys, 1 - coverage
+        s.is_relative, s.is_count = settings.model in ("gamma", "log-linear"), settings.model in ("poisson", "tweedie")
+        s.prior_information = PRIOR_INFORMATION
+        self._resize(1, {})
+        read_reaches(s.address)
+
+    @property
+    def has_errors(self) -> bool:
+        return bool(self._struct.labels)
+
+    def reserve(self, keys: int) -> None:
+        """Before the first label of each of these keys."""
+        s = self._struct
+        if keys >= s.capacity[ROW]:
+            self._resize(keys + 1, s.arrays(), max(keys + 1, 2 * s.capacity[ROW]))
+        elif keys >= s.rows:
+            s.rows = keys + 1
+
+    def keep_keys(self, kept: Integers) -> None:
+        """These key slots become the first ones, and the others go."""
+        arrays, rows = self._struct.arrays(), np.append(POOLED, kept[kept + 1 < self._struct.rows] + 1)
+        self._resize(len(rows), arrays | {name: arrays[name][rows] for name in _BY_ROW})
+
+    def _resize(self, rows: int, arrays: Arrays, room: int = 0) -> None:
+        self._struct.rows = rows
+        self._struct.renew({**ROOM, ROW: max(rows, room)}, arrays)
+
+    def learn(
+        self, predictions: Floats, targets: Floats, weights: Floats, context: Context, first: int = 0
+    ) -> tuple[Floats, Floats]:
+        """Each event's answer as it was made when the event came, and the lasting θ's for the events flagged so.
+
+        The `context` is the one that the learner wrote, but with this object's memos. Before `first` are no estimates.
+        """
+        assert context.flags is not None
+        answers, lasting = np.empty((len(targets), 3)), np.empty((np.count_nonzero(context.flags & LASTING), 3))
+        plain = functools.partial(np.ascontiguousarray, dtype=float)
+        self.bind(plain(predictions), plain(targets), plain(weights), context, answers, lasting, first)()
+        return answers, lasting
+
+    def learn_fitted(self, predictions: Floats, targets: Floats, weights: Floats, widening: float) -> None:
+        """For a θ that was fitted to these events, whose errors are thus too small by the factor `widening`."""
+        fitted, s = predictions[:, 0], self._struct
+        with np.errstate(all="ignore"):
+            wide = fitted * (targets / fitted) ** widening if s.is_relative else fitted + (targets - fitted) * widening
+        # A label keeps its sign, and 0 stays 0, as the lower bound goes by those.
+        wide = np.where(targets > 0, np.maximum(wide, targets / 2), np.where(targets < 0, np.minimum(wide, targets), 0))
+        context = Context(flags=np.full(len(targets), LASTING, np.int32), lasting=predictions)
+        self.learn(predictions, wide, weights, context)
+
+    def bind(
+        self,
+        predictions: Floats,
+        targets: Floats,
+        weights: Floats,
+        context: Context,
+        answers: Floats,
+        lasting: Floats,
+        first: int = 0,
+    ) -> Callable[[], None]:
+        """`learn` for buffers that are refilled."""
+        keys = _NO_KEYS if context.key_slots is None else context.key_slots
+        memos = (_NO_MEMOS, _NO_ROWS) if context.memos is None else (context.memos, context.memo_rows)
+        said = predictions, context.lasting, context.flags
+        return functools.partial(
+            learn_events, self._struct.address, *said, targets, weights, keys, *memos, first, answers, lasting
+        )
+
+    def answer(self, predictions: Floats, key_slots: KeySlots | None, answers: Floats | None = None) -> Floats:
+        """Changes nothing, so threads may share this object."""
+        answers = np.empty((len(predictions), 3)) if answers is None else answers
+        answer_events(self._struct.address, predictions, _NO_KEYS if key_slots is None else key_slots, answers)
+        return answers
+
+    def set_age(self, events: float) -> None:
+        """As `Learner.set_age`: `answer` moves from the live θ's errors to the lasting θ's."""
+        self._struct.freshness = 1 / (1 + events / (HALF_FRESH * (1 + self._struct.delay)))
+
+    def state(self) -> State:
+        return {"coverage": self.coverage, "arrays": self._struct.arrays()}
+
+    def restore(self, state: State) -> None:
+        """The errors serve any coverage, so it need not be the stored one."""
+        self._resize(len(state["arrays"]["seen"]), state["arrays"])
+        if state["coverage"] != self.coverage:
+            self._struct.reset(["tilt"])
+            read_reaches(self._struct.address)
+
+    def merge(self, states: Sequence[State], key_slots: Sequence[Integers]) -> None:
+        """The workers went on from this state. `key_slots` has the merged slot for each of a worker's own, or -1."""
+        s, workers = self._struct, []
+        for state, slots in zip(states, key_slots, strict=True):
+            arrays = state["arrays"]
+            rows = np.append(POOLED, np.where(slots < 0, -1, slots + 1))[: len(arrays["seen"])]
+            self.reserve(int(rows.max()))
+            news = {ROW: np.maximum(arrays["seen"] - s.seen[rows], 0), GROUP: arrays["errors"] - s.errors}
+            workers.append(WorkerState(arrays, float(arrays["labels"]) - s.labels, {ROW: rows}, news))
+        merge_fields(s, [worker for worker in workers if worker.events], s.stored_fields())
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...], State]:
+        return type(self), self._given, self.state()
+
+    def __setstate__(self, state: State) -> None:
+        self.restore(state)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return copy.copy(self)

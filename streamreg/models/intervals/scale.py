@@ -1,0 +1,111 @@
+"""Forecasts the size of an event's error, on each side of its prediction.
+
+    scale = s · exp(w · f)
+
+s is the key's mean absolute error. The features f are logarithms: of its recent errors over s, of all keys' errors over
+s, and of where the prediction lies among the key's others. The weights w are those of a gamma regression of the errors'
+sizes, by online Fisher scoring (McCullagh and Nelder, 1989).
+"""
+
+import math
+
+from streamreg.models.intervals.packing import item, rough_exp, rough_log, vector_of
+from streamreg.models.intervals.state import AGES, LASTING, POOLED, IntervalState
+from streamreg_base.compiled import jitable
+from streamreg_base.vector import WIDTH, Real, floats, maximum, minimum, total
+
+SLOW, MEDIUM, FAST, BIAS = 1 / 1024, 1 / 32, 1 / 4, 1 / 4
+"""The rates of the running means."""
+OUTLIER = 6.0
+"""An error counts as at most so many usual ones."""
+WIDEST_GAP = 16.0
+"""The slow mean stays within this factor of the medium one, so that a key's first wild errors are soon forgotten."""
+_TINY, _ROUNDING, _MOST_RATIO, _MOST_EXPONENT = 1e-290, 1e-13, 1e12, 40.0
+
+
+@jitable
+def age_of(state: IntervalState, row: int) -> int:
+    if not state.has_keys:
+        return AGES - 1
+    seen = state.seen[row] if row != POOLED else 0.0
+    return int(seen > 0) + int(seen > 2) + int(seen > 7) + int(seen > 31)
+
+
+@jitable
+def features_of(state: IntervalState, row: int, prediction: float, group: int) -> tuple[float, Real]:
+    """s and f. A θ that no longer learns is told no recent errors, so its groups do without them."""
+    floor = _ROUNDING * (1.0 if state.is_relative else abs(prediction)) + _TINY
+    slow, pooled = state.slow_error[row] + floor, state.slow_error[POOLED] + floor
+    medium, fast, bias = state.medium_error[row] + floor, state.fast_error[row] + floor, state.bias[row]
+    if group >= LASTING:
+        medium, fast, bias = slow, slow, 0.0
+    magnitude, distance = state.magnitude[row] + _TINY, prediction - state.centre[row]
+    spread = state.spread[row] + 0.05 * abs(distance) + (_TINY if state.is_relative else 0.5 * slow)
+    tops = (
+        math.e,
+        0.95 * medium + 0.05 * slow,
+        0.8 * fast + 0.2 * medium,
+        pooled,
+        0.95 * min(abs(prediction), 100 * magnitude) + 0.05 * magnitude,
+        spread + max(distance, 0.0),
+        spread + max(-distance, 0.0),
+        fast + 0.5 * bias,
+    )
+    bottoms = (1.0, slow, medium, slow, magnitude, spread, spread, fast - 0.5 * bias)
+    return slow, rough_log(minimum(maximum(vector_of(tops) / vector_of(bottoms), 1 / _MOST_RATIO), _MOST_RATIO))
+
+
+@jitable
+def scale_of(state: IntervalState, group: int, side: int, base: float, features: Real) -> float:
+    exponent = total(state.weights[group][side] * features)
+    return base * rough_exp(minimum(maximum(exponent, -_MOST_EXPONENT), _MOST_EXPONENT))
+
+
+@jitable
+def follow(state: IntervalState, row: int, prediction: float, error: float, present: float) -> None:
+    """Add an event to a row's running means. They forget their first events faster than a plain mean would.
+
+    `present` is the error that the model would make now. With late labels it tells sooner that a change was followed.
+    """
+    seen = state.seen[row] = state.seen[row] + 1
+    early = 2 / (seen + 1) if seen < 2 / SLOW else 0.0
+    slow, medium, fast = state.slow_error[row], state.medium_error[row], state.fast_error[row]
+    most = OUTLIER * max(slow, fast) if slow > 0 and seen > 2 else math.inf
+    size, present = min(abs(error), most), min(max(present, -most), most)
+    medium += max(early, MEDIUM) * (size - medium)
+    rate = max(early, SLOW)
+    state.slow_error[row], state.medium_error[row] = min(slow + rate * (size - slow), WIDEST_GAP * medium), medium
+    state.fast_error[row] = fast + max(early, FAST) * (abs(present) - fast)
+    state.bias[row] += max(early, BIAS) * (present - state.bias[row])
+    state.centre[row] += rate * (prediction - state.centre[row])
+    state.spread[row] += rate * (abs(prediction - state.centre[row]) - state.spread[row])
+    state.magnitude[row] += rate * (abs(prediction) - state.magnitude[row])
+
+
+@jitable
+def forget(state: IntervalState, row: int) -> None:
+    """For a key that takes another's slot."""
+    state.seen[row] = state.slow_error[row] = state.medium_error[row] = state.fast_error[row] = 0.0
+    state.bias[row] = state.centre[row] = state.spread[row] = state.magnitude[row] = 0.0
+
+
+@jitable
+def note_size(state: IntervalState, group: int, side: int, features: Real, score: float) -> None:
+    """`score` is the error's size over its scale. The weights move only in `refit`."""
+    state.gradients[group][side] += features * (min(score, OUTLIER) - 1)
+    information = state.information[group][side]
+    for j in range(WIDTH):
+        information[j] += features * item(features, j)
+
+
+@jitable
+def refit(state: IntervalState, group: int, side: int, kept: float) -> None:
+    """One Gauss-Seidel sweep towards Newton's step. What is left of the gradient waits for the next."""
+    information = state.information[group][side]
+    gradient, weights = floats(state.gradients[group] + side), floats(state.weights[group] + side)
+    for j in range(WIDTH):
+        step = gradient[j] / floats(information + j)[j]
+        weights[j] += step
+        state.gradients[group][side] -= information[j] * step
+        information[j] *= kept
+        floats(information + j)[j] += (1 - kept) * item(state.prior_information, j)

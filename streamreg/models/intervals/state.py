@@ -1,0 +1,73 @@
+"""What intervals keep: running means for each key, and a model of the errors for each group of events."""
+
+import numpy as np
+
+from streamreg.learners.state import merge
+from streamreg.learners.state.fields import LANE, Axis, Struct, size, stored, transient
+from streamreg_base.rows import Floats
+from streamreg_base.vector import WIDTH
+
+AGES = 5
+"""Events are grouped by how many labels their key has had: 0, up to 2, up to 7, up to 31, or more."""
+LIVE, LASTING = 0, AGES
+"""The first group for the errors of each θ."""
+BELOW, ABOVE = 0, 1
+OCTAVES, LEAST_OCTAVE = 16, -6
+"""A histogram's range, in powers of 2. Each has eight bins."""
+MAGNITUDES = 64
+POOLED = 0
+"""The row of all events together. A key's row is its slot plus 1."""
+
+ROW = Axis("row", interleaved=True)
+GROUP, SIDE, FEATURE, OCTAVE, MAGNITUDE = map(Axis, ("group", "side", "feature", "octave", "magnitude"))
+ROOM = {GROUP: 2 * AGES, SIDE: 2, FEATURE: WIDTH, OCTAVE: OCTAVES, MAGNITUDE: MAGNITUDES}
+
+PRIOR_INFORMATION = (3.0, 8.0, 8.0, 2.0, 8.0, 16.0, 16.0, 16.0)
+"""For each feature of the scale, in the order of `features_of`."""
+
+
+def _prior_weights(state: "IntervalState") -> Floats:
+    """Recent errors say something, a young key leans on the other keys, and a count's noise grows as its root."""
+    weights, (recent, pooled, magnitude) = np.zeros((2, AGES, WIDTH)), (1, 3, 4)
+    weights[0, :, recent], weights[:, 1:-1, pooled] = 0.3, (0.5, 0.3, 0.1)
+    weights[:, :, magnitude] = 0.5 * state.is_count
+    return weights.reshape(-1, 1, WIDTH)
+
+
+class IntervalState(Struct):
+    rows = size(ROW)
+    has_keys, is_relative = size(), size()
+    """Errors are relative, as ln(label / prediction), where labels must be above 0."""
+    is_count = size()
+    """Labels are 0 or more."""
+    miss_rate = transient()
+    """1 − P."""
+    prior_information = transient(LANE)
+
+    labels = stored(merge=merge.whole_mean)
+    mean_weight = stored(merge=merge.mean)
+    has_negative = stored(merge=merge.largest)
+    delay = stored(merge=merge.mean)
+    """The mean number of labels that came between an event and its own."""
+    freshness = stored(merge=merge.leader, first=1.0)
+    """The live errors' part in an interval that is not learned from. The lasting θ's errors have the rest."""
+    zero_rates, zero_counts = stored(MAGNITUDE, merge=merge.mean), stored(MAGNITUDE, merge=merge.mean)
+    """How often the label is 0, by the prediction's power of 2."""
+
+    seen = stored(ROW, merge=merge.mean)
+    slow_error, medium_error, fast_error = (stored(ROW, merge=merge.mean) for _ in range(3))
+    """Running means of the absolute error."""
+    bias = stored(ROW, merge=merge.mean)
+    """That of the signed error."""
+    centre, spread, magnitude = (stored(ROW, merge=merge.mean) for _ in range(3))
+    """Those of the prediction, of its distance from that centre, and of its absolute value."""
+
+    errors = stored(GROUP, merge=merge.whole_mean)
+    weights = stored(GROUP, SIDE, LANE, merge=merge.mean, first=_prior_weights)
+    gradients = stored(GROUP, SIDE, LANE, merge=merge.mean)
+    information = stored(GROUP, SIDE, FEATURE, LANE, merge=merge.mean, first=lambda s: np.diag(s.prior_information))
+    """See `streamreg.models.intervals.scale`."""
+    histograms, mass = stored(GROUP, SIDE, OCTAVE, LANE, merge=merge.mean), stored(GROUP, merge=merge.mean)
+    tilt, spare_misses = stored(GROUP, merge=merge.mean), stored(GROUP, merge=merge.mean)
+    reach = stored(GROUP, SIDE, merge=merge.mean)
+    """See `streamreg.models.intervals.quantiles`."""
