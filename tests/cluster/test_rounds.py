@@ -193,7 +193,7 @@ REFUSALS = {
 }
 WORKING = """
     target features ignore categorical text sparse classes time weight offset missing date_order cross poly degree
-    max_categories term_memory horizon unwrap derive where
+    max_categories term_memory horizon interval unwrap derive where
     model loss quantile huber_delta epsilon power threshold balance penalty l1_ratio optimizer step_size step_decay
     momentum forgetting standardise init seed
     window tolerance checkpoint checkpoint_every init_from keep_positions predictions dead_letter overwrite

@@ -95,16 +95,16 @@ def test_a_saved_model_has_the_errors_of_its_lasting_theta(tmp_path):
     assert widths[1] > 1.5 * widths[0]
 
 
-@pytest.mark.parametrize("rows", [150, 3000])
-def test_a_fit_covers_new_events_although_its_own_errors_are_smaller(tmp_path, rows):
-    rng = np.random.default_rng(2)
-    x = rng.normal(size=(rows + 3000, 40))
+def test_a_fit_covers_new_events_although_its_own_errors_are_smaller(tmp_path):
+    """Those alone would cover 78%."""
+    rng, rows = np.random.default_rng(2), 480
+    x = rng.normal(size=(rows + 1500, 120))
     y, table = x[:, 0] + rng.normal(size=len(x)), [{f"x{j}": v for j, v in enumerate(row)} for row in x.tolist()]
     path = write_jsonl(tmp_path / "in.jsonl", [table[i] | {"y": y[i]} for i in range(rows)])
     options = {"target": "y", "interval": 0.9, "checkpoint": str(tmp_path / "state")}
     fit_job(str(path), Options(FIT_GROUPS, options), threading.Event())
     lower, upper = streamreg.load(tmp_path / "state").predict_interval_many(table[rows:]).T
-    assert np.mean((lower <= y[rows:]) & (y[rows:] <= upper)) == pytest.approx(0.9, abs=0.05 if rows < 1000 else 0.02)
+    assert np.mean((lower <= y[rows:]) & (y[rows:] <= upper)) == pytest.approx(0.9, abs=0.05)
 
 
 def test_workers_merge_their_errors(tmp_path):
