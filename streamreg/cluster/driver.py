@@ -195,6 +195,7 @@ class Driver:
             for role, pieces in report.lines.items():
                 for lines in pieces:
                     self._sinks[role].write(lines)
+            self._housekeeping.outputs.note_rejects(report.rejects)
             share.take(report)
         if any(report.position is not None for _, report in reports):
             starts = {name: entry for _, report in reports for name, entry in report.starts.items()}

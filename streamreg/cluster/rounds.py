@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from streamreg.engine.outputs import LatestReject
 from streamreg.engine.trainer import Fork
 from streamreg_base.errors import StreamregError, UsageError
 from streamreg_connectors.source import Position, Status
@@ -50,6 +51,7 @@ class Report(NamedTuple):
     lines: dict[str, list[pa.LargeStringArray]]
     """For each sink."""
     logs: list[logging.LogRecord]
+    rejects: dict[str, LatestReject]
     status: Status
     full: bool
     """The round ended early, at its limit of events or of output."""

@@ -126,6 +126,7 @@ class Worker:
             starts,
             {role: sink.take() for role, sink in self._held.items()},
             [self._logs.get() for _ in range(self._logs.qsize())],
+            self._outputs.take_rejects(),
             feed.source.status(),
             full,
             feed.ended,

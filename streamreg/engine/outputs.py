@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self
+from typing import NamedTuple, Self
 
 import pyarrow as pa
 
@@ -24,6 +24,13 @@ _LOG_BURST, _LOG_SECONDS = 20, 3.0
 """Rejections are logged up to a burst, and then one in so many seconds."""
 
 
+class LatestReject(NamedTuple):
+    time: float
+    """Unix seconds."""
+    description: str
+    """Its place and the cause."""
+
+
 class Outputs:
     def __init__(self, sinks: Mapping[str, Sink], keep: tuple[str, ...] = ()) -> None:
         """The sinks are keyed by PREDICTIONS or DEAD_LETTER. `keep` names columns to copy to the predictions."""
@@ -31,6 +38,8 @@ class Outputs:
         self._writer = ThreadPoolExecutor(1, "write")
         self._pending: collections.deque[Future[None]] = collections.deque()
         self._allowance, self._allowed_at, self._unlogged = float(_LOG_BURST), time.monotonic(), 0
+        self.latest_rejects: dict[str, LatestReject] = {}
+        """By reason. It is replaced whole, as other threads read it."""
 
     def __enter__(self) -> Self:
         return self
@@ -49,8 +58,18 @@ class Outputs:
     def reject(self, batch: Batch, faults: Sequence[Fault]) -> None:
         if faults:
             self._log(batch, faults)
+            last, now = {fault.reason: fault for fault in faults}, time.time()
+            self.note_rejects({reason: LatestReject(now, describe_fault(batch, own)) for reason, own in last.items()})
             if DEAD_LETTER in self.sinks:
                 self._submit(DEAD_LETTER, lambda: rejection_records(batch, faults))
+
+    def note_rejects(self, rejects: Mapping[str, LatestReject]) -> None:
+        self.latest_rejects = {**self.latest_rejects, **rejects}
+
+    def take_rejects(self) -> dict[str, LatestReject]:
+        """For a worker, which hands them to the driver."""
+        rejects, self.latest_rejects = self.latest_rejects, {}
+        return rejects
 
     def flush(self) -> dict[str, Mark]:
         self._wait(0)

@@ -45,6 +45,7 @@ class Wiring(contextlib.ExitStack):
         self.events, self.endless = self._sources[EVENTS], any(own.endless for own in self._sources.values())
         self.statuses: dict[str, Callable[[], Status]] = {}
         """What the server asks of each source and sink, by role."""
+        self.view = View()
         if self.events.needs_target and options[FeatureSettings].target is None:
             raise UsageError("name the field to predict with --target")
         options.check_labels(self.events.has_timestamps)
@@ -59,17 +60,18 @@ class Wiring(contextlib.ExitStack):
 
     def start(self, reads: bool = True) -> tuple[Committer, list[Publisher]]:
         """Resume or begin the job, serve its model and open its sinks. It `reads` unless workers do so for it."""
-        folder, view = self.folder(), View()
+        folder, view = self.folder(), self.view
         show = self.enter_context(serving(self._options, self.endless, view))
         trainer, progress = prepare(self._options, folder, self.endless)
         sources, outputs = self.sources(progress) if reads else {}, self.outputs()
         parts: dict[str, Source | Sink] = {**sources, **outputs.sinks}
         self.statuses = {EVENTS: lambda: Status(ready=False)} | {role: part.status for role, part in parts.items()}
         view.statuses = lambda: [(role, status()) for role, status in self.statuses.items()]
+        view.rejects = lambda: outputs.latest_rejects
+        committer = Committer(trainer, progress, sources, outputs, folder, self._options[CheckpointSettings].interval)
         publishers = [Publisher(show, SERVED_EVERY)] if show else []
         for publisher in publishers:  # At once, since a sink may be down.
-            publisher.publish(trainer, progress, ())
-        committer = Committer(trainer, progress, sources, outputs, folder, self._options[CheckpointSettings].interval)
+            publisher.publish(trainer, progress, committer.measures())
         committer.changed = len(trainer.model.learners) > 1  # `promote` looks for challengers in the checkpoint.
         self.open_sinks(committer)
         return committer, publishers

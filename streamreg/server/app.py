@@ -1,5 +1,6 @@
 """The HTTP routes."""
 
+import time
 import traceback
 from collections.abc import Awaitable, Callable
 
@@ -17,6 +18,7 @@ from streamreg.server.limits import SMALL_BODY_BYTES
 from streamreg.server.predict import answer
 from streamreg.server.prometheus import CONTENT_TYPE, Exporter
 from streamreg.server.settings import ServerSettings
+from streamreg.server.traffic import Traffic
 from streamreg.server.view import View
 from streamreg_base.errors import UsageError
 
@@ -24,11 +26,13 @@ _INLINE_BYTES, _INLINE_OBJECTS = 4096, 64
 """A smaller request is answered sooner than another thread could be woken."""
 _JSON = "application/json"
 
+_Endpoint = Callable[[Request], Awaitable[Response]]
+
 
 def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
     """`host` is the IP address that it is served on."""
     access, bodies = Access(settings, host), Bodies()
-    exporter = Exporter(lambda: view.measures(personal=access.on_loopback or settings.expose_values))
+    exporter = Exporter(lambda: view.measures(personal=access.on_loopback or settings.expose_values), view.traffic)
     small_requests, large_requests, descriptions, scrapes = (WorkQueue() for _ in range(4))
 
     def latest() -> Snapshot:
@@ -66,24 +70,40 @@ def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
         waiting = view.not_ready(request.query_params.get("only") == "model")
         return PlainTextResponse(f"not ready: {', '.join(waiting)}\n", 503) if waiting else PlainTextResponse("ok\n")
 
-    def route(path: str, respond: Callable[[Request], Awaitable[Response]], method: str = "GET") -> Route:
-        async def checked(request: Request) -> Response:
+    def checked(respond: _Endpoint) -> _Endpoint:
+        async def endpoint(request: Request) -> Response:
             try:
                 access.check_host(request)
                 return await respond(request)
             except ClientDisconnect:
                 return Response(status_code=400)  # Nobody is left to read it.
 
-        return Route(path, checked, methods=[method])
+        return endpoint
 
     routes = [
-        route("/predict", predict, "POST"),
-        route("/model", model),
-        route("/metrics", metrics),
-        route("/healthz", health),
-        route("/readyz", readiness),
+        Route("/predict", _counted(checked(predict), view.traffic), methods=["POST"]),
+        Route("/model", checked(model)),
+        Route("/metrics", checked(metrics)),
+        Route("/healthz", checked(health)),
+        Route("/readyz", checked(readiness)),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
+
+
+def _counted(respond: _Endpoint, traffic: Traffic) -> _Endpoint:
+    async def endpoint(request: Request) -> Response:
+        began, code = time.perf_counter(), 500
+        try:
+            response = await respond(request)
+            code = response.status_code
+            return response
+        except HTTPException as refusal:
+            code = refusal.status_code
+            raise
+        finally:
+            traffic.note(code, time.perf_counter() - began)
+
+    return endpoint
 
 
 async def _refusal(_: Request, error: Exception) -> Response:

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterable
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
+from streamreg.server.traffic import Traffic
 from streamreg_base.errors import printable
 from streamreg_base.measures import Measure
 
@@ -13,8 +16,8 @@ PREFIX = "streamreg_"
 
 
 class Exporter(Collector):
-    def __init__(self, measures: Callable[[], Iterable[Measure]]) -> None:
-        self._measures = measures
+    def __init__(self, measures: Callable[[], Iterable[Measure]], traffic: Traffic) -> None:
+        self._measures, self._traffic = measures, traffic
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -31,7 +34,10 @@ class Exporter(Collector):
             if (name, labels) not in seen:  # Prometheus refuses a series that comes twice.
                 seen.add((name, labels))
                 families[name].add_sample(name, dict(labels), float(measure.value))
-        return families.values()
+        buckets = [(floatToGoString(bound), count) for bound, count in self._traffic.buckets()]
+        about = "How long /predict took to answer, from the request's headers on."
+        latency = HistogramMetricFamily(f"{PREFIX}predict_duration_seconds", about, buckets, self._traffic.seconds)
+        return [*families.values(), latency]
 
     def scrape(self) -> bytes:
         return generate_latest(self._registry)

@@ -1,22 +1,25 @@
 """What the server may see of a job."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from streamreg.engine.outputs import LatestReject
 from streamreg.engine.snapshot import Snapshot
 from streamreg.server.measures import is_personal, measures_of
+from streamreg.server.traffic import Traffic
 from streamreg_base.measures import Measure
 from streamreg_connectors.source import Status
 
 
 class View:
     def __init__(self, replica: bool = False) -> None:
-        """A replica has no counters, as it does none of the work that they count."""
+        """A replica has no counters of events, as it does none of the work that they count."""
         self.snapshot: Snapshot | None = None
         """Replaced whole, so a request that takes it once sees one θ."""
         self.statuses: Callable[[], Sequence[tuple[str, Status]]] = tuple
         """Of each source and sink, by role."""
-        self._replica = replica
+        self.rejects: Callable[[], Mapping[str, LatestReject]] = dict
+        self.replica, self.traffic = replica, Traffic()
         self._inherited: dict[tuple[str, object], float] = {}
 
     def show(self, snapshot: Snapshot) -> None:
@@ -29,7 +32,7 @@ class View:
         """A job that has read nothing is ready for its events, though its model is not ready to predict."""
         snapshot = self.snapshot
         waiting = [] if only_model else [role for role, status in self.statuses() if not status.ready]
-        must_predict = only_model or self._replica or bool(snapshot and snapshot.counts["read"])
+        must_predict = only_model or self.replica or bool(snapshot and snapshot.counts["read"])
         return waiting if snapshot and (snapshot.model.has_estimate or not must_predict) else ["model", *waiting]
 
     def measures(self, personal: bool) -> Iterator[Measure]:
@@ -41,11 +44,12 @@ class View:
 
     def _all(self, snapshot: Snapshot | None, personal: bool) -> Iterator[Measure]:
         yield Measure("ready", "Whether the model, the sources and the sinks are all at work.", not self.not_ready())
+        yield from self.traffic.measures()
         for role, status in self.statuses():
             yield from (measure._replace(labels=(("role", role), *measure.labels)) for measure in status.measures)
         for measure in measures_of(snapshot, personal) if snapshot else ():
             if not measure.is_counter:
                 yield measure
-            elif not self._replica:
+            elif not self.replica:
                 # A count that steps back to a checkpoint's looks to Prometheus like all of it done anew, in a moment.
                 yield measure._replace(value=measure.value - self._inherited.get((measure.name, measure.labels), 0))

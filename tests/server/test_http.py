@@ -56,7 +56,7 @@ def test_metrics_agree_with_the_checkpoint(job):
     assert job.request("/healthz")[0] == job.request("/readyz")[0] == 200
 
 
-def test_counters_start_at_zero_with_the_process_and_a_replica_has_none(tmp_path):
+def test_counters_start_at_zero_with_the_process_and_a_replica_counts_no_events(tmp_path):
     events = [event | {"y": "oops"} if n % 50 == 9 else event for n, event in enumerate(make_events(300))]
     options = {"checkpoint": tmp_path / "state"}
     found = run(write_csv(tmp_path / "in.csv", events[:200]), **options)
@@ -74,7 +74,7 @@ def test_counters_start_at_zero_with_the_process_and_a_replica_has_none(tmp_path
     assert [figures[f"overall_events_{what}"] for what in ("read", "learned", "rejected")] == [300, 294, 6]
     figures = totals(view_of(found, later, replica=True))
     assert figures["overall_events_learned"] == 294
-    assert not any(name.endswith("_total") for name in figures)
+    assert [name for name in figures if name.endswith("_total")] == ["predict_requests_total"]
 
 
 @pytest.mark.skipif(not shutil.which("promtool") and not os.environ.get("CI"), reason="promtool is not installed")
