@@ -16,6 +16,8 @@ import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
 
+from streamreg_base.inlining import InlinedCompiler
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 i64 = cast(Callable[[Any], int], np.int64)
@@ -104,7 +106,9 @@ def compiled(
     digest = hashlib.sha256(variant.encode() + sources).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
     flags = set(fastmath) or False
-    dispatcher = numba.njit(nogil=not holds_gil, error_model="numpy", fastmath=flags, _nrt=False)(function)
+    dispatcher = numba.njit(
+        nogil=not holds_gil, error_model="numpy", fastmath=flags, _nrt=False, no_cfunc_wrapper=True
+    )(function)
     with contextlib.suppress(RuntimeError):  # No folder for the cache is writable.
         dispatcher._cache = _Cache(function)
     return cast(F, dispatcher)
@@ -112,7 +116,8 @@ def compiled(
 
 def jitable(function: F) -> F:
     """A plain Python function that compiled code can call too. It must not allocate or return arrays."""
-    return cast(F, register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function))
+    options = {"error_model": "numpy", "forceinline": True, "_nrt": False, "no_cfunc_wrapper": True}
+    return cast(F, register_jitable(pipeline_class=InlinedCompiler, **options)(function))
 
 
 @functools.cache
