@@ -29,6 +29,8 @@ LISTER = "AKIAEXAMPLELISTER"
 class S3Server:
     """As a context manager, it starts on entry and is killed on exit. Set `ENVIRONMENT` first."""
 
+    secrets = (KEY, SECRET)
+
     def __init__(self, folder):
         require("weed")
         assert ENVIRONMENT.items() <= os.environ.items()
@@ -95,6 +97,15 @@ class S3Server:
     def prefix(self):
         """A folder that nothing is in yet."""
         return f"events/{uuid.uuid4().hex[:12]}"
+
+    def environment(self, url):
+        return {"AWS_ENDPOINT_URL": url}
+
+    def address(self, path):
+        return f"s3://{path}"
+
+    def delete(self, path):
+        self.client.delete_file(path)
 
     def put(self, path, data):
         with self.client.open_output_stream(path, compression=None) as file:

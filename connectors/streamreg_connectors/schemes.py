@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from streamreg_connectors.buckets.endpoint import BucketEndpoint
+from streamreg_connectors.buckets.settings import CLOUDS
 from streamreg_connectors.endpoint import Endpoint
 from streamreg_connectors.files.endpoint import FileEndpoint
 from streamreg_connectors.kafka.endpoint import KafkaEndpoint
@@ -14,8 +15,7 @@ if TYPE_CHECKING:
 SCHEMES: dict[str, type[Endpoint]] = {
     "": FileEndpoint,
     "kafka://": KafkaEndpoint,
-    "s3://": BucketEndpoint,
-    "s3a://": BucketEndpoint,
+    **{f"{scheme}://": BucketEndpoint for scheme in CLOUDS},
 }
 """By how an address begins. Each imports its source and its sink only when it is asked for one."""
 CONNECTOR_GROUPS = tuple(dict.fromkeys(kind.settings_type for kind in SCHEMES.values()))

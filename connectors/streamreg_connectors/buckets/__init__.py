@@ -1,1 +1,1 @@
-"""Objects in S3 and in stores that speak its protocol, read as files are."""
+"""Objects in S3, Google Cloud Storage and Azure Blob Storage, read as files are."""

@@ -8,7 +8,18 @@ from typing import NamedTuple
 from streamreg_base.errors import UsageError
 from streamreg_base.options import Duration, option
 
-_KEYS_ADVICE = "keys go in $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS_KEY"
+TIMEOUT_SECONDS = 10
+"""A store that is silent for this long has failed."""
+CLOUDS = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs"} | dict.fromkeys(
+    ["az", "abfs", "abfss", "wasb", "wasbs"], "az"
+)
+"""Each way in which an address may begin, and the one that the checkpoint and the log use for it."""
+KEYS_ADVICE = {
+    "s3": "keys go in $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS_KEY",
+    "gs": "$GOOGLE_APPLICATION_CREDENTIALS names a service account's key file",
+    "az": "a key goes in $AZURE_STORAGE_ACCOUNT_KEY, or a SAS token in $AZURE_STORAGE_SAS_TOKEN",
+}
+_AZURE_BUCKET = r"(?P<bucket>\$?[a-z0-9-]+)(?:@(?P<account>[a-z0-9]+)(?:\.(?:blob|dfs)\.core\.windows\.net)?)?"
 
 
 @dataclass(frozen=True)
@@ -32,21 +43,32 @@ class BucketSettings:
     def endpoint(self) -> str | None:
         url = self.s3_endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         if url and not re.fullmatch(r"https?://[^@?#\s/]+(/[^@?#\s]*)?", url):  # Not repeated: it may hold a key.
-            raise UsageError(f"--s3-endpoint or $AWS_ENDPOINT_URL is just http[s]://HOST[:PORT]; {_KEYS_ADVICE}")
+            raise UsageError(f"--s3-endpoint or $AWS_ENDPOINT_URL is just http[s]://HOST[:PORT]; {KEYS_ADVICE['s3']}")
         return url.rstrip("/") if url else None
 
 
 class BucketUrl(NamedTuple):
+    scheme: str
     bucket: str
+    """In Azure, CONTAINER@ACCOUNT."""
     key: str
     """An object's, a folder's, or a glob."""
 
     def __str__(self) -> str:
-        return f"s3://{self.bucket}/{self.key}"
+        return f"{self.scheme}://{self.bucket}/{self.key}"
 
     @classmethod
     def of(cls, address: str) -> "BucketUrl":
-        match = re.fullmatch(r"s3a?://([\w.-]+)(?:/(.*))?", address, re.ASCII)
-        if not match or re.search(r"\?.*=", address):  # Not repeated: it may hold a key.
-            raise UsageError(f"an address in S3 is just s3://BUCKET/KEY, with no login, port or query; {_KEYS_ADVICE}")
-        return cls(match[1], match[2] or "")
+        start, _, rest = address.partition("://")
+        scheme, (place, _, key) = CLOUDS[start], rest.partition("/")
+        match = re.fullmatch(_AZURE_BUCKET if scheme == "az" else r"[\w.-]+", place, re.ASCII)
+        if not match or re.search(r"\?.*=", key):  # Not repeated: it may hold a key.
+            form = f"{start}://{'CONTAINER@ACCOUNT' if scheme == 'az' else 'BUCKET'}/KEY"
+            raise UsageError(f"the address must be just {form}, with no login, port or query; {KEYS_ADVICE[scheme]}")
+        if scheme == "az":
+            if not (account := match["account"] or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")):
+                raise UsageError(
+                    f"name the storage account, as in {start}://{place}@ACCOUNT/KEY, or in $AZURE_STORAGE_ACCOUNT_NAME"
+                )
+            place = f"{match['bucket']}@{account}"
+        return cls(scheme, place, key)

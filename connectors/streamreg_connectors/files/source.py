@@ -2,7 +2,6 @@
 
 import copy
 import os
-import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,10 +22,6 @@ class FileSource(Source):
     """`share=(i, n)` reads the i-th of n disjoint shares of the files, and returns only that share's entries."""
 
     def __init__(self, location: str, settings: FileSettings, share: tuple[int, int] = (0, 1)) -> None:
-        if re.match(r"(gs|gcs|abfss?|az|wasbs?)://", location):
-            raise UsageError(
-                "of object stores, only those that speak S3 are read: use s3://BUCKET/KEY and --s3-endpoint"
-            )
         location = "-" if location == "/dev/stdin" else location
         self._name, self._settings, self._share = location, settings, share
         self._location = Location(location)

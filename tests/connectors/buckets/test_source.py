@@ -1,14 +1,17 @@
 import contextlib
+import functools
 import gzip
 import io
 import logging
 import os
 import random
+import re
 import select
 import socket
 import socketserver
 import threading
 import time
+import traceback
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -19,28 +22,56 @@ from streamreg import run
 from streamreg_base.errors import UsageError
 from streamreg_base.options import Duration
 from streamreg_connectors.buckets import scan, store
-from streamreg_connectors.buckets.settings import BucketSettings
+from streamreg_connectors.buckets.settings import BucketSettings, BucketUrl
 from streamreg_connectors.buckets.source import BucketSource
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.source import FileSource
 from streamreg_connectors.source import Reading
-from tests import s3
+from tests import clouds, s3
 from tests.broker import eventually
 from tests.cluster.threads import Threads, run_on
 from tests.commands import daemon, read_lines
 from tests.connectors.source_contract import Running, SourceContract, numbers_in, read_chunks, read_numbers, saved
 
+SERVERS = {"s3": s3.S3Server, "gs": clouds.GcsServer, "az": clouds.AzureServer}
+
+
+def on(*names):
+    """Runs a test in these clouds. One without this mark checks what all share, and runs on S3."""
+    return pytest.mark.parametrize("cloud", names)
+
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
+def start(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as running:
+        for name in list(os.environ):
+            if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "GCE_", "SERVICE_ACCOUNT", "IDENTITY_")):
+                patch.delenv(name)
         for name, value in s3.ENVIRONMENT.items():
             patch.setenv(name, value)
-        with s3.S3Server(tmp_path_factory.mktemp("s3")) as started:
-            patch.setenv("AWS_ENDPOINT_URL", started.url)
-            yield started
+
+        @functools.cache
+        def start(cloud):
+            server = SERVERS[cloud](tmp_path_factory.mktemp(cloud))
+            point_at(server, server.url, patch)
+            return running.enter_context(server)
+
+        yield start
+
+
+def point_at(server, url, patch):
+    for name, value in server.environment(url).items():
+        patch.setenv(name, value)
+
+
+@pytest.fixture
+def cloud():
+    return "s3"
+
+
+@pytest.fixture
+def server(start, cloud):
+    return start(cloud)
 
 
 @pytest.fixture
@@ -58,11 +89,14 @@ class Folder:
         self.server.put(f"{self.path}/{name}", data)
 
     def delete(self, name):
-        self.server.client.delete_file(f"{self.path}/{name}")
+        self.server.delete(f"{self.path}/{name}")
 
-    def source(self, key="", share=(0, 1), endpoint=None, **files):
-        settings = BucketSettings(endpoint or self.server.url, s3.REGION, list_every=Duration(0.03))
-        return BucketSource(f"s3://{self.path}{key}", settings, FileSettings(**files), share)
+    @property
+    def address(self):
+        return self.server.address(self.path)
+
+    def source(self, key="", share=(0, 1), **files):
+        return BucketSource(self.address + key, BucketSettings(list_every=Duration(0.03)), FileSettings(**files), share)
 
 
 @pytest.fixture
@@ -102,6 +136,7 @@ def position_after(source, position=None):
     return saved(read_chunks(source, position)[-1].position)
 
 
+@on(*SERVERS)
 class TestAnObjectForEachAppend(SourceContract):
     @pytest.fixture
     def stream(self, folder):
@@ -112,6 +147,7 @@ class TestAnObjectForEachAppend(SourceContract):
         )
 
 
+@on(*SERVERS)
 class TestOneObjectThatGrows(SourceContract):
     @pytest.fixture
     def stream(self, folder):
@@ -122,6 +158,7 @@ class TestOneObjectThatGrows(SourceContract):
         )
 
 
+@on(*SERVERS)
 def test_formats_names_and_globs_are_those_of_files(folder):
     parquet = io.BytesIO()
     pyarrow.parquet.write_table(pa.table({"n": [4, 5, 6]}), parquet, row_group_size=2)
@@ -179,6 +216,7 @@ def test_an_overwritten_object_is_refused_or_else_all_new(folder):
     assert read_numbers(folder.source(), running.position) == []
 
 
+@on("s3", "gs")
 def test_two_versions_with_one_size_and_time_are_not_confused(folder, monkeypatch):
     monkeypatch.setattr(scan, "SETTLE_SECONDS", 1.0)
     time.sleep(-time.time() % 1)  # So that, with no wait, both would be written in one second.
@@ -189,6 +227,7 @@ def test_two_versions_with_one_size_and_time_are_not_confused(folder, monkeypatc
         assert numbers_in(running.take(1)) == [2]
 
 
+@on(*SERVERS)
 @pytest.mark.parametrize("newer", [lines(0, 60).replace(b'"x"', b'"z"'), lines(0, 9)])
 def test_an_object_that_is_overwritten_during_its_download_is_not_mixed(folder, monkeypatch, newer):
     folder.put("a", lines(0, 60))
@@ -206,6 +245,7 @@ def test_an_object_that_is_overwritten_during_its_download_is_not_mixed(folder, 
     assert [batch.raw(row) for batch in batches for row in range(len(batch))] == newer.splitlines()
 
 
+@on(*SERVERS)
 def test_objects_that_vanish_unread_are_counted(folder, monkeypatch):
     for index, name in enumerate("abcd"):
         folder.put(name, lines(4 * index, 4 * index + 4))
@@ -257,13 +297,15 @@ def test_shares_are_disjoint_and_keep_copies_together(folder):
     assert [n for index in range(3) for n in read_numbers(folder.source(share=(index, 3)), joined)] == [180]
 
 
+@on(*SERVERS)
 @pytest.mark.parametrize("follow", [False, True])
 def test_an_outage_is_waited_out_at_the_start_and_within_an_object(folder, relay, monkeypatch, caplog, follow):
     monkeypatch.setattr(store, "BLOCK_BYTES", 20_000)
     folder.put("a", lines(0, 3000))
     relay.budget = 0
-    with Running(folder.source(endpoint=relay.url, follow=follow)) as running:
-        eventually(lambda: "is being retried: NETWORK_CONNECTION" in caplog.text)
+    point_at(folder.server, relay.url, monkeypatch)
+    with Running(folder.source(follow=follow)) as running:
+        eventually(lambda: re.search("is being retried: (NETWORK_CONNECTION|no answer)", caplog.text))
         assert not running.source.status().ready
         relay.budget = 35_000
         eventually(lambda: relay.budget < 0 and not running.source.status().ready)
@@ -312,13 +354,106 @@ def test_workers_learn_each_object_once(folder, tmp_path):
     for index in range(4):
         folder.put(f"{index}", lines(30 * index, 30 * index + 30))
         if index % 2:
-            snapshot = run_on(Threads, f"s3://{folder.path}", target="x", checkpoint=str(tmp_path), workers=2)
+            snapshot = run_on(Threads, folder.address, target="x", checkpoint=str(tmp_path), workers=2)
             assert snapshot.summary()["events"] == 30 * index + 30
 
 
-def test_another_clouds_address_is_not_taken_for_a_path():
-    with pytest.raises(UsageError, match="--s3-endpoint"):
-        run("gs://events/a", target="y")
+@on("az")
+def test_azure_needs_only_the_rights_to_read_and_list_and_never_shows_a_signature(folder, relay, monkeypatch, caplog):
+    folder.put("a", lines(0, 2))
+    point_at(folder.server, relay.url, monkeypatch)
+    monkeypatch.delenv("AZURE_STORAGE_ACCOUNT_KEY")
+    monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", folder.server.sas("rl"))
+    relay.budget = 0
+    with Running(folder.source()) as running:
+        eventually(lambda: "is being retried" in caplog.text)
+        relay.budget = float("inf")
+        assert numbers_in(running.take(2)) == [0, 1]
+    monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", folder.server.sas("r"))
+    assert read_numbers(folder.source("/a")) == [0, 1]
+    shown = refusal_of(folder.source(), "cannot list .*403, AuthorizationPermissionMismatch")
+    monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", folder.server.sas("l"))
+    shown += refusal_of(folder.source(), "/a.*403")
+    assert "sig=" not in shown + caplog.text
+
+
+def refusal_of(source, expected):
+    """All that a traceback would show."""
+    with pytest.raises(UsageError, match=expected) as raised:
+        read_chunks(source)
+    return "".join(traceback.format_exception(raised.value))
+
+
+@on("az")
+def test_azures_refusals_name_their_cause_and_no_key(folder, monkeypatch):
+    refusal_of(folder.source(), "no object is at")
+    folder.path = "nowhere/a"
+    refusal_of(folder.source(), "cannot list .*ContainerNotFound")
+    for key, cause in [("d3Jvbmcga2V5", "403, AuthorizationFailure"), ("not base 64!", "unreadable")]:
+        monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", key)
+        assert key not in refusal_of(folder.source(), f"{cause}.*AZURE_STORAGE_ACCOUNT_KEY")
+
+
+@on("gs", "az")
+def test_missing_credentials_stop_a_job_at_its_start(folder, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))  # Where gcloud keeps a login.
+    for name in ["GOOGLE_BEARER_TOKEN", "AZURE_STORAGE_ACCOUNT_KEY"]:
+        monkeypatch.delenv(name, raising=False)
+    refusal_of(folder.source(), "no access token was given; check .*credentials")
+
+
+@on("gs")
+def test_a_damaged_key_file_is_not_quoted(folder, monkeypatch, tmp_path):
+    key = folder.server.TOKEN
+    (tmp_path / "key.json").write_text(f'{{"type": "{key}"}}')
+    monkeypatch.delenv("GOOGLE_BEARER_TOKEN")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
+    assert key not in refusal_of(folder.source(), "unreadable.*GOOGLE_APPLICATION_CREDENTIALS")
+
+
+@on("gs", "az")
+def test_the_mark_of_a_folder_is_no_lost_object(folder):
+    folder.put("day/", b"")
+    folder.put("day/a", lines(0, 2))
+    assert read_numbers(source := folder.source()) == [0, 1]
+    assert measure(source, "files_lost_total") == 0
+
+
+@on("gs", "az")
+def test_an_object_with_a_content_encoding_is_read_whole_or_refused(folder, cloud):
+    folder.server.put(f"{folder.path}/a", gzip.compress(lines(0, 200)), encoding="gzip")
+    for source in [folder.source(), folder.source("/a")]:
+        if cloud == "gs":
+            refusal_of(source, "its Content-Encoding is gzip")
+        else:
+            assert read_numbers(source) == list(range(200))
+
+
+@on("gs")
+def test_a_name_that_cannot_be_listed_is_refused_and_not_left_out(folder):
+    folder.put("a//b", lines(0, 2))
+    refusal_of(folder.source(), "cannot list .*an empty, . or .. part")
+
+
+def test_each_spelling_of_an_address_is_one_place(monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "shop")
+    spellings = ["az://logs", "abfss://logs@shop.dfs.core.windows.net", "wasbs://logs@shop.blob.core.windows.net"]
+    assert {str(BucketUrl.of(f"{start}/a/b")) for start in spellings} == {"az://logs@shop/a/b"}
+    assert str(BucketUrl.of("abfs://logs@other")) == "az://logs@other/"
+    assert str(BucketUrl.of("gcs://logs/a")) == "gs://logs/a"
+    monkeypatch.delenv("AZURE_STORAGE_ACCOUNT_NAME")
+    with pytest.raises(UsageError, match="az://logs@ACCOUNT/KEY"):
+        BucketUrl.of("az://logs/a")
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["az://logs@shop/a?sig=hush", "az://logs@shop?sig=hush", "abfs://shop:hush@logs/a", "gs://me:hush@logs/a"],
+)
+def test_an_address_that_holds_a_key_is_refused_unquoted(address):
+    with pytest.raises(UsageError, match="no login, port or query") as raised:
+        BucketUrl.of(address)
+    assert "hush" not in str(raised.value)
 
 
 def test_a_checkpoint_in_a_bucket_is_refused_and_not_put_in_a_local_folder(tmp_path, monkeypatch):
@@ -328,23 +463,22 @@ def test_a_checkpoint_in_a_bucket_is_refused_and_not_put_in_a_local_folder(tmp_p
     assert not list(tmp_path.iterdir())
 
 
+@on("s3", "az")
 def test_a_killed_job_learns_each_event_once_and_stores_no_key(folder, tmp_path):
     parts = [lines(500 * index, 500 * index + 500) for index in range(3)]
     (tmp_path / "all.jsonl").write_bytes(b"".join(parts))
     options = "--target", "x", "--checkpoint", "state", "--predictions", "out.jsonl", "--list-every", "50ms"
     folder.put("0", parts[0])
-    run(f"s3://{folder.path}", target="x", checkpoint=tmp_path / "state", predictions=str(tmp_path / "out.jsonl"))
+    run(folder.address, target="x", checkpoint=tmp_path / "state", predictions=str(tmp_path / "out.jsonl"))
     folder.put("1", parts[1])
-    with daemon(tmp_path, "run", f"s3://{folder.path}", "--follow", *options) as job:
+    with daemon(tmp_path, "run", folder.address, "--follow", *options) as job:
         job.wait_until_learned(1000)
         assert (job.request("/readyz")[0], job.metric("bucket_reachable")) == (200, 1)
     folder.put("2", parts[2])
-    resumed = run(
-        f"s3://{folder.path}", target="x", checkpoint=tmp_path / "state", predictions=str(tmp_path / "out.jsonl")
-    )
+    resumed = run(folder.address, target="x", checkpoint=tmp_path / "state", predictions=str(tmp_path / "out.jsonl"))
     whole = run(tmp_path / "all.jsonl", target="x", predictions=str(tmp_path / "whole.jsonl"))
     assert resumed.model.weights == whole.model.weights
     ours, theirs = ([row["prediction"] for row in read_lines(tmp_path / name)] for name in ("out.jsonl", "whole.jsonl"))
     assert ours == theirs
     written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-    assert s3.KEY.encode() not in written and s3.SECRET.encode() not in written
+    assert not any(secret.encode() in written for secret in folder.server.secrets)
