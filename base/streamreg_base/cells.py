@@ -2,7 +2,6 @@
 
 import functools
 import math
-import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from streamreg_base.amounts import UNIT_STARTS, UNKNOWN, scan_amount
 from streamreg_base.arrays import strings, texts_of, valid_of
 from streamreg_base.compiled import compiled, i64, jitable
 from streamreg_base.decimals import scan_number, scan_short_number, word_at
+from streamreg_base.unicode import compose
 
 MISSING, NUMBER, WORD, _UNREAD = range(4)
 
@@ -70,7 +70,7 @@ def read_cells(
 
 @functools.cache
 def markers_of(missing: tuple[str, ...], declared: bool = False, mark: int = UNKNOWN) -> Markers:
-    own = [unicodedata.normalize("NFC", marker.strip()).replace("\xa0", " ") for marker in missing if marker.strip()]
+    own = [spelled for marker in missing if (spelled := compose(marker).strip())]
     words = _SPELLED_NUMBERS | dict.fromkeys(own if declared else (*USUAL_MISSING, *own), math.nan)
     spellings = [word.encode().lower() for word in words]
     shapes = np.zeros((256, 16), np.bool_)
@@ -224,5 +224,7 @@ def _take_words(
         start, end = np.uint32(bounds[row]), np.uint32(bounds[row + 1])
         first, last = data[start], data[max(end, np.uint32(1)) - np.uint32(1)]
         is_plain = (first > _NINE) & (first < 0x80) & (last > _SPACE) & (last != _NO_BREAK[1])
-        is_plain &= ~UNIT_STARTS[first, data[start + np.uint32(1)]] | (last > _NINE)
+        # One that begins like a unit is a word too if it is short or goes on in letters, as `US` and `CHINA` do.
+        goes_on = (data[start + np.uint32(2)] ^ 0x40) | (data[start + np.uint32(3)] ^ 0x40) < 0x40
+        is_plain &= ~UNIT_STARTS[first, data[start + np.uint32(1)]] | (last > _NINE) & (goes_on | (end - start < 4))
         numbers[row], kinds[row] = math.nan, WORD if is_plain & ~shapes[first, (end - start) & 15] else _UNREAD

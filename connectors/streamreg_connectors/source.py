@@ -91,6 +91,8 @@ class Reading:
     """Names that the options mention, which tell a header from a title or a first row."""
     batch_size: int = 65_536
     """The most rows in a batch."""
+    decimal_commas: bool = False
+    """Whether a string such as "1.234" outside a table is a number of thousands, unless it is `verbatim`."""
     chunk_factor: int = 1
     """Chunks of text may be so many times their usual size, as each batch has a higher fixed cost."""
     learning: bool = True

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from streamreg_base.arrays import strings, to_arrow
 from streamreg_base.errors import UsageError, quoted
 from streamreg_connectors.formats.cutter import no_columns
+from streamreg_connectors.formats.grouping import ungrouped_column
 from streamreg_connectors.formats.json_events import decode_events
 from streamreg_connectors.formats.json_writing import plain
 from streamreg_connectors.source import Batch, Reading
@@ -103,6 +104,7 @@ def batches_of_columns(named: Sequence[tuple[object, Column]], length: int, read
         fields, arrays, objects = [], [], {}
         for name, column in columns.items():
             if (array := _flat(column[rows], reading.verbatim(name))) is not None:
+                array = ungrouped_column(name, array, reading)
                 fields.append(pa.field(name, array.type))
                 arrays.append(array)
             else:

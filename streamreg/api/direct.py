@@ -32,7 +32,8 @@ from streamreg.models.weights import describe
 from streamreg_base.errors import UsageError, printable
 from streamreg_base.options import fields
 from streamreg_base.rows import Floats
-from streamreg_connectors.source import Batch, Fault
+from streamreg_connectors.formats.grouping import ungrouped
+from streamreg_connectors.source import Batch, Fault, Reading
 
 _BY_CLASS = ("weights", "intercept")
 MAX_DENSE_WIDTH = 256
@@ -52,9 +53,8 @@ class DirectModel:
     """Safe to share between threads. It has the live θ after `learn_one`, and the lasting one after `learn_many`."""
 
     def __init__(self, model: Model, objects: Objects) -> None:
-        self._model, self._objects = model, objects
-        reading, self._shaper = model.encoder.roles.reading(BatchSettings().batch_size), model.encoder.shaper(False)
-        self._reading = self._shaper.added_to(reading) if self._shaper else reading
+        self._model, self._objects, self._shaper = model, objects, model.encoder.shaper(False)
+        self._reading = self._new_reading()
         self._lock, self._tally = threading.RLock(), CallTally()
         self.shortcut = Shortcut(model, self._lock)
         """Try it before `learn_one` and `predict_one`, which give the same result."""
@@ -101,6 +101,7 @@ class DirectModel:
             model.restore(old.state())
             self.shortcut.retire()
             self._model, self.shortcut = model, Shortcut(model, self._lock)
+            self._reading = self._new_reading()
             self._name_classes()
 
     def name_classes(self, labels: Sequence[Any]) -> None:
@@ -156,6 +157,10 @@ class DirectModel:
                 parts.append(self._predict(block.into(events, first) if block else events, first))
                 first += len(events)
             return np.concatenate(parts)
+
+    def _new_reading(self) -> Reading:
+        reading = self._model.encoder.call_reading(BatchSettings().batch_size)
+        return self._shaper.added_to(reading) if self._shaper else reading
 
     def _cut(self, table: Any, learning: bool) -> tuple[Iterator[Batch], NumberArray | None]:
         encoder = self._model.encoder
@@ -216,6 +221,8 @@ class DirectModel:
         self.shortcut.settle()
         stages = {name: stage.copy() for name, stage in model.encoder.stages.items()}
         filtered = None
+        if self._reading.decimal_commas:
+            y, w = y if model.encoder.classifies else ungrouped(y), w if w is None else ungrouped(w)
         if self._shaper:
             y, filtered, failures = shape_in_place(self._shaper, batches, model.features.target, y)
         checked = list(self._checked(batches, y, w, filtered, single, declared, None if block else stages))

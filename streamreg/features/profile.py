@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.features.encode.column_types import first_open_amount
+from streamreg.features.encode.column_types import ENOUGH, first_measure, first_open_amount
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.read.columns import as_text, entries_of, holds_sets
 from streamreg.features.read.events import Events
 from streamreg.features.read.times import NO_TIME, STATUS, read_moments
-from streamreg.features.read.unicode import compose
 from streamreg.features.roles import CATEGORICAL, IGNORED, MAX_COLUMNS, ROLE, TEXT
 from streamreg_base.arrays import texts_of, to_arrow
 from streamreg_base.cells import MISSING, NUMBER, WORD, read_cells
+from streamreg_base.unicode import compose
 from streamreg_connectors.source import NESTED, Batch
 
 _EXAMPLES, _EXAMPLE_LENGTH = 3, 40
@@ -93,6 +93,8 @@ class ColumnProfile:
             note = f"{amount[:_EXAMPLE_LENGTH]} is a category, as its decimal mark is not known; see --commas"
         elif reading == "number" and len(words):
             note = f"{len(words)} of them words, such as {spellings[words[0]][:_EXAMPLE_LENGTH]}; see --missing"
+        elif reading == "category" and not declared and (word := first_measure(spellings[at] for at in words[:ENOUGH])):
+            note = f"{word[:_EXAMPLE_LENGTH]} is not understood as a number; see --derive and --categorical"
         elif reading == "category" and len(distinct) >= max(_ENOUGH, 0.9 * len(present)):
             spaced = sum(spelling.count(" ") for spelling in distinct) >= 2 * len(distinct)
             note = f"nearly all differ; see {'--text' if spaced else '--id and --ignore'}"

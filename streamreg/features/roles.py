@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from streamreg.features.settings import ROLES, FeatureSettings
 from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.options import flag, suggestion
+from streamreg_base.unicode import compose
 from streamreg_connectors.source import RECORD_PARTS, Reading
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ class Roles:
         forms = (
             form for name in names for form in dict.fromkeys(unicodedata.normalize(f, name) for f in ("NFC", "NFD"))
         )
-        return Reading(self.is_wanted, self.is_verbatim, tuple(forms), batch_size)
+        return Reading(self.is_wanted, self.is_verbatim, tuple(forms), batch_size, self.settings.commas == "decimal")
 
     def kind(self, name: str) -> int:
         kind = self._kinds.get(name)
@@ -233,7 +234,7 @@ def _stand_ins(settings: FeatureSettings) -> set[str]:
 
 
 def fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip().casefold()).replace("\N{NO-BREAK SPACE}", " ")
+    return compose(name.casefold()).strip()
 
 
 def matches(patterns: tuple[str, ...], name: str) -> bool:

@@ -60,7 +60,7 @@ def rehearse(model: Model) -> None:
 def _answers(model: Model, texts: list[bytes], explain: bool, first: int | None) -> list[Any]:
     """`first` is the index of the first event in its list, if it came in one."""
     records, encoder = Records.of(texts), model.encoder
-    reading, shaper = encoder.roles.reading(MAX_EVENTS), encoder.shaper(learning=False)
+    reading, shaper = encoder.call_reading(MAX_EVENTS), encoder.shaper(learning=False)
     columns, faults, _ = JsonDecoder(shaper.added_to(reading) if shaper else reading)(records)
     batch = Batch(columns, {}, records.raw, faults)
     shaped = shaper.shape(batch, filters=False) if shaper else None

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamreg.features.read.unicode import may_be_decomposed
+from streamreg.features.read.unicode import compose_cells, is_composed, may_be_decomposed
+from streamreg_base.unicode import INVISIBLE, JOINERS, SPACES, compose
 from tests.features.encoding import (
     anything,
     as_json,
@@ -53,6 +54,40 @@ def test_an_amount_with_two_readings_is_never_taken_for_either(caplog):
     values = ["1,234", "2,5", "1.234,5", 1.234]
     assert column(values, commas="thousands") == [{"x": 1234}, {"x=2,5": 1}, {"x": 1234.5}, {"x": 1.234}]
     assert column(values, commas="decimal") == [{"x": 1.234}, {"x": 2.5}, {"x": 1234.5}, {"x": 1.234}]
+
+
+@pytest.mark.parametrize("word", ["5m", "4K", "12.5 kg", "<5", "~3", "Rp 5.000", "1/2", "1_000", "'123", "20°C"])
+def test_a_number_that_is_not_understood_is_named(word, caplog):
+    assert column([word] * 9) == [{f"x={word}": 1}] * 9
+    assert caplog.text.count(f'Column "x" has "{word}", which is read as a category') == 1
+
+
+def test_ordinary_words_with_digits_are_not(caplog):
+    for word in ("12 High St", "A12", "#12", "2024-03-10", "6 pm", "v1.2", "10.0.0.1", "12A4", "1234567a"):
+        column([word] * 9)
+    assert "not understood" not in caplog.text
+
+
+def test_a_code_that_looks_like_a_number_is_a_word_among_codes():
+    codes = ["12A4", "12E4", "XK", "7e2", "33G1", "12k", "0E0"]
+    assert column(codes) == [{f"x={code}": 1} for code in codes]
+    assert column(["offline", "12E4", "12k"])[1:] == [{"x": 120000}, {"x": 12000}]
+    assert labels_of(["1E2", "10E1", "100"])[0] == ("1E2", "10E1", "100")
+
+
+@pytest.mark.parametrize("form", [as_json, as_table, as_maps])
+def test_what_looks_the_same_is_one_category(form):
+    encoder, family = make(), "\U0001f469\u200d\U0001f467"
+    same = ["New York", "New\u202fYork\u200e", "\ufeffNew\u3000Yo\u00adrk\u200d", " \u200b New York"]
+    found = learn(encoder, form([{"y": 1, "x\u200b": word} for word in [*same, "\uff2e", "N", family]], encoder))[0]
+    assert found == [{f"x={word}": 1} for word in ["New York"] * 4 + ["\uff2e", "N", family]]
+
+
+def test_a_column_is_composed_as_each_of_its_cells_is():
+    rng, characters = random.Random(0), [*INVISIBLE, *JOINERS * 9, *SPACES, *"ae é東\u0301\U0001f469" * 9]
+    texts = ["".join(rng.choices(characters, k=rng.randrange(5))) for _ in range(3000)]
+    assert compose_cells(pa.array(texts)[1:]).to_pylist() == list(map(compose, texts[1:]))
+    assert [is_composed(text) for text in texts] == [compose(text) == text for text in texts]
 
 
 def test_an_infinity_is_a_word_among_words():
@@ -161,7 +196,7 @@ def test_accents_are_the_same_composed_or_not(form):
 def test_the_quick_test_clears_no_character_that_composing_may_change():
     characters = [chr(point) for point in range(0x30000) if not 0xD800 <= point < 0xE000]
     doubtful = {c for c in characters if unicodedata.combining(c) or not unicodedata.is_normalized("NFC", c)}
-    doubtful.update(*(unicodedata.normalize("NFD", c)[1:] for c in characters))
+    doubtful.update(INVISIBLE, JOINERS, SPACES, *(unicodedata.normalize("NFD", c)[1:] for c in characters))
     for text in map(str.encode, doubtful):
         assert may_be_decomposed(np.frombuffer(text, np.uint8), 0, len(text)), text
 

@@ -97,7 +97,7 @@ def test_overlapping_crosses_count_once():
 def test_an_events_crosses_are_bounded(caplog):
     found = features([{"tags": [f"t{at}" for at in range(2000)]}], cross="tags:tags")[0]
     assert len(found) == 2000 + math.comb(MAX_FACTORS, 2)
-    assert caplog.text.count("256 terms or more") == 1
+    assert caplog.text.count("more than 256 terms") == 1
 
 
 def test_powers_are_missing_with_their_column_and_never_overflow():

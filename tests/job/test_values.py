@@ -1,5 +1,7 @@
 """Values are read alike from one format to the next, by whole jobs."""
 
+import decimal
+import json
 import os
 import threading
 
@@ -12,6 +14,7 @@ from streamreg.engine.settings import OutputSettings
 from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, Options
 from streamreg.job.peek import peek_job
 from streamreg.job.predict import predict_job
+from streamreg.server.predict import answer
 from streamreg_base.errors import UsageError
 from tests.commands import read_lines
 from tests.streams import learned, run, write_jsonl
@@ -87,3 +90,42 @@ def test_a_file_that_is_written_again_with_the_same_bytes_is_logged(tmp_path, ca
         os.utime(tmp_path / "a.csv", (written, written))
         summary, _ = streamreg.run(str(tmp_path / "a.csv"), target="y", checkpoint=tmp_path / "state")
         assert (summary["events"], "with the same bytes" in caplog.text) == (1, written == 2000)
+
+
+def test_under_decimal_commas_a_strings_point_separates_thousands_and_a_numbers_does_not(tmp_path):
+    plain = pd.DataFrame({"a": SHOPS * 10.0, "b": SHOPS / 100 + 0.001, "c": "1.000", "y": SHOPS * -15.0}).round(3)
+    spelled = plain.assign(**{name: plain[name].map("{:,.0f}".format).str.replace(",", ".") for name in "ay"})
+    exact = spelled.assign(b=plain.b.map(lambda number: decimal.Decimal(str(number))))
+    exact.to_parquet(tmp_path / "in.parquet")
+    options = {"commas": "decimal", "categorical": "c"}
+    expected = learned(run(write_jsonl(tmp_path / "plain", plain.to_dict("records")), **options))
+    for path in write_jsonl(tmp_path / "in", spelled.to_dict("records")), tmp_path / "in.parquet":
+        assert learned(run(path, **options)) == expected
+    models = [streamreg.LinearRegression(**options) for _ in range(4)]
+    for model, frame in zip(models, (plain, spelled, exact), strict=False):
+        model.learn_many(frame.drop(columns="y"), frame.y)
+    for event in exact.to_dict("records")[:-1]:
+        label = event.pop("y")
+        models[3].learn_one(event, label if event["a"] < "1.020" else float(label.replace(".", "")))
+    models[3].learn_many(exact.drop(columns="y")[-1:], exact.y[-1:])
+    assert models[0].weights == models[1].weights == models[2].weights == pytest.approx(models[3].weights)
+    assert "c=1" in models[0].weights
+    event = {"a": "1.100", "b": 1.101, "c": "1.000"}
+    served = json.loads(answer(models[0]._direct.model, json.dumps(event).encode(), explain=False))["prediction"]
+    assert served == pytest.approx(models[0].predict_one(event)) == models[0].predict_one(event | {"a": 1100})
+
+
+def test_a_tables_numbers_may_have_any_digits_hidden_characters_and_magnitudes(tmp_path):
+    cells = {"1.234,5": 1234.5, "2.500\u200b": 2500, "\uff11\uff12,\uff15": 12.5, "1,2k": 1200, "-€1,5m": -1.5e6}
+    rows = list(cells.items()) * 5
+    for name, column in ("in", 0), ("plain", 1):
+        (tmp_path / name).write_text("x;y\n" + "".join(f"{row[column]};{y}\n" for y, row in enumerate(rows)))
+    assert learned(run(tmp_path / "in")) == learned(run(tmp_path / "plain"))
+
+
+def test_a_delayed_label_that_is_read_as_missing_is_named_once(tmp_path, caplog):
+    path = write_jsonl(tmp_path / "in", [{"x": n, "y": ["NA", "EU", "US"][n % 3]} for n in range(30)])
+    run(path, model="softmax", label_delay="2")
+    assert caplog.text.count("is read as missing") == 1
+    run(path, model="softmax", label_delay="2", missing="NA")
+    assert caplog.text.count("is read as missing") == 1

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_base.amounts import COMMA, POINT, UNKNOWN, scan_amount, unwrap
-from streamreg_base.cells import USUAL_MISSING, trim
+from streamreg_base.amounts import COMMA, POINT, UNKNOWN, rewrite_amount, scan_amount
+from streamreg_base.cells import USUAL_MISSING
 from streamreg_base.compiled import compiled, i64
 from streamreg_connectors.formats.framing import find
 from streamreg_connectors.formats.spans import Bytes, Ints, byte_at
@@ -28,7 +28,7 @@ AS_WRITTEN: Rule = (KEEP, KEEP, KEEP, KEEP)
 
 _MANY = 5
 """This many cells like `1.234` among whole numbers are taken for thousands: fractions would vary in length."""
-_SPACE, _PLUS, _MINUS, _ZERO, _NINE = b" +-09"
+_MINUS, _ZERO, _NINE = b"-09"
 _MISSING = frozenset(["", "-", "none", "inf", "-inf", *USUAL_MISSING])
 _PLAIN = {
     POINT_ONLY: re.compile(r"[+-]?(?![1-9]\d{0,2}\.\d{3}$)\d*\.\d+(?:[eE][+-]?\d+)?", re.ASCII).fullmatch,
@@ -167,7 +167,6 @@ def unsettled(column: Evidence, rule: Rule) -> str | None:
 
 @compiled
 def _spelling(data: Bytes, start: int, end: int) -> int:
-    start, end = trim(data, start, end)
     with_point, with_comma = scan_amount(data, start, end, POINT), scan_amount(data, start, end, COMMA)
     if with_point != with_point:
         return WORD if with_comma != with_comma else COMMA_ONLY
@@ -176,22 +175,6 @@ def _spelling(data: Bytes, start: int, end: int) -> int:
     if with_point == with_comma:
         return WHOLE
     return AMBIGUOUS_POINT if abs(with_point) < abs(with_comma) else AMBIGUOUS_COMMA
-
-
-@compiled
-def _rewrite(data: Bytes, start: int, end: int, mark: int) -> None:
-    """Write an amount as a plain number. Spaces fill the rest, so that no other cell moves."""
-    text_start, text_end = trim(data, start, end)
-    first, last, negative, _ = unwrap(data, text_start, text_end)
-    if negative:
-        data[start] = _MINUS
-    size = start + negative
-    for at in range(first, last):
-        byte = data[at]
-        data[size] = POINT if byte == mark else byte
-        size += byte == mark or (_PLUS <= byte < 0x80 and byte != POINT and byte != COMMA)
-    for at in range(size, end):
-        data[at] = _SPACE
 
 
 @compiled
@@ -207,14 +190,14 @@ def apply_rules(data: Bytes, offsets: Ints, rules: NDArray[np.int8], rejected: N
             continue
         for row in range(rows):
             start, end = i64(offsets[column * rows + row]), i64(offsets[column * rows + row + 1])
-            commas = points = digits = comma = 0
+            commas = points = digits = comma = bits = 0
             for at in range(start, end):
                 byte = byte_at(data, at)
                 commas += byte == COMMA
                 points += byte == POINT
                 digits += (byte >= _ZERO) & (byte <= _NINE)
-                comma = at if byte == COMMA else comma
-            if not (digits and (commas or (points and minds_points))):
+                comma, bits = at if byte == COMMA else comma, bits | byte
+            if not ((digits or bits >= 0x80) and (commas or (points and minds_points))):
                 continue
             is_plain = commas == 1 and comma + 1 < end and digits + 1 + (data[start] == _MINUS) == end - start
             if is_plain and rule[COMMA_ONLY] == COMMA and (end - comma != 4 or rule[AMBIGUOUS_COMMA] == COMMA):
@@ -225,4 +208,4 @@ def apply_rules(data: Bytes, offsets: Ints, rules: NDArray[np.int8], rejected: N
             if action == REJECT:
                 rejected[row] = column
             elif action != KEEP:
-                _rewrite(data, start, end, action)
+                rewrite_amount(data, start, end, action)

@@ -6,11 +6,26 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
+from streamreg_base.arrays import to_arrow, values_of
 from streamreg_connectors.formats import json_cells
-from streamreg_connectors.formats.json_cells import MAX_DEPTH, MAX_FIELDS, MAX_PREFIX_BYTES, REPEATS, JsonCells, flatten
+from streamreg_connectors.formats.grouping import GROUPED
+from streamreg_connectors.formats.json_cells import (
+    MAX_DEPTH,
+    MAX_FIELDS,
+    MAX_PREFIX_BYTES,
+    MEMBERS,
+    NAME,
+    REPEATS,
+    START,
+    STOP,
+    JsonCells,
+    flatten,
+    texts_at,
+)
 from streamreg_connectors.formats.json_columns import to_columns
-from streamreg_connectors.formats.json_mongo import unwrapped
+from streamreg_connectors.formats.json_mongo import unwrapped, wrapper_of
 from streamreg_connectors.formats.json_writing import Vetted, as_json, as_json_lines
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
@@ -20,6 +35,7 @@ _LIMITS = {
     json_cells.TOO_MANY: ("too_many_fields", f"the event holds more than {MAX_FIELDS:,} values"),
     json_cells.TOO_LONG: ("name_too_long", f"a nested object or list has a name of more than {MAX_PREFIX_BYTES} bytes"),
 }
+_QUOTE, _SPACE = b'" '
 _JSON_TYPES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 _parse = json.JSONDecoder(parse_float=msgspec.Raw, parse_int=msgspec.Raw, parse_constant=msgspec.Raw).decode
 """Numbers keep their spelling."""
@@ -80,6 +96,8 @@ def _without_repeats(records: Records, rows: list[int]) -> Records:
 def _decoded(cells: JsonCells, records: Records, reading: Reading, faults: list[Fault]) -> Decoded:
     for row in (cells.verdicts > REPEATS).nonzero()[0].tolist():
         faults.append(Fault(row, *(_LIMITS.get(cells.verdicts[row]) or _explain(records.raw(row)))))
+    if reading.decimal_commas:  # Before the wrappers go, as MongoDB's hold true numbers in strings.
+        _ungroup(cells, reading)
     columns, clashes, _ = to_columns(unwrapped(cells, reading.expected), reading)
     return Decoded(columns, sorted([*faults, *clashes]))
 
@@ -100,3 +118,24 @@ def _explain(record: bytes) -> tuple[str, str]:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         return "invalid_json", f"not valid JSON: {cause} at character {error.pos + 1}"
     return "not_an_object", f"the value is {found}, not a JSON object"
+
+
+def _ungroup(cells: JsonCells, reading: Reading) -> None:
+    """Take the point out of each string such as "1.234", in place."""
+    import pyarrow.compute as pc
+
+    text, table = cells.text, cells.table
+    is_string = (table[:, MEMBERS] == 0) & (table[:, STOP] > table[:, START]) & (text[table[:, START] - 1] == _QUOTE)
+    chosen = np.flatnonzero(is_string).astype(np.int32)
+    found = texts_at(cells, chosen)
+    matches = np.flatnonzero(values_of(pc.match_substring_regex(found, GROUPED).cast(pa.uint8()), np.uint8))
+    if not len(matches):
+        return
+    chosen, places = chosen[matches], values_of(pc.find_substring(found.take(to_arrow(matches)), "."), np.int32)
+    names, which = np.unique(table[chosen, NAME], return_inverse=True)
+    spelled = map(bytes.decode, cells.names.spellings(text, names.astype(int)))
+    is_read = np.array([not (reading.verbatim(name) or wrapper_of(name)) for name in spelled])
+    points = (table[chosen, START] + places)[is_read[which]]
+    for step in range(3):
+        text[points + step] = text[points + step + 1]
+    text[points + 3] = _SPACE

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import re
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ import pyarrow.parquet
 from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, MAX_CELLS, no_columns
 from streamreg_connectors.formats.dialect import MAX_COLUMNS
+from streamreg_connectors.formats.grouping import ungrouped_column
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.formats.parquet_columns import (
     flat_columns,
@@ -140,7 +142,7 @@ class ParquetReader:
             elif written in self._categorical and not is_nested(read[written].type):
                 flat += [(name, values.dictionary_encode()) for _, values in flat_columns(name, read[written], faults)]
             else:
-                flat += flat_columns(name, read[written], faults)
+                flat += itertools.starmap(self._as_read, flat_columns(name, read[written], faults))
         columns = [(pa.field(name, array.type), array) for name, array in flat if not is_object_map(array.type)]
         if len(columns) < len(flat):
             objects = _as_objects({name: array for name, array in flat if is_object_map(array.type)}, self._reading)
@@ -151,6 +153,10 @@ class ParquetReader:
         arrays = [array for _, array in columns]
         batch = pa.RecordBatch.from_arrays(arrays, schema=schema) if arrays else no_columns(len(batch))
         return Decoded(batch, [faults[row] for row in sorted(faults)])
+
+    def _as_read(self, name: str, array: pa.Array) -> tuple[str, pa.Array]:
+        is_decimal = pa.types.is_decimal(array.type)
+        return name, array.cast(pa.string()) if is_decimal else ungrouped_column(name, array, self._reading)
 
 
 def _holds_row_numbers(field: pa.Field) -> bool:

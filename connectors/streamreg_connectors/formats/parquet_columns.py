@@ -32,7 +32,7 @@ def flat_columns(name: str, array: pa.Array, faults: dict[int, Fault]) -> Iterat
         yield from _elements(name, array.cast(pa.large_list(kind.value_type)), faults)
     elif _is_text(kind):
         yield name, _text(array)
-    elif pa.types.is_decimal(kind) or pa.types.is_time(kind):
+    elif pa.types.is_time(kind):
         yield name, array.cast(pa.string())
     elif pa.types.is_date(kind):
         yield name, array.cast(pa.timestamp("ms"))

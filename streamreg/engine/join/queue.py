@@ -170,8 +170,10 @@ class LabelQueue:
 
     def _new_judge(self, classes: dict[str, Any]) -> Encoder:
         features = self._model.features
-        judge = Encoder(FeatureSettings(target=features.target, classes=features.classes), self._model.settings.task)
+        settings = FeatureSettings(target=features.target, classes=features.classes, missing=features.missing)
+        judge = Encoder(settings, self._model.settings.task)
         judge.classes.restore(classes)
+        judge.health = self._model.encoder.health  # So that both warn of a label such as NA only once.
         return judge
 
     def _number(self, labels: Identifiers, rows: Integers) -> Integers:

@@ -38,6 +38,15 @@ _HEX_WORD = re.compile(r"(?=.*\d)[0-9a-fA-F]{4,}")
 _HEX_NUMBER = re.compile(r"[0-9eE]{4,}(\.0+)?")
 _HEX_OVERFLOW = re.compile(r"(?=.{8})\d+[eE]\d+")
 """Out of range, this is an id such as `1234e567` even before any word has come: no program writes a number so."""
+_CODE_WORD = re.compile(r"[0-9A-Z_-]{2,}|(?=.*\d)(?=.*[a-zA-Z])[\w-]+")
+_CODE_NUMBER = re.compile(r"\d+([eE]\d+|k|bn|mn)")
+_FIGURE = r"\d{1,6}(?:[.,'_ ]\d+)*"
+_MEASURE = re.compile(
+    rf"(?:[A-Z]{{0,3}}[^\w\s#@/]{{1,3}} ?)?{_FIGURE} ?[^\d\s]{{1,10}}|[^\w\s#@/]{{1,3}} ?{_FIGURE}"
+    r"|[A-Z][A-Za-z]{0,2}[$.]? ?\d+(?:[.,]\d+)+|(?:\d+ )?\d+/\d+|\d{1,3}(?:_\d{3})+|[¼-¾]"
+)
+"""A number with something that is not understood: `5m`, `12.5 kg`, `<5`, `Rp 5.000`, `1/2`, `1_000`."""
+_TIME_OF_DAY = re.compile(r"(?i)\d ?[ap]\.?m\.?$")
 
 Mask = NDArray[np.bool_]
 
@@ -64,6 +73,12 @@ class FirstValues(NamedTuple):
     @property
     def holds_hex(self) -> bool:
         return 2 * sum(bool(_HEX_WORD.fullmatch(word)) for word in self.words) >= max(self.numbers, 1)
+
+    @property
+    def holds_codes(self) -> bool:
+        """Such as `12A4` or `XK`, or hexadecimal ids."""
+        codes = {word for word in self.words if _CODE_WORD.fullmatch(word)}
+        return 2 * len(codes) >= max(self.numbers, 1) or self.holds_hex
 
 
 class ColumnTypes:
@@ -110,7 +125,7 @@ class ColumnTypes:
         chosen = {name for name in self.categorical if raw.words.get(name, 0) < len(events)} | overflowing
         for name in self.first_values.keys() & {*numeric, *raw.words}:
             known = self.first_values[name]
-            for_numbers = name in numeric and (known.wants_numbers or known.holds_words or known.holds_hex)
+            for_numbers = name in numeric and (known.wants_numbers or known.holds_words or known.holds_codes)
             if for_numbers or (name in raw.words and teaches is not None and known.wants_words):
                 chosen.add(name)
         found = {}
@@ -179,10 +194,11 @@ class ColumnTypes:
             return np.flatnonzero((kinds != WORD) & (self._read(text, declared=True).kinds[:, 0] != MISSING))
         places = np.flatnonzero(kinds == NUMBER)
         before, sizes = np.searchsorted(steps, places), sizes[places]
-        verdicts = np.array([(known.holds_words, known.holds_hex) for known in history])
-        among_words, among_hex = verdicts[before].T
+        verdicts = np.array([(known.holds_words, known.holds_hex, known.holds_codes) for known in history])
+        among_words, among_hex, among_codes = verdicts[before].T
         is_word = among_words & (sizes >= HUGE)
-        for pattern, doubtful in ((_HEX_NUMBER, among_hex), (_HEX_OVERFLOW, sizes > MAX_MAGNITUDE)):
+        doubts = (_HEX_NUMBER, among_hex), (_CODE_NUMBER, among_codes), (_HEX_OVERFLOW, sizes > MAX_MAGNITUDE)
+        for pattern, doubtful in doubts:
             is_word[doubtful] |= np.array([bool(pattern.fullmatch(c)) for c in _spelled(text, places[doubtful])], bool)
         return places[np.flatnonzero(is_word)]
 
@@ -208,7 +224,7 @@ class ColumnTypes:
             if not known.words:  # The first events were all numbers, so it is not worth a place.
                 del self.first_values[name]
             if name not in self.categorical:
-                _warn_of_open_amounts(name, history[0].words, known.words)
+                _warn_of_unread_numbers(name, history[0].words, known.words)
         return steps
 
     def _count_early(self, events: Events, early: Mask) -> None:
@@ -227,7 +243,20 @@ def first_open_amount(words: Iterable[str]) -> str | None:
     return next((word for word, found in zip(words, needs_mark(strings(words)), strict=True) if found), None)
 
 
-def _warn_of_open_amounts(name: str, before: tuple[str, ...], words: tuple[str, ...]) -> None:
+def first_measure(words: Iterable[str]) -> str | None:
+    """The first that holds a number which is not understood, if two do."""
+    found = [word for word in words if _MEASURE.fullmatch(word) and not _TIME_OF_DAY.search(word)]
+    return found[0] if len(found) > 1 else None
+
+
+def _warn_of_unread_numbers(name: str, before: tuple[str, ...], words: tuple[str, ...]) -> None:
+    if (word := first_measure(words)) and not first_measure(before) and not first_open_amount([word]):
+        log.warning(
+            "Column %s has %s, which is read as a category, since what stands with its digits is not understood. If "
+            "it is a number, write it plainly or convert it with --derive; if not, name the column with --categorical.",
+            quoted(name),
+            quoted(word),
+        )
     if (word := first_open_amount(words)) and not first_open_amount(before):
         log.warning(
             "Column %s has %s, which is read as a category, since its decimal mark is not known. If it is a number, "

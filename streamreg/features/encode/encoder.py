@@ -22,13 +22,14 @@ from streamreg.features.encode.vocabulary import Vocabulary
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted, Events, has_label, read_events
 from streamreg.features.read.terms import Terms, merge
-from streamreg.features.read.unicode import compose, compose_header
+from streamreg.features.read.unicode import compose_header
 from streamreg.features.roles import ROLE, roles_of
 from streamreg.features.settings import FeatureSettings
 from streamreg.features.shape.settings import Shaping
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Integers, Rows, Shape
+from streamreg_base.unicode import compose
 from streamreg_connectors.source import Batch, Fault, Reading
 
 if TYPE_CHECKING:
@@ -204,6 +205,13 @@ class Encoder:
             verbatim = functools.partial(_is_verbatim, reading.verbatim, self.types.categorical)
             reading = dataclasses.replace(reading, verbatim=verbatim)
         return dataclasses.replace(reading, respell=self.spellings.respell)
+
+    def call_reading(self, batch_size: int) -> Reading:
+        """For Python's calls and for requests. It follows the columns that are declared later."""
+        return dataclasses.replace(self.roles.reading(batch_size), verbatim=self._is_verbatim_now)
+
+    def _is_verbatim_now(self, name: str) -> bool:
+        return _is_verbatim(self.roles.is_verbatim, self.types.categorical, name)
 
     def reading_for_prediction(self, batch_size: int) -> Reading:
         """A file to be scored may lack the target, so the model's columns help to find its header."""

@@ -17,7 +17,7 @@ from streamreg.features.expand.products import Factor
 from streamreg.features.expand.sample import FIRST_REVIEW, RUN, EventSample
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted
-from streamreg.features.read.terms import FAMILY, TIMES, TermFamilies, Terms, families_of, join_families
+from streamreg.features.read.terms import CROSS, FAMILY, TIMES, TermFamilies, Terms, families_of, join_families
 from streamreg.features.roles import PLAIN, TEXT, Roles, matches
 from streamreg.features.settings import MAX_CROSSES
 from streamreg_base.hashing import finish
@@ -56,7 +56,8 @@ class Expansion:
         self.is_due = False
         """Whether `review` has work to do before another event is learned."""
         self._tables: Tables | None = None
-        self._has_warned = False
+        self.uncrossed = 0
+        """The events so far that had more terms than are crossed. It is not stored."""
 
     @property
     def until_review(self) -> int | None:
@@ -70,22 +71,26 @@ class Expansion:
         own = self.rules_of(terms.families.prefixes)
         rules, factors = np.concatenate([own, rules]), np.empty((MAX_FACTORS, 4), np.uint64)
         most = int(np.diff(terms.starts).max(initial=0)) + len(derivations.table)
-        if most > MAX_FACTORS and not self._has_warned:
-            self._warn_of_uncrossed(terms, own)
         room = _PIECE + most
         piece, done = Terms.blank(len(index), room, terms.data, families), 0
         while done < len(index):
             arguments = terms.arrays, numbers[done:], index[done:], derivations, len(own), rules, factors
             count = expand_rows(*arguments, piece.arrays)
             end = piece.starts[count]
-            yield Terms(piece.starts[: count + 1], piece.keys[:end], piece.values[:end], piece.spans[:end], *piece[4:])
+            made = Terms(piece.starts[: count + 1], piece.keys[:end], piece.values[:end], piece.spans[:end], *piece[4:])
+            if most > MAX_FACTORS:
+                self._count_uncrossed(made, rules)
+            yield made
             done += count
 
-    def _warn_of_uncrossed(self, terms: Terms, rules: NDArray[np.uint64]) -> None:
-        is_factor = (rules[:, IS] | rules[:, WANTS]).astype(np.bool_)[terms.spans[:, FAMILY]]
-        if np.diff(np.append(0, np.cumsum(is_factor))[terms.starts]).max(initial=0) >= MAX_FACTORS:
-            self._has_warned = True
-            log.warning("An event has %d terms or more to cross. Any past that many are not crossed.", MAX_FACTORS)
+    def _count_uncrossed(self, terms: Terms, rules: NDArray[np.uint64]) -> None:
+        families = terms.spans[:, FAMILY]
+        factors = np.flatnonzero(families != CROSS)
+        factors = factors[(rules[:, IS] | rules[:, WANTS])[families[factors]] != 0]
+        count = int(np.count_nonzero(np.diff(np.searchsorted(factors, terms.starts)) > MAX_FACTORS))
+        if count and not self.uncrossed:
+            log.warning("An event has more than %d terms to cross. Any past that many are not crossed.", MAX_FACTORS)
+        self.uncrossed += count
 
     def observe(
         self, terms: Terms, numbers: Floats, accepted: Accepted, ids: Identifiers | None, offsets: Floats | None

@@ -15,7 +15,7 @@ from streamreg_base.decimals import scan_number
 from streamreg_base.hashing import EMPTY, Keys, absorb, finish
 from streamreg_base.rows import Floats, Integers
 
-_POINT, _ZERO, _NINE, _T, _F, _COMMA, _BACKSLASH = b".09tf,\\"
+_POINT, _ZERO, _NINE, _E, _T, _F, _COMMA, _BACKSLASH = b".09Etf,\\"
 _STRING = pa.string()
 
 
@@ -178,7 +178,7 @@ def _join_names(
 
 
 def read_labels(column: pa.Array, missing: tuple[str, ...] = (), classes: tuple[str, ...] | None = None) -> Identifiers:
-    """Whole numbers are equal by value: 1, +1, 1.0 and true are one class. 01, 1.10 and $1 stay as they are spelled.
+    """Whole numbers are equal by value: 1, +1, 1.0 and true are one class. 01, 1.10, 1E2 and $1 stay as spelled.
 
     A usual spelling of missing, such as NA, is a class if it is among the `classes`, if those are None, or if the
     column is a dictionary.
@@ -202,7 +202,11 @@ def _key_by_value(data: NDArray[np.uint8], offsets: NDArray[np.int32], numbers: 
             start, end = trim(data, i64(offsets[row]), i64(offsets[row + 1]))
             is_padded = end - start > 1 and data[start] == _ZERO and _ZERO <= data[start + 1] <= _NINE
             is_flag = data[start] | 0x20 in (_T, _F)
-            if end - start == 1 or is_flag or not (is_padded or math.isnan(scan_number(data, start, end))):
+            at = start
+            while at < end and _ZERO <= data[at] <= _NINE:
+                at += 1
+            is_code = is_padded or (at < end and data[at] == _E)
+            if end - start == 1 or is_flag or not (is_code or math.isnan(scan_number(data, start, end))):
                 keys[row] = ~bits[row]
 
 

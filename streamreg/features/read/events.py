@@ -25,7 +25,7 @@ from streamreg.features.read.raw import RawColumns
 from streamreg.features.read.terms import Terms, merge
 from streamreg.features.read.times import STATUS, UNSETTLED, parts_in_utc, read_moments
 from streamreg.features.read.timestamps import time_terms
-from streamreg.features.read.unicode import compose, compose_header
+from streamreg.features.read.unicode import compose_header
 from streamreg.features.read.values import Entries, Values
 from streamreg.features.roles import Roles, fold
 from streamreg.features.settings import FeatureSettings
@@ -35,6 +35,7 @@ from streamreg_base.cells import WORD, read_cells
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
+from streamreg_base.unicode import compose
 from streamreg_connectors.source import Batch, Fault
 
 _FINER_UNITS = np.array([1e11, 1e14, 1e17])
@@ -76,6 +77,8 @@ class Events:
     """Kept until the encoder has corrected the events by what it knows of their columns."""
     lagged: Floats | None = None
     """Rows by `Roles.lagged`. Kept until the history has given the events their features; None without one."""
+    long_texts: int = 0
+    """How many of their texts reach the limit of words."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -165,6 +168,7 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
     if settings.lag or settings.rolling:
         events.lagged = _read_lagged(batch, roles)
     events.too_large, events.raw = too_large, RawColumns(batch.columns, plan, values.words)
+    events.long_texts = values.long_texts
     return events
 
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.features.read.columns import holds_numbers, holds_sets
-from streamreg.features.read.unicode import compose
 from streamreg.features.roles import CATEGORICAL, TEXT, Roles
+from streamreg_base.unicode import compose
 from streamreg_connectors.source import NESTED, Batch
 
 

@@ -1,7 +1,4 @@
-"""Brings text to Unicode's composed form (NFC), so that `é` is the same whether it is one character or two.
-
-A no-break space, which looks like a space, becomes one too.
-"""
+"""`compose` for whole columns: `é` is the same as one character or two, and what cannot be seen does not count."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -10,10 +7,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamreg_base.amounts import character_at
 from streamreg_base.arrays import strings, texts_of, to_strings, valid_of
-from streamreg_base.compiled import compiled
+from streamreg_base.compiled import compiled, i64, u64
+from streamreg_base.unicode import INVISIBLE, JOINERS, SPACES, compose
 
-_LEAD, _TRAIL = "\N{NO-BREAK SPACE}".encode()
+_LEAD, _NO_BREAK, _, _SOFT_HYPHEN = "\N{NO-BREAK SPACE}\N{SOFT HYPHEN}".encode()
+_SPACE = ord(" ")
+_VISIBLE, _INVISIBLE, _JOINER, _BLANK = range(4)
+_KINDS = np.zeros(1 << 16, np.uint8)
+"""By code point."""
+for _kind, _characters in enumerate((INVISIBLE, JOINERS, SPACES), _INVISIBLE):
+    _KINDS[list(map(ord, _characters))] = _kind
 
 
 @compiled
@@ -23,17 +28,14 @@ def may_be_decomposed(data: NDArray[np.uint8], start: int, end: int) -> bool:
     for at in range(np.uint64(start), np.uint64(end)):
         byte = data[at]
         found |= (byte >= 0xCC) & ((byte < 0xCF) | (byte > 0xD1)) & ((byte < 0xE4) | (byte > 0xE9))
-        found |= after_lead & (byte == _TRAIL)
+        found |= after_lead & ((byte == _NO_BREAK) | (byte == _SOFT_HYPHEN))
         after_lead = byte == _LEAD
     return found
 
 
-def compose(text: str) -> str:
-    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
-
-
 def is_composed(text: str) -> bool:
-    return "\N{NO-BREAK SPACE}" not in text and unicodedata.is_normalized("NFC", text)
+    # Python counts no invisible character, and no space but the plain one, as printable.
+    return unicodedata.is_normalized("NFC", text) if text.isprintable() else compose(text) == text
 
 
 def compose_cells(array: pa.StringArray) -> pa.StringArray:
@@ -41,15 +43,40 @@ def compose_cells(array: pa.StringArray) -> pa.StringArray:
     own = data[offsets[0] : offsets[-1]]
     if not may_be_decomposed(own, 0, len(own)):
         return array
-    if len(leads := np.flatnonzero((own[:-1] == _LEAD) & (own[1:] == _TRAIL))):  # In bulk: amounts may all have one.
-        own, offsets = np.delete(own, leads), offsets - offsets[0]
-        own[leads - np.arange(len(leads))] = ord(" ")
-        array = to_strings(own, (offsets - np.searchsorted(leads, offsets)).astype(offsets.dtype), valid_of(array))
+    shown, ends = np.empty(len(own), np.uint8), np.zeros_like(offsets)
+    _copy_shown(data, offsets, _KINDS, shown, ends)
+    if ends[-1] < len(own):
+        array = to_strings(own := shown[: ends[-1]], ends, valid_of(array))
     if unicodedata.is_normalized("NFC", str(own.data, errors="replace")):
         return array
     cells = (cell or b"" for cell in array.view(pa.binary()).to_pylist())
     texts = [compose(cell.decode(errors="surrogateescape")).encode(errors="surrogateescape") for cell in cells]
     return to_strings(*texts_of(strings(texts)), valid_of(array))
+
+
+@compiled
+def _copy_shown(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int32],
+    kinds: NDArray[np.uint8],
+    shown: NDArray[np.uint8],
+    ends: NDArray[np.int32],
+) -> None:
+    """Leave out the invisible characters, and make the spaces plain."""
+    size = 0
+    for row in range(len(offsets) - 1):
+        at, end, first = i64(offsets[row]), i64(offsets[row + 1]), size
+        while at < end:
+            point, width = character_at(data, at, end)
+            kind = kinds[u64(point)]
+            if kind == _BLANK:
+                shown[u64(size)], size = _SPACE, size + 1
+            elif kind == _VISIBLE or (kind == _JOINER and size > first and shown[u64(size - 1)] >= 0x80):
+                last = width - 1
+                shown[u64(size)], shown[u64(size + last)] = data[u64(at)], data[u64(at + last)]
+                shown[u64(size + last // 2)], size = data[u64(at + last // 2)], size + width
+            at += width
+        ends[row + 1] = size
 
 
 def compose_header(names: Sequence[str]) -> list[str]:

@@ -54,6 +54,7 @@ class Values:
         """The rows and names of sets that stand where a role's one value belongs."""
         self.maps = [f"{name}." if name else "" for name in (columns.field(place).name for place in plan.maps)]
         """The prefixes of the maps that the format itself calls sparse."""
+        self.long_texts = 0
         self._categories: list[Terms] = []
         self._sets: list[Terms] = []
         self._texts: list[Terms] = []
@@ -83,7 +84,8 @@ class Values:
         if self._sets:
             parts.append(joined(self._sets, not plan.nested))
         if self._texts:
-            parts.append(word_terms(joined(self._texts, not plan.nested and not plan.sets.places)))
+            words, self.long_texts = word_terms(joined(self._texts, not plan.nested and not plan.sets.places))
+            parts.append(words)
         return merge(parts + sparse, self._rows)
 
     def _cells(self, group: Group) -> tuple[pa.StringArray, ParsedCells]:

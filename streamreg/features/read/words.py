@@ -32,19 +32,20 @@ _TABLED = 0x20000
 _SPACE = ord(" ")
 
 
-def word_terms(cells: Terms) -> Terms:
-    """In place of each term, which holds a whole text, the words and pairs of that text."""
+def word_terms(cells: Terms) -> tuple[Terms, int]:
+    """In place of each term, which holds a whole text, its words and pairs; and how many texts reach `MAX_WORDS`."""
     sizes = (cells.spans[:, LAST] - cells.spans[:, FIRST]).astype(np.int64)
     # A character may gain a space, or fold to a longer one. Memory that is never written costs nothing.
     data = np.empty(3 * int(sizes.sum()) + 8, np.uint8)
     words = Terms.blank(len(cells.starts) - 1, 2 * int(np.minimum(sizes, MAX_WORDS).sum()), data, cells.families)
     arrays = words.starts, words.keys, words.spans, data
-    size = _split(cells.starts, cells.spans, cells.data, cells.families.seeds, character_table(), *arrays)
-    if sizes.max(initial=0) > MAX_WORDS and np.diff(words.starts).max() >= 2 * MAX_WORDS - 1:
+    size, long_texts = _split(cells.starts, cells.spans, cells.data, cells.families.seeds, character_table(), *arrays)
+    if long_texts:
         _warn_of_long_text()
     count, data = words.starts[-1], data[:size]
     data.flags.writeable = False
-    return Terms(words.starts, words.keys[:count], np.ones(count), words.spans[:count], data, cells.families)
+    terms = Terms(words.starts, words.keys[:count], np.ones(count), words.spans[:count], data, cells.families)
+    return terms, long_texts
 
 
 @functools.cache
@@ -93,15 +94,17 @@ def _split(
     keys: Keys,
     spans: NDArray[np.int32],
     data: NDArray[np.uint8],
-) -> int:
-    """Returns the size of `data`."""
-    term = out = 0
+) -> tuple[int, int]:
+    """Returns the size of `data`, and how many texts reach `MAX_WORDS`."""
+    term = out = long_texts = 0
     for row in range(len(starts) - 1):
         for cell in range(cell_starts[row], cell_starts[row + 1]):
             text = i64(cells[cell, FAMILY]), i64(cells[cell, FIRST]), i64(cells[cell, LAST])
+            first = term
             term, out = split_text(text, source, seeds, characters, keys, spans, data, term, out)
+            long_texts += term - first == 2 * MAX_WORDS - 1
         starts[row + 1] = term
-    return out
+    return out, long_texts
 
 
 @jitable

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from streamreg.features.encode.column_types import MAX_WATCHED
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.encode.health import stray_column
-from streamreg.features.read.unicode import compose
 from streamreg.features.roles import CATEGORICAL, PARTS, PLAIN, ROLE, SPARSE
 from streamreg_base.arrays import with_room
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Integers
+from streamreg_base.unicode import compose
 from streamreg_connectors.formats.json_mongo import wrapper_of
 from streamreg_connectors.formats.json_writing import plain
 
@@ -56,7 +56,7 @@ it last time, and so the guess for the next key. The last five are the families 
 UNKNOWN, NONE = -1, -2
 """In place of a column or a family. A number with an UNKNOWN column would make a new one."""
 ID, BY, TIME, WEIGHT, OFFSET = (1 << bit for bit in range(5))
-WANTS_WORDS, WANTS_NUMBERS, HOLDS_WORDS, HOLDS_HEX, HOLDS_CODES = (1 << bit for bit in range(5))
+WANTS_WORDS, WANTS_NUMBERS, HOLDS_WORDS, AMONG_CODES, HOLDS_CODES = (1 << bit for bit in range(5))
 """The bits of a field's TYPE, which say what `ColumnTypes` knows of it. It holds codes if a format declared it so."""
 _ROLE_BITS = {"id": ID, "by": BY, "time": TIME, "weight": WEIGHT, "offset": OFFSET}
 
@@ -146,7 +146,7 @@ class Fields:
         if self._roles.kind(name) not in (PLAIN, SPARSE):
             return 0
         known = self._encoder.types.of(name)
-        facts = known.wants_words, known.wants_numbers, known.holds_words, known.holds_hex
+        facts = known.wants_words, known.wants_numbers, known.holds_words, known.holds_codes
         return sum(fact << bit for bit, fact in enumerate((*facts, name in self._encoder.types.categorical)))
 
     def _simplified(self, value: Any, field: int, depth: int) -> Any:

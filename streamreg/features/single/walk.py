@@ -25,6 +25,7 @@ from streamreg.features.single.objects import (
     type_of,
 )
 from streamreg.features.single.state import BUFFERS_FULL, DECLINED, DONE, NEEDS_ASSEMBLY, UNFAMILIAR, State
+from streamreg_base.amounts import COMMA, scan_amount
 from streamreg_base.cells import MISSING, NUMBER, WORD, Markers, is_missing, read_cell
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.rows import MAX_MAGNITUDE
@@ -145,6 +146,9 @@ def _read_value(state: State, own: int, value: int, form: int, learning: bool) -
         if status:
             return status
         number, cell = read_cell(state.buffers.data, start, end, state.markers)
+        may_be_grouped = state.markers.mark == COMMA and cell == NUMBER and kind < CATEGORICAL
+        if may_be_grouped and abs(scan_amount(state.buffers.data, start, end, state.markers.mark) - number) > 0:
+            return DECLINED  # The point of "1.234" may separate thousands, unless a `Decimal` was spelled so.
     if kind == ROLE:
         return _read_role(state, own, number, cell, start, end, learning)
     if learning and known & (field.WANTS_WORDS if cell == WORD else field.WANTS_NUMBERS * (cell == NUMBER)):
@@ -162,7 +166,7 @@ def _read_value(state: State, own: int, value: int, form: int, learning: bool) -
     column = facts[field.COLUMN]
     if abs(number) > MAX_MAGNITUDE or (learning and column == field.UNKNOWN):
         return DECLINED
-    if known & field.HOLDS_HEX or (known & field.HOLDS_WORDS and abs(number) >= HUGE):  # It may be a word.
+    if known & field.AMONG_CODES or (known & field.HOLDS_WORDS and abs(number) >= HUGE):  # It may be a word.
         return DECLINED
     if column >= 0:
         state.buffers.rows.numbers[0, np.uint64(column)] = number
