@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from streamreg.engine.optional_scores import own_loss_name
 from streamreg.engine.scorekeeper import SERVED
 from streamreg.engine.snapshot import Snapshot
+from streamreg.learners.settings import ModelSettings
 from streamreg.metrics.scoreboard import Scores
 from streamreg.models.keys.models import Key
 from streamreg.models.weights import bounds, coefficients, key_slot_of, largest
 from streamreg_base.errors import printable, quoted
 
 _HEADLINES = ("mse", "r2", "log_loss", "accuracy")
+_OF_SEGMENTS = ("r2", "accuracy", "pr_auc", "calibration", "coverage", "baseline_column_skill")
+_SHOWN_SEGMENTS = 20
 
 
 def number(value: float | None) -> str:
@@ -87,6 +91,23 @@ def scores_table(snapshot: Snapshot) -> str:
     return f"{table([titles, *beside])}\nThe lasting scores are what to expect of the saved model on new events."
 
 
+def reliability_table(rows: Sequence[Mapping[str, float]], title: str) -> str:
+    cells = [
+        (str(at), f"{own['events']:,}", number(own["predicted"]), number(own["observed"]))
+        for at, own in enumerate(rows, 1)
+    ]
+    return table([(title, "events", "predicted", "observed"), *cells]) if cells else ""
+
+
+def segments_table(column: str, segments: Mapping[str, Mapping[str, Any]], settings: ModelSettings) -> str:
+    """Each segment has its `scored` beside its scores."""
+    shown = dict.fromkeys(("mse", "log_loss", own_loss_name(settings), *_OF_SEGMENTS))
+    names = [name for name in shown if name in next(iter(segments.values()), ())]
+    rows = [(value, f"{own['scored']:,}", *(number(own[name]) for name in names)) for value, own in segments.items()]
+    rest = f"\nand {len(rows) - _SHOWN_SEGMENTS:,} more, which --json has" * (len(rows) > _SHOWN_SEGMENTS)
+    return table([(column, "events", *names), *rows[:_SHOWN_SEGMENTS]]) + rest if rows else ""
+
+
 def bounds_line(snapshot: Snapshot) -> str:
     limits = [
         f"at {side} {number(bound)}"
@@ -124,13 +145,18 @@ def weights_table(snapshot: Snapshot, count: int, key: str | None = None) -> str
 
 
 def keys_table(snapshot: Snapshot, title: str, keys: Sequence[Key]) -> str:
-    rows = [(key.key, f"{key.events:,}", number(key.loss)) for key in keys]
-    return table([(title, "events", f"recent {snapshot.loss_name}"), *rows]) if rows else ""
+    rows = [(key.key, f"{key.events:,}", number(key.loss), number(key.baseline_loss)) for key in keys]
+    return table([(title, "events", f"recent {snapshot.loss_name}", "its baseline's"), *rows]) if rows else ""
 
 
 def report(snapshot: Snapshot, weights: int) -> str:
-    parts = [counts_line(snapshot) + join_line(snapshot), scores_table(snapshot), weights_table(snapshot, weights)]
-    parts.append(bounds_line(snapshot))
+    parts = [counts_line(snapshot) + join_line(snapshot), scores_table(snapshot)]
+    if snapshot.model.settings.link != "identity":  # Rates and amounts, which users add up.
+        parts.append(reliability_table(snapshot.reliability, "rolling, by prediction"))
+    for column, segments in snapshot.segments.items():
+        overall = {value: {"scored": own["scored"], **own["overall"]} for value, own in segments.items()}
+        parts.append(segments_table(column, overall, snapshot.model.settings))
+    parts += [weights_table(snapshot, weights), bounds_line(snapshot)]
     if keys := snapshot.model.keys:
         parts.append(keys_table(snapshot, "busiest keys", keys.busiest(weights)))
         parts.append(keys_table(snapshot, "worst keys", snapshot.worst_keys))

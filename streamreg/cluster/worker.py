@@ -145,7 +145,8 @@ class _ShareReader:
     def __init__(self, setup: Setup, position: Position, base: Base, batch_size: int) -> None:
         self._metrics, self._stop = setup.metrics, threading.Event()
         self._model, self._base = Model.from_state(base.fork.model), base.number
-        self.startup_check, self.receipt = StartupCheck(Trainer(self._model, setup.metrics)), ""
+        trainer = Trainer(self._model, setup.metrics)
+        self.startup_check, self.receipt = StartupCheck(trainer), ""
         encoder = self._model.encoder
         self.feed = Feed(
             setup.source(),
@@ -155,6 +156,7 @@ class _ShareReader:
             self._stop,
             decoders=1,
             shaper=encoder.shaper(),
+            scored=trainer.scores.columns,
         )  # A worker has one CPU.
 
     def begin(self, base: Base, drift: Drift | None) -> Trainer:

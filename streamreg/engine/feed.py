@@ -14,6 +14,7 @@ from streamreg_base.hashing import Keys
 from streamreg_connectors.source import Batch, Chunk, Position, Reading, Source
 
 if TYPE_CHECKING:
+    from streamreg.engine.score_columns import ScoreCells, ScoreColumns
     from streamreg.engine.unique.fingerprints import UniqueColumns
     from streamreg.features.shape.report import Shaped
     from streamreg.features.shape.shaper import Shaper
@@ -34,6 +35,7 @@ class Delivery(NamedTuple):
     """Of each row's value of the `--unique` columns."""
     shaped: "Shaped | None" = None
     """How the batch was made from the records, if it was shaped."""
+    score_cells: "ScoreCells | None" = None
 
 
 class Feed:
@@ -47,12 +49,15 @@ class Feed:
         decoders: int = _DECODERS,
         unique: "UniqueColumns | None" = None,
         shaper: "Shaper | None" = None,
+        scored: "ScoreColumns | None" = None,
     ) -> None:
         # glibc asks the kernel anew for a block larger than any that it has freed, and the page faults of a chunk's
         # arrays would cost a fifth of the run. Freeing one large block here raises that threshold.
         np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         self.source, self.ended = source, False
         self._read, self._stop, self._unique, self._shaper = read, stop, unique, shaper
+        self._scored = scored
+        reading = scored.added_to(reading) if scored else reading
         reading = unique.added_to(reading) if unique else reading
         reading = shaper.added_to(reading) if shaper else reading
         self._closed = threading.Event()
@@ -123,4 +128,5 @@ class Feed:
         shaped = self._shaper.shape(batch) if self._shaper else None
         batch = shaped.batch if shaped else batch
         fingerprints = self._unique.fingerprints(batch) if self._unique else None
-        return Delivery(batch, self._read(batch), chunk.position, starts, fingerprints, shaped)
+        cells = self._scored.read(batch) if self._scored else None
+        return Delivery(batch, self._read(batch), chunk.position, starts, fingerprints, shaped, cells)

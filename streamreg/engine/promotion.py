@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from streamreg.engine.blocks import Blocks
-from streamreg.learners.losses import LOSSES
+from streamreg.engine.optional_scores import chances_of, own_losses
 from streamreg.learners.settings import ModelSettings
 from streamreg.metrics.baselines import COUNT, EVENTS
-from streamreg.metrics.classification import FLOOR
 from streamreg_base.rows import Floats
 
 BLOCK, BLOCKS = 250, 20
 """Losses are compared in blocks, since those of neighbouring events are not independent."""
 MIN_GAIN, MIN_T = 0.01, 4.0
-_TINY, _LARGEST = 1e-100, 1e180
+_LARGEST = 1e180
 
 
 def job_losses(settings: ModelSettings, predictions: Floats, targets: Floats, naive: Floats) -> Floats:
@@ -24,17 +23,10 @@ def job_losses(settings: ModelSettings, predictions: Floats, targets: Floats, na
     A perceptron's is least for weights of 0, so log-loss stands in for it.
     """
     if settings.task == "regression":
-        margins = predictions[:, 0] if settings.link == "identity" else np.log(np.maximum(predictions[:, 0], _TINY))
-        labels = np.log(targets) if settings.link == "log-label" else targets
-        with np.errstate(over="ignore"):
-            losses = LOSSES[settings.loss_name].derivatives(margins, labels, settings.loss_parameter)[0]
-        return np.asarray(np.fmin(losses, _LARGEST))
+        return np.asarray(np.fmin(own_losses(settings, predictions[:, :1].ravel(), targets), _LARGEST))
     # A class that a prediction did not know costs every model the same.
-    padded = np.pad(predictions, ((0, 0), (0, 1)))
-    chances = np.fmax(padded[np.arange(len(targets)), targets.astype(np.int64)], FLOOR)
-    losses = -np.log(chances)
-    if settings.loss_name == "hinge":
-        losses = np.maximum(1 + losses + np.log(np.maximum(1 - chances, FLOOR)), 0)
+    stand_in = "log" if settings.loss_name == "perceptron" else None
+    losses = own_losses(settings, chances_of(predictions, targets), targets, stand_in)
     return np.asarray(losses * (naive[:, EVENTS] + 1) / (naive[:, COUNT] + 1) if settings.balance else losses)
 
 

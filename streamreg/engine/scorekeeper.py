@@ -1,6 +1,5 @@
 """Scores each learner's predictions when their labels come, and decides which learner's are served."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -9,21 +8,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamreg.engine.optional_scores import OptionalScores
 from streamreg.engine.promotion import PromotionTest, job_losses
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.learners.contract import LASTING
 from streamreg.metrics.baselines import Baselines
 from streamreg.metrics.classification import ClassificationScoreboard
 from streamreg.metrics.regression import RegressionScoreboard
-from streamreg.metrics.scoreboard import Scoreboard
+from streamreg.metrics.scoreboard import Numbering, Scoreboard
+from streamreg.metrics.segments import SegmentValues
 from streamreg.metrics.settings import MetricSettings
+from streamreg.metrics.window import Window
 from streamreg.models.keys.models import KeyedBatch
 from streamreg.models.model import Model, Predictions, flagged
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.rows import Floats, Integers
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Most jobs have none of these, and start sooner without them.
     from streamreg.engine.join.notes import Notes
+    from streamreg.engine.score_columns import ScoreCells, ScoreColumns
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +35,8 @@ SERVED = ""
 BASELINES = "the baselines"
 """No learner's name has a space."""
 
+Chosen = slice | Integers
+
 
 class Served(NamedTuple):
     values: Floats
@@ -39,53 +44,90 @@ class Served(NamedTuple):
     flags: NDArray[np.int32]
     losses: Floats
     """For each step that was scored."""
+    made: Floats
+    """For each labelled step, what was served when its event came."""
 
 
 class Scorekeeper:
-    def __init__(self, model: Model, settings: MetricSettings, auto_promote: bool) -> None:
+    def __init__(
+        self, model: Model, settings: MetricSettings, auto_promote: bool = False, window: Window | None = None
+    ) -> None:
+        """A `window` takes the place of the usual one, for the predictions that are served."""
         self._model, self._settings = model, settings
+        _check(settings, model.settings.task)
+        self.columns: ScoreColumns | None = None
+        if settings.segment or settings.baseline is not None:
+            from streamreg.engine import score_columns
+
+            self.columns = score_columns.ScoreColumns(settings, model.encoder.roles)
+        self.segments = {name: SegmentValues(name, settings.max_segments) for name in settings.segment}
+        self._optional = OptionalScores(model.settings, has_baseline=False)
+        self._served_optional = OptionalScores(model.settings, has_baseline=settings.baseline is not None)
         contenders = list(model.learners) if len(model.learners) > 1 else []
-        self.live = {name: self._scoreboard() for name in (SERVED, *contenders)}
-        self.lasting = {name: self._scoreboard() for name in model.learners}
+        self.live = {SERVED: self._scoreboard(self._served_optional, settings.segment, window)}
+        self.live |= {name: self._scoreboard(self._optional) for name in contenders}
+        self.lasting = {name: self._scoreboard(self._optional) for name in model.learners}
         """Of each learner's lasting θ, on events that it had not seen."""
+        self._boards = self.live | {f"{name} lasting": board for name, board in self.lasting.items()}
         self._baselines = Baselines(model.encoder.classifies)
-        self._parts: dict[str, Scoreboard | Baselines] = {**self.live, BASELINES: self._baselines}
-        self._parts |= {f"{name} lasting": board for name, board in self.lasting.items()}
+        self._others: dict[str, Baselines | SegmentValues] = {BASELINES: self._baselines}
+        self._others |= {_segment_name(column): values for column, values in self.segments.items()}
         self.promotion_test = PromotionTest(contenders) if auto_promote and contenders else None
         self.promotions = 0
 
-    def state(self) -> dict[str, Any]:
-        return {name: part.state() for name, part in self._parts.items()}
+    @property
+    def note_names(self) -> set[str]:
+        """Those under which it holds something with an event, beside the learners' own."""
+        return {SERVED, self._baseline_name, *self._others}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        for name in self._parts.keys() & state.keys():
-            self._parts[name].restore(state[name])
+    def state(self) -> dict[str, Any]:
+        return {name: part.state() for name, part in (*self._boards.items(), *self._others.items())}
+
+    def restore(self, state: dict[str, Any], has_other_baseline: bool = False) -> None:
+        for name in self._boards.keys() & state.keys():
+            self._boards[name].restore(state[name], self._served_optional.of_baseline * has_other_baseline)
+        for name in self._others.keys() & state.keys():
+            self._others[name].restore(state[name])
 
     def fork(self) -> dict[str, Any]:
         """The state that a worker starts a round with."""
-        return {name: part.fork() for name, part in self._parts.items()}
+        empty = {name: board.fork() for name, board in self._boards.items()}
+        return empty | {name: part.state() for name, part in self._others.items()}
 
     def merge(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> None:
-        for name, part in self._parts.items():
-            part.merge([state[name] for state in states], classes)
+        """`classes` has each worker's `Places.classes`."""
+        numberings = [
+            Numbering(own, {name: values.merge(state[_segment_name(name)]) for name, values in self.segments.items()})
+            for state, own in zip(states, classes, strict=True)
+        ]
+        for name, board in self._boards.items():
+            board.merge([state[name] for state in states], numberings)
+        self._baselines.merge([state[BASELINES] for state in states], classes)
 
     def serve(self, name: str) -> None:
         log.warning("Model %s now serves in place of %s.", quoted(name), quoted(self._model.serving))
         self._model.serving = name
         self.promotions += 1
 
-    def score(self, batch: EncodedBatch, said: Mapping[str, Predictions], notes: "Notes | None" = None) -> Served:
+    def score(
+        self,
+        batch: EncodedBatch,
+        said: Mapping[str, Predictions],
+        notes: "Notes | None" = None,
+        cells: "ScoreCells | None" = None,
+    ) -> Served:
         """A late label is scored on what the `notes` hold of its event. What was no estimate is not scored."""
         model, is_labelled = self._model, batch.targets == batch.targets
         labelled = slice(None) if is_labelled.all() else np.flatnonzero(is_labelled)
         targets, weights, cut = batch.targets[labelled], batch.weights[labelled], model.cut(batch.labels)
-        naive = self._naive(batch, said[model.serving], notes)
+        key_slots, naive = said[model.serving].key_slots, self._naive(batch, said[model.serving], notes)
 
-        def score_on(board: Scoreboard, predictions: Floats, rows: slice | Integers) -> Floats:
-            return board.score(predictions, targets[rows], weights[rows], naive[rows], cut)
+        def score_on(board: Scoreboard, predictions: Floats, rows: Chosen) -> None:
+            optional = self._optional.of(predictions, targets[rows])
+            board.score(predictions, targets[rows], weights[rows], naive[rows], cut, optional)
 
-        def as_first_made(name: str, predictions: Floats) -> Floats:
-            return (notes.recall(name, predictions) if notes else predictions)[labelled]
+        def as_first_made(name: str, values: Floats) -> Floats:
+            return (notes.recall(name, values) if notes else values)[labelled]
 
         for name, own in said.items():
             if len(own.lasting):
@@ -102,14 +144,37 @@ class Scorekeeper:
                 later = slice(np.flatnonzero(is_labelled)[row] + 1, None)
                 served[later], flags[later] = values[name][later], said[name].flags[later]
         made = as_first_made(SERVED, served)
-        losses = score_on(self.live[SERVED], made[rows := _estimated(made)], rows)
-        if model.keys:
-            if len(losses) < len(made):
-                scored = np.full(len(is_labelled), math.nan)
-                scored[np.flatnonzero(is_labelled)[rows]] = targets[rows]
-                batch = dataclasses.replace(batch, targets=scored)
-            model.keys.note_losses(batch, losses)
-        return Served(served, flags, losses)
+        estimates = made[rows := _estimated(made)]
+        beside = {name: as_first_made(name, own[:, None])[rows, 0] for name, own in self._beside(batch, cells).items()}
+        baseline, positive = beside.pop(self._baseline_name, None), int(model.sign(batch.labels) > 0)
+        optional = self._served_optional.of(estimates, targets[rows], baseline, positive)
+        segments = [np.fmax(own, -1).astype(np.int64) for own in beside.values()]
+        losses = self.live[SERVED].score(estimates, targets[rows], weights[rows], naive[rows], cut, optional, segments)
+        if model.keys and key_slots is not None:
+            model.keys.directory.note_losses(key_slots[labelled][rows], weights[rows] > 0, losses)
+        return Served(served, flags, losses[0], made)
+
+    @property
+    def _baseline_name(self) -> str:
+        return f"the baseline {self._settings.baseline}"
+
+    def _beside(self, batch: EncodedBatch, cells: "ScoreCells | None") -> dict[str, Floats]:
+        """By the name of its notes, each step's segments and baseline. NaN for a step that is only a late label."""
+        if not (self.columns and cells):
+            return {}
+        steps, rows = cells.rows_of(batch.index)
+        found: dict[str, Floats | Integers] = {
+            _segment_name(column): values.number(own.keys[rows], lambda at, own=own: own.spelling(rows[at]))  # type: ignore[misc]
+            for (column, values), own in zip(self.segments.items(), cells.segments, strict=True)
+        }
+        if self.columns.lookback:
+            found[self._baseline_name] = batch.rows.numbers[steps, self._model.encoder.columns[self.columns.lookback]]
+        elif cells.baseline is not None:
+            found[self._baseline_name] = cells.baseline[rows]
+        by_step = np.full((len(found), len(batch.index)), math.nan)
+        for own, values in zip(by_step, found.values(), strict=True):
+            own[steps] = values
+        return dict(zip(found, by_step, strict=True))
 
     def _naive(self, batch: EncodedBatch, said: Predictions, notes: "Notes | None") -> Floats:
         baselines = self._baselines
@@ -134,13 +199,23 @@ class Scorekeeper:
         promotions = self.promotion_test.judge(losses * weights[rows, None], self._model.serving)
         return [(int(rows[count - 1]), name) for count, name in promotions]
 
-    def _scoreboard(self) -> Scoreboard:
-        task = self._model.settings.task
-        if task == "regression":
-            return RegressionScoreboard(self._settings)
-        if self._settings.tolerance is not None:
-            raise UsageError("--tolerance measures a regression's errors; it means nothing to a classifier")
-        return ClassificationScoreboard(self._settings, task == "binary")
+    def _scoreboard(
+        self, optional: OptionalScores, columns: Sequence[str] = (), window: Window | None = None
+    ) -> Scoreboard:
+        if (task := self._model.settings.task) == "regression":
+            return RegressionScoreboard(self._settings, optional.names, columns, window)
+        return ClassificationScoreboard(self._settings, task == "binary", optional.names, columns, window)
+
+
+def _check(settings: MetricSettings, task: str) -> None:
+    if task != "regression" and settings.tolerance is not None:
+        raise UsageError("--tolerance measures a regression's errors; it means nothing to a classifier")
+    if task == "multiclass" and settings.baseline is not None:
+        raise UsageError("--baseline does not go with --model softmax: one column cannot give each class a probability")
+
+
+def _segment_name(column: str) -> str:
+    return f"the segment {column}"
 
 
 def _estimates(said: Predictions) -> Floats:
@@ -148,9 +223,9 @@ def _estimates(said: Predictions) -> Floats:
     return said.values
 
 
-def _estimated(predictions: Floats, every: bool = False) -> slice | Integers:
+def _estimated(predictions: Floats, every: bool = False) -> Chosen:
     """The rows that have a value in their first column, or in `every` one."""
-    lacking = np.isnan(predictions if every else predictions[:, :1])
     if not predictions.shape[1]:
         return np.empty(0, np.int64)
-    return np.flatnonzero(~lacking.any(axis=1)) if lacking.any() else slice(None)
+    lacking = np.isnan(predictions).any(axis=1) if every else np.isnan(predictions[:, 0])
+    return np.flatnonzero(~lacking) if lacking.any() else slice(None)

@@ -38,6 +38,8 @@ class Snapshot:
     scoreboards: Mapping[str, Scoreboard]
     lasting_scoreboard: Scoreboard
     """Of the learner that serves."""
+    segment_values: Mapping[str, list[str]]
+    """By `--segment` column."""
     counts: Mapping[str, Any]
     positions: Mapping[str, Position]
     measures: Sequence[Measure] = ()
@@ -83,6 +85,22 @@ class Snapshot:
         }
 
     @property
+    def window(self) -> int:
+        """How many events the rolling scores cover."""
+        return len(self.scoreboards[SERVED].window.rows())
+
+    @functools.cached_property
+    def reliability(self) -> list[dict[str, float]]:
+        """Over the window."""
+        return self.scoreboards[SERVED].reliability(self.model.encoder.classes.positive)
+
+    @functools.cached_property
+    def segments(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """By column and value, the busiest first: the events `scored`, and their `overall` and `rolling` scores."""
+        board, positive = self.scoreboards[SERVED], self.model.encoder.classes.positive
+        return {column: board.segments(column, values, positive) for column, values in self.segment_values.items()}
+
+    @property
     def scored(self) -> dict[str, int]:
         """By model, how many events its overall scores cover. They start when it first has a rival."""
         return {name: board.events for name, board in self.scoreboards.items()}
@@ -98,6 +116,9 @@ class Snapshot:
     def summary(self) -> dict[str, Any]:
         """What `run --json` prints."""
         summary: dict[str, Any] = {**self.counts, "scored": self.scored[SERVED], **self.scores[SERVED]}
+        summary |= {"window": self.window, "reliability": self.reliability}
+        if self.segments:
+            summary["segments"] = self.segments
         summary["lasting"] = {"scored": self.lasting_scoreboard.events, **self.lasting}
         if self.model.keys:
             summary["keys"] = summary["keys"] | {"worst": [key._asdict() for key in self.worst_keys]}
@@ -125,8 +146,13 @@ class Snapshot:
         return size, math.hypot(*map(_distance, now, self.earlier))
 
 
-def _scoreboards(trainer: Trainer) -> tuple[Mapping[str, Scoreboard], Scoreboard]:
-    return trainer.scores.live, trainer.scores.lasting[trainer.model.serving]
+def _scoreboards(trainer: Trainer) -> tuple[Mapping[str, Scoreboard], Scoreboard, Mapping[str, list[str]]]:
+    scores = trainer.scores
+    return (
+        scores.live,
+        scores.lasting[trainer.model.serving],
+        {name: own.spellings for name, own in scores.segments.items()},
+    )
 
 
 def _distance(now: Floats, earlier: Floats) -> float:
@@ -154,7 +180,7 @@ class Publisher:
     def publish(self, trainer: Trainer, progress: Progress, measures: Sequence[Measure]) -> None:
         began = time.monotonic()
         model, scoreboards = trainer.model.for_serving(), copy.deepcopy(_scoreboards(trainer))
-        if not self._marks or model.events - self._marked_at >= trainer.metrics.window:
+        if not self._marks or model.events - self._marked_at >= trainer.metrics.least_window:
             self._marks, self._marked_at = [*self._marks[-1:], standardised(model)], model.events
         measures = [*trainer.measures(), *measures]
         self._receive(

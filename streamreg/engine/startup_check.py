@@ -90,6 +90,7 @@ class _Rejections:
 class StartupCheck:
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._roles = trainer, trainer.model.encoder.roles
+        self._scored = trainer.scores.columns
         self.passed, self._is_new = trainer.has_learned, not trainer.read
         has_ids = trainer.model.features.id is not None
         self._needed = [name for name in NAMING_OPTIONS if not (has_ids and name in ("target", "weight"))]
@@ -128,10 +129,14 @@ class StartupCheck:
                 self._roles.check_header(names, printable(where), only=self._needed)
                 if self._trainer.unique:
                     self._trainer.unique.columns.check_header(names, printable(where))
+                if self._scored:
+                    self._scored.check_header(names, printable(where))
             except UsageError as error:
                 if not self.passed:
                     raise
                 log.warning("%s", error)
+        if self._scored and delivery.score_cells:
+            self._scored.note_values(delivery.score_cells)
         for requirement in self._requirements:
             requirement.check(delivery)
         self._weight_seen |= delivery.events.weighted is not None
@@ -195,6 +200,8 @@ class StartupCheck:
     def _warn_if_idle(self) -> None:
         """Warn of a job that rejects nothing, and yet learns nothing of use."""
         model, join = self._trainer.model, self._trainer.join
+        if self._scored and self._read:
+            self._scored.warn_of_absent()
         if join and join.settings.expired_label is not None and not model.events:
             log.warning(
                 "Nothing is learned yet: with --expired-label, each event is learned when its hold ends, after "

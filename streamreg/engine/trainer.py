@@ -14,7 +14,7 @@ from streamreg.engine.counts import Counts
 from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import Predicted
 from streamreg.engine.records import times_of
-from streamreg.engine.scorekeeper import BASELINES, SERVED, Scorekeeper
+from streamreg.engine.scorekeeper import Scorekeeper
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.events import Events
@@ -28,6 +28,7 @@ from streamreg_connectors.source import Batch, Fault
 if TYPE_CHECKING:  # Most jobs have none of these, and start sooner without them.
     from streamreg.engine.drift import Drift
     from streamreg.engine.join.join import Join
+    from streamreg.engine.score_columns import ScoreCells
     from streamreg.engine.unique.repeats import RepeatFilter
 
 
@@ -87,11 +88,11 @@ class Trainer:
         self.tally.read += self.model.events - state["events"]  # Python may have taught the model since.
         self.last_event_at = state["last_event_at"]
         self.labels_are_reshaped = self._label_filter not in (None, state["label_filter"])
-        self.scores.restore(state["scoreboards"])
+        self.scores.restore(state["scoreboards"], state["metrics"]["baseline"] != self.metrics.baseline)
         if self.scores.promotion_test and state["promotion_test"]:
             self.scores.promotion_test.restore(state["promotion_test"])
         if self.join and state["join"]:
-            self.join.restore(state["join"], {SERVED, BASELINES, *self.model.memo_names})
+            self.join.restore(state["join"], self.scores.note_names | self.model.memo_names)
         if self.drift and state["drift"]:
             self.drift.restore(state["drift"])
         if self.unique and state["unique"]:
@@ -223,13 +224,16 @@ class Trainer:
                 first_learned = min(labelled[:1].tolist(), default=count)
                 self.tally.unlabelled -= len(labelled)  # They are about to be predicted as if they had no label.
             events = merged.events
+        cells, columns = None, self.scores.columns
+        if columns:  # The empty delivery that releases labels comes from no feed.
+            cells = (delivery.score_cells or columns.read(delivery.batch))._replace(origins=merged and merged.rows)
         schedule = functools.partial(self.join.schedule, ceiling) if self.join else None
         parts, faults = self.model.encoder.encode_lazily(events, check, self.join is not None, schedule)
         self.tally.rejected.update(fault.reason for fault in faults)
         for encoded in parts:
             if first_learned == count and not self.join:
                 first_learned = min(encoded.index[encoded.targets == encoded.targets][:1].tolist(), default=count)
-            predicted += [self._teach(part, events, ceiling) for part in self.model.keyed(encoded, events)]
+            predicted += [self._teach(part, events, ceiling, cells) for part in self.model.keyed(encoded, events)]
         outcome = Outcome([part for part in predicted if len(part.rows)], faults, first_learned, [])
         if self.join and merged is not None:
             refused = [fault for fault in faults if merged.rows[fault.row] < 0]
@@ -268,7 +272,7 @@ class Trainer:
         if self.read > before:
             self.last_event_at = time.time()
 
-    def _teach(self, encoded: EncodedBatch, events: Events, ceiling: float) -> Predicted:
+    def _teach(self, encoded: EncodedBatch, events: Events, ceiling: float, cells: "ScoreCells | None") -> Predicted:
         model, join, joined = self.model, self.join, None
         times = times_of(events)[encoded.index] if model.needs_times else None
         if join:
@@ -276,7 +280,7 @@ class Trainer:
             encoded, times = joined.encoded, None if times is None else join.times(joined.plan, times)
         self.tally.unlabelled += int(np.count_nonzero(np.isnan(encoded.targets)))
         notes, memos = (join.notes, join.notes.memos) if join else (None, None)
-        served, flags, losses = self.scores.score(encoded, model.learn(encoded, times, memos), notes)
+        served, flags, losses, _ = self.scores.score(encoded, model.learn(encoded, times, memos), notes, cells)
         index, rows = encoded.index, encoded.rows
         if join and joined:
             join.settle()

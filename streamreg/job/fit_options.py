@@ -25,6 +25,8 @@ RUN_ONLY = {
     "keep_positions": "it reads the source from the start",
     "predictions": "use `streamreg predict` with its --checkpoint",
     "label_delay": "it predicts no event before it has all the labels; backtest with `run`",
+    "segment": "use `streamreg evaluate` with its --checkpoint",
+    "baseline": "use `streamreg evaluate` with its --checkpoint",
     "bandwidth": "it is for --model local",
     "neighbours": "it is for --model local",
 }

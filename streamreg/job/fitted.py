@@ -14,7 +14,7 @@ from streamreg.learners.batch.solve import Solution
 from streamreg.learners.batch.spill import Spill
 from streamreg.learners.contract import Context
 from streamreg.learners.losses import LOSSES
-from streamreg.metrics.scoreboard import ratio
+from streamreg.metrics.totals import ratio
 from streamreg.models.model import Model, Predictions
 from streamreg.models.weights import by_label, feature_names
 from streamreg_base.errors import listing

@@ -122,7 +122,16 @@ class Wiring(contextlib.ExitStack):
         reading = encoder.reading(int(min(self._options[BatchSettings].batch_size, every)))
         unique = trainer.unique.columns if trainer.unique else None
         position, shaper = positions.get(EVENTS, {}), encoder.shaper()
-        events = Feed(sources[EVENTS], position, reading, encoder.read, self._stop, unique=unique, shaper=shaper)
+        events = Feed(
+            sources[EVENTS],
+            position,
+            reading,
+            encoder.read,
+            self._stop,
+            unique=unique,
+            shaper=shaper,
+            scored=trainer.scores.columns,
+        )
         self.enter_context(events)
         if not (trainer.join and LABELS in sources):
             return events, None

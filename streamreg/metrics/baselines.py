@@ -71,11 +71,8 @@ class Baselines:
     def restore(self, state: dict[str, Any]) -> None:
         self._known, self._keys = state["known"].copy(), state["keys"].copy()
 
-    def fork(self) -> dict[str, Any]:
-        return self.state()
-
     def merge(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> None:
-        """Add the labels of workers that began from `fork`. They have no keys."""
+        """Add the labels of workers that began from this state. They have no keys."""
         before = self._known[0].copy()
         self.reserve(max(int(own.max(initial=-1)) + 1 for own in classes) * self._classifies)
         known = self._known[0]

@@ -6,33 +6,45 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.metrics.baselines import COUNT, EVENTS, LAST, MASS, USUAL
-from streamreg.metrics.curve import Curve, extend
-from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
-from streamreg.metrics.settings import MetricSettings
+from streamreg.metrics import baselines
+from streamreg.metrics.baselines import COUNT, LAST, MASS, USUAL
+from streamreg.metrics.curve import extend
+from streamreg.metrics.ranking import areas
+from streamreg.metrics.scoreboard import Scoreboard, Scores
+from streamreg.metrics.settings import GROWN_WINDOW, MetricSettings
+from streamreg.metrics.totals import (
+    ACTUAL,
+    CALLED,
+    CORRECT,
+    EVENTS,
+    OBSERVED,
+    PREDICTED,
+    SHARED,
+    TARGET,
+    WEIGHT,
+    Totals,
+    ratio,
+)
 from streamreg.metrics.window import Window
-from streamreg_base.compiled import compiled
+from streamreg_base.compiled import compiled, jitable, u64
 from streamreg_base.rows import Floats, Integers
 
-# An event's record; in the window, its probabilities follow. The totals hold the sum of the weights, then the
-# weighted sums, up to TARGET.
-WEIGHT, LOSS, PRIOR_LOSS, LAST_LOSS, HIT, PRIOR_HIT, LAST_HIT, TARGET, CHOSEN = range(9)
-# For each class: the weight of the events that were it, were called it, and both.
-ACTUAL, CALLED, CORRECT = range(3)
+# The rest of an event's record. For a binary model, PREDICTED and OBSERVED are the probability of class 1 and whether
+# it came; for softmax, those of the chosen class.
+LOSS, PRIOR_LOSS, LAST_LOSS, HIT, PRIOR_HIT, LAST_HIT, CHOSEN = range(SHARED, SHARED + 7)
+CALIBRATED = CHOSEN
+"""In the sums, the weight of the events that PREDICTED and OBSERVED cover."""
 FLOOR = float(np.finfo(np.float64).eps)
 """The least probability that log-loss charges for, as in scikit-learn."""
 NO_CLASS = -1
+_KNOWN_LABELS = baselines.EVENTS
 
 
 def choose(probabilities: Floats, cut: float, binary: bool) -> Integers:
     """Each row's predicted class. NaN stands for a class that is not yet known."""
-    if not probabilities.shape[1]:
-        return np.full(len(probabilities), NO_CLASS)
-    if binary and probabilities.shape[1] == 2:
-        chosen = (probabilities[:, 1] >= cut).astype(np.int64)
-    else:
-        chosen = np.fmax(probabilities, 0).argmax(axis=1)
-    return np.where(np.isnan(probabilities[:, 0]), NO_CLASS, chosen)
+    chosen = np.empty(len(probabilities), np.int64)
+    _choose_all(np.ascontiguousarray(probabilities), cut, binary, chosen)
+    return chosen
 
 
 class ClassificationScoreboard(Scoreboard):
@@ -40,74 +52,71 @@ class ClassificationScoreboard(Scoreboard):
     repeated so far. Both add one to each count. A class that a prediction did not know costs a uniform guess.
     """
 
-    loss_name = "log_loss"
+    loss_name, width, sums_width = "log_loss", CHOSEN + 1, CALIBRATED + 1
 
-    def __init__(self, settings: MetricSettings, binary: bool) -> None:
+    def __init__(
+        self,
+        settings: MetricSettings,
+        binary: bool,
+        optional: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        window: Window | None = None,
+    ) -> None:
+        most = GROWN_WINDOW if binary and settings.window is None else settings.least_window
+        super().__init__(window or Window(settings.least_window, most), optional, columns, 2)
         self._binary = binary
-        self.curve = Curve()
-        self.totals, self.window = np.zeros(TARGET), Window(settings.window, CHOSEN + 1)
-        self._by_class = np.zeros((2, CORRECT + 1))
-        self._size = settings.window
 
-    def score(self, predictions: Floats, targets: Floats, weights: Floats, naive: Floats, cut: float = 0.5) -> Floats:
+    def _score(
+        self,
+        predictions: Floats,
+        targets: Floats,
+        weights: Floats,
+        naive: Floats,
+        cut: float,
+        records: Floats,
+        losses: Floats,
+    ) -> None:
         """A probability is NaN for a class that was not yet known when its row was predicted."""
-        self._reserve(max(predictions.shape[1], int(targets.max(initial=0)) + 1))
-        records = np.empty((len(targets), CHOSEN + 1))
-        chosen = choose(predictions, cut, self._binary)
-        _score(predictions, chosen, targets, weights, naive, self.totals, self._by_class, self.curve.table, records)
-        self.window.push(np.hstack([records[-self._size :], np.fmax(predictions[-self._size :], 0)]))
-        return records[:, LOSS]
+        if not self._binary:
+            self.totals = self.totals.with_room(1, max(predictions.shape[1], int(targets.max()) + 1))
+        own = self.totals.sums, self.totals.by_class, self.curve.table
+        _score(predictions, cut, self._binary, targets, weights, naive, *own, records, losses)
 
-    def overall(self, positive: int = 1) -> Scores:
-        return self._scores(self.totals, self._by_class.T, positive)
+    def _add(self, totals: Totals, groups: Integers, records: Floats) -> None:
+        _add_all(totals.sums, totals.by_class, groups, records)
 
-    def rolling(self, positive: int = 1) -> Scores:
-        records = self.window.rows()
-        weights, targets, chosen = records[:, WEIGHT], records[:, TARGET].astype(int), records[:, CHOSEN].astype(int)
-        classes = len(self._by_class)
-        counted = (
-            (targets, weights),
-            (chosen % classes, weights * (chosen >= 0)),
-            (targets, weights * records[:, HIT]),
-        )
-        confusion = np.array([np.bincount(which, weight, classes) for which, weight in counted], np.float64)
-        probabilities = np.pad(records[:, CHOSEN + 1 :], ((0, 0), (0, classes)))
-        scored = [positive] if self._binary else np.flatnonzero(confusion[0])
-        areas = [_roc_area(probabilities[:, number], targets == number, weights) for number in scored]
-        defined = [area for area in areas if area is not None]
-        sums = np.append(weights.sum(), weights @ records[:, LOSS:TARGET])
-        return self._scores(sums, confusion, positive) | {"roc_auc": ratio(sum(defined), len(defined))}
+    def _facing(self, positive: int, whole: Any, predicted: Any, observed: Any) -> tuple[Any, Any]:
+        return (whole - predicted, whole - observed) if self._binary and not positive else (predicted, observed)
 
-    def state(self) -> dict[str, Any]:
-        return super().state() | {"by_class": self._by_class}
+    def _ranked(self, records: Floats, positive: int) -> Scores:
+        """For softmax, the mean of each class against the rest."""
+        targets, weights = records[:, TARGET].astype(np.int64), records[:, WEIGHT]
+        scored = [positive] if self._binary else np.unique(targets[weights > 0]).tolist()
+        found = [areas(records[:, self._first_class + number], targets == number, weights) for number in scored]
+        roc, precision = ([own[at] for own in found if own[at] is not None] for at in range(2))
+        return {"roc_auc": ratio(np.sum(roc), len(roc)), "pr_auc": ratio(np.sum(precision), len(precision))}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
-        self._by_class = state["by_class"].copy()
-
-    def _merge_totals(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> list[Floats]:
-        self._reserve(max(int(own.max()) + 1 for own in classes))
-        for state, own in zip(states, classes, strict=True):
-            self.totals += state["totals"]
-            known = np.flatnonzero(own[: len(state["by_class"])] >= 0)
-            np.add.at(self._by_class, own[known], state["by_class"][known])
-        return [self._renumbered(state["window"], own) for state, own in zip(states, classes, strict=True)]
+    def _merge_totals(self, totals: Totals, theirs: Totals, groups: Integers, classes: Integers) -> None:
+        sums, known = theirs.sums.copy(), np.flatnonzero(classes[: theirs.by_class.shape[1]] >= 0)
+        facing = self._facing(classes[-1], sums[:, CALIBRATED], sums[:, PREDICTED], sums[:, OBSERVED])
+        sums[:, PREDICTED], sums[:, OBSERVED] = facing
+        np.add.at(totals.sums, groups, sums)
+        np.add.at(totals.optional, groups, theirs.optional)
+        np.add.at(totals.by_class, (groups[:, None], classes[known]), theirs.by_class[:, known])
 
     def _renumbered(self, window: Floats, classes: Integers) -> Floats:
-        records, probabilities = window[:, : CHOSEN + 1].copy(), window[:, CHOSEN + 1 :]
+        records, probabilities = window[:, : self._first_class], window[:, self._first_class :]
         numbers = np.append(classes, NO_CLASS)  # Which is -1, so it stands for itself.
         records[:, [TARGET, CHOSEN]] = numbers[records[:, [TARGET, CHOSEN]].astype(np.int64)]
-        moved = np.zeros((len(window), len(self._by_class)))
+        facing = self._facing(classes[-1], 1.0, records[:, PREDICTED], records[:, OBSERVED])
+        records[:, PREDICTED], records[:, OBSERVED] = facing
+        moved = np.zeros((len(window), self.classes))
         known = np.flatnonzero(classes[: probabilities.shape[1]] >= 0)
         moved[:, classes[known]] = probabilities[:, known]
         return np.asarray(np.hstack([records, moved])[records[:, TARGET] >= 0])
 
-    def _reserve(self, classes: int) -> None:
-        if (more := classes - len(self._by_class)) > 0:
-            self._by_class = np.pad(self._by_class, ((0, more), (0, 0)))
-
-    def _scores(self, sums: Floats, confusion: Floats, positive: int) -> Scores:
-        actual, called, correct = confusion
+    def _scores(self, sums: Floats, by_class: Floats, positive: int) -> Scores:
+        actual, called, correct = by_class.T
 
         def of_classes(top: Floats, bottom: Floats) -> float | None:
             """The positive class's ratio, or the mean over the classes that occur or are called."""
@@ -121,6 +130,7 @@ class ClassificationScoreboard(Scoreboard):
             "precision": of_classes(correct, called),
             "recall": of_classes(correct, actual),
             "f1": of_classes(2 * correct, actual + called),
+            "calibration": ratio(*self._facing(positive, sums[CALIBRATED], sums[PREDICTED], sums[OBSERVED])),
             "baseline_prior_log_loss": ratio(sums[PRIOR_LOSS], sums[WEIGHT]),
             "baseline_last_log_loss": ratio(sums[LAST_LOSS], sums[WEIGHT]),
             "baseline_prior_accuracy": ratio(sums[PRIOR_HIT], sums[WEIGHT]),
@@ -128,47 +138,81 @@ class ClassificationScoreboard(Scoreboard):
         }
 
 
-def _roc_area(scores: Floats, actual: np.ndarray, weights: Floats) -> float | None:
-    """The chance that a positive scores above a negative, a tie counting half."""
-    _, rank = np.unique(scores, return_inverse=True)
-    positives, negatives = np.bincount(rank, weights * actual), np.bincount(rank, weights * ~actual)
-    return ratio(positives @ (negatives.cumsum() - negatives / 2), positives.sum() * negatives.sum())
+@jitable
+def _known_classes(probabilities: Floats, row: int) -> int:
+    known = probabilities.shape[1]
+    while known and math.isnan(probabilities[row, known - 1]):
+        known -= 1
+    return int(known)
+
+
+@jitable
+def _choose(probabilities: Floats, row: int, known: int, cut: float, binary: bool) -> int:
+    if binary and known == 2:
+        return int(probabilities[row, 1] >= cut)
+    chosen = 0 if known else NO_CLASS
+    for number in range(1, known):
+        if probabilities[row, u64(number)] > probabilities[row, u64(chosen)]:
+            chosen = number
+    return chosen
+
+
+@compiled
+def _choose_all(probabilities: Floats, cut: float, binary: bool, chosen: Integers) -> None:
+    for row in range(len(chosen)):
+        chosen[row] = _choose(probabilities, row, _known_classes(probabilities, row), cut, binary)
+
+
+@jitable
+def _add(sums: Floats, by_class: Floats, group: np.uint64, records: Floats, at: np.uint64) -> None:
+    weight, target, chosen = records[at, WEIGHT], u64(int(records[at, TARGET])), int(records[at, CHOSEN])
+    sums[group, EVENTS] += 1
+    sums[group, WEIGHT] += weight
+    sums[group, CALIBRATED] += weight
+    for column in range(PREDICTED, CHOSEN):
+        sums[group, column] += weight * records[at, column]
+    by_class[group, target, ACTUAL] += weight
+    by_class[group, target, CORRECT] += weight * records[at, HIT]
+    if chosen != NO_CLASS:
+        by_class[group, u64(chosen), CALLED] += weight
+
+
+@compiled
+def _add_all(sums: Floats, by_class: Floats, groups: Integers, records: Floats) -> None:
+    for row in range(len(records)):
+        if groups[row] >= 0:
+            _add(sums, by_class, u64(groups[row]), records, u64(row))
 
 
 @compiled
 def _score(
     predictions: Floats,
-    chosen: Integers,
+    cut: float,
+    binary: bool,
     targets: Floats,
     weights: Floats,
     naive: Floats,
-    totals: Floats,
+    sums: Floats,
     by_class: Floats,
     curve: Floats,
     records: Floats,
+    losses: Floats,
 ) -> None:
     for row in range(len(targets)):
-        target, weight, known = int(targets[row]), weights[row], predictions.shape[1]
-        while known and math.isnan(predictions[row, known - 1]):
-            known -= 1
-        classes = max(known + (target >= known), 2)
-        events = naive[row, EVENTS]
-        repeated, repeat_rate = events > 0 and target == naive[row, LAST], (naive[row, MASS] + 1) / (events + 2)
-        records[row, WEIGHT] = weight
-        records[row, LOSS] = -math.log(max(predictions[row, target], FLOOR) if target < known else 1 / classes)
-        records[row, PRIOR_LOSS] = -math.log((naive[row, COUNT] + 1) / (events + classes))
-        records[row, LAST_LOSS] = -math.log(repeat_rate if repeated else (1 - repeat_rate) / (classes - 1))
-        records[row, HIT] = chosen[row] == target
-        records[row, PRIOR_HIT] = events > 0 and target == naive[row, USUAL]
-        records[row, LAST_HIT] = repeated
-        records[row, TARGET] = target
-        records[row, CHOSEN] = chosen[row]
-        extend(curve, weight, records[row, LOSS], records[row, PRIOR_LOSS], records[row, LAST_LOSS])
-
-        totals[WEIGHT] += weight
-        for column in range(LOSS, TARGET):
-            totals[column] += weight * records[row, column]
-        by_class[target, ACTUAL] += weight
-        by_class[target, CORRECT] += weight * records[row, HIT]
-        if chosen[row] != NO_CLASS:
-            by_class[chosen[row], CALLED] += weight
+        at = u64(max(row + len(records) - len(targets), 0))  # Those that get no record pass through the first.
+        target, weight, known = int(targets[row]), weights[row], _known_classes(predictions, row)
+        chosen, classes = _choose(predictions, row, known, cut, binary), max(known + (target >= known), 2)
+        labels = naive[row, _KNOWN_LABELS]
+        repeated, repeat_rate = (labels > 0) & (target == naive[row, LAST]), (naive[row, MASS] + 1) / (labels + 2)
+        loss = -math.log(max(predictions[row, u64(target)], FLOOR) if target < known else 1 / classes)
+        of_prior = -math.log((naive[row, COUNT] + 1) / (labels + classes))
+        of_last = -math.log(repeat_rate if repeated else (1 - repeat_rate) / (classes - 1))
+        watched = 1 if binary else chosen
+        records[at, TARGET], records[at, WEIGHT], records[at, CHOSEN] = target, weight, chosen
+        records[at, PREDICTED] = predictions[row, u64(watched)] if 0 <= watched < known else 0.0
+        records[at, OBSERVED], records[at, HIT] = target == watched, target == chosen
+        records[at, LOSS], records[at, PRIOR_LOSS], records[at, LAST_LOSS] = loss, of_prior, of_last
+        records[at, PRIOR_HIT], records[at, LAST_HIT] = (labels > 0) & (target == naive[row, USUAL]), repeated
+        _add(sums, by_class, u64(0), records, at)
+        losses[0, row], losses[1, row] = loss, of_prior
+        extend(curve, weight, loss, of_prior, of_last)

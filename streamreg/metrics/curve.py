@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg_base.compiled import jitable
+from streamreg.metrics.totals import LARGEST
+from streamreg_base.compiled import jitable, u64
 from streamreg_base.rows import Floats, Integers
 
 BLOCKS = 512
-_LARGEST = 1e280
 # A row of the table is a block's weight and three weighted losses. The row after the blocks holds these instead.
 _BLOCK, _FILLED, _LENGTH = range(3)
 
@@ -52,16 +52,16 @@ class Curve:
 @jitable
 def extend(table: Floats, weight: float, loss: float, steady_loss: float, last_loss: float) -> None:
     """Add an event to a curve's table: the model's loss, that of the mean or the prior, and that of the last label."""
-    block = int(table[BLOCKS, _BLOCK])
+    block = u64(int(table[BLOCKS, _BLOCK]))
     table[block, 0] += weight
-    table[block, 1] += min(weight * loss, _LARGEST)
-    table[block, 2] += min(weight * steady_loss, _LARGEST)
-    table[block, 3] += min(weight * last_loss, _LARGEST)
+    table[block, 1] += min(weight * loss, LARGEST)
+    table[block, 2] += min(weight * steady_loss, LARGEST)
+    table[block, 3] += min(weight * last_loss, LARGEST)
     table[BLOCKS, _FILLED] += 1
     if table[BLOCKS, _FILLED] < table[BLOCKS, _LENGTH]:
         return
-    table[BLOCKS, _BLOCK], table[BLOCKS, _FILLED] = block + 1, 0
-    if block + 1 == BLOCKS:
+    table[BLOCKS, _BLOCK], table[BLOCKS, _FILLED] = table[BLOCKS, _BLOCK] + 1, 0
+    if table[BLOCKS, _BLOCK] == BLOCKS:
         for row in range(BLOCKS):
             for column in range(4):
                 table[row, column] = table[2 * row, column] + table[2 * row + 1, column] if 2 * row < BLOCKS else 0.0

@@ -2,79 +2,102 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from streamreg.metrics.baselines import LAST, MASS, USUAL
-from streamreg.metrics.curve import Curve, extend
-from streamreg.metrics.scoreboard import Scoreboard, Scores, ratio
+from streamreg.metrics.curve import extend
+from streamreg.metrics.scoreboard import Scoreboard, Scores
 from streamreg.metrics.settings import MetricSettings
+from streamreg.metrics.totals import EVENTS, LARGEST, OBSERVED, PREDICTED, SHARED, TARGET, WEIGHT, Totals, ratio
 from streamreg.metrics.window import Window
-from streamreg_base.compiled import compiled
+from streamreg_base.compiled import compiled, jitable, u64
 from streamreg_base.rows import Floats, Integers
 
-# An event's record. The totals hold the sum of the weights, then the weighted sums.
-WEIGHT, SQUARED, ABSOLUTE, BEYOND, MEAN_SQUARED, LAST_SQUARED, TARGET = range(7)
-# In the totals, these stand in place of TARGET.
-MEAN, TSS = 6, 7
-_LARGEST = 1e280
-"""Caps a weighted square, so that a sum of them stays finite."""
+# The rest of an event's record. The sums have two more columns: the targets' mean, and their total sum of squares.
+SQUARED, ABSOLUTE, BEYOND, MEAN_SQUARED, LAST_SQUARED, MEAN, TSS = range(SHARED, SHARED + 7)
 
 
 class RegressionScoreboard(Scoreboard):
     """A baseline that knows no label yet, as after `--init-from`, is given the model's prediction."""
 
-    loss_name = "mse"
+    loss_name, width, sums_width = "mse", MEAN, TSS + 1
 
-    def __init__(self, settings: MetricSettings) -> None:
+    def __init__(
+        self,
+        settings: MetricSettings,
+        optional: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        window: Window | None = None,
+    ) -> None:
+        super().__init__(window or Window(settings.least_window, settings.least_window), optional, columns, 0)
         self._tolerance = settings.tolerance
-        self.curve = Curve()
-        self.totals, self.window = np.zeros(TSS + 1), Window(settings.window, TARGET + 1)
 
-    def score(self, predictions: Floats, targets: Floats, weights: Floats, naive: Floats, cut: float = 0.5) -> Floats:
-        records = np.empty((len(targets), TARGET + 1))
-        _score(
-            predictions, targets, weights, naive, float(self._tolerance or 0), self.totals, self.curve.table, records
-        )
-        self.window.push(records)
-        return records[:, SQUARED]
+    def _score(
+        self,
+        predictions: Floats,
+        targets: Floats,
+        weights: Floats,
+        naive: Floats,
+        cut: float,
+        records: Floats,
+        losses: Floats,
+    ) -> None:
+        tolerance = float(self._tolerance or 0)
+        _score(predictions, targets, weights, naive, tolerance, self.totals.sums, self.curve.table, records, losses)
 
-    def overall(self, positive: int = 1) -> Scores:
-        return self._scores(self.totals, self.totals[TSS])
+    def _add(self, totals: Totals, groups: Integers, records: Floats) -> None:
+        _add_all(totals.sums, groups, records)
 
-    def rolling(self, positive: int = 1) -> Scores:
-        records = self.window.rows()
-        records = records[records[:, WEIGHT] > 0]
-        weights = records[:, WEIGHT]
-        # Measured from one of the targets, so that a constant target has no spread at all.
-        spread = records[:, TARGET] - records[:1, TARGET]
-        with np.errstate(all="ignore"):
-            tss = weights @ (spread - weights @ spread / weights.sum()) ** 2
-            return self._scores(np.append(weights.sum(), weights @ records[:, SQUARED:]), tss)
+    def _merge_totals(self, totals: Totals, theirs: Totals, groups: Integers, classes: Integers) -> None:
+        np.add.at(totals.optional, groups, theirs.optional)
+        for group, added in zip(groups.tolist(), theirs.sums, strict=True):
+            sums = totals.sums[group]
+            earlier, distance = sums[WEIGHT], added[MEAN] - sums[MEAN]
+            sums[:MEAN] += added[:MEAN]
+            if added[WEIGHT] > 0:
+                share = added[WEIGHT] / sums[WEIGHT]
+                sums[MEAN] += share * distance
+                sums[TSS] += added[TSS] + min(earlier * share * distance**2, LARGEST)
 
-    def _merge_totals(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> list[Floats]:
-        parts = np.array([*(state["totals"] for state in states), self.totals])
-        totals, weights, means = parts.sum(axis=0), parts[:, WEIGHT], parts[:, MEAN]
-        totals[MEAN] = means[0] + weights @ (means - means[0]) / (totals[WEIGHT] or 1.0)
-        totals[TSS] += weights @ (means - totals[MEAN]) ** 2
-        self.totals = totals
-        return [state["window"] for state in states]
-
-    def _scores(self, sums: Floats, tss: float) -> Scores:
+    def _scores(self, sums: Floats, by_class: Floats, positive: int) -> Scores:
         weight = sums[WEIGHT]
-        mse, unexplained = ratio(sums[SQUARED], weight), ratio(sums[SQUARED], tss)
+        mse, unexplained = ratio(sums[SQUARED], weight), ratio(sums[SQUARED], sums[TSS])
         scores = {
             "mse": mse,
             "rmse": None if mse is None else math.sqrt(mse),
             "mae": ratio(sums[ABSOLUTE], weight),
             "r2": None if unexplained is None else 1 - unexplained,
             "rss": ratio(sums[SQUARED], weight > 0),
-            "tss": ratio(tss, weight > 0),
+            "tss": ratio(sums[TSS], weight > 0),
+            "calibration": ratio(sums[PREDICTED] * np.sign(sums[OBSERVED]), abs(sums[OBSERVED])),
             "baseline_mean_mse": ratio(sums[MEAN_SQUARED], weight),
             "baseline_last_mse": ratio(sums[LAST_SQUARED], weight),
         }
         return scores if self._tolerance is None else scores | {"beyond_tolerance": ratio(sums[BEYOND], weight)}
+
+
+@jitable
+def _add(sums: Floats, group: np.uint64, records: Floats, at: np.uint64) -> None:
+    """The mean and the sum of squares go by Welford's method, so a constant target has no spread at all."""
+    weight, earlier = records[at, WEIGHT], sums[group, WEIGHT]
+    sums[group, EVENTS] += 1
+    if weight > 0:
+        for column in range(SHARED if math.isnan(records[at, PREDICTED]) else PREDICTED, SHARED):
+            sums[group, column] += weight * records[at, column]
+        for column in range(SQUARED, MEAN):
+            sums[group, column] += min(weight * records[at, column], LARGEST)
+        share, surprise = weight / (earlier + weight), records[at, TARGET] - sums[group, MEAN]
+        sums[group, WEIGHT] = earlier + weight
+        sums[group, MEAN] += share * surprise
+        sums[group, TSS] += min(earlier * share * surprise**2, LARGEST)
+
+
+@compiled
+def _add_all(sums: Floats, groups: Integers, records: Floats) -> None:
+    for row in range(len(records)):
+        if groups[row] >= 0:
+            _add(sums, u64(groups[row]), records, u64(row))
 
 
 @compiled
@@ -84,26 +107,22 @@ def _score(
     weights: Floats,
     naive: Floats,
     tolerance: float,
-    totals: Floats,
+    sums: Floats,
     curve: Floats,
     records: Floats,
+    losses: Floats,
 ) -> None:
     for row in range(len(targets)):
+        at = u64(max(row + len(records) - len(targets), 0))  # Those that get no record pass through the first.
         target, weight, informed = targets[row], weights[row], naive[row, MASS] > 0
-        error, surprise = abs(target - predictions[row, 0]), target - totals[MEAN]
-        records[row, WEIGHT] = weight
-        records[row, SQUARED] = min(error**2, _LARGEST)
-        records[row, ABSOLUTE] = error
-        records[row, BEYOND] = error > tolerance
-        records[row, MEAN_SQUARED] = (target - naive[row, USUAL]) ** 2 if informed else records[row, SQUARED]
-        records[row, LAST_SQUARED] = (target - naive[row, LAST]) ** 2 if informed else records[row, SQUARED]
-        records[row, TARGET] = target
-        extend(curve, weight, records[row, SQUARED], records[row, MEAN_SQUARED], records[row, LAST_SQUARED])
-        if weight > 0:
-            for column in range(SQUARED, TARGET):
-                totals[column] += min(weight * records[row, column], _LARGEST)
-            earlier = totals[WEIGHT]
-            totals[WEIGHT] += weight
-            share = weight / totals[WEIGHT]
-            totals[MEAN] += share * surprise
-            totals[TSS] += min(earlier * share * surprise**2, _LARGEST)
+        error = abs(target - predictions[row, 0])
+        squared = min(error**2, LARGEST)
+        of_mean = (target - naive[row, USUAL]) ** 2 if informed else squared
+        of_last = (target - naive[row, LAST]) ** 2 if informed else squared
+        records[at, TARGET], records[at, WEIGHT] = target, weight
+        records[at, PREDICTED], records[at, OBSERVED] = predictions[row, 0], target
+        records[at, SQUARED], records[at, ABSOLUTE], records[at, BEYOND] = squared, error, error > tolerance
+        records[at, MEAN_SQUARED], records[at, LAST_SQUARED] = of_mean, of_last
+        _add(sums, u64(0), records, at)
+        losses[0, row], losses[1, row] = squared, of_mean
+        extend(curve, weight, squared, of_mean, of_last)

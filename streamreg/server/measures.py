@@ -2,40 +2,18 @@
 
 from collections.abc import Iterator
 
-from streamreg.engine.scorekeeper import SERVED
 from streamreg.engine.snapshot import Snapshot
 from streamreg.models.weights import largest
+from streamreg.server.scores import score_measures
 from streamreg_base.measures import Measure
 
 LARGEST_WEIGHTS = 15
-SCORES = {
-    "mse": "Mean squared error",
-    "rmse": "Root mean squared error",
-    "mae": "Mean absolute error",
-    "r2": "R squared",
-    "rss": "Residual sum of squares",
-    "tss": "Total sum of squares",
-    "beyond_tolerance": "Share of errors larger than --tolerance",
-    "baseline_mean_mse": "Mean squared error of predicting the running mean",
-    "baseline_last_mse": "Mean squared error of predicting the last label",
-    "log_loss": "Log-loss",
-    "accuracy": "Accuracy",
-    "precision": "Precision",
-    "recall": "Recall",
-    "f1": "F1",
-    "roc_auc": "Area under the ROC curve",
-    "baseline_prior_log_loss": "Log-loss of predicting the classes' shares so far",
-    "baseline_last_log_loss": "Log-loss of predicting the last label",
-    "baseline_prior_accuracy": "Accuracy of predicting the commonest class so far",
-    "baseline_last_accuracy": "Accuracy of predicting the last label",
-}
-_SPANS = {"rolling": "over the latest events", "overall": "over all events"}
 
 
 def measures_of(snapshot: Snapshot, personal: bool) -> Iterator[Measure]:
     """Counters cover the job's whole life. Without `personal`, the largest weights are of numeric columns only."""
     yield from _counts(snapshot)
-    yield from _scores(snapshot)
+    yield from score_measures(snapshot, personal)
     yield from _model(snapshot, personal)
     yield from _keys(snapshot)
     yield from snapshot.measures
@@ -88,24 +66,11 @@ def _keys(snapshot: Snapshot) -> Iterator[Measure]:
         yield Measure("keys_limit", "How many keys --max-keys and --key-memory leave room for.", keys["limit"])
         yield Measure("key_evictions_total", "Keys that lost their model to a newer key.", keys["evictions"])
     for key in snapshot.worst_keys:
-        about_key = "The recent mean squared error or log-loss of the keys where it is highest."
+        about_key = "The recent mean squared error or log-loss of the keys that do worst."
         yield Measure("worst_key_loss", about_key, key.loss or 0.0, (("key", key.key),), personal=True)
-
-
-def _scores(snapshot: Snapshot) -> Iterator[Measure]:
-    for span, scores in snapshot.lasting.items():
-        for name, value in scores.items():
-            if value is not None:
-                yield Measure(f"lasting_{span}_{name}", f"{SCORES[name]} of the lasting weights {_SPANS[span]}.", value)
-    for model, spans in snapshot.scores.items():
-        prefix, whose, labels = ("", "", ()) if model == SERVED else ("model_", " of one model", (("model", model),))
-        if model != SERVED:
-            meaning = "The events that one model's overall scores cover, which for a new challenger are few."
-            yield Measure("model_scored_events", meaning, snapshot.scored[model], labels)
-        for span, scores in spans.items():
-            for name, value in scores.items():
-                if value is not None and (model == SERVED or name == snapshot.loss_name):
-                    yield Measure(f"{prefix}{span}_{name}", f"{SCORES[name]}{whose} {_SPANS[span]}.", value, labels)
+        if key.loss_ratio is not None:
+            about_ratio = "That loss over the loss of the key's own baseline, which is what ranks them."
+            yield Measure("worst_key_loss_ratio", about_ratio, key.loss_ratio, (("key", key.key),), personal=True)
 
 
 def _model(snapshot: Snapshot, personal: bool) -> Iterator[Measure]:

@@ -9,8 +9,9 @@ from sklearn import metrics
 from streamreg.cluster import pace
 from streamreg.engine.drift import Drift
 from streamreg.engine.feed import Delivery
+from streamreg.engine.scorekeeper import SERVED
 from streamreg.engine.scoring import predict_events
-from streamreg.engine.trainer import SERVED, Trainer
+from streamreg.engine.trainer import Trainer
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.resume import prepare
 from streamreg.models.model import Model

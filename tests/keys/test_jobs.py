@@ -224,7 +224,7 @@ def test_only_the_worst_keys_are_named_and_only_where_values_may_be_shown(tmp_pa
             event["y"] = 30.0 * (-1) ** number
     view = View()
     view.show(run(write_csv(tmp_path / "events.csv", events), by="shop"))
-    named = [m for m in view.measures(personal=True) if "key" in dict(m.labels)]
+    named = [m for m in view.measures(personal=True) if m.name == "worst_key_loss"]
     assert (len(named), named[0].labels, named[0].value) == (5, (("key", "s3"),), pytest.approx(900, rel=0.2))
     hidden = {m.name: m.value for m in view.measures(personal=False)}
     assert (hidden["keys"], hidden["key_evictions_total"], "worst_key_loss" in hidden) == (12, 0, False)

@@ -3,6 +3,8 @@ import collections
 import numpy as np
 import pytest
 
+from streamreg.metrics.regression import MEAN
+from streamreg.metrics.totals import TARGET
 from streamreg.storage.folder import read
 from tests.checkpoints.kinds import FOLDER
 from tests.streams import make_events, run, write_jsonl
@@ -42,7 +44,7 @@ def test_the_baselines_of_the_release_go_on(kind):
     events, last, usual, mass, *counts = boards["the baselines"]["known"][0]
     assert events == tree["model"]["events"]
     if kind == "linear":
-        assert (last, usual, mass) == (boards[""]["window"][-1, 6], boards[""]["totals"][6], events)
+        assert (last, usual, mass) == (boards[""]["window"][-1, TARGET], boards[""]["totals"]["sums"][0, MEAN], events)
     else:
         assert counts == tree["model"]["encoder"]["classes"]["counts"].tolist()
-        assert (last, counts[int(usual)]) == (boards[""]["window"][-1, 7], max(counts))
+        assert (last, counts[int(usual)]) == (boards[""]["window"][-1, TARGET], max(counts))

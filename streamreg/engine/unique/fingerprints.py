@@ -1,24 +1,21 @@
 """Reduces each record's value of the `--unique` columns to a fingerprint of two hashes, the same in every format."""
 
-import dataclasses
 import math
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.features.read.columns import as_exact_text, category_span
+from streamreg.features.read.columns import category_span
 from streamreg.features.read.times import read_moments
-from streamreg.features.roles import ENVELOPE, Roles, fold
-from streamreg.features.shape.columns import find, split
+from streamreg.features.roles import Roles, fold
+from streamreg.features.shape.named import NamedColumns, text_of
 from streamreg_base.arrays import texts_of
 from streamreg_base.cells import MISSING, read_cells, trim
 from streamreg_base.compiled import compiled, i64, jitable, u64
-from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.hashing import EMPTY, Keys, absorb, absorb_word, finish
-from streamreg_base.options import suggestion
 from streamreg_base.rows import Floats
-from streamreg_connectors.source import Batch, Reading
+from streamreg_connectors.source import Batch
 
 KEY, CHECK = range(2)
 """A fingerprint's two independent hashes. The KEY is 0 if a value is missing. Checkpoints hold them."""
@@ -27,33 +24,18 @@ _DATE_BYTES, _T, _ZERO, _NINE, _SPACE = 10, *b"T09 "
 _IN_TIMES = np.isin(np.arange(256), list(b"0123456789-+:.TZ "))
 
 
-class UniqueColumns:
+class UniqueColumns(NamedColumns):
     """Safe on any thread."""
 
     def __init__(self, names: tuple[str, ...], roles: Roles) -> None:
-        self.names, self._roles = sorted({fold(name): name for name in names}.values(), key=fold), roles
-
-    def added_to(self, reading: Reading) -> Reading:
-        """A column that the model uses is read as ever."""
-        folded = set(map(fold, self.names))
-        return dataclasses.replace(
-            reading,
-            wanted=lambda name: reading.wanted(name) or fold(name) in folded,
-            verbatim=lambda name: reading.verbatim(name) or (fold(name) in folded and not reading.wanted(name)),
-            expected=(*reading.expected, *self.names),
-        )
-
-    def check_header(self, header: list[str], where: str) -> None:
-        for name in self.names:
-            if {fold(name), ENVELOPE + fold(name)}.isdisjoint(map(fold, header)):
-                hint = suggestion(name, header) or "."
-                raise UsageError(f"{where} has no column {quoted(name)} for --unique{hint} It has: {listing(header)}")
+        super().__init__("--unique", sorted({fold(name): name for name in names}.values(), key=fold))
+        self._roles = roles
 
     def fingerprints(self, batch: Batch) -> Keys:
         """A row for each record."""
         found, whole = np.full((len(batch), 2), EMPTY, np.uint64), np.ones(len(batch), np.bool_)
         for name in self.names:
-            text = _text_of(batch, name)
+            text = text_of(batch, name)
             whole &= self._present(name, text)
             if not whole.any():
                 break
@@ -70,12 +52,6 @@ class UniqueColumns:
         """`NA` and the like are missing, unless the options say that the column holds names."""
         cells = read_cells(text, self._roles.settings.missing, declared=self._roles.holds_names(name))
         return np.asarray(cells.kinds[:, 0] != MISSING)
-
-
-def _text_of(batch: Batch, name: str) -> pa.StringArray:
-    """A list counts as missing."""
-    found = find(split(batch.columns), (name, ENVELOPE + name), batch.has_header).singles
-    return pa.nulls(len(batch), pa.string()) if found is None else as_exact_text(found)
 
 
 @compiled

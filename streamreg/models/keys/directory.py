@@ -1,5 +1,6 @@
 """Which key has which slot, in order of last use."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ Tags = NDArray[np.uint64]
 
 TAG_WORDS = 8
 _NAME_BYTES = 8 * (TAG_WORDS - 1)
-_SAVED = {"hash": "u8", "used": "i8", "events": "i8", "loss": "f8", "scored": "i4"}
+_SAVED = {"hash": "u8", "used": "i8", "events": "i8", "loss": "f8", "baseline": "f8", "scored": "i4"}
 _ENTRY = np.dtype([*_SAVED.items(), ("older", "i4"), ("newer", "i4")], align=True)
 BYTES_PER_KEY = _ENTRY.itemsize + _NAME_BYTES + 32
 _COUNT, _OLDEST, _NEWEST, _CLOCK, _EVICTIONS = range(5)
@@ -56,7 +57,7 @@ class Directory:
 
     @property
     def entries(self) -> NDArray[Any]:
-        """By slot. Each has the key's `events`, and its mean `loss` over the latest that were `scored`."""
+        """By slot. Each has the key's `events`, and its mean `loss` and its `baseline`'s over the latest `scored`."""
         return self._entries[: len(self)]
 
     def name(self, slot: int) -> str:
@@ -103,6 +104,7 @@ class Directory:
         return run
 
     def note_losses(self, key_slots: KeySlots, learned: NDArray[np.bool_], losses: Floats) -> None:
+        """`losses` has a row for the model and one for the baseline."""
         _note_losses(self._entries, key_slots, learned, losses)
 
     def shrink(self, limit: int) -> Integers:
@@ -185,11 +187,11 @@ def _fetch_ahead(entries: NDArray[Any], table: Table, tags: Tags, row: int) -> N
         first = pointer(entries)
         fetch(table, tags[row + 3 * _AHEAD, 0])
         slot = likely_index(table, tags[row + 2 * _AHEAD, 0])
-        prefetch(prefetch(floats(first + slot)) + 5)
+        prefetch(prefetch(floats(first + slot)) + 6)
         slot = likely_index(table, tags[row + _AHEAD, 0])
         if slot < len(entries):
-            prefetch(floats(first + i64(entries[slot]["older"])) + 5)
-            prefetch(floats(first + i64(entries[slot]["newer"])) + 5)
+            prefetch(floats(first + i64(entries[slot]["older"])) + 6)
+            prefetch(floats(first + i64(entries[slot]["newer"])) + 6)
 
 
 @compiled
@@ -237,7 +239,8 @@ def _note_losses(entries: NDArray[Any], key_slots: KeySlots, learned: NDArray[np
         prefetch(floats(pointer(entries) + i64(key_slots[min(row + 2 * _AHEAD, len(key_slots) - 1)])) + 3)
         if slot != NO_KEY and learned[row]:
             entry = entries[max(slot, -2 - slot)]
-            if slot < NO_KEY:
-                entry["scored"], entry["loss"] = 0, 0.0
+            if slot < NO_KEY or math.isnan(entry["baseline"]):
+                entry["scored"], entry["loss"], entry["baseline"] = 0, 0.0, 0.0
             entry["scored"] = min(entry["scored"] + 1, LOSS_HORIZON)
-            entry["loss"] += (losses[row] - entry["loss"]) / entry["scored"]
+            entry["loss"] += (losses[0, row] - entry["loss"]) / entry["scored"]
+            entry["baseline"] += (losses[1, row] - entry["baseline"]) / entry["scored"]

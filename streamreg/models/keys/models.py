@@ -16,6 +16,7 @@ from streamreg.learners.linear import LinearLearner
 from streamreg.learners.per_key.learner import PerKeyLearner, Room
 from streamreg.learners.per_key.settings import KeySettings
 from streamreg.learners.per_key.state import NO_KEY
+from streamreg.metrics.totals import ratio
 from streamreg.models.keys.directory import BYTES_PER_KEY, Directory, Tags
 from streamreg_base.errors import UsageError
 from streamreg_base.options import as_values
@@ -35,6 +36,12 @@ class Key(NamedTuple):
     """Learned since it last got a model."""
     loss: float | None
     """The mean over its latest events of the loss that models are compared by."""
+    baseline_loss: float | None
+    """The same for predicting the key's own mean, or its classes' shares."""
+
+    @property
+    def loss_ratio(self) -> float | None:
+        return None if self.loss is None else ratio(self.loss, self.baseline_loss or 0.0)
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,6 @@ class KeyModels:
         self.settings, self.learners = settings, {name: _per_key(own, settings) for name, own in learners.items()}
         self.directory, self.room = Directory(), Room()
         self._multiclass = any(own.settings.task == "multiclass" for own in learners.values())
-        self._latest: KeySlots = np.empty(0, np.int32)
         self._warned = False
         self.renumbered: list[Callable[[Integers], None]] = []
         """Told the former slots of the keys that stay, when the others are evicted to make room."""
@@ -92,9 +98,9 @@ class KeyModels:
     def assign(self, batch: KeyedBatch) -> KeySlots:
         """Make room for the keys of a batch that is about to be learned."""
         limit = self._make_room(batch.rows, batch.shape)
-        self._latest = self.directory.key_slots(batch.tags, _learned(batch), limit)
+        key_slots = self.directory.key_slots(batch.tags, _learned(batch), limit)
         self._report_eviction()
-        return self._latest
+        return key_slots
 
     def bind(
         self, learner: Learner, rows: Rows, targets: Floats, weights: Floats, names: Identifiers, key_slots: KeySlots
@@ -146,22 +152,24 @@ class KeyModels:
         """Changes nothing."""
         return self.directory.key_slots(batch.tags, np.zeros(len(batch.tags), np.bool_), 0)
 
-    def note_losses(self, batch: EncodedBatch, losses: Floats) -> None:
-        """Takes a loss for each labelled event of the batch that was just learned."""
-        labelled = slice(None) if len(losses) == len(batch.targets) else batch.targets == batch.targets
-        self.directory.note_losses(self._latest[labelled], _learned(batch)[labelled], np.ascontiguousarray(losses))
-
     def worst(self, count: int) -> list[Key]:
-        """Those with the highest recent loss, among the keys that have had enough events to tell."""
+        """Those whose recent loss is highest against their own baseline's, if they have had enough events to tell.
+
+        Keys whose baseline has no loss, as their labels never change, come last, in the order of their losses.
+        """
         entries = self.directory.entries
-        return self._first(np.where(entries["scored"] >= FEWEST_JUDGED, entries["loss"], -np.inf), count)
+        judged, compared = entries["scored"] >= FEWEST_JUDGED, entries["baseline"] > 0
+        with np.errstate(all="ignore"):
+            found = self._first(np.where(judged & compared, entries["loss"] / entries["baseline"], -np.inf), count)
+        return found + self._first(np.where(judged & ~compared, entries["loss"], -np.inf), count - len(found))
 
     def busiest(self, count: int) -> list[Key]:
         return self._first(self.directory.entries["events"], count)
 
     def key(self, slot: int) -> Key:
         entry = self.directory.entries[slot]
-        return Key(self.directory.name(slot), int(entry["events"]), float(entry["loss"]) if entry["scored"] else None)
+        losses = (ratio(entry[name], entry["scored"] > 0) for name in ("loss", "baseline"))
+        return Key(self.directory.name(slot), int(entry["events"]), *losses)
 
     def take_keys(self, source: "KeyModels", shape: Shape) -> None:
         """Another model's keys, as yet without corrections."""

@@ -13,6 +13,7 @@ from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
 from streamreg.storage.migrations.key_columns import list_key_columns
 from streamreg.storage.migrations.learners import name_fields
 from streamreg.storage.migrations.positions import upgrade_file_positions
+from streamreg.storage.migrations.score_totals import add_calibration
 from streamreg.storage.migrations.scores import separate_baselines
 from streamreg.storage.migrations.trainer import count_lines
 from streamreg.storage.migrations.values import upgrade_values
@@ -27,6 +28,7 @@ STEPS: dict[int, list[Step]] = {
         count_lines,
         name_fields,
         separate_baselines,
+        add_calibration,
         keep_calendar,
         list_key_columns,
         add_intervals,

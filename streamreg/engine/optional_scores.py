@@ -1,0 +1,94 @@
+"""Each event's part in the scores that only some jobs have: the model's own loss, `--interval` and `--baseline`."""
+
+import math
+
+import numpy as np
+
+from streamreg.learners.losses import LOSSES
+from streamreg.learners.settings import ModelSettings
+from streamreg.metrics.classification import FLOOR
+from streamreg.metrics.scoreboard import COLUMN_LOSS, MATCHED_LOSS
+from streamreg.metrics.totals import LARGEST
+from streamreg_base.rows import Floats
+
+_NAMES = {
+    "squared": "mse",
+    "absolute": "mae",
+    "huber": "huber_loss",
+    "quantile": "pinball_loss",
+    "epsilon-insensitive": "epsilon_insensitive_loss",
+    "log": "log_loss",
+    "hinge": "hinge_loss",
+    "perceptron": "perceptron_loss",
+} | dict.fromkeys(("poisson", "gamma", "tweedie"), "deviance")
+_ALWAYS_SCORED = ("mse", "mae", "log_loss")
+_TINY = 1e-100
+
+
+def own_loss_name(settings: ModelSettings) -> str:
+    """The score that the model minimises. A log-linear model's is of the logarithms."""
+    return "log_" * (settings.link == "log-label") + _NAMES[settings.loss_name]
+
+
+def own_losses(settings: ModelSettings, predictions: Floats, targets: Floats, loss: str | None = None) -> Floats:
+    """That score for each event, or that of another `loss`. A classifier's predictions are each label's probability."""
+    loss, link = (loss, "identity") if loss else (settings.loss_name, settings.link)
+    if loss == "log":
+        return np.asarray(-np.log(np.maximum(predictions, FLOOR)))
+    margins, labels = predictions, np.log(targets) if link == "log-label" else targets
+    if link == "logit":
+        margins, labels = np.log(np.maximum(predictions, FLOOR) / np.maximum(1 - predictions, FLOOR)), np.ones(1)
+    elif link != "identity":
+        margins = np.log(np.maximum(predictions, _TINY))
+    with np.errstate(over="ignore"):
+        losses = LOSSES[loss].derivatives(margins, labels, settings.loss_parameter)[0]
+    # The learners minimise half of these.
+    return np.asarray(np.fmin(losses * (2 if _NAMES[loss] in ("mse", "deviance") else 1), LARGEST))
+
+
+def chances_of(probabilities: Floats, targets: Floats) -> Floats:
+    """The probability that each event's label was given; 0 for a class that was not yet known."""
+    padded = np.pad(probabilities, ((0, 0), (0, 1)))
+    return np.asarray(np.fmax(padded[np.arange(len(targets)), targets.astype(np.int64)], 0))
+
+
+class OptionalScores:
+    def __init__(self, settings: ModelSettings, has_baseline: bool) -> None:
+        has_intervals = settings.interval is not None
+        self._settings, self._has_intervals, self._own = settings, has_intervals, own_loss_name(settings)
+        self._classifies = settings.task != "regression"
+        usual = "log_loss" if self._classifies else "mse"
+        of_column = [f"baseline_column_{name}" for name in (*dict.fromkeys((usual, self._own)), "share")]
+        self.of_baseline = [*of_column, COLUMN_LOSS, MATCHED_LOSS] * has_baseline
+        self.names = [self._own] * (self._own not in _ALWAYS_SCORED) + ["coverage", "interval_width"] * has_intervals
+        self.names += self.of_baseline
+
+    def of(
+        self, predictions: Floats, targets: Floats, baseline: Floats | None = None, positive: int = 1
+    ) -> Floats | None:
+        """A row for each of the `names`, with NaN where an event has no part in it."""
+        if not self.names:
+            return None
+        found: dict[str, Floats] = {}
+        if self._own in self.names or baseline is not None:
+            said = chances_of(predictions, targets) if self._classifies else predictions[:, :1].ravel()
+            found[self._own] = own_losses(self._settings, said, targets)
+        if self._has_intervals:
+            lower, upper = predictions.T[1:] if predictions.shape[1] > 1 else np.full((2, len(targets)), math.nan)
+            found["interval_width"] = width = upper - lower
+            found["coverage"] = np.where(np.isnan(width), math.nan, (lower <= targets) & (targets <= upper))
+        if baseline is not None:
+            found |= self._of_baseline(baseline, targets, positive, found[self._own])
+        return np.stack([found[name] for name in self.names])
+
+    def _of_baseline(self, column: Floats, targets: Floats, positive: int, model_losses: Floats) -> dict[str, Floats]:
+        """For a classifier, the column is the positive class's probability."""
+        usable = (column >= 0) & (column <= 1) if self._classifies else ~np.isnan(column)
+        said = np.where(usable, np.where(targets == positive, column, 1 - column) if self._classifies else column, 1.0)
+        usual = "log" if self._classifies else "squared"
+        found = {f"baseline_column_{_NAMES[usual]}": own_losses(self._settings, said, targets, usual)}
+        if (own := f"baseline_column_{self._own}") not in found:
+            found[own] = own_losses(self._settings, said, targets)
+        found |= {COLUMN_LOSS: found[own], MATCHED_LOSS: model_losses}
+        found = {name: np.where(usable, losses, math.nan) for name, losses in found.items()}
+        return found | {"baseline_column_share": usable.astype(np.float64)}
