@@ -5,6 +5,7 @@ neither lets its timeouts be set.
 """
 
 import errno
+import os
 import re
 from datetime import timedelta
 from typing import Any
@@ -14,9 +15,10 @@ from obstore.store import AzureStore, GCSStore
 
 from streamreg_base.errors import UsageError, printable
 from streamreg_connectors.buckets.client import ObjectVersion, RefusedError, object_stamp
-from streamreg_connectors.buckets.settings import KEYS_ADVICE, TIMEOUT_SECONDS, BucketUrl
+from streamreg_connectors.buckets.settings import KEYS_ADVICE, TIMEOUT_SECONDS, BucketUrl, checked_endpoint
 from streamreg_connectors.files.content import Stamp
 
+_ENDPOINTS = {"gs": ["GOOGLE_BASE_URL"], "az": ["AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"]}
 _STATUS = re.compile(r"non-2xx status code: (\d{3})")
 _CODE = re.compile(r"<Code>([A-Za-z]+)</Code>")
 _REFUSALS = {
@@ -24,7 +26,7 @@ _REFUSALS = {
     # Google unpacks such an object unless gzip is accepted, and obstore could say so only in all requests or none.
     r"Content-Length Header missing|non-partial response": "its Content-Encoding is gzip; clear that on the object",
     r"InvalidCertificate": "the store's certificate is not trusted",
-    r"^Encountered object with invalid path": "an object's name has a control character, or an empty, . or .. part",
+    r"^Encountered object with invalid path|^Could not parse path": "a key has a control character, or an empty, . or .. part",
 }
 
 
@@ -33,11 +35,13 @@ class ObstoreClient:
 
     def __init__(self, url: BucketUrl) -> None:
         self.advice = f"the address, the credentials and their right to list it; {KEYS_ADVICE[url.scheme]}"
+        for name in os.environ.keys() & _ENDPOINTS[url.scheme]:  # obstore would panic at its first request.
+            checked_endpoint(os.environ[name], f"${name}", url.scheme)
         try:
             self._store = _store(url)
         except self.errors:  # Not repeated: it may quote a key.
             raise UsageError(
-                f"the credentials or the endpoint for {printable(str(url))} are unreadable or of an unknown kind; "
+                f"the credentials for {printable(str(url))} are unreadable or of an unknown kind; "
                 f"{KEYS_ADVICE[url.scheme]}"
             ) from None
 

@@ -42,9 +42,14 @@ class BucketSettings:
 
     def endpoint(self) -> str | None:
         url = self.s3_endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        if url and not re.fullmatch(r"https?://[^@?#\s/]+(/[^@?#\s]*)?", url):  # Not repeated: it may hold a key.
-            raise UsageError(f"--s3-endpoint or $AWS_ENDPOINT_URL is just http[s]://HOST[:PORT]; {KEYS_ADVICE['s3']}")
-        return url.rstrip("/") if url else None
+        return checked_endpoint(url, "--s3-endpoint or $AWS_ENDPOINT_URL", "s3") if url else None
+
+
+def checked_endpoint(url: str, origin: str, scheme: str) -> str:
+    if not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[\w./~%-]*)?", url, re.ASCII):
+        # Not repeated: it may hold a key.
+        raise UsageError(f"{origin} is just http[s]://HOST[:PORT][/PATH]; {KEYS_ADVICE[scheme]}")
+    return url.rstrip("/")
 
 
 class BucketUrl(NamedTuple):
@@ -66,7 +71,8 @@ class BucketUrl(NamedTuple):
             form = f"{start}://{'CONTAINER@ACCOUNT' if scheme == 'az' else 'BUCKET'}/KEY"
             raise UsageError(f"the address must be just {form}, with no login, port or query; {KEYS_ADVICE[scheme]}")
         if scheme == "az":
-            if not (account := match["account"] or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")):
+            account = match["account"] or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME", "")
+            if not re.fullmatch(r"[a-z0-9]+", account):
                 raise UsageError(
                     f"name the storage account, as in {start}://{place}@ACCOUNT/KEY, or in $AZURE_STORAGE_ACCOUNT_NAME"
                 )

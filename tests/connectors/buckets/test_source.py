@@ -402,6 +402,14 @@ def test_missing_credentials_stop_a_job_at_its_start(folder, monkeypatch, tmp_pa
     refusal_of(folder.source(), "no access token was given; check .*credentials")
 
 
+@on("gs", "az")
+def test_a_malformed_endpoint_is_refused_unquoted(folder, monkeypatch):
+    for url in [folder.server.host, f"{folder.server.url}/?sig=hush", ""]:
+        monkeypatch.setenv("GOOGLE_BASE_URL", url)
+        monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", url)
+        assert "hush" not in refusal_of(folder.source(), "(URL|ENDPOINT) is just http")
+
+
 @on("gs")
 def test_a_damaged_key_file_is_not_quoted(folder, monkeypatch, tmp_path):
     key = folder.server.TOKEN
@@ -433,6 +441,7 @@ def test_an_object_with_a_content_encoding_is_read_whole_or_refused(folder, clou
 def test_a_name_that_cannot_be_listed_is_refused_and_not_left_out(folder):
     folder.put("a//b", lines(0, 2))
     refusal_of(folder.source(), "cannot list .*an empty, . or .. part")
+    refusal_of(folder.source("/../a"), "cannot list .*an empty, . or .. part")
 
 
 def test_each_spelling_of_an_address_is_one_place(monkeypatch):
