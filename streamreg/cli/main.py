@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 def streamreg() -> None:
     """Learn a linear model from a stream, one event at a time.
 
-    A SOURCE is a file, a glob, a folder, - for stdin, s3://BUCKET/KEY or kafka://HOST:PORT/TOPIC.
+    A SOURCE is a file, a glob, a folder, - for stdin, s3://BUCKET/KEY (or gs:// or az://) or kafka://HOST:PORT/TOPIC.
     A CHECKPOINT is a file or its folder.
     """
 
