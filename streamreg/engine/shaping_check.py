@@ -8,7 +8,6 @@ import numpy as np
 from streamreg.engine.lines import describe_place
 from streamreg.engine.records import sound_rows
 from streamreg_base.errors import UsageError, listing, printable, quoted
-from streamreg_base.options import suggestion
 
 if TYPE_CHECKING:
     from streamreg.features.shape.report import Shaped
@@ -78,7 +77,7 @@ class ShapingCheck:
         are_labels = shaping.prefix != "--"  # In a mixed topic, the first may be far off.
         for need in self._shaper.needs:
             if need.column not in self._seen and self._shaper.is_required(need, self._names):
-                hint = suggestion(need.column, names) or "."
+                hint = need.hint(names)
                 problem = f"{first} has {quoted(need.column)}, which {need.formula.option} reads{hint} {have}"
                 self._object(problem, is_fatal=not (need.formula.name or self._has_event or are_labels))
         if self._filtered and not self._has_event:

@@ -164,6 +164,15 @@ def test_a_wrong_job_is_refused_and_its_correction_loses_nothing(tmp_path, wrong
     assert streamreg.run(path, **options).summary["events"] == 200
 
 
+def test_a_name_with_a_dash_is_said_to_need_quotes(tmp_path, caplog):
+    events, advice = [{"floor-area": n, "price": n} for n in range(1, 5)], 'the column "floor-area", put it in double'
+    streamreg.run(write(tmp_path / "a.jsonl", events), target="price", derive="size=ln(floor-area)")
+    assert advice in caplog.text
+    pd.DataFrame(events).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(UsageError, match=advice):
+        streamreg.run(tmp_path / "a.csv", target="price", derive="size=ln(floor-area)")
+
+
 def test_a_header_must_have_the_columns(tmp_path):
     pd.DataFrame(sales()).to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(UsageError, match=r'no column "aera" for -*derive .* did you mean "area"'):

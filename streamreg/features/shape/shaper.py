@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -29,6 +30,13 @@ class Need(NamedTuple):
 
     column: str
     formula: "Formula"
+
+    def hint(self, names: Collection[str]) -> str:
+        """Ends a sentence which says that the column is not among these."""
+        for name in names:  # SQL takes a name such as `unit-price` for a subtraction.
+            if self.column != name and self.column in re.split(r"\s*[^\w\s.]\s*", name) and name in self.formula.option:
+                return f"; to mean the column {quoted(name)}, put it in double quotes."
+        return suggestion(self.column, names) or "."
 
 
 class Shaper:
@@ -124,7 +132,7 @@ class Shaper:
             return  # Its keys are in no header.
         for need in self.needs:
             if need.column not in shaped.first_rows and self.is_required(need, shaped.names):
-                hint, names = suggestion(need.column, shaped.names) or ".", listing(shaped.names)
+                hint, names = need.hint(shaped.names), listing(shaped.names)
                 raise UsageError(
                     f"{where} has no column {quoted(need.column)} for {need.formula.option}{hint} It has: {names}"
                 )
