@@ -1,6 +1,6 @@
-"""Emulators of Google's and Azure's object storage for tests, on loopback: fake-gcs-server and Azurite.
+"""Object stores for tests, on loopback: what they share, and Google's and Azure's emulators.
 
-They are written to by plain HTTP, not by the library under test.
+The emulators are written to by plain HTTP, not by the library under test.
 """
 
 import base64
@@ -16,7 +16,7 @@ from urllib.parse import quote, urlencode
 from tests.broker import eventually, require
 
 
-class Emulator:
+class ObjectServer:
     """As a context manager, it starts on entry and is killed on exit. Paths begin with the bucket, `events`."""
 
     def __init__(self, folder):
@@ -57,7 +57,7 @@ class Emulator:
         urllib.request.urlopen(urllib.request.Request(self.url + path, data, headers, method=method)).close()
 
 
-class GcsServer(Emulator):
+class GcsServer(ObjectServer):
     """It checks no credentials."""
 
     TOKEN = "a-token-that-must-not-show"
@@ -86,7 +86,7 @@ class GcsServer(Emulator):
         self.request("DELETE", f"/storage/v1/b/events/o/{quote(path.removeprefix('events/'), safe='')}")
 
 
-class AzureServer(Emulator):
+class AzureServer(ObjectServer):
     ACCOUNT, KEY = "shop", base64.b64encode(b"a key that must not show").decode()
     secrets = (KEY,)
 

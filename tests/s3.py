@@ -4,13 +4,11 @@ import contextlib
 import json
 import os
 import socket
-import subprocess
-import uuid
 from pathlib import Path
 
 from pyarrow import fs
 
-from tests.broker import eventually, require
+from tests.clouds import ObjectServer
 
 REGION = "us-east-1"
 KEY, SECRET = "AKIAEXAMPLEWRITER", "a-secret/that+must-not-show"
@@ -26,13 +24,12 @@ LISTER = "AKIAEXAMPLELISTER"
 """May list every bucket, but read only what is under `events/guarded/open/`."""
 
 
-class S3Server:
-    """As a context manager, it starts on entry and is killed on exit. Set `ENVIRONMENT` first."""
+class S3Server(ObjectServer):
+    """Set `ENVIRONMENT` first."""
 
     secrets = (KEY, SECRET)
 
     def __init__(self, folder):
-        require("weed")
         assert ENVIRONMENT.items() <= os.environ.items()
         self.folder = Path(folder)
         with contextlib.ExitStack() as probes:
@@ -45,7 +42,7 @@ class S3Server:
             access_key=KEY, secret_key=SECRET, region=REGION, endpoint_override=self.url, allow_bucket_creation=True
         )
 
-    def __enter__(self):
+    def command(self):
         rights = {KEY: ["Admin", "Read", "List", "Write"], LISTER: ["List", "Read:events/guarded/open/*"]}
         identities = [
             {"name": key, "credentials": [{"accessKey": key, "secretKey": SECRET}], "actions": actions}
@@ -68,35 +65,18 @@ class S3Server:
             "filer.localSocket": "filer.sock",
             "dir": ".",
         }
-        command = ["weed", "-logtostderr=true", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
-        with (log := self.folder / "server.log").open("ab") as output:
-            self.process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output)
+        return ["weed", "-logtostderr=true", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
 
-        def serving():
-            assert self.process.poll() is None, f"the server stopped:\n{log.read_text()[-4000:]}"
-            with contextlib.suppress(OSError):
-                socket.create_connection(("127.0.0.1", self.port)).close()
-                self.client.create_dir("events")
-                self.put("events/first", b"x")  # This version then holds other writes until it is 15 s old.
-                return True
-
-        try:
-            eventually(serving, 120)
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+    def create_bucket(self):
+        socket.create_connection(("127.0.0.1", self.port)).close()
+        self.client.create_dir("events")
+        self.put("events/first", b"x")  # This version then holds other writes until it is 15 s old.
 
     def __exit__(self, *exception):
-        self.process.kill()
-        self.process.wait()
+        super().__exit__()
         for port in self.ports:  # No option moves these.
             for left in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
                 left.unlink()
-
-    def prefix(self):
-        """A folder that nothing is in yet."""
-        return f"events/{uuid.uuid4().hex[:12]}"
 
     def environment(self, url):
         return {"AWS_ENDPOINT_URL": url}

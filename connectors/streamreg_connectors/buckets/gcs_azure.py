@@ -26,7 +26,7 @@ _REFUSALS = {
     # Google unpacks such an object unless gzip is accepted, and obstore could say so only in all requests or none.
     r"Content-Length Header missing|non-partial response": "its Content-Encoding is gzip; clear that on the object",
     r"InvalidCertificate": "the store's certificate is not trusted",
-    r"^Encountered object with invalid path|^Could not parse path": "a key has a control character, or an empty, . or .. part",
+    r"^(Encountered object with invalid|Could not parse) path": "a key has an empty, . or .. part, or a control code",
 }
 
 
