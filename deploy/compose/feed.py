@@ -26,6 +26,7 @@ def delivery(random: Random, storm: bool) -> Event:
         "parcels": parcels,
         "rain": round(rain, 2),
         "vehicle": vehicle,
+        "quoted": round(15 + 3 * distance),
         "minutes": "lost" if random.random() < 0.002 else round(minutes, 1),
     }
 

@@ -14,6 +14,7 @@ PATH = Path(__file__).with_name("streamreg.json")
 SOURCE = schema.DataSourceRef(type_val="prometheus", uid="${datasource}")
 JOB = 'job=~"$job"'
 MODEL = 'model=~"$model"'
+FEATURE = "{{feature}} {{class}}"
 
 Panel = TypeVar("Panel", timeseries.Panel, stat.Panel, bargauge.Panel)
 Queries = dict[str, str]
@@ -55,8 +56,8 @@ def graph(title: str, about: str, queries: Queries, unit: str = "short", empty: 
     return panel.unit(unit).no_value(empty).show_points(look.VisibilityMode.NEVER).span(8).height(8)
 
 
-def bars(title: str, about: str, query: str, empty: str = "No data") -> bargauge.Panel:
-    panel = filled(bargauge.Panel(), title, about, {"{{feature}} {{class}}": query}, instant=True)
+def bars(title: str, about: str, query: str, empty: str = "No data", name: str = FEATURE) -> bargauge.Panel:
+    panel = filled(bargauge.Panel(), title, about, {name: query}, instant=True)
     panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"])).thresholds(colours("blue"))
     return panel.orientation(look.VizOrientation.HORIZONTAL).no_value(empty).span(8).height(8)
 
@@ -99,11 +100,74 @@ def accuracy() -> list[timeseries.Panel]:
         f" / {series('rolling_mse')} / {series('rolling_tss')}"
     }
     logarithmic = common.ScaleDistributionConfig().type(look.ScaleDistribution.LOG).log(10)
+    names = "mae|log_mse|log_mae|deviance|.*(huber|pinball|insensitive|hinge|perceptron)_loss"
+    named = f'{{__name__=~"streamreg_rolling_({names})", __name__!~".*baseline.*", {JOB}}}'
+    own = {"{{score}}": f'label_replace({named}, "score", "$1", "__name__", "streamreg_rolling_(.*)")'}
     return [
-        graph("Rolling MSE", baselines, mse, empty=regressions).scale_distribution(logarithmic).span(6),
-        graph("Rolling R²", "0 is the window's own mean.", r2, empty=regressions).max(1).span(6),
-        graph("Rolling log-loss", baselines, log_loss, empty=classifiers).span(6),
-        graph("Rolling accuracy", baselines, hits, "percentunit", classifiers).span(6),
+        graph("Rolling MSE", baselines, mse, empty=regressions).scale_distribution(logarithmic),
+        graph("Rolling R²", "0 is the window's own mean.", r2, empty=regressions).max(1),
+        graph("Other losses", "The mean absolute error, and the loss that the model minimises.", own),
+        graph("Rolling log-loss", baselines, log_loss, empty=classifiers),
+        graph("Rolling accuracy", baselines, hits, "percentunit", classifiers),
+        graph(
+            "Window",
+            "The events that the rolling scores cover. Rare positives lengthen it.",
+            {"": series("window_events")},
+        ),
+    ]
+
+
+def trust() -> list[timeseries.Panel]:
+    intervals = "Jobs with --interval only"
+    meant = 'kind=~"logistic|softmax|poisson|gamma|tweedie"'
+    ratio = f"{series('rolling_calibration')} and ignoring (model, kind, target) {series('model_serving', meant)} == 1"
+    gaps = {"decile {{bin}}": f"{series('reliability_observed')} - {series('reliability_predicted')}"}
+    coverage = rolling(covered="coverage") | {"aim": series("interval_probability")}
+    areas = rolling(ROC="roc_auc", precision_and_recall="pr_auc")
+    skill = rolling(skill="baseline_column_skill", events_with_a_value="baseline_column_share")
+    saved = "The share of the --baseline column's loss that the model saves. Below 0 the column wins."
+    return [
+        graph(
+            "Calibration",
+            "The sum predicted over the sum observed. 1 is right.",
+            {"": ratio},
+            empty="Not for linear models",
+        ),
+        graph("Reliability", "Observed less predicted, in each decile of the predictions. 0 is right.", gaps),
+        graph("Ranking", "The areas under both curves.", areas, "percentunit", "Classifiers only"),
+        graph("Coverage", "The share of labels within their intervals.", coverage, "percentunit", intervals),
+        graph("Interval width", "In the target's units.", rolling(mean="interval_width"), empty=intervals),
+        graph("Against the baseline column", saved, skill, "percentunit", "Jobs with --baseline only"),
+    ]
+
+
+def groups() -> list[timeseries.Panel | bargauge.Panel]:
+    private = "Off loopback they need --expose-values."
+    against = (
+        f"{series('segment_rolling_mse')} / {series('segment_rolling_baseline_mean_mse')}"
+        f" or {series('segment_rolling_log_loss')} / {series('segment_rolling_baseline_prior_log_loss')}"
+    )
+    segment, segmented, about = (
+        "{{column}}={{value}}",
+        "Jobs with --segment only",
+        f"Loss over its own baseline's. {private}",
+    )
+    calibration = {segment: series("segment_rolling_calibration")}
+    keys = f"sort_desc({series('worst_key_loss_ratio')})"
+    return [
+        bars("Worst segments", about, f"sort_desc(topk(10, {against}))", segmented, segment).unit("percentunit"),
+        graph("Calibration by segment", f"1 is right. {private}", calibration, empty=segmented),
+        bars("Worst keys", about, keys, "Jobs with --by only", "{{key}}").unit("percentunit"),
+    ]
+
+
+def requests() -> list[timeseries.Panel]:
+    buckets = f"sum by (job, le) ({rate('predict_duration_seconds_bucket')})"
+    latency = {name: f"histogram_quantile({q}, {buckets})" for name, q in (("median", 0.5), ("99th percentile", 0.99))}
+    codes = {"{{code}}": f"sum by (job, code) ({rate('predict_requests_total')})"}
+    return [
+        graph("Requests to /predict", "By status code.", codes, "reqps").span(12),
+        graph("Time to answer", "Of the answers with status 200.", latency, "s", "No requests").span(12),
     ]
 
 
@@ -186,7 +250,7 @@ def render() -> str:
         .with_variable(variable("job", "label_values(streamreg_ready, job)"))
         .with_variable(variable("model", f"label_values({series('model_serving')}, model)"))
     )
-    for row in (health, accuracy, stream, drift, models, process):
+    for row in (health, accuracy, trust, groups, stream, drift, models, requests, process):
         board.with_row(dashboard.Row(row.__name__.title()))
         for panel in row():
             board.with_panel(panel)

@@ -112,16 +112,59 @@ groups:
           runbook: docs/runbook.md#streamregcheckpointstale
 
       - alert: StreamregWorseThanBaseline
+        # A quantile does not aim at the mean, and may rightly lose on MSE. The skill is by each model's own loss.
         expr: |
-          streamreg_rolling_mse > 1.05 * streamreg_rolling_baseline_mean_mse
-          or streamreg_rolling_mse > 1.05 * streamreg_rolling_baseline_last_mse
+          (streamreg_rolling_mse > 1.05 * streamreg_rolling_baseline_mean_mse unless streamreg_rolling_pinball_loss)
+          or (streamreg_rolling_mse > 1.05 * streamreg_rolling_baseline_last_mse unless streamreg_rolling_pinball_loss)
+          or streamreg_rolling_baseline_column_skill < -0.05
           or streamreg_rolling_log_loss > 1.05 * streamreg_rolling_baseline_prior_log_loss
           or streamreg_rolling_log_loss > 1.05 * streamreg_rolling_baseline_last_log_loss
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.job }} predicts worse than a naive baseline"
+          summary: "{{ $labels.job }} predicts worse than a baseline"
           runbook: docs/runbook.md#streamregworsethanbaseline
+
+      - alert: StreamregMiscalibrated
+        # The ratio means little for a target of both signs. The gap must also be over three standard errors.
+        expr: |
+          (streamreg_rolling_calibration > 1.25 or streamreg_rolling_calibration < 0.8)
+          and ignoring (model, kind, target) streamreg_model_serving{kind=~"logistic|softmax|poisson|gamma|tweedie"} == 1
+          and abs(avg without (bin) (streamreg_reliability_predicted - streamreg_reliability_observed)) > 3 * sqrt(
+            (streamreg_rolling_mse or avg without (bin) (streamreg_reliability_predicted)) / streamreg_window_events)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} predicts too much or too little on average"
+          runbook: docs/runbook.md#streamregmiscalibrated
+
+      - alert: StreamregIntervalsTooNarrow
+        expr: |
+          streamreg_interval_probability - streamreg_rolling_coverage > 0.05
+          > 3 * sqrt(streamreg_interval_probability * (1 - streamreg_interval_probability) / streamreg_window_events)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has intervals that hold fewer labels than they should"
+          runbook: docs/runbook.md#streamregintervalstoonarrow
+
+      - alert: StreamregPredictFailing
+        expr: |
+          sum without (code) (rate(streamreg_predict_requests_total{code=~"5.."}[5m]))
+          / sum without (code) (rate(streamreg_predict_requests_total{code=~"200|5.."}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} fails over 5% of the requests to /predict"
+          runbook: docs/runbook.md#streamregpredictfailing
+
+      - alert: StreamregPredictSlow
+        expr: histogram_quantile(0.99, rate(streamreg_predict_duration_seconds_bucket[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} takes over a second for one answer in a hundred"
+          runbook: docs/runbook.md#streamregpredictslow
 
       - alert: StreamregDrift
         expr: increase(streamreg_drifts_total[15m]) > 0 or time() - streamreg_drift_timestamp_seconds < 900

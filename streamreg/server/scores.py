@@ -59,6 +59,8 @@ _SPANS = {"rolling": "over the latest events", "overall": "over all events"}
 def score_measures(snapshot: Snapshot, personal: bool) -> Iterator[Measure]:
     """Without `personal` the segments would not be shown, so they are not worked out."""
     yield Measure("window_events", "The events that the rolling scores cover.", snapshot.window)
+    if (aim := snapshot.model.settings.interval) is not None:
+        yield Measure("interval_probability", "The share of labels that the intervals should hold.", aim)
     for span, scores in snapshot.lasting.items():
         for name, value in scores.items():
             if value is not None:

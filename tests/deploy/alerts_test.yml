@@ -281,3 +281,131 @@ tests:
         eval_time: 9m
         exp_samples:
           - {labels: '{job="unlabelled"}', value: 1}
+
+  - name: a column that beats the model, and a quantile that rightly loses on MSE
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_rolling_baseline_column_skill{job="beaten"}', values: -0.2x20}
+      - {series: 'streamreg_rolling_baseline_column_skill{job="level"}', values: -0.01x20}
+      - {series: 'streamreg_rolling_mse{job="quantile"}', values: 9x20}
+      - {series: 'streamreg_rolling_baseline_mean_mse{job="quantile"}', values: 4x20}
+      - {series: 'streamreg_rolling_baseline_last_mse{job="quantile"}', values: 4x20}
+      - {series: 'streamreg_rolling_pinball_loss{job="quantile"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregWorseThanBaseline", alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: count by (job) (ALERTS{alertname="StreamregWorseThanBaseline", alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{job="beaten"}', value: 1}
+
+  - name: predictions that are off on average, but not by chance or around zero
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_rolling_calibration{job="high"}', values: 1.5x20}
+      - {series: 'streamreg_window_events{job="high"}', values: 1000x20}
+      - {series: 'streamreg_model_serving{job="high", model="main", kind="logistic", target="y"}', values: 1x20}
+      - {series: 'streamreg_reliability_predicted{job="high", bin="1"}', values: 0.3x20}
+      - {series: 'streamreg_reliability_observed{job="high", bin="1"}', values: 0.2x20}
+      - {series: 'streamreg_rolling_calibration{job="low"}', values: 0.7x20}
+      - {series: 'streamreg_window_events{job="low"}', values: 1000x20}
+      - {series: 'streamreg_rolling_mse{job="low"}', values: 2500x20}
+      - {series: 'streamreg_model_serving{job="low", model="main", kind="gamma", target="y"}', values: 1x20}
+      - {series: 'streamreg_reliability_predicted{job="low", bin="1"}', values: 70x20}
+      - {series: 'streamreg_reliability_observed{job="low", bin="1"}', values: 100x20}
+      - {series: 'streamreg_rolling_calibration{job="close"}', values: 1.15x20}
+      - {series: 'streamreg_window_events{job="close"}', values: 1000x20}
+      - {series: 'streamreg_model_serving{job="close", model="main", kind="logistic", target="y"}', values: 1x20}
+      - {series: 'streamreg_reliability_predicted{job="close", bin="1"}', values: 0.55x20}
+      - {series: 'streamreg_reliability_observed{job="close", bin="1"}', values: 0.48x20}
+      - {series: 'streamreg_rolling_calibration{job="rare"}', values: 1.5x20}
+      - {series: 'streamreg_window_events{job="rare"}', values: 1000x20}
+      - {series: 'streamreg_model_serving{job="rare", model="main", kind="logistic", target="y"}', values: 1x20}
+      - {series: 'streamreg_reliability_predicted{job="rare", bin="1"}', values: 0.006x20}
+      - {series: 'streamreg_reliability_observed{job="rare", bin="1"}', values: 0.004x20}
+      - {series: 'streamreg_rolling_calibration{job="spiky"}', values: 0.7x20}
+      - {series: 'streamreg_window_events{job="spiky"}', values: 1000x20}
+      - {series: 'streamreg_rolling_mse{job="spiky"}', values: 1000000x20}
+      - {series: 'streamreg_model_serving{job="spiky", model="main", kind="tweedie", target="y"}', values: 1x20}
+      - {series: 'streamreg_reliability_predicted{job="spiky", bin="1"}', values: 70x20}
+      - {series: 'streamreg_reliability_observed{job="spiky", bin="1"}', values: 100x20}
+      - {series: 'streamreg_rolling_calibration{job="signed"}', values: 5.0x20}
+      - {series: 'streamreg_window_events{job="signed"}', values: 1000x20}
+      - {series: 'streamreg_rolling_mse{job="signed"}', values: 1x20}
+      - {series: 'streamreg_model_serving{job="signed", model="main", kind="linear", target="y"}', values: 1x20}
+      - {series: 'streamreg_reliability_predicted{job="signed", bin="1"}', values: 0.5x20}
+      - {series: 'streamreg_reliability_observed{job="signed", bin="1"}', values: 0.1x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregMiscalibrated", alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: count by (job) (ALERTS{alertname="StreamregMiscalibrated", alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{job="high"}', value: 1}
+          - {labels: '{job="low"}', value: 1}
+
+  - name: intervals that miss, but not by chance or a little
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_interval_probability{job="narrow"}', values: 0.9x20}
+      - {series: 'streamreg_rolling_coverage{job="narrow"}', values: 0.8x20}
+      - {series: 'streamreg_window_events{job="narrow"}', values: 1000x20}
+      - {series: 'streamreg_interval_probability{job="near"}', values: 0.9x20}
+      - {series: 'streamreg_rolling_coverage{job="near"}', values: 0.87x20}
+      - {series: 'streamreg_window_events{job="near"}', values: 100000x20}
+      - {series: 'streamreg_interval_probability{job="few"}', values: 0.9x20}
+      - {series: 'streamreg_rolling_coverage{job="few"}', values: 0.8x20}
+      - {series: 'streamreg_window_events{job="few"}', values: 30x20}
+      - {series: 'streamreg_interval_probability{job="wide"}', values: 0.9x20}
+      - {series: 'streamreg_rolling_coverage{job="wide"}', values: 1x20}
+      - {series: 'streamreg_window_events{job="wide"}', values: 1000x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregIntervalsTooNarrow", alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: count by (job) (ALERTS{alertname="StreamregIntervalsTooNarrow", alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{job="narrow"}', value: 1}
+
+  - name: requests that fail, but not by the client's fault
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_predict_requests_total{job="busy", code="200"}', values: 0+90x20}
+      - {series: 'streamreg_predict_requests_total{job="busy", code="503"}', values: 0+10x20}
+      - {series: 'streamreg_predict_requests_total{job="misused", code="200"}', values: 0+10x20}
+      - {series: 'streamreg_predict_requests_total{job="misused", code="400"}', values: 0+90x20}
+      - {series: 'streamreg_predict_requests_total{job="misused", code="500"}', values: 0+0x20}
+      - {series: 'streamreg_predict_requests_total{job="unused", code="200"}', values: 0+0x20}
+      - {series: 'streamreg_predict_requests_total{job="unused", code="503"}', values: 0+0x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregPredictFailing", alertstate="firing"})
+        eval_time: 5m
+        exp_samples: []
+      - expr: count by (job) (ALERTS{alertname="StreamregPredictFailing", alertstate="firing"})
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{job="busy"}', value: 1}
+
+  - name: slow answers, but not a rare one or none
+    interval: 1m
+    input_series:
+      - {series: 'streamreg_predict_duration_seconds_bucket{job="slow", le="1.0"}', values: 0+950x20}
+      - {series: 'streamreg_predict_duration_seconds_bucket{job="slow", le="2.5"}', values: 0+1000x20}
+      - {series: 'streamreg_predict_duration_seconds_bucket{job="slow", le="+Inf"}', values: 0+1000x20}
+      - {series: 'streamreg_predict_duration_seconds_bucket{job="quick", le="1.0"}', values: 0+999x20}
+      - {series: 'streamreg_predict_duration_seconds_bucket{job="quick", le="2.5"}', values: 0+1000x20}
+      - {series: 'streamreg_predict_duration_seconds_bucket{job="quick", le="+Inf"}', values: 0+1000x20}
+      - {series: 'streamreg_predict_duration_seconds_bucket{job="unused", le="1.0"}', values: 0+0x20}
+      - {series: 'streamreg_predict_duration_seconds_bucket{job="unused", le="2.5"}', values: 0+0x20}
+      - {series: 'streamreg_predict_duration_seconds_bucket{job="unused", le="+Inf"}', values: 0+0x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamregPredictSlow", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: []
+      - expr: count by (job) (ALERTS{alertname="StreamregPredictSlow", alertstate="firing"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{job="slow"}', value: 1}

@@ -92,6 +92,9 @@ def test_learn_drift_alert_recover_kill_resume_and_roll_back(broker, tmp_path):
             assert good_weights["distance"] == pytest.approx(3, abs=0.2)
             assert seen("rolling_mse") == pytest.approx(1, abs=0.25)
             assert seen("drifts_total") == seen("shifts_total") == 0
+            assert seen("rolling_coverage") == pytest.approx(0.9, abs=0.04)
+            assert seen("rolling_baseline_column_skill") > 0.8
+            wait_for(lambda: job.request("/predict", {}) and seen("predict_duration_seconds_count") > 20)
 
             # Drift, and the alert fires.
             deliveries.send(STRETCH // 2, storm=True)
@@ -160,9 +163,10 @@ def check_panels(watch):
         history = watch.history(re.sub(r"\$(job|model)", ".+", query).replace("$__rate_interval", "2m"))
         return any(value != "NaN" for one in history for _, value in one["values"])
 
+    queries = [query for query in queries if "streamreg_worst_key_loss_ratio" not in query]  # No job here has --by.
     assert list(itertools.filterfalse(has_data, queries)) == []
     # A fallback after `or` would hide a misspelt name.
-    assert set(re.findall(r"streamreg_\w+", " ".join(queries))) <= set(watch.api("label/__name__/values"))
+    assert set(re.findall(r"(?<!\")streamreg_\w+", " ".join(queries))) <= set(watch.api("label/__name__/values"))
 
 
 def check_rules(watch):
