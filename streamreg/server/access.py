@@ -19,6 +19,7 @@ class Access:
         """`host` is the IP address that is listened on."""
         self.on_loopback, self._token = _is_loopback(host), settings.token()
         self._anonymous = self.on_loopback or settings.allow_anonymous
+        self.has_token = self._token is not None
         listen, _ = settings.address(endless=True) or (host, 0)
         self._own_names = {"localhost", listen.lower()}
 

@@ -8,13 +8,16 @@ import msgspec
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from streamreg.engine.snapshot import Snapshot
 from streamreg.server.access import Access
 from streamreg.server.admission import Bodies, WorkQueue
 from streamreg.server.limits import SMALL_BODY_BYTES
+from streamreg.server.page import document
+from streamreg.server.page.overview import Overview
+from streamreg.server.page.timeline import SPANS
 from streamreg.server.predict import answer
 from streamreg.server.prometheus import CONTENT_TYPE, Exporter
 from streamreg.server.settings import ServerSettings
@@ -25,15 +28,18 @@ from streamreg_base.errors import UsageError
 _INLINE_BYTES, _INLINE_OBJECTS = 4096, 64
 """A smaller request is answered sooner than another thread could be woken."""
 _JSON = "application/json"
+_SPANS = {str(span): span for span in SPANS}
 
 _Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
-    """`host` is the IP address that it is served on."""
+    """`host` is the IP address that it is served on. Whoever serves it runs the sampling of `state.overview`."""
     access, bodies = Access(settings, host), Bodies()
     exporter = Exporter(lambda: view.measures(personal=access.on_loopback or settings.expose_values), view.traffic)
-    small_requests, large_requests, descriptions, scrapes = (WorkQueue() for _ in range(4))
+    # A reject's cause may quote any cell, which is more than --allow-anonymous gives away at /model.
+    overview = Overview(view, quotes=access.on_loopback or access.has_token or settings.expose_values)
+    small_requests, large_requests, descriptions, scrapes, polls = (WorkQueue() for _ in range(5))
 
     def latest() -> Snapshot:
         """Taken when a request's turn comes, or each that waits would keep its own copy of the model alive."""
@@ -60,6 +66,28 @@ def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
             raise HTTPException(404, str(error)) from None
         return Response(found, media_type=_JSON)
 
+    def refusal_of(request: Request) -> HTTPException | None:
+        try:
+            access.check_host(request)
+            access.check_token(request)
+        except HTTPException as refusal:
+            return refusal
+        return None
+
+    async def page(request: Request) -> Response:
+        """A browser cannot send a token for a page. So a refusal's body is the page too, which then asks for it."""
+        code, headers = (refusal.status_code, refusal.headers) if (refusal := refusal_of(request)) else (200, None)
+        return HTMLResponse(document.HTML, code, {**document.HEADERS, **(headers or {})})
+
+    async def status(request: Request) -> Response:
+        if refusal := refusal_of(request):
+            said = msgspec.json.encode({"error": refusal.detail, "wants_token": access.has_token})
+            return Response(said, refusal.status_code, refusal.headers, _JSON)
+        if (seconds := _SPANS.get(request.query_params.get("seconds", "3600"))) is None:
+            raise HTTPException(400, f"`seconds` must be one of {', '.join(_SPANS)}")
+        found = await polls.run(request, lambda _: overview.status(time.monotonic(), seconds))
+        return Response(found, headers=document.HEADERS, media_type=_JSON)
+
     async def metrics(request: Request) -> Response:
         return Response(await scrapes.run(request, lambda _: exporter.scrape()), media_type=CONTENT_TYPE)
 
@@ -72,22 +100,23 @@ def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
 
     def checked(respond: _Endpoint) -> _Endpoint:
         async def endpoint(request: Request) -> Response:
-            try:
-                access.check_host(request)
-                return await respond(request)
-            except ClientDisconnect:
-                return Response(status_code=400)  # Nobody is left to read it.
+            access.check_host(request)
+            return await respond(request)
 
         return endpoint
 
     routes = [
+        Route("/", page),
+        Route("/status", status),
         Route("/predict", _counted(checked(predict), view.traffic), methods=["POST"]),
         Route("/model", checked(model)),
         Route("/metrics", checked(metrics)),
         Route("/healthz", checked(health)),
         Route("/readyz", checked(readiness)),
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
+    app = Starlette(routes=routes, exception_handlers={HTTPException: _refusal, ClientDisconnect: _nobody_left})
+    app.state.overview = overview
+    return app
 
 
 def _counted(respond: _Endpoint, traffic: Traffic) -> _Endpoint:
@@ -100,10 +129,17 @@ def _counted(respond: _Endpoint, traffic: Traffic) -> _Endpoint:
         except HTTPException as refusal:
             code = refusal.status_code
             raise
+        except ClientDisconnect:
+            code = 400
+            raise
         finally:
             traffic.note(code, time.perf_counter() - began)
 
     return endpoint
+
+
+async def _nobody_left(_: Request, __: Exception) -> Response:
+    return Response(status_code=400)
 
 
 async def _refusal(_: Request, error: Exception) -> Response:

@@ -30,13 +30,17 @@ def listening(
 
     with _bind(*address) as listener:
         host, port = listener.getsockname()[:2]
-        server = BoundedServer(make_app(view, settings, host))
+        app, closing = make_app(view, settings, host), threading.Event()
+        server = BoundedServer(app)
         thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
         thread.start()
-        log.info("Metrics are at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)
+        threading.Thread(target=app.state.overview.keep_sampling, args=(closing,), name="sample", daemon=True).start()
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        log.info("The live page is at %s/ and metrics are at %s/metrics", url, url)
         try:
             yield show
         finally:
+            closing.set()
             server.should_exit = True
             thread.join(3)
 

@@ -18,9 +18,9 @@ class ServerSettings:
         None, f"Serve them here, or `off`. Default: {DEFAULT_ADDRESS} for an endless source.", metavar="HOST:PORT"
     )
     token_file: str | None = option(
-        None, f"Holds the bearer token for /predict and /model. Default: ${TOKEN_VARIABLE}.", metavar="FILE"
+        None, f"Holds the bearer token for /predict, /model and the page. Default: ${TOKEN_VARIABLE}.", metavar="FILE"
     )
-    allow_anonymous: bool = option(False, "Off loopback, answer /predict and /model without a token.")
+    allow_anonymous: bool = option(False, "Off loopback, answer /predict, /model and the page without a token.")
     expose_values: bool = option(False, "Off loopback, show categories and keys in /metrics.")
 
     def __post_init__(self) -> None:

@@ -1,7 +1,9 @@
 """What the server may see of a job."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from streamreg.engine.outputs import LatestReject
 from streamreg.engine.snapshot import Snapshot
@@ -9,6 +11,9 @@ from streamreg.server.measures import is_personal, measures_of
 from streamreg.server.traffic import Traffic
 from streamreg_base.measures import Measure
 from streamreg_connectors.source import Status
+
+_WATCHED_SECONDS = 4
+"""An open page asks every second."""
 
 
 class View:
@@ -20,12 +25,21 @@ class View:
         """Of each source and sink, by role."""
         self.rejects: Callable[[], Mapping[str, LatestReject]] = dict
         self.replica, self.traffic = replica, Traffic()
+        self.first_counts: Mapping[str, Any] = {}
+        """The job's counts as this process found them."""
+        self.watched_at, self.has_ended = -math.inf, False
+        """When the live page last asked, by `time.monotonic`, and whether the job stays up only for that."""
         self._inherited: dict[tuple[str, object], float] = {}
+
+    @property
+    def is_watched(self) -> bool:
+        return time.monotonic() < self.watched_at + _WATCHED_SECONDS
 
     def show(self, snapshot: Snapshot) -> None:
         """The first one is the job as this process found it."""
         if self.snapshot is None:
             self._inherited = {(m.name, m.labels): m.value for m in measures_of(snapshot, True) if m.is_counter}
+            self.first_counts = snapshot.counts
         self.snapshot = snapshot
 
     def not_ready(self, only_model: bool = False) -> list[str]:
