@@ -56,14 +56,29 @@ def test_an_amount_with_two_readings_is_never_taken_for_either(caplog):
     assert column(values, commas="decimal") == [{"x": 1.234}, {"x": 2.5}, {"x": 1234.5}, {"x": 1.234}]
 
 
-@pytest.mark.parametrize("word", ["5m", "4K", "12.5 kg", "<5", "~3", "Rp 5.000", "1/2", "1_000", "'123", "20°C"])
+UNREAD = "5m|4K|12.5 kg|<5|~3|Rp 5.000|1/2|1_000|'123|20°C|9 sq ft|70 m2|1234567km|TRY 40|CHF 5.-|1.5D+03|3h 40m|f(1.5)"
+
+
+@pytest.mark.parametrize("word", UNREAD.split("|"))
 def test_a_number_that_is_not_understood_is_named(word, caplog):
     assert column([word] * 9) == [{f"x={word}": 1}] * 9
     assert caplog.text.count(f'Column "x" has "{word}", which is read as a category') == 1
 
 
 def test_ordinary_words_with_digits_are_not(caplog):
-    for word in ("12 High St", "A12", "#12", "2024-03-10", "6 pm", "v1.2", "10.0.0.1", "12A4", "1234567a"):
+    for word in (
+        "12 High St",
+        "A12",
+        "#12",
+        "2024-03-10",
+        "6 pm",
+        "v1.2",
+        "10.0.0.1",
+        "12A4",
+        "1234567a",
+        "AB-12",
+        "id7",
+    ):
         column([word] * 9)
     assert "not understood" not in caplog.text
 

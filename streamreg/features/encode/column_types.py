@@ -40,12 +40,17 @@ _HEX_OVERFLOW = re.compile(r"(?=.{8})\d+[eE]\d+")
 """Out of range, this is an id such as `1234e567` even before any word has come: no program writes a number so."""
 _CODE_WORD = re.compile(r"[0-9A-Z_-]{2,}|(?=.*\d)(?=.*[a-zA-Z])[\w-]+")
 _CODE_NUMBER = re.compile(r"\d+([eE]\d+|k|bn|mn)")
-_FIGURE = r"\d{1,6}(?:[.,'_ ]\d+)*"
-_MEASURE = re.compile(
-    rf"(?:[A-Z]{{0,3}}[^\w\s#@/]{{1,3}} ?)?{_FIGURE} ?[^\d\s]{{1,10}}|[^\w\s#@/]{{1,3}} ?{_FIGURE}"
-    r"|[A-Z][A-Za-z]{0,2}[$.]? ?\d+(?:[.,]\d+)+|(?:\d+ )?\d+/\d+|\d{1,3}(?:_\d{3})+|[¼-¾]"
+_FIGURE = r"\d+(?:[.,'_ ]\d+)*"
+_SIGN = r"(?:[A-Z]{0,2}[^\w\s#@/-]{1,3} ?|- ?|(?:[A-Z]{3}|usd|eur|gbp) )"
+_MEASURES = (
+    rf"(?![\da-fA-F]{{7,}}$){_SIGN}?{_FIGURE} ?[^\d\s]{{1,10}}(?:(?<=m|t)[23]| [a-z]{{1,3}})?",  # 5m, 9 sq ft, 70 m2
+    rf"{_SIGN}{_FIGURE}|[A-Z][A-Za-z]{{0,2}}\.? ?\d+(?:[.,]\d+)+",  # <5, TRY 40, Rp 5.000
+    r"(?:[\w.]+\(|-)?\d+\.\d+[^\d.\s]\S*",  # 1.5D+03, np.float64(1.5)
+    r"(?:\d+ )?\d+/\d+|\d*[\u00bc-\u00be]|\d{1,3}(?:_\d{3})+|\d+[a-z]{1,3}(?: \d+[a-z]{1,3})+",  # 1/2, 1_000, 3h 40m
+    r"(?=.*[^\D0-9])[\d\W]+",  # A date in other digits
 )
-"""A number with something that is not understood: `5m`, `12.5 kg`, `<5`, `Rp 5.000`, `1/2`, `1_000`."""
+_MEASURE = re.compile("|".join(_MEASURES))
+"""A number with something that is not understood. It is only pointed out, so a false match changes no reading."""
 _TIME_OF_DAY = re.compile(r"(?i)\d ?[ap]\.?m\.?$")
 
 Mask = NDArray[np.bool_]
