@@ -41,7 +41,8 @@ def save(path: Path, direct: DirectModel, descent: Descent) -> None:
             )
         # The job's positions and metrics stay, so that it reads on from where it was.
         if descent_of(latest):
-            latest["trainer"]["before_end"] = None  # That state has none of what was learned since.
+            # Those earlier states have none of what was learned since.
+            latest["trainer"]["before_end"] = latest["progress"]["trial"] = None
         folder.save((latest if descent_of(latest) else {}) | tree, model.events)
 
 

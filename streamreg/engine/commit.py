@@ -32,6 +32,8 @@ class Progress:
     """Each sink's `file` (None for a topic) and `mark`: by role, or by file for one that is no longer used."""
     start: dict[str, Any] | None = None
     """The positions, sinks and options that it began with, to start again from. Kept until it has had a label."""
+    trial: dict[str, Any] | None = None
+    """While no record has passed a changed filter: the `roles` of such sources, and the checkpoint from `before`."""
 
     @property
     def group(self) -> str:
@@ -40,6 +42,9 @@ class Progress:
 
 
 def checkpoint_tree(trainer: Trainer, progress: Progress) -> Tree:
+    if progress.trial:
+        roles = [EVENTS] * trainer.is_reshaped + [LABELS] * trainer.labels_are_reshaped
+        progress.trial = progress.trial | {"roles": roles} if roles else None
     return {"model": trainer.model.state(), "trainer": trainer.state(), "progress": vars(progress), "time": time.time()}
 
 
@@ -64,7 +69,7 @@ class Committer:
     @property
     def is_due(self) -> bool:
         waited, read = time.monotonic() - self._tried_at, self.trainer.read - self._tried_read
-        is_wanted = bool(self.folder) and self.changed and self.trainer.may_save
+        is_wanted = bool(self.folder) and self.changed
         return is_wanted and (waited >= self._every_seconds or read >= self._every_events)
 
     def commit(self, must_succeed: bool = False) -> None:
@@ -72,7 +77,7 @@ class Committer:
         # 1. Whatever the checkpoint covers must be in the sinks first.
         for role, mark in self.outputs.flush().items():
             self.progress.sinks[role] = self.progress.sinks[role] | {"mark": mark}
-        if self.folder is None or not self.trainer.may_save:
+        if self.folder is None:
             return
         # 2. The model, its scores and the positions are one file, so they cannot disagree.
         try:

@@ -26,6 +26,10 @@ class Counts:
     filtered: int = 0
     failed: Counter[str] = field(default_factory=Counter)
     """Records on which an expression failed, by expression."""
+    long_texts: int = 0
+    """Texts that reached the limit of words."""
+    uncrossed: int = 0
+    """Events with more terms than are crossed."""
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -50,6 +54,8 @@ class Counts:
             "filtered": self.filtered,
             "no_estimate": self.no_estimate,
             "bounded": self.bounded,
+            "long_texts": self.long_texts,
+            "uncrossed": self.uncrossed,
             "read": self.read,
             "lines": self.read + self.skipped.total(),
             "rejected_by_reason": dict(self.rejected),

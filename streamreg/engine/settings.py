@@ -132,6 +132,12 @@ class LabelSettings:
         return Shaping.of(self.labels_unwrap, self.labels_where, self.labels_derive, "--labels-")
 
     @property
+    def filter(self) -> list[str | None] | None:
+        """The options that decide which records of `--labels` are labels."""
+        own = [self.labels_unwrap, self.labels_where]
+        return own if any(own) else None
+
+    @property
     def delay(self) -> tuple[float, bool] | None:
         """The events or the seconds, and whether it is the latter."""
         delay = None if self.label_delay is None else parse_span("--label-delay", self.label_delay)

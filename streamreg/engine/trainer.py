@@ -66,7 +66,7 @@ class Trainer:
         self.is_reshaped = self.labels_are_reshaped = False
         """It resumes under another --unwrap, --derive or --where, which no record has yet shown to be right.
 
-        Nothing is saved until one has, so that a mistake passes over no record for good.
+        Until one has, checkpoints keep the state from before, so that a mistake passes over no record for good.
         """
         self.standalone: list[str] = []
         """Challengers that were made before challengers inherited the job's options, and go on without."""
@@ -87,7 +87,6 @@ class Trainer:
         self.standalone = [name for name in state["standalone"] if name in self.model.learners]
         self.tally.read += self.model.events - state["events"]  # Python may have taught the model since.
         self.last_event_at = state["last_event_at"]
-        self.labels_are_reshaped = self._label_filter not in (None, state["label_filter"])
         self.scores.restore(state["scoreboards"], state["metrics"]["baseline"] != self.metrics.baseline)
         if self.scores.promotion_test and state["promotion_test"]:
             self.scores.promotion_test.restore(state["promotion_test"])
@@ -110,7 +109,7 @@ class Trainer:
             "promotion_test": self.scores.promotion_test and self.scores.promotion_test.state(),
             "join": self.join and self.join.state(),
             "label_delay": self.label_delay,
-            "label_filter": self._label_filter,
+            "label_filter": self._labels.filter,
             "before_end": self._before_end,
             "drift": self.drift and self.drift.state(),
             "unique": self.unique and self.unique.state(),
@@ -151,16 +150,6 @@ class Trainer:
     @property
     def label_delay(self) -> str | None:
         return self._labels.label_delay if self._labels.delay else None
-
-    @property
-    def may_save(self) -> bool:
-        return not (self.is_reshaped or self.labels_are_reshaped)
-
-    @property
-    def _label_filter(self) -> list[str | None] | None:
-        """The options that decide which records of `--labels` are labels."""
-        own = [self._labels.labels_unwrap, self._labels.labels_where]
-        return own if any(own) else None
 
     @property
     def has_label(self) -> bool:
@@ -230,10 +219,12 @@ class Trainer:
         schedule = functools.partial(self.join.schedule, ceiling) if self.join else None
         parts, faults = self.model.encoder.encode_lazily(events, check, self.join is not None, schedule)
         self.tally.rejected.update(fault.reason for fault in faults)
+        uncrossed = self._uncrossed
         for encoded in parts:
             if first_learned == count and not self.join:
                 first_learned = min(encoded.index[encoded.targets == encoded.targets][:1].tolist(), default=count)
             predicted += [self._teach(part, events, ceiling, cells) for part in self.model.keyed(encoded, events)]
+        self.tally.uncrossed += self._uncrossed - uncrossed
         outcome = Outcome([part for part in predicted if len(part.rows)], faults, first_learned, [])
         if self.join and merged is not None:
             refused = [fault for fault in faults if merged.rows[fault.row] < 0]
@@ -264,11 +255,16 @@ class Trainer:
         if self.scores.promotion_test:
             self.scores.promotion_test.forget()
 
+    @property
+    def _uncrossed(self) -> int:
+        return expansion.uncrossed if (expansion := self.model.encoder.expansion) else 0
+
     def _note_read(self, delivery: Delivery) -> None:
         batch, before = delivery.batch, self.read
         self.tally.read += len(batch)
         self.tally.add_shaped(delivery.shaped)
         self.tally.skipped.update(batch.skipped)
+        self.tally.long_texts += delivery.events.long_texts
         if self.read > before:
             self.last_event_at = time.time()
 

@@ -1,12 +1,13 @@
 """Makes a job's trainer: new, resumed from its checkpoint, or started from another's weights."""
 
+import copy
 import logging
 import math
 import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamreg.engine.commit import Progress
+from streamreg.engine.commit import EVENTS, LABELS, Progress
 from streamreg.engine.scorekeeper import BASELINES, SERVED
 from streamreg.engine.settings import CheckpointSettings, LabelSettings, UniqueSettings, WatchSettings
 from streamreg.engine.trainer import Trainer
@@ -32,6 +33,13 @@ log = logging.getLogger(__name__)
 
 def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Trainer, Progress]:
     tree = folder and folder.load()
+    if tree and _corrects_filter(tree, options):
+        tree = tree["progress"]["trial"]["before"]
+        log.warning(
+            "No record passed the last run's filter, so the job goes back to before that was set, after %d events. "
+            "Its sources must still have what it has read since.",
+            tree["model"]["events"],
+        )
     challengers = options.challengers(tree["trainer"]["standalone"] if tree and "trainer" in tree else ())
     model = Model(options[FeatureSettings], options[ModelSettings], challengers, options[KeySettings])
     watch, drift = options[WatchSettings], None
@@ -56,11 +64,16 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
                 + _way_on(model, tree, folder)
             )
         else:
+            roles = _reshaped_roles(tree, options)
+            if roles and not progress.trial:
+                progress.trial = {"roles": [], "before": copy.deepcopy(tree)}
+            roles += progress.trial["roles"] if progress.trial else []
             tree = _to_go_on_from(tree, trainer)
             model.restore(tree["model"])
             model.set_age(0)
-            trainer.is_reshaped = build(FeatureSettings, tree["model"]["features"]).shaping != model.features.shaping
             trainer.start(tree.get("trainer"))
+            trainer.is_reshaped = EVENTS in roles
+            trainer.labels_are_reshaped = LABELS in roles and options[LabelSettings].filter is not None
             log.info("Resuming from %s, after %d events.", folder.path, model.events)
             if unique and trainer.read and not _unique_names(tree):
                 log.warning("--unique is new to this job, so it knows none of the events that were read before.")
@@ -71,6 +84,19 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
         _start_from_other(trainer, progress, options[CheckpointSettings])
     progress.start = {"positions": dict(progress.positions), "sinks": {}, "options": beginning}
     return trainer, progress
+
+
+def _reshaped_roles(tree: Tree, options: Options) -> list[str]:
+    """The sources whose records the options shape or filter otherwise than when this was saved."""
+    events = build(FeatureSettings, tree["model"]["features"]).shaping != options[FeatureSettings].shaping
+    labels = "trainer" in tree and tree["trainer"]["label_filter"] != options[LabelSettings].filter
+    return [EVENTS] * events + [LABELS] * labels
+
+
+def _corrects_filter(tree: Tree, options: Options) -> bool:
+    """Whether a filter that no record has passed is changed again. What it passed over must then be read again."""
+    trial = tree["progress"]["trial"] if "progress" in tree else None
+    return bool(trial) and any(role in trial["roles"] for role in _reshaped_roles(tree, options))
 
 
 def _to_go_on_from(tree: Tree, trainer: Trainer) -> Tree:

@@ -38,6 +38,8 @@ def _counts(snapshot: Snapshot) -> Iterator[Measure]:
         )
     yield Measure("predictions_no_estimate_total", "Predictions made before any label.", counts["no_estimate"])
     yield Measure("predictions_bounded_total", "Predictions that were held within the bounds.", counts["bounded"])
+    yield Measure("long_texts_total", "Texts whose words past the limit were not learned.", counts["long_texts"])
+    yield Measure("events_uncrossed_total", "Events with more terms than are crossed.", counts["uncrossed"])
     yield Measure("lines_read_total", "Records read, and lines that held none.", counts["lines"])
     for kind, count in counts["skipped"].items():
         yield Measure("lines_skipped_total", "Lines that held no record, by kind.", count, (("kind", kind),))

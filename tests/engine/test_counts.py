@@ -58,3 +58,15 @@ def test_the_sum_holds_after_python_has_taught_the_model_and_after_a_skip(tmp_pa
 def test_the_sum_holds_for_a_checkpoint_of_format_1(kind):
     counts = Snapshot.from_checkpoint(read(Path(__file__).parents[1] / "checkpoints" / "v1" / kind)).counts
     assert accounted(counts) == counts["lines"] == 200
+
+
+@pytest.mark.parametrize("batch_size", [1, 100])
+def test_texts_and_crosses_past_their_limits_are_counted(tmp_path, batch_size):
+    sizes = [(9_999, 256), (10_001, 257), (3, 900), (20_000, 2)]
+    events = [{"note": "a " * words, "tags": [f"t{n}" for n in range(tags)], "y": 1} for words, tags in sizes]
+    options = {"text": "note", "cross": "tags:tags", "batch_size": batch_size, "checkpoint": tmp_path / "state"}
+    run(write_jsonl(tmp_path / "in", events), **options)
+    snapshot = run(write_jsonl(tmp_path / "in", events[1:2], "a"), **options)
+    assert (snapshot.counts["long_texts"], snapshot.counts["uncrossed"]) == (3, 3)
+    measures = {measure.name: measure.value for measure in measures_of(snapshot, personal=False)}
+    assert measures["long_texts_total"] == measures["events_uncrossed_total"] == 3

@@ -13,6 +13,8 @@ _DROPPED = "lot", "sample", "alike", "original", "revised"
 
 
 def upgrade_file_positions(tree: dict[str, Any]) -> None:
+    if tree.get("progress"):
+        tree["progress"]["trial"] = None
     for entry in _file_entries(tree.get("progress") or {}):
         offset, check = entry["offset"], entry.pop("check")
         entry["spans"] = [

@@ -12,7 +12,7 @@ def count_lines(tree: dict[str, Any]) -> None:
     counts = {name: trainer.pop(name) for name in ("read", "unlabelled", "rejected")}
     accepted = counts["read"] - counts["unlabelled"] - sum(counts["rejected"].values())
     trainer |= {
-        "counts": counts | {"repeats": 0, "skipped": {}, "filtered": 0, "failed": {}},
+        "counts": counts | {"repeats": 0, "skipped": {}, "filtered": 0, "failed": {}, "long_texts": 0, "uncrossed": 0},
         "events": tree["model"]["events"] if trainer["join"] else accepted,
         "promotion_test": trainer.pop("referee"),
         "unique": None,
