@@ -10,10 +10,10 @@ from streamreg.learners.losses import clip
 from streamreg.learners.review import ReviewState
 from streamreg.learners.scaling import HUGE, REACH_IN_SCALES, groups_of_eight, observed_term, tolerance
 from streamreg.learners.state import merge
-from streamreg.learners.state.access import group_of_eight
+from streamreg.learners.state.access import floats_per_row, group_of_eight
 from streamreg.learners.state.fields import LANE, stored, transient
 from streamreg_base.compiled import i64, jitable
-from streamreg_base.vector import WIDTH, Pointer, Real, anywhere, floats, maximum, prefetch
+from streamreg_base.vector import WIDTH, Pointer, Real, anywhere, maximum, prefetch
 
 PLAUSIBLE_WEIGHT = 3.0
 """A growing scale may not lift a standardised weight above this. That is what follows a change of units."""
@@ -106,9 +106,12 @@ def plain_weight(state: LinearState, f: Feature, k: int) -> Real:
 def prefetch_terms(state: LinearState, event: Event) -> None:
     """Ask for the terms of the next few events, when there are too many terms for the cache to hold."""
     if state.terms > _CACHED_TERMS:
+        last = floats_per_row(state.term_count) - 1  # The count comes first.
         for t in range(_TERMS_AHEAD, event.terms + min(_TERMS_AHEAD, event.later_terms)):
-            prefetch(state.term_count + event.slots[t])
-            prefetch(prefetch(prefetch(floats(state.term_weights + event.slots[t])) + WIDTH) + WIDTH)
+            record = prefetch(state.term_count + event.slots[t])
+            prefetch(record + min(last, WIDTH))
+            if last >= 3 * WIDTH:
+                prefetch(prefetch(record + 2 * WIDTH) + WIDTH)
 
 
 def scalar_parts(weight_of: Callable[[Any, Feature, int], float]) -> tuple[Callable[..., None], Callable[..., None]]:

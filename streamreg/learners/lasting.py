@@ -15,7 +15,7 @@ from streamreg.learners.features import Feature, LinearState, column, term
 from streamreg.learners.loop import Recipe
 from streamreg_base.compiled import jitable
 from streamreg_base.hashing import chance
-from streamreg_base.vector import Real, first_of, splat
+from streamreg_base.vector import Real, first_of, splat, where
 
 RENEWAL, SHORTEST, LONGEST = 32.0, 8.0, 65536.0
 """The copy serves for one in so many of the events that it was taught by, within these bounds."""
@@ -31,6 +31,7 @@ def lasting_parts(
     `weight_of` reads a feature's weight for an output, and `mix` makes an output's lasting margin of its lanes'.
     """
     inverse_link, multiclass = family_of(recipe).predict, recipe.task == "multiclass"
+    has_one_plain_weight = not (multiclass or recipe.penalised)
     mixed = mix or jitable(lambda state, lanes, k: first_of(lanes))
 
     @jitable
@@ -38,10 +39,11 @@ def lasting_parts(
         renewal = state.renewals
         for t in range(event.terms):
             slot = event.slots[t]
-            if state.term_renewal[slot] != renewal:
-                state.term_renewal[slot] = renewal
-                for k in range(state.outputs):
-                    state.frozen_term_weights[slot][k] = weight_of(state, term(state, slot), k)
+            is_stale, state.term_renewal[slot] = state.term_renewal[slot] != renewal, renewal
+            # No branch can be foreseen here, so one weight is quicker written back than passed over.
+            for k in range(state.outputs if is_stale or has_one_plain_weight else 0):
+                frozen = state.frozen_term_weights[slot] + k
+                frozen[0] = where(is_stale, weight_of(state, term(state, slot), k), frozen[0])
 
     @jitable
     def renew_if_due(state: LinearState, event: Event, work: Work) -> None:

@@ -77,7 +77,7 @@ def test_growing_keeps_the_values_and_gives_the_new_part_first_values():
     assert (struct.step, struct.events, struct.address) == (2, 7, address)
     assert (struct.low.tolist(), struct.count.tolist()) == ([1, 2] + [9] * 9, [3, 4, 5, 0])
     assert set(before) == {"events", "low", "count", "scale", "owner", "weights"}
-    assert Example.bytes_per(ITEM, {COLUMN: 11}) == 8 * (3 + 16 * 8)
+    assert Example.bytes_per(ITEM, {COLUMN: 11}) == 8 * (8 + 16 * 8)  # The three floats take the room of a vector.
 
 
 def test_each_rule_gives_its_closed_form():

@@ -77,6 +77,7 @@ def _from_steady(state: ExpertsState, lanes: Real, k: int, mixture: float, limit
 def _one_output(recipe: Recipe) -> tuple[Callable[..., None], Callable[..., Any]]:
     derivatives, link = LOSSES[recipe.loss].derivatives, LOSSES[recipe.loss].link
     regression, in_label_units, smooth = recipe.task == "regression", link == "identity", LOSSES[recipe.loss].smooth
+    is_log_loss = recipe.loss == "log"
 
     @jitable
     def write(
@@ -104,7 +105,9 @@ def _one_output(recipe: Recipe) -> tuple[Callable[..., None], Callable[..., Any]
                 typical + (counted - typical) / min(stacker.judged + 1, LOSS_HORIZON), TINY * TINY
             )
             nats = 0.5 / max(stacker.judged_loss, loss / MAX_NATS)
-        return vectors(memo)[_MARGINS], memo[_SERVED], gradient * nats, curvature * nats, loss * nats > SURPRISE / 2
+        # The gradient of the log-loss says the same, and needs no logarithm.
+        is_surprise = abs(gradient) > 1 - UNLIKELY if is_log_loss else loss * nats > SURPRISE / 2
+        return vectors(memo)[_MARGINS], memo[_SERVED], gradient * nats, curvature * nats, is_surprise
 
     return write, read
 

@@ -87,10 +87,10 @@ def _mixture(state: State, k: int) -> tuple[Real, float, Real]:
 @jitable
 def _lane_margins(state: State, event: Event, work: Work) -> None:
     for k in range(state.outputs):
-        margin = splat(0.0)
-        for t in range(event.terms):
-            margin += state.term_weights[event.slots[t]][k] * event.values[t]
-        work.lane_margins[k] = margin + _dot(state.weights[k], work.centred, state.width)
+        a, b = splat(0.0), splat(0.0)
+        for t in range(event.terms):  # The two sums take turns, as each addition waits for the last.
+            a, b = b, a + state.term_weights[event.slots[t]][k] * event.values[t]
+        work.lane_margins[k] = a + b + _dot(state.weights[k], work.centred, state.width)
 
 
 @jitable

@@ -120,7 +120,7 @@ def _repeat_step(state: State, work: Work, k: int, gain: Real) -> Real:
 def _term(state: State, event: Event, t: int) -> tuple[int, float, Real]:
     """Its slot, its value, and what each lane multiplies that by to get z."""
     slot, (value, inverse) = event.slots[t], observed_term(event, t)
-    return slot, value, (state.derived_size if state.is_derived[slot] else splat(1.0)) * inverse
+    return slot, value, (state.derived_size if state.is_derived[slot] > 0 else splat(1.0)) * inverse
 
 
 @jitable
@@ -128,7 +128,7 @@ def _step_terms(state: State, event: Event, k: int, gain: Real, information: Rea
     dynamics = Dynamics(state.term_prior, state.term_noise, state.term_ceiling)
     for t in range(event.terms):
         slot, value, inverse = _term(state, event, t)
-        if first_of(inverse) > 0:
+        if observed_term(event, t)[1] > 0:
             variance = or_prior(state.term_variances[slot][k], dynamics.prior)
             pz = variance * (value * inverse)
             weight = state.term_weights[slot][k] - gain * pz * inverse
@@ -168,12 +168,12 @@ def _column_spread(state: State, work: Work) -> Real:
 @jitable
 def _term_spread(state: State, event: Event, k: int) -> Real:
     """The terms' part."""
-    spread, prior = splat(0.0), state.term_prior
+    a, b, prior = splat(0.0), splat(0.0), state.term_prior
     for t in range(event.terms):
         slot, value, inverse = _term(state, event, t)
         z = value * inverse
-        spread += or_prior(state.term_variances[slot][k], prior) * z * z
-    return spread
+        a, b = b, a + or_prior(state.term_variances[slot][k], prior) * z * z
+    return a + b
 
 
 @jitable

@@ -8,7 +8,7 @@ from streamreg.learners.state.fields import LANE, Axis, Struct, size, stored, tr
 from streamreg_base.compiled import jitable
 from streamreg_base.vector import Pointer
 
-KEY, POOLED_TERM = Axis("key", interleaved=True), Axis("pooled term", interleaved=True)
+KEY, POOLED_TERM = Axis("key", interleaved=True, compact=True), Axis("pooled term", interleaved=True)
 OWN_COLUMN, OWN_TERM = Axis("own column"), Axis("own term")
 COHORT, BUCKET = Axis("cohort"), Axis("bucket of the sketch")
 PART = Axis("steady or drifting part")

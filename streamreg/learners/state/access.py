@@ -24,7 +24,7 @@ from numba.extending import (
     type_callable,
 )
 
-from streamreg.learners.state.fields import Field, Struct
+from streamreg.learners.state.fields import Field, Struct, fixed_place
 from streamreg_base.vector import VECTOR, WIDTH, keep_loops_rolled
 
 _INTEGER, _BYTES = ir.IntType(64), ir.IntType(8).as_pointer()
@@ -136,8 +136,14 @@ def _place(builder: Any, struct: _StructType, value: Any, name: str) -> list[Any
     keep_loops_rolled(builder)
     if not field.indexed:
         return [at(name)]
-    start = entry(name, _BYTES)
-    strides = [entry(field.stride_key(depth), _INTEGER) for depth in range(len(field.indexed))]
+    if fixed := fixed_place(struct.struct, name, struct.constants):
+        start, strides = (
+            builder.gep(entry(fixed.first, _BYTES), [_INTEGER(fixed.offset)]),
+            [*map(_INTEGER, fixed.strides)],
+        )
+    else:
+        start = entry(name, _BYTES)
+        strides = [entry(field.stride_key(depth), _INTEGER) for depth in range(len(field.indexed))]
     if struct.view == "whole":
         return [start, *strides]
     stride = _INTEGER(8 * WIDTH) if struct.view == "eight" else strides[0]

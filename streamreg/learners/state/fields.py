@@ -33,6 +33,8 @@ class Axis(NamedTuple):
     """It is read eight items at a time, so its room is a multiple of eight."""
     interleaved: bool = False
     """The fields that start with it lie side by side for each index, so a random index touches few cache lines."""
+    compact: bool = False
+    """If interleaved: single floats lie apart from vectors, which saves the padding between them but touches more."""
 
 
 LANE = Axis("lane", padded=True)
@@ -68,8 +70,9 @@ class Field:
 
     @property
     def group(self) -> object:
-        """Equal for the fields that are interleaved. Vectors and single floats lie apart, to waste no room."""
-        return (self.axes[0], self.axes[-1].padded) if self.axes[0].interleaved else self.name
+        """Equal for the fields that are interleaved."""
+        first = self.axes[0]
+        return (first, first.compact and self.axes[-1].padded) if first.interleaved else self.name
 
     def stride_key(self, depth: int) -> object:
         """Equal for equal strides, so that compiled code multiplies an index once."""
@@ -229,9 +232,13 @@ def _lay_out(struct: Any, capacity: tuple[tuple[Axis, int], ...]) -> _BufferLayo
             groups.setdefault(field.group, []).append(field)
     end, arrays, entries = 0, {}, {}
     for group in groups.values():
+        group.sort(key=lambda field: field.axes[-1].padded)
         shapes = [tuple(room[axis] for axis in field.axes) for field in group]
         record, start = sum(math.prod(shape[1:]) for shape in shapes), end
+        if group[0].axes[0].interleaved and group[-1].axes[-1].padded:
+            record = padded(record)
         for field, shape in zip(group, shapes, strict=True):
+            start = padded(start) if field.axes[-1].padded else start
             strides = tuple(8 * (math.prod(shape[depth + 1 :]) if depth else record) for depth in range(len(shape)))
             arrays[field.name] = 8 * start, shape, strides
             entries[struct.places[field.name]] = 8 * start, 1
@@ -242,3 +249,24 @@ def _lay_out(struct: Any, capacity: tuple[tuple[Axis, int], ...]) -> _BufferLayo
         end += padded(record * shapes[0][0])
     values, is_address = np.array([*entries.values()], np.int64).reshape(-1, 2).T
     return _BufferLayout(end, arrays, np.array([*entries], np.int64), values, is_address)
+
+
+class _FixedPlace(NamedTuple):
+    first: str
+    """The record's first field."""
+    offset: int
+    strides: tuple[int, ...]
+    """Both in bytes."""
+
+
+@functools.cache
+def fixed_place(struct: Any, name: str, constants: tuple[tuple[str, int], ...]) -> _FixedPlace | None:
+    """Where an interleaved field lies in its record, if sizes that never change settle that."""
+    field, arrays = struct.fields[name], [field for field in struct.fields.values() if field.indexed]
+    room = {struct.fields[size].counts: count for size, count in constants if size in struct.fields}
+    group = [other for other in arrays if other.group == field.group]
+    if not field.axes[0].interleaved or any(axis not in room for other in group for axis in other.indexed[1:]):
+        return None
+    places = struct._layout_for({axis: 1 for other in arrays for axis in other.indexed} | room).arrays
+    first = min((other.name for other in group), key=lambda other: places[other][0])
+    return _FixedPlace(first, places[name][0] - places[first][0], places[name][2][: len(field.indexed)])
