@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from streamreg.api.direct import EventError as EventError
     from streamreg.api.jobs import Result as Result
+    from streamreg.api.jobs import evaluate as evaluate
     from streamreg.api.jobs import fit as fit
     from streamreg.api.jobs import run as run
     from streamreg.api.kinds import ElasticNetRegression as ElasticNetRegression
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 else:
     _NAMES = {
         "streamreg.api.direct": ["EventError"],
-        "streamreg.api.jobs": ["Result", "fit", "run"],
+        "streamreg.api.jobs": ["Result", "evaluate", "fit", "run"],
         "streamreg.api.kinds": [
             "ElasticNetRegression",
             "GammaRegression",

@@ -1,5 +1,6 @@
 """Whole jobs, as the command line runs them."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,13 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from streamreg.api.checkpoints import descent_of
 from streamreg.api.direct import DirectModel
+from streamreg.api.estimators import Estimator
 from streamreg.api.keywords import class_objects, in_keywords, plain
 from streamreg.api.kinds import estimator_of
 from streamreg.api.sources import IterationError, ObjectSource, as_source
 from streamreg.engine.feed import TICK
 from streamreg.job.endpoints import checkpoint_path
 from streamreg.job.fit_options import FIT_GROUPS
-from streamreg.job.options import RUN_GROUPS, Options, names
+from streamreg.job.options import EVALUATE_GROUPS, RUN_GROUPS, Options, names
 from streamreg.job.workers import job_for
 from streamreg.models.model import Model
 from streamreg.storage.folder import read
@@ -50,6 +52,26 @@ def fit(source: Origin, *, stop: threading.Event | None = None, **options: Any) 
     checked, location = _options(FIT_GROUPS, options), as_source(source, options.get("target"))
     fitted = _until_stopped(fit_job, location, checked, stop)
     return Result(fitted.description(), _estimator(fitted.snapshot.model, location, checked, class_objects(options)))
+
+
+def evaluate(model: Any, source: Origin, *, stop: threading.Event | None = None, **options: Any) -> dict[str, Any]:
+    """What `streamreg evaluate --json` prints. The model is a checkpoint's path, or an estimator."""
+    from streamreg.job.evaluate import evaluate_job
+    from streamreg.job.predict import saved_model
+
+    checked = _options(EVALUATE_GROUPS, options)
+    if isinstance(model, str | os.PathLike):
+        frozen = saved_model(os.fspath(model))
+    elif isinstance(model, Estimator):
+        frozen = model._direct.snapshot()[0]
+        if not frozen.has_estimate:
+            raise UsageError("the model has learned no label yet, so it has no estimate")
+    else:
+        raise UsageError(
+            f"the model is of type {type(model).__name__}; give a streamreg estimator or a checkpoint's path"
+        )
+    location = as_source(source, options.get("target") or frozen.features.target)
+    return _until_stopped(functools.partial(evaluate_job, frozen), location, checked, stop).summary
 
 
 def _options(groups: Sequence[type], options: Mapping[str, Any]) -> Options:

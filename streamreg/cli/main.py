@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streamreg.cli.evaluate import evaluate
 from streamreg.cli.fit import fit
 from streamreg.cli.flags import Command, has_sink_on_stdout, json_flag, source_argument
 from streamreg.cli.peek import peek
@@ -185,6 +186,7 @@ def promote(folder: Path, model: str) -> None:
     click.echo(f"{model} serves from now on if the job is running, and otherwise from its next start.")
 
 
+streamreg.add_command(evaluate)
 streamreg.add_command(fit)
 streamreg.add_command(peek)
 

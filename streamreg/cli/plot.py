@@ -1,11 +1,12 @@
-"""A picture of a run: its learning curve against the baselines, and its largest weights."""
+"""Pictures: of a run's learning curve and largest weights, and of an evaluation's losses and calibration."""
 
 import importlib.util
 import logging
 import os
 import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,11 +17,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from streamreg.engine.snapshot import Snapshot
+    from streamreg.job.evaluate import Evaluated
+    from streamreg.metrics.curve import Curve
+    from streamreg.models.model import Model
 
 log = logging.getLogger(__name__)
 
 FORMATS = (".png", ".svg", ".pdf")
-WEIGHTS, LONGEST_NAME = 15, 32
+WEIGHTS, LONGEST_NAME, SEGMENT_PANELS = 15, 32, 4
 SMOOTHING, LEAST_EVENTS = 0.025, 50
 """A point of the curve is the mean over this share of the stream, and over at least so many events."""
 _BLUE, _ORANGE, _GREY = "#1f63b0", "#d9822b", "#808080"
@@ -47,6 +51,14 @@ def check_plot(path: Path) -> None:
 
 
 def save_plot(snapshot: "Snapshot", path: Path) -> None:
+    _save(lambda: _figure(snapshot), path)
+
+
+def save_evaluation_plot(evaluated: "Evaluated", path: Path) -> None:
+    _save(lambda: _evaluation_figure(evaluated), path)
+
+
+def _save(make: Callable[[], "Figure"], path: Path) -> None:
     import matplotlib
 
     # Names come from users, and a dollar sign in one is not mathematics.
@@ -54,32 +66,76 @@ def save_plot(snapshot: "Snapshot", path: Path) -> None:
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         try:
-            _figure(snapshot).savefig(path, dpi=130)
+            make().savefig(path, dpi=130)
         except OSError as error:
             raise StreamregError(f"cannot write --plot {printable(str(path))}: {error.strerror}") from None
     log.info("The plot is in %s.", path)
 
 
-def _figure(snapshot: "Snapshot") -> "Figure":
+def _panels(model: "Model", about: str, widths: Sequence[float]) -> tuple["Figure", list["Axes"]]:
     from matplotlib.figure import Figure
 
-    model = snapshot.model
-    figure = Figure(figsize=(12, 5), layout="constrained")
+    figure = Figure(figsize=(4 * sum(widths), 5), layout="constrained")
     target = f" of {_short(model.features.target)}" if model.features.target else ""
-    figure.suptitle(f"{model.settings.model} model{target}, after {model.events:,} events")
-    for axes, draw in zip(figure.subplots(1, 2, width_ratios=(2, 1)), (_draw_curve, _draw_weights), strict=True):
+    figure.suptitle(f"{model.settings.model} model{target}, {about}")
+    panels = list(figure.subplots(1, len(widths), width_ratios=widths))
+    for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
-        draw(axes, snapshot)
+    return figure, panels
+
+
+def _figure(snapshot: "Snapshot") -> "Figure":
+    from streamreg.engine.scorekeeper import SERVED
+
+    model, curve = snapshot.model, snapshot.scoreboards[SERVED].curve
+    figure, (left, right) = _panels(model, f"after {model.events:,} events", (2, 1))
+    _draw_curve(left, curve, model.encoder.classifies, "events, each scored before it was learned")
+    _draw_weights(right, snapshot)
     return figure
 
 
-def _draw_curve(axes: "Axes", snapshot: "Snapshot") -> None:
+def _evaluation_figure(evaluated: "Evaluated") -> "Figure":
+    from streamreg.engine.optional_scores import own_loss_name
+
+    summary, model, board = evaluated.summary, evaluated.evaluation.model, evaluated.evaluation.board
+    columns, loss = list(summary["segments"].items())[:SEGMENT_PANELS], own_loss_name(model.settings)
+    figure, panels = _panels(model, f"on {summary['scored']:,} events", (1.75, 1.25, *[1] * len(columns)))
+    _draw_curve(panels[0], board.curve, model.encoder.classifies, "events, none of them learned")
+    _draw_reliability(panels[1], summary["reliability"])
+    for axes, (column, segments) in zip(panels[2:], columns, strict=True):
+        _draw_segments(axes, column, segments, loss, summary["overall"][loss])
+    return figure
+
+
+def _draw_reliability(axes: "Axes", rows: Sequence[Mapping[str, float]]) -> None:
+    if not rows:
+        _say(axes, "No event has any weight.")
+        return
+    predicted, observed = ([row[side] for row in rows] for side in ("predicted", "observed"))
+    ends = min(*predicted, *observed), max(*predicted, *observed)
+    axes.plot(ends, ends, color=_GREY, linewidth=1, linestyle="--")
+    axes.plot(predicted, observed, color=_BLUE, marker="o")
+    axes.set(xlabel="mean predicted", ylabel="mean observed")
+    axes.set_title("calibration, by tenths of the events", fontsize="medium")
+    axes.grid(alpha=0.25)
+
+
+def _draw_segments(
+    axes: "Axes", column: str, segments: Mapping[str, Mapping[str, Any]], loss: str, overall: float | None
+) -> None:
+    busiest = list(segments.items())[:WEIGHTS]
+    axes.barh(range(len(busiest)), [own[loss] or 0 for _, own in busiest], color=_BLUE)
+    axes.set_yticks(range(len(busiest)), [f"{_short(value)} ({own['scored']:,})" for value, own in busiest])
+    axes.set_ylim(max(len(busiest), WEIGHTS // 2) - 0.4, -0.6)
+    axes.axvline(overall or 0, color=_ORANGE, linewidth=1.1)
+    axes.set_xlabel(f"{loss}; the line is that of all events")
+    axes.set_title(f"by {_short(column)} (events)", fontsize="medium")
+
+
+def _draw_curve(axes: "Axes", curve: "Curve", classifies: bool, along: str) -> None:
     import numpy as np
     from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
-    from streamreg.engine.scorekeeper import SERVED
-
-    curve, classifies = snapshot.scoreboards[SERVED].curve, snapshot.model.encoder.classifies
     ends = curve.means()[0]
     if not len(ends):
         _say(axes, "No event was scored.")
@@ -104,7 +160,7 @@ def _draw_curve(axes: "Axes", snapshot: "Snapshot") -> None:
         axes.set_ylim(0, 1.15 * high or 1)
     axes.set_xlim(0, ends[-1])
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set_xlabel("events, each scored before it was learned")
+    axes.set_xlabel(along)
     axes.set_ylabel(f"{'log-loss' if classifies else 'mean squared error'} over the last {span * length:,} events")
     axes.grid(alpha=0.25)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)

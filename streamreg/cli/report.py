@@ -34,10 +34,7 @@ def table(rows: Iterable[Sequence[str]], left: int = 1) -> str:
 
 def counts_line(snapshot: Snapshot) -> str:
     counts = snapshot.counts
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts["rejected_by_reason"].items())
-    line = f"{counts['events']:,} events learned, {counts['rejected']:,} rejected" + (
-        f" ({reasons})" if reasons else ""
-    )
+    line = f"{counts['events']:,} events learned, {rejections(counts)}"
     if counts["unlabelled"]:
         line += f", {counts['unlabelled']:,} predicted without a label"
     if keys := counts.get("keys"):
@@ -45,6 +42,11 @@ def counts_line(snapshot: Snapshot) -> str:
     if join := counts.get("join"):
         line += f", {join['held_events']:,} held"
     return line + passed_over(counts)
+
+
+def rejections(counts: Mapping[str, Any]) -> str:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts["rejected_by_reason"].items())
+    return f"{counts['rejected']:,} rejected" + (f" ({reasons})" if reasons else "")
 
 
 def passed_over(counts: Mapping[str, Any]) -> str:

@@ -16,6 +16,7 @@ from streamreg.engine.settings import (
     CheckpointSettings,
     LabelSettings,
     OutputSettings,
+    RecordSettings,
     UniqueSettings,
     WatchSettings,
 )
@@ -23,7 +24,7 @@ from streamreg.features.settings import FeatureSettings
 from streamreg.learners.batch.settings import FitSettings
 from streamreg.learners.per_key.settings import KeySettings
 from streamreg.learners.settings import ModelSettings
-from streamreg.metrics.settings import MetricSettings
+from streamreg.metrics.settings import EvaluationSettings, MetricSettings
 from streamreg.server.settings import ServerSettings
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import build, fields, option, refuse_unknown, split_at_commas
@@ -58,6 +59,7 @@ RUN_GROUPS: tuple[type, ...] = (
     ClusterSettings,
     *SOURCE_GROUPS,
 )
+EVALUATE_GROUPS: tuple[type, ...] = (EvaluationSettings, OutputSettings, RecordSettings, *SOURCE_GROUPS)
 ALL_GROUPS = (*RUN_GROUPS, FitSettings, LogSettings)
 """One config file serves every command; each takes from it what it knows."""
 

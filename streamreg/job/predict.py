@@ -1,4 +1,4 @@
-"""Scores a source with a checkpoint's model, and learns nothing."""
+"""Takes a source through a checkpoint's model, for `predict` and `evaluate`, and learns nothing."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,9 @@ import logging
 import math
 import threading
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from streamreg.engine.counts import Counts
 from streamreg.engine.feed import Feed
@@ -23,7 +25,11 @@ from streamreg.models.model import Model
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError, listing, printable, quoted
 from streamreg_base.options import as_values
-from streamreg_connectors.source import Batch, Reading
+from streamreg_connectors.endpoint import Endpoint
+from streamreg_connectors.source import Batch, Reading, Source
+
+if TYPE_CHECKING:
+    from streamreg.engine.evaluation import Evaluation
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +43,38 @@ def predict_job(
     records: RecordSettings = RecordSettings(),  # noqa: B008
 ) -> Counts:
     """The predicted events are counted as `unlabelled`. The columns that `keep` names are copied to the predictions."""
+    places = {PREDICTIONS: options.endpoint("-")} | sink_endpoints(options, None)
+    return predict_source(saved_model(checkpoint), location, options, stop, places, records, keep)
+
+
+def saved_model(checkpoint: str) -> Model:
+    """With its lasting θ."""
     model = Model.from_state(read(Path(checkpoint))["model"])
     if not model.has_estimate:
         raise UsageError(f"the model in {printable(checkpoint)} has learned no label yet, so it has no estimate")
     model.set_age(math.inf)
-    endpoint, places = options.endpoint(location), {PREDICTIONS: options.endpoint("-")} | sink_endpoints(options, None)
+    return model
+
+
+def predict_source(
+    model: Model,
+    location: str | Source,
+    options: Options,
+    stop: threading.Event,
+    places: Mapping[str, Endpoint],
+    records: RecordSettings,
+    keep: tuple[str, ...] = (),
+    evaluation: "Evaluation | None" = None,
+) -> Counts:
+    """`places` are the sinks, by role. Only for an `evaluation` are the labels read."""
+    endpoint, read_events = (
+        options.endpoint(location),
+        model.encoder.read if evaluation else model.encoder.read_unlabelled,
+    )
     counts, header, strangers, first_stranger = Counts(), list[str](), 0, ""
     unique, known = repeat_filter(options[UniqueSettings], model), None
     overrides = {name: value for name, value in as_values(records).items() if value is not None}
-    shaper = model.encoder.shaper(False, dataclasses.replace(model.features, **overrides).shaping)
+    shaper = model.encoder.shaper(bool(evaluation), dataclasses.replace(model.features, **overrides).shaping)
     history, lacking = model.encoder.history, Counter[str]()
     check = shaping_check(shaper, refuses=True)
     if model.encoder.columns or len(model.encoder.vocabulary):
@@ -62,8 +91,8 @@ def predict_job(
         stack.callback(stop.set)
         reading = _keeping(model.encoder.reading_for_prediction(options[BatchSettings].batch_size), keep)
         reading = dataclasses.replace(reading, learning=False)
-        columns = unique.columns if unique else None
-        feed = Feed(source, {}, reading, model.encoder.read_unlabelled, stop, unique=columns, shaper=shaper)
+        columns, scored = unique.columns if unique else None, evaluation.columns if evaluation else None
+        feed = Feed(source, {}, reading, read_events, stop, unique=columns, shaper=shaper, scored=scored)
         for delivery in stack.enter_context(feed):
             batch, events = delivery.batch, delivery.events
             if check and delivery.shaped:
@@ -71,16 +100,20 @@ def predict_job(
                 counts.add_shaped(delivery.shaped)
             if batch.has_header and header != (header := batch.columns.schema.names):
                 _check_header(model, batch, keep)
-                if unique:
-                    unique.columns.check_header(header, printable(str(batch.origin.get("file"))))
+                for part in filter(None, (columns, evaluation)):
+                    part.check_header(header, printable(str(batch.origin.get("file", "the source"))))
             model.encoder.resolve_for_prediction(events)
             if known:
                 known.check(delivery)
+            if evaluation:
+                targets = evaluation.targets_of(events)
             if unique and delivery.fingerprints is not None:
                 events.repeats = unique.mark(delivery.fingerprints, events, model)
             predicted, encoded, faults = predict_events(model, events)
             model.encoder.health.count_strays(events, encoded.index, model.encoder.columns, [])  # It warns.
             outputs.write(delivery, [predicted], faults)
+            if evaluation:
+                evaluation.add(delivery, targets, encoded, predicted, faults)
             reasons, repeats = Counter(fault.reason for fault in faults), len(batch) - len(faults) - len(encoded.index)
             skipped = Counter(batch.skipped)
             counts.add(Counts(len(batch), len(encoded.index), repeats, 0, len(predicted.bounded), reasons, skipped))
@@ -95,6 +128,8 @@ def predict_job(
             check.check_end(needs_events=False)
         if known and feed.exhausted:
             known.refuse_at(1)
+        if evaluation and not (feed.exhausted or endpoint.endless):
+            log.warning("It was stopped before the end of the source, so the scores are of a part.")
     if strangers:
         example = f", such as {quoted(first_stranger)}" if first_stranger else ""
         log.warning("The global model predicted %d events whose key is missing or has no model%s.", strangers, example)
@@ -118,7 +153,7 @@ def _keeping(reading: Reading, keep: tuple[str, ...]) -> Reading:
 
 def _check_header(model: Model, batch: Batch, keep: tuple[str, ...]) -> None:
     """A table that lacks the model's columns would be scored as if every value were missing."""
-    names, where = batch.columns.schema.names, printable(str(batch.origin.get("file")))
+    names, where = batch.columns.schema.names, printable(str(batch.origin.get("file", "the source")))
     model.encoder.roles.check_header(names, where, only=model.encoder.roles.needed_to_predict)
     if lacking := [wanted for wanted in keep if not any(matches((wanted,), name) for name in names)]:
         raise UsageError(f"{where} has no column {quoted(lacking[0])} for --keep. It has: {listing(names)}")

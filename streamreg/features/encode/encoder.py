@@ -188,6 +188,14 @@ class Encoder:
         """The faults that `encode` would give. The labels' classes are taken in, and no feature is."""
         return self._accept(events, check, False)[2]
 
+    def label_faults(self, targets: Floats, check: LabelCheck, rows: NDArray[np.bool_]) -> list[Fault]:
+        """For those of these rows whose target is outside a regression's range."""
+        name, (outside, allowed) = quoted(self.settings.target or ""), check(targets)
+        return [
+            Fault(row, "label_out_of_range", f"target {name} is {targets[row]:g}, not {allowed}")
+            for row in np.flatnonzero(outside & rows).tolist()
+        ]
+
     def encode_for_prediction(self, events: Events) -> tuple[EncodedBatch, list[Fault]]:
         """Changes nothing. Read the events with `read_unlabelled`, so that a bad target rejects none."""
         self.resolve_for_prediction(events)
@@ -322,12 +330,7 @@ class Encoder:
                 self.health.note_missing_labels(events.targets, self.settings.missing)
             targets, changes, refused = self.classes.assign(events.targets, accepted)
         else:
-            targets, changes, name = events.targets, [], quoted(self.settings.target or "")
-            outside, allowed = check(targets)
-            refused = [
-                Fault(row, "label_out_of_range", f"target {name} is {targets[row]:g}, not {allowed}")
-                for row in np.flatnonzero(outside & accepted).tolist()
-            ]
+            targets, changes, refused = events.targets, [], self.label_faults(events.targets, check, accepted)
         if refused:
             faults, accepted = _first_faults(faults + refused, events)
         index = np.flatnonzero(accepted)
