@@ -3,6 +3,8 @@
 import math
 from pathlib import Path
 
+import numpy as np
+
 from streamreg.api.direct import DirectModel
 from streamreg.api.labels import restored, stored
 from streamreg.models.model import Model
@@ -43,7 +45,25 @@ def save(path: Path, direct: DirectModel, descent: Descent) -> None:
         if descent_of(latest):
             # Those earlier states have none of what was learned since.
             latest["trainer"]["before_end"] = latest["progress"]["trial"] = None
+            _follow_evictions(latest, model)
         folder.save((latest if descent_of(latest) else {}) | tree, model.events)
+
+
+def _follow_evictions(job: Tree, model: Model) -> None:
+    """Terms may have been evicted since, and the job's held events and watch for drift name them by their slots."""
+    state, vocabulary = job["trainer"], model.encoder.vocabulary
+    places = vocabulary.slots_of(job["model"]["encoder"]["vocabulary"]["keys"])
+    if np.array_equal(places, np.arange(len(places))):
+        return
+    from streamreg.engine.drift import Drift
+    from streamreg.engine.join.join import with_terms_moved
+
+    state["join"] = state["join"] and with_terms_moved(state["join"], places)
+    if state["drift"]:
+        drift = Drift()
+        drift.restore(state["drift"])
+        drift.renumber_terms(places)
+        state["drift"] = drift.state()
 
 
 def descent_of(tree: Tree) -> Descent:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from streamreg.api.batches import batch_of, batches_of, column_names, holds_dicts, with_role
 from streamreg.api.blocks import NumberArray
 from streamreg.api.columns import check_known, check_options
+from streamreg.api.interrupts import uninterrupted
 from streamreg.api.labels import Objects, as_column, as_vector, is_categorical, matched, read_classes, unhashable
 from streamreg.api.shaping import shape_in_place
 from streamreg.api.shortcut import Shortcut, as_number
@@ -233,7 +234,8 @@ class DirectModel:
         try:
             for first, events in checked:
                 whole = block.into(events, first) if block else events
-                for encoded in model.encoder.encode_lazily(whole, model.learners[MAIN].label_problem)[0]:
+                check = model.learners[MAIN].label_problem
+                for encoded in model.encoder.encode_lazily(whole, check, evict=self._evict)[0]:
                     for part in model.keyed(encoded, whole):
                         model.learn(part, times_of(whole)[part.index] if model.needs_times else None)
                     if single and (encoded.targets == encoded.targets).any():
@@ -245,6 +247,10 @@ class DirectModel:
             self.shortcut.resume()
             self._name_classes()
         return encoded
+
+    def _evict(self) -> None:
+        with uninterrupted():  # Stopped halfway, it would leave terms with each other's weights.
+            self._model.evict()
 
     def _checked(
         self,

@@ -37,6 +37,8 @@ def counts_line(snapshot: Snapshot) -> str:
     line = f"{counts['events']:,} events learned, {rejections(counts)}"
     if counts["unlabelled"]:
         line += f", {counts['unlabelled']:,} predicted without a label"
+    if evictions := counts.get("terms", {}).get("evictions"):
+        line += f", {evictions:,} idle terms evicted"
     if keys := counts.get("keys"):
         line += f", {keys['count']:,} keys" + (f" ({keys['evictions']:,} evicted)" if keys["evictions"] else "")
     if join := counts.get("join"):

@@ -15,7 +15,7 @@ from streamreg.features.read.terms import TIMES
 from streamreg.models.model import Model
 from streamreg_base.errors import quoted
 from streamreg_base.measures import Measure
-from streamreg_base.rows import Floats, Rows, Shape
+from streamreg_base.rows import Floats, Integers, Rows, Shape
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +64,14 @@ class Drift:
             for shift in _of_inputs(model, self._latest)
         ]
 
+    def renumber_terms(self, places: Integers) -> None:
+        self._inputs.renumber_terms(places)
+        slots = np.append(places, -1)
+        self._latest = [
+            shift._replace(number=int(slots[min(shift.number, len(places))])) if shift.is_term else shift
+            for shift in self._latest
+        ]
+
     def state(self) -> dict[str, Any]:
         return {
             "loss": self._loss.state(),
@@ -96,8 +104,8 @@ class Drift:
 
 def _of_inputs(model: Model, shifts: list[Shift]) -> list[Shift]:
     """Leaves out bins and crosses: they appear when the model chooses them, which says nothing of the data."""
-    # A worker may have watched a term that the merged model had no room for.
-    shifts = [shift for shift in shifts if not shift.is_term or shift.number < len(model.encoder.vocabulary)]
+    # A term may have been evicted, or watched by a worker and left out by the merge.
+    shifts = [shift for shift in shifts if not shift.is_term or 0 <= shift.number < len(model.encoder.vocabulary)]
     if not (model.features.expand or model.features.bins or model.features.cross):
         return shifts
     return [shift for shift in shifts if not _is_derived(_name(model, shift))]

@@ -66,6 +66,19 @@ class InputWatch:
         columns = CELLS + np.flatnonzero(scores[CELLS:])
         return self._ranked(columns, count) + self._ranked(terms, count)
 
+    def renumber_terms(self, places: Integers) -> None:
+        """A common term takes its cell's counts along, or its move to another cell would pass for a shift."""
+        cells, named = self._cells, [_LEADER, _OWNER]
+        cells[:, named] = np.append(places, -1)[np.minimum(cells[:, named].astype(np.int64), len(places))]
+        is_rising = cells[:, _CELL_COUNT] > SAMPLES * cells[:, _CELL_USUAL]
+        slots = np.where(is_rising, cells[:, _LEADER], cells[:, _OWNER]).astype(np.int64)
+        is_common = np.maximum(cells[:, _CELL_USUAL], cells[:, _CELL_COUNT] / SAMPLES) > SETTLED / 2
+        sources = np.flatnonzero(is_common & (slots >= 0) & (slots % CELLS != np.arange(CELLS)))
+        moved, scores, targets = cells[sources], self._scores[sources], slots[sources] % CELLS
+        cells[sources, :_LAST_SAMPLE] = self._scores[sources] = 0
+        np.add.at(cells[:, :_LAST_SAMPLE], targets, moved[:, :_LAST_SAMPLE])
+        cells[targets, _LAST_SAMPLE:], self._scores[targets] = moved[:, _LAST_SAMPLE:], scores
+
     def state(self) -> dict[str, Any]:
         return {"columns": self._columns, "cells": self._cells, "scores": self._scores, "clock": self._clock}
 

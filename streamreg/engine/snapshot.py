@@ -19,6 +19,7 @@ from streamreg.models.keys.models import Key
 from streamreg.models.model import Model
 from streamreg.models.weights import describe, key_slot_of, standardised
 from streamreg.storage.format import Tree
+from streamreg_base.hashing import Keys
 from streamreg_base.measures import Measure
 from streamreg_base.options import build
 from streamreg_base.rows import Floats
@@ -43,8 +44,8 @@ class Snapshot:
     counts: Mapping[str, Any]
     positions: Mapping[str, Position]
     measures: Sequence[Measure] = ()
-    earlier: tuple[Floats, Floats] | None = None
-    """The standardised weights at least a window of events ago."""
+    earlier: tuple[Floats, Floats, Keys] | None = None
+    """The standardised weights at least a window of events ago, and the keys of the terms then."""
 
     @classmethod
     def of(cls, trainer: Trainer, positions: Mapping[str, Position]) -> Self:
@@ -143,7 +144,13 @@ class Snapshot:
         size = math.hypot(*map(np.linalg.norm, now))
         if self.earlier is None:
             return size, math.nan
-        return size, math.hypot(*map(_distance, now, self.earlier))
+        columns, terms, keys = self.earlier
+        if self.model.encoder.vocabulary.evictions:
+            slots = self.model.encoder.vocabulary.slots_of(keys[: len(terms)])
+            by_slot = np.zeros((len(self.model.encoder.vocabulary) + 1, terms.shape[1]))
+            by_slot[slots] = terms
+            terms = by_slot[:-1]
+        return size, math.hypot(*map(_distance, now, (columns, terms)))
 
 
 def _scoreboards(trainer: Trainer) -> tuple[Mapping[str, Scoreboard], Scoreboard, Mapping[str, list[str]]]:
@@ -168,7 +175,8 @@ class Publisher:
     def __init__(self, receive: Callable[[Snapshot], None], every: float) -> None:
         self._receive, self._every = receive, every
         self._next_at = self._cost = 0.0
-        self._marks: list[tuple[Floats, Floats]] = []
+        self._marks: list[tuple[Floats, Floats, Keys]] = []
+        """Earlier standardised weights of the columns and of the terms, and those terms' keys."""
         self._marked_at = 0
         self.changed = True
         """Set by whoever changes what a snapshot holds."""
@@ -181,7 +189,8 @@ class Publisher:
         began = time.monotonic()
         model, scoreboards = trainer.model.for_serving(), copy.deepcopy(_scoreboards(trainer))
         if not self._marks or model.events - self._marked_at >= trainer.metrics.least_window:
-            self._marks, self._marked_at = [*self._marks[-1:], standardised(model)], model.events
+            mark = (*standardised(model), model.encoder.vocabulary.keys)
+            self._marks, self._marked_at = [*self._marks[-1:], mark], model.events
         measures = [*trainer.measures(), *measures]
         self._receive(
             Snapshot(model, *scoreboards, trainer.counts(), dict(progress.positions), measures, self._marks[0])

@@ -121,6 +121,7 @@ class Trainer:
     def start_round(self, fork: Fork) -> None:
         """For a worker, in place of `start`. Its counts and scores are then those of this round alone."""
         self.scores.restore(fork.scoreboards)
+        self.model.may_evict = False
         if self.drift:
             self.drift.drifts = self.drift.shifts = 0
 
@@ -142,6 +143,14 @@ class Trainer:
         self.last_event_at = max(own["last_event_at"] for own in changes)
         if self.drift:
             self.drift.merge([own["drift"] for own in changes])
+        if self.model.encoder.vocabulary.is_sweep_due:
+            self.evict()
+
+    def evict(self) -> None:
+        """Let idle terms make way, in all that holds slots."""
+        if (places := self.model.evict()) is not None:
+            for part in filter(None, (self.join, self.drift)):
+                part.renumber_terms(places)
 
     @property
     def read(self) -> int:
@@ -168,6 +177,8 @@ class Trainer:
         counts = {"events": self.model.events, **self.tally.summary()}
         if self.join:
             counts["join"] = self.join.counts()
+        if len(vocabulary := self.model.encoder.vocabulary):
+            counts["terms"] = {"count": len(vocabulary), "limit": vocabulary.limit, "evictions": vocabulary.evictions}
         if keys := self.model.keys:
             counts["keys"] = {"count": len(keys.directory), "limit": keys.limit, "evictions": keys.directory.evictions}
         return counts
@@ -217,7 +228,8 @@ class Trainer:
         if columns:  # The empty delivery that releases labels comes from no feed.
             cells = (delivery.score_cells or columns.read(delivery.batch))._replace(origins=merged and merged.rows)
         schedule = functools.partial(self.join.schedule, ceiling) if self.join else None
-        parts, faults = self.model.encoder.encode_lazily(events, check, self.join is not None, schedule)
+        evict = self.evict if self.model.may_evict else None
+        parts, faults = self.model.encoder.encode_lazily(events, check, self.join is not None, schedule, evict)
         self.tally.rejected.update(fault.reason for fault in faults)
         uncrossed = self._uncrossed
         for encoded in parts:

@@ -71,7 +71,8 @@ class FeatureSettings:
     expand: bool = option(False, "Choose bins and crosses automatically.", fixed=True)
     max_categories: int | None = option(
         None,
-        "How many categories and words keep their names; later ones are hashed. Default: 262144, or 32768 for softmax.",
+        "How many categories and words have names. Others are hashed until idle ones make way. "
+        "Default: 262144, or 32768 for softmax.",
         metavar="N",
         fixed=True,
     )

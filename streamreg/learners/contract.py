@@ -71,6 +71,10 @@ class Learner(ABC):
         Under softmax `self.terms` stays within --term-memory, so it falls as classes come. Later slots are ignored.
         """
 
+    @abstractmethod
+    def renumber_terms(self, places: Integers) -> None:
+        """Each slot's term moves to its place, or is forgotten if that is -1. The places that remain have no gaps."""
+
     def mark_derived(self, slots: Integers) -> None:  # noqa: B027
         """These terms were made from the event's other features, so a learner may expect less of them."""
 

@@ -14,12 +14,13 @@ from streamreg.learners.contract import Context, Learner, State
 from streamreg.learners.influence import CLASS, ERROR_FIELDS
 from streamreg.learners.kernel import Rule, kernel_of
 from streamreg.learners.loop import NEEDS_RESTART, NOT_RESERVED, Examples, Loop, Recipe, compile_loop
+from streamreg.learners.renumbering import renumber_fields
 from streamreg.learners.review import restart_statistics
 from streamreg.learners.scaling import HUGE
 from streamreg.learners.settings import ModelSettings
 from streamreg.learners.state.fields import Arrays, Axis, Struct, padded
 from streamreg_base.measures import Measure
-from streamreg_base.rows import Floats, Rows
+from streamreg_base.rows import Floats, Integers, Rows
 from streamreg_base.vector import WIDTH
 
 log = logging.getLogger(__name__)
@@ -137,6 +138,11 @@ class OnlineLearner(Learner):
         self._set_sizes()
         if arrays is not None:
             self.struct.renew(self._axes(*self._capacity), arrays)
+        self._after_rewrite()
+
+    def renumber_terms(self, places: Integers) -> None:
+        renumber_fields(self.struct, TERM, places)
+        self.terms = self.struct.terms = min(self.terms, int(places.max()) + 1)
         self._after_rewrite()
 
     def _start_again(self, keep: tuple[str, ...] = ()) -> None:

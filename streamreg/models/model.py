@@ -84,6 +84,8 @@ class Model:
         self.serving = MAIN
         self.events = 0
         """How many were learned."""
+        self.may_evict = True
+        """False where slots must keep their meaning: in a worker during its round, and in a batch fit."""
         self.is_live = False
         """True only if the age is known to be 0."""
         self.blank_at = dict.fromkeys(learners, 0)
@@ -139,6 +141,13 @@ class Model:
         if learner.terms > known and self.features.expand and self.encoder.expansion:
             slots = np.arange(known, learner.terms)
             learner.mark_derived(slots[self.encoder.expansion.made(self.encoder.vocabulary.names(slots))])
+
+    def evict(self) -> Integers | None:
+        """Let idle terms make way. Returns each old slot's new one or -1, for whoever else holds slots; or None."""
+        if (places := self.encoder.vocabulary.evict()) is not None:
+            for learner in self.learners.values():
+                learner.renumber_terms(places)
+        return places
 
     def with_keys(self, batch: EncodedBatch, events: Events | None) -> EncodedBatch:
         """For `predict`. Without this, the global model predicts."""

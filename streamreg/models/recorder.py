@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import math
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class Recorder(Model):
     def __init__(self, features: FeatureSettings, settings: ModelSettings, spill: Spill) -> None:
         super().__init__(features, settings)
-        self._spill = spill
+        self._spill, self.may_evict = spill, False
         self._keeping = None if self.encoder.separable else _KeepingEncoder(features, settings, spill)
         self.encoder = self._keeping or self.encoder
         self.encoder.classes = self._classes = _RecordedClasses(settings.task == "binary", features.classes)
@@ -95,7 +95,12 @@ class _KeepingEncoder(Encoder):
         self._file = spill.new_file()
 
     def encode_lazily(
-        self, events: Events, check: LabelCheck, admit_unlabelled: bool = False, schedule: Schedule | None = None
+        self,
+        events: Events,
+        check: LabelCheck,
+        admit_unlabelled: bool = False,
+        schedule: Schedule | None = None,
+        evict: Callable[[], object] | None = None,
     ) -> tuple[Iterator[EncodedBatch], list[Fault]]:
         lazy, faults = super().encode_lazily(events, check, admit_unlabelled, schedule)
         if batches := list(lazy):

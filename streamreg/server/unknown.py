@@ -47,7 +47,7 @@ def _with_numbers(encoder: Encoder, events: Events) -> Iterator[tuple[int, Itera
 
 def _with_words(encoder: Encoder, events: Events) -> Iterator[tuple[int, Iterable[str]]]:
     terms, vocabulary = events.terms, encoder.vocabulary
-    if not len(terms.keys) or len(vocabulary) >= vocabulary.limit:  # Past that, a column may have only hashed terms.
+    if not len(terms.keys) or vocabulary.is_full:  # Then a column may have only hashed terms.
         return
     unseen = vocabulary.arrays.group_counts[terms.families.groups] == 0
     if unseen.any():

@@ -243,4 +243,4 @@ def test_every_part_of_the_state_is_known_to_the_merge(tmp_path):
         "spellings",
     }
     assert set(state["columns"]) == {"names", "products", "zero_filled", "objects"}
-    assert set(state["vocabulary"]) == {"keys", "name_ends", "name_data", "counts", "group_counts"}
+    assert set(state["vocabulary"]) == {"keys", "groups", "usage", "name_ends", "name_data", "counts", "group_counts"}

@@ -13,7 +13,7 @@ from streamreg.engine.join.delay import DelayedLabels
 from streamreg.engine.join.index import JoinIndex, Plan, counts_of
 from streamreg.engine.join.notes import Notes
 from streamreg.engine.join.queue import LabelQueue
-from streamreg.engine.join.store import RowStore, renumbered, spread, spread_starts, take
+from streamreg.engine.join.store import RowStore, renumbered, spread, spread_starts, take, with_places
 from streamreg.engine.join.watch import LabelWatch
 from streamreg.engine.records import ids_of, stated_weights, times_of
 from streamreg.engine.ring import Ring
@@ -148,6 +148,10 @@ class Join:
             )
         self._warn_of_lost_labels()
 
+    def renumber_terms(self, places: Integers) -> None:
+        """Given each slot's new one, or -1. A held event is then learned without its evicted terms."""
+        self._rows.renumber_terms(places)
+
     def state(self) -> dict[str, Any]:
         """Features and predictions are kept for the events that still wait."""
         first = self.index.entries.first
@@ -216,6 +220,13 @@ def _bare_where(bare: NDArray[np.bool_]) -> Rows:
 def stored_counts(state: dict[str, Any]) -> dict[str, int]:
     """The `counts` of the join that had this state."""
     return counts_of(state["index"]["counts"], _queued(state))
+
+
+def with_terms_moved(state: dict[str, Any], places: Integers) -> dict[str, Any]:
+    """`Join.renumber_terms` for a stored join."""
+    if state["rows"] is None:
+        return state
+    return state | {"rows": with_places(Rows(**state["rows"]), places)._asdict()}
 
 
 def emptied(state: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.engine.ring import Ring
+from streamreg.learners.renumbering import renumber_ring, renumber_rows
 from streamreg_base.compiled import compiled
 from streamreg_base.rows import Floats, Integers, Rows
 
@@ -39,6 +40,12 @@ class RowStore:
         self._numbers.first = self._starts.first = entry
         self._slots.first = self._values.first = int(self._starts.array[entry & self._starts.mask])
 
+    def renumber_terms(self, places: Integers) -> None:
+        starts, slots = self._starts, self._slots
+        first, last = self._numbers.first, self._numbers.end
+        renumber_ring(starts.array, slots.array, self._values.array, (starts.mask, slots.mask), first, last, places)
+        slots.end = self._values.end = int(starts.array[last & starts.mask])
+
     def take(self, entries: Integers) -> Rows:
         nothing = Rows(self._numbers.array[:0], np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0))
         return self.gather(entries, nothing, np.full(len(entries), -1))
@@ -53,10 +60,16 @@ def renumbered(rows: Rows, columns: Integers, slots: Integers) -> Rows:
     numbers = np.full((len(rows.numbers), len(columns)), math.nan)
     present = (columns >= 0) & (columns < rows.numbers.shape[1])
     numbers[:, present] = rows.numbers[:, columns[present]]
-    new_slots = np.full(max(slots.max(initial=0), rows.slots.max(initial=0)) + 1, -1, np.int32)
+    new_slots = np.full(max(slots.max(initial=0), rows.slots.max(initial=0)) + 1, -1)
     new_slots[slots] = np.arange(len(slots))
-    kept = new_slots[rows.slots] >= 0
-    return Rows(numbers, np.append(0, np.cumsum(kept))[rows.starts], new_slots[rows.slots[kept]], rows.values[kept])
+    return with_places(rows._replace(numbers=numbers), new_slots)
+
+
+def with_places(rows: Rows, places: Integers) -> Rows:
+    """With each term in its slot's place, and without those whose place is -1."""
+    starts, slots, values = (array.copy() for array in rows[1:])
+    renumber_rows(starts, slots, values, places)
+    return Rows(rows.numbers, starts, slots[: starts[-1]], values[: starts[-1]])
 
 
 def spread_starts(starts: NDArray[Any], places: NDArray[np.bool_]) -> NDArray[Any]:

@@ -46,6 +46,9 @@ LabelCheck = Callable[[Floats], tuple[NDArray[np.bool_], str]]
 Schedule = Callable[[Events, Accepted], "Steps"]
 """Tells the history in what order events come and held events get their labels."""
 
+_Piece = tuple[Accepted, Rows, Integers]
+"""Some rows of a batch, their features, and the number of columns at each."""
+
 
 @dataclass(frozen=True)
 class EncodedBatch:
@@ -169,11 +172,17 @@ class Encoder:
             self.history.look_up(events, self._swapped(len(events), self.classes.labels, []))
 
     def encode_lazily(
-        self, events: Events, check: LabelCheck, admit_unlabelled: bool = False, schedule: Schedule | None = None
+        self,
+        events: Events,
+        check: LabelCheck,
+        admit_unlabelled: bool = False,
+        schedule: Schedule | None = None,
+        evict: Callable[[], object] | None = None,
     ) -> tuple[Iterator[EncodedBatch], list[Fault]]:
         """Encoded batches for a learner, and one fault for each rejected event. Only labelled events add features.
 
         Take them all before any other use of the encoder. They come one by one, since all at once could be huge.
+        Between two of them `evict` is called when a sweep of the vocabulary is due. Without it no term makes way.
         """
         labels = self.classes.labels
         self.resolve(events, admit_unlabelled)
@@ -182,7 +191,7 @@ class Encoder:
             steps = schedule(events, accepted) if schedule else None
             self.history.learn(events, accepted, steps, self._swapped(len(events), labels, changes))
         self.health.note_unsettled(events.unsettled)
-        return self._encoded_batches(events, accepted, labels, changes), faults
+        return self._encoded_batches(events, self._pieces(events, accepted, evict), labels, changes), faults
 
     def rejections(self, events: Events, check: LabelCheck) -> list[Fault]:
         """The faults that `encode` would give. The labels' classes are taken in, and no feature is."""
@@ -204,7 +213,7 @@ class Encoder:
         unlabelled, none = np.full(len(index), math.nan), np.zeros(len(index), np.bool_)
         chosen = Accepted(index, unlabelled, none, none)
         placed = self.dense.place(events, chosen, self._events)
-        rows = self._rows(merge([events.terms, *placed.sparse], len(events)), placed.numbers(0, len(index)), chosen)
+        rows, _ = self._rows(merge([events.terms, *placed.sparse], len(events)), placed.numbers(0, len(index)), chosen)
         return _encoded(events, index, rows, unlabelled, self.shape, self.classes.labels), faults
 
     def reading(self, batch_size: int) -> Reading:
@@ -273,6 +282,7 @@ class Encoder:
         return [
             Measure("columns", "Numeric columns in the model.", len(self.columns)),
             Measure("terms", "Categories, words and sparse features in the model.", len(self.vocabulary)),
+            Measure("term_evictions_total", "Idle terms that made way for new ones.", self.vocabulary.evictions),
             *self.health.measures(self.columns, self.dense.inputs),
             *(self.history.measures() if self.history else ()),
         ]
@@ -365,10 +375,10 @@ class Encoder:
             start = stop
 
     def _encoded_batches(
-        self, events: Events, accepted: Accepted, labels: tuple[str, ...], changes: list[Change]
+        self, events: Events, pieces: Iterator[_Piece], labels: tuple[str, ...], changes: list[Change]
     ) -> Iterator[EncodedBatch]:
         relabelled = {change.row: change.labels for change in changes}
-        for (index, targets, _, late), rows, widths in self._pieces(events, accepted):
+        for (index, targets, _, late), rows, widths in pieces:
             cuts = {0, len(index), *(np.flatnonzero(np.diff(widths)) + 1).tolist()}
             for at in np.flatnonzero(np.isin(index, list(relabelled))).tolist() if relabelled else ():
                 cuts |= {at, at + 1}
@@ -384,8 +394,7 @@ class Encoder:
                 yield _encoded(events, index[first:last], part, targets[first:last], shape, known)
                 labels = after
 
-    def _pieces(self, events: Events, accepted: Accepted) -> Iterator[tuple[Accepted, Rows, Integers]]:
-        """Some rows of the batch, their features, and the number of columns at each."""
+    def _pieces(self, events: Events, accepted: Accepted, evict: Callable[[], object] | None) -> Iterator[_Piece]:
         for start, stop in self._periods(accepted.admits):
             if self.expansion:
                 self.expansion.review()
@@ -399,31 +408,41 @@ class Encoder:
                 for name, known in self.types.first_values.items():
                     if self.columns.get(name, -1) >= width:
                         self.health.note_stray(name, known.words[0])
-            for first in range(0, stop - start, self._most_rows):
+            first = 0
+            while first < stop - start:
                 piece = period.between(first, first + self._most_rows)
-                rows = self._rows(terms, placed.numbers(first, first + len(piece.rows)), piece)
+                rows, is_due = self._rows(terms, placed.numbers(first, first + len(piece.rows)), piece, bool(evict))
+                piece = piece.between(0, len(rows.numbers))
                 if self.expansion:
                     self.expansion.observe(terms, rows.numbers, piece, events.ids, events.offsets)
                 widths = np.full(len(piece.rows), width)
                 if placed.births:
                     widths += np.searchsorted(placed.births, first + np.arange(len(widths)), side="right")
                 yield piece, rows, widths
+                first += len(piece.rows)
+                if evict and is_due:
+                    evict()
 
     @property
     def _most_rows(self) -> int:
         return _MAX_CELLS // max(len(self.columns), 1)
 
-    def _rows(self, terms: Terms, numbers: Floats, accepted: Accepted) -> Rows:
+    def _rows(self, terms: Terms, numbers: Floats, accepted: Accepted, sweeps: bool = False) -> tuple[Rows, bool]:
+        """Also whether a sweep is due, in which case the rows may be only the first few."""
         if not self.expansion or not len(numbers):
-            return Rows(numbers, *self.vocabulary.assign(terms, accepted.rows, accepted.admits))
+            starts, slots, values, is_due = self.vocabulary.assign(terms, accepted.rows, accepted.admits, sweeps)
+            return Rows(numbers[: len(starts) - 1], starts, slots, values), is_due
         pieces, done = [], 0
         for piece in self.expansion.expand(terms, numbers, accepted.rows):
             count = len(piece.starts) - 1
-            starts, slots, values = self.vocabulary.assign(piece, np.arange(count), accepted.admits[done:][:count])
+            admits = accepted.admits[done:][:count]
+            starts, slots, values, is_due = self.vocabulary.assign(piece, np.arange(count), admits, sweeps)
             pieces.append((np.diff(starts), slots, values))
-            done += count
+            done += len(starts) - 1
+            if is_due:
+                break
         sizes, slots, values = map(np.concatenate, zip(*pieces, strict=True))
-        return Rows(numbers, np.append(0, np.cumsum(sizes)), slots, values)
+        return Rows(numbers[:done], np.append(0, np.cumsum(sizes)), slots, values), is_due
 
 
 def _encoded(

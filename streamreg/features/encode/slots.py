@@ -6,16 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.read.terms import CROSS, CROSS_GROUP, FAMILY, FIRST, LAST, TIMES, TermArrays
-from streamreg_base.compiled import compiled, jitable
-from streamreg_base.hash_table import Table, fetch, find, index_at, is_empty, put
+from streamreg_base.compiled import compiled, i64, jitable, u64
+from streamreg_base.hash_table import ABSENT, Table, fetch, find, index_at, is_empty, put
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats, Integers
 
 MAX_NAME_BYTES = 200
 """A longer name is shown cut short, with its key."""
+SLOTS, NAMED_SLOTS, ROWS_SEEN, CLOCK, SWEPT_AT, DUE_AT, FAIR_SHARE, EVICTED = range(8)
+"""The places in `Arrays.counts`. CLOCK counts the learned events that had a term, and the next two are its readings at
+the last sweep and the next. A group with fewer names than FAIR_SHARE may use the reserve."""
+NEVER = 1 << 62
+USE_BITS, MOST_USES = 4, 15
 _TIMES = np.frombuffer(TIMES.encode(), np.uint8)
 _AHEAD = np.uint64(64)
-SLOTS, NAMED_SLOTS, ROWS_SEEN = range(3)
+
+Families = tuple[Integers, NDArray[np.uint8], NDArray[np.int32]]
+"""Their groups, and the data and offsets of their prefixes."""
 
 
 class Arrays(NamedTuple):
@@ -23,6 +30,9 @@ class Arrays(NamedTuple):
 
     table: Table
     keys: Keys
+    groups: NDArray[np.int16]
+    usage: Integers
+    """The clock when the term last came, shifted left by USE_BITS, plus how often it has come, up to MOST_USES."""
     name_data: NDArray[np.uint8]
     name_ends: Integers
     counts: Integers
@@ -40,67 +50,144 @@ def group_limit(limit: int) -> int:
     return (limit + 1) // 2
 
 
+@jitable
+def bucket_count(limit: int) -> int:
+    return limit // 4 + 1
+
+
+@jitable
+def open_limit(limit: int) -> int:
+    """The names beyond these are the reserve, so that a column of few values finds room between two sweeps."""
+    return limit - limit // 16
+
+
+@jitable
+def patience(limit: int) -> int:
+    """The fewest events between two sweeps, and for which a term must have stayed away to be evicted."""
+    return max(limit, 256)
+
+
+@jitable
+def has_room(counts: Integers, names: int, limit: int) -> bool:
+    """Whether a group that has so many names gets another."""
+    most = limit if names < counts[FAIR_SHARE] else open_limit(limit)
+    return bool(counts[NAMED_SLOTS] < most and names < group_limit(limit))
+
+
+@jitable
+def sweeps_after_next(vocabulary: Arrays) -> bool:
+    """Whether a sweep is due once one more event with a term has been learned."""
+    return bool(vocabulary.counts[CLOCK] + 1 >= vocabulary.counts[DUE_AT])
+
+
 @compiled
 def assign_slots(
     terms: TermArrays,
     data: NDArray[np.uint8],
-    families: tuple[Integers, NDArray[np.uint8], NDArray[np.int32]],
+    families: Families,
     vocabulary: Arrays,
-    chosen: tuple[Integers, NDArray[np.bool_]],
+    chosen: tuple[Integers, NDArray[np.bool_], bool],
     done: int,
     found: tuple[Integers, NDArray[np.int32], Floats],
 ) -> int:
-    """As `Vocabulary.assign`. Goes on from row `done`, and returns early before a row that might not fit."""
-    (term_starts, term_keys, term_values, spans), (groups, prefix_data, prefix_ends) = terms, families
-    (rows, admits), (starts, slots, values) = chosen, found
-    table, keys, name_data, name_ends, counts, group_counts, limit = vocabulary
-    final = np.uint64(len(term_keys) - 1)
+    """As `Vocabulary.assign`. Goes on from row `done`, and returns the row that it got to.
+
+    It stops before a row that might not fit the arrays. If it stops for a sweep, the result is negated.
+    """
+    (term_starts, term_keys, term_values, spans), (rows, admits, sweeps), (starts, slots, values) = terms, chosen, found
+    table, keys, _, usage, name_data, name_ends, counts, group_counts, limit = vocabulary
+    final = u64(len(term_keys) - 1)
     for index in range(done, len(rows)):
         first, last = term_starts[rows[index]], term_starts[rows[index] + 1]
-        room = min(len(keys) - counts[SLOTS], (len(name_data) - name_ends[counts[SLOTS]]) // MAX_NAME_BYTES)
-        if admits[index] and last - first > room:
-            return index
-        out = np.uint64(starts[index])
-        for term in range(np.uint64(first), np.uint64(last)):
+        learns, out = admits[index] and first < last, u64(starts[index])
+        if learns:
+            size = counts[SLOTS]
+            if min(size + last - first, limit + bucket_count(limit)) > len(keys):
+                return index
+            if name_ends[size] + (last - first) * MAX_NAME_BYTES > len(name_data):
+                return index
+            counts[CLOCK] += 1
+        stamp = counts[CLOCK] << USE_BITS
+        for term in range(u64(first), u64(last)):
             fetch(table, term_keys[min(term + _AHEAD, final)])
             key = term_keys[term]
             if key == 0:
                 continue
             place = find(table, key)
             if is_empty(table, place):
-                crossed = spans[term, FAMILY] == CROSS
-                group = CROSS_GROUP if crossed else groups[spans[term, FAMILY]]
-                named = counts[NAMED_SLOTS] < limit and group_counts[group] < group_limit(limit)
+                group = CROSS_GROUP if spans[term, FAMILY] == CROSS else families[0][spans[term, FAMILY]]
+                named = has_room(counts, group_counts[group], limit)
                 if not named:
-                    key = key % np.uint64(limit // 4 + 1) + np.uint64(1)
+                    key = key % u64(bucket_count(limit)) + u64(1)
                     place = find(table, key)
+                    if learns and counts[DUE_AT] == NEVER:  # Not this event, so that a single call can see it coming.
+                        counts[DUE_AT] = max(counts[CLOCK] + 1, counts[SWEPT_AT] + patience(limit))
                 if is_empty(table, place):
-                    if not admits[index]:
+                    if not learns:
                         continue
-                    slot = counts[SLOTS]
-                    end = name_ends[slot]
-                    if named:
-                        most = end + MAX_NAME_BYTES
-                        for factor in range(1 + crossed):
-                            own = spans[term, FIRST + factor] if crossed else np.int64(term)
-                            prefix = prefix_ends[spans[own, FAMILY]], prefix_ends[spans[own, FAMILY] + 1]
-                            end = _append(name_data, end, most, _TIMES, 0, factor * len(_TIMES))
-                            end = _append(name_data, end, most, prefix_data, prefix[0], prefix[1])
-                            end = _append(name_data, end, most, data, spans[own, FIRST], spans[own, LAST])
-                        counts[NAMED_SLOTS] += 1
-                        group_counts[group] += 1
-                    put(table, place, key, slot)
-                    keys[slot], name_ends[slot + 1] = key, end
-                    counts[SLOTS] += 1
-            slots[out], values[out] = index_at(table, place), term_values[term]
-            out += np.uint64(1)
+                    put(table, place, key, counts[SLOTS])
+                    _add(vocabulary, key, group if named else ABSENT, spans, i64(term), data, families)
+            slot = u64(index_at(table, place))
+            if learns:
+                usage[slot] = stamp + min((usage[slot] & MOST_USES) + 1, MOST_USES)
+            slots[out], values[out] = slot, term_values[term]
+            out += u64(1)
         starts[index + 1] = out
+        if learns and sweeps and counts[CLOCK] >= counts[DUE_AT]:
+            return -(index + 1)
     return len(rows)
+
+
+@jitable
+def _add(
+    vocabulary: Arrays,
+    key: np.uint64,
+    group: int,
+    spans: NDArray[np.int32],
+    term: int,
+    data: NDArray[np.uint8],
+    families: Families,
+) -> None:
+    """Fill the next slot. A hash bucket has the group ABSENT, and no name."""
+    (_, prefix_data, prefix_ends), name_data, slot = families, vocabulary.name_data, vocabulary.counts[SLOTS]
+    end, crossed = vocabulary.name_ends[slot], spans[term, FAMILY] == CROSS
+    if group != ABSENT:
+        most = end + MAX_NAME_BYTES
+        for factor in range(1 + crossed):
+            own = spans[term, FIRST + factor] if crossed else term
+            family = spans[own, FAMILY]
+            end = _append(name_data, end, most, _TIMES, 0, factor * len(_TIMES))
+            end = _append(name_data, end, most, prefix_data, prefix_ends[family], prefix_ends[family + 1])
+            end = _append(name_data, end, most, data, spans[own, FIRST], spans[own, LAST])
+        vocabulary.counts[NAMED_SLOTS] += 1
+        vocabulary.group_counts[group] += 1
+    vocabulary.keys[slot], vocabulary.groups[slot], vocabulary.name_ends[slot + 1] = key, group, end
+    vocabulary.counts[SLOTS] += 1
 
 
 @jitable
 def _append(target: NDArray[np.uint8], end: int, most: int, data: NDArray[np.uint8], first: int, last: int) -> int:
     count = min(last - first, most - end)
-    for at in range(count):
-        target[end + at] = data[first + at]
+    for at in range(u64(count)):
+        target[u64(end) + at] = data[u64(first) + at]
     return end + count
+
+
+@compiled
+def look_up(table: Table, keys: Keys, slots: Integers) -> None:
+    for at in range(len(keys)):
+        fetch(table, keys[min(at + i64(_AHEAD), len(keys) - 1)])
+        slots[at] = index_at(table, find(table, keys[at]))
+
+
+@compiled
+def gather_names(
+    data: NDArray[np.uint8], ends: Integers, slots: Integers, new_data: NDArray[np.uint8], new_ends: Integers
+) -> None:
+    """The names of these slots, end to end. A run of consecutive slots is copied at once."""
+    first = 0
+    for at in range(len(slots)):
+        new_ends[at + 1] = new_ends[at] + ends[slots[at] + 1] - ends[slots[at]]
+        if at + 1 == len(slots) or slots[at + 1] != slots[at] + 1:
+            _append(new_data, new_ends[first], len(new_data), data, ends[slots[first]], ends[slots[at] + 1])
+            first = at + 1

@@ -1,4 +1,4 @@
-"""Gives each term a slot: its own while there is room, then one shared by hash."""
+"""Gives each term a slot: its own while there is room, else one shared by hash until idle terms have made way."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -7,20 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.encode.slots import (
-    MAX_NAME_BYTES,
-    NAMED_SLOTS,
-    ROWS_SEEN,
-    SLOTS,
-    Arrays,
-    assign_slots,
-    group_limit,
-)
+from streamreg.features.encode import slots as at
+from streamreg.features.encode.eviction import closed_up, evicted_slots, fair_share
+from streamreg.features.encode.slots import MAX_NAME_BYTES, MOST_USES, NEVER, USE_BITS, Arrays, group_limit
 from streamreg.features.read.terms import CROSS_GROUP, GROUPS, SPARSE_GROUP, Terms
 from streamreg.features.roles import TEXT, Roles
 from streamreg_base.arrays import with_room
 from streamreg_base.errors import UsageError, listing
-from streamreg_base.hash_table import table_of
+from streamreg_base.hash_table import room_of, table_of
 from streamreg_base.hashing import NAMED, Keys
 from streamreg_base.rows import Floats, Integers
 
@@ -30,23 +24,28 @@ _SUSPECT_COUNT, _SUSPECT_SHARE = 5000, 0.9
 _BLAMED_SHARE = 0.1
 """The warning of a full vocabulary names the columns with at least this share of the largest one's terms."""
 _OTHER_GROUPS = {SPARSE_GROUP: "the sparse features", CROSS_GROUP: "the crosses"}
+_BY_SLOT = ("keys", "groups", "usage")
+
+State = dict[str, Any]
 
 
 class Vocabulary:
-    """Up to `limit` names, at most half of them from one column; then a quarter as many hash buckets."""
+    """Up to `limit` names, at most half of them from one column; and a quarter as many hash buckets.
+
+    Slots have no gaps, so `evict` renumbers some. Whoever holds slots must follow.
+    """
 
     def __init__(self, limit: int, roles: Roles) -> None:
         self.limit, self._roles = limit, roles
-        self._keys = np.zeros(64, np.uint64)
-        self._name_ends = np.zeros(65, np.int64)
-        self._name_data = np.zeros(4096, np.uint8)
-        self._counts = np.zeros(3, np.int64)
-        self._group_counts = np.zeros(GROUPS, np.int64)
+        self._keys, self._groups, self._usage = np.zeros(0, np.uint64), np.zeros(0, np.int16), np.zeros(0, np.int64)
+        self._name_ends, self._name_data = np.zeros(1, np.int64), np.zeros(0, np.uint8)
+        self._counts, self._group_counts = np.zeros(at.EVICTED + 1, np.int64), np.zeros(GROUPS, np.int64)
+        self._counts[[at.DUE_AT, at.FAIR_SHARE]] = NEVER
         self._warned: set[int] = set()
-        self._table = table_of(self.keys, len(self._keys))
+        self._table = table_of(self.keys, 0)
 
     def __len__(self) -> int:
-        return self._counts.item(SLOTS)
+        return self._counts.item(at.SLOTS)
 
     @property
     def keys(self) -> Keys:
@@ -55,9 +54,34 @@ class Vocabulary:
 
     @property
     def arrays(self) -> Arrays:
-        """Valid until the vocabulary grows or is restored."""
-        own = self._table, self._keys, self._name_data, self._name_ends, self._counts, self._group_counts
-        return Arrays(*own, self.limit)
+        """Valid until the vocabulary grows, evicts or is restored."""
+        by_slot = self._keys, self._groups, self._usage, self._name_data, self._name_ends
+        return Arrays(self._table, *by_slot, self._counts, self._group_counts, self.limit)
+
+    @property
+    def evictions(self) -> int:
+        return self._counts.item(at.EVICTED)
+
+    @property
+    def is_sweep_due(self) -> bool:
+        return bool(self._counts[at.CLOCK] >= self._counts[at.DUE_AT])
+
+    @property
+    def is_full(self) -> bool:
+        """Whether even a new column gets no name."""
+        return not at.has_room(self._counts, 0, self.limit)
+
+    def full_groups(self) -> list[int]:
+        """Those in which a term without a name gets a hash bucket."""
+        sizes = self._group_counts.tolist()
+        full = {names for names in set(sizes) if not at.has_room(self._counts, names, self.limit)}
+        return [group for group, names in enumerate(sizes) if names in full]
+
+    def slots_of(self, keys: Keys) -> Integers:
+        """-1 for a key that has none."""
+        slots = np.empty(len(keys), np.int64)
+        at.look_up(self._table, np.require(keys, requirements=["C", "W"]), slots)
+        return slots
 
     def names(self, slots: Integers | None = None) -> list[str]:
         data, ends, names = self._name_data.data, self._name_ends, []
@@ -70,78 +94,98 @@ class Vocabulary:
         return names
 
     def assign(
-        self, terms: Terms, rows: Integers, admits: NDArray[np.bool_]
-    ) -> tuple[Integers, NDArray[np.int32], Floats]:
-        """The starts, slots and values of these rows. Only a row that `admits` adds terms; others' new terms vanish."""
+        self, terms: Terms, rows: Integers, admits: NDArray[np.bool_], sweeps: bool = False
+    ) -> tuple[Integers, NDArray[np.int32], Floats, bool]:
+        """The starts, slots and values of these rows. Only a row that `admits` adds terms; others' new terms vanish.
+
+        If the caller `sweeps`, they end with the row after which it must, and the last result tells whether they did.
+        """
         starts = np.zeros(len(rows) + 1, np.int64)
         slots, values = np.empty(len(terms.keys), np.int32), np.empty(len(terms.keys))
-        before, done = len(self), 0
-        while len(slots):
+        before, done = len(self), 0 if len(slots) else len(rows)
+        while 0 <= done < len(rows):
             source = terms.arrays, terms.data, (terms.families.groups, *terms.families.texts)
-            done = assign_slots(*source, self.arrays, (rows, admits), done, (starts, slots, values))
-            if done == len(rows):
-                break
-            self.grow(terms.starts[rows[done] + 1] - terms.starts[rows[done]])
-        if admitted := int(np.count_nonzero(admits)):
+            done = at.assign_slots(*source, self.arrays, (rows, admits, sweeps), done, (starts, slots, values))
+            if 0 <= done < len(rows):
+                self.grow(terms.starts[rows[done] + 1] - terms.starts[rows[done]])
+        starts = starts[: abs(done) + 1]
+        if admitted := int(np.count_nonzero(admits[: abs(done)])):
             self.tally(admitted)
             if len(self) > before:
                 self.warn(terms.families.prefixes, terms.families.groups)
-        return starts, slots[: starts[-1]], values[: starts[-1]]
+        return starts, slots[: starts[-1]], values[: starts[-1]], done < 0
 
     def tally(self, rows: int) -> None:
-        self._counts[ROWS_SEEN] += rows
+        self._counts[at.ROWS_SEEN] += rows
 
-    def state(self) -> dict[str, Any]:
+    def evict(self) -> Integers | None:
+        """The sweep. Returns each old slot's new one, or -1; or None if every term stays."""
+        share, size = fair_share(self.arrays), len(self)
+        evicted = evicted_slots(self.arrays, share)
+        self._counts[[at.SWEPT_AT, at.DUE_AT, at.FAIR_SHARE]] = self._counts[at.CLOCK], NEVER, share
+        self._counts[at.EVICTED] += len(evicted)
+        if not len(evicted):
+            return None
+        kept, places = closed_up(size, evicted), np.full(size, -1)
+        places[kept] = np.arange(len(kept))
+        self._take(self.state(), kept)
+        return places
+
+    def state(self) -> State:
         ends = self._name_ends[: len(self) + 1]
         return {
             "keys": self.keys,
+            "groups": self._groups[: len(self)],
+            "usage": self._usage[: len(self)],
             "name_ends": ends,
             "name_data": self._name_data[: ends[-1]],
             "counts": self._counts,
             "group_counts": self._group_counts,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._keys, self._name_ends, self._name_data = (state[n].copy() for n in ("keys", "name_ends", "name_data"))
-        self._counts, self._group_counts = state["counts"].copy(), state["group_counts"].copy()
+    def restore(self, state: State) -> None:
+        for name, array in state.items():
+            setattr(self, f"_{name}", array.copy())
         self._table = table_of(self.keys, len(self._keys))
 
-    def merge(self, states: Sequence[dict[str, Any]]) -> list[Integers]:
+    def merge(self, states: Sequence[State]) -> list[Integers]:
         """Take in the terms that workers met. Returns the slot here for each of a worker's own, or -1.
 
         Past the limit on names, those that fewest workers met are left out; they are hashed when they come again.
         """
-        before = self.state()
-        known, end = len(self), before["name_ends"][-1]
-        tails = [state["keys"][known:] for state in states]
-        keys, firsts, which, workers = np.unique(np.concatenate(tails), True, True, True)
-        named, (_, names_known, rows) = np.flatnonzero(keys >= NAMED), before["counts"]
+        before, known = self.state(), len(self)
+        whole = {name: np.concatenate([before[name], *(own[name][known:] for own in states)]) for name in _BY_SLOT}
+        tails = [np.diff(own["name_ends"][known:]) for own in states]
+        whole["name_ends"] = np.cumsum(np.concatenate([[0], np.diff(before["name_ends"]), *tails]))
+        tails = [own["name_data"][before["name_ends"][-1] :] for own in states]
+        whole["name_data"] = np.concatenate([before["name_data"], *tails])
+        whole["counts"] = counts = self._counts.copy()
+        for count in at.ROWS_SEEN, at.CLOCK:
+            counts[count] += sum(own["counts"][count] - counts[count] for own in states)
+        _, firsts, workers = np.unique(whole["keys"][known:], return_index=True, return_counts=True)
+        new = known + firsts[np.lexsort((firsts, -workers))]
+        fits = self._fitting(whole["groups"][new])
+        if not fits.all() or any(own["counts"][at.DUE_AT] != NEVER for own in states):
+            counts[at.DUE_AT] = counts[at.SWEPT_AT] + at.patience(self.limit)
+        whole["usage"][known:], clock = 0, self._counts[at.CLOCK]
+        self._take(whole, np.append(np.arange(known), np.sort(new[fits])))
+        places, uses = [self.slots_of(own["keys"]) for own in states], self._usage & MOST_USES
+        earlier = uses.copy()
+        for own, slots in zip(states, places, strict=True):
+            met = (own["usage"] >> USE_BITS > clock) & (slots >= 0)
+            uses[slots[met]] += (own["usage"][met] & MOST_USES) - earlier[slots[met]]
+            self._usage[slots[met]] = (counts[at.CLOCK] << USE_BITS) + np.minimum(uses[slots[met]], MOST_USES)
+        return places
 
-        # A term does not tell which column it is from, so the terms that several workers met are shared out pro rata.
-        gains = np.array([state["group_counts"] - before["group_counts"] for state in states])
-        distinct = np.maximum(gains.sum(axis=0) * len(named) // max(int(gains.sum()), 1), gains.max(axis=0))
-        groups = np.minimum(before["group_counts"] + distinct, group_limit(self.limit))
-        room = min(self.limit - names_known, len(named) - int((before["group_counts"] + distinct - groups).sum()))
-        kept = np.ones(len(keys), np.bool_)
-        kept[named[np.lexsort((firsts[named], -workers[named]))[max(room, 0) :]]] = False
-
-        taken = np.zeros(len(which), np.bool_)
-        taken[firsts[kept]] = True
-        slots = np.where(kept, known + np.cumsum(taken)[firsts] - 1, -1)[which]
-        lengths = np.concatenate([np.diff(state["name_ends"][known:]) for state in states])
-        data = np.concatenate([state["name_data"][end:] for state in states])[np.repeat(taken, lengths)]
-        rows += sum(state["counts"][ROWS_SEEN] - rows for state in states)
-        self.restore(
-            {
-                "keys": np.append(before["keys"], np.concatenate(tails)[taken]),
-                "name_ends": np.append(before["name_ends"], end + np.cumsum(lengths[taken])),
-                "name_data": np.append(before["name_data"], data),
-                "counts": np.array([known + kept.sum(), names_known + kept[named].sum(), rows]),
-                "group_counts": groups,
-            }
-        )
-        by_worker = np.split(slots, np.cumsum([len(tail) for tail in tails[:-1]], dtype=np.int64))
-        return [np.append(np.arange(known), own) for own in by_worker]
+    def _fitting(self, groups: NDArray[np.int16]) -> NDArray[np.bool_]:
+        """Which new terms of these groups have room. A group's earlier ones go first, and so do the smaller groups."""
+        order = np.argsort(groups, kind="stable")
+        ranks = np.empty(len(groups), np.int64)
+        ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+        sizes, fits = self._group_counts[groups] + ranks, groups < 0
+        named = np.flatnonzero(~fits & (sizes < group_limit(self.limit)))
+        fits[named[np.argsort(sizes[named], kind="stable")[: self.limit - self._counts[at.NAMED_SLOTS]]]] = True
+        return fits
 
     def warm_start(self, source: "Vocabulary", keeps: Callable[[str], bool]) -> Integers:
         """Take on the chosen terms of another, and return the source's slot for each."""
@@ -157,21 +201,31 @@ class Vocabulary:
                 f"lost under another limit. Give --max-categories {source.limit}, or start without --init-from"
             )
         slots = np.flatnonzero(chosen | ~named)
-        state = source.state()
-        lengths = np.diff(state["name_ends"])
-        state["name_data"] = state["name_data"][np.repeat(chosen, lengths)]
-        state["keys"], state["name_ends"] = source.keys[slots], np.append(0, np.cumsum(lengths[slots]))
-        state["counts"] = np.array([len(slots), np.count_nonzero(chosen), source._counts[ROWS_SEEN]])
-        self.restore(state)
+        self._take(source.state(), slots)
+        self._counts[at.EVICTED] = 0
+        if source.limit != self.limit:
+            self._counts[[at.DUE_AT, at.FAIR_SHARE]] = NEVER
         return slots
+
+    def _take(self, state: State, slots: Integers) -> None:
+        """Become these slots of a state, in this order."""
+        own = {name: state[name][slots] for name in _BY_SLOT}
+        ends, data = np.zeros(len(slots) + 1, np.int64), np.empty(len(state["name_data"]), np.uint8)
+        at.gather_names(state["name_data"], state["name_ends"], slots, data, ends)
+        sizes, counts = np.bincount(own["groups"] + 1, minlength=GROUPS + 1)[1:], state["counts"].copy()
+        counts[[at.SLOTS, at.NAMED_SLOTS]] = len(slots), sizes.sum()
+        self.restore(own | {"name_ends": ends, "name_data": data[: ends[-1]], "counts": counts, "group_counts": sizes})
 
     def grow(self, more: int) -> None:
         """Make room for this many new terms."""
-        needed = len(self) + more
-        if needed > len(self._keys):
-            keys, ends = with_room(self._keys, 2 * needed), with_room(self._name_ends, 2 * needed + 1)
-            # All at once, since Ctrl-C in between would leave a table that fills up.
-            self._table, self._name_ends, self._keys = table_of(self.keys, len(keys)), ends, keys
+        most = self.limit + at.bucket_count(self.limit)
+        if min(len(self) + more, most) > len(self._keys):
+            room = min(2 * (len(self) + int(more)), most)
+            if room > room_of(self._table):
+                self._table = table_of(self.keys, room)
+            self._groups, self._usage = with_room(self._groups[:room], room), with_room(self._usage[:room], room)
+            self._name_ends = with_room(self._name_ends[: room + 1], room + 1)
+            self._keys = with_room(self._keys, room)  # Last, as it tells the room, and Ctrl-C may come in between.
         room = self._name_ends[len(self)] + more * MAX_NAME_BYTES
         if room > len(self._name_data):
             self._name_data = with_room(self._name_data, 2 * room)
@@ -179,25 +233,28 @@ class Vocabulary:
     def warn(self, prefixes: Sequence[str], groups: Integers, untold: int = 0) -> None:
         """Warn once of each column whose values fill the vocabulary. `untold` rows are yet to be tallied."""
         groups = np.append(groups, CROSS_GROUP)
-        counts, rows = self._group_counts[groups], self._counts[ROWS_SEEN] + untold
+        counts, rows = self._group_counts[groups], self._counts[at.ROWS_SEEN] + untold
         blamed = counts >= group_limit(self.limit)
-        if self._counts[NAMED_SLOTS] >= self.limit:
+        if self._counts[at.NAMED_SLOTS] >= self.limit:
             blamed |= counts > self._group_counts.max() * _BLAMED_SHARE
         least = max(_SUSPECT_COUNT, _SUSPECT_SHARE * rows)
         suspects = np.flatnonzero((counts >= least / 2) & (groups > CROSS_GROUP)).tolist()
-        suspects = [at for at in suspects if self._roles.kind(prefixes[at][:-1]) != TEXT]
+        suspects = [place for place in suspects if self._roles.kind(prefixes[place][:-1]) != TEXT]
         blamed[suspects] |= counts[suspects].max(initial=0) >= least
-        fresh = {int(groups[at]): at for at in np.flatnonzero(blamed).tolist() if groups[at] not in self._warned}
+        fresh = {
+            int(groups[place]): place for place in np.flatnonzero(blamed).tolist() if groups[place] not in self._warned
+        }
         if not fresh:
             return
         self._warned.update(fresh)
-        columns = [prefixes[at][:-1] for group, at in fresh.items() if group > CROSS_GROUP]
+        columns = [prefixes[place][:-1] for group, place in fresh.items() if group > CROSS_GROUP]
         subjects = [f"column{'s' * (len(columns) > 1)} {listing(columns)}"] * bool(columns)
         subjects += [name for group, name in _OTHER_GROUPS.items() if group in fresh]
         subject, is_one = " and ".join(subjects), len(columns) == len(fresh) == 1
         advice = " Name an id with --id or --ignore, and free text with --text."
         log.warning(
-            "%s %s had %d different values; past --max-categories, new ones share weights by hash.%s",
+            "%s %s had %d different values; past --max-categories, new ones share weights by hash until idle ones "
+            "make way.%s",
             subject[0].upper() + subject[1:],
             "has" if is_one else "have",
             counts[list(fresh.values())].sum(),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.features.encode.slots import assign_slots, size_of
+from streamreg.features.encode.slots import assign_slots, size_of, sweeps_after_next
 from streamreg.features.expand.crossing import expand_rows
 from streamreg.features.expand.products import multiply
 from streamreg.features.read.columns import category_span
@@ -40,7 +40,7 @@ def walk_and_assemble(pinned: Any, event: int, weight: float) -> int:
         return status
     state = pinned[0]
     buffers, families, learning = state.buffers, state.families, state.buffers.admits[0]
-    if learning and not state.counts[at.SAMPLE_BUFFER_ROOM]:
+    if learning and (not state.counts[at.SAMPLE_BUFFER_ROOM] or sweeps_after_next(state.vocabulary)):
         return DECLINED
     _complete(families)
     status = _read_times(state, learning)
@@ -57,7 +57,7 @@ def walk_and_assemble(pinned: Any, event: int, weight: float) -> int:
         expand_rows(terms, numbers, buffers.first_row, state.derivations, 0, rules, factors, buffers.expanded)
         terms = buffers.expanded
     prefixes = families.groups, families.data, families.offsets
-    chosen, found = (buffers.first_row, buffers.admits), (starts, slots, values)
+    chosen, found = (buffers.first_row, buffers.admits, learning), (starts, slots, values)
     if not assign_slots(terms, buffers.data, prefixes, state.vocabulary, chosen, 0, found):
         return VOCABULARY_FULL
     if learning:

@@ -20,6 +20,7 @@ from streamreg.learners.influence import ERROR_FIELDS
 from streamreg.learners.linear import LinearLearner
 from streamreg.learners.online import within
 from streamreg.learners.penalties import typical_curvature
+from streamreg.learners.renumbering import renumber_rows
 from streamreg.learners.review import FIRST_SCALED
 from streamreg.learners.settings import ModelSettings
 from streamreg.learners.state.fields import Axis
@@ -147,6 +148,12 @@ class ExpertsLearner(LinearLearner):
         if not self.recipe.penalised:
             seen, latest = np.flatnonzero(s.term_count), s.term_weights[:, max(known - LATEST_CLASSES, 0) : known]
             s.term_weights[seen, known:] = np.einsum("skl->sl", latest)[seen, None] / latest.shape[1]
+
+    def renumber_terms(self, places: Integers) -> None:
+        sample = self._reservoir.sample()
+        renumber_rows(sample["starts"], sample["slots"], sample["values"], places)
+        self._reservoir.load(sample, self.columns, self.columns)
+        super().renumber_terms(places)
 
     def mark_derived(self, slots: Integers) -> None:
         self.struct.is_derived[slots] = 1.0

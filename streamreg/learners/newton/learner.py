@@ -6,8 +6,10 @@ from streamreg.learners.covariance import COVERED, MAX_COVERED, covered_room
 from streamreg.learners.linear import LinearLearner
 from streamreg.learners.newton.rule import COVERED_TERMS, NewtonState, newton_rule
 from streamreg.learners.penalties import typical_curvature
+from streamreg.learners.renumbering import moves_of
 from streamreg.learners.settings import ModelSettings
 from streamreg.learners.state.fields import Axis
+from streamreg_base.rows import Integers
 
 
 class NewtonLearner(LinearLearner):
@@ -28,6 +30,18 @@ class NewtonLearner(LinearLearner):
         super()._set_sizes()
         self.struct.covered = _covered(self.columns + 1)
         self.struct.covered_stride = covered_room(_covered(self._capacity.width))
+
+    def renumber_terms(self, places: Integers) -> None:
+        """A term that M did not cover until now brings its own precision."""
+        super().renumber_terms(places)
+        s, (slots, sources) = self.struct, moves_of(places, COVERED_TERMS)
+        was_covered, rows = (sources >= 0) & (sources < COVERED_TERMS), COVERED_TERMS - 1 - slots
+        order, fresh = np.arange(s.covered), rows[~was_covered]
+        order[rows[was_covered]] = COVERED_TERMS - 1 - sources[was_covered]
+        s.covariance = s.covariance[np.ix_(order, order)]
+        s.covariance[fresh] = s.covariance[:, fresh] = 0.0
+        precisions = np.append(s.term_precisions[:COVERED_TERMS].mean(1), np.zeros(COVERED_TERMS))[slots[~was_covered]]
+        s.covariance[fresh, fresh] = s.prior_variance / (1 + s.prior_variance * precisions)
 
     def _take_evidence(self) -> None:
         s, curvature = self.struct, typical_curvature(self.settings.task)

@@ -29,6 +29,7 @@ from streamreg.learners.per_key.state import (
     KeyWork,
     PooledState,
 )
+from streamreg.learners.renumbering import moves_of, renumber_fields
 from streamreg.learners.scaling import HUGE
 from streamreg.learners.state.fields import Arrays, Axis
 from streamreg_base.measures import Measure
@@ -88,6 +89,20 @@ class PerKeyLearner(Linear):
             pooled.terms = self.terms
         else:
             self._renew_pooled(self.terms, pooled.arrays())
+
+    def renumber_terms(self, places: Integers) -> None:
+        """A pooled term that moves to one of the keys' own slots starts there from the pooled weight."""
+        s, pooled = self.struct, self.pooled
+        self.global_model.renumber_terms(places)
+        renumber_fields(pooled, POOLED_TERM, places)
+        self.terms = self.global_model.terms
+        pooled.terms = min(pooled.terms, self.terms)
+        slots, sources = moves_of(places, s.own_terms)
+        for slot, source in zip(slots.tolist(), sources.tolist(), strict=True):
+            for by_slot in s.term_weights, s.term_variances, s.frozen_terms:
+                by_slot[:, :, slot] = by_slot[:, :, source] if 0 <= source < s.own_terms else 0.0
+            if source >= s.own_terms and slot < pooled.terms:
+                s.term_weights[:, :, slot] = pooled.weights[slot]
 
     def make_room(self, room: Room, count: int, capacity: int, kept: Integers | None = None) -> None:
         """For `capacity` keys, of which `count` are there already. If others go, `kept` are the slots of those."""

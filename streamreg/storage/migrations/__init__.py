@@ -15,6 +15,7 @@ from streamreg.storage.migrations.learners import name_fields
 from streamreg.storage.migrations.positions import upgrade_file_positions
 from streamreg.storage.migrations.score_totals import add_calibration
 from streamreg.storage.migrations.scores import separate_baselines
+from streamreg.storage.migrations.term_usage import track_terms
 from streamreg.storage.migrations.trainer import count_lines
 from streamreg.storage.migrations.values import upgrade_values
 
@@ -32,6 +33,7 @@ STEPS: dict[int, list[Step]] = {
         keep_calendar,
         list_key_columns,
         add_intervals,
+        track_terms,
     ],
 }
 """From each version to the next."""

@@ -1,0 +1,58 @@
+"""Follows the terms to their new slots, after some were evicted. `places` has each old slot's new one, or -1."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamreg.learners.state.fields import Axis, Struct
+from streamreg_base.compiled import compiled, u64
+from streamreg_base.rows import Floats, Integers
+
+
+def moves_of(places: Integers, size: int) -> tuple[Integers, Integers]:
+    """The slots below `size` that now hold another term or none; and that term's old slot, or -1."""
+    sources, old = np.full(max(len(places), size) + 1, -1), np.arange(len(places))
+    sources[places] = old
+    changed = np.flatnonzero(sources[:size] != np.arange(size))
+    return changed, sources[changed]
+
+
+def renumber_fields(struct: Struct, axis: Axis, places: Integers) -> None:
+    """Those that begin with this axis. A slot is all zeros if it is free, or if its term had no room before."""
+    size = struct.size_of(axis)
+    slots, sources = moves_of(places, size)
+    is_known = (sources >= 0) & (sources < size)
+    targets, sources, freed = slots[is_known], sources[is_known], slots[~is_known]
+    for name, field in struct.fields.items():
+        if field.axes[:1] == (axis,):
+            by_slot = getattr(struct, name)
+            by_slot[targets] = by_slot[sources]
+            by_slot[freed] = 0
+
+
+def renumber_rows(starts: Integers, slots: NDArray[Any], values: Floats, places: Integers) -> None:
+    """In place, leaving out the evicted terms. Row i's terms are `starts[i]:starts[i + 1]`."""
+    renumber_ring(starts, slots, values, (-1, -1), 0, len(starts) - 1, places)
+
+
+@compiled
+def renumber_ring(
+    starts: Integers,
+    slots: NDArray[np.int32],
+    values: Floats,
+    masks: tuple[int, int],
+    first: int,
+    end: int,
+    places: Integers,
+) -> None:
+    """The same for the rows from `first` to `end` of rings, given the masks of the starts and of the terms."""
+    row_mask, mask = masks
+    term = out = starts[u64(first & row_mask)]
+    for row in range(first + 1, end + 1):
+        while term < starts[u64(row & row_mask)]:
+            old, value = slots[u64(term & mask)], values[u64(term & mask)]
+            slot = places[old] if 0 <= old < len(places) else -1
+            slots[u64(out & mask)], values[u64(out & mask)] = slot, value
+            term, out = term + 1, out + (slot >= 0)
+        starts[u64(row & row_mask)] = out
