@@ -41,3 +41,22 @@ def test_decomposed_names_and_amounts_as_categories_predict_as_they_did(form, ca
     names = set(model.weights)
     model.learn_many(xs, ys)
     assert set(model.weights) == names
+
+
+def hidden_events(count):
+    """The release wrote `format1/hidden.safetensors` after 300 of these, with `by="shop", cross="city:fans"`."""
+    for i in range(count):
+        yield {
+            "size\u200b": i % 11,
+            "city": ["New\u202fYork", "Os\u00adlo\u200e", "\u200b Rome"][i % 3],
+            "fans": ["1.2k", "£3m"][i % 2],
+            "wide": ["\uff11\uff12", "\uff17", "\u200b5", "\u0663"][i % 4],
+            "shop": ["a\u200b ", "b\u3000c", "d", "e", "f"][i % 5],
+        }
+
+
+def test_invisible_characters_wide_digits_and_magnitudes_predict_as_they_did():
+    model, expected = streamreg.load(FOLDER / "hidden.safetensors"), json.loads((FOLDER / "hidden.json").read_text())
+    assert list(model.predict_many(list(hidden_events(60)))) == pytest.approx(expected, rel=1e-9)
+    assert [model.predict_one(event) for event in hidden_events(60)] == pytest.approx(expected, rel=1e-9)
+    assert {"size", "city=New York", "city=Oslo", "city=Rome"} < model.weights.keys()
