@@ -22,7 +22,7 @@ UNKNOWN, POINT, COMMA = 0, ord("."), ord(",")
 _SIGNS = [sign for sign in map(chr, (*range(0x20D0), *range(0xFDFC, 0xFFE7))) if unicodedata.category(sign) == "Sc"]
 _POINT_UNITS = "$ £ ¥ ₹ ₩ ₱ ฿ ₪ ￥ US$ A$ AU$ C$ CA$ NZ$ HK$ S$ NT$ MX$ CN¥ JP¥ USD GBP JPY CNY INR Rs. Rs"
 """Those who write one of these before a number use the decimal point, so `$1,234` has one reading."""
-_OTHER_UNITS = "% R$ EUR CHF BRL SEK NOK DKK PLN CZK CAD AUD NZD HKD SGD MXN ZAR KRW HUF kr. kr zł Kč 円 元"
+_OTHER_UNITS = "% € R$ EUR CHF BRL SEK NOK DKK PLN CZK CAD AUD NZD HKD SGD MXN ZAR KRW HUF kr. kr zł Kč 円 元"
 _UNITS = list(dict.fromkeys([*_POINT_UNITS.split(), *_OTHER_UNITS.split(), *_SIGNS]))
 _POINT_UNIT_COUNT = len(_POINT_UNITS.split())
 
@@ -34,7 +34,7 @@ _POWERS, _FIRST_SUFFIX = np.array(list(_SUFFIXES.values())), len(_UNITS)
 _FIRST_MONEY_SUFFIX = _FIRST_SUFFIX + len(_MAGNITUDES)
 _WORD_DATA, _WORD_ENDS = (array.copy() for array in texts_of(strings([*_UNITS, *_SUFFIXES])))
 
-_SPACE, _APOSTROPHE, _PLUS, _MINUS, _OPEN, _CLOSE, _PERCENT, _ZERO, _NINE, _E, _K = b" '+-()%09ek"
+_SPACE, _APOSTROPHE, _PLUS, _MINUS, _OPEN, _CLOSE, _PERCENT, _ZERO, _NINE, _A, _E, _F, _K = b" '+-()%09aefk"
 _NO_UNIT, _PERCENTAGE, _CURRENCY, _POINT_CURRENCY = range(4)
 _MAX_BYTES = 256
 _FOREIGN, _DROPPED, _OF_WORD = range(3)
@@ -45,7 +45,7 @@ def _spellings() -> dict[str, int]:
     zeros = (n for row in range(0x30, 1 << 16, 16) for n in (row, row + 6) if unicodedata.decimal(chr(n), 1) == 0)
     plain = {chr(zero + digit): str(digit) for zero in zeros for digit in range(10)}
     for sign, forms in {
-        " ": SPACES,
+        " ": SPACES + "\t\n\v\f\r",
         "-": "\u2010\u2011\u2012\u2013\u2212\uff0d",  # The dashes that word processors put for a minus.
         ".": "\uff0e\u066b",
         "'": "\u2019\u02bc\uff0c\u066c",  # The wide comma and the Arabic one only ever separate groups.
@@ -53,7 +53,8 @@ def _spellings() -> dict[str, int]:
         **{sign: chr(ord(sign) + 0xFEE0) for sign in "+()$eE"},
     }.items():
         plain |= dict.fromkeys(sign + forms, sign)
-    found = dict.fromkeys("".join([*_UNITS, *_SUFFIXES]), _OF_WORD) | dict.fromkeys(INVISIBLE + JOINERS, _DROPPED)
+    found = {letter: ord(letter) if letter.isascii() else _OF_WORD for letter in "".join([*_UNITS, *_SUFFIXES])}
+    found |= dict.fromkeys(INVISIBLE + JOINERS, _DROPPED)
     return found | {form: ord(sign) for form, sign in plain.items()} | {",": COMMA}
 
 
@@ -99,6 +100,8 @@ def _stack_bytes(_: Any) -> Any:
 @compiled
 def scan_amount(data: Bytes, start: int, end: int, mark: int) -> float:
     """The value of `data[start:end]`, or NaN. It is not inlined, so the loops over plain cells stay small."""
+    if _is_code(data, start, end):
+        return math.nan
     text = _stack_bytes()
     first, last, negative, unit, power = _unwrap(text, _copy_plain(data, start, end, text))
     if first == last:
@@ -145,19 +148,37 @@ def character_at(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 
 @jitable
+def _is_code(data: Bytes, start: int, end: int) -> bool:
+    """A quick way out for dates and hexadecimal ids, which begin with digits as amounts do."""
+    at = _digits_end(data, start, end)
+    if at == start or at + 1 >= end:
+        return False
+    one, two = data[u64(at)], data[u64(at + 1)]
+    is_digit, is_hex = (two >= _ZERO) & (two <= _NINE), (two >= _A) & (two <= _F)
+    return bool((one == _MINUS) & is_digit | (one >= _A) & (one <= _F) & (is_hex | is_digit & (one != _E)))
+
+
+@jitable
 def _copy_plain(data: Bytes, at: int, end: int, text: Bytes) -> int:
     """Copy a cell with its digits and signs in ASCII. Returns the copy's size, or 0 if it can be no amount."""
+    size, bits, is_foreign = min(end - at, _MAX_BYTES), 0, False
+    for step in range(u64(size)):  # Most are ASCII, which needs no branch.
+        byte = data[u64(at) + step]
+        text[step], bits = _PLAIN[byte], bits | byte
+        is_foreign |= text[step] == _FOREIGN
+    if bits < 0x80:
+        return 0 if is_foreign or end - at > _MAX_BYTES else size
     size = 0
     while at < end:
         point, width = character_at(data, at, end)
-        plain = _SPACE if point < _SPACE and 9 <= point <= 13 else i64(_PLAIN[u64(point)])
+        plain = i64(_PLAIN[u64(point)])
         if plain == _FOREIGN or size + width > _MAX_BYTES:
             return 0
         if plain > _OF_WORD:
             text[u64(size)], size = plain, size + 1
         elif plain == _OF_WORD:
-            for byte in range(at, at + width):
-                text[u64(size)], size = data[u64(byte)], size + 1
+            for place in range(at, at + width):
+                text[u64(size)], size = data[u64(place)], size + 1
         at += width
     return size
 
@@ -166,16 +187,17 @@ def _copy_plain(data: Bytes, at: int, end: int, text: Bytes) -> int:
 def _mark_of(data: Bytes, first: int, last: int, unit: int) -> int:
     """The mark that a number shows by itself. `1.234` has a point, as everywhere outside a table."""
     point, comma = _is_spelled(data, first, last, POINT), _is_spelled(data, first, last, COMMA)
+    if not comma:
+        return POINT if point else UNKNOWN
     points = commas = 0
     for at in range(first, last):
         points += data[u64(at)] == POINT
         commas += data[u64(at)] == COMMA
-    if point and comma:
+    if point:
         is_ambiguous = unit != _POINT_CURRENCY if commas else points > 0 and unit == _CURRENCY
         return UNKNOWN if is_ambiguous else POINT
-    if comma:  # Bare, `3,4` may be a list and `10.100.100.100` an address.
-        return COMMA if unit != _NO_UNIT or (commas > 0 and _is_grouped(data, first, last)) else UNKNOWN
-    return POINT if point else UNKNOWN
+    # Bare, `3,4` may be a list and `10.100.100.100` an address.
+    return COMMA if unit != _NO_UNIT or (commas > 0 and _is_grouped(data, first, last)) else UNKNOWN
 
 
 @jitable

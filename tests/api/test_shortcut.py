@@ -53,6 +53,7 @@ ODD = [
 OPTIONS = [
     {},
     {"missing": ["-200", "gone"], "commas": "thousands"},
+    {"commas": "decimal"},
     {"categorical": ["n", "colour"], "ignore": ["note"], "max_categories": 8},
     {"features": ["a", "colour", "user.age"], "target": "b", "id": "note"},
     {"text": ["colour"], "sparse": ["n", "7"], "weight": "mass", "time": "when"},

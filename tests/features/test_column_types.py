@@ -102,6 +102,8 @@ def test_a_column_is_composed_as_each_of_its_cells_is():
     rng, characters = random.Random(0), [*INVISIBLE, *JOINERS * 9, *SPACES, *"ae é東\u0301\U0001f469" * 9]
     texts = ["".join(rng.choices(characters, k=rng.randrange(5))) for _ in range(3000)]
     assert compose_cells(pa.array(texts)[1:]).to_pylist() == list(map(compose, texts[1:]))
+    hidden = INVISIBLE + JOINERS + SPACES
+    assert [compose_cells(pa.array([own]))[0].as_py() for own in hidden] == list(map(compose, hidden))
     assert [is_composed(text) for text in texts] == [compose(text) == text for text in texts]
 
 

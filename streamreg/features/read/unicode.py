@@ -43,15 +43,26 @@ def compose_cells(array: pa.StringArray) -> pa.StringArray:
     own = data[offsets[0] : offsets[-1]]
     if not may_be_decomposed(own, 0, len(own)):
         return array
-    shown, ends = np.empty(len(own), np.uint8), np.zeros_like(offsets)
-    _copy_shown(data, offsets, _KINDS, shown, ends)
-    if ends[-1] < len(own):
+    if _may_hide(own):
+        shown, ends = np.empty(len(own), np.uint8), np.zeros_like(offsets)
+        _copy_shown(data, offsets, _KINDS, shown, ends)
         array = to_strings(own := shown[: ends[-1]], ends, valid_of(array))
     if unicodedata.is_normalized("NFC", str(own.data, errors="replace")):
         return array
     cells = (cell or b"" for cell in array.view(pa.binary()).to_pylist())
     texts = [compose(cell.decode(errors="surrogateescape")).encode(errors="surrogateescape") for cell in cells]
     return to_strings(*texts_of(strings(texts)), valid_of(array))
+
+
+@compiled
+def _may_hide(data: NDArray[np.uint8]) -> bool:
+    """A quick test for the characters in `_KINDS`, by two bytes of each."""
+    found = False
+    for at in range(u64(max(len(data) - 1, 0))):
+        pair = np.uint16(data[at]) << np.uint16(8) | data[at + u64(1)]
+        found |= (pair == 0xC2A0) | (pair == 0xC2AD) | (pair == 0xD89C) | (pair == 0xE1A0) | (pair == 0xEFBB)
+        found |= (pair == 0xE280) | (pair == 0xE281) | (pair == 0x8080)
+    return found
 
 
 @compiled
