@@ -58,6 +58,8 @@ def passed_over(counts: Mapping[str, Any]) -> str:
         "repeats": "repeats",
         "no_estimate": "predicted before any label",
         "bounded": "predictions bounded",
+        "long_texts": "texts cut short",
+        "uncrossed": "events not fully crossed",
     }
     text = "".join(f", {counts[name]:,} {note}" for name, note in notes.items() if counts[name])
     text += "".join(f", --{printable(label)} failed on {n:,}" for label, n in counts["failed_by_expression"].items())

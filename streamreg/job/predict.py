@@ -117,6 +117,7 @@ def predict_source(
             reasons, repeats = Counter(fault.reason for fault in faults), len(batch) - len(faults) - len(encoded.index)
             skipped = Counter(batch.skipped)
             counts.add(Counts(len(batch), len(encoded.index), repeats, 0, len(predicted.bounded), reasons, skipped))
+            counts.long_texts += events.long_texts
             if history:
                 missing = history.missing(encoded.rows.numbers, model.encoder.columns)
                 lacking.update({name: len(rows) for name, rows in missing.items()})
@@ -130,6 +131,7 @@ def predict_source(
             known.refuse_at(1)
         if evaluation and not (feed.exhausted or endpoint.endless):
             log.warning("It was stopped before the end of the source, so the scores are of a part.")
+    counts.uncrossed = model.encoder.expansion.uncrossed if model.encoder.expansion else 0
     if strangers:
         example = f", such as {quoted(first_stranger)}" if first_stranger else ""
         log.warning("The global model predicted %d events whose key is missing or has no model%s.", strangers, example)

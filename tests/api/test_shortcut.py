@@ -46,6 +46,7 @@ ODD = [
         "1234e567",
         12345678,
     ),
+    *("1.234", "-2.000", "12E4", "£1.2k", "5m", "\uff11\uff12", "\u200b7", "bl\u00adue", "two\u3000words"),
     *(np.float64(2.5), np.float32(0.1), np.int64(3), np.bool_(True), np.str_("red"), np.timedelta64(5, "ns")),
     *(decimal.Decimal("1.10"), fractions.Fraction(1, 2), datetime.datetime(2024, 3, 10, 18), datetime.timedelta(1)),
     *([], {}, [1.0, 2.0], ["p", "q"], {"p"}, np.array([4.0, 5.0]), {"deep": 1.5}, {"deep": "word"}, b"raw"),

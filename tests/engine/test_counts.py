@@ -68,5 +68,6 @@ def test_texts_and_crosses_past_their_limits_are_counted(tmp_path, batch_size):
     run(write_jsonl(tmp_path / "in", events), **options)
     snapshot = run(write_jsonl(tmp_path / "in", events[1:2], "a"), **options)
     assert (snapshot.counts["long_texts"], snapshot.counts["uncrossed"]) == (3, 3)
+    assert "3 texts cut short, 3 events not fully crossed" in counts_line(snapshot)
     measures = {measure.name: measure.value for measure in measures_of(snapshot, personal=False)}
     assert measures["long_texts_total"] == measures["events_uncrossed_total"] == 3
