@@ -96,7 +96,7 @@ def _reshaped_roles(tree: Tree, options: Options) -> list[str]:
 def _corrects_filter(tree: Tree, options: Options) -> bool:
     """Whether a filter that no record has passed is changed again. What it passed over must then be read again."""
     trial = tree["progress"]["trial"] if "progress" in tree else None
-    return bool(trial) and any(role in trial["roles"] for role in _reshaped_roles(tree, options))
+    return trial is not None and any(role in trial["roles"] for role in _reshaped_roles(tree, options))
 
 
 def _to_go_on_from(tree: Tree, trainer: Trainer) -> Tree:
