@@ -67,20 +67,16 @@ class ClassificationScoreboard(Scoreboard):
         self._binary = binary
 
     def _score(
-        self,
-        predictions: Floats,
-        targets: Floats,
-        weights: Floats,
-        naive: Floats,
-        cut: float,
-        records: Floats,
-        losses: Floats,
-    ) -> None:
+        self, predictions: Floats, targets: Floats, weights: Floats, naive: Floats, cut: float, records: Floats
+    ) -> Floats:
         """A probability is NaN for a class that was not yet known when its row was predicted."""
         if not self._binary:
             self.totals = self.totals.with_room(1, max(predictions.shape[1], int(targets.max()) + 1))
+        _chances(predictions, targets, naive, losses := np.empty((3, len(targets))))
+        np.negative(np.log(losses, out=losses), out=losses)  # numpy takes several logarithms at once.
         own = self.totals.sums, self.totals.by_class, self.curve.table
         _score(predictions, cut, self._binary, targets, weights, naive, *own, records, losses)
+        return losses[:2]
 
     def _add(self, totals: Totals, groups: Integers, records: Floats) -> None:
         _add_all(totals.sums, totals.by_class, groups, records)
@@ -164,15 +160,15 @@ def _choose_all(probabilities: Floats, cut: float, binary: bool, chosen: Integer
 
 
 @jitable
-def _add(sums: Floats, by_class: Floats, group: np.uint64, records: Floats, at: np.uint64) -> None:
-    weight, target, chosen = records[at, WEIGHT], u64(int(records[at, TARGET])), int(records[at, CHOSEN])
+def _add(sums: Floats, by_class: Floats, group: np.uint64, record: Any) -> None:
+    weight, target, chosen = record[WEIGHT], u64(int(record[TARGET])), int(record[CHOSEN])
     sums[group, EVENTS] += 1
     sums[group, WEIGHT] += weight
     sums[group, CALIBRATED] += weight
     for column in range(PREDICTED, CHOSEN):
-        sums[group, column] += weight * records[at, column]
+        sums[group, column] += weight * record[column]
     by_class[group, target, ACTUAL] += weight
-    by_class[group, target, CORRECT] += weight * records[at, HIT]
+    by_class[group, target, CORRECT] += weight * record[HIT]
     if chosen != NO_CLASS:
         by_class[group, u64(chosen), CALLED] += weight
 
@@ -181,7 +177,26 @@ def _add(sums: Floats, by_class: Floats, group: np.uint64, records: Floats, at: 
 def _add_all(sums: Floats, by_class: Floats, groups: Integers, records: Floats) -> None:
     for row in range(len(records)):
         if groups[row] >= 0:
-            _add(sums, by_class, u64(groups[row]), records, u64(row))
+            _add(sums, by_class, u64(groups[row]), records[row])
+
+
+@jitable
+def _is_repeat(naive: Floats, row: int, target: float) -> Any:
+    return (naive[row, _KNOWN_LABELS] > 0) & (target == naive[row, LAST])
+
+
+@compiled
+def _chances(predictions: Floats, targets: Floats, naive: Floats, chances: Floats) -> None:
+    """The probability that each label was given: a row for the model, and one for each baseline."""
+    for row in range(len(targets)):
+        target, known, labels = int(targets[row]), _known_classes(predictions, row), naive[row, _KNOWN_LABELS]
+        classes, repeated = max(known + (target >= known), 2), _is_repeat(naive, row, targets[row])
+        repeats = naive[row, MASS] + 1
+        chances[0, row] = max(predictions[row, u64(target)], FLOOR) if target < known else 1 / classes
+        chances[1, row] = (naive[row, COUNT] + 1) / (labels + classes)
+        # By arithmetic, since a branch on the label would often be mispredicted.
+        cases = repeated * repeats * (classes - 1) + (1 - repeated) * (labels + 2 - repeats)
+        chances[2, row] = cases / ((labels + 2) * (classes - 1))
 
 
 @compiled
@@ -198,21 +213,21 @@ def _score(
     records: Floats,
     losses: Floats,
 ) -> None:
+    unrecorded, outputs = len(targets) - len(records), predictions.shape[1]
     for row in range(len(targets)):
-        at = u64(max(row + len(records) - len(targets), 0))  # Those that get no record pass through the first.
-        target, weight, known = int(targets[row]), weights[row], _known_classes(predictions, row)
-        chosen, classes = _choose(predictions, row, known, cut, binary), max(known + (target >= known), 2)
-        labels = naive[row, _KNOWN_LABELS]
-        repeated, repeat_rate = (labels > 0) & (target == naive[row, LAST]), (naive[row, MASS] + 1) / (labels + 2)
-        loss = -math.log(max(predictions[row, u64(target)], FLOOR) if target < known else 1 / classes)
-        of_prior = -math.log((naive[row, COUNT] + 1) / (labels + classes))
-        of_last = -math.log(repeat_rate if repeated else (1 - repeat_rate) / (classes - 1))
+        target, weight, known = targets[row], weights[row], _known_classes(predictions, row)
+        chosen = _choose(predictions, row, known, cut, binary)
         watched = 1 if binary else chosen
-        records[at, TARGET], records[at, WEIGHT], records[at, CHOSEN] = target, weight, chosen
-        records[at, PREDICTED] = predictions[row, u64(watched)] if 0 <= watched < known else 0.0
-        records[at, OBSERVED], records[at, HIT] = target == watched, target == chosen
-        records[at, LOSS], records[at, PRIOR_LOSS], records[at, LAST_LOSS] = loss, of_prior, of_last
-        records[at, PRIOR_HIT], records[at, LAST_HIT] = (labels > 0) & (target == naive[row, USUAL]), repeated
-        _add(sums, by_class, u64(0), records, at)
-        losses[0, row], losses[1, row] = loss, of_prior
+        predicted = predictions[row, u64(watched)] if 0 <= watched < known else 0.0
+        loss, of_prior, of_last = losses[0, row], losses[1, row], losses[2, row]
+        prior_hit = (naive[row, _KNOWN_LABELS] > 0) & (target == naive[row, USUAL])
+        hits = 1.0 * (target == chosen), 1.0 * prior_hit, 1.0 * _is_repeat(naive, row, target)
+        record = (target, weight, predicted, 1.0 * (target == watched), loss, of_prior, of_last, *hits, 1.0 * chosen)
+        _add(sums, by_class, u64(0), record)
         extend(curve, weight, loss, of_prior, of_last)
+        if row >= unrecorded:
+            at, first_class = u64(row - unrecorded), records.shape[1] - outputs
+            for column in range(CHOSEN + 1):
+                records[at, column] = record[column]
+            for number in range(outputs):
+                records[at, u64(first_class + number)] = predictions[row, number] if number < known else 0.0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -34,17 +35,11 @@ class RegressionScoreboard(Scoreboard):
         self._tolerance = settings.tolerance
 
     def _score(
-        self,
-        predictions: Floats,
-        targets: Floats,
-        weights: Floats,
-        naive: Floats,
-        cut: float,
-        records: Floats,
-        losses: Floats,
-    ) -> None:
-        tolerance = float(self._tolerance or 0)
+        self, predictions: Floats, targets: Floats, weights: Floats, naive: Floats, cut: float, records: Floats
+    ) -> Floats:
+        tolerance, losses = float(self._tolerance or 0), np.empty((2, len(targets)))
         _score(predictions, targets, weights, naive, tolerance, self.totals.sums, self.curve.table, records, losses)
+        return losses
 
     def _add(self, totals: Totals, groups: Integers, records: Floats) -> None:
         _add_all(totals.sums, groups, records)
@@ -78,16 +73,17 @@ class RegressionScoreboard(Scoreboard):
 
 
 @jitable
-def _add(sums: Floats, group: np.uint64, records: Floats, at: np.uint64) -> None:
+def _add(sums: Floats, group: np.uint64, record: Any) -> None:
     """The mean and the sum of squares go by Welford's method, so a constant target has no spread at all."""
-    weight, earlier = records[at, WEIGHT], sums[group, WEIGHT]
+    weight, earlier = record[WEIGHT], sums[group, WEIGHT]
     sums[group, EVENTS] += 1
     if weight > 0:
-        for column in range(SHARED if math.isnan(records[at, PREDICTED]) else PREDICTED, SHARED):
-            sums[group, column] += weight * records[at, column]
+        if not math.isnan(record[PREDICTED]):
+            sums[group, PREDICTED] += weight * record[PREDICTED]
+            sums[group, OBSERVED] += weight * record[OBSERVED]
         for column in range(SQUARED, MEAN):
-            sums[group, column] += min(weight * records[at, column], LARGEST)
-        share, surprise = weight / (earlier + weight), records[at, TARGET] - sums[group, MEAN]
+            sums[group, column] += min(weight * record[column], LARGEST)
+        share, surprise = weight / (earlier + weight), record[TARGET] - sums[group, MEAN]
         sums[group, WEIGHT] = earlier + weight
         sums[group, MEAN] += share * surprise
         sums[group, TSS] += min(earlier * share * surprise**2, LARGEST)
@@ -97,7 +93,7 @@ def _add(sums: Floats, group: np.uint64, records: Floats, at: np.uint64) -> None
 def _add_all(sums: Floats, groups: Integers, records: Floats) -> None:
     for row in range(len(records)):
         if groups[row] >= 0:
-            _add(sums, u64(groups[row]), records, u64(row))
+            _add(sums, u64(groups[row]), records[row])
 
 
 @compiled
@@ -112,17 +108,17 @@ def _score(
     records: Floats,
     losses: Floats,
 ) -> None:
+    unrecorded = len(targets) - len(records)
     for row in range(len(targets)):
-        at = u64(max(row + len(records) - len(targets), 0))  # Those that get no record pass through the first.
-        target, weight, informed = targets[row], weights[row], naive[row, MASS] > 0
-        error = abs(target - predictions[row, 0])
+        target, weight, predicted, informed = targets[row], weights[row], predictions[row, 0], naive[row, MASS] > 0
+        error = abs(target - predicted)
         squared = min(error**2, LARGEST)
         of_mean = (target - naive[row, USUAL]) ** 2 if informed else squared
         of_last = (target - naive[row, LAST]) ** 2 if informed else squared
-        records[at, TARGET], records[at, WEIGHT] = target, weight
-        records[at, PREDICTED], records[at, OBSERVED] = predictions[row, 0], target
-        records[at, SQUARED], records[at, ABSOLUTE], records[at, BEYOND] = squared, error, error > tolerance
-        records[at, MEAN_SQUARED], records[at, LAST_SQUARED] = of_mean, of_last
-        _add(sums, u64(0), records, at)
+        record = target, weight, predicted, target, squared, error, 1.0 * (error > tolerance), of_mean, of_last
+        _add(sums, u64(0), record)
         losses[0, row], losses[1, row] = squared, of_mean
         extend(curve, weight, squared, of_mean, of_last)
+        if row >= unrecorded:
+            for column in range(MEAN):
+                records[u64(row - unrecorded), column] = record[column]

@@ -11,7 +11,7 @@ from streamreg.metrics.curve import Curve
 from streamreg.metrics.ranking import reliability
 from streamreg.metrics.segments import segment_names
 from streamreg.metrics.totals import EVENTS, OBSERVED, PREDICTED, WEIGHT, Totals, add_optional, ratio
-from streamreg.metrics.window import Window
+from streamreg.metrics.window import Window, widened
 from streamreg_base.rows import Floats, Integers
 
 Scores = dict[str, float | None]
@@ -69,15 +69,13 @@ class Scoreboard(ABC):
         for each of those values, and `segments` has each event's number, or -1, for each column.
         """
         count, wanted = len(targets), self.window.wanted(targets)
-        losses, outputs = np.empty((2, count)), predictions.shape[1] * bool(self.classes)
+        outputs = predictions.shape[1] * bool(self.classes)
         if not count:
-            return losses
+            return np.empty((2, 0))
         # Of a large batch, only the events that the window will keep need a record of their own.
         records = np.empty((count if segments else wanted, self._first_class + outputs))
-        self._score(predictions, targets, weights, naive, cut, records, losses)
+        losses = self._score(predictions, targets, weights, naive, cut, records)
         latest = records[-wanted:]
-        if outputs:
-            np.fmax(predictions[-wanted:], 0, out=latest[:, self._first_class :])
         if optional is not None:
             latest[:, self.width : self._first_segment] = optional[:, -wanted:].T
             add_optional(self.totals.optional, np.zeros(count, np.int64), weights, optional)
@@ -188,8 +186,7 @@ class Scoreboard(ABC):
         return Totals.zeros(groups, self.sums_width, self.classes, len(self.optional))
 
     def _records(self) -> Floats:
-        records, width = self.window.rows(), self._first_class + self.classes
-        return records if records.shape[1] >= width else np.pad(records, ((0, 0), (0, width - records.shape[1])))
+        return widened(self.window.rows(), self._first_class + self.classes)
 
     def _sum_up(self, records: Floats, groups: Integers, count: int) -> Totals:
         totals = self._zeros(count)
@@ -216,16 +213,12 @@ class Scoreboard(ABC):
 
     @abstractmethod
     def _score(
-        self,
-        predictions: Floats,
-        targets: Floats,
-        weights: Floats,
-        naive: Floats,
-        cut: float,
-        records: Floats,
-        losses: Floats,
-    ) -> None:
-        """Add the events to the totals and the curve, and begin the `records`, which are of the last ones."""
+        self, predictions: Floats, targets: Floats, weights: Floats, naive: Floats, cut: float, records: Floats
+    ) -> Floats:
+        """Add the events to the totals and the curve, and return what `score` does.
+
+        The `records` are of the last events. It writes all of each but the optional values and the segments.
+        """
 
     @abstractmethod
     def _add(self, totals: Totals, groups: Integers, records: Floats) -> None:
