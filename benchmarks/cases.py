@@ -103,6 +103,8 @@ FEATURES = [
     Case("a filter and three derived columns", _5M, "", None, _SHAPING),
     Case("--expand", _1M, "river expand", 10, "--expand"),
     Case("two challengers", _2M, "", None, "--challenger a:optimizer=adam --challenger b:model=lasso"),
+    Case("two --segment columns and a --baseline", Stream(5_000_000, 10, 15), "vw", 3, "--segment s0,s1 --baseline x0"),
+    Case("evaluate", _5M, "vw -t", None, command="evaluate"),
     Case("--drift", _5M, "", None, "--drift"),
     Case("predict", _5M, f"vw -t -p {OUT}", None, f"--predictions {OUT}", command="predict"),
     Case("fit, linear", _1M, "scikit-learn linear", 2, command="fit"),

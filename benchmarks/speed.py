@@ -41,11 +41,11 @@ class Bench:
         path = case.stream.file(self._data, case.format)
         target = [] if case.format in ("vw", "libsvm") else ["--target", "y"]
         self._clear()
-        if case.command == "predict":
+        if case.command in ("predict", "evaluate"):
             state = self._words(STATE)
             small = case.stream._replace(rows=100).file(self._data, case.format)
             measure([*STREAMREG, "run", small, *target, "--checkpoint", *state])
-            return measure([*STREAMREG, "predict", *state, path, *self._words(case.options)])
+            return measure([*STREAMREG, case.command, *state, path, *self._words(case.options)])
         command = [*STREAMREG, case.command, "-" if case.piped else path, *target, *self._words(case.options), "--json"]
         cost = measure(piped(path, command) if case.piped else command, **environment)
         summary = json.loads(cost.stdout)

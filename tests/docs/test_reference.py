@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from streamreg.server.measures import SCORES
+from streamreg.server.scores import SCORES
 from tests.docs.reference import PAGES, ROOT, current
 
 DOCUMENTS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -15,7 +15,8 @@ def test_the_tables_are_those_of_the_code(page):
 
 def test_every_score_is_described():
     tables = (ROOT / "docs/metrics.md").read_text().partition("## Other")[0]
-    assert set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", tables, re.MULTILINE)))) == set(SCORES)
+    named = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", tables, re.MULTILINE))))
+    assert named == {re.sub(r"(?<=baseline_column_)(?!skill|share).*", "LOSS", name) for name in SCORES}
 
 
 @pytest.mark.parametrize("document", DOCUMENTS, ids=lambda path: path.name)
