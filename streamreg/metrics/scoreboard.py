@@ -174,8 +174,9 @@ class Scoreboard(ABC):
             window = state["window"].copy()
             for at, column in enumerate(self.by_segment, self._first_segment):
                 theirs, groups = Totals(**state["by_segment"][column]), own.segments[column]
-                window[:, at], groups = groups[window[:, at].astype(np.int64)], groups[: len(theirs.sums)]
-                self.by_segment[column] = self.by_segment[column].with_room(int(groups.max()) + 1, classes)
+                window[:, at] = np.append(groups, -1)[window[:, at].astype(np.int64)]  # -1 stands for itself.
+                groups = groups[: len(theirs.sums)]
+                self.by_segment[column] = self.by_segment[column].with_room(int(groups.max(initial=-1)) + 1, classes)
                 self._merge_totals(self.by_segment[column], theirs, groups, own.classes)
             windows.append(self._renumbered(window, own.classes))
         # Each worker's events are taken to be evenly spread over the round, so the window holds its share of them.
