@@ -39,7 +39,7 @@ def evaluate(checkpoint: str, source: str, options: Options, plot: Path | None, 
 def _report(evaluated: "Evaluated") -> str:
     from streamreg.cli.report import number, passed_over, rejections, reliability_table, segments_table, table
 
-    summary, settings = evaluated.summary, evaluated.evaluation.model.settings
+    summary, settings = evaluated.summary, evaluated.evaluator.model.settings
     counts = f"{summary['scored']:,} events scored, {rejections(summary)}"
     counts += f", {summary['unlabelled']:,} without a label" * bool(summary["unlabelled"]) + passed_over(summary)
     parts = [counts, table([("", "overall"), *((name, number(own)) for name, own in summary["overall"].items())])]

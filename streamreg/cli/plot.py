@@ -97,7 +97,7 @@ def _figure(snapshot: "Snapshot") -> "Figure":
 def _evaluation_figure(evaluated: "Evaluated") -> "Figure":
     from streamreg.engine.optional_scores import own_loss_name
 
-    summary, model, board = evaluated.summary, evaluated.evaluation.model, evaluated.evaluation.board
+    summary, model, board = evaluated.summary, evaluated.evaluator.model, evaluated.evaluator.board
     columns, loss = list(summary["segments"].items())[:SEGMENT_PANELS], own_loss_name(model.settings)
     figure, panels = _panels(model, f"on {summary['scored']:,} events", (1.75, 1.25, *[1] * len(columns)))
     _draw_curve(panels[0], board.curve, model.encoder.classifies, "events, none of them learned")

@@ -29,7 +29,7 @@ SAMPLE_NUMBERS = 1 << 24
 _LATE = "it has a target but no features, and `evaluate` joins no late labels; give each event its label"
 
 
-class Evaluation:
+class Evaluator:
     def __init__(self, model: Model, settings: MetricSettings) -> None:
         """It changes the recent losses of the model's keys, so give it a model that is not saved again."""
         self.model, self._scores = model, Scorekeeper(model, settings, window=Sample(SAMPLE_NUMBERS))

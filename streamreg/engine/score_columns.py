@@ -62,7 +62,7 @@ class ScoreColumns:
     def note_values(self, cells: ScoreCells) -> None:
         """For `warn_of_absent`. Without a header, nothing else would show that a name is misspelt."""
         if self._unseen:
-            present = [own.keys.any() for own in cells.segments]
+            present = [bool(own.keys.any()) for own in cells.segments]
             present += [] if cells.baseline is None else [not np.isnan(cells.baseline).all()]
             self._unseen -= {at for at, has_any in enumerate(present) if has_any}
 

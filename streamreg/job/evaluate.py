@@ -6,7 +6,7 @@ import threading
 from typing import Any, NamedTuple
 
 from streamreg.engine.counts import Counts
-from streamreg.engine.evaluation import Evaluation
+from streamreg.engine.evaluation import Evaluator
 from streamreg.engine.settings import RecordSettings
 from streamreg.features.roles import fold
 from streamreg.job.endpoints import sink_endpoints
@@ -20,7 +20,7 @@ from streamreg_connectors.source import Source
 
 
 class Evaluated(NamedTuple):
-    evaluation: Evaluation
+    evaluator: Evaluator
     summary: dict[str, Any]
     """What `evaluate --json` prints."""
 
@@ -28,11 +28,11 @@ class Evaluated(NamedTuple):
 def evaluate_job(model: Model, location: str | Source, options: Options, stop: threading.Event) -> Evaluated:
     """`options` are of `EVALUATE_GROUPS`. The model is changed, though not in what it predicts."""
     settings = options[EvaluationSettings]
-    evaluation = Evaluation(_with_target(model, settings.target), build(MetricSettings, as_values(settings)))
+    evaluator = Evaluator(_with_target(model, settings.target), build(MetricSettings, as_values(settings)))
     places, records = sink_endpoints(options, None), options[RecordSettings]
-    counts = predict_source(evaluation.model, location, options, stop, places, records, evaluation=evaluation)
-    evaluation.check_end()
-    return Evaluated(evaluation, _summary(counts, evaluation.board.events) | evaluation.summary())
+    counts = predict_source(evaluator.model, location, options, stop, places, records, evaluator=evaluator)
+    evaluator.check_end()
+    return Evaluated(evaluator, _summary(counts, evaluator.board.events) | evaluator.summary())
 
 
 def _summary(predicted: Counts, scored: int) -> dict[str, Any]:

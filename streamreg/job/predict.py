@@ -29,7 +29,7 @@ from streamreg_connectors.endpoint import Endpoint
 from streamreg_connectors.source import Batch, Reading, Source
 
 if TYPE_CHECKING:
-    from streamreg.engine.evaluation import Evaluation
+    from streamreg.engine.evaluation import Evaluator
 
 log = logging.getLogger(__name__)
 
@@ -64,17 +64,17 @@ def predict_source(
     places: Mapping[str, Endpoint],
     records: RecordSettings,
     keep: tuple[str, ...] = (),
-    evaluation: "Evaluation | None" = None,
+    evaluator: "Evaluator | None" = None,
 ) -> Counts:
-    """`places` are the sinks, by role. Only for an `evaluation` are the labels read."""
+    """`places` are the sinks, by role. Only for an `evaluator` are the labels read."""
     endpoint, read_events = (
         options.endpoint(location),
-        model.encoder.read if evaluation else model.encoder.read_unlabelled,
+        model.encoder.read if evaluator else model.encoder.read_unlabelled,
     )
     counts, header, strangers, first_stranger = Counts(), list[str](), 0, ""
     unique, known = repeat_filter(options[UniqueSettings], model), None
     overrides = {name: value for name, value in as_values(records).items() if value is not None}
-    shaper = model.encoder.shaper(bool(evaluation), dataclasses.replace(model.features, **overrides).shaping)
+    shaper = model.encoder.shaper(bool(evaluator), dataclasses.replace(model.features, **overrides).shaping)
     history, lacking = model.encoder.history, Counter[str]()
     check = shaping_check(shaper, refuses=True)
     if model.encoder.columns or len(model.encoder.vocabulary):
@@ -91,7 +91,7 @@ def predict_source(
         stack.callback(stop.set)
         reading = _keeping(model.encoder.reading_for_prediction(options[BatchSettings].batch_size), keep)
         reading = dataclasses.replace(reading, learning=False)
-        columns, scored = unique.columns if unique else None, evaluation.columns if evaluation else None
+        columns, scored = unique.columns if unique else None, evaluator.columns if evaluator else None
         feed = Feed(source, {}, reading, read_events, stop, unique=columns, shaper=shaper, scored=scored)
         for delivery in stack.enter_context(feed):
             batch, events = delivery.batch, delivery.events
@@ -100,20 +100,20 @@ def predict_source(
                 counts.add_shaped(delivery.shaped)
             if batch.has_header and header != (header := batch.columns.schema.names):
                 _check_header(model, batch, keep)
-                for part in filter(None, (columns, evaluation)):
-                    part.check_header(header, printable(str(batch.origin.get("file", "the source"))))
+                for check_header in (part.check_header for part in (columns, evaluator) if part):
+                    check_header(header, printable(str(batch.origin.get("file", "the source"))))
             model.encoder.resolve_for_prediction(events)
             if known:
                 known.check(delivery)
-            if evaluation:
-                targets = evaluation.targets_of(events)
+            if evaluator:
+                targets = evaluator.targets_of(events)
             if unique and delivery.fingerprints is not None:
                 events.repeats = unique.mark(delivery.fingerprints, events, model)
             predicted, encoded, faults = predict_events(model, events)
             model.encoder.health.count_strays(events, encoded.index, model.encoder.columns, [])  # It warns.
             outputs.write(delivery, [predicted], faults)
-            if evaluation:
-                evaluation.add(delivery, targets, encoded, predicted, faults)
+            if evaluator:
+                evaluator.add(delivery, targets, encoded, predicted, faults)
             reasons, repeats = Counter(fault.reason for fault in faults), len(batch) - len(faults) - len(encoded.index)
             skipped = Counter(batch.skipped)
             counts.add(Counts(len(batch), len(encoded.index), repeats, 0, len(predicted.bounded), reasons, skipped))
@@ -129,7 +129,7 @@ def predict_source(
             check.check_end(needs_events=False)
         if known and feed.exhausted:
             known.refuse_at(1)
-        if evaluation and not (feed.exhausted or endpoint.endless):
+        if evaluator and not (feed.exhausted or endpoint.endless):
             log.warning("It was stopped before the end of the source, so the scores are of a part.")
     counts.uncrossed = model.encoder.expansion.uncrossed if model.encoder.expansion else 0
     if strangers:

@@ -89,8 +89,8 @@ class ClassificationScoreboard(Scoreboard):
         targets, weights = records[:, TARGET].astype(np.int64), records[:, WEIGHT]
         scored = [positive] if self._binary else np.unique(targets[weights > 0]).tolist()
         found = [areas(records[:, self._first_class + number], targets == number, weights) for number in scored]
-        roc, precision = ([own[at] for own in found if own[at] is not None] for at in range(2))
-        return {"roc_auc": ratio(np.sum(roc), len(roc)), "pr_auc": ratio(np.sum(precision), len(precision))}
+        roc, precision = ([area for area in (own[at] for own in found) if area is not None] for at in range(2))
+        return {"roc_auc": ratio(math.fsum(roc), len(roc)), "pr_auc": ratio(math.fsum(precision), len(precision))}
 
     def _merge_totals(self, totals: Totals, theirs: Totals, groups: Integers, classes: Integers) -> None:
         sums, known = theirs.sums.copy(), np.flatnonzero(classes[: theirs.by_class.shape[1]] >= 0)

@@ -22,6 +22,11 @@ LONGEST_NAME = 100
 class SegmentValues:
     """Values past the limit share the segment OTHER. None ever loses its own, so each one's scores are exact."""
 
+    spellings: list[str]
+    _keys: Keys
+    _table: Table
+    _warned: bool
+
     def __init__(self, column: str, limit: int) -> None:
         self._column, self._limit = column, limit
         self.restore({"keys": np.empty(0, np.uint64), "spellings": []})
