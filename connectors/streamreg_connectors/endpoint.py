@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from streamreg_base.errors import UsageError, printable
 
 if TYPE_CHECKING:  # They bring in pyarrow, which `--help` does without.
+    import threading
+
     from streamreg_connectors.sink import Sink
     from streamreg_connectors.source import Source
 
@@ -20,6 +22,10 @@ class Endpoint(ABC):
     """Its events never mark their own target, so a job without `--target` can be refused before any has come."""
     has_timestamps = False
     """Its records have times of their own."""
+    takes_many_writers = False
+    """As a sink, it can be written by all workers at once."""
+    has_partitions = False
+    """Its records lie in numbered partitions, so two such sources can be partitioned alike."""
     how_to_end: str | None = None
     """The option that makes an endless source end."""
 
@@ -70,6 +76,10 @@ class Endpoint(ABC):
     def check_shareable(self, workers: int) -> None:
         """Workers each read a share, and read it again after a failure."""
         raise UsageError("--workers needs files or a topic, which can be shared out and read again; a pipe cannot")
+
+    def partition_counts(self, stop: "threading.Event") -> dict[str, int]:
+        """By topic, if it `has_partitions`."""
+        return {}
 
     def refuse_empty(self) -> None:  # noqa: B027
         """A new job's source has ended with no record. Raise `UsageError` if that shows it to be the wrong one."""

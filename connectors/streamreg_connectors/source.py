@@ -64,6 +64,8 @@ class Batch:
     """Columns that the format itself marks as the `target`, `weight` or `id`."""
     skipped: Mapping[str, int] = field(default_factory=dict)
     """How many lines of each kind in `SKIPS` the chunk moves the position past. A batch with no rows may have some."""
+    partition: int = 0
+    """A number below 2³² that all batches of one file have, whatever it is renamed to. Kafka's is in `origin`."""
 
     def __len__(self) -> int:
         return int(self.columns.num_rows)
@@ -97,6 +99,8 @@ class Reading:
     """Chunks of text may be so many times their usual size, as each batch has a higher fixed cost."""
     learning: bool = True
     """If not, nothing is harmed by reading an event twice, so copies of a file are read too."""
+    by_partition: bool = False
+    """Share i of n must be the partitions, or files, whose numbers are i modulo n: the job keeps state for each."""
     respell: Callable[[Sequence[str]], list[str]] = list
     """The job's spelling of each name in a header or schema. Called on the source's thread, in reading order, before
     `wanted` and `verbatim` are asked of those names."""
@@ -124,6 +128,10 @@ class Source(ABC):
         Runs on a thread of its own. A chunk may hold no rows, to move the position. Whatever has arrived is yielded
         without waiting for more. Raises `UsageError` if the source cannot go on from `position`.
         """
+
+    def finished(self, position: Position) -> list[int]:
+        """The `Batch.partition` of each file that is read to its end at `position`."""
+        return []
 
     def would_read(self, path: str) -> bool:
         """Whether this file, or the files in this folder, would be read as events."""

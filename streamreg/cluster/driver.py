@@ -1,19 +1,23 @@
 """The run loop with workers: hand out the model, gather the reports, merge them, and commit as one process does."""
 
 import dataclasses
+import itertools
 import logging
 import math
 import threading
 import time
+from collections.abc import Collection
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 from streamreg.cluster.actors import WorkerPool
+from streamreg.cluster.draft import Draft
 from streamreg.cluster.pace import Pace
 from streamreg.cluster.rounds import Base, Order, Report
-from streamreg.cluster.shares import Share, joined_position, joined_status
+from streamreg.cluster.shares import Share, joined_status
 from streamreg.engine.commit import EVENTS
 from streamreg.engine.feed import TICK
+from streamreg.engine.handover import DriverPartitions
 from streamreg.engine.housekeeping import Housekeeping
 from streamreg_base.measures import Measure
 from streamreg_connectors.source import Status
@@ -22,27 +26,42 @@ log = logging.getLogger(__name__)
 
 PATIENCE = 5.0
 """Seconds that the others wait for a late worker, before they go on without its round."""
+_MORE_PATIENCE = 6
+"""They wait so many times as long for one that owes its state, as they would have to go back."""
 _GRACE = 0.05
 """Seconds that the others may go on once one worker's round is full."""
 _REST = 0.25
 """Seconds to wait after turns in which no worker had events waiting."""
 _REMIND_SECONDS = 30.0
 
+Reports = list[tuple[Share, Report]]
+
 
 class Driver:
-    def __init__(self, housekeeping: Housekeeping, pool: WorkerPool, pace: Pace) -> None:
-        self._housekeeping, self._trainer, self._sinks = housekeeping, housekeeping.trainer, housekeeping.outputs.sinks
-        self._pool, self._pace = pool, pace
+    def __init__(
+        self,
+        housekeeping: Housekeeping,
+        partitions: DriverPartitions,
+        pool: WorkerPool,
+        pace: Pace,
+        sources: Collection[str],
+    ) -> None:
+        """`sources` are the roles of those that the workers read."""
+        self._housekeeping, self._trainer, self._partitions = housekeeping, housekeeping.trainer, partitions
+        self._pool, self._pace, self._sources = pool, pace, sources
         self._shares = [Share(index, pool.ping(index)) for index in range(pool.size)]
-        self._start = housekeeping.position
-        self._number, self._serving = 0, ""
+        self._draft = Draft(housekeeping, partitions, self._shares)
+        self._number, self._serving, self._base_numbers = 0, "", itertools.count()
         self._base: object = None
+        self._turns_until = 0
+        """Workers take turns until so many records are read, to go through rounds that could not be merged."""
         self._told, self._remind_at = True, time.monotonic() + _REMIND_SECONDS
         self._repeated, self._round_seconds, self._merge_seconds = 0, 0.0, 0.0
+        self._age, self._settled_events = 0.0, self._trainer.model.events
 
-    def status(self) -> Status:
-        """Called from any thread."""
-        status, present = joined_status(self._shares), sum(share.away is None for share in self._shares)
+    def status(self, role: str = EVENTS) -> Status:
+        """Of a source or a sink that the workers share. Called from any thread."""
+        status, present = joined_status(self._shares, role), sum(share.away is None for share in self._shares)
         own = [
             Measure("workers", "The number of --workers.", len(self._shares)),
             Measure("workers_up", "Workers that are running and answer in time.", present),
@@ -56,8 +75,9 @@ class Driver:
                 "Rounds of one worker that were dropped, to be read again.",
                 self._repeated,
             ),
+            *self._partitions.measures(),
         ]
-        return dataclasses.replace(status, measures=[*status.measures, *own])
+        return dataclasses.replace(status, measures=[*status.measures, *own]) if role == EVENTS else status
 
     def run(self, stop: threading.Event) -> None:
         """Until every share ends, or `stop` is set. After a failure in learning or writing, nothing is committed."""
@@ -65,23 +85,29 @@ class Driver:
         self._await([share.away for share in self._shares if share.away], stop)
         while not stop.is_set() and not all(share.ended for share in self._shares):
             shares = self._present()
-            if shares and not self._pace.takes_turns(self._trainer.read):
+            if shares and not self._takes_turns():
                 self._round(shares, stop)
             elif not self._take_turns(shares, stop):
                 stop.wait(min(self._pace.seconds, _REST))
                 self._keep_house()
+        self._settle()
         self._housekeeping.finish()
-        closing = [self._pool.call(s.index, "close", s.position) for s in self._shares if s.away is None]
+        closing = [self._pool.call(s.index, "close", s.positions) for s in self._shares if s.away is None]
         wait(closing, PATIENCE)
 
     def _keep_house(self) -> None:
         """Checkpoints and snapshots, as they fall due. The workers' sources are told of each checkpoint."""
+        if self._draft.is_open:
+            return
+        # What is served misses the events since the last settled round, so it leans less on the latest labels.
+        self._trainer.model.set_age(self._age)
         self._housekeeping.run_due()
+        self._trainer.model.set_age(0)
         if not self._told and self._housekeeping.is_saved:
             self._told = True
             for share in self._shares:
-                if share.position and share.away is None:
-                    self._pool.call(share.index, "commit", share.position)
+                if share.positions and share.away is None:
+                    self._pool.call(share.index, "commit", share.positions)
 
     def _await(self, starts: list[Future[Any]], stop: threading.Event) -> None:
         """Wait for all the workers to start, but not for long once the first has."""
@@ -105,44 +131,57 @@ class Driver:
             )
         return [share for share in self._shares if share.away is None and not share.ended]
 
+    def _takes_turns(self) -> bool:
+        return self._pace.takes_turns(self._trainer.read) or self._trainer.read < self._turns_until
+
     def _take_turns(self, shares: list[Share], stop: threading.Event) -> bool:
         """A round for each worker alone. Returns whether more events are waiting."""
         busy = False
         for share in shares:
-            if stop.is_set() or not self._pace.takes_turns(self._trainer.read):
+            if stop.is_set() or not self._takes_turns() or share.away:
                 return True
             busy |= self._round([share], stop)
         return busy
 
     def _round(self, shares: list[Share], stop: threading.Event) -> bool:
         """Returns whether a worker has more events waiting, or has ended its share."""
-        began, model = time.monotonic(), self._trainer.model
-        if self._base is None or self._serving != model.serving:
-            self._base, self._serving = self._pool.broadcast(Base(self._number, self._trainer.fork())), model.serving
-        self._number += 1
-        calls = {self._pool.call(s.index, "learn", self._order(s), self._base): s for s in shares}
+        began, self._number = time.monotonic(), self._number + 1
+        calls = self._send_orders(shares)
         reports = self._gather(calls, stop)
-        usable = self._usable(reports)
-        for share, _ in reports:
-            share.receipt = None
-        self._repeated += len(calls) - len(usable)
-        self._take(usable)
+        usable = self._merge(shares, reports)
+        failure = next((report.failure for _, report in usable if report.failure), None)
+        if failure or self._draft.is_due or 0 < self._turns_until <= self._trainer.read:
+            self._settle()
         seconds = time.monotonic() - began
         self._round_seconds += seconds
         self._merge_seconds += max(seconds - max((report.seconds for _, report in reports), default=seconds), 0.0)
-        if failure := next((report.failure for _, report in usable if report.failure), None):
+        if failure:
             self._housekeeping.finish()
             raise failure
         return any(report.full or report.ended for _, report in reports)
 
-    def _order(self, share: Share) -> Order:
-        seconds, events, batch_size = self._pace.for_each(len(self._shares), self._trainer.read)
-        if share.receipt is not None and share.batch_size == batch_size:
-            return Order(self._number, share.receipt, seconds, events, batch_size)
-        share.start_again(batch_size)
-        return Order(self._number, self._housekeeping.position, seconds, events, batch_size)
+    def _current_base(self) -> object:
+        if self._base is None or self._serving != self._trainer.model.serving:
+            base = Base(next(self._base_numbers), self._trainer.fork(), self._draft.proof)
+            self._base, self._serving = self._pool.broadcast(base), self._trainer.model.serving
+        return self._base
 
-    def _gather(self, calls: dict[Future[Any], Share], stop: threading.Event) -> list[tuple[Share, Report]]:
+    def _send_orders(self, shares: list[Share]) -> dict[Future[Any], Share]:
+        seconds, events, batch_size = self._pace.for_each(len(self._shares), self._trainer.read)
+        calls, base, common = {}, self._current_base(), None
+        for share in shares:
+            positions, dealt = None, list[object]()
+            if share.receipt is None:
+                common = common or self._pool.broadcast(self._partitions.common())
+                dealt = [common, self._partitions.held_by(share.index)]
+            if share.receipt is None or share.batch_size != batch_size:
+                share.open_anew(batch_size, self._sources)
+                positions = self._draft.positions
+            order = Order(self._number, share.receipt, positions, seconds, events, batch_size)
+            calls[self._pool.call(share.index, "learn", order, base, *dealt)] = share
+        return calls
+
+    def _gather(self, calls: dict[Future[Any], Share], stop: threading.Event) -> Reports:
         """The reports that come in time. Once one worker's round is full, the others are told to end theirs."""
         reports: dict[int, Report] = {}
         pending, deadline = dict(calls), time.monotonic() + self._pace.seconds
@@ -160,44 +199,78 @@ class Driver:
                     late_from = min(late_from, max(now, deadline))
                     share.patience = max(1.0, share.patience * 0.99)
                 else:
-                    log.warning("Worker %d was lost. Its events since the last merge will be read again.", share.index)
-                    share.leave(self._pool.ping(share.index))
+                    self._give_up(share, is_late=False)
             if not hurried and (now >= hurry_at or stop.is_set()):
                 hurried, late_from = True, min(late_from, now)
                 for share in pending.values():
                     self._pool.call(share.index, "hurry", self._number)
             for call, share in list(pending.items()):
-                if now - late_from > PATIENCE * (1.0 if stop.is_set() else share.patience):
-                    log.info("Worker %d is late. The others go on, and it will read its events again.", share.index)
-                    del pending[call]
-                    share.patience *= 2  # Or one that is always slow would never be merged.
-                    share.leave(self._pool.ping(share.index))
+                patience = 1.0 if stop.is_set() else share.patience * (_MORE_PATIENCE if share.owes_state else 1)
+                if now - late_from > PATIENCE * patience:
+                    self._give_up(pending.pop(call), is_late=True)
         return [(self._shares[index], reports[index]) for index in sorted(reports)]
 
-    def _usable(self, reports: list[tuple[Share, Report]]) -> list[tuple[Share, Report]]:
-        """The reports to merge. A failed start-up check stops the job only while nothing has been learned."""
+    def _give_up(self, share: Share, is_late: bool) -> None:
+        if is_late:
+            log.info("Worker %d is late. The others go on, and it will read its events again.", share.index)
+            share.patience *= 2  # Or one that is always slow would never be merged.
+        else:
+            log.warning("Worker %d was lost. Its events since the last merge will be read again.", share.index)
+        share.leave(self._pool.ping(share.index))
+
+    def _merge(self, shares: list[Share], reports: Reports) -> Reports:
+        """Returns the reports that stand."""
+        usable, read = self._usable(reports), self._trainer.read + sum(report.read for _, report in reports)
+        dropped = set(shares) - {share for share, _ in usable}
+        self._repeated += len(dropped)
+        for share in dropped:
+            share.receipt = None
+        for record in {record.getMessage(): record for _, report in usable for record in report.logs}.values():
+            logging.getLogger(record.name).handle(record)
+        if any(report.changed for _, report in usable):
+            self._base = None
+        if any(share.owes_state for share in dropped) or not self._draft.add(usable):
+            # If no worker was lost, their reports disagreed, which those of one worker at a time cannot.
+            self._turns_until = self._turns_until if len(reports) < len(shares) else read
+            self._go_back(len(usable))
+            return []
+        for _, report in usable:
+            self._housekeeping.outputs.note_rejects(report.rejects)
+        return usable
+
+    def _usable(self, reports: Reports) -> Reports:
+        """The reports to merge. A failed start-up check stops the job, unless another share has just excused it."""
         usable = [(share, report) for share, report in reports if not report.refusal]
         if revisers := [(share, report) for share, report in usable if report.revised]:
             # Such a model cannot be averaged with others, so it is taken alone.
-            usable = revisers[:1] + [(share, report) for share, report in usable if not report.read]
-        taught = self._trainer.has_learned or any(report.learned for _, report in usable)
-        if not taught and (refusal := next((report.refusal for _, report in reports if report.refusal), None)):
+            usable = revisers[:1] + [(share, report) for share, report in usable if not report.changed]
+        proof = self._draft.proof
+        refusal = next((report.refusal for _, report in reports if report.refusal), None)
+        if refusal and proof.joined(*(report.proof for _, report in usable)) == proof:
             raise refusal
         return usable
 
-    def _take(self, reports: list[tuple[Share, Report]]) -> None:
-        self._trainer.merge([report.changes for _, report in reports])
-        if any(report.read for _, report in reports):
+    def _settle(self) -> None:
+        """Have the workers hand over the state that they owe, so that the merged rounds stand."""
+        began, owing, was_open = time.monotonic(), [s for s in self._shares if s.owes_state], self._draft.is_open
+        calls = {s: self._pool.call(s.index, "hand_over", s.receipt, self._current_base()) for s in owing}
+        wait(calls.values(), PATIENCE * _MORE_PATIENCE * max((share.patience for share in owing), default=0))
+        if missing := [share for share, call in calls.items() if not (call.done() and call.result())]:
+            for share in missing:
+                self._give_up(share, is_late=not calls[share].done())
+            self._go_back(len(owing))
+            return
+        for share, call in calls.items():
+            share.receipt = call.result().receipt
+        self._draft.settle({share.index: call.result().state for share, call in calls.items()}, began)
+        if self._trainer.evict_if_due():
             self._base = None
-        for record in {record.getMessage(): record for _, report in reports for record in report.logs}.values():
-            logging.getLogger(record.name).handle(record)
-        for share, report in reports:
-            for role, pieces in report.lines.items():
-                for lines in pieces:
-                    self._sinks[role].write(lines)
-            self._housekeeping.outputs.note_rejects(report.rejects)
-            share.take(report)
-        if any(report.position is not None for _, report in reports):
-            starts = {name: entry for _, report in reports for name, entry in report.starts.items()}
-            self._housekeeping.advance(EVENTS, joined_position(self._start, self._shares), starts)
-            self._told = False
+        if was_open:
+            events, self._told = self._trainer.model.events, False
+            self._age, self._settled_events = (events - self._settled_events) / 2, events
+        self._turns_until *= self._turns_until > self._trainer.read
+
+    def _go_back(self, rounds: int) -> None:
+        log.info("All workers go back to where they last handed over their partitions' state.")
+        self._draft.undo()
+        self._base, self._repeated = None, self._repeated + rounds

@@ -1,4 +1,4 @@
-"""What the driver and the workers tell each other in a round."""
+"""What the driver and the workers tell each other."""
 
 import logging
 from typing import Any, NamedTuple
@@ -10,22 +10,37 @@ from streamreg.engine.trainer import Fork
 from streamreg_base.errors import StreamregError, UsageError
 from streamreg_connectors.source import Position, Status
 
+Positions = dict[str, Position]
+"""By the source's role."""
+
+
+class Proof(NamedTuple):
+    """What the job has had so far. A worker leaves out the start-up checks that this has settled."""
+
+    has_event: bool
+    has_label: bool
+
+    def joined(self, *others: "Proof") -> "Proof":
+        return Proof(*map(any, zip(self, *others, strict=True)))
+
 
 class Base(NamedTuple):
-    """What every worker starts a round from. So a worker holds nothing that its death could lose."""
+    """What every worker starts a round from."""
 
     number: int
-    """Of the round that made it."""
     fork: Fork
+    proof: Proof
 
 
 class Order(NamedTuple):
     number: int
-    start: Position | str
-    """Where to read from: a position, or the `receipt` of the merged report to go on from.
+    receipt: str | None
+    """That of the merged report to go on from. Given none, the worker starts afresh with the state that it is dealt.
 
     So an order that runs twice, or late, cannot pass over events: it starts from the same place again, or is declined.
     """
+    positions: Positions | None
+    """Where to open the sources, if they are to be opened anew."""
     seconds: float
     events: int
     """The round ends at whichever comes first."""
@@ -40,25 +55,35 @@ class Report(NamedTuple):
     changes: dict[str, Any]
     """For `Trainer.merge`."""
     read: int
-    learned: int
-    """How many records were read, and how many events learned."""
+    """Records."""
+    changed: bool
+    """It has read records or joined labels."""
     revised: bool
     """It found an object to be sparse, so that object's keys no longer mean what they do to the other workers."""
-    position: Position | None
-    """Of the worker's share, if it has moved."""
-    starts: Position
+    proof: Proof
+    positions: Positions
+    """Of the worker's share, in the sources where it has moved."""
+    starts: Positions
     """Where the files or partitions that it began in this round start."""
     lines: dict[str, list[pa.LargeStringArray]]
-    """For each sink."""
+    """For each sink that the driver writes."""
     logs: list[logging.LogRecord]
     rejects: dict[str, LatestReject]
-    status: Status
+    statuses: dict[str, Status]
+    """Of its sources, and of the sinks that it writes itself."""
     full: bool
     """The round ended early, at its limit of events or of output."""
     ended: bool
     seconds: float
     """Spent learning, or waiting for events."""
     failure: StreamregError | None
-    """The source cannot go on from `position`."""
+    """A source cannot go on from its position."""
     refusal: UsageError | None
     """The start-up check failed on this share. The rest of the report is then not used."""
+
+
+class Handover(NamedTuple):
+    receipt: str
+    """In place of the last report's."""
+    state: dict[str, Any]
+    """For `DriverPartitions.take_over`."""

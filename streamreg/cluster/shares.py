@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from streamreg.cluster.rounds import Report
+from streamreg.cluster.rounds import Positions, Report
 from streamreg_base.measures import Measure
 from streamreg_connectors.source import Position, Status
 
@@ -18,54 +18,61 @@ class Share:
     index: int
     away: Future[Any] | None = None
     """Done when its worker has started, or is back."""
-    position: Position | None = None
+    positions: Positions = field(default_factory=dict)
     receipt: str | None = None
-    """Of its worker's latest report, if that was merged. The worker can then go on without seeking."""
+    """Of its worker's latest report, if that was merged. The worker can then go on from where it is."""
+    owes_state: bool = False
+    """Its merged rounds have changed its partitions' state, which only its worker has so far."""
     batch_size: int = 0
     ended: bool = False
     patience: float = 1.0
     """How long the others wait for it, as a multiple of the usual."""
-    status: Status = _AWAY
-    carried: Sequence[Measure] = ()
-    """The counters of the sources that its worker had before this one."""
+    statuses: dict[str, Status] = field(default_factory=dict)
+    carried: dict[str, list[Measure]] = field(default_factory=dict)
+    """By role, the counters of the sources that its worker had before these."""
 
     def take(self, report: Report) -> None:
-        self.receipt, self.ended = report.receipt, report.ended
-        measures = _joined_measures([*self.carried, *report.status.measures])
-        self.status = dataclasses.replace(report.status, measures=measures)
-        if report.position is not None:
-            self.position = report.position
+        self.receipt, self.ended, self.positions = report.receipt, report.ended, self.positions | report.positions
+        self.statuses = {
+            role: dataclasses.replace(own, measures=_joined_measures([*self.carried.get(role, ()), *own.measures]))
+            for role, own in report.statuses.items()
+        }
 
-    def start_again(self, batch_size: int) -> None:
-        """Its worker makes a new source, which counts from 0. Prometheus would take a fall in the sum for a reset."""
-        self.batch_size, self.carried = batch_size, self._counters()
+    def open_anew(self, batch_size: int, sources: Iterable[str]) -> None:
+        """Its worker makes new sources, which count from 0. Prometheus would take a fall in the sum for a reset."""
+        self.batch_size = batch_size
+        self.carried |= {role: _counters(self.statuses.get(role, _AWAY)) for role in sources}
 
     def leave(self, back: Future[Any]) -> None:
         self.away, self.receipt = back, None
-        self.status = dataclasses.replace(_AWAY, measures=self._counters(), progress=self.status.progress)
+        self.statuses = {
+            role: dataclasses.replace(_AWAY, measures=_counters(own), progress=own.progress)
+            for role, own in self.statuses.items()
+        }
 
-    def _counters(self) -> list[Measure]:
-        return [measure for measure in self.status.measures if measure.is_counter]
 
-
-def joined_position(start: Position, shares: Sequence[Share]) -> Position:
+def joined_position(start: Positions, shares: Sequence[Share], role: str) -> Position:
     """A share that has not told its position yet still stands where the job started."""
-    joined = dict(start) if any(share.position is None for share in shares) else {}
+    joined = {} if all(role in share.positions for share in shares) else dict(start.get(role, {}))
     for share in shares:
-        joined.update(share.position or {})
+        joined.update(share.positions.get(role, {}))
     return joined
 
 
-def joined_status(shares: Sequence[Share]) -> Status:
-    statuses = [share.status for share in shares]
-    progress = [1.0 if share.ended else share.status.progress for share in shares]
+def joined_status(shares: Sequence[Share], role: str) -> Status:
+    statuses = [share.statuses.get(role, _AWAY) for share in shares]
+    progress = [1.0 if share.ended else own.progress for share, own in zip(shares, statuses, strict=True)]
     known = [part for part in progress if part is not None]
     return Status(
-        ready=all(share.ended or share.status.ready for share in shares),
+        ready=all(share.ended or own.ready for share, own in zip(shares, statuses, strict=True)),
         progress=sum(known) / len(shares) if known else None,
         measures=_joined_measures(measure for status in statuses for measure in status.measures),
         behind=any(status.behind for status in statuses),
     )
+
+
+def _counters(status: Status) -> list[Measure]:
+    return [measure for measure in status.measures if measure.is_counter]
 
 
 def _joined_measures(measures: Iterable[Measure]) -> list[Measure]:

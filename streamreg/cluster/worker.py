@@ -1,4 +1,4 @@
-"""A worker: the engine on one share of the source, a round at a time. It writes nothing, and knows nothing of Ray."""
+"""A worker: the engine on one share of the sources, a round at a time. It knows nothing of Ray."""
 
 import contextlib
 import logging
@@ -9,45 +9,53 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from streamreg.cluster.rounds import Base, Order, Report
+from streamreg.cluster.rounds import Base, Handover, Order, Positions, Proof, Report
 from streamreg.engine.drift import Drift
-from streamreg.engine.feed import Feed
-from streamreg.engine.loop import step
+from streamreg.engine.handover import WorkerPartitions
+from streamreg.engine.loop import Intake, open_feeds
 from streamreg.engine.outputs import Outputs
+from streamreg.engine.settings import LabelSettings, UniqueSettings
 from streamreg.engine.startup_check import StartupCheck
 from streamreg.engine.trainer import Trainer
+from streamreg.engine.unique.repeats import RepeatFilter
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.model import Model
-from streamreg_base.errors import StreamregError, UsageError
+from streamreg_base.errors import UsageError
 from streamreg_connectors.sink import Mark, Sink
 from streamreg_connectors.source import Position, Source
 
 MAX_OUTPUT_BYTES = 64 << 20
-"""A round ends once it has this much for the sinks."""
+"""A round ends once it has this much for the driver's sinks."""
 _TICK = 0.02
 _PACKAGES = ("streamreg", "streamreg_connectors", "streamreg_base")
 
+State = dict[str, Any]
+
 
 class Setup(NamedTuple):
-    source: Callable[[], Source]
-    """Makes a source of this worker's share."""
+    sources: dict[str, Callable[[], Source]]
+    """By role. Each makes a source of this worker's share."""
+    sinks: dict[str, Callable[[], Sink] | None]
+    """By role. None for one that the driver writes."""
     metrics: MetricSettings
-    sinks: tuple[str, ...]
+    labels: LabelSettings
+    unique: UniqueSettings
     drift: bool
 
 
 class Worker:
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._busy = setup, threading.Lock()
+        self._setup, self._busy, self._closed = setup, threading.Lock(), threading.Event()
         self._drift = Drift() if setup.drift else None
-        self._held = {role: _HeldSink() for role in setup.sinks}
-        self._outputs = Outputs(self._held)
+        self._held = {role: _HeldSink() for role, make in setup.sinks.items() if make is None}
+        self._own = {role: make() for role, make in setup.sinks.items() if make}
+        self._outputs, self._unopened = Outputs(self._held | self._own), list(self._own.values())
         self._logs: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-        self._reader: _ShareReader | None = None
+        self._share: _ShareLearner | None = None
         self._hurried = 0
 
     def take_over_process(self, folder: str, log_level: int) -> None:
@@ -67,69 +75,77 @@ class Worker:
         """End this round now. Called beside `learn`."""
         self._hurried = max(self._hurried, number)
 
-    def learn(self, order: Order, base: Base) -> Report | None:
-        """None if the worker is not where the order says, as after a restart."""
+    def learn(self, order: Order, base: Base, common: State | None = None, held: State | None = None) -> Report | None:
+        """None if the worker is not where the order says, as after a restart. A fresh start is dealt the last two."""
         with self._busy:
-            if not isinstance(order.start, str):
-                self._close()
-                self._reader = _ShareReader(self._setup, order.start, base, order.batch_size)
-            elif self._reader is None or self._reader.receipt != order.start:
+            while self._unopened:
+                self._unopened.pop().open(None, self._closed)
+            if order.receipt is None:
+                self._leave_share()
+                self._share = _ShareLearner(self._setup, base, self._drift, common or {}, held)
+            elif self._share is None or self._share.receipt != order.receipt:
                 return None
-            return self._round(self._reader, order, base)
+            self._share.begin(base)
+            if order.positions is not None:
+                self._share.open(order.positions, order.batch_size, self._outputs)
+            return self._round(self._share, order, base)
 
-    def commit(self, position: Position) -> None:
-        if reader := self._reader:
-            reader.feed.source.commit(position)
-
-    def close(self, committed: Position | None) -> None:
+    def hand_over(self, receipt: str, base: Base) -> Handover | None:
+        """The state of its partitions. `base` has its last report merged. None as for `learn`."""
         with self._busy:
-            if committed is not None:
-                self.commit(committed)
-            self._close()
+            if self._share is None or self._share.receipt != receipt:
+                return None
+            self._share.begin(base)
+            return Handover(self._share.receipt, self._share.partitions.hand_over())
 
-    def _close(self) -> None:
-        reader, self._reader = self._reader, None
-        if reader:
-            reader.close()
+    def commit(self, positions: Positions) -> None:
+        for role, source in self._share.sources.items() if self._share else ():
+            if role in positions:
+                source.commit(positions[role])
 
-    def _round(self, reader: "_ShareReader", order: Order, base: Base) -> Report:
-        trainer, feed = reader.begin(base, self._drift), reader.feed
-        model = trainer.model
-        events, revision, began = model.events, model.encoder.revision, time.monotonic()
-        position, starts, failure, refusal = None, dict[str, object](), None, None
+    def close(self, committed: Positions) -> None:
+        self._closed.set()
+        with self._busy:
+            self.commit(committed)
+            self._leave_share()
+            for sink in self._own.values():
+                sink.close()
+
+    def _leave_share(self) -> None:
+        share, self._share = self._share, None
+        if share:
+            share.close()
+
+    def _round(self, share: "_ShareLearner", order: Order, base: Base) -> Report:
+        trainer, intake, began = share.trainer, share.intake, time.monotonic()
+        revision, failure, refusal = trainer.model.encoder.revision, None, None
         try:
             while not (full := trainer.read >= order.events or self._held_bytes() >= MAX_OUTPUT_BYTES):
-                try:
-                    delivery = feed.next(_TICK)
-                except StreamregError as error:
-                    failure = error
+                if failure := intake.take(_TICK):
                     break
-                if delivery:
-                    step(trainer, reader.startup_check, self._outputs, delivery)
-                    position = delivery.position
-                    starts.update(delivery.starts)
-                if feed.ended or self._hurried >= order.number or time.monotonic() - began >= order.seconds:
+                if intake.is_over or self._hurried >= order.number or time.monotonic() - began >= order.seconds:
                     break
-            if feed.ended:
-                reader.startup_check.check_end()
+            if intake.is_over:
+                share.check.check_end()
         except UsageError as error:
             refusal = error
-        self._outputs.flush()
+        self._outputs.flush()  # What it writes itself is in the sink before any checkpoint can cover it.
         seconds = time.monotonic() - began
         return Report(
-            reader.receipt,
+            share.receipt,
             trainer.changes_since(base.fork),
             trainer.read,
-            model.events - events,
-            model.encoder.revision != revision,
-            None if position is None else dict(position),
-            starts,
+            share.changed or trainer.read > 0,
+            trainer.model.encoder.revision != revision,
+            Proof(trainer.has_learned, trainer.has_label),
+            share.positions,
+            share.starts,
             {role: sink.take() for role, sink in self._held.items()},
             [self._logs.get() for _ in range(self._logs.qsize())],
             self._outputs.take_rejects(),
-            feed.source.status(),
+            {role: part.status() for role, part in (*share.sources.items(), *self._own.items())},
             full,
-            feed.ended,
+            intake.is_over,
             seconds,
             failure,
             refusal,
@@ -139,44 +155,56 @@ class Worker:
         return sum(sink.size for sink in self._held.values())
 
 
-class _ShareReader:
-    """Reads a share from one position on, over many rounds. Its feed reads ahead while the driver merges."""
+class _ShareLearner:
+    """Learns a share from one state on, over many rounds. Its feeds read ahead while the driver merges."""
 
-    def __init__(self, setup: Setup, position: Position, base: Base, batch_size: int) -> None:
-        self._metrics, self._stop = setup.metrics, threading.Event()
-        self._model, self._base = Model.from_state(base.fork.model), base.number
-        trainer = Trainer(self._model, setup.metrics)
-        self.startup_check, self.receipt = StartupCheck(trainer), ""
-        encoder = self._model.encoder
-        self.feed = Feed(
-            setup.source(),
-            position,
-            encoder.reading(batch_size),
-            encoder.read,
-            self._stop,
-            decoders=1,
-            shaper=encoder.shaper(),
-            scored=trainer.scores.columns,
-        )  # A worker has one CPU.
+    intake: Intake
 
-    def begin(self, base: Base, drift: Drift | None) -> Trainer:
-        """A trainer whose counts are those of this round alone."""
+    def __init__(self, setup: Setup, base: Base, drift: Drift | None, common: State, held: State | None) -> None:
+        model = Model.from_fork(base.fork.model)
+        unique = RepeatFilter(setup.unique, model.encoder.roles) if setup.unique.unique else None
+        self.trainer = Trainer(model, setup.metrics, setup.labels, drift=drift, unique=unique)
+        self.trainer.start(None)
+        self.trainer.start_round(base.fork)
+        self.partitions = WorkerPartitions(self.trainer, common, held)
+        self.check = StartupCheck(self.trainer)
+        self.sources: dict[str, Source] = {}
+        self.receipt, self._base = "", base.number
+        self._setup, self._reading = setup, contextlib.ExitStack()
+
+    def begin(self, base: Base) -> None:
+        """The trainer's counts and scores, and what is noted here, are then those of this round alone."""
         if base.number != self._base:
-            self._model.restore(base.fork.model)
-        self._base, self.receipt = base.number, uuid.uuid4().hex
-        trainer = Trainer(self._model, self._metrics, drift=drift)
-        trainer.start_round(base.fork)
-        if trainer.has_learned:
-            self.startup_check.excuse()
-        return trainer
+            self.trainer.follow(base.fork)
+        self.trainer.start_round(base.fork)
+        self._base, self.receipt, self.changed = base.number, uuid.uuid4().hex, False
+        self.positions: Positions = {}
+        self.starts: Positions = {}
+        self.check.excuse(*base.proof)
+
+    def open(self, positions: Positions, batch_size: int, outputs: Outputs) -> None:
+        self.close()
+        reading, stop = self._reading, threading.Event()
+        made = {role: reading.enter_context(contextlib.closing(make())) for role, make in self._setup.sources.items()}
+        # A worker has one CPU.
+        feeds = open_feeds(reading, self.trainer, made, positions, batch_size, stop, decoders=1)
+        reading.callback(stop.set)
+        self.sources, self.intake = made, Intake(self.trainer, self.check, outputs, self, *feeds)
+
+    def advance(self, role: str, position: Position, starts: Position) -> None:
+        self.positions[role] = dict(position)
+        if starts:
+            self.starts[role] = {**self.starts.get(role, {}), **starts}
+
+    def note_change(self) -> None:
+        self.changed = True
 
     def close(self) -> None:
-        with contextlib.closing(self.feed.source), self.feed:
-            self._stop.set()
+        self._reading.close()
 
 
 class _HeldSink(Sink):
-    """Keeps a round's records for the driver, which writes them if it merges the round."""
+    """Keeps a round's records for the driver, which writes them if the round stands."""
 
     def __init__(self) -> None:
         self._lines: list[pa.LargeStringArray] = []

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from streamreg.features.shape.report import Shaped
     from streamreg.features.shape.shaper import Shaper
 
-_DECODERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 6)
+DECODERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 6)
 _LARGEST_REUSED_BYTES = 31 << 20
 TICK = 0.1
 """Seconds between looks at whether to stop, while waiting."""
@@ -46,7 +46,7 @@ class Feed:
         reading: Reading,
         read: Callable[[Batch], Events],
         stop: threading.Event,
-        decoders: int = _DECODERS,
+        decoders: int = DECODERS,
         unique: "UniqueColumns | None" = None,
         shaper: "Shaper | None" = None,
         scored: "ScoreColumns | None" = None,
@@ -54,7 +54,7 @@ class Feed:
         # glibc asks the kernel anew for a block larger than any that it has freed, and the page faults of a chunk's
         # arrays would cost a fifth of the run. Freeing one large block here raises that threshold.
         np.empty(_LARGEST_REUSED_BYTES, np.uint8)
-        self.source, self.ended = source, False
+        self.source, self.start, self.ended = source, position, False
         self._read, self._stop, self._unique, self._shaper = read, stop, unique, shaper
         self._scored = scored
         reading = scored.added_to(reading) if scored else reading

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from streamreg.engine.commit import EVENTS, Committer
+from streamreg.engine.commit import Committer
 from streamreg.engine.snapshot import Publisher
 from streamreg.storage.requests import finish_promotion, requested_promotion
 from streamreg_base.errors import quoted
@@ -18,9 +18,8 @@ class Housekeeping:
         self._committer, self._publishers = committer, publishers
 
     @property
-    def position(self) -> Position:
-        """How far the events are learned."""
-        return self.progress.positions.get(EVENTS, {})
+    def is_save_due(self) -> bool:
+        return self._committer.is_due
 
     @property
     def is_saved(self) -> bool:

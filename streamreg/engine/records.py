@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from streamreg.features.read.columns import read_labels
 from streamreg.features.read.events import Events
 from streamreg.models.model import Model
-from streamreg_base.arrays import strings
+from streamreg_base.arrays import strings, values_of
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats
-from streamreg_connectors.source import Fault
+from streamreg_connectors.source import Batch, Fault
 
 
 def ids_of(events: Events) -> Keys:
@@ -21,6 +21,13 @@ def ids_of(events: Events) -> Keys:
 
 def times_of(events: Events) -> Floats:
     return np.full(len(events), math.nan) if events.times is None else events.times
+
+
+def partitions_of(batch: Batch) -> NDArray[np.uint32]:
+    """The number of each record's partition or file. Workers share out the state that records leave by it."""
+    if "partition" in batch.origin:
+        return values_of(batch.origin["partition"], np.int64).astype(np.uint32)
+    return np.full(len(batch), batch.partition, np.uint32)
 
 
 def stated_weights(events: Events) -> Floats:

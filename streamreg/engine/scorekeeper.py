@@ -69,8 +69,8 @@ class Scorekeeper:
         self.lasting = {name: self._scoreboard(self._optional) for name in model.learners}
         """Of each learner's lasting θ, on events that it had not seen."""
         self._boards = self.live | {f"{name} lasting": board for name, board in self.lasting.items()}
-        self._baselines = Baselines(model.encoder.classifies)
-        self._others: dict[str, Baselines | SegmentValues] = {BASELINES: self._baselines}
+        self.baselines = Baselines(model.encoder.classifies)
+        self._others: dict[str, Baselines | SegmentValues] = {BASELINES: self.baselines}
         self._others |= {_segment_name(column): values for column, values in self.segments.items()}
         self.promotion_test = PromotionTest(contenders) if auto_promote and contenders else None
         self.promotions = 0
@@ -91,8 +91,19 @@ class Scorekeeper:
 
     def fork(self) -> dict[str, Any]:
         """The state that a worker starts a round with."""
-        empty = {name: board.fork() for name, board in self._boards.items()}
-        return empty | {name: part.state() for name, part in self._others.items()}
+        return self.changes() | {name: board.fork() for name, board in self._boards.items()}
+
+    def follow(self, earlier: "Scorekeeper", notes: "Notes | None") -> None:
+        """For a worker that has restored a fork: keep its keys' baselines, and its held events in their segments."""
+        self.baselines.take_keys(earlier.baselines)
+        for column, values in self.segments.items() if notes else ():
+            assert notes
+            notes.renumber(_segment_name(column), values.merge(earlier.segments[column].state()))
+
+    def changes(self) -> dict[str, Any]:
+        """What `merge` needs of a worker. The keys' baselines stay there."""
+        parts = (*self._boards.items(), *self._others.items())
+        return {name: self.baselines.of_all() if name == BASELINES else part.state() for name, part in parts}
 
     def merge(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> None:
         """`classes` has each worker's `Places.classes`."""
@@ -102,7 +113,7 @@ class Scorekeeper:
         ]
         for name, board in self._boards.items():
             board.merge([state[name] for state in states], numberings)
-        self._baselines.merge([state[BASELINES] for state in states], classes)
+        self.baselines.merge([state[BASELINES] for state in states], classes)
 
     def serve(self, name: str) -> None:
         log.warning("Model %s now serves in place of %s.", quoted(name), quoted(self._model.serving))
@@ -177,7 +188,7 @@ class Scorekeeper:
         return dict(zip(found, by_step, strict=True))
 
     def _naive(self, batch: EncodedBatch, said: Predictions, notes: "Notes | None") -> Floats:
-        baselines = self._baselines
+        baselines = self.baselines
         baselines.reserve(batch.shape.classes)
         memos = notes.memos(BASELINES, baselines.memo_size) if notes else None
         if said.key_slots is None or not isinstance(batch, KeyedBatch):

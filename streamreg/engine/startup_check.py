@@ -105,11 +105,14 @@ class StartupCheck:
         self._shaping = shaping_check(trainer.model.encoder.shaper(), trainer.is_reshaped or not self.passed)
         self._label_shaping = shaping_check(trainer.label_shaper, not trainer.has_label)
 
-    def excuse(self) -> None:
-        """For a worker, once another's share has shown the job to be right."""
-        self.passed, self._is_new, self._requirements = True, False, []
-        if self._shaping:
-            self._shaping.refuses = False
+    def excuse(self, has_event: bool, has_label: bool) -> None:
+        """For a worker, once any share has shown the job to be right about its events, or about its labels."""
+        if has_event:
+            self.passed, self._is_new, self._requirements, self._weight_seen = True, False, [], True
+        self._labels.excused |= has_label
+        for check, is_excused in ((self._shaping, has_event), (self._label_shaping, has_label)):
+            if check and is_excused:
+                check.refuses = False
 
     def check_events(self, delivery: Delivery) -> None:
         """Before the trainer takes them."""

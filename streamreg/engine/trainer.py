@@ -18,6 +18,7 @@ from streamreg.engine.scorekeeper import Scorekeeper
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.events import Events
+from streamreg.learners.contract import Places
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.model import MAIN, Model
 from streamreg_base.measures import Measure
@@ -46,6 +47,7 @@ class Fork(NamedTuple):
 
     model: dict[str, Any]
     scoreboards: dict[str, dict[str, Any]]
+    reshaped: tuple[bool, bool]
 
 
 class Trainer:
@@ -91,7 +93,7 @@ class Trainer:
         if self.scores.promotion_test and state["promotion_test"]:
             self.scores.promotion_test.restore(state["promotion_test"])
         if self.join and state["join"]:
-            self.join.restore(state["join"], self.scores.note_names | self.model.memo_names)
+            self.join.restore(state["join"], self.note_names)
         if self.drift and state["drift"]:
             self.drift.restore(state["drift"])
         if self.unique and state["unique"]:
@@ -116,35 +118,77 @@ class Trainer:
         }
 
     def fork(self) -> Fork:
-        return Fork(self.model.state(), self.scores.fork())
+        return Fork(self.model.fork(), self.scores.fork(), (self.is_reshaped, self.labels_are_reshaped))
+
+    def follow(self, fork: Fork) -> None:
+        """For a worker: take on the merged model, and keep the state of its own partitions."""
+        places = self.model.follow(fork.model)
+        if not np.array_equal(places, np.arange(len(places))):
+            for part in filter(None, (self.join, self.drift)):
+                part.renumber_terms(places)
 
     def start_round(self, fork: Fork) -> None:
-        """For a worker, in place of `start`. Its counts and scores are then those of this round alone."""
-        self.scores.restore(fork.scoreboards)
-        self.model.may_evict = False
+        """For a worker that has the fork's model. Its counts and scores are then those of this round alone."""
+        earlier, self.tally = self._renew_scores(fork.scoreboards), Counts()
+        self.scores.follow(earlier, self.join.notes if self.join else None)
+        self.is_reshaped, self.labels_are_reshaped = fork.reshaped
+        self.model.leave_choices_to_driver()
         if self.drift:
             self.drift.drifts = self.drift.shifts = 0
 
     def changes_since(self, fork: Fork) -> dict[str, Any]:
         """What `merge` needs of a worker."""
-        if not self.read:
+        if not self.read and self.model.events == fork.model["events"]:
             return {"counts": vars(self.tally)}
-        return self.state() | {"model": self.model.changes_since(fork.model)}
+        return self._round_state() | {"model": self.model.changes_since(fork.model), "scores": self.scores.changes()}
 
-    def merge(self, changes: Sequence[dict[str, Any]]) -> None:
-        """The workers went on from `fork`. They have no join, repeat filter or promotion test."""
+    def merge(self, changes: Sequence[dict[str, Any]]) -> list[Places]:
+        """The workers went on from `fork`. Returns where the features and classes are now, of those that learned."""
         for own in changes:
             self.tally.add(Counts.from_state(own["counts"]))
         if not (changes := [own for own in changes if "model" in own]):
-            return
-        classes = [places.classes for places in self.model.merge([own["model"] for own in changes])]
-        self.is_reshaped &= not any(own["model"]["events"] for own in changes)
-        self.scores.merge([own["scoreboards"] for own in changes], classes)
-        self.last_event_at = max(own["last_event_at"] for own in changes)
+            return []
+        places = self.model.merge([own["model"] for own in changes])
+        self.is_reshaped, self.labels_are_reshaped = map(all, zip(*(own["reshaped"] for own in changes), strict=True))
+        self.scores.merge([own["scores"] for own in changes], [own.classes for own in places])
+        times = [self.last_event_at, *(own["last_event_at"] for own in changes)]
+        self.last_event_at = max(filter(None, times), default=None)
         if self.drift:
             self.drift.merge([own["drift"] for own in changes])
-        if self.model.encoder.vocabulary.is_sweep_due:
+        return places
+
+    def copy_of_shared(self) -> dict[str, Any]:
+        """All that `merge` changes, for `go_back`."""
+        return copy.deepcopy(self._round_state() | {"model": self.model.fork(), "scores": self.scores.state()})
+
+    def go_back(self, shared: dict[str, Any]) -> None:
+        self.model.follow(shared["model"])
+        self._renew_scores(shared["scores"])
+        self.tally, self.last_event_at = Counts.from_state(shared["counts"]), shared["last_event_at"]
+        self.is_reshaped, self.labels_are_reshaped = shared["reshaped"]
+        if self.drift:
+            self.drift.restore(shared["drift"])
+
+    def _round_state(self) -> dict[str, Any]:
+        return {
+            "counts": vars(self.tally),
+            "last_event_at": self.last_event_at,
+            "reshaped": (self.is_reshaped, self.labels_are_reshaped),
+            "drift": self.drift and self.drift.state(),
+        }
+
+    def _renew_scores(self, state: dict[str, Any]) -> Scorekeeper:
+        """Returns the earlier ones."""
+        earlier, self.scores = self.scores, Scorekeeper(self.model, self.metrics)
+        self.scores.restore(state)
+        self.scores.promotions = earlier.promotions
+        return earlier
+
+    def evict_if_due(self) -> bool:
+        """For the driver, as workers evict no terms."""
+        if is_due := self.model.encoder.vocabulary.is_sweep_due:
             self.evict()
+        return is_due
 
     def evict(self) -> None:
         """Let idle terms make way, in all that holds slots."""
@@ -155,6 +199,11 @@ class Trainer:
     @property
     def read(self) -> int:
         return self.tally.read
+
+    @property
+    def note_names(self) -> set[str]:
+        """Those under which something is held with each event."""
+        return self.scores.note_names | self.model.memo_names
 
     @property
     def label_delay(self) -> str | None:
@@ -206,10 +255,7 @@ class Trainer:
         self.model.encoder.resolve(events, self.join is not None)  # It may withdraw a fault, so it goes first.
         delayed, has_ids = self.join.delayed if self.join else None, self.model.features.id is not None
         if self.join and has_ids:
-            events = self.join.checked(events)
-            if delayed is None and len(self.join.queue):
-                merged = self.join.queue.merge_into(events, self.join.index, by_id=release)
-                events = merged.events
+            events, merged = self.join.admit(events, delivery.batch, by_id=release)
         if self.unique and fingerprints is not None and count:
             fingerprints = fingerprints if merged is None else merged.spread(fingerprints)
             repeats = self.unique.mark(fingerprints, events, self.model, joins=has_ids)

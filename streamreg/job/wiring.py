@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from streamreg.engine.commit import EVENTS, LABELS, Committer, Progress
 from streamreg.engine.feed import Feed
+from streamreg.engine.loop import open_feeds
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSettings
 from streamreg.engine.snapshot import Publisher, Snapshot
@@ -41,8 +42,11 @@ class Wiring(contextlib.ExitStack):
         """`path` is the folder for checkpoints."""
         super().__init__()
         self._options, self._stop, self.path = options, stop, path
-        self._sources, self._sinks = source_endpoints(location, options), sink_endpoints(options, path)
-        self.events, self.endless = self._sources[EVENTS], any(own.endless for own in self._sources.values())
+        self.source_endpoints, self.sink_endpoints = source_endpoints(location, options), sink_endpoints(options, path)
+        self.events, self.endless = (
+            self.source_endpoints[EVENTS],
+            any(own.endless for own in self.source_endpoints.values()),
+        )
         self.statuses: dict[str, Callable[[], Status]] = {}
         """What the server asks of each source and sink, by role."""
         self.view = View()
@@ -53,8 +57,8 @@ class Wiring(contextlib.ExitStack):
             Encoder(options[FeatureSettings], options[ModelSettings].task).shaper(
                 shaping=options[LabelSettings].shaping
             )
-        written = self._sinks | ({"checkpoint": options.endpoint(str(path))} if path else {})
-        for endpoint in self._sources.values():
+        written = self.sink_endpoints | ({"checkpoint": options.endpoint(str(path))} if path else {})
+        for endpoint in self.source_endpoints.values():
             endpoint.source()  # Making one refuses a wrong path or option.
             refuse_loops(endpoint, written)
 
@@ -84,16 +88,21 @@ class Wiring(contextlib.ExitStack):
         log.info("Checkpoints are in %s", self.path)
         return folder
 
-    def sources(self, progress: Progress) -> dict[str, Source]:
-        groups = dict.fromkeys(self._sources, progress.group)
-        if LABELS in groups and self._sources[LABELS].address == self.events.address:
+    def groups(self, progress: Progress) -> dict[str, str]:
+        """The consumer group that each source tells its offsets, if any."""
+        groups = dict.fromkeys(self.source_endpoints, progress.group)
+        if LABELS in groups and self.source_endpoints[LABELS].address == self.events.address:
             del groups[LABELS]  # A consumer group has one offset for each partition, which is that of the events.
-        made = {role: endpoint.source(groups.get(role)) for role, endpoint in self._sources.items()}
+        return groups
+
+    def sources(self, progress: Progress) -> dict[str, Source]:
+        groups = self.groups(progress)
+        made = {role: endpoint.source(groups.get(role)) for role, endpoint in self.source_endpoints.items()}
         return {role: self.enter_context(contextlib.closing(source)) for role, source in made.items()}
 
     def outputs(self) -> Outputs:
         """Their sinks are not open yet."""
-        sinks = {role: make_sink(role, endpoint, self._options) for role, endpoint in self._sinks.items()}
+        sinks = {role: make_sink(role, endpoint, self._options) for role, endpoint in self.sink_endpoints.items()}
         for sink in sinks.values():
             self.callback(sink.close)
         outputs = self.enter_context(Outputs(sinks))
@@ -105,7 +114,7 @@ class Wiring(contextlib.ExitStack):
         progress = committer.progress
         known, progress.sinks = progress.sinks, dict(progress.sinks)
         for role, sink in committer.outputs.sinks.items():
-            file, last = self._sinks[role].file, known.get(role)
+            file, last = self.sink_endpoints[role].file, known.get(role)
             if last and last["file"] and last["file"] != file:  # A later run may go back to it.
                 progress.sinks[last["file"]] = last
             earlier = progress.sinks.pop(file or "", last)
@@ -117,29 +126,8 @@ class Wiring(contextlib.ExitStack):
             committer.commit(must_succeed=True)
 
     def feeds(self, committer: Committer) -> tuple[Feed, "LabelFeed | None"]:
-        sources, trainer, positions = committer.sources, committer.trainer, committer.progress.positions
-        encoder, every = trainer.model.encoder, self._options[CheckpointSettings].interval[1]
-        reading = encoder.reading(int(min(self._options[BatchSettings].batch_size, every)))
-        unique = trainer.unique.columns if trainer.unique else None
-        position, shaper = positions.get(EVENTS, {}), encoder.shaper()
-        events = Feed(
-            sources[EVENTS],
-            position,
-            reading,
-            encoder.read,
-            self._stop,
-            unique=unique,
-            shaper=shaper,
-            scored=trainer.scores.columns,
-        )
-        self.enter_context(events)
-        if not (trainer.join and LABELS in sources):
-            return events, None
-        from streamreg.engine.labels import LabelFeed
-
-        position, shaper = positions.get(LABELS, {}), trainer.label_shaper
-        labels = Feed(sources[LABELS], position, reading, encoder.read_labels, self._stop, shaper=shaper)
-        return events, LabelFeed(self.enter_context(labels), trainer.join)
+        size = int(min(self._options[BatchSettings].batch_size, self._options[CheckpointSettings].interval[1]))
+        return open_feeds(self, committer.trainer, committer.sources, committer.progress.positions, size, self._stop)
 
     def final_snapshot(self, committer: Committer) -> Snapshot:
         """Once the source has ended or the job is stopped."""

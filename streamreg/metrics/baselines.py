@@ -71,6 +71,25 @@ class Baselines:
     def restore(self, state: dict[str, Any]) -> None:
         self._known, self._keys = state["known"].copy(), state["keys"].copy()
 
+    def of_all(self) -> dict[str, Any]:
+        """A state without the keys."""
+        return {"known": self._known[:1], "keys": self._keys[:1]}
+
+    def take_keys(self, other: "Baselines") -> None:
+        """Those of another, which is of no use afterwards."""
+        other.reserve(self.memo_size - COUNT)
+        other._known[0] = np.pad(self._known[0], (0, other.memo_size - self.memo_size))
+        self._known, self._keys = other._known, other._keys
+
+    def key_rows(self, slots: Integers) -> dict[str, Any]:
+        self.reserve(0, int(slots.max(initial=-1)) + 1)
+        return {"known": self._known[slots + 1], "keys": self._keys[slots + 1]}
+
+    def put_key_rows(self, slots: Integers, rows: dict[str, Any]) -> None:
+        self.reserve((width := rows["known"].shape[1]) - COUNT, int(slots.max(initial=-1)) + 1)
+        self._known[slots + 1] = np.pad(rows["known"], ((0, 0), (0, self.memo_size - width)))
+        self._keys[slots + 1] = rows["keys"]
+
     def merge(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> None:
         """Add the labels of workers that began from this state. They have no keys."""
         before = self._known[0].copy()

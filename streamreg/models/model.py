@@ -16,6 +16,7 @@ from streamreg.features.settings import FeatureSettings
 from streamreg.learners.contract import LASTING, Context, KeySlots, Learner, Linear, Mergeable, Places
 from streamreg.learners.per_key.serving import MixedKeysLearner
 from streamreg.learners.per_key.settings import KeySettings
+from streamreg.learners.per_key.sharing import SharedPart
 from streamreg.learners.per_key.state import NO_KEY
 from streamreg.learners.registry import make_learner
 from streamreg.learners.settings import ModelSettings
@@ -288,33 +289,85 @@ class Model:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        settings = {name: build(ModelSettings, own["settings"]) for name, own in state["learners"].items()}
-        key_settings = build(KeySettings, state["keys"]["settings"] if state["keys"] else {})
-        model = cls(build(FeatureSettings, state["features"]), settings.pop(MAIN), settings, key_settings)
+        model = cls._with_settings_of(state)
         model.restore(state)
         return model
 
-    def changes_since(self, base: dict[str, Any]) -> dict[str, Any]:
-        """What `merge` needs of a worker's copy, which was restored from `base`."""
-        learners = {name: own.changes_since(base["learners"][name]["state"]) for name, own in self._mergeable()}
-        changes = {"events": self.events - base["events"], "encoder": self.encoder.state(), "learners": learners}
-        return changes | {"intervals": {name: own.state() for name, own in self.intervals.items()}}
+    @classmethod
+    def from_fork(cls, fork: dict[str, Any]) -> Self:
+        model = cls._with_settings_of(fork)
+        model.follow(fork)
+        return model
+
+    @classmethod
+    def _with_settings_of(cls, state: dict[str, Any]) -> Self:
+        settings = {name: build(ModelSettings, own["settings"]) for name, own in state["learners"].items()}
+        key_settings = build(KeySettings, state["keys"]["settings"] if state["keys"] else {})
+        return cls(build(FeatureSettings, state["features"]), settings.pop(MAIN), settings, key_settings)
+
+    def fork(self) -> dict[str, Any]:
+        """The state that all workers share, which lacks what belongs to each key."""
+        return {
+            "features": as_values(self.features),
+            "encoder": self.encoder.shared_state(),
+            "learners": {name: {"settings": as_values(p.settings), "state": p.state()} for name, p in self._shared()},
+            "intervals": {name: own.fork() for name, own in self.intervals.items()},
+            "serving": self.serving,
+            "events": self.events,
+            "blank_at": self.blank_at,
+            "keys": self.keys and {"settings": as_values(self.key_settings), "room": self.keys.room},
+        }
+
+    def follow(self, fork: dict[str, Any]) -> Integers:
+        """Take on a fork, and keep the keys. Returns each term's new slot or -1, for whoever else holds slots."""
+        terms = self.encoder.vocabulary.keys.copy()
+        self.encoder.restore_shared(fork["encoder"])
+        places = self.encoder.vocabulary.slots_of(terms)
+        if self.keys:
+            self.keys.follow(fork["keys"]["room"], places)
+        for name, part in self._shared():
+            part.restore(fork["learners"][name]["state"])
+        for name, intervals in self.intervals.items():
+            intervals.follow(fork["intervals"][name])
+        self.serving, self.events, self.blank_at = fork["serving"], fork["events"], dict(fork["blank_at"])
+        self.reserve()
+        return places
+
+    def leave_choices_to_driver(self) -> None:
+        """For a worker. Which terms make way, and which bins and crosses are made, is decided once for all."""
+        self.may_evict = False
+        if self.encoder.expansion:
+            self.encoder.expansion.may_choose = False
+
+    def changes_since(self, fork: dict[str, Any]) -> dict[str, Any]:
+        """What `merge` needs of a worker's copy, which followed `fork`."""
+        return {
+            "events": self.events - fork["events"],
+            "encoder": self.encoder.shared_state(),
+            "learners": {name: own.changes_since(fork["learners"][name]["state"]) for name, own in self._shared()},
+            "intervals": {name: own.fork() for name, own in self.intervals.items()},
+            "room": self.keys and self.keys.room,
+        }
 
     def merge(self, changes: Sequence[dict[str, Any]]) -> list[Places]:
         """The workers went on from this state. Returns where each one's features and classes are now."""
         places = [Places(*own) for own in self.encoder.merge([own["encoder"] for own in changes])]
         self.reserve()
-        for name, learner in self._mergeable():
-            learner.merge([own["learners"][name] for own in changes], places)
+        if self.keys:
+            self.keys.widen([own["room"] for own in changes])
+        for name, part in self._shared():
+            part.merge([own["learners"][name] for own in changes], places)
         for name, intervals in self.intervals.items():
-            intervals.merge([own["intervals"][name] for own in changes], [np.empty(0, np.int64)] * len(changes))
+            intervals.merge([own["intervals"][name] for own in changes])
         self.events += sum(own["events"] for own in changes)
         return places
 
-    def _mergeable(self) -> Iterable[tuple[str, Mergeable]]:
+    def _shared(self) -> Iterable[tuple[str, Mergeable | SharedPart]]:
+        """The part of each learner that is merged."""
         for name, learner in self.learners.items():
-            assert isinstance(learner, Mergeable), "a job with workers refuses the others"
-            yield name, learner
+            part = SharedPart(self.keys.learners[name]) if self.keys else learner
+            assert isinstance(part, Mergeable | SharedPart), "a job with workers refuses the others"
+            yield name, part
 
     def _teach(
         self,

@@ -41,7 +41,8 @@ def one_round(tmp_path, shares, **options):
     merged, _ = prepare(Options(RUN_GROUPS, {"target": "y"} | options), None, False)
     base, parts, models = sent(merged.fork()), [], []
     for events in shares:
-        trainer = Trainer(Model.from_state(base.model), merged.metrics)
+        trainer = Trainer(Model.from_fork(base.model), merged.metrics)
+        trainer.start_round(base)
         trainer.take(read(trainer.model, tmp_path / "share.jsonl", events))
         parts.append(sent(trainer.changes_since(base)))
         models.append(trainer.model)
@@ -212,7 +213,7 @@ def test_whatever_a_worker_changes_is_changed_by_the_merge(tmp_path, model):
     drift = Drift()
     for share in make_events(300, model), [*events, {"a": 1}, {"a": 1e200, "y": 1}]:
         fork, earlier = sent(merged.fork()), stored(merged)
-        worker = Trainer(Model.from_state(fork.model), merged.metrics, drift=drift)
+        worker = Trainer(Model.from_fork(fork.model), merged.metrics, drift=drift)
         worker.start_round(fork)
         fresh = stored(worker)
         worker.take(read(worker.model, tmp_path / "share.jsonl", share))
@@ -225,11 +226,12 @@ def test_whatever_a_worker_changes_is_changed_by_the_merge(tmp_path, model):
 def test_every_part_of_the_state_is_known_to_the_merge(tmp_path):
     """For parts that the events above leave alone: give a new one a merge, or refuse its option with `--workers`."""
     trainer = one_round(tmp_path, [make_events(9)])[0]
-    settings, refused = {"metrics", "features", "promotions", "serving"}, {"join", "unique", "promotion_test", "keys"}
+    settings, refused = {"metrics", "features", "promotions", "serving"}, {"promotion_test"}
     refused |= {"label_delay", "label_filter", "before_end"}
     settings |= {"standalone", "blank_at"}
+    handed_over = {"join", "unique", "keys"}
     merged = {"counts", "events", "last_event_at", "scoreboards", "drift", "encoder", "learners", "intervals"}
-    assert {*trainer.state(), *trainer.model.state()} == settings | refused | merged
+    assert {*trainer.state(), *trainer.model.state()} == settings | refused | merged | handed_over
     state = trainer.model.encoder.state()
     assert set(state) == {
         "full_calendar",

@@ -14,7 +14,7 @@ from streamreg.job.workers import REFUSED, run_workers
 from streamreg.storage.requests import request_promotion
 from streamreg_base.errors import UsageError
 from streamreg_base.options import flag
-from tests.cluster.threads import Threads, deal, run_on, write_shares
+from tests.cluster.threads import Threads, deal, measure, run_on, stopping_at, write_shares
 from tests.commands import read_lines, streamreg
 from tests.streams import accounted, make_events, run, write_csv, write_jsonl
 
@@ -38,31 +38,22 @@ def assert_each_event_counted_once(snapshot, tmp_path):
     assert snapshot.description()["weights"]["a"] == pytest.approx(3, abs=0.1)
 
 
-def measure(snapshot, name):
-    return next(one.value for one in snapshot.measures if one.name == name)
-
-
-def stopping_at(events):
-    stop = threading.Event()
-    return {"stop": stop, "watchers": [Watcher(lambda seen, _: seen.counts["read"] >= events and stop.set(), 0)]}
-
-
 @pytest.mark.parametrize("mishap", ["runs twice", "reply is lost", "restarts", "an old order comes late"])
 def test_no_mishap_loses_an_event_or_counts_one_twice(tmp_path, folder, mishap):
     class Unreliable(Threads):
         orders = ()
 
-        def learn(self, index, order, base):
+        def learn(self, index, order, base, *dealt):
             earlier, self.orders = [o for i, o in self.orders if i == index], (*self.orders, (index, order))
             if order.number % 4 == index:
                 if mishap == "restarts":
-                    self.workers[index].close(None)
+                    self.workers[index].close({})
                     self.workers[index] = Worker(self.setups[index])
                 elif mishap == "an old order comes late":
-                    super().learn(index, (earlier or [order])[0], base)
-                elif super().learn(index, order, base) and mishap == "reply is lost":
+                    super().learn(index, (earlier or [order])[0], base, {})
+                elif super().learn(index, order, base, *dealt) and mishap == "reply is lost":
                     return None
-            return super().learn(index, order, base)
+            return super().learn(index, order, base, *dealt)
 
     opened = []
     watcher = Watcher(lambda _, status: opened.extend(m.value for m in status.measures if "opened" in m.name), 0)
@@ -78,12 +69,12 @@ def test_a_stuck_worker_does_not_hold_up_the_others(tmp_path, folder, monkeypatc
     released, stuck = threading.Event(), []
 
     class Stuck(Threads):
-        def learn(self, index, order, base):
+        def learn(self, index, order, base, *dealt):
             if index == 1 and base.fork.model["events"] >= after and not stuck:
                 stuck.append(order)
                 with self.workers[index]._busy:
                     assert released.wait(60)
-            return super().learn(index, order, base)
+            return super().learn(index, order, base, *dealt)
 
     def watch(snapshot, status):
         if snapshot.counts["read"] >= EVENTS * 3 // 4 and stuck and not status.ready:
@@ -167,35 +158,21 @@ def test_a_source_that_cannot_go_on_stops_the_job(tmp_path, folder):
 
 REFUSALS = {
     "lag": {"lag": "y:1"},
-    "max_history": {"lag": "y:1", "max_history": 500},
     "rolling": {"rolling": "a:3"},
-    "id": {"id": "a"},
-    "labels": {"labels": "labels.csv"},
-    "labels_unwrap": {"labels": "labels.csv", "labels_unwrap": "data"},
-    "labels_derive": {"labels": "labels.csv", "labels_derive": "y=1"},
-    "labels_where": {"labels": "labels.csv", "labels_where": "a > 1"},
-    "hold_events": {"hold_events": 5},
-    "hold_for": {"hold_for": "1h"},
-    "expired_label": {"expired_label": "0"},
     "label_delay": {"label_delay": 5},
-    "by": {"by": "city"},
-    "max_keys": {"max_keys": 5},
-    "key_memory": {"key_memory": 77},
-    "key_categories": {"key_categories": 3},
-    "unique": {"unique": "a"},
-    "max_unique": {"unique": "a", "max_unique": 5},
-    "bins": {"bins": "a"},
-    "expand": {"expand": True},
     "mini_batch": {"mini_batch": 4, "optimizer": "sgd"},
     "auto_promote": {"auto_promote": True, "challenger": "lean:model=lasso"},
     "neighbours": {"model": "local", "neighbours": 9},
     "bandwidth": {"model": "local", "bandwidth": 2},
 }
 WORKING = """
+    id labels labels_unwrap labels_derive labels_where hold_events hold_for expired_label
+    by max_keys key_memory key_categories max_history unique max_unique bins expand
     target features ignore categorical text sparse classes time weight offset missing date_order cross poly degree
     max_categories term_memory horizon interval unwrap derive where
     model loss quantile huber_delta epsilon power threshold balance penalty l1_ratio optimizer step_size step_decay
     momentum forgetting standardise init seed
+    segment max_segments baseline
     window tolerance checkpoint checkpoint_every init_from keep_positions predictions dead_letter overwrite
     listen token_file allow_anonymous expose_values challenger drift workers ray merge_every batch_size
     commas follow format delimiter decimal header skip_rows encoding repeated_files replaced_files
@@ -213,8 +190,7 @@ def test_every_option_is_known_to_work_or_to_be_refused():
 
 @pytest.mark.parametrize("name", REFUSALS)
 def test_a_refused_option_is_named_before_anything_is_written(tmp_path, folder, name):
-    first = next(iter(REFUSALS[name]))  # An option that needs another is refused by that one's name.
-    named = flag(first) if name in REFUSED else "--model local"
+    named = "--model local" if "model" in REFUSALS[name] else flag(name)
     with pytest.raises(UsageError, match=f"^{named} does not go with --workers"):
         run_on(Threads, folder, **outputs(tmp_path), **REFUSALS[name])
     assert [path.name for path in tmp_path.iterdir()] == ["in"]

@@ -8,12 +8,16 @@ from unittest import mock
 
 from streamreg.cluster.worker import Worker
 from streamreg.job.options import RUN_GROUPS, Options
+from streamreg.job.run import Watcher
 from streamreg.job.workers import run_workers
 from tests.streams import write_jsonl
 
 
 def sent(value):
-    return pickle.loads(pickle.dumps(value))
+    """A copy whose arrays are read-only, as Ray's are."""
+    buffers = []
+    data = pickle.dumps(value, 5, buffer_callback=buffers.append)
+    return pickle.loads(data, buffers=[bytes(buffer.raw()) for buffer in buffers])
 
 
 class Threads:
@@ -26,15 +30,19 @@ class Threads:
         return sent(base)
 
     def call(self, index, method, *arguments):
-        if method == "learn":
-            return self.pool.submit(lambda: sent(self.learn(index, *arguments)))
+        if method in ("learn", "hand_over"):
+            arguments = sent(arguments)
+            return self.pool.submit(lambda: sent(getattr(self, method)(index, *arguments)))
         return self.pool.submit(getattr(self.workers[index], method), *arguments)
 
     def ping(self, index):
         return self.call(index, "ping")
 
-    def learn(self, index, order, base):
-        return self.workers[index].learn(order, base)
+    def learn(self, index, *arguments):
+        return self.workers[index].learn(*arguments)
+
+    def hand_over(self, index, *arguments):
+        return self.workers[index].hand_over(*arguments)
 
 
 def run_on(pool_type, source, stop=None, watchers=(), **options):
@@ -46,11 +54,20 @@ def run_on(pool_type, source, stop=None, watchers=(), **options):
         with own.pool:
             yield own
         for worker in own.workers:
-            worker.close(None)
+            worker.close({})
 
     with mock.patch("streamreg.cluster.actors.actors", threads):
         options = Options(RUN_GROUPS, {"target": "y", "workers": 3} | options)
         return run_workers(str(source), options, stop or threading.Event(), watchers)
+
+
+def measure(snapshot, name):
+    return next(one.value for one in snapshot.measures if one.name == name)
+
+
+def stopping_at(records):
+    stop = threading.Event()
+    return {"stop": stop, "watchers": [Watcher(lambda seen, _: seen.counts["read"] >= records and stop.set(), 0)]}
 
 
 def write_shares(folder, shares):

@@ -7,7 +7,7 @@ from streamreg_base.measures import Measure
 from streamreg_connectors.buckets.scan import BucketScan
 from streamreg_connectors.buckets.settings import BucketSettings, BucketUrl
 from streamreg_connectors.buckets.store import Store
-from streamreg_connectors.files.registry import FileRegistry
+from streamreg_connectors.files.registry import FileRegistry, finished_partitions
 from streamreg_connectors.files.scan import Tally
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.source import Chunk, Position, Reading, Source, Status
@@ -28,6 +28,9 @@ class BucketSource(Source):
         self._store = Store(self._url, self._settings, self._files.encoding, stop)
         common = self._files, self._share, self._tally, FileRegistry(position), reading, stop
         return BucketScan(*common, self._store, str(self._url), self._settings.list_every).chunks()
+
+    def finished(self, position: Position) -> list[int]:
+        return finished_partitions(position)
 
     def status(self) -> Status:
         tally, ready = self._tally, bool(self._store and self._store.ready)

@@ -330,7 +330,7 @@ class FollowScan(Scan):
                 if key and (entry := reader.entry):
                     self._record(key, entry, home, reader)
                     self.describe(reader)
-                    yield self.chunk(decode)
+                    yield self.chunk(decode, entry)
             if key and (entry := reader.entry) and self._record(key, entry, home, reader):
                 yield self.chunk()
             # Of a file and its copy only the one that is ahead stays open. The other is compared again when it grows.

@@ -104,13 +104,18 @@ class FileScan(Scan):
         return False
 
     def _take_share(self, found: dict[str, Recognised]) -> list[str]:
-        """Files are dealt out in turn, but one that starts like an earlier one goes with it, to be compared."""
+        """Files are dealt out in turn, but one that starts like an earlier one goes with it, to be compared.
+
+        A job that keeps state for each file needs them dealt by their first marks instead, which no listing changes.
+        """
         index, count = self.share
         if count == 1:
             return list(self.files)
         entries, turns, owners = self.registry.entries, dict[int, int](), dict[str, int]()
+        by_partition = self.reading.by_partition
         for place, path in enumerate(self.files):
-            mark = self._first_mark(path, found.get(path)) if self.skips_copies else None
+            mark = self._first_mark(path, found.get(path)) if self.skips_copies or by_partition else None
+            place = mark if by_partition and mark is not None else place
             owners[path] = place % count if mark is None else turns.setdefault(mark, place % count)
         of_key = {known.key: owners[path] for path, known in found.items()}
         self.keep_share(lambda key: of_key.get(key, turns.get(entries[key]["marks"][0], 0)))

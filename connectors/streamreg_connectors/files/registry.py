@@ -150,6 +150,13 @@ class FileRegistry:
             _remove(self._by_content, *_content_of(entry), key)
 
 
+def finished_partitions(position: Position) -> list[int]:
+    """The first marks of the files that are read to their ends, unless a file that is not has the same."""
+    entries = [entry for entry in position.values() if isinstance(entry, Mapping) and "marks" in entry]
+    begun = {entry["marks"][0] for entry in entries if not (entry["done"] or "gone" in entry)}
+    return sorted({entry["marks"][0] for entry in entries} - begun)
+
+
 def _identities(path: str, stamp: Stamp) -> tuple[Hashable, Hashable]:
     return stamp.inode, (uncompressed_name(path).rpartition(os.sep)[2], stamp.modified_ns // 10**9)
 

@@ -132,7 +132,7 @@ class Scan(ABC):
                 key = key or self.registry.new_key(entry)
                 self.registry.put(key, with_home(entry, home))
             self.describe(reader)
-            yield self.chunk(decode), reader.progress
+            yield self.chunk(decode, entry), reader.progress
         if key and reader.entry and reader.entry != entry:
             self.registry.put(key, with_home(reader.entry, home))
             yield self.chunk(), 1.0
@@ -180,8 +180,10 @@ class Scan(ABC):
             name = "standard input" if reader.path == "-" else printable(reader.path)
             logger.info("%s is read as %s", name, reader.description)
 
-    def chunk(self, decode: Decode = no_rows) -> Chunk:
-        return Chunk(decode, self.registry.position())
+    def chunk(self, decode: Decode = no_rows, entry: Entry | None = None) -> Chunk:
+        """`entry` is that of the file that the rows are from."""
+        partition = entry["marks"][0] if entry else 0
+        return Chunk(lambda: dataclasses.replace(decode(), partition=partition), self.registry.position())
 
     def give_up(self, path: str, error: Exception, fatal: bool) -> None:
         """A file that cannot be read at all stops a job that is just starting, and is passed over by any other."""

@@ -12,7 +12,7 @@ from streamreg_connectors.files.following import FollowScan
 from streamreg_connectors.files.location import Location, rotated_from
 from streamreg_connectors.files.once import FileScan
 from streamreg_connectors.files.pipe import PipeScan
-from streamreg_connectors.files.registry import FileRegistry
+from streamreg_connectors.files.registry import FileRegistry, finished_partitions
 from streamreg_connectors.files.scan import Tally
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.source import Chunk, Position, Reading, Source, Status
@@ -51,6 +51,9 @@ class FileSource(Source):
             return Stamp.of(0) is not None and Stamp.of(0) == Stamp.of(os.fspath(path))
         home = rotated_from(os.path.realpath(path)) if self.endless else None
         return self._location.would_read(path) or (home is not None and self._location.would_read(home))
+
+    def finished(self, position: Position) -> list[int]:
+        return finished_partitions(position)
 
     def status(self) -> Status:
         tally = self._tally

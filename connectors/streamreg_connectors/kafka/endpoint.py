@@ -6,12 +6,15 @@ from streamreg_connectors.endpoint import Endpoint
 from streamreg_connectors.kafka.settings import KafkaSettings, parse_url
 
 if TYPE_CHECKING:
+    import threading
+
     from streamreg_connectors.sink import Sink
     from streamreg_connectors.source import Source
 
 
 class KafkaEndpoint(Endpoint):
     settings_type, needs_target, has_timestamps, how_to_end = KafkaSettings, True, True, "--until-end"
+    takes_many_writers = has_partitions = True
     settings: KafkaSettings
 
     @staticmethod
@@ -42,6 +45,11 @@ class KafkaEndpoint(Endpoint):
     def would_read(self, sink: Endpoint) -> bool:
         topics = set(parse_url(self.address).topics)
         return isinstance(sink, KafkaEndpoint) and not topics.isdisjoint(parse_url(sink.address).topics)
+
+    def partition_counts(self, stop: "threading.Event") -> dict[str, int]:
+        from streamreg_connectors.kafka.source import KafkaSource
+
+        return KafkaSource(self.address, self.settings, None).partition_counts(stop)
 
     def check_shareable(self, workers: int) -> None:
         """Partitions can always be shared out."""

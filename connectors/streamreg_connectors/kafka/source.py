@@ -52,7 +52,7 @@ class KafkaSource(Source):
         self._url = parse_url(url)
         self._settings = settings
         self._group = default_group and (settings.group or default_group)
-        self._share = share
+        self._share, self._by_partition = share, False
         client_config(settings)  # Refuses wrong options before the job starts.
         self._schemas = _schemas(settings)
         self._registry_outage = Outage(log, "asking the schema registry")
@@ -63,7 +63,7 @@ class KafkaSource(Source):
 
     def chunks(self, position: Position, reading: Reading, stop: threading.Event) -> Iterator[Chunk]:
         self.close()
-        parts = RecordParts(reading.expected)
+        parts, self._by_partition = RecordParts(reading.expected), reading.by_partition
         if isinstance(self._schemas, SchemaRegistry):
             self._schemas.check()
         monitor = self._monitor = Monitor(self._url, self._settings, self._group, self._owns)
@@ -87,6 +87,16 @@ class KafkaSource(Source):
                     yield Chunk(batch, assignment.position())
                 if stop.is_set():
                     return
+
+    def partition_counts(self, stop: threading.Event) -> dict[str, int]:
+        """By topic, of those that exist. It waits for a broker to answer, or until `stop` is set."""
+        with contextlib.closing(Monitor(self._url, self._settings, None, lambda _: False)) as monitor:
+            while not (monitor.probed.wait(STOP_CHECK_SECONDS) or stop.is_set()):
+                pass
+            if monitor.failure:
+                raise monitor.failure
+            topics = monitor.topology.topics if monitor.topology else {}
+            return {name: len(topic.leaders) for name, topic in topics.items()}
 
     def commit(self, position: Position) -> None:
         if (monitor := self._monitor) and (topology := monitor.topology):
@@ -125,7 +135,8 @@ class KafkaSource(Source):
         index, count = self._share
         if id is None or id.topic not in self._url.topics:
             return index == 0
-        return (self._url.topics.index(id.topic) + id.number) % count == index
+        shift = 0 if self._by_partition else self._url.topics.index(id.topic)  # It spreads topics of few partitions.
+        return (shift + id.number) % count == index
 
     def _begin(self, monitor: Monitor, assignment: Assignment, stop: threading.Event) -> bool:
         """Wait until every partition's start is known. False if stopped first."""

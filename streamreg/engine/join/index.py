@@ -13,8 +13,13 @@ from streamreg_base.hash_table import ABSENT, Table, fetch, find, index_at, is_e
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats, Integers, Rows
 
-ENTRY = np.dtype([("id", "u8"), ("time", "f8"), ("target", "f8"), ("weight", "f8"), ("status", "u1")], align=True)
-_OF_WAITING = ("target", "weight")
+ENTRY = np.dtype(
+    [("id", "u8"), ("time", "f8"), ("target", "f8"), ("weight", "f8"), ("partition", "u4"), ("status", "u1")],
+    align=True,
+)
+OF_WAITING = ("target", "weight")
+"""These fields are not stored for an id that is joined."""
+UNKNOWN_PARTITION = (1 << 32) - 1
 WAITING_EVENT, WAITING_LABEL, JOINED, ANSWERED = range(4)
 """A joined id stays until it is old, so that a second label for it is known for one.
 
@@ -100,6 +105,11 @@ class JoinIndex:
         entries.first, entries.end, self.first_held = span.tolist()
         return Plan._make((*(part[:taken] for part in steps), entered, first_steps, *by_record))
 
+    def note_partitions(self, partitions: NDArray[np.uint32]) -> None:
+        """Of the latest entries."""
+        numbers = np.arange(self.entries.end - len(partitions), self.entries.end)
+        self.entries.array["partition"][numbers & self.entries.mask] = partitions
+
     def holds_event(self) -> NDArray[np.bool_]:
         """For each entry, whether it is an event that is yet to be learned."""
         status = self._field("status")
@@ -126,14 +136,15 @@ class JoinIndex:
 
     def state(self) -> dict[str, Any]:
         entries = {name: self._field(name) for name in ENTRY.names or ()}
-        entries |= {name: entries[name][entries["status"] != JOINED] for name in _OF_WAITING}
+        entries |= {name: entries[name][entries["status"] != JOINED] for name in OF_WAITING}
         return {"entries": entries, "counts": self.counts, "recent_times": self._recent_times}
 
     def restore(self, state: dict[str, Any]) -> None:
         rows = np.zeros(len(state["entries"]["id"]), ENTRY)
         waiting = state["entries"]["status"] != JOINED
         for name, values in state["entries"].items():
-            rows[name][waiting if name in _OF_WAITING else slice(None)] = values
+            rows[name][waiting if name in OF_WAITING else slice(None)] = values
+        self.entries, self.first_held = Ring(ENTRY), 0
         self.entries.extend(rows)
         self.counts, self._recent_times = state["counts"].copy(), state["recent_times"].copy()
         self._index(0)
@@ -158,6 +169,11 @@ def counts_of(counts: Integers, queued_labels: int) -> dict[str, int]:
         "labels": int(counts[_OF_LABELS].sum()) + queued_labels,
         "learned_late": learned_late,
     }
+
+
+def with_waiting(counts: Integers, events: int, labels: int) -> Integers:
+    """An index's counts, with so many events and labels waiting."""
+    return np.append(counts[:_EVENTS_WAITING], [events, labels])
 
 
 @jitable

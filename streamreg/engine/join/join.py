@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamreg.engine.join import parts
 from streamreg.engine.join.delay import DelayedLabels
-from streamreg.engine.join.index import JoinIndex, Plan, counts_of
+from streamreg.engine.join.dormant import Dormant, Partitions, split
+from streamreg.engine.join.index import UNKNOWN_PARTITION, JoinIndex, Plan, counts_of
 from streamreg.engine.join.notes import Notes
-from streamreg.engine.join.queue import LabelQueue
+from streamreg.engine.join.queue import LabelQueue, Merged
 from streamreg.engine.join.store import RowStore, renumbered, spread, spread_starts, take, with_places
 from streamreg.engine.join.watch import LabelWatch
-from streamreg.engine.records import ids_of, stated_weights, times_of
+from streamreg.engine.records import ids_of, partitions_of, stated_weights, times_of
 from streamreg.engine.ring import Ring
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import EncodedBatch
@@ -26,7 +28,7 @@ from streamreg_base.arrays import strings
 from streamreg_base.cells import read_cells
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers, Rows
-from streamreg_connectors.source import Fault
+from streamreg_connectors.source import Batch, Fault
 
 if TYPE_CHECKING:
     from streamreg.features.history.store import Steps
@@ -60,7 +62,10 @@ class Join:
         self.index, self.watch = JoinIndex(most, age, expired_target), LabelWatch(expired_target)
         self.delayed = settings.delay and DelayedLabels(model, settings.delay, settings.hold_events)
         self.queue = LabelQueue(model) if self.delayed is None else self.delayed
-        self._rows = RowStore()
+        self._rows, self._note_names = RowStore(), set[str]()
+        self._dormant: Dormant | None = None
+        self._partitions: Partitions | None = None
+        """Of each of the records that were last admitted."""
         self._carried = {"tags": Ring(np.uint64, TAG_WORDS), "offsets": Ring(np.float64)}
         """A held event is learned with the key and the offset that it came with. Each is empty without its option."""
         if history := model.encoder.history:
@@ -80,7 +85,39 @@ class Join:
         counts = self.counts()
         return bool(counts["held_events"] or counts["held_labels"])
 
-    def checked(self, events: Events) -> Events:
+    @property
+    def has_dormant(self) -> bool:
+        return self._dormant is not None
+
+    def admit(self, events: Events, batch: Batch, by_id: bool) -> tuple[Events, Merged | None]:
+        """These records with the queued labels whose turn has come, if any is queued. `by_id` is as in `merge_into`."""
+        events, merged = self._checked_for_ids(events), None
+        if self.delayed is not None:
+            return events, merged
+        self._partitions = partitions_of(batch)
+        self._wake_for(events)
+        if len(self.queue):
+            merged = self.queue.merge_into(events, self.index, by_id)
+            events, self._partitions = merged.events, spread(self._partitions, merged.rows >= 0, merged.partitions)
+            self._wake_for(events)
+        return events, merged
+
+    def wake(self, partitions: Partitions | None = None) -> None:
+        """Let the dormant events of these partitions, or of all, be joined and grow old again."""
+        if self._dormant is None:
+            return
+        asleep = self._dormant.partitions
+        asleep = asleep[:0] if partitions is None else np.setdiff1d(asleep, partitions)
+        if len(asleep) < len(self._dormant.partitions):
+            (woken, self._dormant), state = split(self._dormant.held, asleep), self._awake_state()
+            self._restore_awake(parts.with_held(state, parts.interleaved(parts.held_of(state), woken)))
+            self.queue.forget_strangers()
+
+    def _wake_for(self, events: Events) -> None:
+        if self._dormant and self._partitions is not None:
+            self.wake(self._dormant.concerned(self._partitions, ids_of(events)))
+
+    def _checked_for_ids(self, events: Events) -> Events:
         """With a fault for each label that has no id. It would pass for an event with every feature missing."""
         rows = np.flatnonzero(ids_of(events) == 0)
         if not len(rows):
@@ -153,6 +190,13 @@ class Join:
         self._rows.renumber_terms(places)
 
     def state(self) -> dict[str, Any]:
+        state = self._awake_state() | {"queue": self.queue.state(), "watch": self.watch.state()}
+        if self._dormant is None:
+            return state | {"dormant": np.empty(0, np.uint32)}
+        held = parts.concatenated([parts.held_of(state), self._dormant.held])
+        return parts.with_held(state, held) | {"dormant": self._dormant.partitions}
+
+    def _awake_state(self) -> dict[str, Any]:
         """Features and predictions are kept for the events that still wait."""
         first = self.index.entries.first
         waiting = first + np.flatnonzero(self.index.holds_event())
@@ -161,16 +205,23 @@ class Join:
             "rows": self._rows.take(waiting)._asdict(),
             "carried": {name: held[waiting] for name, held in self._carried.items() if held.end},
             "predictions": self.notes.state(first, waiting),
-            "queue": self.queue.state(),
-            "watch": self.watch.state(),
         }
 
     def restore(self, state: dict[str, Any], names: set[str]) -> None:
         """`names` are those whose notes are still wanted."""
-        self.index.restore(state["index"])
+        self._note_names, self._dormant = names, None
+        if len(state["dormant"]):
+            awake, self._dormant = split(parts.held_of(state), state["dormant"])
+            state = parts.with_held(state, awake)
+        self._restore_awake(state)
         self.queue.restore(state["queue"])
         self.watch.restore(state["watch"])
         self._checked = self.counts()
+
+    def _restore_awake(self, state: dict[str, Any]) -> None:
+        self.index.restore(state["index"])
+        self._rows, self.notes = RowStore(), Notes()
+        self._carried = {name: Ring(own.array.dtype, *own.array.shape[1:]) for name, own in self._carried.items()}
         if state["rows"] is None:
             return
         waiting, rows = self.index.holds_event(), Rows(**state["rows"])
@@ -179,7 +230,7 @@ class Join:
         )
         for name, values in state["carried"].items():
             self._carried[name].extend(spread(values, waiting, 0))
-        self.notes.restore(state["predictions"], waiting, names)
+        self.notes.restore(state["predictions"], waiting, self._note_names)
 
     def warm_start(self, state: dict[str, Any], columns: Integers, slots: Integers, names: set[str]) -> None:
         """Take what another model's join holds. `columns` and `slots` give that model's number for each of ours."""
@@ -191,7 +242,10 @@ class Join:
 
     def _plan(self, events: Events, index: Integers, records: Rows, targets: Floats, ceiling: float) -> Plan:
         weights, times = stated_weights(events)[index], times_of(events)[index]
-        return self.index.plan(ids_of(events)[index], records, targets, weights, times, ceiling)
+        plan = self.index.plan(ids_of(events)[index], records, targets, weights, times, ceiling)
+        unknown = np.full(len(plan.entered), UNKNOWN_PARTITION, np.uint32)
+        self.index.note_partitions(unknown if self._partitions is None else self._partitions[index[plan.entered]])
+        return plan
 
     def _warn_of_lost_labels(self) -> None:
         counts, now = self.counts(), time.monotonic()
@@ -233,7 +287,7 @@ def emptied(state: dict[str, Any]) -> dict[str, Any]:
     """A state with the same counts, in which all that waited has expired."""
     index = JoinIndex(1, math.inf, math.nan)
     index.count_as_expired(state["index"]["counts"], _queued(state))
-    return {"index": index.state(), "queue": None, "rows": None, "watch": state["watch"]}
+    return {"index": index.state(), "queue": None, "rows": None, "watch": state["watch"], "dormant": []}
 
 
 def _queued(state: dict[str, Any]) -> int:

@@ -44,6 +44,12 @@ class Notes:
         held.extend(np.broadcast_to(math.nan, (self._end - held.end, held.array.shape[1])))
         return Memos(held.array, np.where(self._entries >= held.first, self._entries & held.mask, -1))
 
+    def renumber(self, name: str, places: Integers) -> None:
+        """For notes that are whole numbers, given the new one for each."""
+        if name in self._rings and not np.array_equal(places, np.arange(len(places))):
+            for part in self._rings[name].parts():
+                part[part >= 0] = places[part[part >= 0].astype(np.int64)]
+
     def drop_before(self, entry: int) -> None:
         for held in self._rings.values():
             held.first = min(max(held.first, entry), held.end)

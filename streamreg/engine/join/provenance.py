@@ -1,6 +1,7 @@
 """The places and bytes of queued labels, for the dead letter of one that the model refuses when its turn comes."""
 
 import bisect
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from streamreg.engine.lines import MAX_KEPT_BYTES, place_of
 from streamreg_base.arrays import strings, texts_of, to_arrow
-from streamreg_base.rows import Integers
+from streamreg_base.rows import Floats, Integers
 from streamreg_connectors.source import Batch
 
 _MAX_BATCHES = 32
@@ -57,3 +58,14 @@ class Provenance:
             return self._copies.get(serial, ({"file": "--labels"}, b""))
         first, batch = self._batches[after - 1]
         return place_of(batch, serial - first), batch.raw(serial - first)[: MAX_KEPT_BYTES + 1]
+
+
+def gathered_provenance(states: Sequence[dict[str, Any]], serials: Sequence[Floats]) -> dict[str, Any]:
+    """For the labels of several queues that have these serials, and are now numbered in this order from 0."""
+    gathered, first = Provenance(), 0
+    for state, own in zip(states, serials, strict=True):
+        (part := Provenance()).restore(state)
+        for row in np.flatnonzero(np.isin(own, state["serials"])).tolist():
+            gathered._copies[first + row] = part._copies[int(own[row])]
+        first += len(own)
+    return gathered.state()

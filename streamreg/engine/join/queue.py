@@ -6,6 +6,7 @@ events before those are encoded, so neither a new class nor `--expand` can tell 
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.engine.join.index import JoinIndex
-from streamreg.engine.join.provenance import Provenance
+from streamreg.engine.join.provenance import Provenance, gathered_provenance
 from streamreg.engine.join.store import spread, spread_starts
-from streamreg.engine.records import class_keys, ids_of, sound_rows, stated_weights, times_of
+from streamreg.engine.records import class_keys, ids_of, partitions_of, sound_rows, stated_weights, times_of
 from streamreg.features.encode.classes import FEW
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.read.columns import Identifiers, read_labels
@@ -30,7 +31,7 @@ from streamreg_connectors.source import Batch, Fault
 MAX_QUEUED = 500_000
 """No more are read while this many wait."""
 LATER, _SIEVE = -1, 1 << 19
-TIME, _TARGET, _WEIGHT, _SERIAL = range(4)
+TIME, _TARGET, _WEIGHT, _SERIAL, PARTITION = range(5)
 
 
 class Merged(NamedTuple):
@@ -41,6 +42,8 @@ class Merged(NamedTuple):
     """Each one's row among the events alone, or -1 for a label."""
     serials: Integers
     """Each label's number among all the records that the queue was given, in the order of the rows."""
+    partitions: Integers
+    """The partition of each label, in the same order."""
 
     def spread(self, values: Keys) -> Keys:
         """From the rows of the events alone to these rows. The labels get zeros."""
@@ -49,12 +52,14 @@ class Merged(NamedTuple):
 
 class LabelQueue:
     def __init__(self, model: Model) -> None:
-        self._ids, self._values = np.empty(0, np.uint64), np.empty((0, _SERIAL + 1))
+        self._ids, self._values = np.empty(0, np.uint64), np.empty((0, PARTITION + 1))
         self._spellings: list[str] = []
         """Of class labels. Their targets are places in this list."""
         self._events_timed = False
         self._strangers = 0
         """So many of the first are known to have no event in the index."""
+        self._gathered = 0
+        """So many of the first were gathered from workers that were not in step. They hold up no later label."""
         self._model = model
         self._judge: Encoder | None = None
         """Rejects labels as they are read, while their places and bytes are known."""
@@ -76,7 +81,8 @@ class LabelQueue:
     def _append(self, labels: Events, rows: Integers, batch: Batch) -> None:
         own = labels.targets
         targets = self._number(own, rows) if isinstance(own, Identifiers) else own[rows]
-        values = np.column_stack([times_of(labels)[rows], targets, stated_weights(labels)[rows], self._given + rows])
+        times, weights, partitions = times_of(labels)[rows], stated_weights(labels)[rows], partitions_of(batch)[rows]
+        values = np.column_stack([times, targets, weights, self._given + rows, partitions])
         self._ids, self._values = np.append(self._ids, ids_of(labels)[rows]), np.vstack([self._values, values])
         if isinstance(own, Identifiers) and self._may_be_refused(targets).any():
             self._provenance.keep(self._given, batch)
@@ -102,11 +108,18 @@ class LabelQueue:
         self._strangers = 0 if timed else int(np.count_nonzero(turns == LATER))
         return self._merge(events, turns)
 
+    def forget_strangers(self) -> None:
+        """The index has gained events other than through `merge_into`."""
+        self._strangers = 0
+
     def _merge(self, events: Events, turns: Integers) -> Merged:
         """Each queued label goes before the row that is its turn."""
         taken = np.flatnonzero(turns != LATER)
         if not len(taken):
-            return Merged(events, np.arange(len(events)), taken)
+            return Merged(events, np.arange(len(events)), taken, taken)
+        if self._gathered:  # Out of order, they would move the clock past events whose labels are next.
+            self._gathered -= int(np.searchsorted(taken, self._gathered))
+            taken = taken[np.argsort(self._values[taken, TIME], kind="stable")]
         taken = taken[np.argsort(turns[taken], kind="stable")]
         own = np.ones(len(events) + len(taken), np.bool_)
         own[turns[taken] + np.arange(len(taken))] = False
@@ -130,7 +143,7 @@ class LabelQueue:
             repeats=None if events.repeats is None else spread(events.repeats, own, False),
             faults=[fault._replace(row=int(places[fault.row])) for fault in events.faults],
         )
-        return Merged(merged, spread(np.arange(len(events)), own, -1), values[:, _SERIAL].astype(np.int64))
+        return Merged(merged, spread(np.arange(len(events)), own, -1), *values[:, _SERIAL:].T.astype(np.int64))
 
     def state(self) -> dict[str, Any] | None:
         """None if it was never used."""
@@ -139,6 +152,7 @@ class LabelQueue:
         self._provenance.narrow(self._doubtful())
         return {
             "given": self._given,
+            "gathered": self._gathered,
             "provenance": self._provenance.state(),
             "ids": self._ids,
             "values": self._values,
@@ -148,10 +162,11 @@ class LabelQueue:
         }
 
     def restore(self, state: dict[str, Any] | None) -> None:
+        self._ids, self._values, self._strangers, self._gathered = self._ids[:0], self._values[:0], 0, 0
         if state:
             self._ids, self._values, self._spellings = state["ids"], state["values"], list(state["spellings"])
             self._events_timed, self._judge = state["events_timed"], self._new_judge(state["classes"])
-            self._given = state["given"]
+            self._given, self._gathered, self._provenance = state["given"], state["gathered"], Provenance()
             self._provenance.restore(state["provenance"])
 
     def _may_be_refused(self, targets: Floats | Integers) -> NDArray[np.bool_]:
@@ -201,11 +216,13 @@ class LabelQueue:
 
     def _turns_by_time(self, times: Floats) -> Integers:
         """A label goes before the first record of a later time."""
-        due = np.nan_to_num(self._values[:, TIME], nan=-math.inf)
+        all_due = np.nan_to_num(self._values[:, TIME], nan=-math.inf)
+        due = all_due[self._gathered :]
         # A label from the future would hold up the rest, so it goes when the next two would.
         due[:-2] = np.minimum(due[:-2], np.maximum(due[1:-1], due[2:]))
         clock = np.maximum.accumulate(np.nan_to_num(times, nan=-math.inf))
-        turns = np.searchsorted(clock, np.maximum.accumulate(due), side="right")
+        np.maximum.accumulate(due, out=due)
+        turns = np.searchsorted(clock, all_due, side="right")
         return np.where(turns < len(times), turns, LATER)
 
     def _turns_by_id(self, ids: Keys, index: JoinIndex) -> Integers:
@@ -223,6 +240,40 @@ class LabelQueue:
         overtaken = np.flatnonzero(turns[: np.flatnonzero(turns != LATER).max(initial=0)] == LATER)
         turns[overtaken[: -MAX_QUEUED // 2]] = 0
         return turns
+
+
+def queue_where(state: dict[str, Any], kept: NDArray[np.bool_]) -> dict[str, Any]:
+    """A stored queue with just these labels."""
+    gathered = int(np.count_nonzero(kept[: state["gathered"]]))
+    return state | {"ids": state["ids"][kept], "values": state["values"][kept], "gathered": gathered}
+
+
+def gathered_queue(states: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """The labels of several stored queues in one."""
+    if not states:
+        return None
+    spellings = list(dict.fromkeys(spelling for state in states for spelling in state["spellings"]))
+    parts = [state["values"].copy() for state in states]
+    for state, own in zip(states, parts, strict=True):
+        if state["spellings"]:
+            own[:, _TARGET] = np.take([spellings.index(one) for one in state["spellings"]], own[:, _TARGET].astype(int))
+    provenance = gathered_provenance([state["provenance"] for state in states], [own[:, _SERIAL] for own in parts])
+    values = np.vstack(parts)
+    values[:, _SERIAL] = np.arange(len(values))
+    # A label is due when any later one of its partition is, or one from the future would wait for good.
+    for partition in np.unique(values[:, PARTITION]):
+        rows = np.flatnonzero(values[:, PARTITION] == partition)[::-1]
+        values[rows, TIME] = np.minimum(values[rows, TIME], np.fmin.accumulate(values[rows, TIME]))
+    return {
+        "given": len(values),
+        "gathered": len(values),
+        "provenance": provenance,
+        "ids": np.concatenate([state["ids"] for state in states]),
+        "values": values,
+        "spellings": spellings,
+        "events_timed": any(state["events_timed"] for state in states),
+        "classes": max((state["classes"] for state in states), key=lambda classes: classes["counts"].sum()),
+    }
 
 
 def _spread_names(names: Identifiers, places: NDArray[np.bool_], keys: Keys | int) -> Identifiers:

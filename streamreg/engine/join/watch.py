@@ -6,6 +6,7 @@ Both are told by a run of events that is far longer than this stream's usual one
 import logging
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ FEWEST_RUNS, SHORTEST_ALARM = 10, 200
 """No alarm comes before so many runs have shown what is usual, or for a shorter run."""
 TIMES_MEAN, TIMES_LONGEST = 25, 3
 """A run is too long once it is this many times the mean of the latest 100, and the longest usual one."""
+_TIMES_MEAN = {"absent": TIMES_MEAN, "arrived": 2 * TIMES_MEAN, "learned": 2 * TIMES_MEAN}
+"""For each kind of run. A rare label ends two runs of equal labels, and so halves their mean."""
 _MEMORY = 30
 """A long run is remembered for about so many times its length."""
 _LOG_EVERY = 600.0
@@ -55,9 +58,10 @@ class LabelWatch:
     def __init__(self, expired_target: float) -> None:
         """NaN without `--expired-label`. Then labels may well come in runs, and only their absence is watched."""
         self._expired_target = expired_target
-        # A rare label ends two runs of equal labels, and so halves their mean.
-        self._runs = {"absent": Runs(TIMES_MEAN), "arrived": Runs(2 * TIMES_MEAN), "learned": Runs(2 * TIMES_MEAN)}
+        self._runs = {name: Runs(times) for name, times in _TIMES_MEAN.items()}
         self._logged_at: dict[str, float] = {}
+        self.astray: int | None = None
+        """With workers, the labels that wait at another than their events."""
 
     def observe(self, is_event: NDArray[np.bool_], plan: Plan) -> None:
         """`is_event` is true for each record without a label."""
@@ -68,10 +72,21 @@ class LabelWatch:
         if expires and self._runs["arrived"].extend_alike(labels) | self._runs["learned"].extend_alike(plan.targets):
             self._warn("turned all alike", "far more in a row than usual are the same, and the model will follow them")
 
+    def note_astray(self, count: int, label_partition: int, event_partition: int) -> None:
+        self.astray = count
+        if count and self._may_log("astray"):
+            log.warning(
+                "%d labels have come to another worker than their events, and cannot be joined; one is in partition "
+                "%d, and its event in %d. Write both topics with the id as the key and with one partitioner, keep each "
+                "label in its event's file, or run without --workers.",
+                *(count, label_partition, event_partition),
+            )
+
     def measures(self) -> list[Measure]:
         alike = self._runs["arrived"].is_too_long or self._runs["learned"].is_too_long
-        about = "1 while late labels have stopped, or are all alike, for far more events than usual."
-        states = (("stopped", self._runs["absent"].is_too_long), ("alike", alike))
+        about = "1 while late labels have long `stopped` or been all `alike`, or go `astray` among workers."
+        states = [("stopped", self._runs["absent"].is_too_long), ("alike", alike)]
+        states += [] if self.astray is None else [("astray", self.astray > 0)]
         return [Measure("label_alarm", about, raised, (("cause", cause),)) for cause, raised in states]
 
     def state(self) -> dict[str, Any]:
@@ -81,12 +96,25 @@ class LabelWatch:
         for name, own in state.items():
             self._runs[name].state = own.copy()
 
-    def _warn(self, what: str, why: str) -> None:
-        if (now := time.monotonic()) >= self._logged_at.get(what, -math.inf) + _LOG_EVERY:
+    def _may_log(self, what: str) -> bool:
+        if may_log := (now := time.monotonic()) >= self._logged_at.get(what, -math.inf) + _LOG_EVERY:
             self._logged_at[what] = now
+        return may_log
+
+    def _warn(self, what: str, why: str) -> None:
+        if self._may_log(what):
             log.warning(
                 "Labels have %s: %s. Check their producer; `streamreg rollback` undoes a bad stretch.", what, why
             )
+
+
+def most_alarmed(states: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Of several workers' watches, each run as the one has it that is nearest to an alarm, or furthest past one."""
+
+    def alarm(name: str, run: Floats) -> tuple[float, float]:
+        return run[_LENGTH] / _limit(run, _TIMES_MEAN[name]), run[_RUNS]
+
+    return {name: max((own[name] for own in states), key=lambda run: alarm(name, run)) for name in _TIMES_MEAN}
 
 
 @jitable

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,26 @@ class RepeatFilter:
         self._missing = state["missing"]
         self._warned = {name for name in ("forgotten", "missing") if state[name]}
         self._index(0)
+
+    def changes_since(self, earlier: dict[str, Any]) -> dict[str, Any]:
+        """For `merge`: the values that are new, or have brought more, since a worker had that state."""
+        entries, known = np.concatenate(self._entries.parts()), earlier["entries"]
+        known = known[self._forgotten - earlier["forgotten"] :]
+        is_changed = np.ones(len(entries), np.bool_)
+        is_changed[: len(known)] = entries[: len(known), CHECK] != known[:, CHECK]
+        unsent = max(self._forgotten - earlier["forgotten"] - len(earlier["entries"]), 0)
+        return {"entries": entries[is_changed], "forgotten": unsent, "missing": self._missing - earlier["missing"]}
+
+    def merge(self, changes: Sequence[dict[str, Any]]) -> int:
+        """Returns how many of the workers' values were known already. They count as having come side by side."""
+        order = np.argsort(np.concatenate([np.linspace(1, 0, len(own["entries"]))[::-1] for own in changes]))
+        entries = np.concatenate([own["entries"] for own in changes])[order]
+        brings, repeats = (entries[:, CHECK] & np.uint64(_BOTH)).astype(np.uint8), np.zeros(len(entries), np.bool_)
+        self._reserve(len(entries))
+        self._mark(entries, brings, np.zeros(len(entries), np.bool_), 0, repeats)
+        self._forgotten += sum(own["forgotten"] for own in changes)
+        self._missing += sum(own["missing"] for own in changes)
+        return int(np.count_nonzero(repeats))
 
     def _mark_with_classes(
         self,

@@ -100,6 +100,9 @@ class Classes:
 
         New labels are assigned as if they came in events, so the usual rules decide on spellings and room.
         """
+        if len(states) == 1:
+            self.restore(states[0])
+            return [np.arange(2 if self.binary else len(self.labels))]
         indices = {label: index for index, label in enumerate(self.labels)}
         earlier, gains, waiting = (
             dict(zip(indices, self._counts.tolist(), strict=False)),

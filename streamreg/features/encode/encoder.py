@@ -288,10 +288,13 @@ class Encoder:
         ]
 
     def state(self) -> dict[str, Any]:
+        return self.shared_state() | ({"history": self.history.state()} if self.history else {})
+
+    def shared_state(self) -> dict[str, Any]:
+        """Without the history, which belongs to the keys."""
         return {
             "columns": self.dense.state(),
             **{name: stage.state() for name, stage in self.stages.items()},
-            **({"history": self.history.state()} if self.history else {}),
             "health": self.health.state(),
             "events": self._events,
             "full_calendar": self.roles.full_calendar,
@@ -302,13 +305,16 @@ class Encoder:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
+        self.restore_shared(state)
+        if self.history:
+            self.history.restore(state["history"])
+
+    def restore_shared(self, state: dict[str, Any]) -> None:
         self._events, self.spellings.names = state["events"], tuple(state["spellings"])
         self.roles = roles_of(self.settings, self.classifies, state["full_calendar"])
         self.dense.restore(state["columns"])
         for name, stage in self.stages.items():
             stage.restore(state[name])
-        if self.history:
-            self.history.restore(state["history"])
         if self._events >= _CHECKED_AT:
             self.code_finder = None
         self.health.restore(state["health"])
@@ -323,15 +329,16 @@ class Encoder:
         Returns, for each worker, the number here of each of its columns, slots and classes, or -1.
         """
         parts = {name: [state[name] for state in states] for name in states[0]}
-        columns = self.dense.merge(parts["columns"])
+        columns, classes = self.dense.merge(parts["columns"]), self.classes.merge(parts["classes"])
+        if self.expansion:
+            self.expansion.merge(parts["expansion"], columns, classes)
         for name, stage in self.stages.items():
             stage.merge(parts[name])
         self.health.merge(parts["health"], columns, len(self.columns))
         self._events += sum(events - self._events for events in parts["events"])
         self.code_finder = self.code_finder if self.until_check > 0 else None
         self.spellings.names = tuple(dict.fromkeys(itertools.chain(*parts["spellings"])))
-        slots, classes = self.vocabulary.merge(parts["vocabulary"]), self.classes.merge(parts["classes"])
-        return list(zip(columns, slots, classes, strict=True))
+        return list(zip(columns, self.vocabulary.merge(parts["vocabulary"]), classes, strict=True))
 
     def _accept(self, events: Events, check: LabelCheck, joins: bool) -> tuple[Accepted, list[Change], list[Fault]]:
         faults, accepted = _first_faults(events.faults, events)

@@ -55,6 +55,8 @@ class Expansion:
         self._late = LateLabels.empty() if roles.settings.expand and roles.settings.id is not None else None
         self.is_due = False
         """Whether `review` has work to do before another event is learned."""
+        self.may_choose = True
+        """False in a worker, which only adds to the sample."""
         self._tables: Tables | None = None
         self.uncrossed = 0
         """The events so far that had more terms than are crossed. It is not stored."""
@@ -117,7 +119,7 @@ class Expansion:
 
     def review(self) -> None:
         """Choose, if that is due. It waits for the next event, since a learner makes room only for an encoded batch."""
-        if not self.is_due:
+        if not (self.is_due and self.may_choose):
             return
         sample, bins = self.sample, self.choice.bins
         for name, values in zip(self._watched(), sample.numbers[: len(sample), self._first_watched :].T, strict=False):
@@ -136,6 +138,35 @@ class Expansion:
         if state["late"]:
             self._late = LateLabels.from_state(state["late"])
         self.choice, self.is_due, self._tables = Choice.from_state(state["choice"]), state["is_due"], None
+
+    def merge(self, states: Sequence[dict[str, Any]], columns: Sequence[Integers], classes: Sequence[Integers]) -> None:
+        """Pool what workers have sampled, and choose for all if that is due. Their columns and classes are merged."""
+        if (due := self.until_review) is None:
+            return
+        sample, names, first = self.sample, list(self._dense.places), self._first_watched
+        events, before, late, inputs = sample.events, sample.taken, self._late, set(self._dense.inputs)
+        watched = {name: first + place for place, name in enumerate(self._watched())}
+        targets = [
+            self._merged_classes(state["sample"]["targets"], to) for state, to in zip(states, classes, strict=True)
+        ]
+        for state, own in zip(states, targets, strict=True):
+            sample.fill_in(own, state["sample"]["taken"])
+        for state, to_columns, to_classes, own in zip(states, columns, classes, targets, strict=True):
+            its_watched = self._watched([names[column] for column in to_columns if names[column] in inputs])
+            places = np.array([*range(first), *(watched.get(name, -1) for name in its_watched)], np.int64)
+            its_rows, rows = sample.merge(state["sample"] | {"targets": own}, before, places)
+            sample.events += state["sample"]["events"] - events
+            if self._late and late:
+                early = self._merged_classes(state["late"]["early_targets"], to_classes)
+                self._late = self._late.merged(state["late"] | {"early_targets": early}, late, its_rows, rows)
+        self.is_due |= sample.events - events >= due
+        self.review()
+
+    def _merged_classes(self, targets: Floats, classes: Integers) -> Floats:
+        if not self._roles.classifies:
+            return targets
+        merged = np.append(np.where(classes < 0, np.nan, classes), np.nan)
+        return merged[np.fmin(targets, len(classes)).astype(np.int64)]
 
     def warm_start(self, source: "Expansion") -> None:
         """Take on what another has chosen, as far as these options allow. The columns are taken first."""
@@ -178,9 +209,10 @@ class Expansion:
     def rules_of(self, prefixes: tuple[str, ...]) -> NDArray[np.uint64]:
         return _base_rules(prefixes, self._settings.crosses, tuple(self.choice.crosses))
 
-    def _watched(self) -> list[str]:
-        automatic = MAX_BINNED * self._settings.expand
-        return [n for at, n in enumerate(self._dense.inputs) if at < automatic or matches(self._settings.bins, n)]
+    def _watched(self, inputs: Sequence[str] = ()) -> list[str]:
+        """Of these inputs, or of the model's."""
+        automatic, inputs = MAX_BINNED * self._settings.expand, inputs or self._dense.inputs
+        return [n for at, n in enumerate(inputs) if at < automatic or matches(self._settings.bins, n)]
 
     def _may_cross(self, prefix: str) -> bool:
         return PLAIN <= self._roles.kind(column_of(prefix)) != TEXT

@@ -33,6 +33,13 @@ class LateLabels(NamedTuple):
     def state(self) -> dict[str, Any]:
         return {"ids": self.ids, "early_ids": self.early_ids, "early_targets": self.early_targets}
 
+    def merged(self, state: dict[str, Any], base: Self, its_rows: Integers, rows: Integers) -> Self:
+        """With the early labels that a worker has had since `base`, and the ids of its new rows, here at `rows`."""
+        ids, is_other = self.ids.copy(), state["early_ids"] != base.early_ids
+        ids[rows] = state["ids"][its_rows]
+        early = {name: np.where(is_other, state[name], getattr(self, name)) for name in ("early_ids", "early_targets")}
+        return self.from_state({"ids": ids, **early})
+
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         ids = state["ids"].copy()

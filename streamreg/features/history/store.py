@@ -129,6 +129,9 @@ class HistoryStore:
             lines[name] = values
         self.counts[:_KEYS], self.tallies[:] = state["counts"], state["tallies"]
         self._lay_out(lines, state["rows"])
+        if len(state["rows"]) > self._rules.most_events or len(lines) > self._rules.most_keys:  # From several workers.
+            lines = self._most_recent(self._lines[: len(lines)])
+            self._lay_out(lines, self._pool.take(_places(lines), axis=0))
 
     def _most_recent(self, lines: NDArray[Any]) -> NDArray[Any]:
         """Those that fill three quarters of each limit. Many go at once, so that no order of use need be kept."""

@@ -66,7 +66,7 @@ class PerKeyLearner(Linear):
         self.struct.memo_start = global_model.memo_size
         set_lanes(self.struct, self.settings)
         self.renew_keys(Room(), 0, 0, {})
-        self._renew_pooled(0, {})
+        self.renew_pooled(0, {})
         self.reserve(0, 0, 0)
 
     def renew_keys(self, room: Room, count: int, capacity: int, arrays: Arrays) -> None:
@@ -74,7 +74,7 @@ class PerKeyLearner(Linear):
         s.keys, s.key_capacity, (s.columns, s.own_terms, s.outputs) = count, capacity, room
         s.renew(room.axes(capacity), arrays)
 
-    def _renew_pooled(self, terms: int, arrays: Arrays) -> None:
+    def renew_pooled(self, terms: int, arrays: Arrays) -> None:
         self.pooled.terms, self.pooled.outputs = terms, self.room.outputs
         self.pooled.renew({POOLED_TERM: terms + terms // 4, OUTPUT: self.room.outputs}, arrays)
 
@@ -88,7 +88,7 @@ class PerKeyLearner(Linear):
         if pooled.terms <= self.terms <= pooled.capacity[POOLED_TERM]:
             pooled.terms = self.terms
         else:
-            self._renew_pooled(self.terms, pooled.arrays())
+            self.renew_pooled(self.terms, pooled.arrays())
 
     def renumber_terms(self, places: Integers) -> None:
         """A pooled term that moves to one of the keys' own slots starts there from the pooled weight."""
@@ -114,7 +114,7 @@ class PerKeyLearner(Linear):
             s.column_variance = 0.0
         if room.outputs > before.outputs:  # The key has not had a new class in all its events.
             s.level[:, before.outputs :] = -np.log1p(s.events)[:, None, None] * s.separate
-            self._renew_pooled(self.pooled.terms, self.pooled.arrays())
+            self.renew_pooled(self.pooled.terms, self.pooled.arrays())
         for slot in range(before.terms, min(room.terms, self.pooled.terms)):  # After --key-categories was raised.
             s.term_weights[:, :, slot] = self.pooled.weights[slot]
 
@@ -211,7 +211,7 @@ class PerKeyLearner(Linear):
         self.global_model.restore(state["global"])
         count = len(state["keys"]["events"])
         self.renew_keys(Room(*state["room"]), count, count, state["keys"])
-        self._renew_pooled(len(state["pooled"]["weights"]), state["pooled"])
+        self.renew_pooled(len(state["pooled"]["weights"]), state["pooled"])
         self.reserve(0, 0, 0)
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -119,16 +119,35 @@ class Intervals:
             self._struct.reset(["tilt"])
             read_reaches(self._struct.address)
 
-    def merge(self, states: Sequence[State], key_slots: Sequence[Integers]) -> None:
-        """The workers went on from this state. `key_slots` has the merged slot for each of a worker's own, or -1."""
+    def fork(self) -> State:
+        """The state without the keys' rows."""
+        arrays = self._struct.arrays()
+        return arrays | {name: arrays[name][: POOLED + 1] for name in _BY_ROW}
+
+    def follow(self, fork: State) -> None:
+        """Take on a fork, and keep the keys' rows."""
+        for name, values in fork.items():
+            if name in _BY_ROW:
+                getattr(self._struct, name)[POOLED] = values[POOLED]
+            else:
+                setattr(self._struct, name, values)
+
+    def merge(self, forks: Sequence[State]) -> None:
+        """The workers went on from this state."""
         s, workers = self._struct, []
-        for state, slots in zip(states, key_slots, strict=True):
-            arrays = state["arrays"]
-            rows = np.append(POOLED, np.where(slots < 0, -1, slots + 1))[: len(arrays["seen"])]
-            self.reserve(int(rows.max()))
-            news = {ROW: np.maximum(arrays["seen"] - s.seen[rows], 0), GROUP: arrays["errors"] - s.errors}
-            workers.append(WorkerState(arrays, float(arrays["labels"]) - s.labels, {ROW: rows}, news))
+        for own in forks:
+            news = {ROW: np.maximum(own["seen"] - s.seen[POOLED], 0), GROUP: own["errors"] - s.errors}
+            workers.append(WorkerState(own, float(own["labels"]) - s.labels, {ROW: np.array([POOLED])}, news))
         merge_fields(s, [worker for worker in workers if worker.events], s.stored_fields())
+
+    def key_rows(self, slots: Integers) -> Arrays:
+        self.reserve(int(slots.max(initial=-1)) + 1)
+        return {name: getattr(self._struct, name)[slots + 1] for name in _BY_ROW}
+
+    def put_key_rows(self, slots: Integers, rows: Arrays) -> None:
+        self.reserve(int(slots.max(initial=-1)) + 1)
+        for name, values in rows.items():
+            getattr(self._struct, name)[slots + 1] = values
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...], State]:
         return type(self), self._given, self.state()

@@ -64,6 +64,9 @@ class Directory:
         text: bytes = self._names[slot].tobytes().rstrip(b"\0")
         return text.decode(errors="replace") + "…" * (len(text) == _NAME_BYTES)
 
+    def tags(self, slots: Integers) -> Tags:
+        return np.column_stack([self._entries["hash"][slots], self._names[slots]])
+
     def find(self, name: str) -> int:
         tags = tags_of(read_names(strings([name])), np.zeros(1, np.int64))
         return int(self.key_slots(tags, np.zeros(1, np.bool_), 0)[0])

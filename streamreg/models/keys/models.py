@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -128,7 +128,27 @@ class KeyModels:
         terms = self.room.terms
         if terms < min(self.settings.key_categories, shape.terms):
             terms = max(terms, int(self._terms_needed(rows).max(initial=0)))
-        self.room = Room(*map(max, self.room, self._room_for(shape)._replace(terms=terms)))
+        return self.widen([self._room_for(shape)._replace(terms=terms)])
+
+    def widen(self, rooms: Sequence[Room]) -> int:
+        """Give each key at least the room of any of these. Returns the limit."""
+        return self._set_room(Room(*map(max, self.room, *rooms)))
+
+    def follow(self, room: Room, places: Integers) -> None:
+        """Before a worker's learners take on a fork, which has this room and these slots for the terms."""
+        if not np.array_equal(own := places[: self.room.terms], np.arange(len(own))):
+            for learner in self.learners.values():
+                learner.renumber_terms(np.where(places < learner.terms, places, -1))
+        self._set_room(room)
+
+    def assign_tags(self, tags: Tags) -> KeySlots:
+        """Slots for keys that were taught elsewhere. There must be no more of them than the limit."""
+        key_slots = self.directory.key_slots(tags, np.ones(len(tags), np.bool_), self._set_room(self.room))
+        self._report_eviction()
+        return key_slots
+
+    def _set_room(self, room: Room) -> int:
+        self.room = room
         limit = self.limit
         kept = self.directory.shrink(limit) if len(self.directory) > limit else None
         self._fit_learners(limit, kept)

@@ -12,6 +12,7 @@ from streamreg.storage.migrations.intervals import add_intervals
 from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
 from streamreg.storage.migrations.key_columns import list_key_columns
 from streamreg.storage.migrations.learners import name_fields
+from streamreg.storage.migrations.partitions import add_partitions
 from streamreg.storage.migrations.positions import upgrade_file_positions
 from streamreg.storage.migrations.score_totals import add_calibration
 from streamreg.storage.migrations.scores import separate_baselines
@@ -27,6 +28,7 @@ STEPS: dict[int, list[Step]] = {
         drop_json_wrappers,
         upgrade_values,
         count_lines,
+        add_partitions,
         name_fields,
         separate_baselines,
         add_calibration,
