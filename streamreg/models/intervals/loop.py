@@ -14,7 +14,7 @@ from streamreg.models.intervals.scale import age_of, features_of, follow, forget
 from streamreg.models.intervals.state import ABOVE, BELOW, LASTING, LIVE, MAGNITUDES, POOLED, IntervalState
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
-from streamreg_base.vector import WIDTH, Pointer, Real, exp, load, log, pointer, where
+from streamreg_base.vector import WIDTH, Pointer, Real, exp, load, log, maximum, minimum, pointer, where
 
 PREDICTION, LOWER, UPPER = range(3)
 """The columns of an answer."""
@@ -23,9 +23,9 @@ MEMO_SIZE = _FEATURES + WIDTH
 """A memo starts with the answer."""
 REFRESH, ALWAYS_FRESH = 64, 256
 """A group's weights and reach are worked out at each of its first errors, and then once in so many."""
-LIVE_MEMORY, LASTING_MEMORY = 4096.0, 32768.0
-"""A group remembers half of its errors, up to so many."""
-FEWEST_FOR_FLOOR, ZERO_MEMORY, MOST_WEIGHT = 30, 512.0, 10.0
+LIVE_MEMORY, LASTING_MEMORY = 8192.0, 32768.0
+"""A group weights its errors by their number, and so by recency, until it remembers so many."""
+FEWEST_FOR_SCALE, FEWEST_FOR_FLOOR, ZERO_MEMORY, MOST_WEIGHT = 4, 30, 512.0, 10.0
 _HAS_LASTING = contract.LASTING
 
 _open = opener(IntervalState)
@@ -67,10 +67,11 @@ def _forecast(state: IntervalState, row: int, prediction: float, first_group: in
     if state.is_relative:
         lower, upper = min(prediction * exp(-down), prediction), max(prediction * exp(up), prediction)
     elif state.is_count or (state.labels >= FEWEST_FOR_FLOOR and not state.has_negative):
-        # Where zeros are common, a bound just above 0 would miss them all.
-        is_common = state.zero_rates[_magnitude(prediction)] > state.miss_rate / 2
-        lower, upper = min(0.0 if is_common else max(lower, 0.0), prediction), max(upper, 0.0)
-    lower, upper = max(lower, -MAX_MAGNITUDE), min(upper, MAX_MAGNITUDE)
+        # Where zeros are common, a bound just above 0 would miss them all. So all misses are left to the upper one.
+        if state.zero_rates[_magnitude(prediction)] > state.miss_rate / 2:
+            lower, upper = 0.0, prediction + above * state.lone_reach[group]
+        lower, upper = minimum(maximum(lower, 0.0), prediction), maximum(upper, 0.0)
+    lower, upper = maximum(lower, -MAX_MAGNITUDE), minimum(upper, MAX_MAGNITUDE)
     if not state.labels:
         lower = upper = math.nan
     return Forecast(prediction, lower, upper, group, base, features, below, above)
@@ -105,7 +106,7 @@ def _error(state: IntervalState, prediction: float, label: float) -> float:
 @jitable
 def _judge(state: IntervalState, forecast: Forecast, label: float, error: float, weight: float) -> None:
     group, side = forecast.group, int(error > 0)
-    if not (error and forecast.lower <= forecast.upper):  # An exact hit says nothing of an error's size.
+    if not error or state.labels < FEWEST_FOR_SCALE:  # An exact hit says nothing of an error's size.
         return
     score = abs(error) / where(error > 0, forecast.above, forecast.below)
     note_size(state, group, side, forecast.features, score)
@@ -113,7 +114,7 @@ def _judge(state: IntervalState, forecast: Forecast, label: float, error: float,
     state.spare_misses[group] += weight * (state.miss_rate - ((label < forecast.lower) | (label > forecast.upper)))
     errors = state.errors[group] = state.errors[group] + 1
     if errors <= ALWAYS_FRESH or int(errors) % REFRESH == 0:
-        memory = min(errors / 2 + REFRESH, LASTING_MEMORY if group >= LASTING else LIVE_MEMORY)
+        memory = min(errors + REFRESH, LASTING_MEMORY if group >= LASTING else LIVE_MEMORY)
         kept = 1 - (1 if errors <= ALWAYS_FRESH else REFRESH) / memory
         for own in range(2):
             refit(state, group, own, kept)

@@ -9,13 +9,13 @@ import math
 
 import numpy as np
 
-from streamreg.models.intervals.state import LEAST_OCTAVE, OCTAVES, IntervalState
+from streamreg.models.intervals.state import ABOVE, LEAST_OCTAVE, OCTAVES, IntervalState
 from streamreg_base.compiled import jitable
 from streamreg_base.vector import WIDTH, exp, floats, log, total
 
-GAIN = 0.008
+GAIN = 0.005
 """The tilt's step, per standard deviation of a miss."""
-LEAST_TILT, MOST_TILT = -3.0, 1.1
+LEAST_TILT, MOST_TILT = -3.0, 1.0
 """The tilt is added to the log-odds of a miss. At the most, one side has about all the misses that are due to both."""
 _FIRST_BIN = (1023 + LEAST_OCTAVE) * WIDTH
 
@@ -32,7 +32,7 @@ def count_score(state: IntervalState, group: int, side: int, score: float, weigh
 def retilt(state: IntervalState, group: int) -> None:
     """Late labels get smaller steps, or the correction would overshoot before it heard of its effect."""
     variance = state.miss_rate * (1 - state.miss_rate)
-    gain = min(GAIN / math.sqrt(variance), 0.3 / (variance * (state.delay + 1)))
+    gain = min(GAIN / math.sqrt(variance * (1 + state.delay / 4)), 0.3 / (variance * (state.delay + 1)))
     state.tilt[group] = min(max(state.tilt[group] + gain * state.spare_misses[group], LEAST_TILT), MOST_TILT)
     state.spare_misses[group] = 0.0
 
@@ -41,12 +41,15 @@ def retilt(state: IntervalState, group: int) -> None:
 def read_reach(state: IntervalState, group: int) -> None:
     odds = state.miss_rate / (1 - state.miss_rate) * exp(state.tilt[group])
     rate = odds / (1 + odds)
-    beyond = rate / 2 * (state.mass[group] + 1) - 0.5
-    for side in range(2):
-        reach = _quantile(state, group, side, max(beyond, 1e-9))
+    for at in range(3):
+        beyond = (rate / 2 if at < 2 else rate) * (state.mass[group] + 1) - 0.5
+        reach = _quantile(state, group, min(at, ABOVE), max(beyond, 1e-9))
         if beyond < 0.5:  # Too few errors to tell: take a wide Laplace distribution's word, unless they say more.
             reach = max(reach, -log(rate) * (1 + 3 / (state.mass[group] + 1)))
-        state.reach[group][side] = reach
+        if at < 2:
+            state.reach[group][at] = reach
+        else:
+            state.lone_reach[group] = reach
 
 
 @jitable

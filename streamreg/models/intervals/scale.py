@@ -16,10 +16,12 @@ from streamreg_base.vector import WIDTH, Real, floats, maximum, minimum, total
 
 SLOW, MEDIUM, FAST, BIAS = 1 / 1024, 1 / 32, 1 / 4, 1 / 4
 """The rates of the running means."""
-OUTLIER = 6.0
+OUTLIER = 5.0
 """An error counts as at most so many usual ones."""
 WIDEST_GAP = 16.0
 """The slow mean stays within this factor of the medium one, so that a key's first wild errors are soon forgotten."""
+ALL_COUNTED, SAMPLING = 8192, 11
+"""After so many errors, one in so many adds to the information, for all. A prime keeps step with no calendar."""
 _TINY, _ROUNDING, _MOST_RATIO, _MOST_EXPONENT = 1e-290, 1e-13, 1e12, 40.0
 
 
@@ -46,9 +48,9 @@ def features_of(state: IntervalState, row: int, prediction: float, group: int) -
         0.95 * medium + 0.05 * slow,
         0.8 * fast + 0.2 * medium,
         pooled,
-        0.95 * min(abs(prediction), 100 * magnitude) + 0.05 * magnitude,
-        spread + max(distance, 0.0),
-        spread + max(-distance, 0.0),
+        0.95 * minimum(abs(prediction), 100 * magnitude) + 0.05 * magnitude,
+        spread + maximum(distance, 0.0),
+        spread + maximum(-distance, 0.0),
         fast + 0.5 * bias,
     )
     bottoms = (1.0, slow, medium, slow, magnitude, spread, spread, fast - 0.5 * bias)
@@ -70,13 +72,13 @@ def follow(state: IntervalState, row: int, prediction: float, error: float, pres
     seen = state.seen[row] = state.seen[row] + 1
     early = 2 / (seen + 1) if seen < 2 / SLOW else 0.0
     slow, medium, fast = state.slow_error[row], state.medium_error[row], state.fast_error[row]
-    most = OUTLIER * max(slow, fast) if slow > 0 and seen > 2 else math.inf
-    size, present = min(abs(error), most), min(max(present, -most), most)
-    medium += max(early, MEDIUM) * (size - medium)
-    rate = max(early, SLOW)
-    state.slow_error[row], state.medium_error[row] = min(slow + rate * (size - slow), WIDEST_GAP * medium), medium
-    state.fast_error[row] = fast + max(early, FAST) * (abs(present) - fast)
-    state.bias[row] += max(early, BIAS) * (present - state.bias[row])
+    most = OUTLIER * maximum(slow, fast) if slow > 0 and seen > 2 else math.inf
+    size, present = minimum(abs(error), most), minimum(maximum(present, -most), most)
+    medium += maximum(early, MEDIUM) * (size - medium)
+    rate = maximum(early, SLOW)
+    state.slow_error[row], state.medium_error[row] = minimum(slow + rate * (size - slow), WIDEST_GAP * medium), medium
+    state.fast_error[row] = fast + maximum(early, FAST) * (abs(present) - fast)
+    state.bias[row] += maximum(early, BIAS) * (present - state.bias[row])
     state.centre[row] += rate * (prediction - state.centre[row])
     state.spread[row] += rate * (abs(prediction - state.centre[row]) - state.spread[row])
     state.magnitude[row] += rate * (abs(prediction) - state.magnitude[row])
@@ -92,10 +94,15 @@ def forget(state: IntervalState, row: int) -> None:
 @jitable
 def note_size(state: IntervalState, group: int, side: int, features: Real, score: float) -> None:
     """`score` is the error's size over its scale. The weights move only in `refit`."""
-    state.gradients[group][side] += features * (min(score, OUTLIER) - 1)
-    information = state.information[group][side]
+    score, errors = minimum(score, OUTLIER), int(state.errors[group])
+    state.gradients[group][side] += features * (score - 1)
+    stands_for = 1 if errors < ALL_COUNTED else 0 if errors % SAMPLING else SAMPLING
+    if not stands_for:
+        return
+    # With less than the score, a run of large errors would make the step overshoot.
+    information, curved = state.information[group][side], features * (maximum(score, 1.0) * stands_for)
     for j in range(WIDTH):
-        information[j] += features * item(features, j)
+        information[j] += curved * item(features, j)
 
 
 @jitable

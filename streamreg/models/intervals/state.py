@@ -22,7 +22,7 @@ ROW = Axis("row", interleaved=True)
 GROUP, SIDE, FEATURE, OCTAVE, MAGNITUDE = map(Axis, ("group", "side", "feature", "octave", "magnitude"))
 ROOM = {GROUP: 2 * AGES, SIDE: 2, FEATURE: WIDTH, OCTAVE: OCTAVES, MAGNITUDE: MAGNITUDES}
 
-PRIOR_INFORMATION = (3.0, 8.0, 8.0, 2.0, 8.0, 16.0, 16.0, 16.0)
+PRIOR_INFORMATION = (6.0, 20.0, 20.0, 2.0, 10.0, 30.0, 30.0, 40.0)
 """For each feature of the scale, in the order of `features_of`."""
 
 
@@ -69,5 +69,5 @@ class IntervalState(Struct):
     """See `streamreg.models.intervals.scale`."""
     histograms, mass = stored(GROUP, SIDE, OCTAVE, LANE, merge=merge.mean), stored(GROUP, merge=merge.mean)
     tilt, spare_misses = stored(GROUP, merge=merge.mean), stored(GROUP, merge=merge.mean)
-    reach = stored(GROUP, SIDE, merge=merge.mean)
-    """See `streamreg.models.intervals.quantiles`."""
+    reach, lone_reach = stored(GROUP, SIDE, merge=merge.mean), stored(GROUP, merge=merge.mean)
+    """See `streamreg.models.intervals.quantiles`. The lone reach is upwards, where no label can lie below."""
