@@ -1,5 +1,6 @@
 """A model that is taught by calls rather than from a source."""
 
+import collections
 import copy
 import dataclasses
 import itertools
@@ -21,6 +22,7 @@ from streamreg.api.shaping import shape_in_place
 from streamreg.api.shortcut import Shortcut, as_number
 from streamreg.api.tally import CallTally
 from streamreg.engine.records import times_of
+from streamreg.engine.scoring import extras_of
 from streamreg.engine.settings import BatchSettings
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.encode.stages import Stage
@@ -132,6 +134,23 @@ class DirectModel:
         with self._lock:
             _, lower, upper = self._predict(self._read_unlabelled(batch_of([x], self._reading)), None)[0].tolist()
             return lower, upper
+
+    def extras(self, table: Any, deviation: bool = False, explain: bool = False) -> dict[str, list[Any]]:
+        """The fields that `/predict` gives on request, with a value for each row. Classes are the user's labels."""
+        with self._lock:
+            model, (batches, block), first = self.model, self._cut(table, learning=False), 0
+            found: dict[str, list[Any]] = collections.defaultdict(list)
+            for events in map(self._read_unlabelled, batches):
+                events = block.into(events, first) if block else events
+                encoded, faults = model.encoder.encode_for_prediction(events)
+                _refuse(faults, first)
+                for name, values in extras_of(model, model.with_keys(encoded, events), deviation, explain).items():
+                    found[name] += values
+                first += len(events)
+            if model.settings.task == "multiclass":
+                for values in found.values():
+                    values[:] = [dict(zip(self.labels, own.values(), strict=False)) for own in values]
+            return found
 
     def need_intervals(self) -> None:
         if not self._model.intervals:

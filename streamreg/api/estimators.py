@@ -60,6 +60,27 @@ class Estimator(base.Estimator):
         """Learn a table's rows in order, just as `learn_one` would. If any row is bad, none is learned."""
         self._direct.learn_many(X, y, w)
 
+    def deviation_one(self, x: Event) -> Any:
+        """The standard deviation of the margin, to explore by. For softmax, by class."""
+        return self._direct.extras([x], deviation=True)["deviation"][0]
+
+    def deviation_many(self, X: Any) -> Any:
+        """A series of the table's own library, or else a numpy array. For softmax, as `predict_proba_many`."""
+        found, direct = self._direct.extras(X, deviation=True)["deviation"], self._direct
+        if direct.model.settings.task != "multiclass":
+            return as_series(np.array(found, float), X)
+        labels = [direct.labels[index] for index in class_order(direct.model, direct.labels)]
+        values = np.array([[own[label] for label in labels] for own in found], float)
+        return as_frame(values.reshape(len(found), len(labels)), labels, X)
+
+    def contributions_one(self, x: Event) -> dict[str, Any]:
+        """The `baseline` and the features' `contributions`, which add up to the margin. For softmax, by class."""
+        return self.contributions_many([x])[0]
+
+    def contributions_many(self, X: Any) -> list[dict[str, Any]]:
+        found = self._direct.extras(X, explain=True)
+        return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
+
     @property
     def events(self) -> int:
         """How many were learned."""

@@ -86,7 +86,8 @@ class Command(click.Command):
 
 def has_sink_on_stdout(options: Options, as_json: bool) -> bool:
     """If so, the report goes to stderr."""
-    taken = "-" in (options[OutputSettings].predictions, options[OutputSettings].dead_letter)
+    sinks = options[OutputSettings]
+    taken = "-" in (sinks.predictions, sinks.dead_letter, sinks.anomalies)
     if taken and as_json:
         raise UsageError("--json and a sink named - would both write to stdout; send the sink to a file")
     return taken

@@ -1,5 +1,6 @@
 """Results as text for people."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -58,10 +59,11 @@ def passed_over(counts: Mapping[str, Any]) -> str:
         "repeats": "repeats",
         "no_estimate": "predicted before any label",
         "bounded": "predictions bounded",
+        "anomalies": "anomalies",
         "long_texts": "texts cut short",
         "uncrossed": "events not fully crossed",
     }
-    text = "".join(f", {counts[name]:,} {note}" for name, note in notes.items() if counts[name])
+    text = "".join(f", {counts[name]:,} {note}" for name, note in notes.items() if counts.get(name))
     text += "".join(f", --{printable(label)} failed on {n:,}" for label, n in counts["failed_by_expression"].items())
     kinds = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in counts["skipped"].items() if count)
     return text + (f"; lines skipped: {kinds}" if kinds else "")
@@ -130,8 +132,15 @@ def weights_table(snapshot: Snapshot, count: int, key: str | None = None) -> str
         return "A locally weighted model has no one set of weights."
     by_class = model.settings.task == "multiclass"
     labels = model.labels if by_class else ("",)
+    errors = snapshot.standard_errors
+
+    def error(feature: int, output: int) -> list[str]:
+        """The intercept is feature -1."""
+        return [] if errors is None else [number(own) if (own := errors[feature + 1, output]) < math.inf else ""]
+
     rows = [
-        (w.name, w.label or "", number(w.value), number(w.effect)) for w in largest(model, count, key_slot=key_slot)
+        (w.name, w.label or "", number(w.value), *error(*w.place), number(w.effect))
+        for w in largest(model, count, key_slot=key_slot)
     ]
     total = found.columns.size + found.terms.size
     title = "weights" if total <= count else f"largest of {total:,} weights"
@@ -142,11 +151,12 @@ def weights_table(snapshot: Snapshot, count: int, key: str | None = None) -> str
         title += f", for {model.labels[positive]}"
     if len(labels) <= count:
         rows += [
-            ("(intercept)", label, number(value), "") for label, value in zip(labels, found.intercept, strict=False)
+            ("(intercept)", label, number(value), *error(-1, output), "")
+            for output, (label, value) in enumerate(zip(labels, found.intercept, strict=False))
         ]
     if model.features.offset is not None:
-        rows.append((f"{model.features.offset} (offset)", "", "1", ""))
-    rows.insert(0, (title, "class", "per unit", "standardised"))
+        rows.append((f"{model.features.offset} (offset)", "", "1", *[""] * (errors is not None), ""))
+    rows.insert(0, (title, "class", "per unit", *["standard error"] * (errors is not None), "standardised"))
     return table(rows, left=2) if by_class else table((name, *rest) for name, _, *rest in rows)
 
 

@@ -26,6 +26,8 @@ class Counts:
     filtered: int = 0
     failed: Counter[str] = field(default_factory=Counter)
     """Records on which an expression failed, by expression."""
+    anomalies: int = 0
+    """Labels that were far outside their intervals."""
     long_texts: int = 0
     """Texts that reached the limit of words."""
     uncrossed: int = 0

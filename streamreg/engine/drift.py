@@ -48,11 +48,22 @@ class Drift:
             named = ", ".join(f"{quoted(_name(model, shift))} {shift.score:.2f}" for shift in shifts[:SHOWN])
             self._warn("Inputs have shifted, on a scale of 0 to 1: %s.", named)
 
+    def note_shift(self, is_up: bool, key: str | None, events: int) -> None:
+        """A run of labels has left their intervals on one side."""
+        self.drifts += 1
+        self._drifted_at = time.time()
+        whose = "" if key is None else f" of the key {quoted(key)}"
+        self._warn("Drift: the labels%s have shifted %s, by event %d.", whose, "up" if is_up else "down", events)
+
     def measures(self, model: Model) -> list[Measure]:
         drifted_at = math.nan if self._drifted_at is None else self._drifted_at
         measures = [
-            Measure("drifts_total", "Lasting rises in the loss.", self.drifts),
-            Measure("drift_timestamp_seconds", "When a rise in the loss was last found, by the clock.", drifted_at),
+            Measure(
+                "drifts_total",
+                "Lasting rises in the loss, and with --interval shifts in the labels' level.",
+                self.drifts,
+            ),
+            Measure("drift_timestamp_seconds", "When a drift was last found, by the clock.", drifted_at),
             Measure("shifts_total", "Times that an input moved far from its past.", self.shifts),
         ]
         measures += [

@@ -34,6 +34,8 @@ class Predicted(NamedTuple):
     no_estimate: Integers
     bounded: Integers
     """The places of the predictions that were made before any label, and of those that were held within bounds."""
+    extras: Mapping[str, Sequence[object]] = {}
+    """Fields that were asked for, with a value for each row."""
 
     @classmethod
     def of(
@@ -48,7 +50,7 @@ def prediction_records(
     predicted: Predicted, events: Events, origin: Mapping[str, str | pa.Array], kept: Mapping[str, pa.Array] = {}
 ) -> list[Any]:
     """`kept` holds columns of the batch that are copied."""
-    index, values, labels, chosen, no_estimate, bounded = predicted
+    index, values, labels, chosen, no_estimate, bounded, extras = predicted
     fields: dict[str, Iterable[object]] = {}
     if chosen is None:
         fields["prediction"] = values[:, 0].tolist()
@@ -57,6 +59,7 @@ def prediction_records(
     else:
         fields["prediction"] = np.array([*labels, None], object)[chosen].tolist()
         fields["probabilities"] = _objects(dict(zip(labels, values.T.tolist(), strict=True)), len(index))
+    fields |= extras
     for field, names in (("id", events.ids), ("key", events.model_keys)):
         if names is not None:
             fields[field] = names.spellings(index)
@@ -64,7 +67,7 @@ def prediction_records(
         cells = {name: as_text(column).take(to_arrow(index)).to_pylist() for name, column in kept.items()}
         rows = zip(*cells.values(), strict=True)
         fields["kept"] = [{name: cell for name, cell in zip(cells, row, strict=True) if cell} for row in rows]
-    records = _objects(fields | _places(origin, index), len(index))
+    records = _objects(fields | places_by_name(origin, index), len(index))
     for at in no_estimate.tolist():
         nothing: dict[str, object] = {"prediction": 0.0} if chosen is None else {"probabilities": {}}
         records[at] = msgspec.to_builtins(records[at]) | nothing | {"no_estimate": True}
@@ -74,7 +77,7 @@ def prediction_records(
 
 
 def rejection_records(batch: Batch, faults: Sequence[Fault]) -> list[dict[str, object]]:
-    places = _places(batch.origin, np.array([fault.row for fault in faults]))
+    places = places_by_name(batch.origin, np.array([fault.row for fault in faults]))
     records = []
     for fault, *place in zip(faults, *places.values(), strict=False):
         record: dict[str, object] = {"reason": fault.reason, "detail": printable(fault.detail)}
@@ -107,10 +110,10 @@ def describe_place(batch: Batch, row: int) -> str:
 
 
 def place_of(batch: Batch, row: int) -> dict[str, Any]:
-    return {name: next(iter(values)) for name, values in _places(batch.origin, np.array([row])).items()}
+    return {name: next(iter(values)) for name, values in places_by_name(batch.origin, np.array([row])).items()}
 
 
-def _places(origin: Mapping[str, str | pa.Array], index: Integers) -> dict[str, Iterable[object]]:
+def places_by_name(origin: Mapping[str, str | pa.Array], index: Integers) -> dict[str, Iterable[object]]:
     places: dict[str, Iterable[object]] = {}
     for name, values in origin.items():
         if isinstance(values, str):

@@ -115,7 +115,7 @@ class Intake:
         """No event is on its way, so the queued labels of events that have come need not wait for one."""
         self._may_release = False
         nothing = Delivery(_NO_EVENTS, self._trainer.model.encoder.read(_NO_EVENTS), {}, {})
-        self._reject_labels(self._trainer.take(nothing, ceiling, release=True))
+        self._write_of_labels(self._trainer.take(nothing, ceiling, release=True))
         self._keeper.note_change()
 
     def _take_labels(self, labels: "LabelFeed", coming: Delivery | None) -> None:
@@ -138,11 +138,12 @@ class Intake:
 
     def _write(self, role: str, delivery: Delivery, outcome: Outcome) -> None:
         self._outputs.write(delivery, outcome.predicted, outcome.faults)
-        self._reject_labels(outcome)
+        self._write_of_labels(outcome)
         self._may_release |= len(delivery.batch) > 0
         self._keeper.advance(role, delivery.position, delivery.starts)
 
-    def _reject_labels(self, outcome: Outcome) -> None:
+    def _write_of_labels(self, outcome: Outcome) -> None:
+        self._outputs.write_anomalies(outcome.anomalies)
         for batch, fault in outcome.refused_labels:
             self._outputs.reject(batch, [fault])
 

@@ -1,4 +1,4 @@
-"""Writes predictions and rejected events to their sinks, in order, on a thread of its own."""
+"""Writes predictions, rejected events and anomalies to their sinks, in order, on a thread of its own."""
 
 import collections
 import logging
@@ -18,7 +18,7 @@ from streamreg_connectors.source import Batch, Fault
 
 log = logging.getLogger(__name__)
 
-PREDICTIONS, DEAD_LETTER = "predictions", "dead_letter"
+PREDICTIONS, DEAD_LETTER, ANOMALIES = "predictions", "dead_letter", "anomalies"
 _MAX_PENDING = 3
 _LOG_BURST, _LOG_SECONDS = 20, 3.0
 """Rejections are logged up to a burst, and then one in so many seconds."""
@@ -33,7 +33,7 @@ class LatestReject(NamedTuple):
 
 class Outputs:
     def __init__(self, sinks: Mapping[str, Sink], keep: tuple[str, ...] = ()) -> None:
-        """The sinks are keyed by PREDICTIONS or DEAD_LETTER. `keep` names columns to copy to the predictions."""
+        """The sinks are keyed by their roles. `keep` names columns to copy to the predictions."""
         self.sinks, self._keep = sinks, keep
         self._writer = ThreadPoolExecutor(1, "write")
         self._pending: collections.deque[Future[None]] = collections.deque()
@@ -54,6 +54,10 @@ class Outputs:
         if predicted and PREDICTIONS in self.sinks:
             self._submit(PREDICTIONS, lambda: self._predictions(delivery, predicted))
         self.reject(delivery.batch, faults)
+
+    def write_anomalies(self, records: Sequence[object]) -> None:
+        if records:
+            self._submit(ANOMALIES, lambda: records)
 
     def reject(self, batch: Batch, faults: Sequence[Fault]) -> None:
         if faults:

@@ -1,14 +1,19 @@
 """Predicts without learning, and tells what in the events was news to the model."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from streamreg.engine.lines import Predicted
 from streamreg.features.encode.encoder import EncodedBatch, Encoder
 from streamreg.features.read.events import Events
 from streamreg.learners.per_key.state import NO_KEY
 from streamreg.models.keys.models import KeyedBatch
-from streamreg.models.model import Model
-from streamreg_base.rows import Integers
+from streamreg.models.model import LEARNER, Model, Predictions
+from streamreg.models.weights import contributions
+from streamreg_base.rows import Floats, Integers
 from streamreg_connectors.source import Fault
 
 
@@ -18,6 +23,30 @@ def predict_events(model: Model, events: Events) -> tuple[Predicted, EncodedBatc
     encoded = model.with_keys(encoded, events)
     flags = np.zeros(len(encoded.index), np.int32)
     return Predicted.of(model, encoded.index, model.predict(encoded, flags), flags, encoded.labels), encoded, faults
+
+
+def extras_of(model: Model, encoded: EncodedBatch, deviation: bool, explain: bool) -> dict[str, list[Any]]:
+    """The fields that an answer has only on request."""
+    extras = {"deviation": deviations_by_label(model, model.deviations(encoded), encoded.labels)} if deviation else {}
+    return extras | (contributions(model, encoded) if explain else {})
+
+
+def served_deviations(
+    said: Mapping[str, Predictions], flags: NDArray[np.int32], steps: Integers | slice, outputs: int
+) -> Floats:
+    """Those of the learner that served each of these steps, as its `flags` tell. NaN for one that told none."""
+    found = np.full((len(flags), outputs), np.nan)
+    for number, own in enumerate(said.values()):
+        if own.deviations is not None:
+            np.copyto(found, own.deviations[steps], where=(flags // LEARNER == number)[:, None])
+    return found
+
+
+def deviations_by_label(model: Model, deviations: Floats, labels: Sequence[str]) -> list[Any]:
+    """For softmax a value for each class; else the one value."""
+    if model.settings.task == "multiclass":
+        return [dict(zip(labels, row, strict=False)) for row in deviations.tolist()]
+    return deviations[:, 0].tolist()  # type: ignore[no-any-return]
 
 
 def unknown_keys(model: Model, encoded: EncodedBatch) -> Integers:

@@ -44,12 +44,33 @@ class OutputSettings:
     dead_letter: str | None = option(
         None, "Write rejected events there. Default: in the checkpoint folder, or else the log.", metavar="SINK"
     )
+    anomalies: str | None = option(None, "Write there each label that is far outside its --interval.", metavar="SINK")
     overwrite: bool = option(False, "Let a new job replace what those files hold.")
 
     def __post_init__(self) -> None:
-        for name, place in (("--predictions", self.predictions), ("--dead-letter", self.dead_letter)):
-            if place and "://" not in place and place.lower().endswith((".csv", ".tsv", ".parquet")):
-                raise UsageError(f"{name} writes JSON Lines, whatever {quoted(place)} is called; end it in .jsonl")
+        _check_sink("--predictions", self.predictions)
+        _check_sink("--dead-letter", self.dead_letter)
+        _check_sink("--anomalies", self.anomalies)
+
+
+def _check_sink(name: str, place: str | None) -> None:
+    if place and "://" not in place and place.lower().endswith((".csv", ".tsv", ".parquet")):
+        raise UsageError(f"{name} writes JSON Lines, whatever {quoted(place)} is called; end it in .jsonl")
+
+
+@dataclass(frozen=True)
+class AnswerSettings:
+    """Answers"""
+
+    deviation: bool = option(False, "Give each prediction the standard deviation of its margin, to explore by.")
+
+
+@dataclass(frozen=True)
+class PredictSettings:
+    """Answers"""
+
+    contributions: bool = option(False, "Give each prediction a baseline and each feature's part of the margin.")
+    interval: float | None = option(None, "In place of the stored --interval.", metavar="P")
 
 
 @dataclass(frozen=True)
@@ -155,4 +176,6 @@ class WatchSettings:
         commas=False,
     )
     auto_promote: bool = option(False, "Serve a challenger once it has been reliably better.")
-    drift: bool | None = option(None, "Watch the loss and the inputs for drift. Default: for an endless source.")
+    drift: bool | None = option(
+        None, "Watch the loss and the inputs for drift. Default: for an endless source, or with --anomalies."
+    )

@@ -17,6 +17,7 @@ from streamreg.metrics.scoreboard import Scoreboard, Scores
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.keys.models import Key
 from streamreg.models.model import Model
+from streamreg.models.standard_errors import errors_by_name, standard_errors
 from streamreg.models.weights import describe, key_slot_of, standardised
 from streamreg.storage.format import Tree
 from streamreg_base.hashing import Keys
@@ -114,6 +115,12 @@ class Snapshot:
     def loss_name(self) -> str:
         return self.scoreboards[SERVED].loss_name
 
+    @functools.cached_property
+    def standard_errors(self) -> Floats | None:
+        """The window tells the errors' variance, once the first events have left it."""
+        is_settled = self.lasting_scoreboard.events >= 2 * self.window
+        return standard_errors(self.model, self.lasting["rolling"].get("mse") if is_settled else None)
+
     def summary(self) -> dict[str, Any]:
         """What `run --json` prints."""
         summary: dict[str, Any] = {**self.counts, "scored": self.scored[SERVED], **self.scores[SERVED]}
@@ -132,6 +139,7 @@ class Snapshot:
         """What `inspect --json` prints. The weights are those of the key; the counts and scores are of all events."""
         positions = {role: dict(position) for role, position in self.positions.items()}
         description: dict[str, Any] = describe(self.model, key) | self.summary() | {"positions": positions}
+        description |= errors_by_name(self.model, self.standard_errors)
         if (keys := self.model.keys) and key is None:
             description["keys"]["busiest"] = [one._asdict() for one in keys.busiest(LISTED_KEYS)]
         elif keys:

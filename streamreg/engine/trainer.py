@@ -9,24 +9,29 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamreg.engine.counts import Counts
 from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import Predicted
 from streamreg.engine.records import times_of
 from streamreg.engine.scorekeeper import Scorekeeper
+from streamreg.engine.scoring import deviations_by_label, served_deviations
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.events import Events
 from streamreg.learners.contract import Places
 from streamreg.metrics.settings import MetricSettings
-from streamreg.models.model import MAIN, Model
+from streamreg.models.intervals.state import ANOMALOUS, SHIFTED
+from streamreg.models.keys.models import KeyedBatch
+from streamreg.models.model import MAIN, Model, flagged
 from streamreg_base.measures import Measure
 from streamreg_base.options import as_values
-from streamreg_base.rows import Integers
+from streamreg_base.rows import Floats, Integers
 from streamreg_connectors.source import Batch, Fault
 
 if TYPE_CHECKING:  # Most jobs have none of these, and start sooner without them.
+    from streamreg.engine.anomalies import Anomalies
     from streamreg.engine.drift import Drift
     from streamreg.engine.join.join import Join
     from streamreg.engine.score_columns import ScoreCells
@@ -40,6 +45,7 @@ class Outcome(NamedTuple):
     """The first row that taught the model or was held to do so, or the number of rows if none did."""
     refused_labels: list[tuple[Batch, Fault]]
     """Queued labels that were valid alone, but that the model refused once they were merged with the events."""
+    anomalies: Sequence[dict[str, Any]] = ()
 
 
 class Fork(NamedTuple):
@@ -48,6 +54,8 @@ class Fork(NamedTuple):
     model: dict[str, Any]
     scoreboards: dict[str, dict[str, Any]]
     reshaped: tuple[bool, bool]
+    anomalies: dict[str, Any] | None
+    tells_deviations: bool
 
 
 class Trainer:
@@ -63,6 +71,7 @@ class Trainer:
         self.model, self.metrics, self._labels, self.drift, self.unique = model, metrics, labels, drift, unique
         self.scores = Scorekeeper(model, metrics, auto_promote)
         self.join: Join | None = None
+        self.anomalies: Anomalies | None = None
         self.tally = Counts()
         self.label_shaper = model.encoder.shaper(shaping=labels.shaping)
         self.is_reshaped = self.labels_are_reshaped = False
@@ -75,6 +84,14 @@ class Trainer:
         self._before_end: dict[str, Any] | None = None
         self.last_event_at: float | None = None
         """Unix seconds, by the clock."""
+
+    def ask(self, anomalies: bool, deviations: bool) -> None:
+        """For these to be in each `Outcome`."""
+        self.model.tells_deviations = deviations
+        if anomalies and not self.anomalies:
+            from streamreg.engine.anomalies import Anomalies
+
+            self.anomalies = Anomalies()
 
     def start(self, state: dict[str, Any] | None) -> None:
         """Call once the model has its own state. A model that was not made by a run comes with no state here."""
@@ -94,6 +111,8 @@ class Trainer:
             self.scores.promotion_test.restore(state["promotion_test"])
         if self.join and state["join"]:
             self.join.restore(state["join"], self.note_names)
+        if self.anomalies and state["anomalies"]:
+            self.anomalies.restore(state["anomalies"])
         if self.drift and state["drift"]:
             self.drift.restore(state["drift"])
         if self.unique and state["unique"]:
@@ -110,6 +129,7 @@ class Trainer:
             "scoreboards": self.scores.state(),
             "promotion_test": self.scores.promotion_test and self.scores.promotion_test.state(),
             "join": self.join and self.join.state(),
+            "anomalies": self.anomalies and self.anomalies.state(),
             "label_delay": self.label_delay,
             "label_filter": self._labels.filter,
             "before_end": self._before_end,
@@ -118,7 +138,8 @@ class Trainer:
         }
 
     def fork(self) -> Fork:
-        return Fork(self.model.fork(), self.scores.fork(), (self.is_reshaped, self.labels_are_reshaped))
+        reshaped, anomalies = (self.is_reshaped, self.labels_are_reshaped), self.anomalies and self.anomalies.state()
+        return Fork(self.model.fork(), self.scores.fork(), reshaped, anomalies, self.model.tells_deviations)
 
     def follow(self, fork: Fork) -> None:
         """For a worker: take on the merged model, and keep the state of its own partitions."""
@@ -133,6 +154,9 @@ class Trainer:
         self.scores.follow(earlier, self.join.notes if self.join else None)
         self.is_reshaped, self.labels_are_reshaped = fork.reshaped
         self.model.leave_choices_to_driver()
+        self.ask(fork.anomalies is not None, fork.tells_deviations)
+        if self.anomalies and fork.anomalies:
+            self.anomalies.merge([fork.anomalies])
         if self.drift:
             self.drift.drifts = self.drift.shifts = 0
 
@@ -155,6 +179,8 @@ class Trainer:
         self.last_event_at = max(filter(None, times), default=None)
         if self.drift:
             self.drift.merge([own["drift"] for own in changes])
+        if self.anomalies:
+            self.anomalies.merge([own["anomalies"] for own in changes])
         return places
 
     def copy_of_shared(self) -> dict[str, Any]:
@@ -174,6 +200,7 @@ class Trainer:
             "counts": vars(self.tally),
             "last_event_at": self.last_event_at,
             "reshaped": (self.is_reshaped, self.labels_are_reshaped),
+            "anomalies": self.anomalies and self.anomalies.state(),
             "drift": self.drift and self.drift.state(),
         }
 
@@ -203,7 +230,9 @@ class Trainer:
     @property
     def note_names(self) -> set[str]:
         """Those under which something is held with each event."""
-        return self.scores.note_names | self.model.memo_names
+        return (
+            self.scores.note_names | self.model.memo_names | ({self.anomalies.note_name} if self.anomalies else set())
+        )
 
     @property
     def label_delay(self) -> str | None:
@@ -224,6 +253,8 @@ class Trainer:
 
     def counts(self) -> dict[str, Any]:
         counts = {"events": self.model.events, **self.tally.summary()}
+        if self.model.intervals:
+            counts["anomalies"] = self.tally.anomalies
         if self.join:
             counts["join"] = self.join.counts()
         if len(vocabulary := self.model.encoder.vocabulary):
@@ -238,6 +269,8 @@ class Trainer:
         measures = [Measure("last_event_timestamp_seconds", "When the latest event was read, by the clock.", last)]
         if len(self.model.learners) > 1:
             measures.append(Measure("promotions_total", "Changes of the model that serves.", self.scores.promotions))
+        if self.model.intervals:
+            measures.append(Measure("anomalies_total", "Labels far outside their --interval.", self.tally.anomalies))
         if self.join:
             measures += self.join.watch.measures()
         if self.unique:
@@ -278,12 +311,17 @@ class Trainer:
         parts, faults = self.model.encoder.encode_lazily(events, check, self.join is not None, schedule, evict)
         self.tally.rejected.update(fault.reason for fault in faults)
         uncrossed = self._uncrossed
+        if self.anomalies:
+            self.anomalies.begin(delivery.batch.origin, merged and merged.rows, events.ids if has_ids else None)
         for encoded in parts:
             if first_learned == count and not self.join:
                 first_learned = min(encoded.index[encoded.targets == encoded.targets][:1].tolist(), default=count)
             predicted += [self._teach(part, events, ceiling, cells) for part in self.model.keyed(encoded, events)]
         self.tally.uncrossed += self._uncrossed - uncrossed
         outcome = Outcome([part for part in predicted if len(part.rows)], faults, first_learned, [])
+        if self.anomalies:
+            before_end = self._before_end and self._before_end["trainer"]["anomalies"]
+            outcome = outcome._replace(anomalies=self.anomalies.take(before_end))
         if self.join and merged is not None:
             refused = [fault for fault in faults if merged.rows[fault.row] < 0]
             outcome = _renumbered(outcome, merged.rows)._replace(refused_labels=self.join.queue.traced(refused, merged))
@@ -334,7 +372,10 @@ class Trainer:
             encoded, times = joined.encoded, None if times is None else join.times(joined.plan, times)
         self.tally.unlabelled += int(np.count_nonzero(np.isnan(encoded.targets)))
         notes, memos = (join.notes, join.notes.memos) if join else (None, None)
-        served, flags, losses, _ = self.scores.score(encoded, model.learn(encoded, times, memos), notes, cells)
+        said = model.learn(encoded, times, memos)
+        served, flags, losses, _ = self.scores.score(encoded, said, notes, cells)
+        if model.intervals:
+            self._note_anomalies(encoded, served, flags)
         index, rows = encoded.index, encoded.rows
         if join and joined:
             join.settle()
@@ -343,9 +384,23 @@ class Trainer:
         if self.drift:
             self.drift.observe(model, rows, losses, encoded.shape)
         predicted = Predicted.of(model, index, served, flags, encoded.labels)
+        if model.tells_deviations:
+            deviations = served_deviations(said, flags, joined.fresh if joined else slice(None), model.learner.outputs)
+            predicted = predicted._replace(extras={"deviation": deviations_by_label(model, deviations, encoded.labels)})
         self.tally.no_estimate += len(predicted.no_estimate)
         self.tally.bounded += len(predicted.bounded)
         return predicted
+
+    def _note_anomalies(self, encoded: EncodedBatch, served: Floats, flags: NDArray[np.int32]) -> None:
+        steps = flagged(flags, ANOMALOUS)
+        self.tally.anomalies += len(steps)
+        if self.anomalies:
+            self.anomalies.add(steps, encoded, served, flags, self.join.notes if self.join else None)
+        for step in steps[flags[steps] & SHIFTED != 0].tolist() if self.drift else ():
+            later = np.count_nonzero(~np.isnan(encoded.targets[step + 1 :]))
+            key = encoded.key(step) if isinstance(encoded, KeyedBatch) else None
+            assert self.drift
+            self.drift.note_shift(encoded.targets[step] > served[step, 0], key, self.model.events - int(later))
 
 
 def _renumbered(outcome: Outcome, origins: Integers) -> Outcome:

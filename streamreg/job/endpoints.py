@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from streamreg.engine.commit import EVENTS, LABELS
-from streamreg.engine.outputs import DEAD_LETTER, PREDICTIONS
+from streamreg.engine.outputs import ANOMALIES, DEAD_LETTER, PREDICTIONS
 from streamreg.engine.settings import CheckpointSettings, LabelSettings, OutputSettings
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import Options
@@ -33,6 +33,7 @@ def sink_endpoints(options: Options, folder: Path | None) -> dict[str, Endpoint]
     settings = options[OutputSettings]
     default = folder and str(folder / DEAD_LETTER_NAME)
     addresses = {PREDICTIONS: settings.predictions, DEAD_LETTER: settings.dead_letter or default}
+    addresses[ANOMALIES] = settings.anomalies
     return {role: options.endpoint(address) for role, address in addresses.items() if address}
 
 

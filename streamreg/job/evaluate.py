@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from streamreg.engine.counts import Counts
 from streamreg.engine.evaluation import Evaluator
+from streamreg.engine.outputs import ANOMALIES
 from streamreg.engine.settings import RecordSettings
 from streamreg.features.roles import fold
 from streamreg.job.endpoints import sink_endpoints
 from streamreg.job.options import Options
-from streamreg.job.predict import predict_source
+from streamreg.job.predict import as_asked, predict_source
 from streamreg.metrics.settings import EvaluationSettings, MetricSettings
 from streamreg.models.model import Model
 from streamreg_base.errors import UsageError, quoted
@@ -28,11 +29,14 @@ class Evaluated(NamedTuple):
 def evaluate_job(model: Model, location: str | Source, options: Options, stop: threading.Event) -> Evaluated:
     """`options` are of `EVALUATE_GROUPS`. The model is changed, though not in what it predicts."""
     settings = options[EvaluationSettings]
-    evaluator = Evaluator(_with_target(model, settings.target), build(MetricSettings, as_values(settings)))
+    evaluator = Evaluator(
+        as_asked(_with_target(model, settings.target), options), build(MetricSettings, as_values(settings))
+    )
     places, records = sink_endpoints(options, None), options[RecordSettings]
     counts = predict_source(evaluator.model, location, options, stop, places, records, evaluator=evaluator)
     evaluator.check_end()
-    return Evaluated(evaluator, _summary(counts, evaluator.board.events) | evaluator.summary())
+    summary = _summary(counts, evaluator.board.events) | evaluator.summary()
+    return Evaluated(evaluator, summary | ({"anomalies": counts.anomalies} if ANOMALIES in places else {}))
 
 
 def _summary(predicted: Counts, scored: int) -> dict[str, Any]:

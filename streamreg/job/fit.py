@@ -61,6 +61,7 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
         assert model.linear, "`check_solver` refuses the others"
         model.linear.load_coefficients(solution.summary)
         model.reserve()
+        model.fit = {"events": model.events, "standard_errors": solution.errors}
         if model.intervals:
             calibrate(model, spill, solution)
         scored = _trainer(model, options, reader)

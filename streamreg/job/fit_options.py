@@ -24,6 +24,7 @@ RUN_ONLY = {
     "init_from": "its answer does not depend on where it starts",
     "keep_positions": "it reads the source from the start",
     "predictions": "use `streamreg predict` with its --checkpoint",
+    "anomalies": "use `streamreg evaluate` with its --checkpoint",
     "label_delay": "it predicts no event before it has all the labels; backtest with `run`",
     "segment": "use `streamreg evaluate` with its --checkpoint",
     "baseline": "use `streamreg evaluate` with its --checkpoint",

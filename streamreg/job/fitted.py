@@ -16,7 +16,7 @@ from streamreg.learners.contract import Context
 from streamreg.learners.losses import LOSSES
 from streamreg.metrics.totals import ratio
 from streamreg.models.model import Model, Predictions
-from streamreg.models.weights import by_label, feature_names
+from streamreg.models.weights import feature_names
 from streamreg_base.errors import listing
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,6 @@ class Fitted:
             "added_penalty": solution.ridge,
             "collinear": None if solution.collinear is None else self._names(solution.collinear[1:]),
             **self.sums_of_squares(),
-            **self._errors(),
         }
         if self.has_odds:
             description["odds_ratios"] = {name: odds_ratio(own) for name, own in description["weights"].items()}
@@ -104,16 +103,6 @@ class Fitted:
 
     def _names(self, chosen: np.ndarray) -> list[str]:
         return feature_names(self.snapshot.model, np.flatnonzero(chosen))
-
-    def _errors(self) -> dict[str, Any]:
-        if self.solution.errors is None:
-            return {"intercept_standard_error": None, "standard_errors": None}
-        model, names = self.snapshot.model, self._names(np.ones(len(self.solution.errors) - 1))
-        by_output = [[ratio(error, 1) for error in own] for own in self.solution.errors.T]
-        return {
-            "intercept_standard_error": by_label(model, [own[0] for own in by_output]),
-            "standard_errors": by_label(model, [dict(zip(names, own[1:], strict=True)) for own in by_output]),
-        }
 
 
 def odds_ratio(weight: float) -> float | None:

@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from streamreg.cluster.settings import ClusterSettings
 from streamreg.engine.settings import (
+    AnswerSettings,
     BatchSettings,
     CheckpointSettings,
     LabelSettings,
     OutputSettings,
+    PredictSettings,
     RecordSettings,
     UniqueSettings,
     WatchSettings,
@@ -52,6 +54,7 @@ RUN_GROUPS: tuple[type, ...] = (
     MetricSettings,
     CheckpointSettings,
     OutputSettings,
+    AnswerSettings,
     ServerSettings,
     LabelSettings,
     KeySettings,
@@ -59,8 +62,15 @@ RUN_GROUPS: tuple[type, ...] = (
     ClusterSettings,
     *SOURCE_GROUPS,
 )
-EVALUATE_GROUPS: tuple[type, ...] = (EvaluationSettings, OutputSettings, RecordSettings, *SOURCE_GROUPS)
-ALL_GROUPS = (*RUN_GROUPS, FitSettings, LogSettings)
+EVALUATE_GROUPS: tuple[type, ...] = (
+    EvaluationSettings,
+    OutputSettings,
+    AnswerSettings,
+    PredictSettings,
+    RecordSettings,
+    *SOURCE_GROUPS,
+)
+ALL_GROUPS = (*RUN_GROUPS, FitSettings, PredictSettings, LogSettings)
 """One config file serves every command; each takes from it what it knows."""
 
 
@@ -74,6 +84,9 @@ class Options:
 
     def __getitem__(self, group: type[T]) -> T:
         return cast(T, self._settings[group])
+
+    def __contains__(self, group: type) -> bool:
+        return group in self._settings
 
     def changed(self, names: Collection[str]) -> list[str]:
         """Those of these options that are not at their defaults."""

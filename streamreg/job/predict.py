@@ -10,18 +10,26 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from streamreg.engine.anomalies import anomalies_among
 from streamreg.engine.counts import Counts
 from streamreg.engine.feed import Feed
-from streamreg.engine.outputs import PREDICTIONS, Outputs
-from streamreg.engine.scoring import predict_events, unknown_keys
-from streamreg.engine.settings import BatchSettings, RecordSettings, UniqueSettings
+from streamreg.engine.outputs import ANOMALIES, PREDICTIONS, Outputs
+from streamreg.engine.scoring import extras_of, predict_events, unknown_keys
+from streamreg.engine.settings import (
+    AnswerSettings,
+    BatchSettings,
+    OutputSettings,
+    PredictSettings,
+    RecordSettings,
+    UniqueSettings,
+)
 from streamreg.engine.shaping_check import shaping_check
 from streamreg.engine.startup_check import Requirement
 from streamreg.features.roles import matches
 from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints
 from streamreg.job.options import Options
 from streamreg.job.resume import repeat_filter
-from streamreg.models.model import Model
+from streamreg.models.model import Model, need_variances
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError, listing, printable, quoted
 from streamreg_base.options import as_values
@@ -43,8 +51,11 @@ def predict_job(
     records: RecordSettings = RecordSettings(),  # noqa: B008
 ) -> Counts:
     """The predicted events are counted as `unlabelled`. The columns that `keep` names are copied to the predictions."""
+    if options[OutputSettings].anomalies:
+        raise UsageError("--anomalies needs labels, and `predict` reads none; use `streamreg evaluate`")
+    model = as_asked(saved_model(checkpoint), options)
     places = {PREDICTIONS: options.endpoint("-")} | sink_endpoints(options, None)
-    return predict_source(saved_model(checkpoint), location, options, stop, places, records, keep)
+    return predict_source(model, location, options, stop, places, records, keep)
 
 
 def saved_model(checkpoint: str) -> Model:
@@ -54,6 +65,24 @@ def saved_model(checkpoint: str) -> Model:
         raise UsageError(f"the model in {printable(checkpoint)} has learned no label yet, so it has no estimate")
     model.set_age(math.inf)
     return model
+
+
+def as_asked(model: Model, options: Options) -> Model:
+    """With any other `--interval`, which the errors that it keeps serve as well. Refuses what it cannot tell."""
+    interval = options[PredictSettings].interval
+    if options[AnswerSettings].deviation:
+        need_variances(model.learner.settings)
+    if not model.intervals and (interval is not None or options[OutputSettings].anomalies):
+        raise UsageError(
+            "the model keeps no errors to make intervals from; "
+            "give --interval to the `run` or `fit` that makes it, or to a `run` that resumes from it"
+        )
+    if interval is None:
+        return model
+    state = model.state()
+    for learner in state["learners"].values():
+        learner["settings"]["interval"] = interval
+    return Model.from_state(state)
 
 
 def predict_source(
@@ -76,6 +105,7 @@ def predict_source(
     overrides = {name: value for name, value in as_values(records).items() if value is not None}
     shaper = model.encoder.shaper(bool(evaluator), dataclasses.replace(model.features, **overrides).shaping)
     history, lacking = model.encoder.history, Counter[str]()
+    deviation, explain = options[AnswerSettings].deviation, options[PredictSettings].contributions
     check = shaping_check(shaper, refuses=True)
     if model.encoder.columns or len(model.encoder.vocabulary):
         known = Requirement.of_known_feature(model.encoder, "the model")
@@ -111,9 +141,16 @@ def predict_source(
                 events.repeats = unique.mark(delivery.fingerprints, events, model)
             predicted, encoded, faults = predict_events(model, events)
             model.encoder.health.count_strays(events, encoded.index, model.encoder.columns, [])  # It warns.
+            predicted = predicted._replace(extras=extras_of(model, encoded, deviation, explain))
             outputs.write(delivery, [predicted], faults)
             if evaluator:
                 evaluator.add(delivery, targets, encoded, predicted, faults)
+            if evaluator and ANOMALIES in places:
+                found = anomalies_among(
+                    model, dataclasses.replace(encoded, targets=targets[encoded.index]), predicted, delivery
+                )
+                outputs.write_anomalies(found)
+                counts.anomalies += len(found)
             reasons, repeats = Counter(fault.reason for fault in faults), len(batch) - len(faults) - len(encoded.index)
             skipped = Counter(batch.skipped)
             counts.add(Counts(len(batch), len(encoded.index), repeats, 0, len(predicted.bounded), reasons, skipped))

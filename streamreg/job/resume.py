@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from streamreg.engine.commit import EVENTS, LABELS, Progress
 from streamreg.engine.scorekeeper import BASELINES, SERVED
-from streamreg.engine.settings import CheckpointSettings, LabelSettings, UniqueSettings, WatchSettings
+from streamreg.engine.settings import (
+    AnswerSettings,
+    CheckpointSettings,
+    LabelSettings,
+    OutputSettings,
+    UniqueSettings,
+    WatchSettings,
+)
 from streamreg.engine.trainer import Trainer
 from streamreg.features.roles import fold
 from streamreg.features.settings import FeatureSettings
@@ -43,12 +50,13 @@ def prepare(options: Options, folder: Folder | None, endless: bool) -> tuple[Tra
     challengers = options.challengers(tree["trainer"]["standalone"] if tree and "trainer" in tree else ())
     model = Model(options[FeatureSettings], options[ModelSettings], challengers, options[KeySettings])
     watch, drift = options[WatchSettings], None
-    if watch.drift or (watch.drift is None and endless):
+    if watch.drift or (watch.drift is None and (endless or options[OutputSettings].anomalies)):
         from streamreg.engine.drift import Drift
 
         drift = Drift()
     unique = repeat_filter(options[UniqueSettings], model)
     trainer = Trainer(model, options[MetricSettings], options[LabelSettings], watch.auto_promote, drift, unique)
+    trainer.ask(bool(options[OutputSettings].anomalies), options[AnswerSettings].deviation)
     progress = Progress(**tree["progress"]) if tree and "progress" in tree else Progress(uuid.uuid4().hex[:12])
     beginning = _beginning(options)
     if folder and tree:

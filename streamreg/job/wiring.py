@@ -11,7 +11,7 @@ from streamreg.engine.commit import EVENTS, LABELS, Committer, Progress
 from streamreg.engine.feed import Feed
 from streamreg.engine.loop import open_feeds
 from streamreg.engine.outputs import Outputs
-from streamreg.engine.settings import BatchSettings, CheckpointSettings, LabelSettings
+from streamreg.engine.settings import AnswerSettings, BatchSettings, CheckpointSettings, LabelSettings, OutputSettings
 from streamreg.engine.snapshot import Publisher, Snapshot
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.settings import FeatureSettings
@@ -19,6 +19,7 @@ from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints, sou
 from streamreg.job.options import Options
 from streamreg.job.resume import prepare
 from streamreg.learners.settings import ModelSettings
+from streamreg.models.model import need_variances
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
 from streamreg.storage.folder import Folder
@@ -52,6 +53,10 @@ class Wiring(contextlib.ExitStack):
         self.view = View()
         if self.events.needs_target and options[FeatureSettings].target is None:
             raise UsageError("name the field to predict with --target")
+        if options[OutputSettings].anomalies and options[ModelSettings].interval is None:
+            raise UsageError("--anomalies needs a regression with an --interval, such as --interval 0.9")
+        if AnswerSettings in options and options[AnswerSettings].deviation:
+            need_variances(options[ModelSettings])
         options.check_labels(self.events.has_timestamps)
         if options[FeatureSettings].shaping or options[LabelSettings].shaping:  # These refuse a wrong expression.
             Encoder(options[FeatureSettings], options[ModelSettings].task).shaper(

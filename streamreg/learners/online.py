@@ -1,6 +1,7 @@
 """The Python side of a compiled learner: its state's growth, the calls into the loop, and the rare work between."""
 
 import copy
+import functools
 import logging
 import sys
 from abc import abstractmethod
@@ -31,6 +32,10 @@ HALF_FRESH = 4.0
 """The live θ has half its say in a state that is this many times as old as the labels were late."""
 LEAST_TERMS = 128
 """A softmax has room for so many, whatever --term-memory says."""
+
+
+def keeps_variances(settings: ModelSettings) -> bool:
+    return settings.learner in ("experts", "newton")
 
 
 def within(array: Floats, limit: float) -> bool:
@@ -173,14 +178,19 @@ class OnlineLearner(Learner):
                 row = batch.stopped_at
                 if reason == NOT_RESERVED and batch is examples and self.terms == self._most_terms:
                     batch = examples.without_slots_from(self.terms)
+                    batch.rows = examples.rows
                 else:
                     self._attend(reason)
                 reason = loop(state.address, work.address, batch.address, row)
 
-        def run() -> None:
-            if reason := loop(state_address, work_address, examples_address, 0):
+        def run(first: int = 0) -> None:
+            if reason := loop(state_address, work_address, examples_address, first):
                 finish(reason)
 
+        if examples.deviations and keeps_variances(self.settings):
+            from streamreg.learners.uncertainty.margins import between_labels
+
+            return functools.partial(between_labels, self.settings, self.struct, state, examples, run)
         return run
 
     def _attend(self, reason: int) -> None:

@@ -14,6 +14,7 @@ from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.learners.contract import LASTING, Context, KeySlots, Learner, Linear, Mergeable, Places
+from streamreg.learners.online import keeps_variances
 from streamreg.learners.per_key.serving import MixedKeysLearner
 from streamreg.learners.per_key.settings import KeySettings
 from streamreg.learners.per_key.sharing import SharedPart
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from streamreg.models.intervals.conformal import Intervals
 
 MAIN = "main"
+LEARNER = 1 << 16
+"""With deviations, a learner's flags have this times its number added, which tells whose prediction was served."""
 
 MemoStore = Callable[[str, int], Memos]
 """Gives the held events' memos, by a learner's name and their size."""
@@ -47,6 +50,8 @@ class Predictions(NamedTuple):
     uninformed: int = 0
     """So many of the first were predicted before any label, and are no estimates."""
     key_slots: KeySlots | None = None
+    deviations: Floats | None = None
+    """Of the margins, if the model `tells_deviations`. NaN for a learner that keeps no variances."""
 
     @classmethod
     def plain(cls, values: Floats) -> Self:
@@ -91,6 +96,9 @@ class Model:
         """True only if the age is known to be 0."""
         self.blank_at = dict.fromkeys(learners, 0)
         """Each learner knew nothing when `events` had this value. One that started from other weights has no entry."""
+        self.fit: dict[str, Any] | None = None
+        """If a batch fit gave the weights: the `events` until then, and the `standard_errors`, if it had any."""
+        self.tells_deviations = False
         self.reserve()
 
     @property
@@ -183,6 +191,15 @@ class Model:
         values = self._predict(self.learner, batch, key_slots, flags)
         return self.intervals[self.serving].answer(values, key_slots) if self.intervals else values
 
+    def deviations(self, batch: EncodedBatch) -> Floats:
+        """The standard deviation of each margin of `predict`, by event and output."""
+        need_variances(self.learner.settings)
+        deviations = _unknown_terms(self.learner, batch)
+        if not self.has_estimate:
+            return deviations * math.nan
+        self._predict(self.learner, batch, self.key_slots(batch), deviations=deviations)
+        return deviations
+
     def set_age(self, events: float) -> None:
         """Predict as for a state that is so many events old: 0 for the live θ, infinity for the lasting one."""
         self.is_live = events == 0
@@ -268,6 +285,7 @@ class Model:
                 for name, learner in self.learners.items()
             },
             "intervals": {name: own.state() for name, own in self.intervals.items()},
+            "fit": self.fit,
             "serving": self.serving,
             "events": self.events,
             "blank_at": self.blank_at,
@@ -283,7 +301,7 @@ class Model:
             self.intervals[name].restore(state["intervals"][name])
         if self.keys:
             self.keys.restore(state["keys"])
-        self.serving, self.events = state["serving"], state["events"]
+        self.serving, self.events, self.fit = state["serving"], state["events"], state["fit"]
         self.blank_at = state["blank_at"] | dict.fromkeys(self.learners.keys() - state["learners"].keys(), self.events)
         self.reserve()
 
@@ -389,29 +407,42 @@ class Model:
         learner.reserve(columns, terms, classes)
         flags, lasting = np.zeros(len(targets), np.int32), np.empty((len(targets), learner.outputs))
         context = Context(self._offsets(batch), key_slots, times, flags=flags, lasting=lasting)
+        deviations = _unknown_terms(learner, batch) if self.tells_deviations else None
+        if deviations is not None and keeps_variances(learner.settings):
+            context = context._replace(deviations=deviations)
         if memos and learner.memo_size:
             table, rows = memos(name, learner.memo_size)
             context = context._replace(memos=table, memo_rows=rows)
         outputs = learner.learn(batch.rows, targets, batch.weights, context)
         if earlier is not None:
             return Predictions.plain(earlier)
+        if deviations is not None:
+            flags += LEARNER * list(self.learners).index(name)
+            deviations[: uninformed if keeps_variances(learner.settings) else None] = math.nan
         if intervals := self.intervals.get(name):
             intervals.reserve(len(self.keys.directory) if self.keys else 0)
             table, rows = memos(_interval_memos(name), intervals.memo_size) if memos else (None, None)
             context = context._replace(memos=table, memo_rows=rows)
             outputs, lasting = intervals.learn(outputs, targets, batch.weights, context, uninformed)
-            return Predictions(outputs, flags, lasting)
+            return Predictions(outputs, flags, lasting, deviations=deviations)
         lasting = lasting.take(flagged(flags, LASTING), axis=0)
-        return Predictions(self._by_class(outputs, classes), flags, self._by_class(lasting, classes))
+        return Predictions(
+            self._by_class(outputs, classes), flags, self._by_class(lasting, classes), deviations=deviations
+        )
 
     def _predict(
-        self, learner: Learner, batch: EncodedBatch, key_slots: KeySlots | None, flags: NDArray[np.int32] | None = None
+        self,
+        learner: Learner,
+        batch: EncodedBatch,
+        key_slots: KeySlots | None,
+        flags: NDArray[np.int32] | None = None,
+        deviations: Floats | None = None,
     ) -> Floats:
         if self.encoder.classifies and not batch.labels:
             return np.empty((len(batch.index), 0))
         # A key that is only now getting its slot has no model yet.
         key_slots = None if key_slots is None else np.maximum(key_slots, NO_KEY)
-        context = Context(self._offsets(batch), key_slots, flags=flags)
+        context = Context(self._offsets(batch), key_slots, flags=flags, deviations=deviations)
         return self._by_class(learner.predict(batch.rows, context), len(batch.labels))
 
     def _offsets(self, batch: EncodedBatch) -> Floats | None:
@@ -425,6 +456,18 @@ class Model:
 
 def flagged(flags: NDArray[np.int32], flag: int) -> Integers:
     return np.flatnonzero(flags & flag != 0)  # numpy searches booleans several times faster than integers.
+
+
+def need_variances(settings: ModelSettings) -> None:
+    if not keeps_variances(settings):
+        own = "--model local" if settings.model == "local" else f"--optimizer {settings.optimizer}"
+        raise UsageError(f"{own} keeps no variances to tell a deviation from; the default learner, rls and newton do")
+
+
+def _unknown_terms(learner: Learner, batch: EncodedBatch) -> Floats:
+    """What the `deviations` of a `Context` start as."""
+    counts = np.zeros((len(batch.index), learner.outputs))
+    return counts if batch.unknown_terms is None else counts + batch.unknown_terms[:, None]
 
 
 def _interval_memos(name: str) -> str:

@@ -23,6 +23,8 @@ class Weight(NamedTuple):
     """The change in the margin per typical change in the feature, by which weights are ranked."""
     is_term: bool
     """A category, word or sparse feature, whose name comes from the data."""
+    place: tuple[int, int]
+    """The feature's number and the output."""
 
 
 def key_slot_of(model: Model, key: str | None) -> int:
@@ -117,6 +119,7 @@ def largest(model: Model, count: int, terms: bool = True, key_slot: int = NO_KEY
             float(values[feature, output]),
             float(effects[feature, output]),
             bool(feature >= len(found.columns)),
+            (int(feature), int(output)),
         )
         for name, feature, output in zip(feature_names(model, features), features, outputs, strict=True)
     ]
@@ -145,17 +148,17 @@ def _by_name(names: list[str], weights: Floats) -> dict[str, float]:
     return named
 
 
-def contributions(model: Model, batch: EncodedBatch) -> list[dict[str, Any]] | None:
-    """For each event, a `baseline` and each feature's part, which add up to the margin.
+def contributions(model: Model, batch: EncodedBatch) -> dict[str, list[Any]]:
+    """For each event, a `baseline` and the features' `contributions`, which add up to the margin.
 
     The baseline is the margin with every number at its mean and no category, so a number's part is by its distance.
     """
     if model.linear is None:
-        return None
+        raise UsageError("a locally weighted model has no weights to explain a prediction with")
     shared = model.linear.coefficients()
     numbers, starts, slots, values = batch.rows.without_slots_from(len(shared.terms))
     key_slots = model.key_slots(batch)
-    explained = []
+    explained: dict[str, list[Any]] = {"baseline": [], "contributions": []}
     for row, own in enumerate(numbers):
         present, terms = np.flatnonzero(~np.isnan(own)), slice(starts[row], starts[row + 1])
         names = feature_names(model, np.append(present, len(own) + slots[terms]))
@@ -173,7 +176,6 @@ def contributions(model: Model, batch: EncodedBatch) -> list[dict[str, Any]] | N
         parts = amounts[:, None] * weights
         if batch.offsets is not None:
             names, parts = [*names, model.features.offset or ""], np.vstack([parts, batch.offsets[row]])
-        explained.append(
-            {"baseline": baseline, "contributions": by_label(model, [_by_name(names, p) for p in parts.T])}
-        )
+        explained["baseline"].append(baseline)
+        explained["contributions"].append(by_label(model, [_by_name(names, p) for p in parts.T]))
     return explained

@@ -49,12 +49,17 @@ def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
 
     async def predict(request: Request) -> Response:
         access.check_token(request)
-        explain = request.query_params.get("contributions", "false").lower() not in ("false", "0", "no")
+        explain, deviation = (
+            request.query_params.get(name, "false").lower() not in ("false", "0", "no")
+            for name in ("contributions", "deviation")
+        )
         async with bodies.of(request) as body:
-            if len(body) <= _INLINE_BYTES and body.count(b"{") <= _INLINE_OBJECTS and not explain:
+            if len(body) <= _INLINE_BYTES and body.count(b"{") <= _INLINE_OBJECTS and not (explain or deviation):
                 return Response(answer(latest().model, bytes(body), explain), media_type=_JSON)
             queue = small_requests if len(body) <= SMALL_BODY_BYTES else large_requests
-            found = await queue.run(request, lambda deadline: answer(latest().model, bytes(body), explain, deadline))
+            found = await queue.run(
+                request, lambda deadline: answer(latest().model, bytes(body), explain, deadline, deviation)
+            )
         return Response(found, media_type=_JSON)
 
     async def model(request: Request) -> Response:

@@ -12,12 +12,12 @@ import numpy as np
 from starlette.exceptions import HTTPException
 
 from streamreg.engine.lines import prediction_records
-from streamreg.engine.scoring import predict_events, unknown_keys
+from streamreg.engine.scoring import extras_of, predict_events, unknown_keys
 from streamreg.models.model import Model
-from streamreg.models.weights import contributions
 from streamreg.server.admission import check_time
 from streamreg.server.limits import MAX_ANSWER_BYTES, MAX_EVENTS
 from streamreg.server.unknown import ignored_fields, unknown_fields
+from streamreg_base.errors import UsageError
 from streamreg_base.rows import Integers
 from streamreg_connectors.formats.json_events import JsonDecoder
 from streamreg_connectors.records import Records
@@ -31,10 +31,10 @@ _MAX_CONTRIBUTIONS = MAX_ANSWER_BYTES // 16
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-def answer(model: Model, body: bytes, explain: bool, deadline: float = math.inf) -> bytes:
+def answer(model: Model, body: bytes, explain: bool, deadline: float = math.inf, deviation: bool = False) -> bytes:
     """One object for one event, a list for a list. One bad event fails the request."""
     if not body.lstrip().startswith(b"["):
-        found = msgspec.json.encode(_answers(model, [body], explain, None)[0])
+        found = msgspec.json.encode(_answers(model, [body], explain, deviation, None)[0])
         _check_size(len(found))
         return found
     shape = model.encoder.shape
@@ -42,7 +42,7 @@ def answer(model: Model, body: bytes, explain: bool, deadline: float = math.inf)
     parts, done, size = [], 0, 0
     for piece in _pieces(list(_elements(body)), most_events):
         check_time(deadline)
-        parts.append(msgspec.json.encode(_answers(model, piece, explain, done))[1:-1])
+        parts.append(msgspec.json.encode(_answers(model, piece, explain, deviation, done))[1:-1])
         done, size = done + len(piece), size + len(parts[-1])
         _check_size(size)
     return b"[%b]" % b",".join(parts)
@@ -57,7 +57,7 @@ def rehearse(model: Model) -> None:
             answer(model, msgspec.json.encode(dict.fromkeys(names, value)), explain=False)
 
 
-def _answers(model: Model, texts: list[bytes], explain: bool, first: int | None) -> list[Any]:
+def _answers(model: Model, texts: list[bytes], explain: bool, deviation: bool, first: int | None) -> list[Any]:
     """`first` is the index of the first event in its list, if it came in one."""
     records, encoder = Records.of(texts), model.encoder
     reading, shaper = encoder.call_reading(MAX_EVENTS), encoder.shaper(learning=False)
@@ -69,9 +69,16 @@ def _answers(model: Model, texts: list[bytes], explain: bool, first: int | None)
     if faults:
         place = "" if first is None else f"the event at index {first + faults[0].row}: "
         raise HTTPException(422 if faults[0].reason == "out_of_range" else 400, place + faults[0].detail)
-    answers: list[Any] = prediction_records(predicted, events, {})
     if not model.has_estimate:
         raise HTTPException(503, "the model has learned no label yet, so it has no estimate")
+    features = explain and np.count_nonzero(~np.isnan(encoded.rows.numbers)) + len(encoded.rows.slots)
+    if features * model.learner.outputs > _MAX_CONTRIBUTIONS:
+        raise _too_large()
+    try:
+        predicted = predicted._replace(extras=extras_of(model, encoded, deviation, explain))
+    except UsageError as error:
+        raise HTTPException(400, str(error)) from None
+    answers: list[Any] = prediction_records(predicted, events, {})
 
     def add(row: int, **fields: object) -> None:
         answers[row] = msgspec.to_builtins(answers[row]) | fields
@@ -96,15 +103,6 @@ def _answers(model: Model, texts: list[bytes], explain: bool, first: int | None)
         add(row, unknown_fields=names)
     for row in events.featureless(encoded.index).nonzero()[0].tolist():
         add(row, no_features=True, unknown_fields=ignored_fields(encoder.roles, texts[row]))
-    if explain:
-        features = np.count_nonzero(~np.isnan(encoded.rows.numbers)) + len(encoded.rows.slots)
-        if features * predicted.values.shape[1] > _MAX_CONTRIBUTIONS:
-            raise _too_large()
-        parts = contributions(model, encoded)
-        if parts is None:
-            raise HTTPException(400, "a locally weighted model has no weights to explain a prediction with")
-        for row, part in enumerate(parts):
-            add(row, **part)
     return answers
 
 

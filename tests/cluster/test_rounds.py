@@ -169,7 +169,7 @@ WORKING = """
     id labels labels_unwrap labels_derive labels_where hold_events hold_for expired_label
     by max_keys key_memory key_categories max_history unique max_unique bins expand
     target features ignore categorical text sparse classes time weight offset missing date_order cross poly degree
-    max_categories term_memory horizon interval unwrap derive where
+    max_categories term_memory horizon interval deviation anomalies unwrap derive where
     model loss quantile huber_delta epsilon power threshold balance penalty l1_ratio optimizer step_size step_decay
     momentum forgetting standardise init seed
     segment max_segments baseline

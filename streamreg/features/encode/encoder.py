@@ -46,8 +46,8 @@ LabelCheck = Callable[[Floats], tuple[NDArray[np.bool_], str]]
 Schedule = Callable[[Events, Accepted], "Steps"]
 """Tells the history in what order events come and held events get their labels."""
 
-_Piece = tuple[Accepted, Rows, Integers]
-"""Some rows of a batch, their features, and the number of columns at each."""
+_Piece = tuple[Accepted, Rows, Integers | None, Integers]
+"""Some rows of a batch, their features, their `unknown_terms`, and the number of columns at each."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ class EncodedBatch:
     """The classes known when they are predicted. An event that brings a new class is a batch of its own."""
     offsets: Floats | None
     """None without `--offset`."""
+    unknown_terms: Integers | None = dataclasses.field(default=None, kw_only=True)
+    """How many of each event's terms were left out, as it could not add them to the vocabulary. None if all could."""
 
 
 class Encoder:
@@ -213,8 +215,9 @@ class Encoder:
         unlabelled, none = np.full(len(index), math.nan), np.zeros(len(index), np.bool_)
         chosen = Accepted(index, unlabelled, none, none)
         placed = self.dense.place(events, chosen, self._events)
-        rows, _ = self._rows(merge([events.terms, *placed.sparse], len(events)), placed.numbers(0, len(index)), chosen)
-        return _encoded(events, index, rows, unlabelled, self.shape, self.classes.labels), faults
+        terms = merge([events.terms, *placed.sparse], len(events))
+        rows, unknown, _ = self._rows(terms, placed.numbers(0, len(index)), chosen)
+        return _encoded(events, index, rows, unlabelled, self.shape, self.classes.labels, unknown), faults
 
     def reading(self, batch_size: int) -> Reading:
         reading = self.roles.reading(batch_size)
@@ -385,7 +388,7 @@ class Encoder:
         self, events: Events, pieces: Iterator[_Piece], labels: tuple[str, ...], changes: list[Change]
     ) -> Iterator[EncodedBatch]:
         relabelled = {change.row: change.labels for change in changes}
-        for (index, targets, _, late), rows, widths in pieces:
+        for (index, targets, _, late), rows, unknown, widths in pieces:
             cuts = {0, len(index), *(np.flatnonzero(np.diff(widths)) + 1).tolist()}
             for at in np.flatnonzero(np.isin(index, list(relabelled))).tolist() if relabelled else ():
                 cuts |= {at, at + 1}
@@ -398,7 +401,8 @@ class Encoder:
                     outcomes = np.minimum(targets[first:last], 1) if self.classifies else targets[first:last]
                     self.code_finder.observe(part.numbers, outcomes, self.columns, self.dense.given)
                 known = labels if len(after) > len(labels) else after
-                yield _encoded(events, index[first:last], part, targets[first:last], shape, known)
+                left_out = None if unknown is None else unknown[first:last]
+                yield _encoded(events, index[first:last], part, targets[first:last], shape, known, left_out)
                 labels = after
 
     def _pieces(self, events: Events, accepted: Accepted, evict: Callable[[], object] | None) -> Iterator[_Piece]:
@@ -418,14 +422,16 @@ class Encoder:
             first = 0
             while first < stop - start:
                 piece = period.between(first, first + self._most_rows)
-                rows, is_due = self._rows(terms, placed.numbers(first, first + len(piece.rows)), piece, bool(evict))
+                rows, unknown, is_due = self._rows(
+                    terms, placed.numbers(first, first + len(piece.rows)), piece, bool(evict)
+                )
                 piece = piece.between(0, len(rows.numbers))
                 if self.expansion:
                     self.expansion.observe(terms, rows.numbers, piece, events.ids, events.offsets)
                 widths = np.full(len(piece.rows), width)
                 if placed.births:
                     widths += np.searchsorted(placed.births, first + np.arange(len(widths)), side="right")
-                yield piece, rows, widths
+                yield piece, rows, unknown, widths
                 first += len(piece.rows)
                 if evict and is_due:
                     evict()
@@ -434,29 +440,47 @@ class Encoder:
     def _most_rows(self) -> int:
         return _MAX_CELLS // max(len(self.columns), 1)
 
-    def _rows(self, terms: Terms, numbers: Floats, accepted: Accepted, sweeps: bool = False) -> tuple[Rows, bool]:
-        """Also whether a sweep is due, in which case the rows may be only the first few."""
+    def _rows(
+        self, terms: Terms, numbers: Floats, accepted: Accepted, sweeps: bool = False
+    ) -> tuple[Rows, Integers | None, bool]:
+        """Also the `unknown_terms`; and whether a sweep is due, in which case the rows may be only the first few."""
+        all_admit = (accepted.admits | accepted.late).all()
         if not self.expansion or not len(numbers):
             starts, slots, values, is_due = self.vocabulary.assign(terms, accepted.rows, accepted.admits, sweeps)
-            return Rows(numbers[: len(starts) - 1], starts, slots, values), is_due
+            unknown = None if all_admit else _counts(terms)[accepted.rows[: len(starts) - 1]] - np.diff(starts)
+            return Rows(numbers[: len(starts) - 1], starts, slots, values), unknown, is_due
         pieces, done = [], 0
         for piece in self.expansion.expand(terms, numbers, accepted.rows):
             count = len(piece.starts) - 1
             admits = accepted.admits[done:][:count]
             starts, slots, values, is_due = self.vocabulary.assign(piece, np.arange(count), admits, sweeps)
-            pieces.append((np.diff(starts), slots, values))
+            sizes = np.diff(starts)
+            pieces.append((sizes if all_admit else _counts(piece)[: len(sizes)], sizes, slots, values))
             done += len(starts) - 1
             if is_due:
                 break
-        sizes, slots, values = map(np.concatenate, zip(*pieces, strict=True))
-        return Rows(numbers[:done], np.append(0, np.cumsum(sizes)), slots, values), is_due
+        given, sizes, slots, values = map(np.concatenate, zip(*pieces, strict=True))
+        rows = Rows(numbers[:done], np.append(0, np.cumsum(sizes)), slots, values)
+        return rows, None if all_admit else given - sizes, is_due
 
 
 def _encoded(
-    events: Events, index: Integers, rows: Rows, targets: Floats, shape: Shape, labels: tuple[str, ...]
+    events: Events,
+    index: Integers,
+    rows: Rows,
+    targets: Floats,
+    shape: Shape,
+    labels: tuple[str, ...],
+    unknown: Integers | None,
 ) -> EncodedBatch:
     offsets = None if events.offsets is None else events.offsets[index]
-    return EncodedBatch(index, rows, targets, events.weights[index], shape, labels, offsets)
+    return EncodedBatch(index, rows, targets, events.weights[index], shape, labels, offsets, unknown_terms=unknown)
+
+
+def _counts(terms: Terms) -> Integers:
+    """How many each row has. A key of 0 only keeps a place."""
+    blanks = np.flatnonzero(terms.keys == 0)
+    return np.diff(terms.starts - np.searchsorted(blanks, terms.starts) if len(blanks) else terms.starts)
 
 
 def _is_verbatim(by_options: Callable[[str], bool], categorical: frozenset[str], name: str) -> bool:

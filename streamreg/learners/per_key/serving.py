@@ -12,6 +12,7 @@ _MIXED = ("level", "gain", "column_weights", "term_weights")
 _WHOLE = (
     "events",
     "cohort",
+    "mean_error",
     "last_event",
     "disagreement",
     "origin",

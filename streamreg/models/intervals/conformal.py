@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamreg.learners.contract import LASTING, Context, KeySlots, State
 from streamreg.learners.online import HALF_FRESH
 from streamreg.learners.settings import ModelSettings
 from streamreg.learners.state.fields import Arrays
 from streamreg.learners.state.merge import WorkerState, merge_fields
-from streamreg.models.intervals.loop import MEMO_SIZE, answer_events, learn_events, read_reaches
-from streamreg.models.intervals.state import GROUP, POOLED, PRIOR_INFORMATION, ROOM, ROW, IntervalState
+from streamreg.models.intervals.loop import MEMO_SIZE, answer_events, flag_anomalies, learning_loop, read_reaches
+from streamreg.models.intervals.state import FIXED_SIZES, GROUP, POOLED, PRIOR_INFORMATION, ROOM, ROW, IntervalState
 from streamreg_base.rows import Floats, Integers
 
 _NO_KEYS, _NO_MEMOS, _NO_ROWS = np.empty(0, np.int32), np.empty((0, MEMO_SIZE)), np.empty(0, np.int64)
@@ -31,6 +32,7 @@ class Intervals:
     def __init__(self, settings: ModelSettings, coverage: float, has_keys: bool) -> None:
         self._given, self.coverage = (settings, coverage, has_keys), coverage
         self._struct = s = IntervalState()
+        s.sides, s.features, s.octaves = FIXED_SIZES.values()
         s.has_keys, s.miss_rate = has_keys, 1 - coverage
         s.is_relative, s.is_count = settings.model in ("gamma", "log-linear"), settings.model in ("poisson", "tweedie")
         s.prior_information = PRIOR_INFORMATION
@@ -65,11 +67,10 @@ class Intervals:
 
         The `context` is the one that the learner wrote, but with this object's memos. Before `first` are no estimates.
         """
-        assert context.flags is not None
-        answers, lasting = np.empty((len(targets), 3)), np.empty((np.count_nonzero(context.flags & LASTING), 3))
+        answers, lasting = np.empty((len(targets), 3)), np.empty((len(targets), 3))
         plain = functools.partial(np.ascontiguousarray, dtype=float)
-        self.bind(plain(predictions), plain(targets), plain(weights), context, answers, lasting, first)()
-        return answers, lasting
+        count = self.bind(plain(predictions), plain(targets), plain(weights), context, answers, lasting, first)()
+        return answers, lasting[:count]
 
     def learn_fitted(self, predictions: Floats, targets: Floats, weights: Floats, widening: float) -> None:
         """For a θ that was fitted to these events, whose errors are thus too small by the factor `widening`."""
@@ -90,20 +91,26 @@ class Intervals:
         answers: Floats,
         lasting: Floats,
         first: int = 0,
-    ) -> Callable[[], None]:
+    ) -> Callable[[], int]:
         """`learn` for buffers that are refilled."""
         keys = _NO_KEYS if context.key_slots is None else context.key_slots
         memos = (_NO_MEMOS, _NO_ROWS) if context.memos is None else (context.memos, context.memo_rows)
         said = predictions, context.lasting, context.flags
-        return functools.partial(
-            learn_events, self._struct.address, *said, targets, weights, keys, *memos, first, answers, lasting
-        )
+        s = self._struct
+        loop = learning_loop(bool(s.has_keys), bool(s.is_relative), context.memos is not None)
+        return functools.partial(loop, s.address, *said, targets, weights, keys, *memos, first, answers, lasting)
 
     def answer(self, predictions: Floats, key_slots: KeySlots | None, answers: Floats | None = None) -> Floats:
         """Changes nothing, so threads may share this object."""
         answers = np.empty((len(predictions), 3)) if answers is None else answers
         answer_events(self._struct.address, predictions, _NO_KEYS if key_slots is None else key_slots, answers)
         return answers
+
+    def flag_anomalies(self, answers: Floats, targets: Floats) -> NDArray[np.int32]:
+        """The flags of labels that are not learned. Changes nothing."""
+        flags = np.zeros(len(targets), np.int32)
+        flag_anomalies(self._struct.address, answers, targets, flags)
+        return flags
 
     def set_age(self, events: float) -> None:
         """As `Learner.set_age`: `answer` moves from the live θ's errors to the lasting θ's."""

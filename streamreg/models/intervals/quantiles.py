@@ -15,6 +15,8 @@ from streamreg_base.vector import WIDTH, exp, floats, log, total
 
 GAIN = 0.005
 """The tilt's step, per standard deviation of a miss."""
+EARLY_HASTE, EARLY = 5.0, 250.0
+"""It is larger by this much at first, and half as much after so many errors, so that a short stream is covered too."""
 LEAST_TILT, MOST_TILT = -3.0, 1.0
 """The tilt is added to the log-odds of a miss. At the most, one side has about all the misses that are due to both."""
 _FIRST_BIN = (1023 + LEAST_OCTAVE) * WIDTH
@@ -32,7 +34,8 @@ def count_score(state: IntervalState, group: int, side: int, score: float, weigh
 def retilt(state: IntervalState, group: int) -> None:
     """Late labels get smaller steps, or the correction would overshoot before it heard of its effect."""
     variance = state.miss_rate * (1 - state.miss_rate)
-    gain = min(GAIN / math.sqrt(variance * (1 + state.delay / 4)), 0.3 / (variance * (state.delay + 1)))
+    haste = 1 + EARLY_HASTE / (1 + state.errors[group] / EARLY)
+    gain = min(GAIN * haste / math.sqrt(variance * (1 + state.delay / 10)), 0.3 / (variance * (state.delay + 1)))
     state.tilt[group] = min(max(state.tilt[group] + gain * state.spare_misses[group], LEAST_TILT), MOST_TILT)
     state.spare_misses[group] = 0.0
 

@@ -20,8 +20,8 @@ OUTLIER = 5.0
 """An error counts as at most so many usual ones."""
 WIDEST_GAP = 16.0
 """The slow mean stays within this factor of the medium one, so that a key's first wild errors are soon forgotten."""
-ALL_COUNTED, SAMPLING = 8192, 11
-"""After so many errors, one in so many adds to the information, for all. A prime keeps step with no calendar."""
+STRANGE_RISE, STRANGE_FALL, STRANGE_RUN = 30.0, 1000.0, 3
+"""The means start again once errors have been so much larger or smaller so many times running, as in new units."""
 _TINY, _ROUNDING, _MOST_RATIO, _MOST_EXPONENT = 1e-290, 1e-13, 1e12, 40.0
 
 
@@ -67,16 +67,28 @@ def scale_of(state: IntervalState, group: int, side: int, base: float, features:
 def follow(state: IntervalState, row: int, prediction: float, error: float, present: float) -> None:
     """Add an event to a row's running means. They forget their first events faster than a plain mean would.
 
-    `present` is the error that the model would make now. With late labels it tells sooner that a change was followed.
+    `present` is the error that the model would make now. With late labels it tells sooner that a change was followed,
+    so only the medium mean is of the errors that were served.
     """
-    seen = state.seen[row] = state.seen[row] + 1
-    early = 2 / (seen + 1) if seen < 2 / SLOW else 0.0
     slow, medium, fast = state.slow_error[row], state.medium_error[row], state.fast_error[row]
-    most = OUTLIER * maximum(slow, fast) if slow > 0 and seen > 2 else math.inf
+    usual, count = maximum(slow, fast), state.averaged[row] + 1
+    # Keys of different scales take turns in the pooled row, where only a wild start is news.
+    may_restart = row != POOLED or not state.has_keys or count < 1 / MEDIUM
+    is_strange = (abs(present) > STRANGE_RISE * usual) | (abs(present) * STRANGE_FALL < fast)
+    state.strange[row] = state.strange[row] + 1 if is_strange and may_restart else 0.0
+    if state.strange[row] >= STRANGE_RUN:
+        count, state.strange[row], slow, medium, fast, state.bias[row] = 1.0, 0.0, 0.0, 0.0, 0.0, 0.0
+        state.centre[row] = state.spread[row] = state.magnitude[row] = 0.0
+    state.seen[row] += 1
+    state.averaged[row], early = count, 2 / (count + 1) if count < 2 / SLOW else 0.0
+    most = OUTLIER * usual if count > 2 else math.inf
     size, present = minimum(abs(error), most), minimum(maximum(present, -most), most)
     medium += maximum(early, MEDIUM) * (size - medium)
     rate = maximum(early, SLOW)
-    state.slow_error[row], state.medium_error[row] = minimum(slow + rate * (size - slow), WIDEST_GAP * medium), medium
+    state.slow_error[row], state.medium_error[row] = (
+        minimum(slow + rate * (abs(present) - slow), WIDEST_GAP * medium),
+        medium,
+    )
     state.fast_error[row] = fast + maximum(early, FAST) * (abs(present) - fast)
     state.bias[row] += maximum(early, BIAS) * (present - state.bias[row])
     state.centre[row] += rate * (prediction - state.centre[row])
@@ -89,18 +101,16 @@ def forget(state: IntervalState, row: int) -> None:
     """For a key that takes another's slot."""
     state.seen[row] = state.slow_error[row] = state.medium_error[row] = state.fast_error[row] = 0.0
     state.bias[row] = state.centre[row] = state.spread[row] = state.magnitude[row] = 0.0
+    state.run[row] = state.quiet_until[row] = state.averaged[row] = state.strange[row] = 0.0
 
 
 @jitable
 def note_size(state: IntervalState, group: int, side: int, features: Real, score: float) -> None:
     """`score` is the error's size over its scale. The weights move only in `refit`."""
-    score, errors = minimum(score, OUTLIER), int(state.errors[group])
+    score = minimum(score, OUTLIER)
     state.gradients[group][side] += features * (score - 1)
-    stands_for = 1 if errors < ALL_COUNTED else 0 if errors % SAMPLING else SAMPLING
-    if not stands_for:
-        return
     # With less than the score, a run of large errors would make the step overshoot.
-    information, curved = state.information[group][side], features * (maximum(score, 1.0) * stands_for)
+    information, curved = state.information[group][side], features * maximum(score, 1.0)
     for j in range(WIDTH):
         information[j] += curved * item(features, j)
 

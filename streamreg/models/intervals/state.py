@@ -15,12 +15,16 @@ BELOW, ABOVE = 0, 1
 OCTAVES, LEAST_OCTAVE = 16, -6
 """A histogram's range, in powers of 2. Each has eight bins."""
 MAGNITUDES = 64
+ANOMALOUS, SHIFTED = 256, 512
+"""Flags of an event, beside a learner's: its label is far outside its interval; it confirms a shift in level."""
 POOLED = 0
 """The row of all events together. A key's row is its slot plus 1."""
 
-ROW = Axis("row", interleaved=True)
-GROUP, SIDE, FEATURE, OCTAVE, MAGNITUDE = map(Axis, ("group", "side", "feature", "octave", "magnitude"))
+ROW, GROUP = Axis("row", interleaved=True), Axis("group", interleaved=True)
+SIDE, FEATURE, OCTAVE, MAGNITUDE = map(Axis, ("side", "feature", "octave", "magnitude"))
 ROOM = {GROUP: 2 * AGES, SIDE: 2, FEATURE: WIDTH, OCTAVE: OCTAVES, MAGNITUDE: MAGNITUDES}
+FIXED_SIZES = {"sides": 2, "features": WIDTH, "octaves": OCTAVES}
+"""Compiled code that is told these finds all of a group's fields from one address."""
 
 PRIOR_INFORMATION = (6.0, 20.0, 20.0, 2.0, 10.0, 30.0, 30.0, 40.0)
 """For each feature of the scale, in the order of `features_of`."""
@@ -36,7 +40,8 @@ def _prior_weights(state: "IntervalState") -> Floats:
 
 class IntervalState(Struct):
     rows = size(ROW)
-    has_keys, is_relative = size(), size()
+    sides, features, octaves = size(SIDE), size(FEATURE), size(OCTAVE)
+    has_keys, is_relative = size(Axis("has keys")), size(Axis("is relative"))
     """Errors are relative, as ln(label / prediction), where labels must be above 0."""
     is_count = size()
     """Labels are 0 or more."""
@@ -52,15 +57,22 @@ class IntervalState(Struct):
     freshness = stored(merge=merge.leader, first=1.0)
     """The live errors' part in an interval that is not learned from. The lasting θ's errors have the rest."""
     zero_rates, zero_counts = stored(MAGNITUDE, merge=merge.mean), stored(MAGNITUDE, merge=merge.mean)
-    """How often the label is 0, by the prediction's power of 2."""
+    positive_means = stored(MAGNITUDE, merge=merge.mean)
+    """By the prediction's power of 2: how often the label is 0, and what it is otherwise."""
+    wariness, shifted_at = stored(merge=merge.largest), stored(merge=merge.largest)
 
-    seen = stored(ROW, merge=merge.mean)
+    seen, averaged = stored(ROW, merge=merge.mean), stored(ROW, merge=merge.mean)
+    """The row's labels, and those since its means last started again."""
+    strange = stored(ROW, merge=merge.smallest)
+    """How many errors running were of quite another size."""
     slow_error, medium_error, fast_error = (stored(ROW, merge=merge.mean) for _ in range(3))
     """Running means of the absolute error."""
     bias = stored(ROW, merge=merge.mean)
     """That of the signed error."""
     centre, spread, magnitude = (stored(ROW, merge=merge.mean) for _ in range(3))
     """Those of the prediction, of its distance from that centre, and of its absolute value."""
+    run, quiet_until = stored(ROW, merge=merge.leader), stored(ROW, merge=merge.leader)
+    """See `streamreg.models.intervals.alarms`."""
 
     errors = stored(GROUP, merge=merge.whole_mean)
     weights = stored(GROUP, SIDE, LANE, merge=merge.mean, first=_prior_weights)

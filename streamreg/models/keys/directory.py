@@ -40,6 +40,12 @@ def tags_of(names: Identifiers | None, index: Integers) -> Tags:
     return tags
 
 
+def name_in(words: NDArray[np.uint64]) -> str:
+    """Those of a tag, after its hash."""
+    text = words.tobytes().rstrip(b"\0")
+    return text.decode(errors="replace") + "…" * (len(text) == _NAME_BYTES)
+
+
 class Directory:
     """Only learning uses a key, so that predicting changes nothing."""
 
@@ -61,8 +67,7 @@ class Directory:
         return self._entries[: len(self)]
 
     def name(self, slot: int) -> str:
-        text: bytes = self._names[slot].tobytes().rstrip(b"\0")
-        return text.decode(errors="replace") + "…" * (len(text) == _NAME_BYTES)
+        return name_in(self._names[slot])
 
     def tags(self, slots: Integers) -> Tags:
         return np.column_stack([self._entries["hash"][slots], self._names[slots]])

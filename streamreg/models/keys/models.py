@@ -17,7 +17,7 @@ from streamreg.learners.per_key.learner import PerKeyLearner, Room
 from streamreg.learners.per_key.settings import KeySettings
 from streamreg.learners.per_key.state import NO_KEY
 from streamreg.metrics.totals import ratio
-from streamreg.models.keys.directory import BYTES_PER_KEY, Directory, Tags
+from streamreg.models.keys.directory import BYTES_PER_KEY, Directory, Tags, name_in
 from streamreg_base.errors import UsageError
 from streamreg_base.options import as_values
 from streamreg_base.rows import Floats, Integers, Rows, Shape
@@ -47,6 +47,9 @@ class Key(NamedTuple):
 @dataclass(frozen=True)
 class KeyedBatch(EncodedBatch):
     tags: Tags
+
+    def key(self, row: int) -> str | None:
+        return name_in(self.tags[row, 1:]) or None
 
     def between(self, first: int, last: int) -> "KeyedBatch":
         sliced: Any = {name: own[first:last] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
