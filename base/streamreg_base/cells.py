@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamreg_base.amounts import UNIT_STARTS, UNKNOWN, scan_amount
 from streamreg_base.arrays import strings, texts_of, valid_of
-from streamreg_base.compiled import compiled, i64, jitable
+from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import scan_number, scan_short_number, word_at
 from streamreg_base.unicode import compose
 
@@ -23,6 +23,12 @@ _SPELLED_NUMBERS = {"true": 1.0, "false": 0.0} | {
 }
 _SPACE, _TAB, _CARRIAGE_RETURN, _NINE, _A, _Z = b" \t\r9AZ"
 _NO_BREAK = tuple("\N{NO-BREAK SPACE}".encode())
+_ONES = 0x0101010101010101
+_TOPS = np.uint64(0x80 * _ONES)
+_ENDS_IN_SPACE, _ENDS_IN_LETTER, _LIKE_UNIT, _LIKE_MARKER = 1, 2, 4, 8
+_ENDINGS = np.array(
+    [_ENDS_IN_SPACE * (n <= _SPACE or n == _NO_BREAK[1]) + _ENDS_IN_LETTER * (n > _NINE) for n in range(256)], np.uint8
+)
 _BAND = 256
 """Rows that are read at a time, so that their output stays in the cache."""
 
@@ -31,7 +37,7 @@ class ParsedCells(NamedTuple):
     """Both arrays are rows by columns."""
 
     numbers: NDArray[np.float64]
-    """NaN unless the cell is a number."""
+    """NaN unless the cell is a number. Among several columns, one without any number is left unset."""
     kinds: NDArray[np.uint8]
     number_counts: NDArray[np.int64]
     word_counts: NDArray[np.int64]
@@ -46,7 +52,7 @@ class Markers(NamedTuple):
     """Of the words that stand for a number or for a missing value, in lower case."""
     meanings: NDArray[np.float64]
     shapes: NDArray[np.bool_]
-    """Which first letters and lengths those words have, which rules out most other words at once."""
+    """Which first bytes and `_shape` those words have, which rules out most other words at once."""
     numbers: NDArray[np.float64]
     """The numbers that mean missing. They match by value: -200 is also -200.0."""
     mark: int
@@ -73,9 +79,9 @@ def markers_of(missing: tuple[str, ...], declared: bool = False, mark: int = UNK
     own = [spelled for marker in missing if (spelled := compose(marker).strip())]
     words = _SPELLED_NUMBERS | dict.fromkeys(own if declared else (*USUAL_MISSING, *own), math.nan)
     spellings = [word.encode().lower() for word in words]
-    shapes = np.zeros((256, 16), np.bool_)
+    shapes = np.zeros((256, 256), np.bool_)
     for spelling in spellings:
-        shapes[[spelling[0], spelling.upper()[0]], len(spelling) % 16] = True
+        shapes[[spelling[0], spelling.upper()[0]], _shape(len(spelling), spelling[-1])] = True
     texts = texts_of(strings([spelling.decode() for spelling in spellings]))
     numbers = read_cells(strings(missing)).numbers[:, 0] if missing else np.empty(0)
     return Markers(*texts, np.array(list(words.values())), shapes, numbers[~np.isnan(numbers)], mark)
@@ -90,7 +96,8 @@ def read_cell(data: NDArray[np.uint8], start: int, end: int, markers: Markers) -
     first = data[np.uint64(start)]
     value = math.nan if _NINE < first < 0x80 else scan_number(data, start, end)
     if value != value:
-        word = _marker_at(data, start, end, markers) if markers.shapes[first, (end - start) & 15] else -1
+        may_be_marker = markers.shapes[first, _shape(end - start, data[np.uint64(end - 1)])]
+        word = _marker_at(data, start, end, markers) if may_be_marker else -1
         if word >= 0:
             value = markers.meanings[word]
         else:
@@ -109,6 +116,12 @@ def is_missing(value: float, markers: Markers) -> bool:
     for marker in range(len(markers.numbers)):
         found |= value == markers.numbers[marker]
     return found
+
+
+@jitable
+def _shape(size: int, last: int) -> np.uint64:
+    """A byte made of a word's length and of its last letter, in either case."""
+    return np.uint64((size & 7) << 5 | last & 31)
 
 
 @jitable
@@ -166,8 +179,8 @@ def _read(
             present = valid[column * rows + top : column * rows + top + band]
             if bounds[band] + 8 > len(data):
                 kinds[:] = _UNREAD
-            elif data[bounds[0]] > _NINE:
-                _take_words(data, bounds, markers.shapes, numbers, kinds)
+            elif data[bounds[0]] > _NINE or cells.word_counts[column] > cells.number_counts[column]:
+                _take_words(data, bounds, markers.shapes, words, numbers, kinds)
             elif bounds[band] - bounds[0] <= 9 * band:
                 _take_short_numbers(data, bounds, markers.numbers, words, numbers, kinds)
             else:
@@ -184,10 +197,17 @@ def _read(
             for row in range(band):
                 found_numbers += kinds[row] == NUMBER
                 found_words += kinds[row] == WORD
-            for row in range(band):
-                cells.numbers[np.uint64(top + row), np.uint64(column)] = numbers[row]
-                cells.kinds[np.uint64(top + row), np.uint64(column)] = kinds[row]
+            if found_numbers and not cells.number_counts[column]:
+                for row in range(top):
+                    cells.numbers[np.uint64(row), np.uint64(column)] = math.nan
             cells.number_counts[column] += found_numbers
+            if cells.number_counts[column] or columns == 1:
+                for row in range(band):
+                    cells.numbers[np.uint64(top + row), np.uint64(column)] = numbers[row]
+                    cells.kinds[np.uint64(top + row), np.uint64(column)] = kinds[row]
+            else:
+                for row in range(band):
+                    cells.kinds[np.uint64(top + row), np.uint64(column)] = kinds[row]
             cells.word_counts[column] += found_words
 
 
@@ -216,15 +236,41 @@ def _take_words(
     data: NDArray[np.uint8],
     bounds: NDArray[np.int32],
     shapes: NDArray[np.bool_],
+    words: NDArray[np.uint64],
     numbers: NDArray[np.float64],
     kinds: NDArray[np.uint8],
 ) -> None:
     """Mark the cells that are surely words: they begin as no number does, need no trimming and are no marker."""
+    for row in range(len(bounds) - 1):  # What tables tell cannot be looked up on vectors, so it goes first.
+        start, end = i64(np.uint32(bounds[row])), i64(np.uint32(bounds[row + 1]))
+        words[row], last = word_at(data, start), data[u64(max(end - 1, 0))]
+        first, second = words[row] & u64(0xFF), words[row] >> u64(8) & u64(0xFF)
+        kinds[row] = _ENDINGS[last] + _LIKE_UNIT * UNIT_STARTS[first, second]
+        kinds[row] += _LIKE_MARKER * shapes[first, _shape(end - start, last)]
     for row in range(len(bounds) - 1):
-        start, end = np.uint32(bounds[row]), np.uint32(bounds[row + 1])
-        first, last = data[start], data[max(end, np.uint32(1)) - np.uint32(1)]
-        is_plain = (first > _NINE) & (first < 0x80) & (last > _SPACE) & (last != _NO_BREAK[1])
+        word, size, facts = words[row], i64(bounds[row + 1]) - bounds[row], kinds[row]
         # One that begins like a unit is a word too if it is short or goes on in letters, as `US` and `CHINA` do.
-        goes_on = (data[start + np.uint32(2)] ^ 0x40) | (data[start + np.uint32(3)] ^ 0x40) < 0x40
-        is_plain &= ~UNIT_STARTS[first, data[start + np.uint32(1)]] | (last > _NINE) & (goes_on | (end - start < 4))
-        numbers[row], kinds[row] = math.nan, WORD if is_plain & ~shapes[first, (end - start) & 15] else _UNREAD
+        goes_on = (word & u64(0xC0C00000) == u64(0x40400000)) | (size < 4)
+        is_plain = (facts & _LIKE_UNIT == 0) | (facts & _ENDS_IN_LETTER != 0) & goes_on
+        is_plain &= (word & u64(0xFF)) - u64(_NINE + 1) < u64(0x80 - _NINE - 1)
+        is_plain = (is_plain | _is_code(word, size)) & (facts & (_ENDS_IN_SPACE | _LIKE_MARKER) == 0)
+        numbers[row], kinds[row] = math.nan, _UNREAD - is_plain * (_UNREAD - WORD)
+
+
+@jitable
+def _is_code(word: np.uint64, size: int) -> bool:
+    """Whether the first eight bytes begin with a digit, and have another after a letter that is no exponent's.
+
+    Most hexadecimal ids do, and no number or amount can, since its digits are all in one place.
+    """
+    within = u64(_TOPS) >> u64(64 - 8 * min(max(size, 1), 8)) & ~word
+    low, small = word & u64(0x7F * _ONES), word & u64(0x7F * _ONES) | u64(0x20 * _ONES)
+    digits = _between(low, ord("0"), _NINE) & within
+    letters = _between(small, ord("a"), ord("z")) & ~_between(small, ord("e"), ord("e")) & within
+    return bool((digits & u64(0x80) != 0) & (digits & (u64(0) - letters ^ letters) != 0))
+
+
+@jitable
+def _between(word: np.uint64, low: int, high: int) -> np.uint64:
+    """For bytes below 128: a word in which the top bit of each says whether it is from `low` to `high`."""
+    return (word + u64((0x80 - low) * _ONES)) & ~(word + u64((0x7F - high) * _ONES))

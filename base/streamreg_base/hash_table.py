@@ -77,7 +77,7 @@ def remove(table: Table, key: np.uint64, index: int) -> None:
 @jitable
 def fetch(table: Table, key: np.uint64) -> None:
     """Start loading the place of a key that will be wanted soon. A large table does not fit in the cache."""
-    _prefetch(table, u64(2) * _home(table, key))
+    prefetch_item(table, u64(2) * _home(table, key))
 
 
 @jitable
@@ -87,13 +87,22 @@ def likely_index(table: Table, key: np.uint64) -> int:
 
 
 @jitable
+def index_if_first(table: Table, key: np.uint64) -> int:
+    """The index of a key that lies at its first place, as most do; else ABSENT. It never branches. The key is not 0."""
+    place = _home(table, key)
+    return i64(table[place, _INDEX]) | -i64(table[place, _KEY] != key)
+
+
+@jitable
 def _home(table: Table, key: np.uint64) -> np.uint64:
     """Fibonacci hashing, so that small keys in sequence spread out too."""
     return (key * u64(0x9E3779B97F4A7C15) >> u64(32)) & u64(len(table) - 1)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(_: Any, array: Any, item: Any) -> Any:
+def prefetch_item(_: Any, array: Any, item: Any) -> Any:
+    """Start loading an item of a contiguous array. It need not exist."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, values[0]).data
         address = builder.bitcast(builder.gep(data, [values[1]]), ir.DoubleType().as_pointer())

@@ -26,7 +26,7 @@ def absorb_word(state: np.uint64, word: np.uint64, count: int) -> np.uint64:
     """The first `count` of a little-endian word's bytes. Nothing branches, so a loop over texts runs on vectors."""
     for byte in range(8):
         after = _step(state, word >> np.uint64(8 * byte) & np.uint64(0xFF))
-        state = after if byte < count else state
+        state ^= (state ^ after) & np.uint64(np.int64(byte - count) >> 63)  # All ones while byte < count.
     return state
 
 

@@ -53,3 +53,18 @@ def test_columns_lie_end_to_end():
 def test_numbers_pasted_from_a_page():
     assert read(["\u00a02.5\u00a0 ", "\u22127", "\u00a0", "à", "\u2212"])[1] == [NUMBER, NUMBER, MISSING, WORD, WORD]
     assert read(["\u00a02.5\u00a0 ", "\u22127"])[0] == [2.5, -7]
+
+
+def test_a_cell_among_words_is_read_as_it_is_alone():
+    rng = random.Random(0)
+    parts = [*"0123456789" * 2, *"abeEkm.,-$% é", "US", "kr", "EUR", "NA", "inf", "Infinity", "true", "null"]
+    texts = ["".join(rng.choices(parts, k=rng.randint(1, 8))) for _ in range(3000)]
+    alone = [read([text]) for text in texts]  # Too near the end of its buffer for any shortcut.
+    numbers, kinds = read(["word"] * 4096 + texts + ["the last word"])
+    assert kinds[4096:-1] == [kind for _, (kind,) in alone]
+    np.testing.assert_array_equal(numbers[4096:-1], [number for (number,), _ in alone])
+
+
+def test_a_column_whose_first_number_comes_late_has_nan_before_it():
+    numbers = read_cells(pa.array(["a"] * 999 + ["7"] + ["b"] * 1000), columns=2).numbers[:, 0]
+    np.testing.assert_array_equal(numbers, [np.nan] * 999 + [7])

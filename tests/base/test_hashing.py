@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from streamreg_base.hashing import EMPTY, absorb, finish
-from tests.features.encoding import learn, make
+from tests.features.encoding import batch, learn, make
 
 PINNED = {
     "": 0xFDBDF6AC4FC52E7F,
@@ -49,3 +49,11 @@ def test_the_key_of_a_cross_and_the_buckets_never_change():
     assert (encoder.vocabulary.names()[2], encoder.vocabulary.keys[2]) == ("a=x × b=y", 0x98F3D2386AE35A2D)
     found, _ = learn(make(max_categories=400), [{"k": f"v{at}"} for at in range(203)])
     assert found[200:] == [{f"#{by_hand(f'k=v{at}') % 101 + 1}": 1} for at in range(200, 203)]
+
+
+def test_texts_of_any_length_and_padding_have_the_key_of_their_trimmed_name():
+    texts = [f"{'x1é'[size % 3]}{'k' * size}" for size in range(20)] * 15
+    padded = [f"{' ' * (at % 3 == 1)}{text}{chr(160) * (at % 7 == 1)}" for at, text in enumerate(texts)]
+    encoder = make(categorical=["c"])
+    terms = encoder.read(batch({"c": [*padded, "-70.00", "7.10"]})).terms
+    assert terms.keys.tolist() == [by_hand(f"c={text}") for text in (*texts, "-70", "7.10")]

@@ -459,7 +459,7 @@ class Encoder:
             done += len(starts) - 1
             if is_due:
                 break
-        given, sizes, slots, values = map(np.concatenate, zip(*pieces, strict=True))
+        given, sizes, slots, values = map(np.concatenate, zip(*pieces, strict=True)) if len(pieces) > 1 else pieces[0]
         rows = Rows(numbers[:done], np.append(0, np.cumsum(sizes)), slots, values)
         return rows, None if all_admit else given - sizes, is_due
 

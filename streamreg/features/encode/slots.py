@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from streamreg.features.read.terms import CROSS, CROSS_GROUP, FAMILY, FIRST, LAST, TIMES, TermArrays
 from streamreg_base.compiled import compiled, i64, jitable, u64
-from streamreg_base.hash_table import ABSENT, Table, fetch, find, index_at, is_empty, put
+from streamreg_base.hash_table import ABSENT, Table, fetch, find, index_at, index_if_first, is_empty, prefetch_item, put
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats, Integers
 
@@ -19,7 +19,8 @@ the last sweep and the next. A group with fewer names than FAIR_SHARE may use th
 NEVER = 1 << 62
 USE_BITS, MOST_USES = 4, 15
 _TIMES = np.frombuffer(TIMES.encode(), np.uint8)
-_AHEAD = np.uint64(64)
+_BLOCK, _AHEAD = 256, np.uint64(48)
+"""So many terms are looked up at a time, and their places fetched so many terms early."""
 
 Families = tuple[Integers, NDArray[np.uint8], NDArray[np.int32]]
 """Their groups, and the data and offsets of their prefixes."""
@@ -29,14 +30,16 @@ class Arrays(NamedTuple):
     """A vocabulary as compiled code sees it."""
 
     table: Table
-    keys: Keys
-    groups: NDArray[np.int16]
     usage: Integers
     """The clock when the term last came, shifted left by USE_BITS, plus how often it has come, up to MOST_USES."""
+    counts: Integers
+    keys: Keys
+    groups: NDArray[np.int16]
     name_data: NDArray[np.uint8]
     name_ends: Integers
-    counts: Integers
     group_counts: Integers
+    buckets: NDArray[np.int32]
+    """By a hash bucket's number, its slot plus 1, or 0. The table has them too, but this fits in the cache."""
     limit: int
 
 
@@ -88,54 +91,92 @@ def assign_slots(
     vocabulary: Arrays,
     chosen: tuple[Integers, NDArray[np.bool_], bool],
     done: int,
-    found: tuple[Integers, NDArray[np.int32], Floats],
+    slots: NDArray[np.int32],
 ) -> int:
-    """As `Vocabulary.assign`. Goes on from row `done`, and returns the row that it got to.
+    """Write the slot of each term of the chosen rows, or ABSENT. Starts at row `done`, and returns where it got to.
 
     It stops before a row that might not fit the arrays. If it stops for a sweep, the result is negated.
     """
-    (term_starts, term_keys, term_values, spans), (rows, admits, sweeps), (starts, slots, values) = terms, chosen, found
-    table, keys, _, usage, name_data, name_ends, counts, group_counts, limit = vocabulary
-    final = u64(len(term_keys) - 1)
+    (starts, keys, _, spans), (rows, admits, sweeps), (table, usage, counts) = terms, chosen, vocabulary[:3]
+    limit, guessed, end = vocabulary.limit, 0, starts[rows[len(rows) - 1] + 1]
     for index in range(done, len(rows)):
-        first, last = term_starts[rows[index]], term_starts[rows[index] + 1]
-        learns, out = admits[index] and first < last, u64(starts[index])
+        first, last = starts[u64(rows[index])], starts[u64(rows[index] + 1)]
+        learns = admits[index] and first < last
+        if last > guessed:
+            begin, guessed = max(first, guessed), min(last + _BLOCK, end)
+            _guess_slots(table, usage, keys[begin:end], slots[begin:guessed])
         if learns:
-            size = counts[SLOTS]
-            if min(size + last - first, limit + bucket_count(limit)) > len(keys):
+            size = u64(counts[SLOTS])
+            if min(i64(size) + last - first, limit + bucket_count(limit)) > len(vocabulary.keys):
                 return index
-            if name_ends[size] + (last - first) * MAX_NAME_BYTES > len(name_data):
+            if vocabulary.name_ends[size] + (last - first) * MAX_NAME_BYTES > len(vocabulary.name_data):
                 return index
             counts[CLOCK] += 1
         stamp = counts[CLOCK] << USE_BITS
         for term in range(u64(first), u64(last)):
-            fetch(table, term_keys[min(term + _AHEAD, final)])
-            key = term_keys[term]
-            if key == 0:
-                continue
-            place = find(table, key)
-            if is_empty(table, place):
-                group = CROSS_GROUP if spans[term, FAMILY] == CROSS else families[0][spans[term, FAMILY]]
-                named = has_room(counts, group_counts[group], limit)
-                if not named:
-                    key = key % u64(bucket_count(limit)) + u64(1)
-                    place = find(table, key)
-                    if learns and counts[DUE_AT] == NEVER:  # Not this event, so that a single call can see it coming.
-                        counts[DUE_AT] = max(counts[CLOCK] + 1, counts[SWEPT_AT] + patience(limit))
-                if is_empty(table, place):
-                    if not learns:
-                        continue
-                    put(table, place, key, counts[SLOTS])
-                    _add(vocabulary, key, group if named else ABSENT, spans, i64(term), data, families)
-            slot = u64(index_at(table, place))
+            if slots[term] < 0:
+                slots[term] = _slot_of(vocabulary, keys[term], learns, spans, i64(term), data, families)
+                if slots[term] < 0:
+                    continue
             if learns:
+                slot = np.uint32(slots[term])
                 usage[slot] = stamp + min((usage[slot] & MOST_USES) + 1, MOST_USES)
-            slots[out], values[out] = slot, term_values[term]
-            out += u64(1)
-        starts[index + 1] = out
         if learns and sweeps and counts[CLOCK] >= counts[DUE_AT]:
             return -(index + 1)
     return len(rows)
+
+
+@compiled
+def _guess_slots(table: Table, usage: Integers, keys: Keys, slots: NDArray[np.int32]) -> None:
+    """ABSENT for those not found at once. The time goes to memory, and here no miss of the cache waits for another."""
+    final = u64(len(keys) - 1)
+    for term in range(u64(len(slots))):
+        fetch(table, keys[min(term + _AHEAD, final)])
+        slots[term] = slot = index_if_first(table, keys[term]) | -i64(keys[term] == 0)
+        prefetch_item(usage, slot)
+
+
+@jitable
+def _slot_of(
+    vocabulary: Arrays,
+    key: np.uint64,
+    learns: bool,
+    spans: NDArray[np.int32],
+    term: int,
+    data: NDArray[np.uint8],
+    families: Families,
+) -> int:
+    table, counts, limit = vocabulary.table, vocabulary.counts, vocabulary.limit
+    place, family = find(table, key), spans[u64(term), FAMILY]
+    if key == 0 or not is_empty(table, place):
+        return index_at(table, place)
+    group = CROSS_GROUP if family == CROSS else families[0][u64(family)]
+    if not has_room(counts, vocabulary.group_counts[u64(group)], limit):
+        key, group = key % u64(bucket_count(limit)) + u64(1), ABSENT
+        if learns and counts[DUE_AT] == NEVER:  # Not after this event, so that a single call can see it coming.
+            counts[DUE_AT] = max(counts[CLOCK] + 1, counts[SWEPT_AT] + patience(limit))
+        if vocabulary.buckets[key] or not learns:
+            return i64(vocabulary.buckets[key]) - 1
+        place, vocabulary.buckets[key] = find(table, key), counts[SLOTS] + 1
+    if not learns:
+        return ABSENT
+    put(table, place, key, counts[SLOTS])
+    _add(vocabulary, key, group, spans, term, data, families)
+    return i64(counts[SLOTS]) - 1
+
+
+@compiled
+def keep_assigned(
+    terms: TermArrays, rows: Integers, starts: Integers, slots: NDArray[np.int32], values: Floats
+) -> None:
+    """Close up the `slots` of these rows, without those that are ABSENT, and write their starts and values."""
+    out = u64(0)
+    for index in range(len(rows)):
+        for term in range(u64(terms.starts[rows[index]]), u64(terms.starts[rows[index] + 1])):
+            slot = slots[term]
+            slots[out], values[out] = slot, terms.values[term]
+            out += u64(slot >= 0)
+        starts[index + 1] = out
 
 
 @jitable

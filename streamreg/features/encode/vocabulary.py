@@ -42,7 +42,7 @@ class Vocabulary:
         self._counts, self._group_counts = np.zeros(at.EVICTED + 1, np.int64), np.zeros(GROUPS, np.int64)
         self._counts[[at.DUE_AT, at.FAIR_SHARE]] = NEVER
         self._warned: set[int] = set()
-        self._table = table_of(self.keys, 0)
+        self._index()
 
     def __len__(self) -> int:
         return self._counts.item(at.SLOTS)
@@ -55,8 +55,8 @@ class Vocabulary:
     @property
     def arrays(self) -> Arrays:
         """Valid until the vocabulary grows, evicts or is restored."""
-        by_slot = self._keys, self._groups, self._usage, self._name_data, self._name_ends
-        return Arrays(self._table, *by_slot, self._counts, self._group_counts, self.limit)
+        first, names = (self._table, self._usage, self._counts), (self._name_data, self._name_ends)
+        return Arrays(*first, self._keys, self._groups, *names, self._group_counts, self._buckets, self.limit)
 
     @property
     def evictions(self) -> int:
@@ -98,17 +98,20 @@ class Vocabulary:
     ) -> tuple[Integers, NDArray[np.int32], Floats, bool]:
         """The starts, slots and values of these rows. Only a row that `admits` adds terms; others' new terms vanish.
 
+        `rows` must ascend. If no term is left out, the starts and values are those of `terms`, and no copy.
         If the caller `sweeps`, they end with the row after which it must, and the last result tells whether they did.
         """
-        starts = np.zeros(len(rows) + 1, np.int64)
-        slots, values = np.empty(len(terms.keys), np.int32), np.empty(len(terms.keys))
-        before, done = len(self), 0 if len(slots) else len(rows)
+        slots, before, done = np.empty(len(terms.keys), np.int32), len(self), 0 if len(terms.keys) else len(rows)
         while 0 <= done < len(rows):
             source = terms.arrays, terms.data, (terms.families.groups, *terms.families.texts)
-            done = at.assign_slots(*source, self.arrays, (rows, admits, sweeps), done, (starts, slots, values))
+            done = at.assign_slots(*source, self.arrays, (rows, admits, sweeps), done, slots)
             if 0 <= done < len(rows):
                 self.grow(terms.starts[rows[done] + 1] - terms.starts[rows[done]])
-        starts = starts[: abs(done) + 1]
+        rows = rows[: abs(done)]
+        starts, values = terms.starts[: len(rows) + 1], terms.values
+        if len(slots) and len(rows) and (rows[-1] >= len(rows) or slots[: starts[-1]].min(initial=0) < 0):
+            starts, values = np.zeros(len(starts), np.int64), np.empty(len(slots))
+            at.keep_assigned(terms.arrays, rows, starts, slots, values)
         if admitted := int(np.count_nonzero(admits[: abs(done)])):
             self.tally(admitted)
             if len(self) > before:
@@ -146,7 +149,12 @@ class Vocabulary:
     def restore(self, state: State) -> None:
         for name, array in state.items():
             setattr(self, f"_{name}", array.copy())
-        self._table = table_of(self.keys, len(self._keys))
+        self._index()
+
+    def _index(self) -> None:
+        self._table, self._buckets = table_of(self.keys, 0), np.zeros(at.bucket_count(self.limit) + 1, np.int32)
+        slots = np.flatnonzero(self.keys < NAMED)
+        self._buckets[self.keys[slots]] = slots + 1
 
     def merge(self, states: Sequence[State]) -> list[Integers]:
         """Take in the terms that workers met. Returns the slot here for each of a worker's own, or -1.

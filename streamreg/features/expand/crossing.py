@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from streamreg.features.expand.products import bounded
 from streamreg.features.read.terms import CROSS, FAMILY, FIRST, LAST, TermArrays
-from streamreg_base.compiled import compiled, jitable
+from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.hashing import Keys, combine
 from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
 
@@ -31,6 +31,10 @@ class Derivations(NamedTuple):
     keys: Keys
 
 
+def scratch_space() -> NDArray[np.int32]:
+    return np.empty((4, MOST_CROSSES), np.int32)
+
+
 @compiled
 def expand_rows(
     terms: TermArrays,
@@ -39,21 +43,22 @@ def expand_rows(
     derivations: Derivations,
     shift: int,
     rules: NDArray[np.uint64],
-    factors: NDArray[np.uint64],
+    scratch: NDArray[np.int32],
     expanded: TermArrays,
 ) -> int:
     """Write each row's terms, bins and crosses to `expanded`, and return how many rows there was room for.
 
-    `shift` is the first of the derived families in `rules`. `factors` is scratch space.
+    `shift` is the first of the derived families in `rules`.
     """
     (starts, keys, values, spans), (new_starts, new_keys, new_values, new_spans) = terms, expanded
     table, bounds, derived_keys = derivations
-    out = np.int64(0)
+    families, lefts, rights = scratch[0], scratch[2], scratch[3]
+    out, planned, pair_count = np.int64(0), -1, 0
     for step in range(len(index)):
         first, last, begin = starts[index[step]], starts[index[step] + 1], out
         if out + last - first + len(table) + MOST_CROSSES > len(new_keys):
             return step
-        for term in range(first, last):
+        for term in range(u64(first), u64(last)):
             own, start, stop = spans[term, FAMILY], spans[term, FIRST], spans[term, LAST]
             out = _put(expanded, out, keys[term], values[term], own, start, stop)
         only_factors = out
@@ -69,25 +74,42 @@ def expand_rows(
             value = 1.0 if count else _bounded(value - bounds[bound])
             out = _put(expanded, out, derived_keys[family], value, shift + family, 0, 0)
             only_factors = out if count else only_factors
-        end, chosen = out, 0
-        for term in range(begin, end):
-            family = new_spans[term, FAMILY]
-            if chosen < MAX_FACTORS and rules[family, IS] | rules[family, WANTS]:
-                factors[chosen, IS], factors[chosen, WANTS] = rules[family, IS], rules[family, WANTS]
-                factors[chosen, OWNER], factors[chosen, OWNER + 1] = rules[family, OWNER], term
-                chosen += 1
-        for a in range(np.uint64(chosen)):
-            for b in range(a + np.uint64(1), np.uint64(chosen)):
-                onward, backward = factors[a, WANTS] & factors[b, IS], factors[b, WANTS] & factors[a, IS]
-                if onward | backward and (factors[a, OWNER] != factors[b, OWNER] or factors[a, OWNER] == 0):
-                    left, right = factors[a if onward else b, OWNER + 1], factors[b if onward else a, OWNER + 1]
-                    key = combine(new_keys[left], new_keys[right])
-                    value = _bounded(new_values[left] * new_values[right])
-                    out = _put(expanded, out, key, value, CROSS, left, right)
+        end, is_planned = out, out - begin == planned
+        for term in range(u64(end - begin if is_planned else 0)):
+            is_planned &= families[term] == new_spans[u64(begin) + term, FAMILY]
+        if not is_planned:
+            pair_count = _plan(new_spans[begin:end], rules, scratch)
+            planned = end - begin if end - begin <= len(families) else -1
+        for pair in range(u64(pair_count)):
+            left, right = u64(begin + lefts[pair]), u64(begin + rights[pair])
+            key, value = combine(new_keys[left], new_keys[right]), _bounded(new_values[left] * new_values[right])
+            out = _put(expanded, out, key, value, CROSS, i64(left), i64(right))
         for term in range(only_factors, end):  # A crossed number is already a column, so it gets no slot.
             new_keys[term] = 0
         new_starts[step + 1] = out
     return len(index)
+
+
+@jitable
+def _plan(spans: NDArray[np.int32], rules: NDArray[np.uint64], scratch: NDArray[np.int32]) -> int:
+    """List the pairs of a row's terms that are crossed, and count them. The next row mostly has the same families."""
+    families, factors, lefts, rights = scratch[0], scratch[1], scratch[2], scratch[3]
+    chosen = pairs = 0
+    for term in range(len(spans)):
+        family = u64(spans[u64(term), FAMILY])
+        families[u64(min(term, len(families) - 1))] = family
+        if chosen < MAX_FACTORS and rules[family, IS] | rules[family, WANTS]:
+            factors[u64(chosen)], chosen = term, chosen + 1
+    for a in range(u64(chosen)):
+        first = rules[u64(spans[u64(factors[a]), FAMILY])]
+        is_, wants, owner = first[IS], first[WANTS], first[OWNER]
+        for b in range(a + u64(1), u64(chosen)):
+            second = u64(spans[u64(factors[b]), FAMILY])
+            onward, backward = wants & rules[second, IS], rules[second, WANTS] & is_
+            if onward | backward and (owner != rules[second, OWNER] or owner == 0):
+                lefts[u64(pairs)], rights[u64(pairs)] = factors[a if onward else b], factors[b if onward else a]
+                pairs += 1
+    return pairs
 
 
 @jitable

@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 from streamreg.features.encode.dense import DenseColumns
 from streamreg.features.expand.bins import levels_of
 from streamreg.features.expand.choice import Choice, Field, column_of
-from streamreg.features.expand.crossing import IS, MAX_FACTORS, WANTS, Derivations, expand_rows
+from streamreg.features.expand.crossing import (
+    IS,
+    MAX_FACTORS,
+    MOST_CROSSES,
+    WANTS,
+    Derivations,
+    expand_rows,
+    scratch_space,
+)
 from streamreg.features.expand.late import LateLabels, match_labels
 from streamreg.features.expand.products import Factor
 from streamreg.features.expand.sample import FIRST_REVIEW, RUN, EventSample
@@ -27,8 +35,8 @@ log = logging.getLogger(__name__)
 
 MAX_BINNED = 128
 """The most numeric columns that `--expand` looks at."""
-_PIECE = 1 << 17
-"""About this many terms are made at a time, so that they stay in the cache."""
+_PIECE = 1 << 20
+"""About this many terms at most are made at a time."""
 _RAW_NUMBERS = 1
 """All numbers share this OWNER, so that no two are crossed here: their product is a column, not a term."""
 
@@ -71,11 +79,11 @@ class Expansion:
         derivations, derived, rules, *_ = self.tables()
         families = join_families([terms.families, derived])
         own = self.rules_of(terms.families.prefixes)
-        rules, factors = np.concatenate([own, rules]), np.empty((MAX_FACTORS, 4), np.uint64)
+        rules, factors = np.concatenate([own, rules]), scratch_space()
         most = int(np.diff(terms.starts).max(initial=0)) + len(derivations.table)
-        room = _PIECE + most
-        piece, done = Terms.blank(len(index), room, terms.data, families), 0
+        room, done = min(_PIECE, MOST_CROSSES + 8 * len(index) * most) + most, 0
         while done < len(index):
+            piece = Terms.blank(len(index) - done, room, terms.data, families)
             arguments = terms.arrays, numbers[done:], index[done:], derivations, len(own), rules, factors
             count = expand_rows(*arguments, piece.arrays)
             end = piece.starts[count]

@@ -8,28 +8,33 @@ from numpy.typing import NDArray
 
 from streamreg.features.read.columns import category_span
 from streamreg.features.read.terms import FAMILY, FIRST, LAST, TermFamilies, Terms, families_of
-from streamreg.features.read.times import may_be_time
+from streamreg.features.read.times import may_be_time, opens_like_time
 from streamreg_base.arrays import texts_of
 from streamreg_base.cells import MISSING, WORD, ParsedCells
-from streamreg_base.compiled import compiled, i64
+from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import word_at
+from streamreg_base.hash_table import prefetch_item
 from streamreg_base.hashing import Keys, absorb, absorb_word, finish
 from streamreg_base.rows import Integers
 
-_BAND = 256
+_BAND, _AHEAD, _DOUBTFUL = 256, 192, 2
+
+Timely = NDArray[np.int32]
+"""The terms that may be times, in order."""
+NONE_TIMELY: Timely = np.empty(0, np.int32)
 
 
 def cell_terms(
     text: pa.StringArray, cells: ParsedCells, names: Sequence[str], declared: NDArray[np.bool_]
-) -> tuple[Terms, bool]:
+) -> tuple[Terms, Timely]:
     """For columns that lie end to end in `text`: a term for each word, and for each value of a `declared` column.
 
-    Also whether any of them looks like a time.
+    Also those among them that may be times.
     """
     counts, rows = cells.word_counts + cells.number_counts * declared, len(cells.kinds)
     columns = counts.nonzero()[0]
     if not len(columns):
-        return Terms.blank(rows), False
+        return Terms.blank(rows), NONE_TIMELY
     data, offsets = texts_of(text)
     families = families_of([f"{names[column]}=" for column in columns.tolist()])
     terms = Terms.blank(rows, int(counts.sum()), data, families)
@@ -39,7 +44,7 @@ def cell_terms(
 
 def entry_terms(
     text: pa.StringArray, places: Integers, which: Integers, families: TermFamilies, starts: Integers
-) -> tuple[Terms, bool]:
+) -> tuple[Terms, Timely]:
     """The same for the entries of a list or a map: the text at each of `places`, in the family `which`."""
     data, offsets = texts_of(text)
     terms = Terms.blank(0, len(places), data, families)._replace(starts=starts)
@@ -47,9 +52,10 @@ def entry_terms(
     return terms, _add_keys(terms)
 
 
-def _add_keys(terms: Terms) -> bool:
+def _add_keys(terms: Terms) -> Timely:
     terms.values.fill(1.0)
-    return _hash(terms.data, terms.families.seeds, terms.spans, terms.keys, np.empty((3, _BAND), np.uint64))
+    timely, room = np.empty(len(terms.keys), np.int32), np.zeros((4, _BAND), np.uint64)
+    return timely[: _hash(terms.data, terms.families.seeds, terms.spans, terms.keys, timely, room)]
 
 
 @compiled
@@ -81,22 +87,53 @@ def _list_entries(offsets: NDArray[np.int32], places: Integers, which: Integers,
 
 
 @compiled
-def _hash(data: NDArray[np.uint8], seeds: Keys, spans: NDArray[np.int32], keys: Keys, room: Keys) -> bool:
-    """Trims the spans, and returns whether any looks like a time. Those of up to 16 bytes are hashed on vectors."""
-    has_times, (firsts, seconds, sizes) = False, (room[0], room[1], room[2])
+def _hash(
+    data: NDArray[np.uint8], seeds: Keys, spans: NDArray[np.int32], keys: Keys, timely: NDArray[np.int32], room: Keys
+) -> int:
+    """Trims the spans, and returns how many terms it lists in `timely`.
+
+    Texts of up to 16 bytes are hashed on vectors, as they stand. The few that this gets wrong are then done singly.
+    """
+    (firsts, seconds, sizes, flags), found = (room[0], room[1], room[2], room[3]), 0
     for top in range(0, len(keys), _BAND):
-        own, states = spans[top : top + _BAND], keys[top : top + _BAND]
-        for term in range(len(own)):
-            start, end = category_span(data, i64(own[term, FIRST]), i64(own[term, LAST]))
-            own[term, FIRST], own[term, LAST] = start, end
-            has_times |= may_be_time(data, start, end)
-            state = seeds[np.uint32(own[term, FAMILY])]
-            if start + 16 <= len(data) and end - start <= 16:
+        own, states, longest, flagged = spans[top : top + _BAND], keys[top : top + _BAND], u64(0), u64(0)
+        for term in range(u64(len(own))):
+            start, end = i64(own[term, FIRST]), i64(own[term, LAST])
+            states[term], sizes[term] = seeds[np.uint32(own[term, FAMILY])], 0
+            if start + 16 <= len(data):
+                prefetch_item(
+                    data, start + _AHEAD
+                )  # The processor does not follow as many streams as there are columns.
                 firsts[term], seconds[term], sizes[term] = word_at(data, start), word_at(data, start + 8), end - start
-            else:
-                state, sizes[term] = absorb(state, data, start, end), 0
-            states[term] = state
-        for term in range(len(own)):
-            size = i64(sizes[term])
-            states[term] = finish(absorb_word(absorb_word(states[term], firsts[term], size), seconds[term], size - 8))
-    return has_times
+        for term in range(u64(len(own))):
+            first, second, size = firsts[term], seconds[term], sizes[term]
+            flags[term] = _DOUBTFUL * _is_doubtful(first, second, size) + opens_like_time(first, second, i64(size))
+            longest, flagged = max(longest, size), flagged | flags[term]
+        for term in range(u64(len(own))):
+            states[term] = absorb_word(states[term], firsts[term], i64(sizes[term]))
+        for term in range(u64(len(own) if longest > 8 else 0)):
+            states[term] = absorb_word(states[term], seconds[term], i64(sizes[term]) - 8)
+        for term in range(u64(len(own))):
+            states[term] = finish(states[term])
+        for term in range(u64(len(own) if flagged else 0)):
+            if not flags[term]:
+                continue
+            is_timely = flags[term] != _DOUBTFUL
+            if flags[term] >= _DOUBTFUL:
+                start, end = category_span(data, i64(own[term, FIRST]), i64(own[term, LAST]))
+                own[term, FIRST], own[term, LAST] = start, end
+                if not 0 < end - start == i64(sizes[term]) <= 16:
+                    states[term] = finish(absorb(seeds[np.uint32(own[term, FAMILY])], data, start, end))
+                if end - start != i64(sizes[term]):
+                    is_timely = may_be_time(data, start, end)
+            timely[found], found = top + i64(term), found + is_timely
+    return found
+
+
+@jitable
+def _is_doubtful(first: np.uint64, second: np.uint64, size: np.uint64) -> bool:
+    """Whether a text is empty or over 16 bytes long, or `category_span` might shorten it."""
+    place, is_long = size - u64(1), u64(0) - (size - u64(1) >> u64(3) & u64(1))
+    head, tail = first & u64(0xFF), (first & ~is_long | second & is_long) >> (place << u64(3) & u64(63)) & u64(0xFF)
+    is_visible = (head - u64(ord("!")) < u64(0x80 - ord("!"))) & (tail - u64(ord("!")) < u64(0x80 - ord("!")))
+    return bool((place >= u64(16)) | ~is_visible | (head <= u64(ord("9"))) & (tail == u64(ord("0"))))

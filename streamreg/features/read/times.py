@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg_base.cells import lower, trim
-from streamreg_base.compiled import compiled, i64, jitable
+from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.rows import Floats
 
 NO_TIME, READ, UNSETTLED = range(3)
@@ -40,10 +40,8 @@ def _code(word: str) -> int:
 
 
 _MEANINGS = np.array(sorted((_code(word), *meaning) for word, meaning in _WORDS.items()))
-_OPENINGS = np.zeros(1 << 15, np.bool_)
-_OPENINGS[[_code(name[:3]) for name in f"{_MONTHS} {_WEEKDAYS}".split()]] = True
-_SEPARATORS = np.zeros(256, np.bool_)
-_SEPARATORS[list(b" :.,-+/")] = True
+_OPENINGS = np.array([int.from_bytes(n[:3].upper().encode(), "little") for n in f"{_MONTHS} {_WEEKDAYS}".split()], "u8")
+_BYTE, _THREE_CAPITALS, _SEPARATORS = map(np.uint64, (0xFF, 0xDFDFDF, sum(1 << byte for byte in b" :.,-+/")))
 
 
 class ParsedTimes(NamedTuple):
@@ -76,23 +74,32 @@ def reader_for(date_order: str | None) -> tuple[int, NDArray[np.int64]]:
 @jitable
 def may_be_time(data: NDArray[np.uint8], start: int, end: int) -> bool:
     """True of every time and of few other words, so that most jobs never load the reader."""
-    at, size = np.uint64(start), end - start
-    if size < 4 or size > _MAX_BYTES:
-        return False
-    first, second, third = data[at], data[at + np.uint64(1)], data[at + np.uint64(2)]
-    if _ZERO <= first <= _ZERO + 9:
-        if _SEPARATORS[second] or _SEPARATORS[third]:
-            return True
-        named = size >= 7 and third >= ord("A") and _OPENINGS[_opening(data, start + 1 + (second < ord("A")))]
-        return bool(named or (size >= 8 and _SEPARATORS[data[start + 4]]) or (size > 8 and data[start + 8] == ord("T")))
-    return bool((size >= 8) & _OPENINGS[_opening(data, start)])
+    first = u64(0)
+    for at in range(min(end - start, 8)):
+        first |= u64(data[u64(start + at)]) << u64(8 * at)
+    return opens_like_time(first, u64(data[u64(start + 8)]) if end - start > 8 else u64(0), end - start)
 
 
 @jitable
-def _opening(data: NDArray[np.uint8], at: int) -> np.uint64:
-    """The code of three letters."""
-    first, second, third = data[np.uint64(at)], data[np.uint64(at + 1)], data[np.uint64(at + 2)]
-    return np.uint64((first & 31) << 10 | (second & 31) << 5 | third & 31)
+def opens_like_time(first: np.uint64, second: np.uint64, size: int) -> bool:
+    """The same, given a text's first sixteen bytes as two little-endian words. What lies past its end is ignored.
+
+    Nothing branches or is looked up, so a loop over texts runs on vectors.
+    """
+    has_day, one = (first & _BYTE) - u64(_ZERO) < u64(10), first >> u64(8) & _BYTE
+    letters, named = first >> u64(8) * (u64(has_day) + u64(has_day & (one < u64(ord("A"))))) & _THREE_CAPITALS, False
+    for opening in range(len(_OPENINGS)):
+        named |= letters == _OPENINGS[opening]
+    separated = (
+        _separates(one) | _separates(first >> u64(16) & _BYTE) | (size >= 8) & _separates(first >> u64(32) & _BYTE)
+    )
+    separated |= (size > 8) & (second & _BYTE == u64(ord("T")))
+    return bool((size >= 4) & (size <= _MAX_BYTES) & (named & (size + has_day >= 8) | has_day & separated))
+
+
+@jitable
+def _separates(byte: np.uint64) -> bool:
+    return bool((byte < u64(64)) & (_SEPARATORS >> (byte & u64(63)) & u64(1) != 0))
 
 
 @jitable
@@ -101,7 +108,7 @@ def _tokenise(data: NDArray[np.uint8], at: int, end: int, tokens: NDArray[np.int
     count, before = 0, 0
     while at < end and data[at] != ord("(") and data[at] != ord("["):  # A zone's name may follow in brackets.
         byte, start, kind, value = lower(data[at]), at, _NUMBER, 0
-        if _SEPARATORS[byte]:
+        if _separates(u64(byte)):
             before, at = byte, at + 1
             continue
         if _ZERO <= byte <= _ZERO + 9:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.features.read.categories import entry_terms
+from streamreg.features.read.categories import Timely, entry_terms
 from streamreg.features.read.terms import FAMILY, FIRST, TermFamilies, Terms, families_of, merge, starts_of
 from streamreg.features.read.times import HOUR, NO_TIME, STATUS, UNSETTLED, read_moments
 from streamreg.features.roles import PARTS, PLAIN, SPARSE, Roles
@@ -14,16 +14,17 @@ from streamreg_base.arrays import strings
 from streamreg_base.rows import Integers
 
 
-def with_calendar(terms: Terms, roles: Roles) -> tuple[Terms, list[str]]:
+def with_calendar(terms: Terms, timely: Timely, roles: Roles) -> tuple[Terms, list[str]]:
     """Returns the new terms, and the columns that held a date which needs `--date-order`."""
     columns = [prefix[:-1] for prefix in terms.families.prefixes]
     undeclared = np.array([roles.kind(column) in (PLAIN, SPARSE) for column in columns])
-    parts = read_moments(terms.data, terms.spans[:, FIRST:], roles.settings.date_order).parts
-    found = np.flatnonzero(parts[:, STATUS] != NO_TIME)
-    found = found[undeclared[terms.spans[found, FAMILY]]]
-    if not len(found):
+    spans = terms.spans.take(timely, axis=0)
+    parts = read_moments(terms.data, spans[:, FIRST:], roles.settings.date_order).parts
+    is_time = (parts[:, STATUS] != NO_TIME) & undeclared[spans[:, FAMILY]]
+    if not is_time.any():
         return terms, []
-    parts, rows = parts[found], terms.rows()[found]
+    found = timely[is_time].astype(np.int64)
+    parts, rows = parts[is_time], terms.rows()[found]
     timed, which = np.unique(terms.spans[found, FAMILY], return_inverse=True)
     unsettled = [columns[family] for family in timed[np.unique(which[parts[:, STATUS] == UNSETTLED])]]
     added, count = [terms.without(found)], len(terms.starts) - 1

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.features.read.categories import cell_terms, entry_terms
+from streamreg.features.read.categories import NONE_TIMELY, cell_terms, entry_terms
 from streamreg.features.read.columns import (
     as_numbers,
     as_text,
@@ -58,7 +58,7 @@ class Values:
         self._categories: list[Terms] = []
         self._sets: list[Terms] = []
         self._texts: list[Terms] = []
-        self._has_times = False
+        self._timely, self._has_nested_times = NONE_TIMELY, False
         self.terms = self._read(plan) if self._rows else Terms.blank(0)
 
     def _read(self, plan: ColumnPlan) -> Terms:
@@ -79,8 +79,9 @@ class Values:
             return merge(parts, self._rows) if in_order else by_family(merge(parts, self._rows))
 
         parts = [joined(self._categories, not plan.nested)] if self._categories else []
-        if self._has_times:
-            parts[0], self.unsettled = with_calendar(parts[0], self._roles)
+        if len(self._timely) or self._has_nested_times:
+            timely = np.arange(len(parts[0].keys), dtype=np.int32) if plan.nested else self._timely
+            parts[0], self.unsettled = with_calendar(parts[0], timely, self._roles)
         if self._sets:
             parts.append(joined(self._sets, not plan.nested))
         if self._texts:
@@ -103,7 +104,7 @@ class Values:
             cells.kinds[:, at], cells.word_counts[at] = own.kinds[:, 0], own.word_counts[0]
         for at in np.flatnonzero(cells.word_counts * ~group.declared).tolist():
             self.words[group.names[at]] = cells.word_counts.item(at)
-        terms, self._has_times = cell_terms(text, cells, group.names, group.declared)
+        terms, self._timely = cell_terms(text, cells, group.names, group.declared)
         self._categories.append(terms)
         numeric = (cells.number_counts * ~group.declared).nonzero()[0]
         if len(numeric) == len(group.names):
@@ -153,7 +154,7 @@ class Values:
             for at in np.flatnonzero(counts).tolist():
                 self.words[names[at]] = self.words.get(names[at], 0) + counts.item(at)
             categories = words | ((kinds == CATEGORICAL) & self._is_present(text, cells, places, kinds))
-            self._has_times |= self._add(self._categories, text, places, rows, which, names, categories)
+            self._has_nested_times |= self._add(self._categories, text, places, rows, which, names, categories)
             self._add(self._texts, text, places, rows, which, names, (kinds == TEXT) & (found != MISSING))
         kept = np.flatnonzero(undeclared & (numbers == numbers))
         self.entries.append(Entries(names, rows[kept], which[kept], numbers[kept]))
@@ -205,9 +206,9 @@ class Values:
             return False
         families = families_of([f"{name}=" for name in names])
         starts = starts_of(rows[chosen], self._rows)
-        terms, has_times = entry_terms(text, places[chosen], which[chosen], families, starts)
+        terms, timely = entry_terms(text, places[chosen], which[chosen], families, starts)
         parts.append(terms)
-        return has_times
+        return len(timely) > 0
 
 
 def _end_to_end(columns: Sequence[pa.Array]) -> pa.Array:

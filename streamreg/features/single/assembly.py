@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.features.encode.slots import assign_slots, size_of, sweeps_after_next
+from streamreg.features.encode.slots import assign_slots, keep_assigned, size_of, sweeps_after_next
 from streamreg.features.expand.crossing import expand_rows
 from streamreg.features.expand.products import multiply
 from streamreg.features.read.columns import category_span
@@ -57,9 +57,10 @@ def walk_and_assemble(pinned: Any, event: int, weight: float) -> int:
         expand_rows(terms, numbers, buffers.first_row, state.derivations, 0, rules, factors, buffers.expanded)
         terms = buffers.expanded
     prefixes = families.groups, families.data, families.offsets
-    chosen, found = (buffers.first_row, buffers.admits, learning), (starts, slots, values)
-    if not assign_slots(terms, buffers.data, prefixes, state.vocabulary, chosen, 0, found):
+    chosen = buffers.first_row, buffers.admits, learning
+    if not assign_slots(terms, buffers.data, prefixes, state.vocabulary, chosen, 0, slots):
         return VOCABULARY_FULL
+    keep_assigned(terms, buffers.first_row, starts, slots, values)
     if learning:
         _count_strays(state, 1)
         count_event(state)

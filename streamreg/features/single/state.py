@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.encode.slots import Arrays
-from streamreg.features.expand.crossing import MAX_FACTORS, Derivations
+from streamreg.features.expand.crossing import Derivations, scratch_space
 from streamreg.features.read.terms import TermArrays
 from streamreg.features.roles import PARTS
 from streamreg.features.single.fields import MAX_DEPTH, FamilyTable
@@ -64,7 +64,7 @@ class Buffers(NamedTuple):
     name_bounds: NDArray[np.int32]
     """The hashes and spans of the event's id and of its value of `--by`."""
     stack: Integers
-    factors: NDArray[np.uint64]
+    factors: NDArray[np.int32]
     first_row: Integers
     admits: NDArray[np.bool_]
     """Whether the event may add terms, as one that is learned may."""
@@ -90,7 +90,7 @@ class Buffers(NamedTuple):
             np.zeros(2, np.uint64),
             np.zeros((2, 2), np.int32),
             np.empty((MAX_DEPTH, 5), np.int64),
-            np.empty((MAX_FACTORS, 4), np.uint64),
+            scratch_space(),
             np.zeros(1, np.int64),
             np.zeros(1, np.bool_),
         )
