@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamreg.cli.report import counts_line, join_line, number, table
+from streamreg.cli.report import counts_line, join_line, number, segments_tables, table
 from streamreg.engine.scorekeeper import SERVED
 from streamreg.job.fitted import Fitted, odds_ratio
 from streamreg.models.weights import coefficients, feature_names, standardised
@@ -15,12 +15,15 @@ def fit_report(fitted: Fitted, count: int) -> str:
     outcome = "converged" if solution.converged else "not converged"
     solver = f"solver {solution.solver}: {outcome} at iteration {solution.iterations:,}"
     counts = counts_line(fitted.snapshot) + join_line(fitted.snapshot)
-    return "\n\n".join([f"{counts}\n{solver}", _scores(fitted), _weights(fitted, count)])
+    return "\n\n".join(
+        [f"{counts}\n{solver}", _scores(fitted), *segments_tables(fitted.snapshot), _weights(fitted, count)]
+    )
 
 
 def _scores(fitted: Fitted) -> str:
     snapshot = fitted.snapshot
-    scores = {name: own for name, own in snapshot.scores[SERVED]["overall"].items() if not name.startswith("baseline")}
+    online = ("baseline_mean", "baseline_prior", "baseline_last")
+    scores = {name: own for name, own in snapshot.scores[SERVED]["overall"].items() if not name.startswith(online)}
     if snapshot.model.settings.link == "log-label":
         scores |= {f"{name} of ln y": own for name, own in fitted.sums_of_squares().items()}
     return table([("", "on the same events"), *((name, number(own)) for name, own in scores.items())])

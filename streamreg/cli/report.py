@@ -1,7 +1,7 @@
 """Results as text for people."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from streamreg.engine.optional_scores import own_loss_name
@@ -116,6 +116,12 @@ def segments_table(column: str, segments: Mapping[str, Mapping[str, Any]], setti
     return table([(column, "events", *names), *rows[:_SHOWN_SEGMENTS]]) + rest if rows else ""
 
 
+def segments_tables(snapshot: Snapshot) -> Iterator[str]:
+    for column, segments in snapshot.segments.items():
+        overall = {value: {"scored": own["scored"], **own["overall"]} for value, own in segments.items()}
+        yield segments_table(column, overall, snapshot.model.settings)
+
+
 def bounds_line(snapshot: Snapshot) -> str:
     limits = [
         f"at {side} {number(bound)}"
@@ -169,10 +175,7 @@ def report(snapshot: Snapshot, weights: int) -> str:
     parts = [counts_line(snapshot) + join_line(snapshot), scores_table(snapshot)]
     if snapshot.model.settings.link != "identity":  # Rates and amounts, which users add up.
         parts.append(reliability_table(snapshot.reliability, "rolling, by prediction"))
-    for column, segments in snapshot.segments.items():
-        overall = {value: {"scored": own["scored"], **own["overall"]} for value, own in segments.items()}
-        parts.append(segments_table(column, overall, snapshot.model.settings))
-    parts += [weights_table(snapshot, weights), bounds_line(snapshot)]
+    parts += [*segments_tables(snapshot), weights_table(snapshot, weights), bounds_line(snapshot)]
     if keys := snapshot.model.keys:
         parts.append(keys_table(snapshot, "busiest keys", keys.busiest(weights)))
         parts.append(keys_table(snapshot, "worst keys", snapshot.worst_keys))

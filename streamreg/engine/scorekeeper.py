@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -74,6 +74,8 @@ class Scorekeeper:
         self._others |= {_segment_name(column): values for column, values in self.segments.items()}
         self.promotion_test = PromotionTest(contenders) if auto_promote and contenders else None
         self.promotions = 0
+        self.keep_beside: Callable[[Mapping[str, Floats]], None] = lambda _: None
+        """It is given the segments and the baseline of each batch's labelled events."""
 
     @property
     def note_names(self) -> set[str]:
@@ -82,6 +84,10 @@ class Scorekeeper:
 
     def state(self) -> dict[str, Any]:
         return {name: part.state() for name, part in (*self._boards.items(), *self._others.items())}
+
+    def state_without_scores(self) -> dict[str, Any]:
+        """The segments' numbers, which held events refer to."""
+        return {_segment_name(column): values.state() for column, values in self.segments.items()}
 
     def restore(self, state: dict[str, Any], has_other_baseline: bool = False) -> None:
         for name in self._boards.keys() & state.keys():
@@ -126,8 +132,12 @@ class Scorekeeper:
         said: Mapping[str, Predictions],
         notes: "Notes | None" = None,
         cells: "ScoreCells | None" = None,
+        beside: Mapping[str, Floats] = {},
     ) -> Served:
-        """A late label is scored on what the `notes` hold of its event. What was no estimate is not scored."""
+        """A late label is scored on what the `notes` hold of its event. What was no estimate is not scored.
+
+        To score events a second time, give what `keep_beside` got for them as `beside`, in place of their `cells`.
+        """
         model, is_labelled = self._model, batch.targets == batch.targets
         labelled = slice(None) if is_labelled.all() else np.flatnonzero(is_labelled)
         targets, weights, cut = batch.targets[labelled], batch.weights[labelled], model.cut(batch.labels)
@@ -156,10 +166,13 @@ class Scorekeeper:
                 served[later], flags[later] = values[name][later], said[name].flags[later]
         made = as_first_made(SERVED, served)
         estimates = made[rows := _estimated(made)]
-        beside = {name: as_first_made(name, own[:, None])[rows, 0] for name, own in self._beside(batch, cells).items()}
-        baseline, positive = beside.pop(self._baseline_name, None), int(model.sign(batch.labels) > 0)
+        if cells:
+            beside = {name: as_first_made(name, own[:, None])[:, 0] for name, own in self._beside(batch, cells).items()}
+            self.keep_beside(beside)
+        chosen = {name: own[rows] for name, own in beside.items()}
+        baseline, positive = chosen.pop(self._baseline_name, None), int(model.sign(batch.labels) > 0)
         optional = self._served_optional.of(estimates, targets[rows], baseline, positive)
-        segments = [np.fmax(own, -1).astype(np.int64) for own in beside.values()]
+        segments = [np.fmax(own, -1).astype(np.int64) for own in chosen.values()]
         losses = self.live[SERVED].score(estimates, targets[rows], weights[rows], naive[rows], cut, optional, segments)
         if model.keys and key_slots is not None:
             model.keys.directory.note_losses(key_slots[labelled][rows], weights[rows] > 0, losses)
@@ -169,10 +182,9 @@ class Scorekeeper:
     def _baseline_name(self) -> str:
         return f"the baseline {self._settings.baseline}"
 
-    def _beside(self, batch: EncodedBatch, cells: "ScoreCells | None") -> dict[str, Floats]:
+    def _beside(self, batch: EncodedBatch, cells: "ScoreCells") -> dict[str, Floats]:
         """By the name of its notes, each step's segments and baseline. NaN for a step that is only a late label."""
-        if not (self.columns and cells):
-            return {}
+        assert self.columns
         steps, rows = cells.rows_of(batch.index)
         found: dict[str, Floats | Integers] = {
             _segment_name(column): values.number(own.keys[rows], lambda at, own=own: own.spelling(rows[at]))  # type: ignore[misc]

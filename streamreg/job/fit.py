@@ -13,7 +13,7 @@ from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import Trainer
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.fit_options import ONLINE, RUN_ONLY
-from streamreg.job.fitted import Fitted, calibrate, score_in_sample
+from streamreg.job.fitted import Fitted, KeptColumns, calibrate, score_in_sample
 from streamreg.job.options import Options
 from streamreg.job.resume import repeat_filter
 from streamreg.job.wiring import Wiring
@@ -49,6 +49,8 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
         spill = Spill(stop, wiring)
         recorder = Recorder(options[FeatureSettings], options[ModelSettings], spill)
         reader, progress = _trainer(recorder, options, None), Progress(uuid.uuid4().hex[:12])
+        columns = KeptColumns(spill)
+        reader.scores.keep_beside = columns.append
         sources, outputs = wiring.sources(progress), wiring.outputs()
         interval = options[CheckpointSettings].interval
         unsaved = Committer(reader, progress, sources, outputs, None, interval)
@@ -65,7 +67,7 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
         if model.intervals:
             calibrate(model, spill, solution)
         scored = _trainer(model, options, reader)
-        score_in_sample(scored, spill)
+        score_in_sample(scored, spill, columns)
         fitted = Fitted(Snapshot.of(scored, progress.positions), solution)
         fitted.log_findings()
         if folder:
@@ -94,5 +96,5 @@ def _trainer(model: Model, options: Options, earlier: Trainer | None) -> Trainer
     """It takes over the counts and held events of an earlier one, and none of its scores."""
     unique = repeat_filter(options[UniqueSettings], model)
     trainer = Trainer(model, options[MetricSettings], options[LabelSettings], unique=unique)
-    trainer.start(earlier.state() | {"scoreboards": {}} if earlier else None)
+    trainer.start(earlier.state() | {"scoreboards": earlier.scores.state_without_scores()} if earlier else None)
     return trainer

@@ -26,8 +26,6 @@ RUN_ONLY = {
     "predictions": "use `streamreg predict` with its --checkpoint",
     "anomalies": "use `streamreg evaluate` with its --checkpoint",
     "label_delay": "it predicts no event before it has all the labels; backtest with `run`",
-    "segment": "use `streamreg evaluate` with its --checkpoint",
-    "baseline": "use `streamreg evaluate` with its --checkpoint",
     "bandwidth": "it is for --model local",
     "neighbours": "it is for --model local",
 }

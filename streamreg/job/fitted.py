@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +12,14 @@ from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import Trainer
 from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.learners.batch.solve import Solution
-from streamreg.learners.batch.spill import Spill
+from streamreg.learners.batch.spill import Spill, writing_temporary
 from streamreg.learners.contract import Context
 from streamreg.learners.losses import LOSSES
 from streamreg.metrics.totals import ratio
 from streamreg.models.model import Model, Predictions
 from streamreg.models.weights import feature_names
 from streamreg_base.errors import listing
+from streamreg_base.rows import Floats
 
 log = logging.getLogger(__name__)
 
@@ -122,9 +124,29 @@ def calibrate(model: Model, spill: Spill, solution: Solution) -> None:
         intervals.learn_fitted(fitted, targets, weights, count / (count - free))
 
 
-def score_in_sample(trainer: Trainer, spill: Spill) -> None:
+class KeptColumns:
+    """The segments and the baseline of each event of a spill, in a temporary file of their own."""
+
+    def __init__(self, spill: Spill) -> None:
+        self._file, self._names, self._read = spill.new_file(), list[str](), 0
+
+    def append(self, columns: Mapping[str, Floats]) -> None:
+        self._names = list(columns)
+        with writing_temporary():
+            self._file.write(np.column_stack([*columns.values()]).tobytes())
+            self._file.flush()
+
+    def next(self, events: int) -> dict[str, Floats]:
+        self._file.seek(self._read)
+        values = np.frombuffer(self._file.read(8 * events * len(self._names))).reshape(events, len(self._names))
+        self._read += values.nbytes
+        return dict(zip(self._names, values.T, strict=True))
+
+
+def score_in_sample(trainer: Trainer, spill: Spill, columns: KeptColumns) -> None:
     """With the predictions of the online learner, so the scores are those of the model that is handed on."""
     model, shape = trainer.model, trainer.model.encoder.shape
     for rows, targets, weights, offsets in spill:
         encoded = EncodedBatch(np.arange(len(targets)), rows, targets, weights, shape, model.labels, offsets)
-        trainer.scores.score(encoded, {model.serving: Predictions.plain(model.predict(encoded))})
+        said = {model.serving: Predictions.plain(model.predict(encoded))}
+        trainer.scores.score(encoded, said, beside=columns.next(len(targets)))

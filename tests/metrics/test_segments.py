@@ -6,6 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sklearn import metrics
 
+import streamreg
 from streamreg.engine.snapshot import Snapshot
 from streamreg.server.prometheus import Exporter
 from streamreg.server.view import View
@@ -183,3 +184,21 @@ def test_workers_segments_are_those_of_their_written_predictions(tmp_path, model
         for span in ("overall", "rolling"):
             expected = expected_scores([pair for pair in pairs if pair[0]["zip"] == value], span)
             assert {name: own[span][name] for name in expected} == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_fits_segments_are_those_of_evaluating_it(tmp_path, late):
+    events = [event | {"id": number} for number, event in enumerate(with_extras(make_events(500)))]
+    records = [event | {"y": None} for event in events] + [{"id": own["id"], "y": own["y"]} for own in events[::-1]]
+    path, columns = (
+        write_jsonl(tmp_path / "in", records if late else events),
+        {"segment": ["zip", "city"], "baseline": "old"},
+    )
+    options = OPTIONS | {"target": "y", "id": "id", "checkpoint": tmp_path / "state", "batch_size": 77}
+    fitted = streamreg.fit(path, **options).summary
+    for column, segments in streamreg.evaluate(tmp_path / "state", events, **columns)["segments"].items():
+        for value, expected in segments.items():
+            found = fitted["segments"][column][value]["overall"]
+            names = ("mse", "calibration", "baseline_column_skill")
+            assert [found[name] for name in names] == pytest.approx([expected[name] for name in names])
+    assert streamreg.run(path, **options).summary["segments"] == {"city": {}, "zip": {}}
