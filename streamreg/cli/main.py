@@ -14,8 +14,8 @@ from streamreg.cli.flags import Command, has_sink_on_stdout, json_flag, source_a
 from streamreg.cli.peek import peek
 from streamreg.cli.plot import check_plot, plot_flag, save_plot
 from streamreg.cli.process import end_start_up, exit_with, running
-from streamreg.engine.settings import AnswerSettings, OutputSettings, PredictSettings, RecordSettings
-from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, LogSettings, Options
+from streamreg.engine.settings import OutputSettings, RecordSettings
+from streamreg.job.options import PREDICT_GROUPS, RUN_GROUPS, LogSettings, Options
 from streamreg.server.settings import ServerSettings
 from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.options import split_at_commas
@@ -78,7 +78,7 @@ def _learn(source: "str | Source", options: Options, as_json: bool, plot: Path |
 
 @streamreg.command(
     cls=Command,
-    groups=(OutputSettings, AnswerSettings, PredictSettings, RecordSettings, *SOURCE_GROUPS, LogSettings),
+    groups=(*PREDICT_GROUPS, LogSettings),
     unconfigured=(OutputSettings,),
 )
 @click.argument("checkpoint")

@@ -1,7 +1,6 @@
 """Scores a model's predictions against a source's labels, and learns nothing."""
 
 import dataclasses
-import math
 import threading
 from typing import Any, NamedTuple
 
@@ -56,6 +55,4 @@ def _with_target(model: Model, target: str | None) -> Model:
     if any(fold(name) == fold(target) for name in model.encoder.columns):
         raise UsageError(f"--target {quoted(target)} is one of the model's features")
     state = model.state()
-    named = Model.from_state(state | {"features": state["features"] | {"target": target}})
-    named.set_age(0 if model.is_live else math.inf)
-    return named
+    return Model.from_state(state | {"features": state["features"] | {"target": target}})

@@ -62,14 +62,8 @@ RUN_GROUPS: tuple[type, ...] = (
     ClusterSettings,
     *SOURCE_GROUPS,
 )
-EVALUATE_GROUPS: tuple[type, ...] = (
-    EvaluationSettings,
-    OutputSettings,
-    AnswerSettings,
-    PredictSettings,
-    RecordSettings,
-    *SOURCE_GROUPS,
-)
+PREDICT_GROUPS: tuple[type, ...] = (OutputSettings, AnswerSettings, PredictSettings, RecordSettings, *SOURCE_GROUPS)
+EVALUATE_GROUPS = (EvaluationSettings, *PREDICT_GROUPS)
 ALL_GROUPS = (*RUN_GROUPS, FitSettings, PredictSettings, LogSettings)
 """One config file serves every command; each takes from it what it knows."""
 

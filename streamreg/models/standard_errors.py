@@ -6,7 +6,7 @@ import numpy as np
 
 from streamreg.learners.linear import LinearLearner
 from streamreg.learners.uncertainty.weights import online_errors
-from streamreg.metrics.scoreboard import ratio
+from streamreg.metrics.totals import ratio
 from streamreg.models.model import Model
 from streamreg.models.weights import by_label, feature_names
 from streamreg_base.rows import Floats

@@ -8,8 +8,7 @@ import threading
 
 import pytest
 
-from streamreg.engine.settings import OutputSettings
-from streamreg.job.options import SOURCE_GROUPS, Options
+from streamreg.job.options import PREDICT_GROUPS, Options
 from streamreg.job.predict import predict_job
 from streamreg.storage import folder as storage
 from streamreg.storage.migrations.positions import upgrade_file_positions
@@ -76,7 +75,7 @@ def saved(tree, state):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_model_predicts_as_it_did(kind, tmp_path):
     events = write_jsonl(tmp_path / "new.jsonl", events_for_kind(KINDS[kind]))
-    options = Options((OutputSettings, *SOURCE_GROUPS), {"predictions": tmp_path / "out"})
+    options = Options(PREDICT_GROUPS, {"predictions": tmp_path / "out"})
     predict_job(str(FOLDER / "v1" / kind), str(events), options, threading.Event())
     assert_same(read_lines(tmp_path / "out"), json.loads((STORED / "expected" / f"{kind}-unchanged.json").read_text()))
 

@@ -8,8 +8,7 @@ import typing
 import pytest
 
 import streamreg
-from streamreg.engine.settings import OutputSettings
-from streamreg.job.options import SOURCE_GROUPS, Options
+from streamreg.job.options import PREDICT_GROUPS, Options
 from streamreg.job.predict import predict_job
 from streamreg.learners.settings import ModelName
 from streamreg.storage.folder import read
@@ -26,7 +25,7 @@ def test_each_kind_of_model_has_one_from_the_release():
 def test_a_stored_checkpoint_predicts_as_it_did_and_resumes(stored, tmp_path):
     expected = json.loads((stored / "expected.json").read_text())
     events = write_jsonl(tmp_path / "new.jsonl", expected["events"])
-    options = Options((OutputSettings, *SOURCE_GROUPS), {"predictions": tmp_path / "out"})
+    options = Options(PREDICT_GROUPS, {"predictions": tmp_path / "out"})
     predict_job(str(stored), str(events), options, threading.Event())
     for found, wanted in zip(without_places(read_lines(tmp_path / "out")), expected["predictions"], strict=True):
         assert found == {key: v if isinstance(v, str) else pytest.approx(v, rel=1e-9) for key, v in wanted.items()}

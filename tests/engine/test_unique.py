@@ -12,11 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamreg
-from streamreg.engine.settings import OutputSettings
 from streamreg.engine.unique.fingerprints import UniqueColumns
 from streamreg.features.roles import roles_of
 from streamreg.features.settings import FeatureSettings
-from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, Options
+from streamreg.job.options import PREDICT_GROUPS, RUN_GROUPS, Options
 from streamreg.job.peek import peek_job
 from streamreg.job.predict import predict_job
 from streamreg_base.errors import UsageError
@@ -184,7 +183,7 @@ def test_fit_peek_predict_and_python_agree_and_workers_refuse(tmp_path):
     write_jsonl(path, events, "a")
     assert run(path, checkpoint=tmp_path / "state", **options).counts["repeats"] == 80
     assert peek_job(str(path), Options(RUN_GROUPS, options), 50, 0, threading.Event())["repeats"] == 10
-    own = Options((OutputSettings, *SOURCE_GROUPS), {"predictions": tmp_path / "out", "unique": "id"})
+    own = Options(PREDICT_GROUPS, {"predictions": tmp_path / "out", "unique": "id"})
     assert predict_job(str(tmp_path / "state"), str(path), own, threading.Event()).repeats == 80
     assert [line["line"] for line in read_lines(tmp_path / "out")] == list(range(1, 41))
     with pytest.raises(UsageError, match="--unique does not go with --workers"):

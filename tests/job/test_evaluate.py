@@ -7,8 +7,7 @@ import pytest
 from sklearn import metrics
 
 import streamreg
-from streamreg.engine.settings import OutputSettings
-from streamreg.job.options import SOURCE_GROUPS, Options
+from streamreg.job.options import PREDICT_GROUPS, Options
 from streamreg.job.predict import predict_job
 from tests import commands
 from tests.commands import read_lines
@@ -51,7 +50,7 @@ def test_the_scores_are_scikit_learns_on_what_predict_writes(tmp_path, model, op
     state, events = trained(tmp_path, model, **options)
     path, before = write_csv(tmp_path / "new.csv", events), {own: own.read_bytes() for own in state.iterdir()}
     found = streamreg.evaluate(state, path, segment="city")
-    outputs = Options((OutputSettings, *SOURCE_GROUPS), {"predictions": tmp_path / "out"})
+    outputs = Options(PREDICT_GROUPS, {"predictions": tmp_path / "out"})
     predict_job(str(state), str(path), outputs, threading.Event())
     pairs = list(zip(events, read_lines(tmp_path / "out"), strict=True))
     assert len(found["segments"]["city"]) == 6

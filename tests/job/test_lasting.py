@@ -13,9 +13,8 @@ from starlette.exceptions import HTTPException
 
 import streamreg
 from streamreg.cli.report import report
-from streamreg.engine.settings import OutputSettings
 from streamreg.engine.snapshot import Snapshot
-from streamreg.job.options import SOURCE_GROUPS, Options
+from streamreg.job.options import PREDICT_GROUPS, Options
 from streamreg.job.predict import predict_job
 from streamreg.job.serve import Replica
 from streamreg.server.predict import answer
@@ -35,7 +34,7 @@ LIVE, LASTING = pytest.approx(3, abs=0.6), pytest.approx(0, abs=0.3)
 
 
 def predict(checkpoint, folder, events):
-    options = Options((OutputSettings, *SOURCE_GROUPS), {"predictions": folder / "predicted", "overwrite": True})
+    options = Options(PREDICT_GROUPS, {"predictions": folder / "predicted", "overwrite": True})
     counts = predict_job(str(checkpoint), str(write_jsonl(folder / "new", events)), options, threading.Event())
     return read_lines(folder / "predicted"), counts
 

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from streamreg.engine.settings import OutputSettings
-from streamreg.job.options import SOURCE_GROUPS, Options
+from streamreg.job.options import PREDICT_GROUPS, Options
 from streamreg.job.predict import predict_job
 from streamreg_base.errors import UsageError
 from tests.commands import read_lines
@@ -15,7 +15,7 @@ def predict(tmp_path):
     run(write_csv(tmp_path / "taught.csv", make_events(200)), by="city", features="a,b", checkpoint=tmp_path / "state")
 
     def lines(source, keep=()):
-        options = Options((OutputSettings, *SOURCE_GROUPS), {"predictions": tmp_path / "out", "overwrite": True})
+        options = Options(PREDICT_GROUPS, {"predictions": tmp_path / "out", "overwrite": True})
         predict_job(str(tmp_path / "state"), str(source), options, threading.Event(), keep)
         return read_lines(tmp_path / "out")
 

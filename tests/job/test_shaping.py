@@ -10,10 +10,10 @@ import pytest
 
 import streamreg
 from streamreg.cli.peek import _as_text
-from streamreg.engine.settings import LabelSettings, OutputSettings, RecordSettings
+from streamreg.engine.settings import LabelSettings, RecordSettings
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.settings import FeatureSettings
-from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, Options
+from streamreg.job.options import PREDICT_GROUPS, RUN_GROUPS, Options
 from streamreg.job.peek import peek_job
 from streamreg.job.predict import predict_job
 from streamreg.models.model import Model
@@ -97,7 +97,7 @@ def test_predict_http_and_python_agree_on_wrapped_and_bare_events(tmp_path, capl
     served.set_age(math.inf)
 
     def predicted(records, **overrides):
-        options = Options((OutputSettings, *SOURCE_GROUPS), {"predictions": tmp_path / "out", "overwrite": True})
+        options = Options(PREDICT_GROUPS, {"predictions": tmp_path / "out", "overwrite": True})
         source = str(write(tmp_path / "new.jsonl", records))
         counts = predict_job(str(state), source, options, threading.Event(), (), RecordSettings(**overrides))
         return [json.loads(line)["prediction"] for line in (tmp_path / "out").read_text().splitlines()], counts.filtered

@@ -10,8 +10,7 @@ import pandas as pd
 import pytest
 
 import streamreg
-from streamreg.engine.settings import OutputSettings
-from streamreg.job.options import RUN_GROUPS, SOURCE_GROUPS, Options
+from streamreg.job.options import PREDICT_GROUPS, RUN_GROUPS, Options
 from streamreg.job.peek import peek_job
 from streamreg.job.predict import predict_job
 from streamreg.server.predict import answer
@@ -32,7 +31,7 @@ def test_a_parquet_categorical_holds_for_a_table_that_is_predicted(tmp_path):
     FRAME.astype({"shop": str}).astype({"shop": "category"}).to_parquet(tmp_path / "typed.parquet")
     FRAME.to_csv(tmp_path / "plain.csv", index=False)
     run(tmp_path / "typed.parquet", checkpoint=tmp_path / "state")
-    options = Options((OutputSettings, *SOURCE_GROUPS), {"predictions": tmp_path / "out"})
+    options = Options(PREDICT_GROUPS, {"predictions": tmp_path / "out"})
     predict_job(str(tmp_path / "state"), str(tmp_path / "plain.csv"), options, threading.Event())
     assert [line["prediction"] for line in read_lines(tmp_path / "out")] == pytest.approx(FRAME.y.tolist(), abs=1)
     assert notes(tmp_path / "typed.parquet")["shop"] == ("category", None)
