@@ -1,5 +1,6 @@
 """Scores each learner's predictions when their labels come, and decides which learner's are served."""
 
+import functools
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from streamreg.engine.optional_scores import OptionalScores
 from streamreg.engine.promotion import PromotionTest, job_losses
 from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.read.columns import Identifiers, category_span
 from streamreg.learners.contract import LASTING
 from streamreg.metrics.baselines import Baselines
 from streamreg.metrics.classification import ClassificationScoreboard
@@ -187,7 +189,7 @@ class Scorekeeper:
         assert self.columns
         steps, rows = cells.rows_of(batch.index)
         found: dict[str, Floats | Integers] = {
-            _segment_name(column): values.number(own.keys[rows], lambda at, own=own: own.spelling(rows[at]))  # type: ignore[misc]
+            _segment_name(column): values.number(own.keys[rows], functools.partial(_spelling, own, rows))
             for (column, values), own in zip(self.segments.items(), cells.segments, strict=True)
         }
         if self.columns.lookback:
@@ -239,6 +241,13 @@ def _check(settings: MetricSettings, task: str) -> None:
 
 def _segment_name(column: str) -> str:
     return f"the segment {column}"
+
+
+def _spelling(values: Identifiers, rows: Integers, at: int) -> str:
+    """7.0 is shown as 7, as it would be from a typed format."""
+    data, offsets = values.texts
+    start, end = category_span(data, int(offsets[rows[at]]), int(offsets[rows[at] + 1]))
+    return data[start:end].tobytes().decode(errors="replace")
 
 
 def _estimates(said: Predictions) -> Floats:

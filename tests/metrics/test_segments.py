@@ -202,3 +202,9 @@ def test_a_fits_segments_are_those_of_evaluating_it(tmp_path, late):
             names = ("mse", "calibration", "baseline_column_skill")
             assert [found[name] for name in names] == pytest.approx([expected[name] for name in names])
     assert streamreg.run(path, **options).summary["segments"] == {"city": {}, "zip": {}}
+
+
+def test_a_value_has_one_name_however_it_is_first_written(tmp_path):
+    (tmp_path / "in.csv").write_text("n,y\n7.0,1\n 7 ,2\n7,3\n07,4\nNA,5\n,6\n")
+    segments = run(tmp_path / "in.csv", segment="n").segments["n"]
+    assert {value: own["scored"] for value, own in segments.items()} == {"7": 2, "07": 1, "NA": 1, "(missing)": 1}
