@@ -106,6 +106,11 @@ class Estimator(base.Estimator):
         """What a missing number stands for in each column: its running mean."""
         return self._direct.describe()["fill"]  # type: ignore[no-any-return]
 
+    @property
+    def rules(self) -> list[dict[str, Any]] | None:
+        """The strongest leaves of a model with `trees`: each one's `rule`, `effect` and `coverage`."""
+        return self._direct.describe().get("trees", {}).get("rules")  # type: ignore[no-any-return]
+
     def weights_for(self, key: object) -> Any:
         """As `weights`, for one value of the column `by`."""
         return self._direct.describe(str(key))["weights"]

@@ -166,6 +166,22 @@ def weights_table(snapshot: Snapshot, count: int, key: str | None = None) -> str
     return table(rows, left=2) if by_class else table((name, *rest) for name, _, *rest in rows)
 
 
+def rules_table(snapshot: Snapshot, count: int) -> str:
+    model = snapshot.model
+    if model.serving not in model.trees:
+        return ""
+    from streamreg.models.trees.rules import strongest_rules
+
+    booster = model.trees[model.serving].booster
+    if booster.forest is None:
+        return "No trees have been grown yet."
+    rows = [(f"{own.coverage:.1%}", number(own.effect), own.label or "", own.rule) for own in strongest_rules(model)]
+    rows = [("holds for", "adds", "class", "strongest rules"), *rows[:count]]
+    shown = table(rows, left=4) if model.settings.task == "multiclass" else table(((a, b, d) for a, b, _, d in rows), 3)
+    share, trees = booster.line_share, len(booster.forest.roots)
+    return f"The margin is {share:.2f} times that of these weights, plus what {trees:,} trees add.\n\n{shown}"
+
+
 def keys_table(snapshot: Snapshot, title: str, keys: Sequence[Key]) -> str:
     rows = [(key.key, f"{key.events:,}", number(key.loss), number(key.baseline_loss)) for key in keys]
     return table([(title, "events", f"recent {snapshot.loss_name}", "its baseline's"), *rows]) if rows else ""
@@ -175,7 +191,8 @@ def report(snapshot: Snapshot, weights: int) -> str:
     parts = [counts_line(snapshot) + join_line(snapshot), scores_table(snapshot)]
     if snapshot.model.settings.link != "identity":  # Rates and amounts, which users add up.
         parts.append(reliability_table(snapshot.reliability, "rolling, by prediction"))
-    parts += [*segments_tables(snapshot), weights_table(snapshot, weights), bounds_line(snapshot)]
+    parts += [*segments_tables(snapshot), weights_table(snapshot, weights)]
+    parts += [rules_table(snapshot, weights), bounds_line(snapshot)]
     if keys := snapshot.model.keys:
         parts.append(keys_table(snapshot, "busiest keys", keys.busiest(weights)))
         parts.append(keys_table(snapshot, "worst keys", snapshot.worst_keys))

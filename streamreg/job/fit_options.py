@@ -26,6 +26,7 @@ RUN_ONLY = {
     "predictions": "use `streamreg predict` with its --checkpoint",
     "anomalies": "use `streamreg evaluate` with its --checkpoint",
     "label_delay": "it predicts no event before it has all the labels; backtest with `run`",
+    "trees": "it solves for a line; grow trees with `run`",
     "bandwidth": "it is for --model local",
     "neighbours": "it is for --model local",
 }

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 REFUSED = {
     "label_delay": "no worker sees the events in their order",
+    "trees": "each worker would grow its own",
     "mini_batch": "a merge would come in the middle of a mini-batch",
     "auto_promote": "no worker sees all the losses; compare the models in /metrics, and use `streamreg promote`",
 }
@@ -109,6 +110,8 @@ def refuse_unsupported(options: Options) -> None:
         )
     if any(own.mini_batch > 1 for own in options.challengers().values()):
         raise UsageError(f"a --challenger with --mini-batch does not go with --workers: {REFUSED['mini_batch']}")
+    if any(own.trees for own in options.challengers().values()):
+        raise UsageError(f"a --challenger with --trees does not go with --workers: {REFUSED['trees']}")
     if any(own.model == "local" for own in (options[ModelSettings], *options.challengers().values())):
         raise UsageError("--model local does not go with --workers: it has no weights to merge")
     if importlib.util.find_spec("ray") is None:

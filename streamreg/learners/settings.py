@@ -74,6 +74,7 @@ class ModelSettings:
         "Predict for labels that are this late: a count of events, or a time. Default: as they are.",
         metavar="WHEN",
     )
+    trees: bool = option(False, "Also learn from boosted trees, which are grown beside the stream.", fixed=True)
     interval: float | None = option(
         None, "Give each regression answer `lower` and `upper`, which hold this share of the labels.", metavar="P"
     )
@@ -191,6 +192,10 @@ class ModelSettings:
             "power": (model == "tweedie", "--model tweedie"),
             "threshold": (model == "logistic", "--model logistic"),
             "balance": (self.task != "regression", "--model logistic or softmax"),
+            "trees": (
+                model != "local" and loss not in ("hinge", "perceptron"),
+                "a model other than local, and a loss other than hinge or perceptron",
+            ),
             "interval": (self.task == "regression", "a regression model"),
             "term_memory": (model == "softmax", "--model softmax"),
             "penalty": (model != "local", "a model other than local"),

@@ -31,6 +31,7 @@ from streamreg_base.rows import Floats, Integers, Rows, Shape
 
 if TYPE_CHECKING:
     from streamreg.models.intervals.conformal import Intervals
+    from streamreg.models.trees.refits import Trees
 
 MAIN = "main"
 LEARNER = 1 << 16
@@ -78,6 +79,13 @@ class Model:
         learners = {name: make_learner(own) for name, own in {MAIN: settings, **challengers}.items()}
         self.keys = None if features.by is None else KeyModels(key_settings, learners)
         self.learners: Mapping[str, Learner] = self.keys.learners if self.keys else learners
+        self.trees: dict[str, Trees] = {}
+        """By learner, for those with `--trees`. They correct its predictions, and leave its θ alone."""
+        for name, learner in self.learners.items():
+            if learner.settings.trees:
+                from streamreg.models.trees import refits
+
+                self.trees[name] = refits.Trees(learner.settings, learner.memo_size)
         self.intervals: dict[str, Intervals] = {}
         """By learner."""
         if settings.interval is not None:
@@ -156,6 +164,8 @@ class Model:
         if (places := self.encoder.vocabulary.evict()) is not None:
             for learner in self.learners.values():
                 learner.renumber_terms(places)
+            for trees in self.trees.values():
+                trees.note_terms(len(self.encoder.vocabulary))
         return places
 
     def with_keys(self, batch: EncodedBatch, events: Events | None) -> EncodedBatch:
@@ -170,6 +180,8 @@ class Model:
         self, batch: EncodedBatch, times: Floats | None = None, memos: MemoStore | None = None
     ) -> dict[str, Predictions]:
         """Each learner's predictions, each made before its event was learned. `times` are for a `--horizon`."""
+        for trees in self.trees.values():
+            trees.check_can_grow()
         labelled, before = batch.targets == batch.targets, self.events
         self.events += int(np.count_nonzero(labelled))
         key_slots = self.keys.assign(batch) if self.keys and isinstance(batch, KeyedBatch) else None
@@ -188,7 +200,7 @@ class Model:
     def predict(self, batch: EncodedBatch, flags: NDArray[np.int32] | None = None) -> Floats:
         """`flags`, which start as zeros, get those of a `Context`."""
         key_slots = self.key_slots(batch)
-        values = self._predict(self.learner, batch, key_slots, flags)
+        values = self._predict(self.serving, batch, key_slots, flags)
         return self.intervals[self.serving].answer(values, key_slots) if self.intervals else values
 
     def deviations(self, batch: EncodedBatch) -> Floats:
@@ -197,7 +209,7 @@ class Model:
         deviations = _unknown_terms(self.learner, batch)
         if not self.has_estimate:
             return deviations * math.nan
-        self._predict(self.learner, batch, self.key_slots(batch), deviations=deviations)
+        self.predict_line(self.serving, batch, self.key_slots(batch), deviations=deviations)
         return deviations
 
     def set_age(self, events: float) -> None:
@@ -205,6 +217,8 @@ class Model:
         self.is_live = events == 0
         for part in (*self.learners.values(), *self.intervals.values()):
             part.set_age(events)
+        for name, trees in self.trees.items():
+            trees.follow_age(self.learners[name])
 
     def key_slots(self, batch: EncodedBatch) -> KeySlots | None:
         """Where the events' keys have their models, if there are keys."""
@@ -236,9 +250,9 @@ class Model:
                 steps.append(functools.partial(_screen, learner, targets, own))
             context = Context(offsets, key_slots)
             if self.intervals:
-                steps.append(self._bind_with_interval(name, rows, own, weights, outputs, context))
+                steps.append(self._bind_with_interval(name, rows, own, weights, outputs, context, keys))
             else:
-                steps.append(learner.bind(rows, own, weights, outputs, context))
+                steps.append(self._bind_learner(name, rows, own, weights, outputs, context, keys))
 
         def run() -> None:
             for step in steps:
@@ -246,12 +260,43 @@ class Model:
 
         return run if len(steps) > 1 else steps[0]
 
+    def _bind_learner(
+        self,
+        name: str,
+        rows: Rows,
+        targets: Floats,
+        weights: Floats,
+        predictions: Floats,
+        context: Context,
+        names: Identifiers | None,
+    ) -> Callable[[], None]:
+        if name not in self.trees:
+            return self.learners[name].bind(rows, targets, weights, predictions, context)
+        if context.flags is None:  # The trees also learn from the lasting θ's predictions.
+            context = context._replace(flags=np.zeros(1, np.int32), lasting=np.empty_like(predictions))
+        line = self.learners[name].bind(rows, targets, weights, predictions, context)
+        hashes = None if names is None else names.keys
+        trees = self.trees[name].bind(self.encoder, rows, targets, weights, predictions, context, hashes)
+
+        def run() -> None:
+            line()
+            trees()
+
+        return run
+
     def _bind_with_interval(
-        self, name: str, rows: Rows, targets: Floats, weights: Floats, answers: Floats, context: Context
+        self,
+        name: str,
+        rows: Rows,
+        targets: Floats,
+        weights: Floats,
+        answers: Floats,
+        context: Context,
+        names: Identifiers | None,
     ) -> Callable[[], None]:
         intervals, keys, predictions = self.intervals[name], self.keys, np.empty((1, 1))
         context = context._replace(flags=np.zeros(1, np.int32), lasting=np.empty((1, 1)))
-        step = self.learners[name].bind(rows, targets, weights, predictions, context)
+        step = self._bind_learner(name, rows, targets, weights, predictions, context, names)
         judge = intervals.bind(predictions, targets, weights, context, answers, np.empty((1, 3)))
 
         def run() -> None:
@@ -274,7 +319,8 @@ class Model:
         """A copy that only predicts and describes. With keys it is much smaller than the model."""
         keyed = self.keys.learners.items() if self.keys else ()
         copies = {id(own): MixedKeysLearner(own, name == self.serving) for name, own in keyed}
-        return copy.deepcopy(self, copies or {id(own): own.for_serving() for own in self.learners.values()})
+        parts: list[Learner | Trees] = [*self.trees.values(), *(() if copies else self.learners.values())]
+        return copy.deepcopy(self, {**copies, **{id(own): own.for_serving() for own in parts}})
 
     def state(self) -> dict[str, Any]:
         return {
@@ -282,6 +328,7 @@ class Model:
             "encoder": self.encoder.state(),
             "learners": {
                 name: {"settings": as_values(learner.settings), "state": learner.state()}
+                | ({"trees": self.trees[name].state()} if name in self.trees else {})
                 for name, learner in self.learners.items()
             },
             "intervals": {name: own.state() for name, own in self.intervals.items()},
@@ -297,6 +344,8 @@ class Model:
         self.encoder.restore(state["encoder"])
         for name in self.learners.keys() & state["learners"].keys():
             self.learners[name].restore(state["learners"][name]["state"])
+            if name in self.trees:
+                self.trees[name].restore(state["learners"][name]["trees"])
         for name in self.intervals.keys() & state["intervals"].keys():
             self.intervals[name].restore(state["intervals"][name])
         if self.keys:
@@ -401,19 +450,22 @@ class Model:
             _screen(learner, batch.targets, targets := np.empty(len(targets)))
         self._reserve(learner, columns, terms, len(batch.labels))
         if self.encoder.classifies and not classes:
-            return Predictions.plain(self._predict(learner, batch, key_slots))
+            return Predictions.plain(self._predict(name, batch, key_slots))
         # An event that brings a new class is predicted without it.
-        earlier = self._predict(learner, batch, key_slots) if classes > len(batch.labels) else None
+        earlier = self._predict(name, batch, key_slots) if classes > len(batch.labels) else None
         learner.reserve(columns, terms, classes)
         flags, lasting = np.zeros(len(targets), np.int32), np.empty((len(targets), learner.outputs))
         context = Context(self._offsets(batch), key_slots, times, flags=flags, lasting=lasting)
         deviations = _unknown_terms(learner, batch) if self.tells_deviations else None
         if deviations is not None and keeps_variances(learner.settings):
             context = context._replace(deviations=deviations)
-        if memos and learner.memo_size:
-            table, rows = memos(name, learner.memo_size)
+        trees = self.trees.get(name)
+        if memos and (memo_size := trees.booster.memo_size if trees else learner.memo_size):
+            table, rows = memos(name, memo_size)
             context = context._replace(memos=table, memo_rows=rows)
         outputs = learner.learn(batch.rows, targets, batch.weights, context)
+        if trees:
+            trees.correct(self.encoder, batch, outputs, context, targets, batch.weights)
         if earlier is not None:
             return Predictions.plain(earlier)
         if deviations is not None:
@@ -431,19 +483,29 @@ class Model:
         )
 
     def _predict(
+        self, name: str, batch: EncodedBatch, key_slots: KeySlots | None, flags: NDArray[np.int32] | None = None
+    ) -> Floats:
+        if self.encoder.classifies and not batch.labels:
+            return np.empty((len(batch.index), 0))
+        outputs, context = self.predict_line(name, batch, key_slots, flags)
+        if name in self.trees:
+            unlabelled = np.full(len(outputs), math.nan)
+            self.trees[name].correct(self.encoder, batch, outputs, context, unlabelled, unlabelled)
+        return self._by_class(outputs, len(batch.labels))
+
+    def predict_line(
         self,
-        learner: Learner,
+        name: str,
         batch: EncodedBatch,
         key_slots: KeySlots | None,
         flags: NDArray[np.int32] | None = None,
         deviations: Floats | None = None,
-    ) -> Floats:
-        if self.encoder.classifies and not batch.labels:
-            return np.empty((len(batch.index), 0))
+    ) -> tuple[Floats, Context]:
+        """A learner's own outputs, before any trees correct them, and what it was told of the events."""
         # A key that is only now getting its slot has no model yet.
         key_slots = None if key_slots is None else np.maximum(key_slots, NO_KEY)
         context = Context(self._offsets(batch), key_slots, flags=flags, deviations=deviations)
-        return self._by_class(learner.predict(batch.rows, context), len(batch.labels))
+        return self.learners[name].predict(batch.rows, context), context
 
     def _offsets(self, batch: EncodedBatch) -> Floats | None:
         return None if batch.offsets is None else self.sign(batch.labels) * batch.offsets

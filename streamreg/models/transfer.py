@@ -1,5 +1,8 @@
 """Starts a model from another's weights, matched by name, whatever the options of each."""
 
+import logging
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamreg.features.encode.warm_start import warm_start
@@ -8,6 +11,10 @@ from streamreg.learners.per_key.warm_start import Renumbering, start_keys_from
 from streamreg.models.model import Model
 from streamreg_base.errors import UsageError
 from streamreg_base.rows import Integers
+
+log = logging.getLogger(__name__)
+
+_SHAPE_TREES = ("link", "loss_name", "loss_parameter", "balance")
 
 
 def start_from(model: Model, source: Model) -> tuple[Integers, Integers]:
@@ -37,5 +44,23 @@ def start_from(model: Model, source: Model) -> tuple[Integers, Integers]:
             if model.keys and keys:
                 renumbering = Renumbering(columns, slots, outputs, -1.0 if swapped else 1.0)
                 start_keys_from(model.keys.learners[name], keys.learners[source.serving], renumbering)
+    if source.serving in source.trees:
+        _take_trees(model, source, columns, classes)
     model.reserve()
     return columns, slots
+
+
+def _take_trees(model: Model, source: Model, columns: Integers, classes: Sequence[int]) -> None:
+    """Trees and their sample hold columns and classes by number, so those must be the same."""
+    old, count = source.learner.settings, len(source.encoder.columns)
+    fits = columns[:count].tolist() == list(range(count)) and list(classes) == list(range(len(source.labels)))
+    heirs = [
+        trees
+        for trees in model.trees.values()
+        if fits and all(getattr(trees.booster.settings, name) == getattr(old, name) for name in _SHAPE_TREES)
+    ]
+    for trees in heirs:
+        trees.restore(source.trees[source.serving].state())
+        trees.note_terms(len(model.encoder.vocabulary))
+    if not heirs:
+        log.warning("--init-from takes that model's trees only with --trees and the same loss, columns and classes.")

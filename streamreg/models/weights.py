@@ -56,7 +56,7 @@ def _of_key(model: Model, found: Coefficients, slots: Integers, key_slot: int) -
 
 
 def describe(model: Model, key: str | None = None) -> dict[str, Any]:
-    """With `fill` for missing numbers, these reproduce a prediction by hand."""
+    """With `fill` for missing numbers, these reproduce a prediction by hand, unless there are trees."""
     description: dict[str, Any] = {"events": model.events, "model": model.learner.settings.model}
     description["target"] = model.features.target
     if model.features.offset is not None:
@@ -68,6 +68,10 @@ def describe(model: Model, key: str | None = None) -> dict[str, Any]:
         description["positive"] = model.labels[positive] if positive < len(model.labels) else None
     if model.settings.task == "regression":
         description["bounds"] = dict(zip(("lower", "upper"), bounds(model), strict=True))
+    if model.serving in model.trees:
+        from streamreg.models.trees.rules import describe_trees
+
+        description["trees"] = describe_trees(model)
     found = coefficients(model, key_slot_of(model, key))
     if found is None:
         return description | {"intercept": None, "weights": None, "fill": None}
@@ -157,7 +161,11 @@ def contributions(model: Model, batch: EncodedBatch) -> dict[str, list[Any]]:
         raise UsageError("a locally weighted model has no weights to explain a prediction with")
     shared = model.linear.coefficients()
     numbers, starts, slots, values = batch.rows.without_slots_from(len(shared.terms))
-    key_slots = model.key_slots(batch)
+    key_slots, by_trees = model.key_slots(batch), None
+    if model.serving in model.trees and model.trees[model.serving].booster.forest:
+        from streamreg.models.trees.contributions import TreeContributions
+
+        by_trees = TreeContributions(model, batch)
     explained: dict[str, list[Any]] = {"baseline": [], "contributions": []}
     for row, own in enumerate(numbers):
         present, terms = np.flatnonzero(~np.isnan(own)), slice(starts[row], starts[row + 1])
@@ -171,9 +179,12 @@ def contributions(model: Model, batch: EncodedBatch) -> dict[str, list[Any]]:
             needed,
             NO_KEY if key_slots is None else int(key_slots[row]),
         )
-        baseline = by_label(model, (found.intercept + found.fill @ found.columns).tolist())
+        baselines = found.intercept + found.fill @ found.columns
         weights = np.vstack([found.columns[present], found.terms])
         parts = amounts[:, None] * weights
+        if by_trees:
+            baselines, names, parts = by_trees.added_to(row, names, parts)
+        baseline = by_label(model, baselines.tolist())
         if batch.offsets is not None:
             names, parts = [*names, model.features.offset or ""], np.vstack([parts, batch.offsets[row]])
         explained["baseline"].append(baseline)

@@ -89,7 +89,8 @@ def _model(snapshot: Snapshot, personal: bool) -> Iterator[Measure]:
         yield Measure(
             "model_serving", "1 for the model that serves, 0 for its challengers.", name == model.serving, about
         )
-        yield from (measure._replace(labels=(*own, *measure.labels)) for measure in learner.measures())
+        measures = learner.measures() + (model.trees[name].measures() if name in model.trees else [])
+        yield from (measure._replace(labels=(*own, *measure.labels)) for measure in measures)
     for weight in largest(model, LARGEST_WEIGHTS, terms=personal):
         label = weight.label if personal or weight.label is None else f"#{model.labels.index(weight.label)}"
         labels = (("feature", weight.name), *([] if label is None else [("class", label)]))

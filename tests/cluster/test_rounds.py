@@ -161,6 +161,7 @@ REFUSALS = {
     "rolling": {"rolling": "a:3"},
     "label_delay": {"label_delay": 5},
     "mini_batch": {"mini_batch": 4, "optimizer": "sgd"},
+    "trees": {"trees": True},
     "auto_promote": {"auto_promote": True, "challenger": "lean:model=lasso"},
     "neighbours": {"model": "local", "neighbours": 9},
     "bandwidth": {"model": "local", "bandwidth": 2},

@@ -1,0 +1,1 @@
+"""The trees of `--trees`, with the names of what they split on."""
