@@ -1,5 +1,6 @@
 """Views and their clicks, made so that a checkpoint shows whether each view was learned once, with its own label."""
 
+import json
 import time
 from collections import Counter
 
@@ -9,8 +10,8 @@ from streamreg.engine.scorekeeper import BASELINES
 from streamreg.models.model import Model
 from streamreg.storage.folder import read
 
-STEP, LATEST, HOLD = 0.01, 2.0, "3s"
-"""The seconds between two views, and the most until a click."""
+SECONDS, LATEST, HOLD = 60, 2.0, "6s"
+"""How long the stream is, and the most seconds until a click."""
 JOB = {"target": "y", "model": "logistic", "id": "view", "by": "shop", "hold_for": HOLD}
 
 
@@ -22,8 +23,8 @@ class Clicks:
         self.partitions, shop = partitions, rng.permutation(count) % shops
         ads = numbers * 300 // count + rng.integers(0, 20, count)
         self.partition, self.clicked = (shop % partitions).tolist(), (ads % 2).tolist()
-        self.start = round(time.time() - count * STEP - 100)
-        self.times = self.start + STEP * numbers
+        self.start = round(time.time() - 3 * SECONDS)
+        self.times = self.start + numbers * SECONDS / count
         self.label_times = self.times + rng.uniform(LATEST / 2, LATEST, count)
         self.views = [
             {"view": f"v{number}", "shop": f"s{own}", "ad": f"a{ad}", "x": x}
@@ -40,26 +41,26 @@ class Clicks:
             [records[at] for at in order if self.partition[at % len(self.views)] == p] for p in range(self.partitions)
         ]
 
-    def produce(self, broker, topics, first=0, last=None, shift=0):
-        """The views from `first` up to `last`, and the clicks of that time, each `shift` partitions from its view.
+    def produce(self, broker, topics, since=0, until=SECONDS, shift=0):
+        """The views and the clicks of these seconds, each click `shift` partitions from its view.
 
-        After the last view come three more in each partition, so much later that every hold has ended.
+        After the last second come three more views in each partition, so much later that every hold has ended.
         """
-        since, until = self.times[first], np.inf if last is None else self.times[last]
-        labels = [{"view": view["view"], "y": 1} for view in self.views]
-        for partition in range(self.partitions):
-            own = np.array(self.partition) == partition
-            for topic, records, times, chosen, to in (
-                (topics[1], labels, self.label_times, own & np.array(self.clicked, bool), partition + shift),
-                (topics[0], self.views, self.times, own, partition),
-            ):
-                rows = np.flatnonzero(chosen & (times >= since) & (times < until))
-                rows = rows[np.argsort(times[rows])]
-                values, stamps = [records[row] for row in rows], times[rows].tolist()
-                if last is None and topic == topics[0]:
-                    values += [{"view": f"end{partition}-{n}", "x": 0} for n in range(3)]
-                    stamps += [self.times[-1] + 50] * 3
-                broker.produce(topic, values, to % self.partitions, [round(1000 * stamp) for stamp in stamps])
+
+        def send(topic, record, partition, when):
+            producer.send(topic, json.dumps(record).encode(), None, None, partition, round(1000 * when))
+
+        with broker.producer(linger_ms=100) as producer:
+            for second in range(since, until + int(LATEST) * (until == SECONDS)):
+                for row in np.flatnonzero((self.label_times // 1 == self.start + second) & np.bool_(self.clicked)):
+                    click, partition = {"view": self.views[row]["view"], "y": 1}, self.partition[row] + shift
+                    send(topics[1], click, partition % self.partitions, self.label_times[row])
+                for row in np.flatnonzero(self.times // 1 == self.start + second):
+                    send(topics[0], self.views[row], self.partition[row], self.times[row])
+                producer.flush()  # So that no partition runs far ahead of another.
+            for number in range(3 * self.partitions * (until == SECONDS)):
+                send(topics[0], {"view": f"end{number}", "x": 0}, number % self.partitions, self.start + 2 * SECONDS)
+            producer.flush()
 
     def assert_learned_once(self, path):
         """Each shop's baseline counts the labels that its views were learned with."""

@@ -13,7 +13,7 @@ import pytest
 
 from streamreg.cluster.isolation import isolated
 
-NODE = {"num_cpus": 3, "num_gpus": 0, "resources": {"TPU": 0}, "object_store_memory": 100 << 20}
+NODE = {"num_cpus": 3, "num_gpus": 0, "resources": {"TPU": 0}}
 
 
 def require_ray():
@@ -55,13 +55,15 @@ class Nodes:
 
 
 @contextlib.contextmanager
-def two_nodes():
+def two_nodes(store_bytes=100 << 20):
     require_ray()
     with isolated() as (home, variables):  # Ray contacts outside addresses unless it is started with these.
         environment, root = os.environ | variables | {"RAY_TMPDIR": home}, Path(__file__).resolve().parents[2]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         # Leaving closes its input, at which it shuts its nodes down.
-        with subprocess.Popen([sys.executable, "-m", __name__], cwd=root, env=environment, **pipes) as process:
+        with subprocess.Popen(
+            [sys.executable, "-m", __name__, str(store_bytes)], cwd=root, env=environment, **pipes
+        ) as process:
             yield Nodes(process, environment)
 
 
@@ -70,10 +72,11 @@ def main():
     from ray.cluster_utils import Cluster
 
     quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
-    cluster = Cluster(True, head_node_args=NODE | {"include_dashboard": False, "_system_config": quick})
+    node = NODE | {"object_store_memory": int(sys.argv[1])}
+    cluster = Cluster(True, head_node_args=node | {"include_dashboard": False, "_system_config": quick})
     try:
         while True:
-            second = cluster.add_node(**NODE)
+            second = cluster.add_node(**node)
             print(json.dumps([cluster.address, second.all_processes["raylet"][0].process.pid]), flush=True)
             if not sys.stdin.readline():
                 return
