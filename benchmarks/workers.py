@@ -1,45 +1,72 @@
-"""What --workers costs: in CPU, in time spent merging, and in loss. It prints the figures of docs/scaling.md.
+"""What --workers costs in CPU and in time spent merging. It prints the sizing table of docs/scaling.md.
 
-Ray runs on this machine alone, started as `--workers` starts it. FOLDER holds public streams and their manifest.json.
+Ray runs on this machine alone, started as `--workers` starts it. The files take up to 7 GB of the temporary folder.
 """
 
 import argparse
 import contextlib
-import json
+import itertools
 import math
 import os
-import pickle
 import shutil
 import tempfile
 import threading
 import time
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 import polars as pl
 import psutil
 
-from benchmarks.accuracy import FLOOR, MODELS
 from benchmarks.events import Stream
-from streamreg.cluster import pace
-from streamreg.cluster.actors import connection
 from streamreg.cluster.settings import MERGE_EVERY
-from streamreg.engine.scoring import predict_events
 from streamreg.engine.snapshot import Snapshot
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.run import Watcher
 from streamreg.job.workers import job_for
+from streamreg.storage.folder import kept
 from streamreg_connectors.source import Status
 
-CASES = {"20 numbers": 0, "20 numbers, 100,000 categories": 100_000}
 GOAL, MERGE_SHARE = 100e6, 0.1
+ROWS, HELD, KEYS = 1_200_000, 1_000_000, 100_000
+CLICKED, CLICK_DELAY = 0.1, 10_000
+CASES = {
+    "numbers": "20 numbers",
+    "categories": "And 100,000 categories",
+    "held": "Clicks, 1M events held",
+    "keys": "100,000 keys",
+}
 
 
 def run(source: Path, values: dict[str, Any], *watchers: Watcher) -> Snapshot:
-    options = Options(RUN_GROUPS, values)
+    options = Options(RUN_GROUPS, {"target": "y"} | values)
     return job_for(options)(str(source), options, threading.Event(), watchers)
+
+
+def options_of(case: str, workers: int) -> dict[str, Any]:
+    clicks = {"model": "logistic", "id": "id", "expired_label": "0", "hold_events": HELD // workers}
+    return {"held": clicks, "keys": {"by": "key"}}.get(case, {})  # type: ignore[return-value]
+
+
+def shares(case: str, workers: int, rows: int) -> Iterator[bytes]:
+    """A CSV file for each worker. The keys of one are in no other."""
+    frame = pl.concat(Stream(rows, keys=KEYS * (case in ("categories", "keys"))).blocks())
+    if case == "held":
+        frame = frame.with_row_index("id").with_columns(at=pl.col("id"))
+        clicks = frame.top_k(round(CLICKED * rows), by="y").select("id", y=1, at=pl.col("id") + CLICK_DELAY)
+        frame = pl.concat([frame.drop("y"), clicks], how="diagonal").sort("at", maintain_order=True).drop("at")
+    for index in range(workers):
+        if case == "keys":
+            number = pl.col("key").str.slice(1).cast(pl.Int64) // workers * workers + index
+            frame = frame.with_columns(key="k" + number.cast(pl.String))
+        header, first, rest = frame.write_csv().encode().split(b"\n", 2)
+        # With --id a file's first row picks its worker, so that row's id is varied.
+        starts = (b"%s\n%d%s\n" % (header, n * rows, first[1:]) for n in itertools.count(1))
+        start = next(own for own in starts if zlib.crc32(own) % workers == index) if case == "held" else None
+        yield (start or b"%s\n%s\n" % (header, first)) + rest
 
 
 class Sample(NamedTuple):
@@ -62,115 +89,70 @@ class Sample(NamedTuple):
         return cls(events, time.monotonic(), cpu + others, cpu, *own)
 
 
-def steady_cost(folder: Path, events: int, values: dict[str, Any]) -> tuple[Sample, Sample, Snapshot]:
-    """Of the run's middle, when all workers are busy and rounds have their full length; and up to the end of that."""
-    samples, children, first = list[Sample](), list[psutil.Process](), Sample.take(0, Status(), [])
+def steady_cost(folder: Path, events: int, values: dict[str, Any]) -> tuple[Sample, float]:
+    """From one checkpoint to a later one, while all workers are busy and rounds have their full length.
+
+    Also the checkpoint's megabytes.
+    """
+    samples, children, saved = list[Sample](), list[psutil.Process](), set[float]()
 
     def watch(snapshot: Snapshot, status: Status) -> None:
-        if events / 3 <= snapshot.counts["events"] < events * 0.95:
+        saved_at = next(own.value for own in snapshot.measures if own.name == "checkpoint_timestamp_seconds")
+        if saved_at not in saved and 2 * HELD <= snapshot.counts["events"] < events * 0.97 - HELD:
             children[:] = children or psutil.Process().children(recursive=True)  # Once, as the search is slow.
             samples.append(Sample.take(snapshot.counts["events"], status, children))
+        saved.add(saved_at)
 
     with tempfile.TemporaryDirectory() as state:
-        options = {"target": "y", "checkpoint": state, "repeated_files": "read"} | values  # The files are copies.
-        snapshot = run(folder, options, Watcher(watch, MERGE_EVERY / 2))
-    if snapshot.counts["events"] != events or len(samples) < 2:
-        raise SystemExit(f"{snapshot.counts['events']} of {events} events in {len(samples)} samples; raise --copies")
-    return Sample(*np.subtract(samples[-1], samples[0])), Sample(*np.subtract(samples[-1], first)), snapshot
+        options = {"checkpoint": state, "repeated_files": "read"} | values  # The files are copies.
+        counts = run(folder, options, Watcher(watch, MERGE_EVERY / 2)).counts
+        size = kept(Path(state))[0].path.stat().st_size / 1e6
+    taken = counts["events"] + counts.get("join", {}).get("held_events", 0)
+    if taken != events or len(samples) < 2:
+        raise SystemExit(f"{taken} of {events} events, and {len(samples)} checkpoints among them; raise --copies")
+    return Sample(*np.subtract(samples[-1], samples[0])), size
 
 
-def speed(scratch: Path, rows: int, copies: int, workers: int) -> None:
-    columns = {}
-    for name, keys in CASES.items():
-        path, folder = Stream(rows, keys=keys).file(scratch, "csv"), Path(tempfile.mkdtemp(dir=scratch))
-        for number in range(copies * workers):
-            shutil.copyfile(path, folder / f"{number:04}.csv")
-        run(Stream(1000, keys=keys).file(scratch, "csv"), {"target": "y"})  # Compiles the kernels.
-        alone, _, _ = steady_cost(folder, rows * copies * workers, {})
-        shared, whole, snapshot = steady_cost(folder, rows * copies * workers, {"workers": workers})
-        per_event, per_report = shared.cpu / shared.events, shared.driver_cpu / shared.rounds / workers
-        cores = math.ceil(GOAL * per_event / (1 - MERGE_SHARE))
-        size = len(pickle.dumps(snapshot.model.state())) / 1e6
-        interval = max(MERGE_EVERY, cores * per_report / MERGE_SHARE)
-        columns[name] = {
-            "CPU per event, one process": f"{alone.cpu / alone.events * 1e9:.0f} ns",
-            f"CPU per event, {workers} workers with the driver and Ray": f"{per_event * 1e9:.0f} ns",
-            "Events per CPU-second, workers over one process": f"{alone.cpu / alone.events / per_event:.2f}",
-            "Events per second, one process": f"{alone.events / alone.wall:,.0f}",
-            f"Events per second, {workers} workers": f"{shared.events / shared.wall:,.0f}",
-            "Time per round in which no worker learns": f"{shared.merging / shared.rounds * 1e3:.0f} ms",
-            "That as a share of the time": f"{shared.merging / shared.wall:.1%}",
-            "CPU once, to start Ray and for the short first rounds": f"{whole.cpu - whole.events * per_event:.0f} s",
-            "The driver's CPU per worker and round": f"{per_report * 1e3:.1f} ms",
-            "The model, sent each way per worker and round": f"{size:.2f} MB",
-            "Estimate for 100M events/s: workers, of one core each": f"{cores:,}",
-            "Estimate: --merge-every that keeps merging to a tenth": f"{interval:.0f} s",
-            "Estimate: the driver's traffic, each way, at most": f"{cores * size / interval:.1f} MB/s",
-            "Estimate: CSV read": f"{GOAL * path.stat().st_size / rows / 1e9:.0f} GB/s",
-        }
-        for file in (path, *folder.iterdir()):
-            file.unlink()
-    print(f"| | {' | '.join(columns)} |\n|{' --- |' * (1 + len(columns))}")
-    for title in next(iter(columns.values())):
-        print(f"| {title} | {' | '.join(column[title] for column in columns.values())} |", flush=True)
-
-
-def held_out_loss(snapshot: Snapshot, path: Path, labels: list[str]) -> float:
-    model, source = snapshot.model, Options(RUN_GROUPS, {}).endpoint(str(path)).source()
-    batches = (c.decode() for c in source.chunks({}, model.encoder.reading_for_prediction(65_536), threading.Event()))
-    said = np.vstack([predict_events(model, model.encoder.read_unlabelled(b))[0].values for b in batches if len(b)])
-    if not model.encoder.classifies:
-        return float(np.mean((said[:, 0] - np.array(labels, float)) ** 2))
-    by_label = (dict(zip(model.labels, row, strict=True)) for row in said)
-    return float(np.mean([-math.log(max(p.get(y, 0), FLOOR)) for p, y in zip(by_label, labels, strict=True)]))
-
-
-def compare(scratch: Path, name: str, frame: pl.DataFrame, values: dict[str, Any]) -> None:
-    """Four fifths are dealt in turn to four files, and the last fifth is held out."""
-    taught, held_out = frame[: len(frame) * 4 // 5], frame[len(frame) * 4 // 5 :]
-    (scratch / "shares").mkdir(exist_ok=True)
-    taught.write_csv(scratch / "all.csv")
-    held_out.write_csv(scratch / "held-out.csv")
-    for first in range(4):
-        taught[first::4].write_csv(scratch / "shares" / f"{first}.csv")
-    runs = [run(scratch / "all.csv", values), run(scratch / "shares", values | {"workers": 4})]
-    with mock.patch.object(pace, "TURN_EVENTS", 0):
-        runs.append(run(scratch / "shares", values | {"workers": 4}))
-    labels = held_out[values["target"]].cast(pl.String).to_list()
-    alone, shared, no_turns = (held_out_loss(own, scratch / "held-out.csv", labels) for own in runs)
-    live = [own.summary()["overall"][own.loss_name] for own in runs]
-    cells = f"{alone:.4g} | {shared / alone:.3f} | {no_turns / alone:.3f} | {live[1] / live[0]:.3f}"
-    print(f"| {name} | {len(taught):,} | {cells} |", flush=True)
-
-
-def accuracy(scratch: Path, folder: Path) -> None:
-    streams = json.loads((folder / "manifest.json").read_text())
-    with connection(None, 4):
-        for title, shuffled in (("Shuffled", True), ("In time order", False)):
-            ratios = f"4 workers over that | Without the turns of the first {pace.TURN_EVENTS:,} | Test-then-train loss"
-            print(f"\n| {title} | Events | Held-out loss, one process | {ratios} |\n|{' --- |' * 6}")
-            for stream in (own for own in streams if ("Shuffled" in own["changes"]) == shuffled):
-                values = {name: stream[name] for name in ("target", "categorical", "text")}
-                values |= {"model": MODELS[stream["task"]], "time": stream["time_column"]}
-                compare(scratch, stream["name"], pl.read_csv(folder / stream["file"], infer_schema=False), values)
-            if shuffled:  # Long enough for rounds of full length.
-                frame = pl.concat(Stream(2_000_000, numbers=8, strings=5, classes=2, keys=20_000).blocks())
-                compare(scratch, "generated, with 25,000 categories", frame, {"target": "y", "model": "logistic"})
+def column(scratch: Path, case: str, copies: int, workers: int, every: float) -> dict[str, str]:
+    (small := scratch / "small.csv").write_bytes(next(shares(case, 1, 2 * CLICK_DELAY)))
+    run(small, options_of(case, HELD // CLICK_DELAY))  # Compiles the kernels.
+    (folder := scratch / case).mkdir()
+    for index, data in enumerate(shares(case, workers, ROWS)):
+        for copy in range(copies):
+            (folder / f"{copy:03}-{index:03}.csv").write_bytes(data)
+    events, saving = ROWS * copies * workers, {"checkpoint_every": f"{every}s"}
+    alone, _ = steady_cost(folder, events, options_of(case, 1) | saving)
+    shared, size = steady_cost(folder, events, options_of(case, workers) | saving | {"workers": workers})
+    shutil.rmtree(folder)
+    per_event = shared.cpu / shared.events
+    return {
+        "CPU per event, one process": f"{alone.cpu / alone.events * 1e9:.0f} ns",
+        f"CPU per event, {workers} workers with the driver and Ray": f"{per_event * 1e9:.0f} ns",
+        "Events per CPU-second, workers over one process": f"{alone.cpu / alone.events / per_event:.2f}",
+        "Events per second, one process": f"{alone.events / alone.wall:,.0f}",
+        f"Events per second, {workers} workers": f"{shared.events / shared.wall:,.0f}",
+        "Share of the time in which no worker learns": f"{shared.merging / shared.wall:.1%}",
+        "The driver's CPU per worker and round": f"{shared.driver_cpu / shared.rounds / workers * 1e3:.0f} ms",
+        "The checkpoint": f"{size:,.1f} MB",
+        "Estimate for 100M events/s: workers, of one core each": f"{math.ceil(GOAL * per_event / (1 - MERGE_SHARE)):,}",
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?", default=Path("../shared/streams"))
-    parser.add_argument("--only", choices=("speed", "accuracy"))
-    parser.add_argument("--workers", type=int, default=max(os.cpu_count() or 2, 2), help="for speed; one per core")
-    parser.add_argument("--rows", type=int, default=1_000_000, help="in the generated file")
-    parser.add_argument("--copies", type=int, default=20, help="of that file, for each worker; they take disk")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--workers", type=int, default=max(os.cpu_count() or 2, 2), help="default: one per core")
+    parser.add_argument("--copies", type=int, default=20, help=f"of a file of {ROWS:,} events, for each worker")
     arguments = parser.parse_args()
+    columns = {}
     with tempfile.TemporaryDirectory() as scratch:
-        if arguments.only != "accuracy":
-            speed(Path(scratch), arguments.rows, arguments.copies, arguments.workers)
-        if arguments.only != "speed":
-            accuracy(Path(scratch), arguments.folder)
+        for case in arguments.cases:
+            # Without held events or keys a checkpoint costs little, and the run is too short for the usual 10 s.
+            every = 10 if options_of(case, 1) else 2
+            columns[CASES[case]] = column(Path(scratch), case, arguments.copies, arguments.workers, every)
+    print(f"| | {' | '.join(columns)} |\n|{' --- |' * (1 + len(columns))}")
+    for title in next(iter(columns.values())):
+        print(f"| {title} | {' | '.join(own[title] for own in columns.values())} |")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ and if a worker's state is lost, the whole draft is undone. A job without such s
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamreg.cluster.rounds import Positions, Proof, Report
 from streamreg.cluster.shares import Share, joined_position
@@ -19,12 +19,21 @@ MAX_DUTY = 0.03
 MAX_OUTPUT_BYTES = 256 << 20
 
 
+class _Settled(NamedTuple):
+    handed: Mapping[int, dict[str, Any]]
+    seconds: float
+    lines: list[tuple[str, Any]]
+    positions: Positions
+    starts: Positions
+
+
 class Draft:
     def __init__(self, housekeeping: Housekeeping, partitions: DriverPartitions, shares: Sequence[Share]) -> None:
         self._housekeeping, self._trainer = housekeeping, housekeeping.trainer
         self._partitions, self._shares = partitions, shares
         self._start = dict(housekeeping.progress.positions)
-        self._due_at = 0.0
+        self._due_at, self.proof = 0.0, self._saved_proof()
+        self._settled: _Settled | None = None
         self._close()
 
     @property
@@ -46,6 +55,7 @@ class Draft:
 
     def add(self, reports: Sequence[tuple[Share, Report]]) -> bool:
         """Merge a round. If False, the workers numbered what was new in different ways, and it must be undone."""
+        self.complete()
         changed = [share for share, report in reports if report.changed]
         if self._partitions.exists and changed and self._undo is None:
             self._undo = self._trainer.copy_of_shared()
@@ -62,33 +72,47 @@ class Draft:
             self._housekeeping.note_change()
         return self._partitions.fits(places)
 
-    def settle(self, handed: Mapping[int, dict[str, Any]], began: float) -> None:
-        """`handed` has the state of every share that owes it. The handover `began` at that time."""
-        if handed:
-            self._partitions.take_over(handed)
-            self._due_at = time.monotonic() + (time.monotonic() - began) / MAX_DUTY
+    def settle(self, handed: Mapping[int, dict[str, Any]], seconds: float) -> None:
+        """`handed` has the state of every share that owes it, and took so many seconds to come.
+
+        The work is left to `complete`, so that it can be done while the workers learn again.
+        """
         if self._is_open:
-            for role, lines in self._lines:
-                self._housekeeping.outputs.sinks[role].write(lines)
-            positions = self.positions
-            self._housekeeping.progress.positions.update(positions)  # All at once, as a start is saved at once.
-            for role, position in positions.items():
-                self._housekeeping.advance(role, position, self._starts.get(role, {}))
+            self._settled = _Settled(handed, seconds, self._lines, self.positions, self._starts)
         self._close()
+
+    def complete(self) -> None:
+        """Bring the trainer, the sinks and the positions up to what was last settled."""
+        if (settled := self._settled) is None:
+            return
+        began, self._settled = time.monotonic(), None
+        if settled.handed:
+            self._partitions.take_over(settled.handed)
+            self._due_at = time.monotonic() + (settled.seconds + time.monotonic() - began) / MAX_DUTY
+        for role, lines in settled.lines:
+            self._housekeeping.outputs.sinks[role].write(lines)
+        self._housekeeping.progress.positions.update(settled.positions)  # All at once, as a start is saved at once.
+        for role, position in settled.positions.items():
+            self._housekeeping.advance(role, position, settled.starts.get(role, {}))
 
     def undo(self) -> None:
         """Every worker then starts afresh, from what was last settled."""
+        self.complete()
         if self._undo is not None:
             self._trainer.go_back(self._undo)
-        for share, (positions, ended) in zip(self._shares, self._settled, strict=True):
+        for share, (positions, ended) in zip(self._shares, self._before, strict=True):
             share.positions, share.ended, share.receipt = positions, ended, None
+        self.proof = self._saved_proof()
         self._close()
 
+    def _saved_proof(self) -> Proof:
+        return Proof(self._trainer.has_learned, self._trainer.has_label)
+
     def _close(self) -> None:
-        self._is_open, self.proof = False, Proof(self._trainer.has_learned, self._trainer.has_label)
+        self._is_open = False
         self._undo: dict[str, Any] | None = None
         self._lines: list[tuple[str, Any]] = []
         self._starts: Positions = {}
-        self._settled = [(share.positions, share.ended) for share in self._shares]
+        self._before = [(share.positions, share.ended) for share in self._shares]
         for share in self._shares:
             share.owes_state = False

@@ -53,6 +53,7 @@ class Driver:
         self._draft = Draft(housekeeping, partitions, self._shares)
         self._number, self._serving, self._base_numbers = 0, "", itertools.count()
         self._base: object = None
+        self._is_taking_over = False
         self._turns_until = 0
         """Workers take turns until so many records are read, to go through rounds that could not be merged."""
         self._told, self._remind_at = True, time.monotonic() + _REMIND_SECONDS
@@ -91,14 +92,19 @@ class Driver:
                 stop.wait(min(self._pace.seconds, _REST))
                 self._keep_house()
         self._settle()
-        self._housekeeping.finish()
+        self._finish()
         closing = [self._pool.call(s.index, "close", s.positions) for s in self._shares if s.away is None]
         wait(closing, PATIENCE)
+
+    def _finish(self) -> None:
+        self._draft.complete()
+        self._housekeeping.finish()
 
     def _keep_house(self) -> None:
         """Checkpoints and snapshots, as they fall due. The workers' sources are told of each checkpoint."""
         if self._draft.is_open:
             return
+        self._draft.complete()
         # What is served misses the events since the last settled round, so it leans less on the latest labels.
         self._trainer.model.set_age(self._age)
         self._housekeeping.run_due()
@@ -146,8 +152,11 @@ class Driver:
     def _round(self, shares: list[Share], stop: threading.Event) -> bool:
         """Returns whether a worker has more events waiting, or has ended its share."""
         began, self._number = time.monotonic(), self._number + 1
-        calls = self._send_orders(shares)
-        reports = self._gather(calls, stop)
+        seconds, events, batch_size = self._pace.for_each(len(self._shares), self._trainer.read)
+        # Taking over a large state and saving it may outlast a round. The workers then learn on until that is done.
+        order = Order(self._number, None, None, math.inf if self._is_taking_over else seconds, events, batch_size)
+        hurry_at, self._is_taking_over = began + seconds if self._is_taking_over else math.inf, False
+        reports = self._gather(self._send(order, shares), hurry_at, stop)
         usable = self._merge(shares, reports)
         failure = next((report.failure for _, report in usable if report.failure), None)
         if failure or self._draft.is_due or 0 < self._turns_until <= self._trainer.read:
@@ -156,7 +165,7 @@ class Driver:
         self._round_seconds += seconds
         self._merge_seconds += max(seconds - max((report.seconds for _, report in reports), default=seconds), 0.0)
         if failure:
-            self._housekeeping.finish()
+            self._finish()
             raise failure
         return any(report.full or report.ended for _, report in reports)
 
@@ -166,28 +175,28 @@ class Driver:
             self._base, self._serving = self._pool.broadcast(base), self._trainer.model.serving
         return self._base
 
-    def _send_orders(self, shares: list[Share]) -> dict[Future[Any], Share]:
-        seconds, events, batch_size = self._pace.for_each(len(self._shares), self._trainer.read)
+    def _send(self, order: Order, shares: list[Share]) -> dict[Future[Any], Share]:
         calls, base, common = {}, self._current_base(), None
         for share in shares:
             positions, dealt = None, list[object]()
             if share.receipt is None:
+                self._draft.complete()
                 common = common or self._pool.broadcast(self._partitions.common())
                 dealt = [common, self._partitions.held_by(share.index)]
-            if share.receipt is None or share.batch_size != batch_size:
-                share.open_anew(batch_size, self._sources)
+            if share.receipt is None or share.batch_size != order.batch_size:
+                share.open_anew(order.batch_size, self._sources)
                 positions = self._draft.positions
-            order = Order(self._number, share.receipt, positions, seconds, events, batch_size)
-            calls[self._pool.call(share.index, "learn", order, base, *dealt)] = share
+            own = order._replace(receipt=share.receipt, positions=positions)
+            calls[self._pool.call(share.index, "learn", own, base, *dealt)] = share
         return calls
 
-    def _gather(self, calls: dict[Future[Any], Share], stop: threading.Event) -> Reports:
-        """The reports that come in time. Once one worker's round is full, the others are told to end theirs."""
+    def _gather(self, calls: dict[Future[Any], Share], hurry_at: float, stop: threading.Event) -> Reports:
+        """The reports that come in time. Workers are told to end their rounds at `hurry_at`, or once one is full."""
         reports: dict[int, Report] = {}
         pending, deadline = dict(calls), time.monotonic() + self._pace.seconds
         # A worker is late only if it keeps another waiting.
         waiting = any(not (share.away or share.ended or share in calls.values()) for share in self._shares)
-        hurry_at, late_from, hurried = math.inf, deadline if waiting else math.inf, False
+        late_from, hurried = deadline if waiting else math.inf, False
         while pending:
             self._keep_house()  # Here, checkpoints and snapshots cost the workers no time.
             done, now = wait(pending, _GRACE / 2, FIRST_COMPLETED).done, time.monotonic()
@@ -201,9 +210,11 @@ class Driver:
                 else:
                     self._give_up(share, is_late=False)
             if not hurried and (now >= hurry_at or stop.is_set()):
-                hurried, late_from = True, min(late_from, now)
+                hurried = True
                 for share in pending.values():
                     self._pool.call(share.index, "hurry", self._number)
+            if stop.is_set() or (hurried and reports):
+                late_from = min(late_from, now)
             for call, share in list(pending.items()):
                 patience = 1.0 if stop.is_set() else share.patience * (_MORE_PATIENCE if share.owes_state else 1)
                 if now - late_from > PATIENCE * patience:
@@ -262,8 +273,11 @@ class Driver:
             return
         for share, call in calls.items():
             share.receipt = call.result().receipt
-        self._draft.settle({share.index: call.result().state for share, call in calls.items()}, began)
-        if self._trainer.evict_if_due():
+        self._draft.settle({s.index: call.result().state for s, call in calls.items()}, time.monotonic() - began)
+        self._is_taking_over = bool(calls)
+        if self._trainer.model.encoder.vocabulary.is_sweep_due:  # It renumbers the held events and the keys too.
+            self._draft.complete()
+            self._trainer.evict()
             self._base = None
         if was_open:
             events, self._told = self._trainer.model.events, False

@@ -117,7 +117,7 @@ class DriverPartitions(PartitionState):
         """Whether a merge has kept the numbers that the workers' state goes by. Only terms can be renumbered there."""
         own_terms = self._model.key_settings.key_categories if self._keys else 0
         numbers = (own for to in places for own in (to.columns, to.classes, to.slots[:own_terms]))
-        return not self.exists or all(np.array_equal(own, np.arange(len(own))) for own in numbers)
+        return not self.exists or len(places) < 2 or all(np.array_equal(own, np.arange(len(own))) for own in numbers)
 
     def take_over(self, handed: Mapping[int, State]) -> None:
         """From these workers, by their indexes."""

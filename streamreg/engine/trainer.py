@@ -211,12 +211,6 @@ class Trainer:
         self.scores.promotions = earlier.promotions
         return earlier
 
-    def evict_if_due(self) -> bool:
-        """For the driver, as workers evict no terms."""
-        if is_due := self.model.encoder.vocabulary.is_sweep_due:
-            self.evict()
-        return is_due
-
     def evict(self) -> None:
         """Let idle terms make way, in all that holds slots."""
         if (places := self.model.evict()) is not None:

@@ -12,10 +12,15 @@ import pytest
 
 from streamreg.cluster import draft, pace
 from streamreg.cluster.worker import Worker
+from streamreg.engine.handover import DriverPartitions
+from streamreg.engine.trainer import Trainer
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.run import run_job
+from streamreg.metrics.settings import MetricSettings
+from streamreg.models.model import Model
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError
+from streamreg_base.options import build
 from tests.cluster.clicks import JOB, Clicks
 from tests.cluster.threads import Threads, deal, measure, run_on, stopping_at, write_shares
 from tests.commands import read_lines
@@ -132,11 +137,14 @@ def test_topics_that_are_not_partitioned_alike_are_named(tmp_path, broker, caplo
     assert [one.value for one in snapshot.measures if one.labels == (("cause", "astray"),)] == [1]
 
 
-def test_held_events_of_the_release_have_no_partition_and_are_not_guessed_one(tmp_path):
-    from streamreg.engine.join.sharing import unplaced
-
-    join = read(Path(__file__).parents[1] / "checkpoints" / "v1" / "late-labels")["trainer"]["join"]
-    assert unplaced(join) >= len(join["rows"]["numbers"]) > 0
+def test_held_events_of_the_release_have_no_partition_and_are_not_guessed_one():
+    tree = read(Path(__file__).parents[1] / "checkpoints" / "v1" / "late-labels")
+    trainer = Trainer(Model.from_state(tree["model"]), build(MetricSettings, tree["trainer"]["metrics"]))
+    trainer.start(tree["trainer"])
+    held = trainer.join.counts()["held_events"]
+    assert len(DriverPartitions(trainer, workers=1).held_by(0)["rows"]["numbers"]) == held > 0
+    with pytest.raises(UsageError, match="from an earlier version, which did not note their partitions"):
+        DriverPartitions(trainer, workers=2)
 
 
 def sales(count, shops=30):
@@ -171,17 +179,15 @@ def test_keys_stay_within_their_limit(tmp_path):
     assert (counts["events"], counts["keys"]["count"]) == (3000, 50)
 
 
+def with_late_labels(events, delay):
+    """Each label is a record of its own, so many events after its event."""
+    records = [(n, event | {"y": None}) for n, event in enumerate(events)]
+    records += [(n + delay, {"n": event["n"], "y": event["y"]}) for n, event in enumerate(events)]
+    return [record for _, record in sorted(records, key=lambda own: own[0])]
+
+
 def test_lags_are_those_of_one_process_though_labels_are_late(tmp_path):
-    shares = [
-        [
-            record
-            for event, earlier in zip([*own, *[None] * 15], [*[None] * 15, *own], strict=True)
-            for record in (event and event | {"y": None}, earlier and {"n": earlier["n"], "y": earlier["y"]})
-            if record
-        ]
-        for own in deal(sales(3000), 3)
-    ]
-    folder, found = write_spread(tmp_path / "in", shares), []
+    folder, found = write_spread(tmp_path / "in", [with_late_labels(own, 15) for own in deal(sales(3000), 3)]), []
     options = {"by": "shop", "id": "n", "lag": "y:3", "rolling": "x:4", "batch_size": 100, "checkpoint_every": "300"}
     for name, legs in (("alone", [(None, None)]), ("shared", [(3, 1500), (None, 3000), (2, 4500), (3, None)])):
         for workers, stop_at in legs:
@@ -212,12 +218,55 @@ def test_classes_and_columns_that_workers_meet_at_once_keep_their_held_events(tm
     shares = []
     for own in "abc":
         events = [{"n": f"{own}{n}", "x": n % 7, own: n % 2 if n > 600 else None} for n in range(1200)]
-        labels = [{"n": event["n"], "y": own if event[own] else "plain"} for event in events]
-        shares.append(
-            [record for n in range(1300) for record in (*events[n : n + 1], *labels[max(n - 100, 0) : max(n - 99, 0)])]
-        )
+        shares.append(with_late_labels([event | {"y": own if event[own] else "plain"} for event in events], 100))
     with caplog.at_level(logging.INFO, "streamreg"):
         snapshot = run_on(Threads, write_spread(tmp_path / "in", shares), id="n", model="softmax")
     assert "All workers go back" in caplog.text and snapshot.counts["events"] == 3600
     weights = snapshot.description()["weights"]
     assert all(max(weights, key=lambda label: weights[label][own]) == own for own in "abc")
+
+
+def test_held_events_and_keys_follow_their_terms_through_evictions(tmp_path):
+    folder = write_spread(tmp_path / "in", Clicks(VIEWS, partitions=3).files())
+    options = JOB | {"time": "t", "max_categories": 240, "key_categories": 8, "checkpoint_every": "600"}
+    description = run_on(Threads, folder, **options, checkpoint=str(tmp_path / "state")).description()
+    assert description["events"] == VIEWS and description["terms"]["evictions"] > 100
+    latest = [(ad, description["weights"][f"ad=a{ad}"]) for ad in range(270, 305)]
+    assert [ad for ad, weight in latest if (weight > 0) != ad % 2] == []
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["labels at once", "late labels"])
+def test_bins_and_crosses_are_chosen_once_for_all_workers(tmp_path, late):
+    """Each file has a third of the range of `x`, and its columns in another order."""
+    rng, shares = np.random.default_rng(0), []
+    for third in range(3):
+        x, z, kind, size = third + rng.random(2000), rng.normal(size=2000), *rng.integers(0, 3, (2, 2000))
+        y = 3 * (x % 1 > 0.5) + 4 * (kind == size) + 0.1 * rng.normal(size=2000)
+        rows = zip(x.tolist(), z.tolist(), kind, size, y.tolist(), strict=True)
+        events = [{"x": x, "z": z, "kind": f"k{kind}", "size": f"s{size}", "y": y} for x, z, kind, size, y in rows]
+        events = [dict(sorted(own.items(), reverse=third == 1)) | {"n": f"{third}-{n}"} for n, own in enumerate(events)]
+        shares.append(with_late_labels(events, 300) if late else events)
+    folder, options = write_spread(tmp_path / "in", shares), {"id" if late else "ignore": "n"}
+    snapshot = run_on(Threads, folder, expand=True, bins="x", **options)
+    choice = snapshot.model.encoder.expansion.choice
+    assert {"kind=", "size="} in map(set, choice.crosses)
+    edges = next(own.edges for own in choice.bins if (own.column, own.level) == ("x", 64))
+    assert edges == pytest.approx(np.arange(1, 64) * 3 / 64, abs=0.35)
+    assert snapshot.counts["events"] == 6000 and snapshot.summary()["rolling"]["r2"] > 0.8
+
+
+def test_events_and_labels_are_shaped_and_offsets_are_held(tmp_path, broker):
+    topics, rng = (broker.topic(2), broker.topic(2)), np.random.default_rng(0)
+    x, base = rng.normal(size=(2, 1500)).tolist()
+    views = [{"data": {"n": n, "root": x[n], "base": 5 * base[n], "test": n % 10 == 0}} for n in range(1500)]
+    labels = [
+        {"paid": {"of": n, "cents": 100 * (5 * base[n] + 2 * x[n] ** 2), "void": n % 7 == 0}} for n in range(1500)
+    ]
+    for topic, records in zip(topics, (views, labels), strict=True):
+        broker.produce(topic, records)
+    options = {"unwrap": "data", "derive": ["x=root*root"], "where": "NOT test", "offset": "base", "features": "x"}
+    options |= {"labels_unwrap": "paid", "labels_derive": ['n="of"', "y=cents/100"], "labels_where": "NOT void"}
+    options |= {"id": "n", "labels": broker.url(topics[1]), "until_end": True, "checkpoint": str(tmp_path / "state")}
+    description = run_on(Threads, broker.url(topics[0]), workers=2, **options).description()
+    assert description["events"] == sum(n % 10 > 0 and n % 7 > 0 for n in range(1500))
+    assert description["weights"]["x"] == pytest.approx(2, abs=0.02)
