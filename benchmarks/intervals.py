@@ -160,7 +160,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", default=["0", "24", "500", "saved"], help="default: all")
     parser.add_argument("--streams", nargs="+", metavar="NAME", help="default: all")
     parser.add_argument("--interval", type=float, default=0.9, metavar="P")
-    parser.add_argument("--seed", type=int, default=1, help="of the generated streams")
+    parser.add_argument("--seed", type=int, default=11, help="of the generated streams")
     arguments = parser.parse_args()
     titles = [{"0": "At once", "saved": "Saved"}.get(case, f"{case} late") for case in arguments.cases]
     print(f"| Stream | {' | '.join(titles)} |\n|{' --- |' * (1 + len(titles))}")

@@ -117,9 +117,7 @@ class Snapshot:
 
     @functools.cached_property
     def standard_errors(self) -> Floats | None:
-        """The window tells the errors' variance, once the first events have left it."""
-        is_settled = self.lasting_scoreboard.events >= 2 * self.window
-        return standard_errors(self.model, self.lasting["rolling"].get("mse") if is_settled else None)
+        return standard_errors(self.model, self.lasting_scoreboard)
 
     def summary(self) -> dict[str, Any]:
         """What `run --json` prints."""

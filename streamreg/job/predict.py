@@ -146,11 +146,11 @@ def predict_source(
             if evaluator:
                 evaluator.add(delivery, targets, encoded, predicted, faults)
             if evaluator and ANOMALIES in places:
-                found = anomalies_among(
+                far = anomalies_among(
                     model, dataclasses.replace(encoded, targets=targets[encoded.index]), predicted, delivery
                 )
-                outputs.write_anomalies(found)
-                counts.anomalies += len(found)
+                outputs.write_anomalies(far)
+                counts.anomalies += len(far)
             reasons, repeats = Counter(fault.reason for fault in faults), len(batch) - len(faults) - len(encoded.index)
             skipped = Counter(batch.skipped)
             counts.add(Counts(len(batch), len(encoded.index), repeats, 0, len(predicted.bounded), reasons, skipped))

@@ -215,8 +215,10 @@ class Model:
     def set_age(self, events: float) -> None:
         """Predict as for a state that is so many events old: 0 for the live θ, infinity for the lasting one."""
         self.is_live = events == 0
-        for part in (*self.learners.values(), *self.intervals.values()):
-            part.set_age(events)
+        for learner in self.learners.values():
+            learner.set_age(events)
+        for intervals in self.intervals.values():
+            intervals.set_age(events)
         for name, trees in self.trees.items():
             trees.follow_age(self.learners[name])
 
@@ -473,8 +475,9 @@ class Model:
             deviations[: uninformed if keeps_variances(learner.settings) else None] = math.nan
         if intervals := self.intervals.get(name):
             intervals.reserve(len(self.keys.directory) if self.keys else 0)
-            table, rows = memos(_interval_memos(name), intervals.memo_size) if memos else (None, None)
-            context = context._replace(memos=table, memo_rows=rows)
+            if memos:
+                table, rows = memos(_interval_memos(name), intervals.memo_size)
+                context = context._replace(memos=table, memo_rows=rows)
             outputs, lasting = intervals.learn(outputs, targets, batch.weights, context, uninformed)
             return Predictions(outputs, flags, lasting, deviations=deviations)
         lasting = lasting.take(flagged(flags, LASTING), axis=0)

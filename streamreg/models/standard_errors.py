@@ -6,23 +6,37 @@ import numpy as np
 
 from streamreg.learners.linear import LinearLearner
 from streamreg.learners.uncertainty.weights import online_errors
-from streamreg.metrics.totals import ratio
+from streamreg.metrics.regression import SQUARED
+from streamreg.metrics.scoreboard import Scoreboard
+from streamreg.metrics.totals import WEIGHT, ratio
 from streamreg.models.model import Model
 from streamreg.models.weights import by_label, feature_names
 from streamreg_base.rows import Floats
 
+_FEWEST_ERRORS = 50
 
-def standard_errors(model: Model, variance: float | None = None) -> Floats | None:
-    """The intercept and then the features, by outputs. NaN is none. `variance` is that of a regression's errors.
+
+def standard_errors(model: Model, lasting: Scoreboard) -> Floats | None:
+    """The intercept and then the features, by outputs. NaN is none. `lasting` has the lasting θ's scores.
 
     A learner that started from other weights does not know how the events behind those were correlated.
     """
     if model.fit:
         return model.fit["standard_errors"] if model.fit["events"] == model.events else None
-    if model.blank_at.get(model.serving) != 0 or not isinstance(model.learner, LinearLearner):
+    if model.blank_at.get(model.serving) != 0 or model.trees or not isinstance(model.learner, LinearLearner):
         return None
-    found = online_errors(model.learner, model.events, variance)
+    variance = _later_variance(lasting) if model.settings.task == "regression" else 1.0
+    found = online_errors(model.learner, model.events, variance) if variance else None
     return None if found is None else np.append(found, np.full(model.learner.terms, np.nan))[:, None]
+
+
+def _later_variance(board: Scoreboard) -> float | None:
+    """Of the errors in the window, but for the stream's first half, when θ was still far off."""
+    records = board.window.rows()
+    records = records[max(len(records) - board.events // 2, 0) :]
+    if len(records) < _FEWEST_ERRORS:
+        return None
+    return ratio(records[:, SQUARED] @ records[:, WEIGHT], records[:, WEIGHT].sum())
 
 
 def errors_by_name(model: Model, errors: Floats | None) -> dict[str, Any]:

@@ -4,16 +4,19 @@ import copy
 import math
 import pickle
 import threading
+from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
 
 import streamreg
+from streamreg.engine.snapshot import Snapshot
 from streamreg.job.fit import fit_job
 from streamreg.job.fit_options import FIT_GROUPS
 from streamreg.job.options import Options
 from streamreg.server.predict import answer
+from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError
 from tests.cluster.threads import Threads, deal, run_on, write_shares
 from tests.commands import read_lines
@@ -137,3 +140,15 @@ def test_the_option_may_be_added_changed_and_dropped_on_resuming(tmp_path):
 def test_refusals(tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
         written(tmp_path, EVENTS[:5], **options)
+
+
+def test_a_model_of_format_1_has_no_errors_until_it_learns_with_the_option():
+    tree = read(Path(__file__).parents[1] / "checkpoints" / "v1" / "linear")
+    assert (tree["model"]["intervals"], tree["trainer"]["anomalies"], tree["trainer"]["counts"]["anomalies"]) == (
+        {},
+        None,
+        0,
+    )
+    assert Snapshot.from_checkpoint(tree).standard_errors is None
+    tree["model"]["learners"]["main"]["settings"]["interval"] = 0.9
+    assert not Snapshot.from_checkpoint(tree).model.intervals["main"].state()["arrays"]["labels"]

@@ -67,6 +67,10 @@ def test_no_standard_errors_where_they_would_be_wrong(tmp_path):
     assert errors_in(run(write_jsonl(tmp_path / "few.jsonl", events[:30]))) is None
     assert errors_in(run(write_jsonl(tmp_path / "words.jsonl", make_events(1000)))) is None
     assert errors_in(run(write_jsonl(tmp_path / "in.jsonl", events), optimizer="rls", forgetting=0.99)) is None
+    late = {900 + 20 * n: 0.05 * 2**n for n in range(4)}
+    wild = [event | {"c": late.get(n, event["c"])} for n, event in enumerate(events)]
+    found = errors_in(run(write_jsonl(tmp_path / "wild.jsonl", wild)))
+    assert [error is None for error in found] == [True, False, False, True]
     twins = errors_in(
         run(write_jsonl(tmp_path / "twins.jsonl", [event | {"twin": 2 * event["a"]} for event in events]))
     )

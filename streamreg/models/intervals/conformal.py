@@ -39,10 +39,6 @@ class Intervals:
         self._resize(1, {})
         read_reaches(s.address)
 
-    @property
-    def has_errors(self) -> bool:
-        return bool(self._struct.labels)
-
     def reserve(self, keys: int) -> None:
         """Before the first label of each of these keys."""
         s = self._struct

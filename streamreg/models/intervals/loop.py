@@ -75,8 +75,8 @@ def _row_of(state: IntervalState, key_slots: NDArray[np.int32], i: int) -> int:
 
 @jitable
 def _magnitude(prediction: float) -> int:
-    exponent = (np.float64(prediction).view(np.int64) >> 52) - 1023
-    return int(min(max(exponent + MAGNITUDES // 2, 0), MAGNITUDES - 1))
+    exponent = int(np.float64(prediction).view(np.int64) >> 52) - 1023
+    return min(max(exponent + MAGNITUDES // 2, 0), MAGNITUDES - 1)
 
 
 @jitable

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import types
+from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic
 
 from streamreg_base.compiled import jitable
@@ -23,7 +24,7 @@ def _vector_of(_: Any, items: Any) -> Any:
             vector = builder.insert_element(vector, builder.extract_value(values[0], at), place)
         return vector
 
-    return VECTOR(types.UniTuple(types.float64, WIDTH)), emit
+    return VECTOR(UniTuple(types.float64, WIDTH)), emit
 
 
 def _item(_: Any, vector: Any, at: Any) -> Any:

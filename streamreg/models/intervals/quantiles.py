@@ -75,7 +75,7 @@ def _quantile(state: IntervalState, group: int, side: int, beyond: float) -> flo
         bins = floats(histogram + octave)
         for at in range(WIDTH - 1, -1, -1):
             if bins[at] >= beyond:
-                return (1 + (at + 1 - beyond / bins[at]) / WIDTH) * (1 << octave) * 2.0**LEAST_OCTAVE
+                return float(1 + (at + 1 - beyond / bins[at]) / WIDTH) * (1 << octave) * 2.0**LEAST_OCTAVE
             beyond -= bins[at]
         return (1 << octave) * 2.0**LEAST_OCTAVE
     return 0.0
