@@ -55,7 +55,11 @@ def run(source, **options):
 
 def learned(snapshot):
     """All that must not depend on batches, formats or restarts."""
-    return {key: value for key, value in snapshot.description().items() if key not in ("positions", "lines", "skipped")}
+    return {
+        key: value
+        for key, value in snapshot.description().items()
+        if key not in ("positions", "lines", "skipped", "encoding")
+    }
 
 
 def without_places(lines):

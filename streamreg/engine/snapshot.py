@@ -13,6 +13,7 @@ import numpy as np
 from streamreg.engine.commit import Progress
 from streamreg.engine.scorekeeper import SERVED
 from streamreg.engine.trainer import Trainer
+from streamreg.features.encode.description import describe_encoding
 from streamreg.metrics.scoreboard import Scoreboard, Scores
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.keys.models import Key
@@ -138,6 +139,7 @@ class Snapshot:
         positions = {role: dict(position) for role, position in self.positions.items()}
         description: dict[str, Any] = describe(self.model, key) | self.summary() | {"positions": positions}
         description |= errors_by_name(self.model, self.standard_errors)
+        description["encoding"] = describe_encoding(self.model.encoder, self.model.learner.terms)
         if (keys := self.model.keys) and key is None:
             description["keys"]["busiest"] = [one._asdict() for one in keys.busiest(LISTED_KEYS)]
         elif keys:

@@ -56,9 +56,10 @@ def _of_key(model: Model, found: Coefficients, slots: Integers, key_slot: int) -
 
 
 def describe(model: Model, key: str | None = None) -> dict[str, Any]:
-    """With `fill` for missing numbers, these reproduce a prediction by hand, unless there are trees."""
+    """With the encoding, these reproduce a prediction, unless there are trees."""
     description: dict[str, Any] = {"events": model.events, "model": model.learner.settings.model}
     description["target"] = model.features.target
+    description["link"] = "softmax" if model.settings.task == "multiclass" else model.settings.link.split("-")[0]
     if model.features.offset is not None:
         description["offset"] = model.features.offset
     if model.encoder.classifies:
@@ -66,6 +67,7 @@ def describe(model: Model, key: str | None = None) -> dict[str, Any]:
     if model.settings.task == "binary":
         positive = model.encoder.classes.positive
         description["positive"] = model.labels[positive] if positive < len(model.labels) else None
+        description["threshold"] = model.settings.threshold
     if model.settings.task == "regression":
         description["bounds"] = dict(zip(("lower", "upper"), bounds(model), strict=True))
     if model.serving in model.trees:

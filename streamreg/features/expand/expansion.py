@@ -51,6 +51,7 @@ class Tables(NamedTuple):
     """Each name's family."""
     columns: int
     """The number of columns when these were made."""
+    factors: list[Factor]
 
 
 class Expansion:
@@ -209,6 +210,29 @@ class Expansion:
         places = self.tables().places
         return [TIMES in name or name in places for name in names]
 
+    @property
+    def factors(self) -> list[Factor]:
+        """The numbers that are crossed with terms."""
+        return self.tables().factors
+
+    def sides(self) -> list[list[dict[str, Any]]]:
+        """The terms on both sides of each cross: by their column's `pattern`, their `prefix`, or their `names`."""
+        tables = self.tables()
+
+        def declared(pattern: str, rule: int, bit: int) -> dict[str, Any]:
+            names = [name for name, family in tables.places.items() if int(tables.rules[family, rule]) >> bit & 1]
+            return {"pattern": pattern, "names": names}
+
+        def chosen(field: Field) -> dict[str, Any]:
+            if isinstance(field, str):
+                return {"prefix": field}
+            return {"names": [field.name] if isinstance(field, Factor) else field.names}
+
+        crosses = enumerate(self._settings.crosses)
+        return [[declared(first, WANTS, bit), declared(second, IS, bit)] for bit, (first, second) in crosses] + [
+            list(map(chosen, cross)) for cross in self.choice.crosses
+        ]
+
     def tables(self) -> Tables:
         if self._tables is None or self._tables.columns != len(self._dense.places):
             self._tables = self._make_tables()
@@ -277,7 +301,9 @@ class Expansion:
         families = families_of(names)
         keys = np.where([bool(name) for name in names], finish(families.seeds), np.uint64(0))  # type: ignore[arg-type]
         derivations = Derivations(np.array(table, np.int64).reshape(-1, 4), np.array(bounds, float), keys)
-        return Tables(derivations, families, np.array(rules, np.uint64).reshape(-1, 3), known, len(places))
+        return Tables(
+            derivations, families, np.array(rules, np.uint64).reshape(-1, 3), known, len(places), list(factors)
+        )
 
 
 def _declared_rule(column: str, crosses: tuple[tuple[str, ...], ...]) -> tuple[int, int]:
