@@ -14,16 +14,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.features.read.categories import entry_terms
-from streamreg.features.read.events import Events, range_faults
+from streamreg.features.read.events import Events
 from streamreg.features.read.plan import order_of
 from streamreg.features.read.raw import RawColumns
 from streamreg.features.read.terms import Terms, families_of, merge, starts_of
 from streamreg.features.roles import PLAIN, SPARSE, Roles
 from streamreg_base.amounts import needs_mark
-from streamreg_base.arrays import strings, to_arrow
+from streamreg_base.arrays import strings, texts_of, to_arrow
 from streamreg_base.cells import MISSING, NUMBER, WORD, ParsedCells, read_cells
+from streamreg_base.compiled import compiled
 from streamreg_base.errors import quoted
-from streamreg_base.rows import MAX_MAGNITUDE, Integers
+from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ MAX_WATCHED = 1024
 HUGE = 1e20
 """Among words, a number this large is one of them, such as `Infinity` or `12e87`."""
 _WORD_LENGTH = 40
+_ZERO, _E = b"0e"
 _HEX_WORD = re.compile(r"(?=.*\d)[0-9a-fA-F]{4,}")
 _HEX_NUMBER = re.compile(r"[0-9eE]{4,}(\.0+)?")
 _HEX_OVERFLOW = re.compile(r"(?=.{8})\d+[eE]\d+")
@@ -126,7 +128,7 @@ class ColumnTypes:
         numeric = {*events.names, *(name for entries in events.entries for name in entries.names)}
         if teaches is not None:
             self._watch(raw, teaches)
-        overflowing = {name for _, name, _ in events.too_large}
+        overflowing = {name for name, _ in events.too_large}
         chosen = {name for name in self.categorical if raw.words.get(name, 0) < len(events)} | overflowing
         for name in self.first_values.keys() & {*numeric, *raw.words}:
             known = self.first_values[name]
@@ -137,7 +139,19 @@ class ColumnTypes:
         for name in sorted(chosen, key=order_of):
             if self._roles.kind(name) in (PLAIN, SPARSE):
                 rows, text = raw.cells(name)
-                if len(places := self._categories(name, rows, text, teaches, early)):
+                known = self.of(name)
+                if (
+                    known.numbers >= ENOUGH
+                    and name in events.names
+                    and raw.is_plain(name)
+                    and name not in self.categorical
+                ):
+                    numbers = events.numbers[:, events.names.index(name)]  # Nothing more is learned of the column.
+                    places = np.flatnonzero(numbers == numbers)
+                    places = _words_among(text, places, np.abs(numbers[places]), [known], np.zeros_like(places))
+                else:
+                    places = self._categories(name, rows, text, teaches, early)
+                if len(places):
                     found[name] = rows[places], text.take(to_arrow(places))
         if early.any():
             self._count_early(events, early)
@@ -198,14 +212,7 @@ class ColumnTypes:
         if name in self.categorical:
             return np.flatnonzero((kinds != WORD) & (self._read(text, declared=True).kinds[:, 0] != MISSING))
         places = np.flatnonzero(kinds == NUMBER)
-        before, sizes = np.searchsorted(steps, places), sizes[places]
-        verdicts = np.array([(known.holds_words, known.holds_hex, known.holds_codes) for known in history])
-        among_words, among_hex, among_codes = verdicts[before].T
-        is_word = among_words & (sizes >= HUGE)
-        doubts = (_HEX_NUMBER, among_hex), (_CODE_NUMBER, among_codes), (_HEX_OVERFLOW, sizes > MAX_MAGNITUDE)
-        for pattern, doubtful in doubts:
-            is_word[doubtful] |= np.array([bool(pattern.fullmatch(c)) for c in _spelled(text, places[doubtful])], bool)
-        return places[np.flatnonzero(is_word)]
+        return _words_among(text, places, sizes[places], history, np.searchsorted(steps, places))
 
     def _learn(
         self, name: str, text: pa.StringArray, kinds: NDArray[np.uint8], early: Mask, history: list[FirstValues]
@@ -271,6 +278,35 @@ def _warn_of_unread_numbers(name: str, before: tuple[str, ...], words: tuple[str
         )
 
 
+def _words_among(
+    text: pa.StringArray, places: Integers, sizes: Floats, history: list[FirstValues], before: Integers
+) -> Integers:
+    """Which of these numbers are words. `before` says which of `history` was known of the column before each."""
+    verdicts = np.array([(known.holds_words, known.holds_hex, known.holds_codes) for known in history])
+    among_words, among_hex, among_codes = verdicts[before].T
+    is_word = among_words & (sizes >= HUGE)
+    if among_hex.any():
+        _mark_plain_hex(*texts_of(text), places, among_hex.copy(), is_word)
+    doubts = (_HEX_NUMBER, among_hex), (_CODE_NUMBER, among_codes), (_HEX_OVERFLOW, sizes > MAX_MAGNITUDE)
+    for pattern, applies in doubts:
+        if (doubtful := applies & ~is_word).any():
+            is_word[doubtful] = [bool(pattern.fullmatch(cell)) for cell in _spelled(text, places[doubtful])]
+    return places[np.flatnonzero(is_word)]
+
+
+@compiled
+def _mark_plain_hex(
+    data: NDArray[np.uint8], offsets: NDArray[np.int32], places: Integers, among_hex: Mask, is_word: Mask
+) -> None:
+    """A quick way to most that `_HEX_NUMBER` matches, as one id in twenty is written like a number."""
+    for at in range(len(places)):
+        start, end = offsets[places[at]], offsets[places[at] + 1]
+        is_hex = among_hex[at] and end - start >= 4
+        for byte in data[start:end]:
+            is_hex &= (_ZERO <= byte <= _ZERO + 9) | (byte | 0x20 == _E)
+        is_word[at] |= is_hex
+
+
 def _spelled(text: pa.StringArray, places: Integers) -> list[str]:
     cells = text.take(to_arrow(places)).view(pa.binary()).to_pylist()
     return [cell.decode(errors="replace").strip() for cell in cells]
@@ -290,6 +326,6 @@ def _make_categories(events: Events, found: dict[str, tuple[Integers, pa.StringA
                 events.entries[at] = events.entries[at]._replace(rows=own[kept], which=which[kept], values=values[kept])
     events.terms = merge(parts, len(events))
     if events.too_large:
-        cells = {(row, name) for name, (rows, _) in found.items() for row in rows.tolist()}
-        withdrawn = set(range_faults([own for own in events.too_large if own[:2] in cells]))
+        made = {name: set(rows.tolist()) for name, (rows, _) in found.items()}
+        withdrawn = {fault for name, fault in events.too_large if fault.row in made.get(name, ())}
         events.faults = [fault for fault in events.faults if fault not in withdrawn]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -71,8 +71,8 @@ class Events:
     """None without `--offset`. NaN only for a rejected row, or for a label that is to be joined to its event."""
     repeats: NDArray[np.bool_] | None = None
     """The rows that `--unique` passes over. They are neither accepted nor rejected."""
-    too_large: Sequence[tuple[int, str, float]] = ()
-    """The row, name and value of each feature that is out of range. Each has its fault."""
+    too_large: Sequence[tuple[str, Fault]] = ()
+    """The name of each feature that is out of range, and its fault among `faults`."""
     raw: RawColumns | None = None
     """Kept until the encoder has corrected the events by what it knows of their columns."""
     lagged: Floats | None = None
@@ -127,7 +127,7 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
         if role := next((r for r in roles.spellings([name]) if r not in unread), ""):
             faults.append(Fault(row, "not_one_value", f"{role.split()[0]} {quoted(name)} is a list, not one value"))
     too_large = _out_of_range(values)
-    faults += range_faults(too_large)
+    faults += [fault for _, fault in too_large]
 
     def numbers_of(role: str, least: float) -> Floats:
         name = settings.roles.get(role) or plan.roles[role][0]
@@ -174,13 +174,6 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
 
 def has_label(targets: Floats | Identifiers) -> NDArray[np.bool_]:
     return np.asarray(targets.keys != 0 if isinstance(targets, Identifiers) else ~np.isnan(targets))
-
-
-def range_faults(too_large: Sequence[tuple[int, str, float]]) -> list[Fault]:
-    return [
-        Fault(row, "out_of_range", f"{quoted(name)} is {value:g}, beyond the limit of ±{MAX_MAGNITUDE:g}")
-        for row, name, value in too_large
-    ]
 
 
 def _with_composed_names(batch: Batch) -> Batch:
@@ -241,18 +234,23 @@ def _read_lagged(batch: Batch, roles: Roles) -> Floats:
     return found
 
 
-def _out_of_range(values: Values) -> list[tuple[int, str, float]]:
-    def found() -> Iterator[tuple[int, str, float]]:
-        for cell in _too_large(values.numbers):
-            row, column = divmod(cell, len(values.names))
-            yield row, values.names[column], values.numbers[row, column]
-        for names, rows, which, numbers in values.entries:
-            yield from ((rows[at], names[which[at]], numbers[at]) for at in _too_large(numbers))
-        terms = values.terms
-        for term in _too_large(terms.values) if values.maps else ():
-            yield int(np.searchsorted(terms.starts, term, side="right")) - 1, terms.name(term), terms.values[term]
-
-    return sorted((int(row), name, float(value)) for row, name, value in found())
+def _out_of_range(values: Values) -> list[tuple[str, Fault]]:
+    """Among hexadecimal ids about one in a hundred is such a number, until `ColumnTypes` finds it to be a word."""
+    found: list[tuple[int, str, float]] = []
+    if cells := _too_large(values.numbers):
+        rows, columns = np.divmod(cells, len(values.names))
+        sizes = values.numbers[rows, columns].tolist()
+        found += zip(rows.tolist(), map(values.names.__getitem__, columns.tolist()), sizes, strict=True)
+    for names, rows, which, numbers in values.entries:
+        found += ((int(rows[at]), names[which[at]], float(numbers[at])) for at in _too_large(numbers))
+    terms = values.terms
+    for term in _too_large(terms.values) if values.maps else ():
+        found.append((int(np.searchsorted(terms.starts, term, side="right")) - 1, terms.name(term), terms.values[term]))
+    shown, limit = {name: quoted(name) for name in {name for _, name, _ in found}}, f"±{MAX_MAGNITUDE:g}"
+    return [
+        (name, Fault(row, "out_of_range", f"{shown[name]} is {value:g}, beyond the limit of {limit}"))
+        for row, name, value in sorted(found)
+    ]
 
 
 def _too_large(values: Floats) -> list[int]:

@@ -19,6 +19,10 @@ class RawColumns:
         self.categorical = plan.dictionaries
         """The columns that the format declares categorical."""
 
+    def is_plain(self, name: str) -> bool:
+        """Whether a column has one cell in each row, and none in a map."""
+        return name in self._plan.single_valued and name not in self._nested
+
     def cells(self, name: str) -> tuple[Integers, pa.StringArray]:
         """The rows, in order, in which a column may have a value; and its text there."""
         parts = list(self._nested.get(name, ()))
