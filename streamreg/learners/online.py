@@ -38,6 +38,9 @@ def keeps_variances(settings: ModelSettings) -> bool:
     return settings.learner in ("experts", "newton")
 
 
+_LEAP_TERMS = 1 << 19
+
+
 def within(array: Floats, limit: float) -> bool:
     """Whether every item is a number within ± limit. It copies nothing."""
     return bool(-limit <= array.min(initial=0) and array.max(initial=0) <= limit)
@@ -52,9 +55,11 @@ class Capacity(NamedTuple):
         """Room for at least this much. What has to grow grows by a good part, so that copying is amortised."""
         if width <= self.width and terms <= self.terms and outputs <= self.outputs:
             return self
+        # Room for terms takes no memory until it is used, so it can grow in leaps.
+        more_terms = max(terms, self.terms * 2, min(16 * terms, _LEAP_TERMS // max(outputs, 1)))
         return Capacity(
             self.width if width <= self.width else padded(max(width, self.width * 5 // 4)),
-            min(self.terms if terms <= self.terms else max(terms, self.terms * 2), most_terms),
+            min(self.terms if terms <= self.terms else more_terms, most_terms),
             self.outputs if outputs <= self.outputs else max(outputs, self.outputs * 5 // 4),
         )
 

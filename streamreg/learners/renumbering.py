@@ -1,8 +1,10 @@
 """Follows the terms to their new slots, after some were evicted. `places` has each old slot's new one, or -1."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from streamreg.learners.state.fields import Axis, Struct
@@ -19,16 +21,33 @@ def moves_of(places: Integers, size: int) -> tuple[Integers, Integers]:
 
 
 def renumber_fields(struct: Struct, axis: Axis, places: Integers) -> None:
-    """Those that begin with this axis. A slot is all zeros if it is free, or if its term had no room before."""
+    """Those of this interleaved axis. A slot is all zeros if it is free, or if its term had no room before."""
     size = struct.size_of(axis)
     slots, sources = moves_of(places, size)
     is_known = (sources >= 0) & (sources < size)
     targets, sources, freed = slots[is_known], sources[is_known], slots[~is_known]
-    for name, field in struct.fields.items():
-        if field.axes[:1] == (axis,):
-            by_slot = getattr(struct, name)
-            by_slot[targets] = by_slot[sources]
-            by_slot[freed] = 0
+    overlaps = len(targets) and targets.max() >= sources.min()  # Never after a sweep, whose last terms fill the gaps.
+    for records in _records(struct, axis):
+        _copy_records(records.copy() if overlaps else records, sources, records, targets)
+        records[freed] = 0
+
+
+@compiled
+def _copy_records(source: Floats, sources: Integers, target: Floats, targets: Integers) -> None:
+    for move in range(len(sources)):
+        old, new = source[sources[move]], target[targets[move]]
+        for at in range(len(old)):
+            new[at] = old[at]
+
+
+def _records(struct: Struct, axis: Axis) -> Iterator[Floats]:
+    """For each group of fields that lie side by side, a row for each slot. So each slot's memory is fetched once."""
+    fields = {name: field for name, field in struct.fields.items() if field.axes[:1] == (axis,)}
+    for group in dict.fromkeys(field.group for field in fields.values()):
+        arrays = [struct.room(name) for name, field in fields.items() if field.group == group]
+        first = min(arrays, key=lambda array: array.ctypes.data)
+        stride = first.strides[0]
+        yield as_strided(first, (struct.size_of(axis), stride // first.itemsize), (stride, first.itemsize))
 
 
 def renumber_rows(starts: Integers, slots: NDArray[Any], values: Floats, places: Integers) -> None:

@@ -7,7 +7,18 @@ from numpy.typing import NDArray
 
 from streamreg.features.read.terms import CROSS, CROSS_GROUP, FAMILY, FIRST, LAST, TIMES, TermArrays
 from streamreg_base.compiled import compiled, i64, jitable, u64
-from streamreg_base.hash_table import ABSENT, Table, fetch, find, index_at, index_if_first, is_empty, prefetch_item, put
+from streamreg_base.hash_table import (
+    ABSENT,
+    Table,
+    fetch,
+    find,
+    index_at,
+    index_if_first,
+    is_empty,
+    prefetch_item,
+    put,
+    remove,
+)
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats, Integers
 
@@ -219,6 +230,17 @@ def look_up(table: Table, keys: Keys, slots: Integers) -> None:
     for at in range(len(keys)):
         fetch(table, keys[min(at + i64(_AHEAD), len(keys) - 1)])
         slots[at] = index_at(table, find(table, keys[at]))
+
+
+@compiled
+def move_keys(table: Table, keys: Keys, slots: Integers, places: Integers) -> None:
+    """Give the keys of these slots their new places, or remove those that have none."""
+    for at in range(len(slots)):
+        fetch(table, keys[slots[min(at + i64(_AHEAD), len(slots) - 1)]])
+        if places[slots[at]] == ABSENT:
+            remove(table, keys[slots[at]], slots[at])
+        else:
+            put(table, find(table, keys[slots[at]]), keys[slots[at]], places[slots[at]])
 
 
 @compiled

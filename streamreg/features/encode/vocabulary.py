@@ -14,7 +14,7 @@ from streamreg.features.read.terms import CROSS_GROUP, GROUPS, SPARSE_GROUP, Ter
 from streamreg.features.roles import TEXT, Roles
 from streamreg_base.arrays import with_room
 from streamreg_base.errors import UsageError, listing
-from streamreg_base.hash_table import room_of, table_of
+from streamreg_base.hash_table import Table, room_of, table_of
 from streamreg_base.hashing import NAMED, Keys
 from streamreg_base.rows import Floats, Integers
 
@@ -42,7 +42,7 @@ class Vocabulary:
         self._counts, self._group_counts = np.zeros(at.EVICTED + 1, np.int64), np.zeros(GROUPS, np.int64)
         self._counts[[at.DUE_AT, at.FAIR_SHARE]] = NEVER
         self._warned: set[int] = set()
-        self._index()
+        self._hold(self.state())
 
     def __len__(self) -> int:
         return self._counts.item(at.SLOTS)
@@ -131,7 +131,8 @@ class Vocabulary:
             return None
         kept, places = closed_up(size, evicted), np.full(size, -1)
         places[kept] = np.arange(len(kept))
-        self._take(self.state(), kept)
+        at.move_keys(self._table, self._keys, np.flatnonzero(places != np.arange(size)), places)
+        self._hold(_taken(self.state(), kept), self._table)
         return places
 
     def state(self) -> State:
@@ -147,12 +148,15 @@ class Vocabulary:
         }
 
     def restore(self, state: State) -> None:
-        for name, array in state.items():
-            setattr(self, f"_{name}", array.copy())
-        self._index()
+        self._hold({name: array.copy() for name, array in state.items()})
 
-    def _index(self) -> None:
-        self._table, self._buckets = table_of(self.keys, 0), np.zeros(at.bucket_count(self.limit) + 1, np.int32)
+    def _hold(self, state: State, table: Table | None = None) -> None:
+        """Take over a state's arrays, and the table of its keys if there is one."""
+        self._keys, self._groups, self._usage = (state[name] for name in _BY_SLOT)
+        self._name_ends, self._name_data = state["name_ends"], state["name_data"]
+        self._counts, self._group_counts = state["counts"], state["group_counts"]
+        self._table = table_of(self.keys, 0) if table is None else table
+        self._buckets = np.zeros(at.bucket_count(self.limit) + 1, np.int32)
         slots = np.flatnonzero(self.keys < NAMED)
         self._buckets[self.keys[slots]] = slots + 1
 
@@ -176,7 +180,7 @@ class Vocabulary:
         if not fits.all() or any(own["counts"][at.DUE_AT] != NEVER for own in states):
             counts[at.DUE_AT] = counts[at.SWEPT_AT] + at.patience(self.limit)
         whole["usage"][known:], clock = 0, self._counts[at.CLOCK]
-        self._take(whole, np.append(np.arange(known), np.sort(new[fits])))
+        self._hold(_taken(whole, np.append(np.arange(known), np.sort(new[fits]))))
         places, uses = [self.slots_of(own["keys"]) for own in states], self._usage & MOST_USES
         earlier = uses.copy()
         for own, slots in zip(states, places, strict=True):
@@ -209,20 +213,11 @@ class Vocabulary:
                 f"lost under another limit. Give --max-categories {source.limit}, or start without --init-from"
             )
         slots = np.flatnonzero(chosen | ~named)
-        self._take(source.state(), slots)
+        self._hold(_taken(source.state(), slots))
         self._counts[at.EVICTED] = 0
         if source.limit != self.limit:
             self._counts[[at.DUE_AT, at.FAIR_SHARE]] = NEVER
         return slots
-
-    def _take(self, state: State, slots: Integers) -> None:
-        """Become these slots of a state, in this order."""
-        own = {name: state[name][slots] for name in _BY_SLOT}
-        ends, data = np.zeros(len(slots) + 1, np.int64), np.empty(len(state["name_data"]), np.uint8)
-        at.gather_names(state["name_data"], state["name_ends"], slots, data, ends)
-        sizes, counts = np.bincount(own["groups"] + 1, minlength=GROUPS + 1)[1:], state["counts"].copy()
-        counts[[at.SLOTS, at.NAMED_SLOTS]] = len(slots), sizes.sum()
-        self.restore(own | {"name_ends": ends, "name_data": data[: ends[-1]], "counts": counts, "group_counts": sizes})
 
     def grow(self, more: int) -> None:
         """Make room for this many new terms."""
@@ -236,7 +231,7 @@ class Vocabulary:
             self._keys = with_room(self._keys, room)  # Last, as it tells the room, and Ctrl-C may come in between.
         room = self._name_ends[len(self)] + more * MAX_NAME_BYTES
         if room > len(self._name_data):
-            self._name_data = with_room(self._name_data, 2 * room)
+            self._name_data = with_room(self._name_data, room + room // 2)
 
     def warn(self, prefixes: Sequence[str], groups: Integers, untold: int = 0) -> None:
         """Warn once of each column whose values fill the vocabulary. `untold` rows are yet to be tallied."""
@@ -268,3 +263,13 @@ class Vocabulary:
             counts[list(fresh.values())].sum(),
             advice * any(self._roles.kind(column) != TEXT for column in columns),
         )
+
+
+def _taken(state: State, slots: Integers) -> State:
+    """A state of just these slots, in this order."""
+    own = {name: state[name].take(slots) for name in _BY_SLOT}
+    ends, data = np.zeros(len(slots) + 1, np.int64), np.empty(len(state["name_data"]), np.uint8)
+    at.gather_names(state["name_data"], state["name_ends"], slots, data, ends)
+    sizes, counts = np.bincount(own["groups"] + 1, minlength=GROUPS + 1)[1:], state["counts"].copy()
+    counts[[at.SLOTS, at.NAMED_SLOTS]] = len(slots), sizes.sum()
+    return own | {"name_ends": ends, "name_data": data, "counts": counts, "group_counts": sizes}
