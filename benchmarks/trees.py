@@ -5,6 +5,8 @@ steady     Over the last four fifths of each stream that is not in time order: t
 generated  The same on streams from scikit-learn and river.
 ordered    On the streams in time order, with labels at once and 24 events late: the loss over that without --trees.
            The aim: none above 1.02.
+saved      On the steady streams, a checkpoint of the first 5, 6, 7, 8 and 9 tenths predicts the next tenth: its
+           loss over that of the model that went on learning.
 latency    The aim: a p99 under 10 ms during a refit.
 """
 
@@ -26,7 +28,7 @@ import polars as pl
 import psutil
 
 from benchmarks import events
-from benchmarks.accuracy import FLOOR, Stream, command, losses_in, options_for
+from benchmarks.accuracy import FLOOR, Stream, command, losses_in, options_for, saved_loss
 from benchmarks.http_calls import report
 from benchmarks.process import STREAMREG
 
@@ -34,14 +36,13 @@ LATE = 24
 FED_FROM, FED_TO, EVENTS_PER_SECOND = 50_000, 80_000, 2000
 
 
-def own_loss(frame: pl.DataFrame, stream: Stream, *options: object) -> float:
-    """Over the last four fifths."""
+def own_loss(frame: pl.DataFrame, stream: Stream, *options: object, skipped: float = 0.2) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         source, written = Path(scratch, "events.csv"), Path(scratch, "predictions.jsonl")
         frame.write_csv(source)
         command("run", source, *options_for(stream), *options, "--predictions", written)
         labels = frame[stream["target"]].cast(pl.String).to_list()
-        return statistics.fmean(losses_in(written, labels, stream, 1 / len(set(labels)))[len(labels) // 5 :])
+        return statistics.fmean(losses_in(written, labels, stream, 1 / len(set(labels)))[int(len(labels) * skipped) :])
 
 
 def lightgbm_loss(x: np.ndarray, y: np.ndarray, classes: int) -> float:
@@ -95,18 +96,22 @@ def generated() -> Iterator[tuple[str, float]]:
         yield name, own_loss(pl.DataFrame(x).with_columns(y=y), stream, "--trees") / lightgbm_loss(x, y, classes)
 
 
-def public(folder: Path, names: list[str] | None, in_time_order: bool) -> Iterator[tuple[str, float]]:
+def public(folder: Path, names: list[str] | None, part: str) -> Iterator[tuple[str, float]]:
     batch = json.loads((folder / "batch.json").read_text())
     for stream in json.loads((folder / "manifest.json").read_text()):
         name = stream["name"]
-        if stream["in_time_order"] != in_time_order or name not in batch or (names and name not in names):
+        if stream["in_time_order"] != (part == "ordered") or name not in batch or (names and name not in names):
             continue
         frame = pl.read_csv(folder / stream["file"], infer_schema=False).drop(stream["time_column"] or [])
-        if not in_time_order:
+        if part == "saved":
+            with tempfile.TemporaryDirectory() as scratch:
+                saved = saved_loss(frame, stream, [*options_for(stream), "--trees"], Path(scratch))
+            yield name, saved / own_loss(frame, stream, "--trees", skipped=0.5)
+        elif part == "steady":
             yield name, own_loss(frame, stream, "--trees") / batch[name]["lightgbm"]
-            continue
-        for title, delay in ((name, []), (f"{name}, {LATE} late", ["--label-delay", LATE])):
-            yield title, own_loss(frame, stream, "--trees", *delay) / own_loss(frame, stream, *delay)
+        else:
+            for title, delay in ((name, []), (f"{name}, {LATE} late", ["--label-delay", LATE])):
+                yield title, own_loss(frame, stream, "--trees", *delay) / own_loss(frame, stream, *delay)
 
 
 def table(title: str, rows: Iterator[tuple[str, float]]) -> None:
@@ -169,18 +174,20 @@ def latency() -> None:
 
 
 def main() -> None:
-    parts = ["steady", "generated", "ordered", "latency"]
+    parts = ["steady", "generated", "ordered", "saved", "latency"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, nargs="?", default=Path("../shared/streams"))
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts, help="default: all")
     parser.add_argument("--streams", nargs="+", metavar="NAME", help="of the public ones; default: all")
     arguments = parser.parse_args()
     if "steady" in arguments.parts:
-        table("Over LightGBM", public(arguments.folder, arguments.streams, False))
+        table("Over LightGBM", public(arguments.folder, arguments.streams, "steady"))
     if "generated" in arguments.parts:
         table("Over LightGBM", generated())
     if "ordered" in arguments.parts:
-        table("Over the line", public(arguments.folder, arguments.streams, True))
+        table("Over the line", public(arguments.folder, arguments.streams, "ordered"))
+    if "saved" in arguments.parts:
+        table("Saved over live", public(arguments.folder, arguments.streams, "saved"))
     if "latency" in arguments.parts:
         latency()
 
