@@ -102,6 +102,8 @@ FEATURES = [
     Case("100,000 keys, five lags", _5M._replace(keys=100_000), "", None, "--by key --lag y:1,y:2,y:3,y:7,y:14"),
     Case("a filter and three derived columns", _5M, "", None, _SHAPING),
     Case("--expand", _1M, "river expand", 10, "--expand"),
+    Case("--trees", _5M, "river forest", 200, "--trees"),
+    Case("--trees, logistic", _5M._replace(classes=2), "river forest-classifier", None, "--trees --model logistic"),
     Case("two challengers", _2M, "", None, "--challenger a:optimizer=adam --challenger b:model=lasso"),
     Case("two --segment columns and a --baseline", Stream(5_000_000, 10, 15), "vw", 3, "--segment s0,s1 --baseline x0"),
     Case("evaluate", _5M, "vw -t", None, command="evaluate"),

@@ -10,7 +10,7 @@ from typing import Any
 
 
 def river_model(name: str) -> Any:
-    from river import compose, feature_extraction, linear_model, neighbors, optim, preprocessing
+    from river import compose, feature_extraction, forest, linear_model, neighbors, optim, preprocessing
 
     linear = linear_model.LinearRegression
     models: dict[str, Callable[[], Any]] = {
@@ -39,6 +39,8 @@ def river_model(name: str) -> Any:
         return ((compose.SelectType(float) | scaler) + words) | linear()
     if name == "text":
         return feature_extraction.BagOfWords(on="text", ngram_range=(1, 2)) | linear_model.LogisticRegression()
+    if name.startswith("forest"):
+        return compose.Pipeline((forest.ARFRegressor if name == "forest" else forest.ARFClassifier)(seed=0))
     if name == "expand":
         return scaler | feature_extraction.PolynomialExtender(interaction_only=True) | linear(optim.SGD(0.001))
     return scaler | models[name]()

@@ -16,6 +16,8 @@ from benchmarks.process import ONE_CORE, STREAMREG, VOWPAL, Cost, measure, piped
 
 RIVER_SECONDS = 2.0
 """river is stopped after this long, and its time for the whole stream is taken from its rate so far."""
+FOREST_SECONDS = 30.0
+"""Its adaptive forest slows down as the trees grow, so the first seconds would flatter it."""
 HEADER = ("Case", "Events", "Wall s", "CPU s", "Peak MB", "Peer", "Peer's wall s", "Ratio", "Target")
 
 
@@ -63,7 +65,8 @@ class Bench:
         if not peer:
             return 0.0
         path = case.stream.file(self._data, "csv")
-        cost = measure([sys.executable, "-m", "benchmarks.peers", peer, path, *options, "--seconds", RIVER_SECONDS])
+        limit = FOREST_SECONDS if "forest" in case.peer else RIVER_SECONDS
+        cost = measure([sys.executable, "-m", "benchmarks.peers", peer, path, *options, "--seconds", limit])
         if peer != "river":
             return cost.wall
         count, seconds = json.loads(cost.stdout)

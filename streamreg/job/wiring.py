@@ -57,6 +57,10 @@ class Wiring(contextlib.ExitStack):
             raise UsageError("--anomalies needs a regression with an --interval, such as --interval 0.9")
         if AnswerSettings in options and options[AnswerSettings].deviation:
             need_variances(options[ModelSettings])
+        if any(own.trees for own in (options[ModelSettings], *options.challengers().values())):
+            from streamreg.learners.trees.growing import lightgbm
+
+            lightgbm()
         options.check_labels(self.events.has_timestamps)
         if options[FeatureSettings].shaping or options[LabelSettings].shaping:  # These refuse a wrong expression.
             Encoder(options[FeatureSettings], options[ModelSettings].task).shaper(
