@@ -138,7 +138,8 @@ class Trainer:
         }
 
     def fork(self) -> Fork:
-        reshaped, anomalies = (self.is_reshaped, self.labels_are_reshaped), self.anomalies and self.anomalies.state()
+        reshaped = self.is_reshaped, self.labels_are_reshaped
+        anomalies = self.anomalies.state() if self.anomalies else None
         return Fork(self.model.fork(), self.scores.fork(), reshaped, anomalies, self.model.tells_deviations)
 
     def follow(self, fork: Fork) -> None:

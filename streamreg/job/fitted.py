@@ -23,7 +23,7 @@ from streamreg_base.rows import Floats
 
 log = logging.getLogger(__name__)
 
-_MAX_LOG_ODDS = 700.0
+_MAX_LOG_ODDS, _MOST_ERRORS = 700.0, 100_000
 
 
 @dataclass(frozen=True)
@@ -116,12 +116,18 @@ def calibrate(model: Model, spill: Spill, solution: Solution) -> None:
     """Give the intervals the fit's errors, widened to what new events would have.
 
     With k weights fitted to n events, that is by n / (n − k), as in generalised cross-validation.
+    The errors are shuffled, since the events' order means nothing to a fit.
     """
     intervals, count = model.intervals[model.serving], solution.summary.evidence
     free = min(1 + model.encoder.shape.columns + model.encoder.shape.terms, count / 2)
+    random, sample = np.random.default_rng(0), []
     for rows, targets, weights, offsets in spill:
-        fitted = model.learner.predict(rows, Context(offsets))
-        intervals.learn_fitted(fitted, targets, weights, count / (count - free))
+        draws = random.random(len(targets))
+        found = np.column_stack([draws, model.learner.predict(rows, Context(offsets)), targets, weights])
+        sample.append(found[draws * model.events < _MOST_ERRORS])
+    found = np.concatenate(sample)
+    _, fitted, targets, weights = found[np.argsort(found[:, 0])].T
+    intervals.learn_fitted(fitted, targets, weights, count / (count - free))
 
 
 class KeptColumns:

@@ -110,6 +110,21 @@ def test_a_fit_covers_new_events_although_its_own_errors_are_smaller(tmp_path):
     assert np.mean((lower <= y[rows:]) & (y[rows:] <= upper)) == pytest.approx(0.9, abs=0.05)
 
 
+def test_a_fit_to_a_sorted_table_covers_all_of_it(tmp_path):
+    rng = np.random.default_rng(0)
+    events = [{"x": rng.normal(), "y": rng.normal() * (1 if n < 3000 else 4)} for n in range(6000)]
+    options = Options(FIT_GROUPS, {"target": "y", "interval": 0.9})
+    found = fit_job(str(write_jsonl(tmp_path / "in.jsonl", events)), options, threading.Event()).description()
+    assert found["overall"]["coverage"] == pytest.approx(0.9, abs=0.02)
+
+
+def test_a_key_that_was_never_seen_gets_a_range_like_that_of_the_keys(tmp_path):
+    rng, model = np.random.default_rng(0), streamreg.LinearRegression(interval=0.9, by="shop")
+    model.learn_many([{"shop": f"s{n % 5}"} for n in range(2000)], np.arange(2000) % 5 * 100 + rng.normal(size=2000))
+    lower, upper = model.predict_interval_one({"shop": "new"})
+    assert -1000 < lower < 20 and 380 < upper < 1000
+
+
 def test_workers_merge_their_errors(tmp_path):
     events = make_events(12_000)
     np.random.default_rng(0).shuffle(events)

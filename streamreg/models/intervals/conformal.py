@@ -68,9 +68,9 @@ class Intervals:
         count = self.bind(plain(predictions), plain(targets), plain(weights), context, answers, lasting, first)()
         return answers, lasting[:count]
 
-    def learn_fitted(self, predictions: Floats, targets: Floats, weights: Floats, widening: float) -> None:
+    def learn_fitted(self, fitted: Floats, targets: Floats, weights: Floats, widening: float) -> None:
         """For a θ that was fitted to these events, whose errors are thus too small by the factor `widening`."""
-        fitted, s = predictions[:, 0], self._struct
+        predictions, s = fitted[:, None].copy(), self._struct
         with np.errstate(all="ignore"):
             wide = fitted * (targets / fitted) ** widening if s.is_relative else fitted + (targets - fitted) * widening
         # A label keeps its sign, and 0 stays 0, as the lower bound goes by those.

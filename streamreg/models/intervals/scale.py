@@ -22,6 +22,7 @@ WIDEST_GAP = 16.0
 """The slow mean stays within this factor of the medium one, so that a key's first wild errors are soon forgotten."""
 STRANGE_RISE, STRANGE_FALL, STRANGE_RUN = 30.0, 1000.0, 3
 """The means start again once errors have been so much larger or smaller so many times running, as in new units."""
+STRANGER_SPREAD = 0.25
 _TINY, _ROUNDING, _MOST_RATIO, _MOST_EXPONENT = 1e-290, 1e-13, 1e12, 40.0
 
 
@@ -54,7 +55,10 @@ def features_of(state: IntervalState, row: int, prediction: float, group: int) -
         fast + 0.5 * bias,
     )
     bottoms = (1.0, slow, medium, slow, magnitude, spread, spread, fast - 0.5 * bias)
-    return slow, rough_log(minimum(maximum(vector_of(tops) / vector_of(bottoms), 1 / _MOST_RATIO), _MOST_RATIO))
+    # A key without labels may differ from the others as they do from each other.
+    is_stranger = state.has_keys and row == POOLED and not state.is_relative
+    base = slow + STRANGER_SPREAD * state.spread[row] if is_stranger else slow
+    return base, rough_log(minimum(maximum(vector_of(tops) / vector_of(bottoms), 1 / _MOST_RATIO), _MOST_RATIO))
 
 
 @jitable
