@@ -36,7 +36,7 @@ def _later_variance(board: Scoreboard) -> float | None:
     records = records[max(len(records) - board.events // 2, 0) :]
     if len(records) < _FEWEST_ERRORS:
         return None
-    return ratio(records[:, SQUARED] @ records[:, WEIGHT], records[:, WEIGHT].sum())
+    return ratio(float(records[:, SQUARED] @ records[:, WEIGHT]), records[:, WEIGHT].sum())
 
 
 def errors_by_name(model: Model, errors: Floats | None) -> dict[str, Any]:

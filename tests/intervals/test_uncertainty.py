@@ -1,6 +1,7 @@
 """Deviations of margins, contributions, and standard errors."""
 
 import json
+import threading
 
 import numpy as np
 import pytest
@@ -8,10 +9,11 @@ import statsmodels.api as sm
 from starlette.exceptions import HTTPException
 
 import streamreg
-from benchmarks.accuracy import command
 from benchmarks.exploration import POLICIES, regret
 from streamreg.cli.report import weights_table
 from streamreg.engine.snapshot import Snapshot
+from streamreg.job.options import PREDICT_GROUPS, Options
+from streamreg.job.predict import predict_job
 from streamreg.server.predict import answer
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError
@@ -36,6 +38,10 @@ def inspected(folder):
     return Snapshot.from_checkpoint(read(folder))
 
 
+def predict(state, source, **options):
+    predict_job(str(state), str(source), Options(PREDICT_GROUPS, options), threading.Event())
+
+
 def errors_in(snapshot):
     found = snapshot.description()
     return found["standard_errors"] and [found["intercept_standard_error"], *map(found["standard_errors"].get, NAMES)]
@@ -57,7 +63,7 @@ def test_standard_errors_and_deviations_are_near_statsmodels(tmp_path, model, op
 
 def test_a_fits_standard_errors_are_exact_and_last_until_it_learns_more(tmp_path):
     events, fit = correlated("linear", 500)
-    command("fit", write_jsonl(tmp_path / "in.jsonl", events), "--target", "y", "--checkpoint", tmp_path / "state")
+    streamreg.fit(write_jsonl(tmp_path / "in.jsonl", events), target="y", checkpoint=tmp_path / "state")
     assert errors_in(inspected(tmp_path / "state")) == pytest.approx(fit.bse, rel=1e-6)
     assert errors_in(run(write_jsonl(tmp_path / "more.jsonl", events[:9]), checkpoint=str(tmp_path / "state"))) is None
 
@@ -115,7 +121,7 @@ def test_predict_http_and_python_give_the_same_answers(tmp_path):
     events, state, sink = make_events(600), tmp_path / "state", tmp_path / "out.jsonl"
     run(write_jsonl(tmp_path / "in.jsonl", events[:590]), checkpoint=str(state), interval=0.9)
     new = write_jsonl(tmp_path / "new.jsonl", [event | {"y": None} for event in events[590:]])
-    command("predict", state, new, "--predictions", sink, "--deviation", "--contributions")
+    predict(state, new, predictions=str(sink), deviation=True, contributions=True)
     lines, table, model = read_lines(sink), read_lines(new), streamreg.load(state)
     answers = json.loads(answer(inspected(state).model, json.dumps(table).encode(), True, deviation=True))
     assert [{name: line[name] for name in answers[0]} for line in lines] == answers
@@ -123,7 +129,7 @@ def test_predict_http_and_python_give_the_same_answers(tmp_path):
     for line, parts in zip(lines, model.contributions_many(table), strict=True):
         assert parts.items() <= line.items()
         assert parts["baseline"] + sum(parts["contributions"].values()) == pytest.approx(line["prediction"])
-    command("predict", state, new, "--predictions", sink, "--overwrite", "--interval", 0.5)
+    predict(state, new, predictions=str(sink), overwrite=True, interval=0.5)
     assert all(a["lower"] < b["lower"] < b["upper"] < a["upper"] for a, b in zip(lines, read_lines(sink), strict=True))
 
 
@@ -135,7 +141,7 @@ def test_what_a_model_cannot_tell_is_refused_by_name(tmp_path):
     with pytest.raises(HTTPException, match=r"400.*keeps no variances"):
         answer(model, b'{"a": 1}', False, deviation=True)
     with pytest.raises(UsageError, match="keeps no errors to make intervals from"):
-        command("predict", state, source, "--interval", 0.9)
+        predict(state, source, interval=0.9)
 
 
 def test_choosing_by_the_upper_bound_has_the_least_regret():
