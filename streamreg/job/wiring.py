@@ -11,7 +11,14 @@ from streamreg.engine.commit import EVENTS, LABELS, Committer, Progress
 from streamreg.engine.feed import Feed
 from streamreg.engine.loop import open_feeds
 from streamreg.engine.outputs import Outputs
-from streamreg.engine.settings import AnswerSettings, BatchSettings, CheckpointSettings, LabelSettings, OutputSettings
+from streamreg.engine.settings import (
+    AnswerSettings,
+    BatchSettings,
+    CheckpointSettings,
+    LabelSettings,
+    OutputSettings,
+    WatchSettings,
+)
 from streamreg.engine.snapshot import Publisher, Snapshot
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.settings import FeatureSettings
@@ -57,7 +64,8 @@ class Wiring(contextlib.ExitStack):
             raise UsageError("--anomalies needs a regression with an --interval, such as --interval 0.9")
         if AnswerSettings in options and options[AnswerSettings].deviation:
             need_variances(options[ModelSettings])
-        if any(own.trees for own in (options[ModelSettings], *options.challengers().values())):
+        challengers = options.challengers() if WatchSettings in options else {}
+        if any(own.trees for own in (options[ModelSettings], *challengers.values())):
             from streamreg.learners.trees.growing import lightgbm
 
             lightgbm()
