@@ -16,7 +16,7 @@ from benchmarks.process import ONE_CORE, STREAMREG, VOWPAL, Cost, measure, piped
 
 RIVER_SECONDS = 2.0
 """river is stopped after this long, and its time for the whole stream is taken from its rate so far."""
-FOREST_SECONDS = 30.0
+FOREST_SECONDS = 60.0
 """Its adaptive forest slows down as the trees grow, so the first seconds would flatter it."""
 HEADER = ("Case", "Events", "Wall s", "CPU s", "Peak MB", "Peer", "Peer's wall s", "Ratio", "Target")
 

@@ -26,8 +26,17 @@ from streamreg_base.rows import Floats, Rows
 log = logging.getLogger(__name__)
 
 FIRST_REFIT, LEAST_INTERVAL = 128, 64
-GROWTH, GROWTH_WHEN_FULL = 1 / 8, 1.0
-"""The next refit comes when the stream has grown by this part. Once the sample is full, new trees gain less."""
+MANY_EVENTS = 16384
+
+
+def schedule(events: int, is_full: bool) -> tuple[int, int]:
+    """For a refit that starts now: after how many more events its trees are taken up, and the next refit starts.
+
+    More rows gain less and cost more, and once the sample is full new trees are only newer.
+    """
+    if is_full:
+        return min(events, SPAN) // 2, min(events, SPAN)
+    return max(events // 16, LEAST_INTERVAL // 2), max(events // (8 if events < MANY_EVENTS else 4), LEAST_INTERVAL)
 
 
 class Refit(NamedTuple):
@@ -40,7 +49,7 @@ class Refit(NamedTuple):
     names: list[str]
     """Of the terms that it may split on."""
     ready_at: int
-    """It is taken up after so many events: half way to the next refit."""
+    """It is taken up after so many events."""
 
 
 def key_hashes_of(batch: EncodedBatch) -> Keys | None:
@@ -152,7 +161,7 @@ class Trees:
     def _plan(self, encoder: Encoder, events: int, columns: int) -> Refit:
         sample, vocabulary = self.booster.sample, encoder.vocabulary
         sample.thin(events, self.booster.struct.outputs, columns)
-        interval = int(min(max(events * (GROWTH if sample.rate == 1 else GROWTH_WHEN_FULL), LEAST_INTERVAL), SPAN))
+        wait, interval = schedule(events, sample.rate < 1)
         self._next_at = events + interval
         keys = common_keys(sample.held)
         known = vocabulary.slots_of(keys[keys >= NAMED])
@@ -165,7 +174,7 @@ class Trees:
         names |= {key: f"{by}=#{key:x}" for key in keys.tolist() if OF_MODEL_KEY <= key < NAMED}
         keys = keys[[key in names for key in keys.tolist()]]
         listed = [names[key] for key in keys.tolist()]
-        return Refit(sample.rows, sample.outputs, sample.columns, keys, listed, events + interval // 2)
+        return Refit(sample.rows, sample.outputs, sample.columns, keys, listed, events + wait)
 
     def _start(self, refit: Refit) -> Growth:
         settings, rows = self.booster.settings, self.booster.sample.held.first(*refit[:3])
