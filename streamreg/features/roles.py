@@ -100,6 +100,13 @@ class Roles:
                 self._kinds[name] = kind
         return kind
 
+    @functools.cached_property
+    def goes_by_namespace(self) -> bool:
+        """Whether the options treat all names alike that are the same up to a `^`, such as `user^age` and `user^id`."""
+        listed = [name for option in _LISTS for name in self._named_by(option)]
+        names = (*listed, *self._special, *self._of_history, *self.stand_ins)
+        return not any("^" in name or _is_pattern(name.rstrip("*")) for name in names)
+
     def is_target(self, name: str) -> bool:
         """Where no option names it, as in Python, the target is `y`."""
         return fold(name) == fold(self.settings.target or "y")

@@ -308,6 +308,8 @@ class Expansion:
 
 def _declared_rule(column: str, crosses: tuple[tuple[str, ...], ...]) -> tuple[int, int]:
     """A column's IS and WANTS. Each `--cross` has a bit, set in WANTS of its first side and IS of its second."""
+    if not matches(sum(crosses, ()), column):
+        return 0, 0
     first, second = (sum(matches((sides[at],), column) << bit for bit, sides in enumerate(crosses)) for at in (0, 1))
     return second, first
 

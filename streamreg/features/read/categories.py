@@ -39,7 +39,8 @@ def cell_terms(
     families = families_of([f"{names[column]}=" for column in columns.tolist()])
     terms = Terms.blank(rows, int(counts.sum()), data, families)
     _list_cells(offsets, cells.kinds, declared, columns, terms.starts, terms.spans)
-    return terms, _add_keys(terms)
+    terms.values.fill(1.0)
+    return terms, add_keys(terms)
 
 
 def entry_terms(
@@ -49,13 +50,14 @@ def entry_terms(
     data, offsets = texts_of(text)
     terms = Terms.blank(0, len(places), data, families)._replace(starts=starts)
     _list_entries(offsets, places, which, terms.spans)
-    return terms, _add_keys(terms)
-
-
-def _add_keys(terms: Terms) -> Timely:
     terms.values.fill(1.0)
+    return terms, add_keys(terms)
+
+
+def add_keys(terms: Terms, trims: bool = True) -> Timely:
+    """Hash each term's text. If it `trims`, that is first cut to a category's."""
     timely, room = np.empty(len(terms.keys), np.int32), np.zeros((4, _BAND), np.uint64)
-    return timely[: _hash(terms.data, terms.families.seeds, terms.spans, terms.keys, timely, room)]
+    return timely[: _hash(terms.data, terms.families.seeds, terms.spans, terms.keys, trims, timely, room)]
 
 
 @compiled
@@ -88,9 +90,15 @@ def _list_entries(offsets: NDArray[np.int32], places: Integers, which: Integers,
 
 @compiled
 def _hash(
-    data: NDArray[np.uint8], seeds: Keys, spans: NDArray[np.int32], keys: Keys, timely: NDArray[np.int32], room: Keys
+    data: NDArray[np.uint8],
+    seeds: Keys,
+    spans: NDArray[np.int32],
+    keys: Keys,
+    trims: bool,
+    timely: NDArray[np.int32],
+    room: Keys,
 ) -> int:
-    """Trims the spans, and returns how many terms it lists in `timely`.
+    """Returns how many terms it lists in `timely`.
 
     Texts of up to 16 bytes are hashed on vectors, as they stand. The few that this gets wrong are then done singly.
     """
@@ -120,8 +128,9 @@ def _hash(
                 continue
             is_timely = flags[term] != _DOUBTFUL
             if flags[term] >= _DOUBTFUL:
-                start, end = category_span(data, i64(own[term, FIRST]), i64(own[term, LAST]))
-                own[term, FIRST], own[term, LAST] = start, end
+                start, end = i64(own[term, FIRST]), i64(own[term, LAST])
+                if trims:
+                    own[term, FIRST], own[term, LAST] = start, end = category_span(data, start, end)
                 if not 0 < end - start == i64(sizes[term]) <= 16:
                     states[term] = finish(absorb(seeds[np.uint32(own[term, FAMILY])], data, start, end))
                 if end - start != i64(sizes[term]):

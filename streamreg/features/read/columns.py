@@ -46,10 +46,15 @@ def entries_of(column: pa.Array) -> tuple[Integers, Integers]:
 
 def runs_of(column: pa.Array) -> tuple[Integers, Integers]:
     """Where each row's entries start, and each entry's place among the column's values. A null row has none."""
-    width = np.int64 if pa.types.is_large_list(column.type) else np.int32
-    bounds = view(column.buffers()[1], width, column.offset, len(column) + 1).astype(np.int64)
+    bounds = bounds_of(column)
     starts, places = bounds - bounds[0], np.arange(bounds[0], bounds[-1])
     return runs_kept(starts, places, valid_of(column)[rows_of(starts)]) if column.null_count else (starts, places)
+
+
+def bounds_of(column: pa.Array) -> Integers:
+    """Those of each row's entries among the values of a list or a map. A null row may have some."""
+    width = np.int64 if pa.types.is_large_list(column.type) else np.int32
+    return view(column.buffers()[1], width, column.offset, len(column) + 1).astype(np.int64)
 
 
 def runs_kept(starts: Integers, places: Integers, kept: NDArray[np.bool_]) -> tuple[Integers, Integers]:

@@ -20,6 +20,7 @@ from streamreg.features.read.columns import (
     runs_of,
 )
 from streamreg.features.read.plan import ColumnPlan, Group
+from streamreg.features.read.sparse import sparse_terms
 from streamreg.features.read.terms import Terms, by_family, families_of, merge, named_terms, starts_of
 from streamreg.features.read.timestamps import with_calendar
 from streamreg.features.read.unicode import compose_cells
@@ -161,15 +162,13 @@ class Values:
 
     def _read_sparse(self, prefix: str, column: pa.MapArray) -> Terms:
         """A map of sparse features, as LIBSVM gives. Its terms keep their order."""
+        numbers = as_numbers(column.items, self._missing)
+        if (terms := sparse_terms(prefix, column, numbers, self._roles)) is not None:
+            return terms
         starts, places = runs_of(column)
-        numbers, settings = as_numbers(column.items, self._missing), self._roles.settings
         values = numbers.take(places, mode="clip")
         if not (kept := (values > 0) | (values < 0)).all():
             (starts, places), values = runs_kept(starts, places, kept), values[kept]
-        if not (settings.features or settings.ignore or settings.categorical or settings.cross or settings.expand):
-            text, family = as_text(column.keys), np.zeros(len(places), np.int64)
-            terms, _ = entry_terms(text, places, family, families_of([prefix]), starts)
-            return terms._replace(values=values)
         rows, (keys, which) = rows_of(starts), distinct_keys(column.keys, places)
         names = [prefix + key for key in keys]
         kinds, parts = self._kinds(names)[which], list[Terms]()
