@@ -53,6 +53,14 @@ def test_a_column_of_few_values_keeps_its_names_and_gets_new_ones(tmp_path):
     assert "a=a0" not in weights
 
 
+def test_nor_does_a_namespace_or_a_cross_of_few_values_lose_names_to_one_of_many(tmp_path):
+    lines = (f"0 |ad a{number} |country c{min(number, 10)} |device d" for number in range(2000))
+    (path := tmp_path / "in.vw").write_text("\n".join(lines))
+    weights = run(path, target=None, cross=["country:ad", "country:device"], **LIMIT).description()["weights"]
+    assert {f"country^c{number}{cross}" for number in range(10) for cross in ("", " × device^d")} <= weights.keys()
+    assert not {"ad^a0", "country^c0 × ad^a0"} & weights.keys()
+
+
 def test_a_term_that_still_comes_stays_and_one_that_came_often_outlasts_others(tmp_path):
     events = [{"id": f"once{number}", "y": 0} for number in range(1500)]
     for number in range(20):
