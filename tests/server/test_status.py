@@ -9,12 +9,14 @@ import pytest
 from starlette.testclient import TestClient
 
 from streamreg.engine.outputs import LatestReject
+from streamreg.job import wiring
 from streamreg.server.app import make_app
 from streamreg.server.page.overview import Overview
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
 from streamreg_base.measures import Measure
 from streamreg_connectors.source import Status
+from tests.cluster.threads import Threads, deal, run_on, write_shares
 from tests.streams import make_events, run, write_csv
 
 
@@ -86,6 +88,28 @@ def test_a_job_says_what_it_waits_for(tmp_path):
     assert few.titles() == ["Warming up"]
     few.measure(last_event_timestamp_seconds=time.time() - 7300)
     assert "No event has come for 2 hours." in few.status()["findings"][0]["detail"]
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_a_model_that_has_seen_one_label_is_not_called_healthy(tmp_path, model):
+    events = [event | {"y": 0} for event in make_events(300)]
+    assert Watched(run(write_csv(tmp_path / "in.csv", events), model=model)).titles() == ["Only one label"]
+
+
+def test_workers_are_given_time_to_start(healthy):
+    job = Watched(healthy)
+    job.source = Status(ready=False, measures=[Measure("workers", "", 3), Measure("workers_up", "", 1)])
+    assert job.titles() == ["Connecting"]
+    job.wait(30)
+    assert job.titles() == ["Not connected", "Workers are away"]
+
+
+def test_the_latest_reject_of_a_worker_reaches_the_page(tmp_path, monkeypatch):
+    view, events = View(), [e | {"y": "oops"} if n == 700 else e for n, e in enumerate(make_events(900))]
+    monkeypatch.setattr(wiring, "View", lambda: view)
+    view.show(run_on(Threads, write_shares(tmp_path / "in", deal(events, 4))))
+    [reject] = json.loads(Overview(view, quotes=True).status(time.monotonic(), 300))["rejects"]
+    assert (reject["reason"], reject["count"]) == ("target_not_a_number", 1) and '"oops"' in reject["detail"]
 
 
 def test_rejects_are_a_warning_only_while_they_are_many(healthy):

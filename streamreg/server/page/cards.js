@@ -124,7 +124,7 @@ function scoresCard({ scores: { rolling, overall }, window }) {
 function labelsCard({ counts: { join } }) {
   const rows = Object.entries({
     "Events that wait for a label": join.held_events,
-    "Labels that wait for an event": join.held_labels,
+    "Labels that wait their turn": join.held_labels,
     "Joined": join.joined + join.joined_early,
     "Events whose hold ran out": join.expired_event,
     "Labels that found no event": join.expired_label,

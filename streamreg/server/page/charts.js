@@ -1,6 +1,6 @@
 // Charts in SVG. A series is {name, style, x, y}, in which a y of null is a gap.
 
-const HEIGHT = 220, LEFT = 48, RIGHT = 8, TOP = 8, BOTTOM = 22;
+const HEIGHT = 220, CHARACTER = 7.4, RIGHT = 16, TOP = 8, BOTTOM = 22;
 const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800];
 
 function multiples(step, low, high, shift = 0) {
@@ -19,7 +19,7 @@ function linearAxis(low, high, most, format = number, widen = true) {
   const step = roundStep((high - low) / most);
   if (widen) [low, high] = [Math.floor(low / step) * step, Math.ceil(high / step) * step];
   const share = (value) => (value - low) / (high - low);
-  return { ticks: multiples(step, low, high), label: (value) => format(value, 6, true), share, tell: count };
+  return { ticks: multiples(step, low, high), label: (value) => format(value, 9, true), share, tell: count };
 }
 
 function logAxis(low, high) {
@@ -47,18 +47,21 @@ function clockAxis(low, high, most) {
 
 // The axes, and the functions that turn values into pixels.
 function frame(title, width, across, up) {
-  const x = (value) => +(LEFT + across.share(value) * (width - LEFT - RIGHT)).toFixed(1);
+  const room = (axis) => CHARACTER * Math.max(4, ...axis.ticks.map((tick) => axis.label(tick).length)) + 8;
+  const left = room(up), every = Math.ceil(((across.ticks.length - 1) * room(across)) / (width - left - RIGHT)) || 1;
+  const x = (value) => +(left + across.share(value) * (width - left - RIGHT)).toFixed(1);
   const y = (value) => +(TOP + (1 - up.share(value)) * (HEIGHT - TOP - BOTTOM)).toFixed(1);
   const text = (at, baseline, anchor, label) => svg("text", { x: at, y: baseline, "text-anchor": anchor }, label);
   const axes = svg("g", {},
-    up.ticks.map((tick) => svg("path", { class: "grid", d: `M${LEFT} ${y(tick)}H${width - RIGHT}` })),
-    up.ticks.map((tick) => text(LEFT - 6, y(tick) + 4, "end", up.label(tick))),
-    across.ticks.map((tick) => text(Math.min(x(tick), width - 4.6 * across.label(tick).length), HEIGHT - 4, "middle", across.label(tick))));
+    up.ticks.map((tick) => svg("path", { class: "grid", d: `M${left} ${y(tick)}H${width - RIGHT}` })),
+    up.ticks.map((tick) => text(left - 6, y(tick) + 4, "end", up.label(tick))),
+    across.ticks.filter((_, index) => index % every === 0).map((tick) =>
+      text(Math.min(x(tick), width - room(across) / 2 + 3), HEIGHT - 4, "middle", across.label(tick))));
   return { x, y, chart: svg("svg", { class: "chart", width, height: HEIGHT, role: "img", "aria-label": title }, axes) };
 }
 
 function legendEntry({ name, style }, value) {
-  const line = svg("svg", {}, svg("path", { class: `series ${style}`, d: "M1 4H19" }));
+  const line = svg("svg", {}, svg("path", { class: `series ${style}`, d: "M1 4H15" }));
   return html("span", {}, line, name, value && html("b", {}, value));
 }
 

@@ -99,6 +99,10 @@ class Checkup:
         vitals, scored = self._vitals, self._vitals.snapshot.scored
         if vitals.loss is None or scored[SERVED] < _LEAST_SCORED:
             return
+        if vitals.rolling["roc_auc" if vitals.snapshot.model.encoder.classifies else "r2"] is None:
+            detail = f"The last {vitals.snapshot.window:,} labels are all the same, so the scores mean nothing."
+            yield Finding("waiting", "Only one label", detail)
+            return
         if (best := vitals.best_baseline) and vitals.loss > _MARGIN * best[1]:
             if (own := vitals.snapshot.model.learner.settings.loss_name) in ("quantile", "absolute"):
                 yield Finding(
@@ -137,15 +141,16 @@ class Checkup:
         vitals, read = self._vitals, self._recent("read")
         source, lag = vitals.statuses.get(EVENTS), vitals.total("kafka_lag_events")
         away = [_ROLES.get(role, role) for role, status in vitals.statuses.items() if not status.ready]
-        if away and not vitals.view.has_ended:
-            level: Level = "bad" if self._counters["read"] or self._uptime > 30 else "waiting"
-            yield Finding(level, "Not connected", f"The job cannot reach {' or '.join(away)}; its log says why.")
+        is_starting = not self._counters["read"] and self._uptime < 30
+        if away and is_starting:
+            yield Finding("waiting", "Connecting", f"The job has not yet reached {' or '.join(away)}.")
+        elif away and not vitals.view.has_ended:
+            yield Finding("bad", "Not connected", f"The job cannot reach {' or '.join(away)}; its log says why.")
         elif source and source.behind and not read and self._uptime > RECENT:
             yield Finding("bad", "Stalled", "Events are waiting, and none has been read for 5 minutes.", "rate")
-        if (absent := vitals.total("workers") - vitals.total("workers_up")) > 0:
-            yield Finding(
-                "warning", "Workers are away", f"Not answering: {absent:.0f} of {vitals.total('workers'):.0f}."
-            )
+        workers = vitals.total("workers")
+        if (absent := workers - vitals.total("workers_up")) > 0 and not is_starting:
+            yield Finding("warning", "Workers are away", f"Not answering: {absent:.0f} of {workers:.0f}.")
         earlier = self._timeline.mean("lag", self._now, 120, 60)
         if lag > 1000 and self._timeline.mean("lag", self._now, 60, 0) > _MARGIN * earlier and lag > earlier:
             yield Finding("warning", "Falling behind", f"{lag:,.0f} events are unread, and that is rising.", "lag")

@@ -11,7 +11,7 @@ BASELINES = {
     "mean": "the running mean",
     "prior": "the class shares",
     "last": "the last label",
-    "column": "the --baseline",
+    "column": "the baseline column",
 }
 
 
