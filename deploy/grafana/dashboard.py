@@ -194,11 +194,22 @@ def drift() -> list[timeseries.Panel | bargauge.Panel]:
         legend: f"round(increase({series(name)}[5m]))"
         for legend, name in (("rises in the loss", "drifts_total"), ("shifts of an input", "shifts_total"))
     }
+    anomalies = {"": rate("anomalies_total")}
     scale = "0 is as before, 1 is wholly different; 0.25 counts as a shift."
     return [
         graph("Drift", "Found in the last five minutes.", found),
         graph("Shift score by feature", scale, {"{{feature}}": series("shift_score")}).min(0).max(1),
         bars("Features that shifted last", scale, series("last_shift_score"), "None yet").min(0).max(1),
+        graph(
+            "Anomalies", "Labels far outside their intervals, a second.", anomalies, "cps", "Jobs with --interval only"
+        ),
+        graph("Terms", "Categories, words and sparse features in the model.", {"": series("terms")}),
+        graph(
+            "Evicted terms",
+            "Idle terms that made way for new ones, a second.",
+            {"": rate("term_evictions_total")},
+            "cps",
+        ),
     ]
 
 
