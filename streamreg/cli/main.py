@@ -1,5 +1,6 @@
 """The commands. Each imports its job only when it runs, so that `--help` is quick."""
 
+import functools
 import json
 import logging
 import math
@@ -51,26 +52,29 @@ def run(source: str, options: Options, plot: Path | None, as_json: bool) -> None
 @click.option("--rate", type=click.FloatRange(0, min_open=True), default=125, help="Events a second. Default: 125.")
 @json_flag
 def demo(options: Options, rate: float, as_json: bool) -> None:
-    """Learn a small real stream, replayed live, with /metrics."""
+    """Learn a small real stream, replayed live, with a page to watch it on."""
     from streamreg.job import demo
 
     options = Options((*RUN_GROUPS, LogSettings), demo.OPTIONS | options.values)
     log.info(demo.ABOUT)
-    _learn(demo.DemoSource(rate), options, as_json)
+    _learn(demo.DemoSource(rate), options, as_json, lingers=True)
 
 
-def _learn(source: "str | Source", options: Options, as_json: bool, plot: Path | None = None) -> None:
+def _learn(
+    source: "str | Source", options: Options, as_json: bool, plot: Path | None = None, lingers: bool = False
+) -> None:
     to_stdout = has_sink_on_stdout(options, as_json)
     if plot:
         check_plot(plot)
     with running(options) as stop:
         from streamreg.cli.progress import watching
         from streamreg.cli.report import report
-        from streamreg.job.run import Watcher
+        from streamreg.job.run import Watcher, run_job
         from streamreg.job.workers import job_for
 
+        job = functools.partial(run_job, lingers=True) if lingers else job_for(options)
         with watching(options[LogSettings], plain=to_stdout) as watcher:
-            snapshot = job_for(options)(source, options, stop, [watcher, Watcher(end_start_up, math.inf)])
+            snapshot = job(source, options, stop, [watcher, Watcher(end_start_up, math.inf)])
     click.echo(json.dumps(snapshot.summary()) if as_json else report(snapshot, 10), err=to_stdout)
     if plot:
         save_plot(snapshot, plot)

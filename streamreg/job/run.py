@@ -1,10 +1,12 @@
 """Wires up and runs a learning job."""
 
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from streamreg.engine.commit import EVENTS
+from streamreg.engine.feed import TICK
 from streamreg.engine.housekeeping import Housekeeping
 from streamreg.engine.loop import Loop
 from streamreg.engine.snapshot import Publisher, Snapshot
@@ -12,6 +14,8 @@ from streamreg.job.endpoints import checkpoint_path
 from streamreg.job.options import Options
 from streamreg.job.wiring import Wiring
 from streamreg_connectors.source import Source, Status
+
+log = logging.getLogger(__name__)
 
 
 class Watcher(NamedTuple):
@@ -25,11 +29,21 @@ class Watcher(NamedTuple):
 
 
 def run_job(
-    location: str | Source, options: Options, stop: threading.Event, watchers: Sequence[Watcher] = ()
+    location: str | Source,
+    options: Options,
+    stop: threading.Event,
+    watchers: Sequence[Watcher] = (),
+    lingers: bool = False,
 ) -> Snapshot:
-    """Until the source ends or `stop` is set. It is set on return."""
+    """Until the source ends or `stop` is set. It is set on return. A job that `lingers` waits for its page to close."""
     with Wiring(location, options, stop, checkpoint_path(location, options)) as wiring:
         committer, publishers = wiring.start()
         publishers += [watcher.publisher(wiring.statuses[EVENTS]) for watcher in watchers]
-        Loop(Housekeeping(committer, publishers)).run(*wiring.feeds(committer))
+        housekeeping = Housekeeping(committer, publishers)
+        Loop(housekeeping).run(*wiring.feeds(committer))
+        if lingers and wiring.view.is_watched and not stop.is_set():
+            log.info("The stream has ended. The live page stays up until you close it, or press Ctrl-C.")
+            wiring.view.has_ended = True
+            while wiring.view.is_watched and not stop.wait(TICK):
+                housekeeping.run_due()
         return wiring.final_snapshot(committer)

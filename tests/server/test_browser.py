@@ -106,6 +106,14 @@ def test_a_job_from_its_first_event_until_it_is_gone_and_back(browser, tmp_path)
         assert {url.partition("?")[0] for url in asked} == {f"{job.url}/", f"{job.url}/status"}
 
 
+def test_the_demo_stays_up_while_its_page_is_open(browser, tmp_path):
+    with daemon(tmp_path, "demo", "--rate", 250) as demo:
+        with opened(browser, demo.url) as (page, _):
+            expect(page.locator("#verdict h2")).to_have_text("Finished")
+            expect(page.locator("#rate-tile")).to_contain_text("1,250 in all")
+        assert demo.process.wait(60) == 0
+
+
 def test_the_token_is_asked_for_and_goes_into_no_address(browser, tmp_path):
     write_jsonl(tmp_path / "in.jsonl", clicks(300, 1))
     with daemon(tmp_path, *JOB, env=os.environ | {"STREAMREG_TOKEN": "sesame"}) as job:
