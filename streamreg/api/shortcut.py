@@ -10,6 +10,7 @@ from streamreg.api.labels import spell
 from streamreg.features.encode.classes import MAX_CLASSES
 from streamreg.features.single.encoder import SingleEncoder
 from streamreg.features.single.fields import FLAG, FORMS, NUMBER
+from streamreg.models.binding import bind
 from streamreg.models.model import Model
 from streamreg_base.cells import markers_of
 from streamreg_base.rows import MAX_MAGNITUDE
@@ -149,8 +150,8 @@ class Shortcut:
         is_certain = model.settings.task == "binary" and len(model.labels) == 1
         self._outputs: Any = [0.0] if is_certain else outputs[0].data
         keys, offsets = self._single.model_keys, buffers.offsets if len(buffers.offsets) else None
-        self._run = model.bind(buffers.rows, self._targets, buffers.weights, offsets, keys, outputs)
-        self._run_unlabelled = model.bind(buffers.rows, np.full(1, math.nan), np.ones(1), offsets, keys, outputs)
+        self._run = bind(model, buffers.rows, self._targets, buffers.weights, offsets, keys, outputs)
+        self._run_unlabelled = bind(model, buffers.rows, np.full(1, math.nan), np.ones(1), offsets, keys, outputs)
 
 
 def _token(label: Any) -> tuple[type, Any]:

@@ -23,7 +23,7 @@ from streamreg.engine.startup_check import StartupCheck
 from streamreg.engine.trainer import Trainer
 from streamreg.engine.unique.repeats import RepeatFilter
 from streamreg.metrics.settings import MetricSettings
-from streamreg.models.model import Model
+from streamreg.models.sharing import from_fork
 from streamreg_base.errors import UsageError
 from streamreg_connectors.sink import Mark, Sink
 from streamreg_connectors.source import Position, Source
@@ -161,7 +161,7 @@ class _ShareLearner:
     intake: Intake
 
     def __init__(self, setup: Setup, base: Base, drift: Drift | None, common: State, held: State | None) -> None:
-        model = Model.from_fork(base.fork.model)
+        model = from_fork(base.fork.model)
         unique = RepeatFilter(setup.unique, model.encoder.roles) if setup.unique.unique else None
         self.trainer = Trainer(model, setup.metrics, setup.labels, drift=drift, unique=unique)
         self.trainer.start(None)

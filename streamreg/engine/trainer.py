@@ -22,6 +22,7 @@ from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.events import Events
 from streamreg.learners.contract import Places
 from streamreg.metrics.settings import MetricSettings
+from streamreg.models import sharing
 from streamreg.models.intervals.state import ANOMALOUS, SHIFTED
 from streamreg.models.keys.models import KeyedBatch
 from streamreg.models.model import MAIN, Model, flagged
@@ -140,11 +141,11 @@ class Trainer:
     def fork(self) -> Fork:
         reshaped = self.is_reshaped, self.labels_are_reshaped
         anomalies = self.anomalies.state() if self.anomalies else None
-        return Fork(self.model.fork(), self.scores.fork(), reshaped, anomalies, self.model.tells_deviations)
+        return Fork(sharing.fork(self.model), self.scores.fork(), reshaped, anomalies, self.model.tells_deviations)
 
     def follow(self, fork: Fork) -> None:
         """For a worker: take on the merged model, and keep the state of its own partitions."""
-        places = self.model.follow(fork.model)
+        places = sharing.follow(self.model, fork.model)
         if not np.array_equal(places, np.arange(len(places))):
             for part in filter(None, (self.join, self.drift)):
                 part.renumber_terms(places)
@@ -154,7 +155,7 @@ class Trainer:
         earlier, self.tally = self._renew_scores(fork.scoreboards), Counts()
         self.scores.follow(earlier, self.join.notes if self.join else None)
         self.is_reshaped, self.labels_are_reshaped = fork.reshaped
-        self.model.leave_choices_to_driver()
+        sharing.leave_choices_to_driver(self.model)
         self.ask(fork.anomalies is not None, fork.tells_deviations)
         if self.anomalies and fork.anomalies:
             self.anomalies.merge([fork.anomalies])
@@ -165,7 +166,10 @@ class Trainer:
         """What `merge` needs of a worker."""
         if not self.read and self.model.events == fork.model["events"]:
             return {"counts": vars(self.tally)}
-        return self._round_state() | {"model": self.model.changes_since(fork.model), "scores": self.scores.changes()}
+        return self._round_state() | {
+            "model": sharing.changes_since(self.model, fork.model),
+            "scores": self.scores.changes(),
+        }
 
     def merge(self, changes: Sequence[dict[str, Any]]) -> list[Places]:
         """The workers went on from `fork`. Returns where the features and classes are now, of those that learned."""
@@ -173,7 +177,7 @@ class Trainer:
             self.tally.add(Counts.from_state(own["counts"]))
         if not (changes := [own for own in changes if "model" in own]):
             return []
-        places = self.model.merge([own["model"] for own in changes])
+        places = sharing.merge(self.model, [own["model"] for own in changes])
         self.is_reshaped, self.labels_are_reshaped = map(all, zip(*(own["reshaped"] for own in changes), strict=True))
         self.scores.merge([own["scores"] for own in changes], [own.classes for own in places])
         times = [self.last_event_at, *(own["last_event_at"] for own in changes)]
@@ -186,10 +190,10 @@ class Trainer:
 
     def copy_of_shared(self) -> dict[str, Any]:
         """All that `merge` changes, for `go_back`."""
-        return copy.deepcopy(self._round_state() | {"model": self.model.fork(), "scores": self.scores.state()})
+        return copy.deepcopy(self._round_state() | {"model": sharing.fork(self.model), "scores": self.scores.state()})
 
     def go_back(self, shared: dict[str, Any]) -> None:
-        self.model.follow(shared["model"])
+        sharing.follow(self.model, shared["model"])
         self._renew_scores(shared["scores"])
         self.tally, self.last_event_at = Counts.from_state(shared["counts"]), shared["last_event_at"]
         self.is_reshaped, self.labels_are_reshaped = shared["reshaped"]

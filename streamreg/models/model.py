@@ -1,23 +1,20 @@
 """A model: learners, and the encoder that ties their weights and classes to names."""
 
 import copy
-import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.features.encode.encoder import EncodedBatch, Encoder
-from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
-from streamreg.learners.contract import LASTING, Context, KeySlots, Learner, Linear, Mergeable, Places
+from streamreg.learners.contract import LASTING, Context, KeySlots, Learner, Linear
 from streamreg.learners.online import keeps_variances
 from streamreg.learners.per_key.serving import MixedKeysLearner
 from streamreg.learners.per_key.settings import KeySettings
-from streamreg.learners.per_key.sharing import SharedPart
 from streamreg.learners.per_key.state import NO_KEY
 from streamreg.learners.registry import make_learner
 from streamreg.learners.settings import ModelSettings
@@ -27,7 +24,7 @@ from streamreg.models.keys.directory import tags_of
 from streamreg.models.keys.models import KeyedBatch, KeyModels
 from streamreg_base.errors import UsageError
 from streamreg_base.options import as_values, build
-from streamreg_base.rows import Floats, Integers, Rows, Shape
+from streamreg_base.rows import Floats, Integers, Shape
 
 if TYPE_CHECKING:
     from streamreg.models.intervals.conformal import Intervals
@@ -226,92 +223,6 @@ class Model:
         """Where the events' keys have their models, if there are keys."""
         return self.keys.find(batch) if self.keys and isinstance(batch, KeyedBatch) else None
 
-    def bind(
-        self,
-        rows: Rows,
-        targets: Floats,
-        weights: Floats,
-        offsets: Floats | None,
-        keys: Identifiers | None,
-        predictions: Floats,
-    ) -> Callable[[], None]:
-        """`learn`, or `predict` if the target is NaN, for one event in buffers that are refilled, as `Learner.bind`.
-
-        `predictions` gets the serving learner's outputs, with any interval; `events` is left to the caller. The result
-        stays valid while only bound calls, and `reserve` for new terms, change the model.
-        """
-        key_slots, steps = np.full(1, NO_KEY, np.int32), []
-        if self.keys and keys is not None:
-            steps.append(self.keys.bind(self.learner, rows, targets, weights, keys, key_slots))
-        if offsets is not None and self.sign(self.labels) < 0:
-            steps.append(functools.partial(np.negative, offsets, offsets := np.empty(1)))
-        for name, learner in self.learners.items():
-            own = targets if name == MAIN else np.empty(1)
-            outputs = predictions if name == self.serving else np.empty_like(predictions)
-            if name != MAIN:
-                steps.append(functools.partial(_screen, learner, targets, own))
-            context = Context(offsets, key_slots)
-            if self.intervals:
-                steps.append(self._bind_with_interval(name, rows, own, weights, outputs, context, keys))
-            else:
-                steps.append(self._bind_learner(name, rows, own, weights, outputs, context, keys))
-
-        def run() -> None:
-            for step in steps:
-                step()
-
-        return run if len(steps) > 1 else steps[0]
-
-    def _bind_learner(
-        self,
-        name: str,
-        rows: Rows,
-        targets: Floats,
-        weights: Floats,
-        predictions: Floats,
-        context: Context,
-        names: Identifiers | None,
-    ) -> Callable[[], None]:
-        if name not in self.trees:
-            return self.learners[name].bind(rows, targets, weights, predictions, context)
-        if context.flags is None:  # The trees also learn from the lasting θ's predictions.
-            context = context._replace(flags=np.zeros(1, np.int32), lasting=np.empty_like(predictions))
-        line = self.learners[name].bind(rows, targets, weights, predictions, context)
-        hashes = None if names is None else names.keys
-        trees = self.trees[name].bind(self.encoder, rows, targets, weights, predictions, context, hashes)
-
-        def run() -> None:
-            line()
-            trees()
-
-        return run
-
-    def _bind_with_interval(
-        self,
-        name: str,
-        rows: Rows,
-        targets: Floats,
-        weights: Floats,
-        answers: Floats,
-        context: Context,
-        names: Identifiers | None,
-    ) -> Callable[[], None]:
-        intervals, keys, predictions = self.intervals[name], self.keys, np.empty((1, 1))
-        context = context._replace(flags=np.zeros(1, np.int32), lasting=np.empty((1, 1)))
-        step = self._bind_learner(name, rows, targets, weights, predictions, context, names)
-        judge = intervals.bind(predictions, targets, weights, context, answers, np.empty((1, 3)))
-
-        def run() -> None:
-            step()
-            if math.isnan(targets.item()):
-                intervals.answer(predictions, context.key_slots, answers)
-                return
-            if keys:
-                intervals.reserve(len(keys.directory))
-            judge()
-
-        return run
-
     def choose(self, predictions: Floats, labels: tuple[str, ...]) -> Integers | None:
         """Each row's class, for a classifier."""
         binary = self.settings.task == "binary"
@@ -358,85 +269,15 @@ class Model:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        model = cls._with_settings_of(state)
+        model = cls.with_settings_of(state)
         model.restore(state)
         return model
 
     @classmethod
-    def from_fork(cls, fork: dict[str, Any]) -> Self:
-        model = cls._with_settings_of(fork)
-        model.follow(fork)
-        return model
-
-    @classmethod
-    def _with_settings_of(cls, state: dict[str, Any]) -> Self:
+    def with_settings_of(cls, state: dict[str, Any]) -> Self:
         settings = {name: build(ModelSettings, own["settings"]) for name, own in state["learners"].items()}
         key_settings = build(KeySettings, state["keys"]["settings"] if state["keys"] else {})
         return cls(build(FeatureSettings, state["features"]), settings.pop(MAIN), settings, key_settings)
-
-    def fork(self) -> dict[str, Any]:
-        """The state that all workers share, which lacks what belongs to each key."""
-        return {
-            "features": as_values(self.features),
-            "encoder": self.encoder.shared_state(),
-            "learners": {name: {"settings": as_values(p.settings), "state": p.state()} for name, p in self._shared()},
-            "intervals": {name: own.fork() for name, own in self.intervals.items()},
-            "serving": self.serving,
-            "events": self.events,
-            "blank_at": self.blank_at,
-            "keys": self.keys and {"settings": as_values(self.key_settings), "room": self.keys.room},
-        }
-
-    def follow(self, fork: dict[str, Any]) -> Integers:
-        """Take on a fork, and keep the keys. Returns each term's new slot or -1, for whoever else holds slots."""
-        terms = self.encoder.vocabulary.keys.copy()
-        self.encoder.restore_shared(fork["encoder"])
-        places = self.encoder.vocabulary.slots_of(terms)
-        if self.keys:
-            self.keys.follow(fork["keys"]["room"], places)
-        for name, part in self._shared():
-            part.restore(fork["learners"][name]["state"])
-        for name, intervals in self.intervals.items():
-            intervals.follow(fork["intervals"][name])
-        self.serving, self.events, self.blank_at = fork["serving"], fork["events"], dict(fork["blank_at"])
-        self.reserve()
-        return places
-
-    def leave_choices_to_driver(self) -> None:
-        """For a worker. Which terms make way, and which bins and crosses are made, is decided once for all."""
-        self.may_evict = False
-        if self.encoder.expansion:
-            self.encoder.expansion.may_choose = False
-
-    def changes_since(self, fork: dict[str, Any]) -> dict[str, Any]:
-        """What `merge` needs of a worker's copy, which followed `fork`."""
-        return {
-            "events": self.events - fork["events"],
-            "encoder": self.encoder.shared_state(),
-            "learners": {name: own.changes_since(fork["learners"][name]["state"]) for name, own in self._shared()},
-            "intervals": {name: own.fork() for name, own in self.intervals.items()},
-            "room": self.keys and self.keys.room,
-        }
-
-    def merge(self, changes: Sequence[dict[str, Any]]) -> list[Places]:
-        """The workers went on from this state. Returns where each one's features and classes are now."""
-        places = [Places(*own) for own in self.encoder.merge([own["encoder"] for own in changes])]
-        self.reserve()
-        if self.keys:
-            self.keys.widen([own["room"] for own in changes])
-        for name, part in self._shared():
-            part.merge([own["learners"][name] for own in changes], places)
-        for name, intervals in self.intervals.items():
-            intervals.merge([own["intervals"][name] for own in changes])
-        self.events += sum(own["events"] for own in changes)
-        return places
-
-    def _shared(self) -> Iterable[tuple[str, Mergeable | SharedPart]]:
-        """The part of each learner that is merged."""
-        for name, learner in self.learners.items():
-            part = SharedPart(self.keys.learners[name]) if self.keys else learner
-            assert isinstance(part, Mergeable | SharedPart), "a job with workers refuses the others"
-            yield name, part
 
     def _teach(
         self,
@@ -449,7 +290,7 @@ class Model:
     ) -> Predictions:
         learner, (columns, terms, classes), targets = self.learners[name], batch.shape, batch.targets
         if name != MAIN:
-            _screen(learner, batch.targets, targets := np.empty(len(targets)))
+            screen(learner, batch.targets, targets := np.empty(len(targets)))
         self._reserve(learner, columns, terms, len(batch.labels))
         if self.encoder.classifies and not classes:
             return Predictions.plain(self._predict(name, batch, key_slots))
@@ -543,6 +384,6 @@ def _keyed(batch: EncodedBatch, events: Events | None) -> KeyedBatch:
     return KeyedBatch(**vars(batch), tags=tags_of(events.model_keys if events else None, batch.index))
 
 
-def _screen(challenger: Learner, targets: Floats, screened: Floats) -> None:
+def screen(challenger: Learner, targets: Floats, screened: Floats) -> None:
     """The main learner's range decides what is rejected, so a challenger skips the labels outside its own."""
     screened[:] = np.where(challenger.label_problem(targets)[0], math.nan, targets)

@@ -14,7 +14,7 @@ from streamreg.engine.scoring import predict_events
 from streamreg.engine.trainer import Trainer
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.resume import prepare
-from streamreg.models.model import Model
+from streamreg.models.sharing import from_fork
 from streamreg.models.weights import describe
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.source import FileSource
@@ -41,7 +41,7 @@ def one_round(tmp_path, shares, **options):
     merged, _ = prepare(Options(RUN_GROUPS, {"target": "y"} | options), None, False)
     base, parts, models = sent(merged.fork()), [], []
     for events in shares:
-        trainer = Trainer(Model.from_fork(base.model), merged.metrics)
+        trainer = Trainer(from_fork(base.model), merged.metrics)
         trainer.start_round(base)
         trainer.take(read(trainer.model, tmp_path / "share.jsonl", events))
         parts.append(sent(trainer.changes_since(base)))
@@ -213,7 +213,7 @@ def test_whatever_a_worker_changes_is_changed_by_the_merge(tmp_path, model):
     drift = Drift()
     for share in make_events(300, model), [*events, {"a": 1}, {"a": 1e200, "y": 1}]:
         fork, earlier = sent(merged.fork()), stored(merged)
-        worker = Trainer(Model.from_fork(fork.model), merged.metrics, drift=drift)
+        worker = Trainer(from_fork(fork.model), merged.metrics, drift=drift)
         worker.start_round(fork)
         fresh = stored(worker)
         worker.take(read(worker.model, tmp_path / "share.jsonl", share))
