@@ -1,13 +1,12 @@
 """A daemon under load, abuse and SIGKILL: `python -m benchmarks.soak [--minutes 20]`.
 
-It learns from a real broker while it is scraped and asked for predictions. It is killed a few times in the first half,
-and left alone in the second, where its memory is watched. Exits with 1 if a goal is missed. Needs the `dev` extra,
-Java and Maven.
+It learns from a real broker, with late labels, shaping, keys, lags and intervals, while it is scraped and asked for
+predictions. It is killed a few times in the first half, and left alone in the second, where its memory is watched.
+Exits with 1 if a goal is missed. Needs the `dev` extra, Java and Maven.
 """
 
 import argparse
 import contextlib
-import itertools
 import multiprocessing
 import socket
 import sys
@@ -16,7 +15,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -27,29 +26,47 @@ from streamreg_connectors.kafka.producer import Producer
 from streamreg_connectors.kafka.settings import KafkaSettings
 from streamreg_connectors.records import Records
 from tests.broker import Broker, free_port
-from tests.commands import Daemon, as_json, daemon, wait_for
+from tests.commands import Daemon, as_json, daemon
 
 NAMES = [f"x{index}" for index in range(11)]
 BATCH, BATCHES = 1000, 200
-BAD = [b"{not json", b"\xff\xfe", b'{"x0": 1, "y": "soon"}', b'{"x0": 1e300, "y": 1}']
-"""In every batch."""
+EVENTS, DELAY = 490, 20
+"""A batch has so many events, and the labels of those that came so many batches before."""
+BAD = [b"{not json", b"\xff\xfe", b'{"data": {"id": "a", "y": "soon"}}', b'{"data": {"id": "b", "x1": 1e300}}']
+"""In every batch. Its other records are heartbeats, which are filtered."""
+HEARTBEATS = BATCH - 2 * EVENTS - len(BAD)
+OPTIONS = [
+    *("--target", "y", "--id", "id", "--unwrap", "data", "--where", "beat is null", "--derive", "size=abs(x0)"),
+    *("--features", "x*,size", "--by", "shop", "--lag", "y:1,y:2", "--rolling", "y:10", "--interval", "0.9"),
+]
+_THIS, _EARLIER = "EEEEEEEE", "LLLLLLLL"
+"""In ids, these stand for the number of the event's batch."""
 MAX_PREDICT_P99, MAX_SCRAPE, MAX_GROWTH = 0.010, 0.050, 0.05
-# The broker's data stays near 1 GB, which is about two minutes of events.
+# The broker's data stays near 1 GB, which is about two minutes of records.
 TOPIC = {"retention.bytes": str(256 << 20), "segment.bytes": str(32 << 20), "file.delete.delay.ms": "0"}
 BROKER = {"log.retention.check.interval.ms": 5000}
 BROKER_ENVIRONMENT = {"KAFKA_JAVA_OPTIONS": "-Xmx512m -XX:+UseSerialGC"}
 
 
 def batches() -> Iterator[Records]:
-    """Made once and sent over and over, so that the load costs next to nothing."""
+    """Made once and sent over and over under new ids, so that the load costs next to nothing."""
     random = np.random.default_rng(0)
-    weights = random.normal(size=len(NAMES))
-    for _ in range(BATCHES):
-        x = random.normal(size=(BATCH - len(BAD), len(NAMES)))
-        rows = np.column_stack([x, x @ weights + random.normal(0, 0.3, len(x))]).round(4).tolist()
-        shops = random.integers(500, size=len(rows)).tolist()
-        events = (dict(zip([*NAMES, "y"], row, strict=True), shop=f"s{s}") for row, s in zip(rows, shops, strict=True))
-        yield Records.of([*map(msgspec.json.encode, events), *BAD])
+    x = random.normal(size=(BATCHES, EVENTS, len(NAMES))).round(4)
+    y = (x @ random.normal(size=len(NAMES)) + random.normal(0, 0.3, x.shape[:2])).round(4)
+    for batch in range(BATCHES):
+        rows = zip(x[batch].tolist(), random.integers(500, size=EVENTS).tolist(), strict=True)
+        events = (
+            dict(zip(NAMES, row, strict=True), id=f"{_THIS}-{n}", shop=f"s{s}") for n, (row, s) in enumerate(rows)
+        )
+        labels = ({"id": f"{_EARLIER}-{n}", "y": label} for n, label in enumerate(y[batch - DELAY].tolist()))
+        records = [*events, *labels, *[{"beat": 1}] * HEARTBEATS]
+        yield Records.of([*(msgspec.json.encode({"data": record}) for record in records), *BAD])
+
+
+def numbered(batch: Records, number: int) -> Records:
+    data = batch.data.tobytes().replace(_THIS.encode(), b"%08d" % number)
+    data = data.replace(_EARLIER.encode(), b"%08d" % (number - DELAY))
+    return batch._replace(data=np.frombuffer(bytearray(data), np.uint8))
 
 
 def paced(began: float, seconds: float, rate: float) -> Iterator[float]:
@@ -62,13 +79,13 @@ def paced(began: float, seconds: float, rate: float) -> Iterator[float]:
         yield due
 
 
-def produce(url: str, ready: Sequence[Records], began: float, seconds: float, rate: int) -> int:
+def produce(url: str, ready: Sequence[Records], first: int, began: float, seconds: float, rate: int) -> int:
     """Returns how many batches were stored."""
-    endless, sent = itertools.cycle(ready), 0
+    sent = 0
     with contextlib.closing(Producer(url, KafkaSettings())) as producer:
         producer.open(lambda: time.monotonic() > began + seconds + 120)
         for _ in paced(began, seconds, rate / BATCH):
-            producer.send(next(endless), bytes)
+            producer.send(numbered(ready[(first + sent) % len(ready)], first + sent), bytes)
             sent += 1
     return sent
 
@@ -132,7 +149,7 @@ class Soaked(NamedTuple):
     lives: list[Life]
     batches: int
     rate: float
-    """Of the events that were produced."""
+    """Of the records that were produced."""
     predictions: Floats
     scrapes: Floats
 
@@ -140,20 +157,21 @@ class Soaked(NamedTuple):
 def soak(folder: str, broker: Broker, seconds: float, rate: int, requests: int, kills: int) -> Soaked:
     url, port = broker.url(broker.topic(4, configs=TOPIC)), free_port()
     ready = list(batches())
-    event = msgspec.json.encode(dict.fromkeys(NAMES, 0.5) | {"shop": "s7"})
+    event = msgspec.json.encode({"data": dict.fromkeys(NAMES, 0.5) | {"shop": "s7"}})
 
     def start() -> contextlib.AbstractContextManager[Daemon]:
-        options = ["--target", "y", "--features", "x*,shop", "--checkpoint", "state"]
-        return daemon(folder, "run", url, *options, listen=f"127.0.0.1:{port}")
+        return daemon(folder, "run", url, *OPTIONS, "--checkpoint", "state", listen=f"127.0.0.1:{port}")
 
     with start() as job:  # So that no kernel is compiled on the clock.
-        sent = produce(url, ready, time.monotonic(), 1, rate)
-        job.wait_until_learned(sent * (BATCH - len(BAD)))
+        sent = produce(url, ready, 0, time.monotonic(), 2 * DELAY * BATCH / rate, rate)
+        job.wait_until_learned((sent - DELAY) * EVENTS)
+        with socket.create_connection(("127.0.0.1", port)) as connection:
+            exchange(connection, request_for("POST /predict", event))
         job.stop()
 
     with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
         began = time.monotonic() + 5
-        produced = pool.submit(produce, url, ready, began, seconds, rate)
+        produced = pool.submit(produce, url, ready, sent, began, seconds, rate)
         predictions = pool.submit(ask, port, request_for("POST /predict", event), began, seconds, requests)
         scrapes = pool.submit(ask, port, request_for("GET /metrics"), began, seconds, 1)
         deaths = (np.arange(kills) + np.random.default_rng(0).uniform(0.7, 1, kills)) / max(kills, 1) * seconds / 2
@@ -165,7 +183,7 @@ def soak(folder: str, broker: Broker, seconds: float, rate: int, requests: int, 
             lives.append(Life(job, rate, began + seconds))
             total = sent + produced.result()
             with contextlib.suppress(AssertionError):  # The counts will show it.
-                wait_for(lambda: job.metric("overall_events_read") >= total * BATCH)
+                job.wait_until_learned((total - DELAY) * EVENTS)
             timings = predictions.result(), scrapes.result()
             job.stop()
     return Soaked(lives, total, produced.result() * BATCH / seconds, *timings)
@@ -181,25 +199,22 @@ def milliseconds(seconds: Floats) -> str:
     return f"median {p50:.1f} ms, p99 {p99:.1f} ms, most {most:.1f} ms, of {len(seconds):,}"
 
 
-def verdicts(soaked: Soaked, counts: dict[str, int], rate: int) -> Iterator[tuple[bool, str]]:
+def verdicts(soaked: Soaked, counts: dict[str, Any], rate: int) -> Iterator[tuple[bool, str]]:
     """Yields whether each goal was met, and what was measured."""
     lives, total, achieved, predictions, scrapes = soaked
-    wanted, found = (total * (BATCH - len(BAD)), total * len(BAD)), (counts["events"], counts["rejected"])
-    yield (
-        found == wanted,
-        (
-            f"counts after {len(lives) - 1} kills: learned {found[0]:,} of {wanted[0]:,}, "
-            f"rejected {found[1]:,} of {wanted[1]:,}"
-        ),
-    )
+    wanted = {"events": (total - DELAY) * EVENTS, "rejected": total * len(BAD), "filtered": total * HEARTBEATS}
+    found = ", ".join(f"{name} {counts[name]:,} of {count:,}" for name, count in wanted.items())
+    yield wanted.items() <= counts.items(), f"counts after {len(lives) - 1} kills: {found}"
+    coverage = counts["overall"]["coverage"]
+    yield abs(coverage - 0.9) < 0.015, f"90% intervals cover {coverage:.2%}"
 
     if len(lives[-1].memory) < 3:
-        yield False, f"load: the daemon never caught up with {rate:,} events/s"
+        yield False, f"load: the daemon never caught up with {rate:,} records/s"
         return
     lag = max(lag for life in lives for lag in life.lags)
     yield (
         achieved >= 0.99 * rate and lag < 5 * rate,
-        f"load: {achieved:,.0f} events/s, with a lag of at most {lag:,.0f}",
+        f"load: {achieved:,.0f} records/s, with a lag of at most {lag:,.0f}",
     )
 
     times, sizes = np.array(lives[-1].memory).T
@@ -227,11 +242,11 @@ def verdicts(soaked: Soaked, counts: dict[str, int], rate: int) -> Iterator[tupl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--rate", type=int, default=50_000, help="events a second")
+    parser.add_argument("--rate", type=int, default=50_000, help="records a second")
     parser.add_argument("--requests", type=int, default=500, help="/predict requests a second")
     given = parser.parse_args()
     if given.minutes < 1 or given.rate < BATCH or given.requests < 1:
-        parser.error(f"the least is 1 minute, {BATCH} events a second and 1 request a second")
+        parser.error(f"the least is 1 minute, {BATCH} records a second and 1 request a second")
     with tempfile.TemporaryDirectory() as name, Broker(Path(name) / "broker", BROKER, BROKER_ENVIRONMENT) as broker:
         results = soak(name, broker, 60 * given.minutes, given.rate, given.requests, int(min(given.minutes, 8)))
         counts = as_json("inspect", Path(name) / "state")
