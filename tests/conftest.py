@@ -1,8 +1,12 @@
+import logging
 from pathlib import Path
 
 import pytest
 
 pytest_plugins = ["tests.broker"]
+
+# What a test finds in the log must not depend on what is compiled already.
+logging.getLogger("streamreg_base.compiled").disabled = True
 
 
 @pytest.fixture(scope="session")

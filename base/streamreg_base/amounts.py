@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from streamreg_base.arrays import strings, texts_of, valid_of
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import scan_decimal
+from streamreg_base.deferred import deferred
 from streamreg_base.unicode import INVISIBLE, JOINERS, SPACES
 
 UNKNOWN, POINT, COMMA = 0, ord("."), ord(",")
@@ -97,11 +98,14 @@ def _stack_bytes(_: Any) -> Any:
     return types.uint8[::1](), generate
 
 
-@compiled
+@deferred
 def scan_amount(data: Bytes, start: int, end: int, mark: int) -> float:
-    """The value of `data[start:end]`, or NaN. It is not inlined, so the loops over plain cells stay small."""
-    if _is_code(data, start, end):
-        return math.nan
+    """The value of `data[start:end]`, or NaN."""
+    return math.nan if _is_code(data, start, end) else _parse(data, start, end, mark)
+
+
+@deferred
+def _parse(data: Bytes, start: int, end: int, mark: int) -> float:
     text = _stack_bytes()
     first, last, negative, unit, power = _unwrap(text, _copy_plain(data, start, end, text))
     if first == last:
@@ -114,7 +118,7 @@ def scan_amount(data: Bytes, start: int, end: int, mark: int) -> float:
     return -value if negative else value
 
 
-@compiled
+@deferred
 def rewrite_amount(data: Bytes, start: int, end: int, mark: int) -> None:
     """Write an amount without its unit and groups, and with a decimal point. Spaces fill the rest of its span."""
     text = _stack_bytes()

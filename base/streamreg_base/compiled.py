@@ -1,22 +1,30 @@
 """The one way to compile a function with numba, with a disk cache that is never stale."""
 
 import contextlib
+import fcntl
 import functools
 import hashlib
+import logging
 import pickle
 import re
 import sys
+import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 from numba.extending import register_jitable
 
 from streamreg_base.inlining import InlinedCompiler
+
+log = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,7 +34,10 @@ u64 = np.uint64
 """An unsigned index spares compiled code the test for a negative one."""
 
 _PROJECT_IMPORT = re.compile(rb"^from (streamreg[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _CHECKSUM_BYTES = 4
+_LONGEST_WAIT = 120.0
+"""Seconds to wait for another process that compiles the same function. It may have been suspended."""
 
 
 class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
@@ -40,12 +51,12 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
         self._folder, self._function_name = Path(folder), function_name
 
     def save(self, key: Any, data: Any) -> None:
-        path, pickled = self._path(key), self._dump(data)
+        path, pickled = self.path(key), self._dump(data)
         with self._open_for_write(str(path)) as file:
             file.write(self._checksum(path, pickled) + pickled)
 
     def load(self, key: Any) -> Any:
-        path = self._path(key)
+        path = self.path(key)
         try:
             stored = memoryview(path.read_bytes())
         except OSError:
@@ -53,8 +64,8 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
         checksum, pickled = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
         return pickle.loads(pickled) if checksum == self._checksum(path, pickled) else None
 
-    def _path(self, key: Any) -> Path:
-        digest = hashlib.sha256(repr((key, numba.__version__)).encode()).hexdigest()[:16]
+    def path(self, key: Any) -> Path:
+        digest = hashlib.sha256(repr((key, numba.__version__, llvmlite.__version__)).encode()).hexdigest()[:16]
         return self._folder / f"{self._function_name}.{digest}.nbc"
 
     @staticmethod
@@ -84,6 +95,57 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         # The name says the rest. numba would pickle the closure, which is slow and differs once bytecode is cached.
         return signature, codegen.magic_tuple()
 
+    def path(self, signature: Any, context: Any) -> Path:
+        return cast(Path, self._cache_file.path(self._index_key(signature, context.codegen())))
+
+
+class CompiledFunction(CPUDispatcher):  # type: ignore[misc]
+    """Of the processes that need the same code at once, one compiles it and the others load the result."""
+
+    def cache_file(self, signature: Any) -> Path | None:
+        """Where the code is or will be. None if no folder for it is writable."""
+        return self._cache.path(signature, self.targetctx) if isinstance(self._cache, _Cache) else None
+
+    def compile(self, signature: Any) -> Any:
+        with global_compiler_lock:
+            path = self.cache_file(signature)
+            if tuple(signature) in self.overloads or (path and path.exists()):
+                return super().compile(signature)
+            _announce(path and path.parent)
+            log.debug("Compiling %s.%s%s", self.py_func.__module__, self.py_func.__name__, signature)
+            with _locked(path.with_suffix(".lock")) if path else contextlib.nullcontext():
+                return super().compile(signature)
+
+
+_announced = False
+
+
+def _announce(folder: Path | None) -> None:
+    global _announced
+    if not _announced:
+        _announced = True
+        later = "Later runs load the result." if folder else "To keep the result, name a folder in $NUMBA_CACHE_DIR."
+        log.info("Compiling for this processor, which takes some seconds. %s", later)
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The lock only saves work, so the block runs even if it cannot be had. The system frees it if the holder dies."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            file, deadline = stack.enter_context(path.open("w")), time.monotonic() + _LONGEST_WAIT
+            while time.monotonic() < deadline:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    time.sleep(0.02)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
 
 def compiled(
     function: F,
@@ -105,10 +167,8 @@ def compiled(
     sources = b"".join(map(_fingerprint, (function.__module__, *modules)))
     digest = hashlib.sha256(variant.encode() + sources).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
-    flags = set(fastmath) or False
-    dispatcher = numba.njit(
-        nogil=not holds_gil, error_model="numpy", fastmath=flags, _nrt=False, no_cfunc_wrapper=True
-    )(function)
+    options = {"nopython": True, "nogil": not holds_gil, "fastmath": set(fastmath) or False, **_OPTIONS}
+    dispatcher = CompiledFunction(function, targetoptions=options)
     with contextlib.suppress(RuntimeError):  # No folder for the cache is writable.
         dispatcher._cache = _Cache(function)
     return cast(F, dispatcher)
@@ -116,8 +176,7 @@ def compiled(
 
 def jitable(function: F) -> F:
     """A plain Python function that compiled code can call too. It must not allocate or return arrays."""
-    options = {"error_model": "numpy", "forceinline": True, "_nrt": False, "no_cfunc_wrapper": True}
-    return cast(F, register_jitable(pipeline_class=InlinedCompiler, **options)(function))
+    return cast(F, register_jitable(pipeline_class=InlinedCompiler, forceinline=True, **_OPTIONS)(function))
 
 
 @functools.cache

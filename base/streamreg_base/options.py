@@ -57,7 +57,9 @@ def parse_span(name: str, text: str) -> tuple[float, bool]:
     try:
         return parse_duration(text), True
     except UsageError:
-        raise UsageError(f"{name} is {quoted(text)}, not a time such as 10s or a count such as 500") from None
+        raise UsageError(
+            f"{name} is {quoted(text)}, not a time such as 10s, 5m, 2h or 7d, or a count such as 500"
+        ) from None
 
 
 def read_secret(file: str | None, variable: str) -> str | None:

@@ -1,6 +1,8 @@
+import fcntl
 import subprocess
 import sys
 import textwrap
+import time
 
 import numba
 import pytest
@@ -84,3 +86,24 @@ def test_a_data_file_of_another_signature_is_not_run(start, tmp_path):
     (file,) = tmp_path.rglob("*.nbc")
     file.write_bytes(for_integers)
     assert start()(0.5) == 1.5
+
+
+def test_it_waits_for_another_process_that_compiles_the_same_code(start, tmp_path, monkeypatch):
+    start()(2)
+    (file,) = tmp_path.rglob("*.nbc")
+    code = file.read_bytes()
+    file.unlink()
+    with file.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        monkeypatch.setattr(time, "sleep", lambda _: (file.write_bytes(code), lock.close()))
+        kernel = start()
+        assert (kernel(2), kernel.stats.cache_hits.total()) == (6, 1)
+    assert not list(tmp_path.rglob("*.lock"))
+
+
+def test_it_does_not_wait_for_ever(start, tmp_path, monkeypatch):
+    monkeypatch.setattr("streamreg_base.compiled._LONGEST_WAIT", 0.05)
+    kernel = start()
+    with kernel.cache_file((numba.int64,)).with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert kernel(2) == 6

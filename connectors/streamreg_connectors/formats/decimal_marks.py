@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg_base.amounts import COMMA, POINT, UNKNOWN, rewrite_amount, scan_amount
+from streamreg_base.amounts import COMMA, POINT, UNIT_STARTS, UNKNOWN, rewrite_amount, scan_amount
 from streamreg_base.cells import USUAL_MISSING
 from streamreg_base.compiled import compiled, i64
 from streamreg_connectors.formats.framing import find
@@ -72,6 +72,8 @@ def spelling(cell: str) -> int:
     if _NO_NUMBER.match(cell):
         return WORD
     data = _encoded(cell)
+    if len(data) > 1 and data[0] > _NINE and not UNIT_STARTS[data[0], data[1]]:  # As `x1`: no need to compile.
+        return WORD
     return _spelling(data, 0, len(data))
 
 

@@ -11,6 +11,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from streamreg_base.compiled import compiled, jitable
+from streamreg_base.deferred import deferred
 from streamreg_connectors.formats.spans import Bytes, byte_at
 from streamreg_connectors.records import MAX_RECORD_BYTES
 
@@ -110,7 +111,7 @@ def _is_blank(data: Bytes, at: int, end: int, delimiter: int) -> bool:
     return True
 
 
-@compiled
+@deferred
 def _shape(data: Bytes, at: int, end: int, delimiter: int, numeric: int) -> tuple[int, bool, bool]:
     """What tells a row from prose: a line's number of cells, whether its `numeric` cell has a digit, and whether a
     space follows its first delimiter. Stray quotes, such as ditto marks, count as text.
@@ -132,7 +133,7 @@ def _shape(data: Bytes, at: int, end: int, delimiter: int, numeric: int) -> tupl
     return cells, has_number, is_spaced
 
 
-@compiled
+@deferred
 def _row_end(
     data: Bytes, start: int, final: bool, delimiter: int, fewest: int, most: int, numeric: int
 ) -> tuple[int, int]:

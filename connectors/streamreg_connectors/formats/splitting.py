@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg_base.compiled import compiled, i64, jitable, u64
+from streamreg_base.deferred import deferred
 from streamreg_connectors.formats.framing import (
     CR,
     LF,
@@ -156,7 +157,7 @@ def _fits(text: Bytes, bounds: Ints, first: int, cells: int, width: int) -> bool
     return fits
 
 
-@compiled
+@deferred
 def _bound_malformed(
     source: Bytes, text: Bytes, start: int, end: int, delimiter: int, bounds: Ints, first: int, cells: int, width: int
 ) -> bool:
