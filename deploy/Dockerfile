@@ -7,6 +7,10 @@ RUN python -m venv /opt/streamreg
 RUN /opt/streamreg/bin/pip install --no-cache-dir ".[${EXTRAS}]"
 
 FROM python:3.11-slim
+ARG EXTRAS
+# LightGBM's wheel needs OpenMP, which the slim image lacks.
+RUN case "${EXTRAS}" in *trees*) \
+    apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*;; esac
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin streamreg \
     && install -d -o streamreg -g streamreg /var/lib/streamreg
 COPY --from=build /opt/streamreg /opt/streamreg

@@ -148,6 +148,8 @@ class Model:
         """Make room in the learners, by default for all that the encoder knows."""
         for learner in self.learners.values():
             self._reserve(learner, *(shape or self.encoder.shape))
+        for name, trees in self.trees.items():
+            trees.booster.reserve(self.learners[name].outputs)
 
     def _reserve(self, learner: Learner, columns: int, terms: int, classes: int) -> None:
         known = learner.terms

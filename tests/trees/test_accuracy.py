@@ -94,3 +94,23 @@ def test_nothing_to_split_leaves_the_line(tmp_path, model, event):
     path = write_jsonl(tmp_path / "e.jsonl", [event | {"k": 2}] * 300 + [event | {"k": 2, "y": 3}] * 100)
     line, trees = (streamreg.run(path, target="y", model=model, trees=trees).summary for trees in (False, True))
     assert line["overall"] == trees["overall"]
+
+
+def test_a_class_that_is_newer_than_the_trees_is_learned_at_once(tmp_path):
+    table = events(2300, "softmax")
+    table.loc[2150::2, ["c", "y"]] = 2.0, "new"  # No trees that know it are taken up before the end.
+    found = streamreg.run(table, target="y", model="softmax", trees=True, predictions=tmp_path / "out")
+    assert all(rule["label"] != "new" for rule in found.model.rules)
+    assert [line["prediction"] for line in read_lines(tmp_path / "out")[2260::2]] == ["new"] * 20
+
+
+def test_trees_keep_a_prediction_within_the_bounds():
+    """The effects add up, and no event has had more than one of them."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        np.eye(4)[random.integers(4, size=1000), :3] * random.choice([-1, 1], (1000, 3)), columns=[*"abc"]
+    )
+    model = streamreg.LinearRegression(trees=True)
+    model.learn_many(table, 10 * table.abs().sum(axis=1) + random.uniform(-1, 1, 1000))
+    assert model.predict_one({"a": 1, "b": 0, "c": 0}) == pytest.approx(10, abs=1)
+    assert 9 < model.predict_one({"a": 1, "b": -1, "c": 1}) <= 11 + 12 / 4

@@ -75,7 +75,7 @@ class Booster:
         assert self.forest
         shares, trees = self.shares, np.arange(len(self.forest.roots))
         plain = shares[PLAIN] + shares[LATE] * (trees >= self.forest.early_trees)
-        return np.where(trees < self.forest.plain_trees, plain, shares[RESIDUAL])
+        return np.asarray(np.where(trees < self.forest.plain_trees, plain, shares[RESIDUAL]))
 
     @property
     def line_share(self) -> float:

@@ -73,7 +73,7 @@ class Forest(NamedTuple):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Forest":
-        return cls(**state | {"inputs": Inputs(**state["inputs"])})
+        return cls(**state)._replace(inputs=Inputs(**state["inputs"]))
 
     def right_codes(self, splits: Integers) -> NDArray[np.bool_]:
         """Splits by codes."""
@@ -132,7 +132,7 @@ def term_key_of(key_hash: Any) -> Any:
 
 
 @jitable
-def term_at(batch: Any, row: int, t: int, keys: Keys, key_hash: int) -> tuple[Any, float]:
+def term_at(batch: Any, row: int, t: int, keys: Keys, key_hash: np.uint64) -> tuple[Any, float]:
     """The key and value of entry t; or just past the row's last, of its key under --by. Key 0 is no term."""
     if t == batch.starts[row + 1]:
         return term_key_of(key_hash) if key_hash else u64(0), 1.0
@@ -140,7 +140,7 @@ def term_at(batch: Any, row: int, t: int, keys: Keys, key_hash: int) -> tuple[An
 
 
 @jitable
-def read_inputs(forest: Any, walk: Any, table: Table, keys: Keys, batch: Any, row: int, key_hash: int) -> None:
+def read_inputs(forest: Any, walk: Any, table: Table, keys: Keys, batch: Any, row: int, key_hash: np.uint64) -> None:
     """Write the event's codes. `table` numbers the forest's keys, and `keys` are those of the batch's slots."""
     values, numbers = walk.values, batch.numbers + row * batch.columns
     for j in range(forest.inputs):

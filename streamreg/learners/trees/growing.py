@@ -19,7 +19,7 @@ from streamreg_base.rows import Floats, Integers
 
 ROUNDS = ((100, 0.1), (50, 0.2))
 """The rounds of boosting and their learning rate, for the plain trees and for the residual ones."""
-MAX_WORK, TREE_WORK = 1e10, 8000
+MAX_WORK, TREE_WORK = 1e10, 20_000
 """Bounds a refit's time: trees × inputs × rows, where each tree costs as much as so many more rows. Past that, or past
 MAX_TREES, there are fewer rounds with a higher learning rate."""
 MAX_LEARNING_RATE = 0.5

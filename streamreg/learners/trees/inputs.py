@@ -44,11 +44,12 @@ def tabulate(sample: SampleRows, keys: Keys, groups: Integers) -> tuple[Inputs, 
         members = np.flatnonzero(owners == owner)[:MAX_CATEGORIES]
         places[members], numbers[members] = columns + place, np.arange(len(members))
     sources = np.append(np.arange(columns), np.where(names[chosen] < 0, TERM, CATEGORY))
-    inputs = Inputs(sources, *(own[places >= 0] for own in (keys, places, numbers)))
+    is_read = places >= 0
+    inputs = Inputs(sources, keys[is_read], places[is_read], numbers[is_read])
 
     table = np.empty((count, len(sources)))
     table[:, :columns], table[:, columns:] = sample.numbers, inputs.absent[columns:]
-    as_number, as_category = ((places >= 0)[terms] & (is_loose[terms] == loose) for loose in (True, False))
+    as_number, as_category = (is_read[terms] & (is_loose[terms] == loose) for loose in (True, False))
     np.add.at(table, (rows[as_number], places[terms[as_number]]), values[as_number])
     table[rows[as_category], places[terms[as_category]]] = numbers[terms[as_category]]
     return inputs, table

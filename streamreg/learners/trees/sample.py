@@ -39,7 +39,8 @@ class SampleRows(NamedTuple):
         counts = np.diff(self.starts)[rows]
         starts = np.append(0, np.cumsum(counts))
         terms = np.repeat(self.starts[rows] - starts[:-1], counts) + np.arange(starts[-1])
-        return SampleRows(*(own[rows] for own in self[:3]), starts, self.keys[terms], self.values[terms])
+        dense = self.figures[rows], self.margins[rows], self.numbers[rows]
+        return SampleRows(*dense, starts, self.keys[terms], self.values[terms])
 
     def first(self, rows: int, outputs: int, columns: int) -> "SampleRows":
         figures, margins, numbers, starts, keys, values = self
@@ -129,7 +130,15 @@ def has_room(sample: Any) -> bool:
 
 @jitable
 def add(
-    sample: Any, number: float, keys: Keys, batch: Any, row: int, key_hash: int, line: Pointer, y: float, weight: float
+    sample: Any,
+    number: float,
+    keys: Keys,
+    batch: Any,
+    row: int,
+    key_hash: np.uint64,
+    line: Pointer,
+    y: float,
+    weight: float,
 ) -> None:
     at, figures = sample.rows, sample.figures + sample.rows * FIGURES
     offset = batch.offsets[row] if batch.has_offsets else 0.0

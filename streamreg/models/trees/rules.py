@@ -38,7 +38,8 @@ def input_names(model: Model, trees: Trees) -> list[list[str]]:
         directory, by = model.keys.directory, ",".join(model.features.by or ())
         known = term_key_of(directory.entries["hash"])
         keys = {
-            int(known[slot]): f"{by}={directory.name(slot)}" for slot in np.flatnonzero(np.isin(known, inputs.keys))
+            int(known[slot]): f"{by}={directory.name(slot)}"
+            for slot in np.flatnonzero(np.isin(known, inputs.keys)).tolist()
         }
     for term in np.argsort(inputs.numbers, kind="stable").tolist():
         owner, name = inputs.owners[term], keys.get(int(inputs.keys[term]), trees.names[term])
