@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# A third worker fills the waits for brokers. tests/conftest.py puts the longest files first. Every install that the
+# tests use, the one with the lowest versions too, keeps its compiled code in one folder.
+TEST := NUMBA_CACHE_DIR=$(CURDIR)/.venv/kernels OPENBLAS_NUM_THREADS=1
+WORKERS := --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-lowest lint bench
 
@@ -8,11 +12,11 @@ demo: .venv/.base
 	$(BIN)/streamreg demo
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(TEST) $(BIN)/pytest $(WORKERS) --durations 15
 
 # A few tests, with each direct dependency at the lowest version that pyproject.toml allows.
 test-lowest: .venv/lowest/.dev
-	NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest/kernels .venv/lowest/bin/pytest --numprocesses 2 --dist loadfile @.ci/lowest-tests.txt
+	$(TEST) .venv/lowest/bin/pytest $(WORKERS) @.ci/lowest-tests.txt
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg  # noqa: F401  It brings a BLAS of its own, which must be loaded before threads are counted.
 import threadpoolctl
 from numpy.testing import assert_allclose
 
