@@ -21,7 +21,7 @@ class Shape(NamedTuple):
 class Rows(NamedTuple):
     """Dense columns, which are centred and scaled, beside sparse terms, which are only scaled.
 
-    Column j and slot s mean the same feature for a model's whole life. Every array is C-contiguous and writable.
+    Column j means one feature for good, and slot s until terms are evicted. Every array is C-contiguous and writable.
     """
 
     numbers: Floats

@@ -36,6 +36,11 @@ class Reservoir(Struct):
     half, end, live = size(), size(), size()
     """Where the half in use starts, where its free part starts, and the terms that rows still have in it."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        # Made once. Only a part is ever written, and new ones would each touch other pages of the heap.
+        self._arena = {"slots": np.empty(2 * _HALF, np.int32), "values": np.empty(2 * _HALF)}
+
     def load(self, sample: Sample | None, columns: int, stride: int) -> None:
         """With room for `stride` columns."""
         self.columns, self.stride, self.capacity_in_rows = 0, stride, _capacity(columns)
@@ -44,8 +49,7 @@ class Reservoir(Struct):
             "figures": np.empty((self.capacity_in_rows, STAMP + 1)),
             "firsts": np.empty(self.capacity_in_rows, np.int64),
             "counts": np.empty(self.capacity_in_rows, np.int64),
-            "slots": np.empty(2 * _HALF, np.int32),
-            "values": np.empty(2 * _HALF),
+            **self._arena,
             "merged": np.empty(2 * MAX_ROW_TERMS),
         }
         for name, array in own.items():
