@@ -147,8 +147,7 @@ class Trainer:
         """For a worker: take on the merged model, and keep the state of its own partitions."""
         places = sharing.follow(self.model, fork.model)
         if not np.array_equal(places, np.arange(len(places))):
-            for part in filter(None, (self.join, self.drift)):
-                part.renumber_terms(places)
+            self._renumber_terms(places)
 
     def start_round(self, fork: Fork) -> None:
         """For a worker that has the fork's model. Its counts and scores are then those of this round alone."""
@@ -219,8 +218,7 @@ class Trainer:
     def evict(self) -> None:
         """Let idle terms make way, in all that holds slots."""
         if (places := self.model.evict()) is not None:
-            for part in filter(None, (self.join, self.drift)):
-                part.renumber_terms(places)
+            self._renumber_terms(places)
 
     @property
     def read(self) -> int:
@@ -353,6 +351,12 @@ class Trainer:
     @property
     def _uncrossed(self) -> int:
         return expansion.uncrossed if (expansion := self.model.encoder.expansion) else 0
+
+    def _renumber_terms(self, places: Integers) -> None:
+        if self.join:
+            self.join.renumber_terms(places)
+        if self.drift:
+            self.drift.renumber_terms(places)
 
     def _note_read(self, delivery: Delivery) -> None:
         batch, before = delivery.batch, self.read

@@ -67,7 +67,7 @@ def renumbered(rows: Rows, columns: Integers, slots: Integers) -> Rows:
 
 def with_places(rows: Rows, places: Integers) -> Rows:
     """With each term in its slot's place, and without those whose place is -1."""
-    starts, slots, values = (array.copy() for array in rows[1:])
+    starts, slots, values = rows.starts.copy(), rows.slots.copy(), rows.values.copy()
     renumber_rows(starts, slots, values, places)
     return Rows(rows.numbers, starts, slots[: starts[-1]], values[: starts[-1]])
 

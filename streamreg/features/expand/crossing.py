@@ -79,7 +79,7 @@ def expand_rows(
             is_planned &= families[term] == new_spans[u64(begin) + term, FAMILY]
         if not is_planned:
             pair_count = _plan(new_spans[begin:end], rules, scratch)
-            planned = end - begin if end - begin <= len(families) else -1
+            planned = i64(end - begin) if end - begin <= len(families) else -1
         for pair in range(u64(pair_count)):
             left, right = u64(begin + lefts[pair]), u64(begin + rights[pair])
             key, value = combine(new_keys[left], new_keys[right]), _bounded(new_values[left] * new_values[right])

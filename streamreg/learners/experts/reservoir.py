@@ -39,7 +39,7 @@ class Reservoir(Struct):
     def __init__(self) -> None:
         super().__init__()
         # Made once. Only a part is ever written, and new ones would each touch other pages of the heap.
-        self._arena = {"slots": np.empty(2 * _HALF, np.int32), "values": np.empty(2 * _HALF)}
+        self._arena: Sample = {"slots": np.empty(2 * _HALF, np.int32), "values": np.empty(2 * _HALF)}
 
     def load(self, sample: Sample | None, columns: int, stride: int) -> None:
         """With room for `stride` columns."""
