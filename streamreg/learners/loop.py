@@ -12,7 +12,7 @@ from streamreg.learners.base import Event
 from streamreg.learners.contract import Context
 from streamreg.learners.state.access import opener
 from streamreg.learners.state.fields import Struct, address, size
-from streamreg_base.compiled import compiled
+from streamreg_base.compiled import CompiledFunction, compiled
 from streamreg_base.rows import Floats, Rows
 from streamreg_base.vector import Pointer
 
@@ -106,13 +106,18 @@ class Examples(Struct):
 
 Loop = Callable[[int, int, int, int], int]
 """`loop(state, work, examples, first_row)`, given the first three by address."""
-_DISPATCHERS: list[Any] = []
-"""They own the compiled code, so they must outlive its entry points."""
+SIGNATURE = (int64, int64, int64, int64)
 
 
 @functools.cache
 def compile_loop(make_kernel: Callable[..., Kernel], recipe: Recipe, *wrapped: Callable[..., Any]) -> Loop:
     """For the kernel `make_kernel(recipe, *wrapped)`."""
+    # The types never vary, and looking them up at each call would cost as much as an event.
+    return cast(Loop, loop_function(make_kernel, recipe, *wrapped).compile(SIGNATURE))
+
+
+@functools.cache  # It owns the compiled code, so it must outlive the entry point.
+def loop_function(make_kernel: Callable[..., Kernel], recipe: Recipe, *wrapped: Callable[..., Any]) -> CompiledFunction:
     state_type, work_type, predict, learn, review = make_kernel(recipe, *wrapped)
     open_state, open_work, open_examples = opener(state_type, **recipe.constants), opener(work_type), opener(Examples)
 
@@ -144,6 +149,4 @@ def compile_loop(make_kernel: Callable[..., Kernel], recipe: Recipe, *wrapped: C
 
     makers = make_kernel, *wrapped
     variant = repr((recipe, [maker.__qualname__ for maker in makers]))
-    _DISPATCHERS.append(compiled(loop, variant=variant, modules=[maker.__module__ for maker in makers]))
-    # The types never vary, and looking them up at each call would cost as much as an event.
-    return cast(Loop, _DISPATCHERS[-1].compile((int64, int64, int64, int64)))
+    return cast(CompiledFunction, compiled(loop, variant=variant, modules=[maker.__module__ for maker in makers]))
