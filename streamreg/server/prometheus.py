@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from streamreg.server.traffic import Traffic
 from streamreg_base.errors import printable
@@ -34,7 +33,7 @@ class Exporter(Collector):
             if (name, labels) not in seen:  # Prometheus refuses a series that comes twice.
                 seen.add((name, labels))
                 families[name].add_sample(name, dict(labels), float(measure.value))
-        buckets = [(floatToGoString(bound), count) for bound, count in self._traffic.buckets()]
+        buckets = [(str(bound).replace("inf", "+Inf"), count) for bound, count in self._traffic.buckets()]
         about = "How long /predict took to answer, from the request's headers on."
         latency = HistogramMetricFamily(f"{PREFIX}predict_duration_seconds", about, buckets, self._traffic.seconds)
         return [*families.values(), latency]

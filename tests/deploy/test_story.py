@@ -172,5 +172,5 @@ def check_panels(watch):
 def check_rules(watch):
     assert {rule["health"] for rule in watch.api("rules")["groups"][0]["rules"]} == {"ok"}
     named = set(re.findall(r"\b(?:streamreg|process)_\w+", (SHIPPED / "alerts.yml").read_text()))
-    of_other_jobs = {"streamreg_files_lost_total", "streamreg_files_unreadable_total"}
+    of_other_jobs = {"streamreg_files_lost_total", "streamreg_files_unreadable_total", "streamreg_rolling_pinball_loss"}
     assert named - set(watch.api("label/__name__/values")) == of_other_jobs
