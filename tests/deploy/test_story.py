@@ -92,9 +92,9 @@ def test_learn_drift_alert_recover_kill_resume_and_roll_back(broker, tmp_path):
             assert good_weights["distance"] == pytest.approx(3, abs=0.2)
             assert seen("rolling_mse") == pytest.approx(1, abs=0.25)
             assert seen("drifts_total") == seen("shifts_total") == 0
-            assert seen("rolling_coverage") == pytest.approx(0.9, abs=0.04)
-            assert seen("rolling_baseline_column_skill") > 0.8
-            wait_for(lambda: job.request("/predict", {}) and seen("predict_duration_seconds_count") > 20)
+            assert job.metric("rolling_coverage") == pytest.approx(0.9, abs=0.04)
+            assert job.metric("rolling_baseline_column_skill") > 0.8
+            wait_for(lambda: job.request("/predict", {}) and (seen("predict_duration_seconds_count") or 0) > 20)
 
             # Drift, and the alert fires.
             deliveries.send(STRETCH // 2, storm=True)
