@@ -52,7 +52,7 @@ def client(snapshot, caplog):
     caplog.set_level(logging.INFO, "streamreg.server.listener")
     with listening(("127.0.0.1", 0), ServerSettings(), View(), endless=False) as show:
         show(snapshot)
-        with Client(caplog.records[-1].args[1]) as client:
+        with Client(int(caplog.records[-1].args[0].rpartition(":")[2])) as client:
             yield client
     assert not [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
 
