@@ -63,6 +63,7 @@ CLICKS = [
     Case("20 ids, 8 crosses", _CLICKS, _HASHED_CROSSED, 2, _CROSSED),
     Case("20 ids, JSON Lines", _CLICKS, f"{_HASHED} --json", 2, "--model logistic", format="jsonl"),
     Case("20 ids, Vowpal Wabbit's format", _CLICKS, _HASHED, 2, "--model logistic", format="vw"),
+    Case("20 ids, Vowpal Wabbit's format, 8 crosses", _CLICKS, _HASHED_CROSSED, None, _CROSSED, format="vw"),
 ]
 INPUTS = [
     Case("stdin", _2M, "vw", 2, piped=True),
