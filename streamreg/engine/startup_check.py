@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.engine.feed import Delivery
-from streamreg.engine.lines import describe_fault
-from streamreg.engine.records import ids_of, sound_rows
+from streamreg.engine.lines import describe_fault, describe_place
+from streamreg.engine.records import ids_of, sound_rows, times_of
 from streamreg.engine.scoring import knows_any_feature
 from streamreg.engine.shaping_check import shaping_check
 from streamreg.engine.trainer import Outcome, Trainer
@@ -100,6 +100,9 @@ class StartupCheck:
         self._read, self._target_seen = 0, False
         self._weight_seen = self.passed or not (has_ids and self._roles.settings.weight)
         """Under `--id` it may come with the labels alone, so a header of the events need not have it."""
+        self._is_timed, self._has_untimed_label = self._roles.settings.time is not None, False
+        self._untimed_label: str | None = None
+        """The place of the first label of `--labels` that has no time, until the log has named it."""
         self._names: list[str] = []
         self._checked: tuple[str, list[str]] | None = None
         self._shaping = shaping_check(trainer.model.encoder.shaper(), trainer.is_reshaped or not self.passed)
@@ -142,6 +145,8 @@ class StartupCheck:
             self._scored.note_values(delivery.score_cells)
         for requirement in self._requirements:
             requirement.check(delivery)
+        self._is_timed |= delivery.events.times is not None
+        self._warn_of_untimed_label()
         self._weight_seen |= delivery.events.weighted is not None
 
     def check_labels(self, delivery: Delivery) -> None:
@@ -153,6 +158,28 @@ class StartupCheck:
         if batch.has_header and not self._trainer.has_label:
             where = printable(str(batch.origin.get("file", "--labels")))
             self._roles.check_header(batch.columns.schema.names, where, only=("id", "target"))
+        if not self._has_untimed_label:
+            untimed = np.isnan(times_of(delivery.events)) & sound_rows(len(batch), delivery.events.faults)
+            if untimed.any():
+                self._has_untimed_label, self._untimed_label = True, describe_place(batch, int(untimed.argmax()))
+                self._warn_of_untimed_label()
+
+    def _warn_of_untimed_label(self) -> None:
+        """Where the events have no times either, nothing is late."""
+        if self._untimed_label is None or not self._is_timed:
+            return
+        name = self._roles.settings.time
+        derived = printable(f"{name}=COLUMN")
+        log.warning(
+            "The label at %s has no %s, so it cannot be told how late such labels are: they are joined as if they "
+            "came at once, whatever --hold-for says. %s",
+            self._untimed_label,
+            "time" if name is None else f"--time {quoted(name)}",
+            "Give --time, with a column that the events and the labels have."
+            if name is None
+            else f"If their time has another name, add --labels-derive '{derived}'.",
+        )
+        self._untimed_label = None
 
     def check_label_outcome(self, batch: Batch, outcome: Outcome) -> None:
         self._target_seen = True
