@@ -173,6 +173,8 @@ class Scorekeeper:
             self.keep_beside(beside)
         chosen = {name: own[rows] for name, own in beside.items()}
         baseline, positive = chosen.pop(self._baseline_name, None), int(model.sign(batch.labels) > 0)
+        if baseline is not None and model.encoder.classifies and len(batch.labels) < 2:
+            baseline = baseline * math.nan  # It is not yet known which class the column is the probability of.
         optional = self._served_optional.of(estimates, targets[rows], baseline, positive)
         segments = [np.fmax(own, -1).astype(np.int64) for own in chosen.values()]
         losses = self.live[SERVED].score(estimates, targets[rows], weights[rows], naive[rows], cut, optional, segments)

@@ -114,5 +114,11 @@ def refuse_unsupported(options: Options) -> None:
         raise UsageError(f"a --challenger with --trees does not go with --workers: {REFUSED['trees']}")
     if any(own.model == "local" for own in (options[ModelSettings], *options.challengers().values())):
         raise UsageError("--model local does not go with --workers: it has no weights to merge")
+    features = options[FeatureSettings]
+    if options[ModelSettings].task == "binary" and features.offset is not None and not features.classes:
+        raise UsageError(
+            "--offset with --workers needs --classes, negative then positive: a worker that has met only one class "
+            "cannot tell whose log-odds the offset is"
+        )
     if importlib.util.find_spec("ray") is None:
         raise UsageError("--workers needs Ray, which is an extra: pip install 'streamreg[ray]'")

@@ -22,6 +22,7 @@ from streamreg.metrics.baselines import Memos
 from streamreg.metrics.classification import choose
 from streamreg.models.keys.directory import tags_of
 from streamreg.models.keys.models import KeyedBatch, KeyModels
+from streamreg.models.mirror import Mirror
 from streamreg_base.errors import UsageError
 from streamreg_base.options import as_values, build
 from streamreg_base.rows import Floats, Integers, Shape
@@ -104,6 +105,8 @@ class Model:
         self.fit: dict[str, Any] | None = None
         """If a batch fit gave the weights: the `events` until then, and the `standard_errors`, if it had any."""
         self.tells_deviations = False
+        self.mirror: Mirror[Model] | None = None
+        """With `--offset`, while it is open which class is the positive one."""
         self.reserve()
 
     @property
@@ -161,10 +164,11 @@ class Model:
     def evict(self) -> Integers | None:
         """Let idle terms make way. Returns each old slot's new one or -1, for whoever else holds slots; or None."""
         if (places := self.encoder.vocabulary.evict()) is not None:
-            for learner in self.learners.values():
-                learner.renumber_terms(places)
-            for trees in self.trees.values():
-                trees.note_terms(len(self.encoder.vocabulary))
+            for model in (self, self.mirror.twin) if self.mirror else (self,):
+                for learner in model.learners.values():
+                    learner.renumber_terms(places)
+                for trees in model.trees.values():
+                    trees.note_terms(len(self.encoder.vocabulary))
         return places
 
     def with_keys(self, batch: EncodedBatch, events: Events | None) -> EncodedBatch:
@@ -179,6 +183,21 @@ class Model:
         self, batch: EncodedBatch, times: Floats | None = None, memos: MemoStore | None = None
     ) -> dict[str, Predictions]:
         """Each learner's predictions, each made before its event was learned. `times` are for a `--horizon`."""
+        if not self.mirror and batch.offsets is not None and self.encoder.classifies and len(batch.labels) < 2:
+            self.mirror = Mirror(self, self.sign(batch.labels))
+        if not (mirror := self.mirror):
+            return self.teach(batch, times, memos)
+        mirror.follow(self, self.sign(batch.labels))
+        found = self.teach(batch, times, memos)
+        self.mirror = mirror if mirror.learn(batch, times) else None
+        if batch.shape.classes > len(batch.labels):
+            mirror.follow(self, self.sign(self.labels[: batch.shape.classes]))
+        return found
+
+    def teach(
+        self, batch: EncodedBatch, times: Floats | None, memos: MemoStore | None = None
+    ) -> dict[str, Predictions]:
+        """`learn`, without the mirror."""
         for trees in self.trees.values():
             trees.check_can_grow()
         labelled, before = batch.targets == batch.targets, self.events
@@ -220,6 +239,8 @@ class Model:
             intervals.set_age(events)
         for name, trees in self.trees.items():
             trees.follow_age(self.learners[name])
+        if self.mirror:
+            self.mirror.twin.set_age(events)
 
     def key_slots(self, batch: EncodedBatch) -> KeySlots | None:
         """Where the events' keys have their models, if there are keys."""
@@ -235,39 +256,54 @@ class Model:
         keyed = self.keys.learners.items() if self.keys else ()
         copies = {id(own): MixedKeysLearner(own, name == self.serving) for name, own in keyed}
         parts: list[Learner | Trees] = [*self.trees.values(), *(() if copies else self.learners.values())]
-        return copy.deepcopy(self, {**copies, **{id(own): own.for_serving() for own in parts}})
+        twin = copy.copy(self)
+        twin.mirror = None
+        return copy.deepcopy(twin, {**copies, **{id(own): own.for_serving() for own in parts}})
 
     def state(self) -> dict[str, Any]:
         return {
             "features": as_values(self.features),
             "encoder": self.encoder.state(),
-            "learners": {
-                name: {"settings": as_values(learner.settings), "state": learner.state()}
-                | ({"trees": self.trees[name].state()} if name in self.trees else {})
-                for name, learner in self.learners.items()
-            },
+            **self.learners_state(),
+            "mirror": self.mirror and self.mirror.state(),
             "intervals": {name: own.state() for name, own in self.intervals.items()},
             "fit": self.fit,
             "serving": self.serving,
             "events": self.events,
             "blank_at": self.blank_at,
+        }
+
+    def learners_state(self) -> dict[str, Any]:
+        return {
+            "learners": {
+                name: {"settings": as_values(learner.settings), "state": learner.state()}
+                | ({"trees": self.trees[name].state()} if name in self.trees else {})
+                for name, learner in self.learners.items()
+            },
             "keys": self.keys and self.keys.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         """A learner that the state lacks starts anew."""
         self.encoder.restore(state["encoder"])
+        self.restore_learners(state)
+        for name in self.intervals.keys() & state["intervals"].keys():
+            self.intervals[name].restore(state["intervals"][name])
+        self.serving, self.events, self.fit = state["serving"], state["events"], state["fit"]
+        self.blank_at = state["blank_at"] | dict.fromkeys(self.learners.keys() - state["learners"].keys(), self.events)
+        self.reserve()
+        self.mirror = None
+        if state["mirror"]:
+            self.mirror = Mirror(self, 1.0)
+            self.mirror.restore(state["mirror"])
+
+    def restore_learners(self, state: dict[str, Any]) -> None:
         for name in self.learners.keys() & state["learners"].keys():
             self.learners[name].restore(state["learners"][name]["state"])
             if name in self.trees:
                 self.trees[name].restore(state["learners"][name]["trees"])
-        for name in self.intervals.keys() & state["intervals"].keys():
-            self.intervals[name].restore(state["intervals"][name])
         if self.keys:
             self.keys.restore(state["keys"])
-        self.serving, self.events, self.fit = state["serving"], state["events"], state["fit"]
-        self.blank_at = state["blank_at"] | dict.fromkeys(self.learners.keys() - state["learners"].keys(), self.events)
-        self.reserve()
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:

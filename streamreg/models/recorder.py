@@ -39,7 +39,7 @@ class Recorder(Model):
         self._follow_classes(batch.labels)
         self._spill.append(Part(batch.rows, batch.targets, batch.weights, batch.offsets))
         if self.features.id is not None:  # An event that is still held at the end is scored by this prediction later.
-            return super().learn(batch, times, memos)
+            return self.teach(batch, times, memos)
         self.events = self._spill.events
         outputs = len(batch.labels) if self.encoder.classifies else 1
         return {MAIN: Predictions.plain(np.zeros((len(batch.targets), outputs)))}

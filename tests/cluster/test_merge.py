@@ -227,7 +227,7 @@ def test_every_part_of_the_state_is_known_to_the_merge(tmp_path):
     """For parts that the events above leave alone: give a new one a merge, or refuse its option with `--workers`."""
     trainer = one_round(tmp_path, [make_events(9)])[0]
     settings, refused = {"metrics", "features", "promotions", "serving"}, {"promotion_test"}
-    refused |= {"label_delay", "label_filter", "before_end", "anomalies"}
+    refused |= {"label_delay", "label_filter", "before_end", "anomalies", "mirror"}
     settings |= {"standalone", "blank_at", "fit"}
     handed_over = {"join", "unique", "keys"}
     merged = {"counts", "events", "last_event_at", "scoreboards", "drift", "encoder", "learners", "intervals"}

@@ -68,6 +68,53 @@ def test_a_prediction_can_be_reproduced_by_hand_whichever_class_came_first(tmp_p
         answer(served, b'{"a": 1}', explain=False)
 
 
+def relabelled(classes, first):
+    """The first 40 events have one class."""
+    table = events("logistic").assign(key=lambda own: own.index % 3)
+    table = pd.concat([table[table.y == first][:40], table], ignore_index=True)
+    return table.assign(y=np.take(classes, table.y))
+
+
+@pytest.mark.parametrize("options", [{}, {"by": "key"}])
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("classes", [(1, 2), ("cat", "dog"), (0, 1), (-1, 0)])
+def test_what_is_learned_before_the_second_class_is_as_with_the_classes_named(tmp_path, classes, first, options):
+    table, options = relabelled(classes, first), {"model": "logistic", **ROLES, **options}
+    named = streamreg.run(table, classes=list(map(str, classes)), **options).model
+    whole = streamreg.run(table, **options).model
+    assert theta(whole) == pytest.approx(theta(named), rel=1e-6)
+    for part in (table[:20], table[20:]):
+        path = write(tmp_path / "events.jsonl", part.to_dict("records"), "a")
+        resumed = streamreg.run(path, checkpoint=tmp_path / "state", batch_size=7, **options).model
+    assert theta(resumed) == theta(whole) and read(tmp_path / "state")["model"]["mirror"] is None
+
+
+def test_a_stray_first_label_does_not_decide_whose_offset_it_is():
+    table = relabelled(("cat", "dog"), 1)
+    one, other = (
+        streamreg.run(pd.concat([table[:1].assign(y=stray), table]), model="logistic", **ROLES).model
+        for stray in ("ant", "yak")  # One sorts before `dog`, and one after.
+    )
+    assert theta(one) == theta(other)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("classes", [(1, 2), ("cat", "dog")])
+def test_a_baseline_is_only_scored_as_the_probability_of_the_positive_class(classes, first):
+    table = relabelled(classes, first).assign(p=lambda own: 1 / (1 + np.exp(-own.o)))
+    scores = streamreg.run(table, model="logistic", target="y", baseline="p").summary["overall"]
+    known = table[(table.y != table.y[0]).argmax() + 1 :]
+    expected = -np.log(np.where(known.y == classes[1], known.p, 1 - known.p)).mean()
+    assert scores["baseline_column_log_loss"] == pytest.approx(expected)
+    assert scores["baseline_column_share"] == pytest.approx(len(known) / (len(table) - 1))
+
+
+def test_workers_need_the_classes(tmp_path):
+    path = write(tmp_path / "events.jsonl", events("logistic").to_dict("records"))
+    with pytest.raises(UsageError, match="needs --classes"):
+        streamreg.run(path, model="logistic", workers=2, **ROLES)
+
+
 @pytest.mark.parametrize("options", [{}, {"by": "key"}, {"expand": True}])
 def test_single_calls_equal_a_batch(options):
     table = starting_with(1, events("logistic", 300)).assign(key=lambda own: own.index % 3)

@@ -12,6 +12,7 @@ from streamreg.storage.migrations.intervals import add_intervals
 from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
 from streamreg.storage.migrations.key_columns import list_key_columns
 from streamreg.storage.migrations.learners import name_fields
+from streamreg.storage.migrations.mirror import add_mirror
 from streamreg.storage.migrations.partitions import add_partitions
 from streamreg.storage.migrations.positions import upgrade_file_positions
 from streamreg.storage.migrations.score_totals import add_calibration
@@ -36,6 +37,7 @@ STEPS: dict[int, list[Step]] = {
         list_key_columns,
         add_intervals,
         track_terms,
+        add_mirror,
     ],
 }
 """From each version to the next."""

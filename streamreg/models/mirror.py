@@ -1,0 +1,62 @@
+"""A second copy of a binary model's learners, which reads `--offset` for the other class.
+
+An offset is the log-odds of the positive class, and which class that is shows only once both have come: `1` is positive
+beside `0`, and negative beside `2`. Until then both readings are learned, and the one that proves right is kept.
+"""
+
+import copy
+import dataclasses
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from streamreg.features.encode.classes import FEW
+from streamreg.features.encode.encoder import EncodedBatch
+from streamreg_base.rows import Floats
+
+_PARTS = ("learners", "keys", "trees")
+"""The attributes of a model that depend on its offsets."""
+
+
+class Mirrored(Protocol):
+    """What is needed of a `Model`."""
+
+    def teach(self, batch: EncodedBatch, times: Floats | None) -> object: ...
+
+    def learners_state(self) -> dict[str, Any]: ...
+
+    def restore_learners(self, state: dict[str, Any]) -> None: ...
+
+
+M = TypeVar("M", bound=Mirrored)
+
+
+class Mirror(Generic[M]):
+    def __init__(self, model: M, sign: float) -> None:
+        """`sign` is what the model multiplies its offsets by."""
+        self.twin = copy.copy(model)
+        vars(self.twin).update(copy.deepcopy({name: vars(model)[name] for name in (*_PARTS, "blank_at")}))
+        self._sign, self._labels, self._counts = sign, ["", ""], [0, 0]
+
+    def follow(self, model: M, sign: float) -> None:
+        """Give the model the learners that have read the offsets with this sign."""
+        if sign != self._sign:
+            self._sign, own, other = sign, vars(model), vars(self.twin)
+            for name in _PARTS:
+                own[name], other[name] = other[name], own[name]
+
+    def learn(self, batch: EncodedBatch, times: Floats | None) -> bool:
+        """Returns whether it is still needed: a label that has come only a few times may yet lose its place."""
+        assert batch.offsets is not None
+        self.twin.teach(dataclasses.replace(batch, offsets=-batch.offsets), times)
+        for number, label in enumerate(batch.labels):
+            earlier = self._counts[number] if label == self._labels[number] else 0
+            self._labels[number], self._counts[number] = label, earlier + int(np.sum(batch.targets == number))
+        return min(self._counts) <= FEW
+
+    def state(self) -> dict[str, Any]:
+        return {"sign": self._sign, "labels": self._labels, "counts": self._counts, **self.twin.learners_state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._sign, self._labels, self._counts = state["sign"], list(state["labels"]), list(state["counts"])
+        self.twin.restore_learners(state)
