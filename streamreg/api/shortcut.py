@@ -16,7 +16,9 @@ from streamreg_base.cells import markers_of
 from streamreg_base.rows import MAX_MAGNITUDE
 
 _NAN = math.nan
-_SCALARS = frozenset({bool, int, float, np.bool_, np.int64, np.float64, np.str_})
+_PLAIN_LABELS = frozenset({str, bool, int})
+"""Two of these are equal only if they are one class, as True and 1 are."""
+_SCALARS = frozenset({float, np.bool_, np.int64, np.float64, np.str_})
 _MAX_SPELLINGS = 4 * MAX_CLASSES
 
 
@@ -37,7 +39,7 @@ class Shortcut:
         self._labels: tuple[str, ...] = ()
         self._class_numbers: dict[object, int] = {}
         self._class_counts: list[int] = []
-        self._single = SingleEncoder(model.encoder, model.reserve, self._bind)
+        self._single = SingleEncoder(model.encoder, self._reserve, self._bind)
         self._is_ready = self._is_live = self._is_retired = False
 
     # These two are written for the interpreter, for which each call costs as much as several features.
@@ -49,7 +51,7 @@ class Shortcut:
             try:
                 if not (self._is_ready or self._prepare()):
                     return None
-                step = single.step
+                step, x = single.step, (single.spelled and single.spelled(x)) or x
                 if (status := step(single.address, id(x), _NAN)) and not single.finish(status, x, _NAN, _NAN):
                     return None
             except BaseException:
@@ -71,7 +73,7 @@ class Shortcut:
                 if not (self._is_live or self._prepare_to_learn()):
                     return False
                 if self._classifies:
-                    target: Any = self._class_numbers.get(y if type(y) is str else _token(y))
+                    target: Any = self._class_numbers.get(y if type(y) in _PLAIN_LABELS else _token(y))
                     if target is None:
                         return False
                 else:
@@ -81,7 +83,7 @@ class Shortcut:
                 weight = w if type(w) is float else as_number(w)
                 if not 0.0 <= weight <= MAX_MAGNITUDE or (self._markers and self._is_marked(target, weight)):
                     return False
-                step = single.step
+                step, x = single.step, (single.spelled and single.spelled(x)) or x
                 if (status := step(single.address, id(x), weight)) and not single.finish(status, x, weight, target):
                     return False
             except BaseException:
@@ -96,7 +98,7 @@ class Shortcut:
     def remember_class(self, label: Any, number: int) -> None:
         self._note_labels()
         if len(self._class_numbers) < _MAX_SPELLINGS:
-            self._class_numbers[label if type(label) is str else _token(label)] = number
+            self._class_numbers[label if type(label) in _PLAIN_LABELS else _token(label)] = number
 
     def settle(self) -> None:
         """Tell the model what it has learned this way."""
@@ -129,9 +131,19 @@ class Shortcut:
         return True
 
     def _prepare_to_learn(self) -> bool:
-        """A batch's way makes the model live once it has learned an event, and knows the event's time."""
-        self._is_live = self._model.is_live and not self._model.needs_times and (self._is_ready or self._prepare())
+        """A batch's way makes the model live once it has learned an event, knows its time, and teaches a mirror."""
+        model = self._model
+        self._is_live = (
+            model.is_live and not (model.needs_times or model.mirror) and (self._is_ready or self._prepare())
+        )
         return self._is_live
+
+    def _reserve(self, terms: int) -> None:
+        """As `Model.reserve`, but quicker, as a stream of new strings comes here for every event."""
+        if self._model.features.expand:
+            return self._model.reserve()
+        for learner in self._model.learners.values():
+            learner.reserve(learner.columns, terms, learner.classes)
 
     def _is_marked(self, target: float, weight: float) -> bool:
         return weight in self._markers or (target in self._markers and not self._classifies)

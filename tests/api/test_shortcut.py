@@ -17,6 +17,7 @@ import streamreg
 from streamreg.api.direct import DirectModel
 from streamreg.features.encode import health, vocabulary
 from streamreg.features.single import encoder, fields
+from streamreg.features.single.bag import encode_bag
 from tests.api.events import assert_same_tree, lasting, state, taught
 
 ODD = [
@@ -96,6 +97,31 @@ def wild_stream(seed, count, labels):
             rng.choice(ODD) if rng.random() < 0.03 else y,
             rng.choice([1, 1, 1, np.float64(1), 1.0, 0, 2.5, rng.choice(ODD)]),
         )
+
+
+def bags(seed, count, oddness):
+    """Many names share their first bytes. An odd value ends the quick step, so those come late."""
+    rng = random.Random(seed)
+    for step in range(count):
+        names = [rng.choice(["w", "a long prefix ", "\u00e9"]) + str(rng.randrange(20 + step)) for _ in range(150)]
+        x = {name: rng.choice([1, 1, 2, 0, -0.5, True, math.nan]) for name in names[: rng.choice([0, 3, 20, 20, 150])]}
+        if step > 0.8 * count and rng.random() < oddness:
+            x[rng.choice([*names[:2], "e\u03011", 7])] = rng.choice(ODD)
+        yield x, rng.random() < 0.5
+
+
+@pytest.mark.parametrize("options", [{}, {"max_categories": 64}, {"ignore": ["w3"]}])
+def test_word_counts_equal_the_encoder(options):
+    quick, slow = (streamreg.LogisticRegression(sparse="*", **options) for _ in range(2))
+    for step, (x, y) in enumerate(bags(0, 400, 0.3)):
+        assert outcome(quick.predict_one, x) == outcome(quick.predict_one, dict(x))
+        if x and step % 3 == 0:  # Between the two calls, a count changes or goes to another word.
+            name = next(iter(x))
+            x |= {name: 3} if step % 2 else {"w1": x.pop(name)}
+        assert outcome(quick.learn_one, x, y) == outcome(slow._direct.learn_one, x, y, 1.0)
+        if step == 300 and not options:
+            assert quick._direct.shortcut._single._kernel is encode_bag
+    assert_same_tree(state(quick), state(slow))
 
 
 def outcome(call, *arguments):

@@ -42,12 +42,14 @@ def walk_and_assemble(pinned: Any, event: int, weight: float) -> int:
     buffers, families, learning = state.buffers, state.families, state.buffers.admits[0]
     if learning and (not state.counts[at.SAMPLE_BUFFER_ROOM] or sweeps_after_next(state.vocabulary)):
         return DECLINED
-    _complete(families)
+    complete_families(families)
     status = _read_times(state, learning)
     if status:
         return status
-    _sort(state)
-    _make_terms(state)
+    if _keep_text(state) or state.counts[at.UNCHANGED] != state.counts[at.ENTRIES]:
+        sort_entries(state)
+        _make_terms(state)
+    state.counts[at.ASSEMBLED] = state.counts[at.ENTRIES]
     if learning and _count_strays(state, 0):
         return DECLINED  # A column's first stray word is logged.
     multiply(buffers.rows.numbers, state.product_places, state.product_factors)
@@ -69,6 +71,18 @@ def walk_and_assemble(pinned: Any, event: int, weight: float) -> int:
 
 
 @jitable
+def _keep_text(state: State) -> bool:
+    """Returns whether it differs from the last event's."""
+    data, kept, size = state.buffers.data, state.buffers.kept_text, state.counts[at.BYTES]
+    differs = size != state.counts[at.KEPT]
+    for byte in range(np.uint64(at.SPELLING_ENDS[-1]), np.uint64(size)):
+        differs |= kept[byte] != data[byte]
+        kept[byte] = data[byte]
+    state.counts[at.KEPT] = size
+    return bool(differs)
+
+
+@jitable
 def _read_times(state: State, learning: bool) -> int:
     """Puts an hour, a weekday and a month in the place of each category that is a timestamp."""
     for index in range(state.counts[at.ENTRIES]):
@@ -86,7 +100,7 @@ def _read_times(state: State, learning: bool) -> int:
         if learning and status == UNSETTLED and not facts[field.UNSETTLED]:
             facts[field.UNSETTLED] = True
             return DECLINED  # The first is logged.
-        entry[at.STAGE] = at.EVENT_TIME
+        entry[at.STAGE], state.counts[at.UNCHANGED] = at.EVENT_TIME, -1
         parts = (hour, at.FIRST_HOUR), (weekday, at.FIRST_WEEKDAY), (month, at.FIRST_MONTH)
         for part, (number, first) in enumerate(parts):
             family = facts[field.HOUR + part]
@@ -98,7 +112,7 @@ def _read_times(state: State, learning: bool) -> int:
 
 
 @jitable
-def _complete(families: FamilyTable) -> None:
+def complete_families(families: FamilyTable) -> None:
     """Work out the seeds, groups and heads of the families that Python has added."""
     first, count = families.counts[0], families.counts[1]
     if first < count:
@@ -114,7 +128,7 @@ def _complete(families: FamilyTable) -> None:
 
 
 @jitable
-def _sort(state: State) -> None:
+def sort_entries(state: State) -> None:
     """A stable insertion sort of the entries. If few, they are first ranked by their first bytes, without branches."""
     entries, keys, order = state.buffers.entries, state.buffers.sort_keys, state.buffers.order
     count = np.uint64(state.counts[at.ENTRIES])
@@ -129,7 +143,11 @@ def _sort(state: State) -> None:
         for other in range(count):
             rank += np.uint64(keys[other] < keys[entry])
         order[rank] = entry
-    for last in range(1, state.counts[at.ENTRIES]):
+    has_ties = count > 1 << _PLACE_BITS
+    for place in range(np.uint64(1), count):
+        pair = keys[np.uint64(order[place])] ^ keys[np.uint64(order[place - np.uint64(1)])]
+        has_ties |= pair < np.uint64(1 << _PLACE_BITS)
+    for last in range(1, state.counts[at.ENTRIES] if has_ties else 0):
         moving, low, high, middle = order[last], 0, last, last - 1
         while low < high:
             low, high = (low, middle) if _precedes(state, moving, order[middle]) else (middle + 1, high)

@@ -16,6 +16,7 @@ from streamreg.features.read.unicode import is_composed
 from streamreg.features.read.words import character_table
 from streamreg.features.single import state as at
 from streamreg.features.single.assembly import walk_and_assemble
+from streamreg.features.single.bag import encode_bag
 from streamreg.features.single.fields import FORMS, KEY_TYPES, MAX_FIELDS, DeclinedError, Fields
 from streamreg.features.single.pinned import Pinned
 from streamreg.features.single.sample_buffer import SampleBuffer
@@ -38,12 +39,14 @@ class SingleEncoder:
     Call `settle` before any other use of the encoder, and `resume` after one that may have changed it.
     """
 
-    def __init__(self, encoder: Encoder, reserve: Callable[[], None], on_buffers: Callable[[], None]) -> None:
-        """`reserve` is called when there are new terms, and `on_buffers` when `buffers` may have been replaced."""
+    def __init__(self, encoder: Encoder, reserve: Callable[[int], None], on_buffers: Callable[[], None]) -> None:
+        """`reserve` is told of more terms, and `on_buffers` is called when `buffers` may have been replaced."""
         self._encoder, self._reserve, self._on_buffers = encoder, reserve, on_buffers
         self._count_array = np.zeros(at.SIZE + 1, np.int64)
         self._counts: Any = self._count_array.data  # Quicker to index.
         self._kernel, self._entries = walk, _FIRST_ENTRIES
+        self.spelled: Callable[[Any], dict[Any, Any] | None] | None = None
+        """Once dates or decimals have come, it gives a copy of an event that `step` can read, or None."""
         self._warned_at = len(encoder.vocabulary)
         self._types_revision = -1
         self._layout: tuple[object, ...] = ()
@@ -63,12 +66,13 @@ class SingleEncoder:
         Both numbers are NaN for an event that is only predicted.
         """
         copy, is_known = event, False
+        if status == at.UNFAMILIAR and self._kernel is encode_bag and len(self._fields) < MAX_FIELDS:
+            self._register(event, keys_only=True)
+            status = self.step(self.address, id(event), weight)
         while status > at.NEEDS_FOLLOW_UP:
             if status != at.UNFAMILIAR:
                 if not self._make_room(status):
                     return False
-            elif copy is event and (spelled := self._fields.spelled(event)):
-                copy = spelled
             elif is_known or (copy := self._register(event)) is None:
                 return False
             else:
@@ -80,7 +84,7 @@ class SingleEncoder:
                 self._flush()
             self._counts[at.SAMPLE_BUFFER_ROOM] = self._sample_buffer.room
         if status and (terms := len(self._encoder.vocabulary)) > self._counts[at.RESERVED]:
-            self._reserve()
+            self._reserve(terms)
             self._counts[at.RESERVED] = terms
             if 16 * terms > 17 * self._warned_at:  # It looks at every family, so not too often.
                 groups = self._fields.families.groups[: len(self._fields.prefixes)]
@@ -104,6 +108,8 @@ class SingleEncoder:
         layout = len(encoder.columns), encoder.dense.open_prefixes, id(tables)
         if layout != self._layout:
             self._layout, self._tables, self._fields = layout, tables, Fields(encoder)
+            if self._kernel is encode_bag and encoder.columns:
+                self._kernel = walk_and_assemble
             self._make_buffers()
         else:
             self._on_buffers()
@@ -119,12 +125,13 @@ class SingleEncoder:
         """Have `resume` make everything anew."""
         self._layout = ()
 
-    def _register(self, event: Any) -> dict[Any, Any] | None:
+    def _register(self, event: Any, keys_only: bool = False) -> dict[Any, Any] | None:
         if len(self._fields) == MAX_FIELDS:
             self._flush()
             self._fields = Fields(self._encoder)
         try:
-            copy = self._fields.register(event) if isinstance(event, Mapping) else None
+            register = self._fields.register_keys if keys_only else self._fields.register
+            copy = register(event) if isinstance(event, Mapping) else None
         except (DeclinedError, RecursionError):
             copy = None
         self._pin()
@@ -132,7 +139,8 @@ class SingleEncoder:
 
     def _make_room(self, status: int) -> bool:
         if status == at.NEEDS_ASSEMBLY:  # A stream of plain numbers never needs the second step compiled.
-            self._kernel, self._arrays = walk_and_assemble, ()
+            self._kernel = encode_bag if self._kernel is walk and self._may_have_bags else walk_and_assemble
+            self._arrays = ()
         elif status == at.VOCABULARY_FULL:
             terms = self.buffers.expanded if len(self.buffers.expanded.keys) else self.buffers.terms
             self._encoder.vocabulary.grow(terms.starts[1])
@@ -143,6 +151,12 @@ class SingleEncoder:
             return False
         self._pin()
         return True
+
+    @property
+    def _may_have_bags(self) -> bool:
+        encoder, settings = self._encoder, self._encoder.settings
+        has_more = encoder.columns or encoder.expansion or settings.missing or settings.offset is not None
+        return not has_more and self._fields.has_sparse_numbers
 
     def _flush(self) -> None:
         if self._sample_buffer:
@@ -157,6 +171,8 @@ class SingleEncoder:
 
     def _pin(self) -> None:
         encoder, fields, vocabulary = self._encoder, self._fields, self._encoder.vocabulary.arrays
+        self._counts[at.ASSEMBLED] = -1
+        self.spelled = fields.spelled if fields.keys_to_spell else None
         arrays = self.buffers, fields.table, fields.families, encoder.health.missing, *vocabulary[:-1]
         if self._arrays and all(map(operator.is_, arrays, self._arrays)):
             return
@@ -168,6 +184,7 @@ class SingleEncoder:
             id(fields.root),
             fields.table,
             fields.families,
+            fields.sparse_families,
             np.array([(id(kind), form) for kind, form in FORMS.items()]),
             np.array([id(kind) for kind in KEY_TYPES]),
             markers_of(encoder.settings.missing, mark=encoder.settings.decimal_mark),

@@ -3,6 +3,8 @@
 import collections
 import datetime
 import decimal
+import functools
+import struct
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
 
@@ -10,11 +12,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.encode.column_types import MAX_WATCHED
+from streamreg.features.encode.column_types import MAX_WATCHED, FirstValues
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.encode.health import stray_column
 from streamreg.features.roles import CATEGORICAL, PARTS, PLAIN, ROLE, SPARSE
 from streamreg_base.arrays import with_room
+from streamreg_base.hash_table import table_of
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Integers
 from streamreg_base.unicode import compose
@@ -60,6 +63,15 @@ WANTS_WORDS, WANTS_NUMBERS, HOLDS_WORDS, AMONG_CODES, HOLDS_CODES = (1 << bit fo
 """The bits of a field's TYPE, which say what `ColumnTypes` knows of it. It holds codes if a format declared it so."""
 _ROLE_BITS = {"id": ID, "by": BY, "time": TIME, "weight": WEIGHT, "offset": OFFSET}
 
+_ROW = struct.Struct("=7q24x6q")
+"""A new field's row, but for MEMBERS, LAST_SEEN and UNSETTLED. numpy takes five times as long to write one."""
+
+
+@functools.lru_cache(maxsize=MAX_WATCHED)
+def _type_bits(known: FirstValues) -> int:
+    facts = known.wants_words, known.wants_numbers, known.holds_words, known.holds_codes
+    return sum(fact << bit for bit, fact in enumerate(facts))
+
 
 class FamilyTable(NamedTuple):
     """As `terms.TermFamilies`, with room to grow. Those that an expansion derives come first."""
@@ -87,12 +99,15 @@ class Fields:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._roles = encoder, encoder.roles
         self.table = np.zeros((32, AMOUNT + 1), np.int64)
+        self.sparse_families = table_of(np.empty(0, np.uint64), len(self.table))
+        """From a key's hash to the family of its number, as `encode_bag` has found it. It has room for every field."""
         self.root: dict[Any, int] = {}
         """The field of each key of an event."""
         self._numbers: dict[str, int] = {}
         self._names: list[str] = []
         self._members: dict[int, dict[Any, int]] = {}
-        self._keys_to_spell: set[Any] = set()
+        self.keys_to_spell: set[Any] = set()
+        """Those that have had a date or a decimal."""
         self.prefixes: list[str] = []
         data, offsets, rules = np.empty(0, np.uint8), np.zeros(1, np.int32), np.empty((0, 3), np.uint64)
         keys, integers = np.empty(0, np.uint64), np.empty(0, np.int64)
@@ -105,9 +120,13 @@ class Fields:
     def __len__(self) -> int:
         return len(self._names)
 
+    @property
+    def has_sparse_numbers(self) -> bool:
+        return bool((self.table[: len(self), COLUMN] == NONE).any()) and not self._members
+
     def update_types(self) -> None:
         """After a change in what is known of the columns' types."""
-        types = self._encoder.types
+        types, self.sparse_families[:] = self._encoder.types, 0
         is_full = len(types.first_values) >= MAX_WATCHED
         for name in self._numbers if is_full else self._numbers.keys() & {*types.first_values, *types.categorical}:
             self.table[self._numbers[name], TYPE] = self._type_of(name)
@@ -126,14 +145,20 @@ class Fields:
                 copy[key] = value
             else:
                 copy[key] = self._simplified(value, field, depth)
-                if owner < 0 and type(value) in _SPELLERS and len(self._keys_to_spell) < _MAX_KEYS_TO_SPELL:
-                    self._keys_to_spell.add(key)
+                if owner < 0 and type(value) in _SPELLERS and len(self.keys_to_spell) < _MAX_KEYS_TO_SPELL:
+                    self.keys_to_spell.add(key)
         return copy
+
+    def register_keys(self, event: Any) -> None:
+        """Quicker than `register`, and enough for a dict of numbers."""
+        root = self.root
+        for key in [key for key in event if type(key) is str and key not in root] if type(event) is dict else ():
+            root[key] = self._field(key, -1, root)
 
     def spelled(self, event: Any) -> dict[Any, Any] | None:
         """Quicker than `register`, and enough for a date or a decimal where one has come before."""
         copy = None
-        for key in self._keys_to_spell if type(event) is dict else ():
+        for key in self.keys_to_spell if type(event) is dict else ():
             if spell := _SPELLERS.get(type(value := event.get(key))):
                 copy = copy or event.copy()
                 copy[key] = spell(value)
@@ -145,9 +170,8 @@ class Fields:
     def _type_of(self, name: str) -> int:
         if self._roles.kind(name) not in (PLAIN, SPARSE):
             return 0
-        known = self._encoder.types.of(name)
-        facts = known.wants_words, known.wants_numbers, known.holds_words, known.holds_codes
-        return sum(fact << bit for bit, fact in enumerate((*facts, name in self._encoder.types.categorical)))
+        types = self._encoder.types
+        return _type_bits(types.of(name)) | HOLDS_CODES * (name in types.categorical)
 
     def _simplified(self, value: Any, field: int, depth: int) -> Any:
         if spell := _SPELLERS.get(type(value)):
@@ -196,10 +220,20 @@ class Fields:
             column, amount = NONE, self._family(name, holds_words=False)
         roles = sum(_ROLE_BITS.get(role, 0) for role in self._roles.spellings([name])) if kind == ROLE else 0
         if field == len(self.table):
+            self.sparse_families = table_of(np.empty(0, np.uint64), 2 * field)
             self.table = with_room(self.table, 2 * field)
-        self.table[field, KEY : OWNER + 1] = id(key), hash(key) if type(key) is str else -1, id(siblings)
-        self.table[field, KIND : ROLES + 1] = kind, column, roles
-        self.table[field, TYPE:] = self._type_of(name), UNKNOWN, NONE, NONE, NONE, amount
+        found_by = id(key), hash(key) if type(key) is str else -1, id(siblings), 0
+        families = UNKNOWN, NONE, NONE, NONE, amount
+        _ROW.pack_into(
+            self.table.data,
+            field * self.table.strides[0],
+            *found_by,
+            kind,
+            column,
+            roles,
+            self._type_of(name),
+            *families,
+        )
         self._names.append(name)
         self._numbers[name] = field
         return field

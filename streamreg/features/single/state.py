@@ -12,6 +12,7 @@ from streamreg.features.roles import PARTS
 from streamreg.features.single.fields import MAX_DEPTH, FamilyTable
 from streamreg_base.arrays import strings, texts_of
 from streamreg_base.cells import Markers
+from streamreg_base.hash_table import Table
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats, Integers, Rows
 
@@ -30,11 +31,15 @@ CODES are numbers in a column that a format declared categorical. AMOUNTS are sp
 STAGE, FIELD, RANK, FAMILY, START, END = range(6)
 """An entry's row. Entries are sorted by STAGE, which is their kind, and then by the prefix of the family RANK."""
 
-EVENT, LEARNED, ENTRIES, BYTES, RESERVED, SAMPLE_BUFFER_ROOM, CHECKED, SIZE = range(8)
+EVENT, LEARNED, ENTRIES, BYTES, RESERVED, SAMPLE_BUFFER_ROOM, CHECKED, ASSEMBLED, UNCHANGED, KEPT, SIZE = range(11)
 """The places in `State.counts`. EVENT numbers the walks, and LEARNED counts the events since `settle`.
 
 RESERVED is the number of terms that the learners have room for. SAMPLE_BUFFER_ROOM is -1 without a sample buffer.
 CHECKED is the value of LEARNED at which the encoder's periodic check is due. SIZE is scratch space.
+
+An event is mostly learned just after it was predicted, and then its terms are not made again. ASSEMBLED is the number
+of entries that the last step made terms of, or -1. UNCHANGED starts as that, and becomes -1 once an entry is
+changed. KEPT is the length of `Buffers.kept_text`.
 """
 
 SPELLINGS = texts_of(strings(["false", "true", *PARTS["hour"], *PARTS["weekday"], *PARTS["month"]]))
@@ -58,6 +63,8 @@ class Buffers(NamedTuple):
     order: Integers
     data: NDArray[np.uint8]
     """The first quarter is for the event's text, and the rest for its words, which folding may lengthen."""
+    kept_text: NDArray[np.uint8]
+    """The text that `terms` were made of."""
     terms: TermArrays
     expanded: TermArrays
     name_keys: Keys
@@ -85,6 +92,7 @@ class Buffers(NamedTuple):
             np.empty(entries, np.uint64),
             np.empty(entries, np.int64),
             data,
+            np.empty(text, np.uint8),
             TermArrays.with_room(1, terms),
             TermArrays.with_room(1, derived and terms + derived),
             np.zeros(2, np.uint64),
@@ -103,6 +111,7 @@ class State(NamedTuple):
     """The address of the dict of an event's fields."""
     fields: Integers
     families: FamilyTable
+    sparse_families: Table
     forms: Integers
     """The address of each readable type, and its form."""
     key_types: Integers

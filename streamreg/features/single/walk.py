@@ -41,13 +41,14 @@ def walk(pinned: Any, event: int, weight: float) -> int:
     """`weight` is NaN for an event that is only predicted."""
     state = pinned[0]
     buffers, counts, learning = state.buffers, state.counts, weight == weight
-    if _form_of(state, event) != field.OBJECT:
+    if form_of(state, event) != field.OBJECT:
         return UNFAMILIAR
     if learning and counts[at.LEARNED] + 1 == counts[at.CHECKED]:
         return DECLINED
     for column in range(len(state.blank)):
         buffers.rows.numbers[0, column] = state.blank[column]
     counts[at.EVENT] += 1
+    counts[at.UNCHANGED], counts[at.ASSEMBLED] = counts[at.ASSEMBLED], -1
     counts[at.ENTRIES], counts[at.BYTES], buffers.rows.starts[1] = 0, at.SPELLING_ENDS[-1], 0
     buffers.weights[0], buffers.admits[0], buffers.name_keys[0], buffers.name_keys[1] = weight, learning, 0, 0
     buffers.offsets[:] = math.nan
@@ -66,7 +67,7 @@ def walk(pinned: Any, event: int, weight: float) -> int:
         if facts[field.LAST_SEEN] == counts[at.EVENT] or roles & facts[field.ROLES]:  # Two keys for one thing.
             return DECLINED
         facts[field.LAST_SEEN], roles = counts[at.EVENT], roles | facts[field.ROLES]
-        form = _form_of(state, value)
+        form = form_of(state, value)
         if form == field.OBJECT:
             if not facts[field.MEMBERS] or depth + 1 == len(buffers.stack):
                 return UNFAMILIAR
@@ -95,7 +96,7 @@ def count_event(state: State) -> None:
 
 
 @jitable
-def _form_of(state: State, value: int) -> int:
+def form_of(state: State, value: int) -> int:
     kind = type_of(value)
     for known in range(len(state.forms)):
         if state.forms[known, 0] == kind:
@@ -208,7 +209,7 @@ def _read_set(state: State, own: int, members: int) -> int:
         return BUFFERS_FULL
     for index in range(length_of(members)):
         member = member_of(members, index)
-        if _form_of(state, member) != field.STRING:
+        if form_of(state, member) != field.STRING:
             return UNFAMILIAR
         if kind != IGNORED:
             status, start, end = _spell(state, member, field.STRING, 0.0)
@@ -256,6 +257,9 @@ def add_entry(state: State, stage: int, own: int, rank: int, family: int, start:
     if count == len(state.buffers.entries):
         return False
     entry = state.buffers.entries[np.uint64(count)]
+    differs = entry[at.STAGE] ^ stage | entry[at.RANK] ^ rank | entry[at.FAMILY] ^ family
+    if differs | entry[at.START] ^ start | entry[at.END] ^ end or state.buffers.amounts[np.uint64(count)] != amount:
+        state.counts[at.UNCHANGED] = -1
     entry[at.STAGE], entry[at.FIELD], entry[at.RANK], entry[at.FAMILY] = stage, own, rank, family
     entry[at.START], entry[at.END], state.buffers.amounts[np.uint64(count)] = start, end, amount
     state.counts[at.ENTRIES] = count + 1
