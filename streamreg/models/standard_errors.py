@@ -9,7 +9,7 @@ from streamreg.learners.uncertainty.weights import online_errors
 from streamreg.metrics.regression import SQUARED
 from streamreg.metrics.scoreboard import Scoreboard
 from streamreg.metrics.totals import WEIGHT, ratio
-from streamreg.models.model import Model
+from streamreg.models.model import MAIN, Model
 from streamreg.models.weights import by_label, feature_names
 from streamreg_base.rows import Floats
 
@@ -22,12 +22,20 @@ def standard_errors(model: Model, lasting: Scoreboard) -> Floats | None:
     A learner that started from other weights does not know how the events behind those were correlated.
     """
     if model.fit:
-        return model.fit["standard_errors"] if model.fit["events"] == model.events else None
+        return model.fit["standard_errors"] if _is_as_fitted(model, model.fit) else None
     if model.blank_at.get(model.serving) != 0 or model.trees or not isinstance(model.learner, LinearLearner):
         return None
     variance = _later_variance(lasting) if model.settings.task == "regression" else 1.0
     found = online_errors(model.learner, model.events, variance) if variance else None
     return None if found is None else np.append(found, np.full(model.learner.terms, np.nan))[:, None]
+
+
+def _is_as_fitted(model: Model, fit: dict[str, Any]) -> bool:
+    """Events that wait for their labels teach nothing, but may add or evict features, which renumbers the others."""
+    errors, (columns, terms, _) = fit["standard_errors"], model.encoder.shape
+    if errors is None or fit["events"] != model.events or model.serving != MAIN:
+        return False
+    return errors.shape == (1 + columns + terms, model.learner.outputs) and not model.encoder.vocabulary.evictions
 
 
 def _later_variance(board: Scoreboard) -> float | None:

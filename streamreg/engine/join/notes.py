@@ -30,6 +30,8 @@ class Notes:
         plan = self._plan
         held = self._rings.setdefault(name, Ring(np.float64, 0, first=self._end - len(plan.entered)))
         held.widen(predictions.shape[1])
+        if held.array.shape[1] > predictions.shape[1]:  # The job has resumed without its --interval.
+            held.array = held.array[:, : predictions.shape[1]].copy()
         # A label that is held has no step, and so gets the last row.
         nothing = np.full((1, predictions.shape[1]), math.nan)
         held.extend(np.vstack([predictions, nothing]).take(plan.first_steps, axis=0))
