@@ -9,9 +9,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg_base.amounts import UNIT_STARTS, UNKNOWN, scan_amount
-from streamreg_base.arrays import strings, texts_of, valid_of
+from streamreg_base.arrays import strings, texts_of
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import scan_number, scan_short_number, word_at
+from streamreg_base.grid import TextGrid, grid_of
 from streamreg_base.unicode import compose
 
 MISSING, NUMBER, WORD, _UNREAD = range(4)
@@ -21,7 +22,7 @@ USUAL_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "\\n", "?")
 _SPELLED_NUMBERS = {"true": 1.0, "false": 0.0} | {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
-_SPACE, _TAB, _CARRIAGE_RETURN, _NINE, _A, _Z = b" \t\r9AZ"
+_SPACE, _TAB, _CARRIAGE_RETURN, _PLUS, _ZERO, _NINE, _A, _Z = b" \t\r+09AZ"
 _NO_BREAK = tuple("\N{NO-BREAK SPACE}".encode())
 _ONES = 0x0101010101010101
 _TOPS = np.uint64(0x80 * _ONES)
@@ -29,8 +30,8 @@ _ENDS_IN_SPACE, _ENDS_IN_LETTER, _LIKE_UNIT, _LIKE_MARKER = 1, 2, 4, 8
 _ENDINGS = np.array(
     [_ENDS_IN_SPACE * (n <= _SPACE or n == _NO_BREAK[1]) + _ENDS_IN_LETTER * (n > _NINE) for n in range(256)], np.uint8
 )
-_BAND = 256
-"""Rows that are read at a time, so that their output stays in the cache."""
+_BAND = 640
+"""About so many cells are read at a time, so that they stay in the cache from one pass to the next."""
 
 
 class ParsedCells(NamedTuple):
@@ -42,6 +43,33 @@ class ParsedCells(NamedTuple):
     number_counts: NDArray[np.int64]
     word_counts: NDArray[np.int64]
     """Both counts are by column."""
+    may_have_units: NDArray[np.bool_]
+    """For each column, whether any number begins or ends as no plain one does."""
+    largest: float
+    """No number's size is above it."""
+
+
+class _Band(NamedTuple):
+    """Room for the cells of a few rows, row after row."""
+
+    starts: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    words: NDArray[np.uint64]
+    """The first eight bytes of each."""
+    numbers: NDArray[np.float64]
+    kinds: NDArray[np.uint8]
+
+
+class _Output(NamedTuple):
+    """What `_read` fills in. The first two are flat."""
+
+    numbers: NDArray[np.float64]
+    kinds: NDArray[np.uint8]
+    counts: NDArray[np.int64]
+    """Of each kind, for each column."""
+    is_set: NDArray[np.bool_]
+    """For each column, whether its `numbers` are written even while its cells are mostly words."""
+    may_have_units: NDArray[np.bool_]
 
 
 class Markers(NamedTuple):
@@ -60,18 +88,26 @@ class Markers(NamedTuple):
 
 
 def read_cells(
-    array: pa.StringArray, missing: tuple[str, ...] = (), columns: int = 1, declared: bool = False, mark: int = UNKNOWN
+    array: pa.StringArray, missing: tuple[str, ...] = (), declared: bool = False, mark: int = UNKNOWN
 ) -> ParsedCells:
-    """Read `columns` columns of equal length that lie end to end in `array`.
-
-    `missing` adds markers. In a column that is `declared` to hold categories they are the only ones, so `NA` is a word.
-    `mark` settles the amounts that show no decimal mark of their own.
+    """`missing` adds markers. In a column that is `declared` to hold categories they are the only ones, so `NA` is a
+    word. `mark` settles the amounts that show no decimal mark of their own.
     """
-    shape, counts = (len(array) // columns, columns), np.zeros((2, columns), np.int64)
-    cells = ParsedCells(np.empty(shape), np.empty(shape, np.uint8), counts[0], counts[1])
-    room = np.empty(_BAND, np.uint64), np.empty(_BAND), np.empty(_BAND, np.uint8)
-    _read(*texts_of(array), valid_of(array), markers_of(missing, declared, mark), cells, room)
-    return cells
+    return read_grid(grid_of(array), missing, declared, mark)
+
+
+def read_grid(
+    grid: TextGrid, missing: tuple[str, ...] = (), declared: bool = False, mark: int = UNKNOWN
+) -> ParsedCells:
+    """The same for several columns."""
+    shape = rows, columns = grid.rows, len(grid.places)
+    counts, room = np.zeros((columns, 3), np.int64), max(_BAND, columns) + 8
+    is_set, may_have_units = np.full(columns, columns == 1), np.zeros(columns, np.bool_)
+    out = _Output(np.empty(rows * columns), np.empty(rows * columns, np.uint8), counts, is_set, may_have_units)
+    band = _Band(*(np.empty(room, kind) for kind in (np.int64, np.int64, np.uint64, np.float64, np.uint8)))
+    largest = _read(grid, markers_of(missing, declared, mark), out, band, np.empty((4, columns), np.int64))
+    numbers, kinds = out.numbers.reshape(shape), out.kinds.reshape(shape)
+    return ParsedCells(numbers, kinds, counts[:, NUMBER].copy(), counts[:, WORD].copy(), may_have_units, largest)
 
 
 @functools.cache
@@ -162,99 +198,138 @@ def lower(byte: int) -> int:
 
 
 @compiled
-def _read(
-    data: NDArray[np.uint8],
-    offsets: NDArray[np.int32],
-    valid: NDArray[np.bool_],
-    markers: Markers,
-    cells: ParsedCells,
-    room: tuple[NDArray[np.uint64], NDArray[np.float64], NDArray[np.uint8]],
-) -> None:
-    """A column's cells are mostly alike, so a pass without branches takes the plain ones, and `read_cell` the rest."""
-    (rows, columns), (words, numbers, kinds) = cells.numbers.shape, room
-    for top in range(0, rows, _BAND):
-        band = min(_BAND, rows - top)
-        for column in range(columns):
-            bounds = offsets[column * rows + top : column * rows + top + band + 1]
-            present = valid[column * rows + top : column * rows + top + band]
-            if bounds[band] + 8 > len(data):
-                kinds[:] = _UNREAD
-            elif data[bounds[0]] > _NINE or cells.word_counts[column] > cells.number_counts[column]:
-                _take_words(data, bounds, markers.shapes, words, numbers, kinds)
-            elif bounds[band] - bounds[0] <= 9 * band:
-                _take_short_numbers(data, bounds, markers.numbers, words, numbers, kinds)
+def _read(grid: TextGrid, markers: Markers, out: _Output, band: _Band, groups: NDArray[np.int64]) -> float:
+    """A column's cells are mostly alike, so a pass without branches takes the plain ones, and `read_cell` the rest.
+
+    There is such a pass for numbers and one for words. Now and then the columns are sorted into those two `groups`.
+    """
+    (starts, sizes, _, numbers, kinds), width = band, len(grid.places)
+    top, sorted_until, numeric, largest = 0, 0, 0, 1e8
+    while top < grid.rows:
+        if top == sorted_until:
+            numeric, sorted_until = _sort_columns(grid, out, groups), min(8 * top + 2, grid.rows)
+        rows = min(max(_BAND // width, 1), sorted_until - top)
+        for group in range(numeric == 0, 1 + (numeric < width)):
+            columns = groups[group, : width - numeric if group else numeric]
+            cells, usual = rows * len(columns), WORD if group else NUMBER
+            _gather(grid, top, rows, groups[2 + group, : len(columns)], band)
+            if group:
+                _take_words(grid.data, cells, markers.shapes, band)
             else:
-                kinds[:] = _UNREAD
-            unread = found_numbers = found_words = 0
-            for row in range(band):
-                is_empty = ~present[row] | (bounds[row] == bounds[row + 1])
-                numbers[row], kinds[row] = math.nan if is_empty else numbers[row], MISSING if is_empty else kinds[row]
-                unread |= kinds[row] == _UNREAD
-            for row in range(band if unread else 0):
-                if kinds[row] == _UNREAD:
-                    start, end = i64(bounds[row]), i64(bounds[row + 1])
-                    numbers[row], kinds[row] = read_cell(data, start, end, markers)
-            for row in range(band):
-                found_numbers += kinds[row] == NUMBER
-                found_words += kinds[row] == WORD
-            if found_numbers and not cells.number_counts[column]:
-                for row in range(top):
-                    cells.numbers[np.uint64(row), np.uint64(column)] = math.nan
-            cells.number_counts[column] += found_numbers
-            if cells.number_counts[column] or columns == 1:
-                for row in range(band):
-                    cells.numbers[np.uint64(top + row), np.uint64(column)] = numbers[row]
-                    cells.kinds[np.uint64(top + row), np.uint64(column)] = kinds[row]
+                _take_short_numbers(cells, markers.numbers, band)
+            for cell in range(cells):
+                size, is_near_end = sizes[cell], starts[cell] > len(grid.data) - 8
+                kinds[cell] = np.uint8(size > 0) * (kinds[cell] | np.uint8(is_near_end) * np.uint8(_UNREAD))
+                numbers[cell] = numbers[cell] if size > 0 else math.nan
+            for eight in range(0, cells, 8):
+                found = word_at(kinds, eight)
+                for cell in range(eight, min(eight + 8, cells)) if found & found >> u64(1) & u64(_ONES) else range(0):
+                    if kinds[cell] == _UNREAD:
+                        start, stop = starts[cell], starts[cell] + sizes[cell]
+                        numbers[cell], kinds[cell] = read_cell(grid.data, start, stop, markers)
+                        first, last = grid.data[u64(start)], grid.data[u64(stop - 1)]
+                        if kinds[cell] == NUMBER and not (_PLUS <= first <= _NINE and _ZERO <= last <= _NINE):
+                            out.may_have_units[columns[cell % len(columns)]] = True
+                        largest = abs(numbers[cell]) if abs(numbers[cell]) > largest else largest
+            unusual = np.uint8(0)
+            for cell in range(cells):
+                unusual = np.uint8(unusual | kinds[cell] ^ np.uint8(usual))
+            if unusual or len(columns) < width:
+                _scatter(band, top, rows, columns, usual, out)
             else:
-                for row in range(band):
-                    cells.kinds[np.uint64(top + row), np.uint64(column)] = kinds[row]
-            cells.word_counts[column] += found_words
+                _copy(band, top, rows, usual, out)
+        top += rows
+    return largest
 
 
 @jitable
-def _take_short_numbers(
-    data: NDArray[np.uint8],
-    bounds: NDArray[np.int32],
-    markers: NDArray[np.float64],
-    words: NDArray[np.uint64],
-    numbers: NDArray[np.float64],
-    kinds: NDArray[np.uint8],
-) -> None:
-    for row in range(len(bounds) - 1):
-        words[row] = word_at(data, i64(bounds[row]))
-    for row in range(len(bounds) - 1):
-        numbers[row] = scan_short_number(words[row], i64(bounds[row + 1]) - bounds[row])
+def _sort_columns(grid: TextGrid, out: _Output, groups: NDArray[np.int64]) -> int:
+    """Counts those with no more words than numbers so far. `groups` lists those, the rest, and the places of each."""
+    numeric = 0
+    for column in range(len(out.counts)):
+        is_numeric = out.counts[column, WORD] <= out.counts[column, NUMBER]
+        groups[0, numeric] = groups[1, column - numeric] = column
+        groups[2, numeric] = groups[3, column - numeric] = grid.places[column]
+        out.is_set[column] |= out.counts[column, NUMBER] > 0
+        numeric += is_numeric
+    return numeric
+
+
+@jitable
+def _gather(grid: TextGrid, top: int, rows: int, places: NDArray[np.int64], band: _Band) -> None:
+    """Fill in where the cells are. The word of one that is too near the data's end is not its own."""
+    (starts, sizes, words, _, _), cell, last = band, u64(0), u64(len(grid.data) - 8)
+    for row in range(top, top + rows):
+        for at in range(u64(len(places))):  # This loop cannot run on vectors, so it leaves all it can to the next.
+            sizes[cell + at] = both_bounds = word_at(grid.bounds, places[at] + row * grid.step)
+            first = min(u64(np.uint32(both_bounds + u64(grid.gap))), last)
+            words[cell + at] = word_at(grid.data, i64(first))
+        cell += u64(len(places))
+    for at in range(cell):
+        starts[at] = start = np.int32(sizes[at]) + grid.gap
+        sizes[at] = (sizes[at] >> 32) - start
+
+
+@jitable
+def _scatter(band: _Band, top: int, rows: int, columns: NDArray[np.int64], usual: int, out: _Output) -> None:
+    cell, width = u64(0), len(out.counts)
+    for row in range(top, top + rows):
+        for at in range(len(columns)):
+            column, kind = u64(columns[at]), band.kinds[cell]
+            place = u64(row * width) + column
+            out.kinds[place] = kind
+            out.counts[column, kind] += 1
+            if usual == NUMBER or out.is_set[column]:
+                out.numbers[place] = band.numbers[cell]
+            elif kind == NUMBER:
+                for above in range(row):
+                    out.numbers[u64(above * width) + column] = math.nan
+                out.numbers[place], out.is_set[column] = band.numbers[cell], True
+            cell += u64(1)
+
+
+@jitable
+def _copy(band: _Band, top: int, rows: int, kind: int, out: _Output) -> None:
+    """The same for whole rows whose cells are all of one kind."""
+    width, has_numbers = len(out.counts), kind == NUMBER
+    for column in range(width):
+        out.counts[column, u64(kind)] += rows
+        has_numbers |= out.is_set[column]
+    for cell in range(rows * width):
+        out.kinds[u64(top * width + cell)] = kind
+    for cell in range(rows * width if has_numbers else 0):
+        out.numbers[u64(top * width + cell)] = band.numbers[cell]
+
+
+@jitable
+def _take_short_numbers(cells: int, markers: NDArray[np.float64], band: _Band) -> None:
+    _, sizes, words, numbers, kinds = band
+    for cell in range(cells):
+        numbers[cell] = scan_short_number(words[cell], sizes[cell])
     for marker in range(len(markers)):
-        for row in range(len(bounds) - 1):
-            numbers[row] = math.nan if numbers[row] == markers[marker] else numbers[row]
-    for row in range(len(bounds) - 1):
-        kinds[row] = NUMBER if numbers[row] == numbers[row] else _UNREAD
+        for cell in range(cells):
+            numbers[cell] = math.nan if numbers[cell] == markers[marker] else numbers[cell]
+    for cell in range(cells):
+        kinds[cell] = NUMBER if numbers[cell] == numbers[cell] else _UNREAD
 
 
 @jitable
-def _take_words(
-    data: NDArray[np.uint8],
-    bounds: NDArray[np.int32],
-    shapes: NDArray[np.bool_],
-    words: NDArray[np.uint64],
-    numbers: NDArray[np.float64],
-    kinds: NDArray[np.uint8],
-) -> None:
+def _take_words(data: NDArray[np.uint8], cells: int, shapes: NDArray[np.bool_], band: _Band) -> None:
     """Mark the cells that are surely words: they begin as no number does, need no trimming and are no marker."""
-    for row in range(len(bounds) - 1):  # What tables tell cannot be looked up on vectors, so it goes first.
-        start, end = i64(np.uint32(bounds[row])), i64(np.uint32(bounds[row + 1]))
-        words[row], last = word_at(data, start), data[u64(max(end - 1, 0))]
-        first, second = words[row] & u64(0xFF), words[row] >> u64(8) & u64(0xFF)
-        kinds[row] = _ENDINGS[last] + _LIKE_UNIT * UNIT_STARTS[first, second]
-        kinds[row] += _LIKE_MARKER * shapes[first, _shape(end - start, last)]
-    for row in range(len(bounds) - 1):
-        word, size, facts = words[row], i64(bounds[row + 1]) - bounds[row], kinds[row]
+    starts, sizes, words, numbers, kinds = band
+    for cell in range(cells):  # What tables tell cannot be looked up on vectors, so it goes first.
+        last = data[u64(max(starts[cell] + sizes[cell] - 1, 0))]
+        first, second = words[cell] & u64(0xFF), words[cell] >> u64(8) & u64(0xFF)
+        facts = _ENDINGS[last] + _LIKE_UNIT * UNIT_STARTS[first, second]
+        kinds[cell] = facts + _LIKE_MARKER * shapes[first, _shape(sizes[cell], last)]
+    for cell in range(cells):
+        word, size, facts = words[cell], sizes[cell], kinds[cell]
         # One that begins like a unit is a word too if it is short or goes on in letters, as `US` and `CHINA` do.
         goes_on = (word & u64(0xC0C00000) == u64(0x40400000)) | (size < 4)
         is_plain = (facts & _LIKE_UNIT == 0) | (facts & _ENDS_IN_LETTER != 0) & goes_on
         is_plain &= (word & u64(0xFF)) - u64(_NINE + 1) < u64(0x80 - _NINE - 1)
         is_plain = (is_plain | _is_code(word, size)) & (facts & (_ENDS_IN_SPACE | _LIKE_MARKER) == 0)
-        numbers[row], kinds[row] = math.nan, _UNREAD - is_plain * (_UNREAD - WORD)
+        numbers[cell], kinds[cell] = math.nan, _UNREAD - is_plain * (_UNREAD - WORD)
 
 
 @jitable

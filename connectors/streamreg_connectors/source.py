@@ -50,6 +50,7 @@ class Batch:
 
     A column holds numbers, booleans, timestamps or text, in which a number may be spelled; or lists of text (sets);
     or maps from text to numbers (sparse features). Names, order and types may differ from batch to batch.
+    Tables and JSON give a `GridColumns`, which acts as a record batch.
     """
     origin: Mapping[str, str | pa.Array]
     """Where each row came from, such as `file` and `line`. A `str` holds for all rows; arrays hold integers or text."""

@@ -61,7 +61,7 @@ class Feed:
         reading = unique.added_to(reading) if unique else reading
         reading = shaper.added_to(reading) if shaper else reading
         self._closed = threading.Event()
-        self._ahead: queue.Queue[Future[Delivery | None]] = queue.Queue(2 * decoders)
+        self._ahead: queue.Queue[Future[Delivery | None]] = queue.Queue(decoders + 1)
         self._pool = ThreadPoolExecutor(decoders, "decode")
         # A daemon, since a read from stdin cannot be interrupted.
         self._reader = threading.Thread(target=self._pump, args=(position, reading), name="read", daemon=True)

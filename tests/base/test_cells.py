@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from streamreg_base.cells import MISSING, NUMBER, WORD, read_cells
+from streamreg_base.cells import MISSING, NUMBER, WORD, read_cells, read_grid
+from streamreg_base.grid import grid_of
 
 
 def read(texts, **options):
@@ -45,7 +46,7 @@ def test_own_markers_match_words_by_spelling_and_numbers_by_value():
 
 
 def test_columns_lie_end_to_end():
-    cells = read_cells(pa.array(["skipped", "1", "2", "a", "4"])[1:], columns=2)
+    cells = read_grid(grid_of(pa.array(["skipped", "1", "2", "a", "4"])[1:], columns=2))
     np.testing.assert_array_equal(cells.numbers, [[1, np.nan], [2, 4]])
     assert (cells.number_counts.tolist(), cells.word_counts.tolist()) == ([2, 1], [0, 1])
 
@@ -66,5 +67,5 @@ def test_a_cell_among_words_is_read_as_it_is_alone():
 
 
 def test_a_column_whose_first_number_comes_late_has_nan_before_it():
-    numbers = read_cells(pa.array(["a"] * 999 + ["7"] + ["b"] * 1000), columns=2).numbers[:, 0]
+    numbers = read_grid(grid_of(pa.array(["a"] * 999 + ["7"] + ["b"] * 1000), columns=2)).numbers[:, 0]
     np.testing.assert_array_equal(numbers, [np.nan] * 999 + [7])

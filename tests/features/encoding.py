@@ -29,9 +29,7 @@ def anything(targets):
 
 
 def batch(columns, **more):
-    return Batch(
-        columns if isinstance(columns, pa.RecordBatch) else pa.record_batch(columns), {}, lambda _: b"", **more
-    )
+    return Batch(pa.record_batch(columns) if isinstance(columns, dict) else columns, {}, lambda _: b"", **more)
 
 
 def as_json(events, encoder):

@@ -17,6 +17,7 @@ from streamreg_connectors.formats.cutter import KEPT_BYTES, Cutter, Piece, refus
 from streamreg_connectors.formats.detection import detect, needs_more_lines
 from streamreg_connectors.formats.dialect import Hints
 from streamreg_connectors.formats.lines import gather
+from streamreg_connectors.formats.spans import PADDING
 from streamreg_connectors.records import MAX_RECORD_BYTES
 from streamreg_connectors.source import Batch
 
@@ -31,6 +32,8 @@ _NO_RECORD = f"it holds no record that ends within {MAX_RECORD_BYTES >> 20} MiB"
 class TextReader(Reader):
     _cutter: Cutter | None = None
     _pending = np.zeros(0, np.uint8)
+    _record_bytes = 0
+    """The mean in the last piece."""
     _skipped: Counter[str] = Counter()  # noqa: RUF012  # It is replaced, never changed.
     """The lines that have been passed but not yet handed over."""
 
@@ -65,10 +68,10 @@ class TextReader(Reader):
         cutter = self._cutter = self._cutter or self._start(final, growing)
         if cutter is None:
             return
-        chunk_bytes = cutter.chunk_bytes * self._reading.chunk_factor
         # Starved: the cutter needs more bytes. Drained: none are left for now. Enough: no more are to be read.
         starved, drained, enough, half_written = True, False, False, False
         while not (starved and enough):
+            chunk_bytes = cutter.chunk_bytes(self._record_bytes) * self._reading.chunk_factor
             if not enough and (starved or len(self._pending) < chunk_bytes // 2):
                 drained = self._fill(max(chunk_bytes, len(self._pending)))
                 # A file that is written faster than it is read must not keep the others waiting.
@@ -80,6 +83,7 @@ class TextReader(Reader):
             starved = not piece.size or not len(self._pending)
             self._done = drained and content.ended and not len(self._pending) and not content.is_cut_short
             if piece.records.rows:
+                self._record_bytes = piece.size // piece.records.rows
                 yield line, piece
         if half_written and len(self._pending):
             message = "%s is still being written, so line %d, which has no end yet, is left for the next run."
@@ -183,9 +187,9 @@ class TextReader(Reader):
     def _fill(self, size: int) -> bool:
         """Read more after the pending bytes. True if that was all for now."""
         kept = len(self._pending)
-        buffer = np.empty(kept + size, np.uint8)
+        buffer = np.empty(kept + size + PADDING, np.uint8)
         buffer[:kept] = self._pending
-        count = self.content.read_into(buffer.data[kept:])
+        count = self.content.read_into(buffer.data[kept : kept + size])
         # A chunk that waits in a queue should not hold on to a large, nearly empty buffer.
         self._pending = buffer[: kept + count] if 4 * count > size else buffer[: kept + count].copy()
         return count < size

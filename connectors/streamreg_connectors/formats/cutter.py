@@ -12,8 +12,7 @@ from streamreg_connectors.records import Decoded, Decoder, Records
 from streamreg_connectors.source import Fault
 
 CHUNK_BYTES = 2 << 20
-BYTES_PER_COLUMN = 2048
-"""Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
+_USUAL_ROWS, _FEWEST_ROWS = 1 << 15, 1 << 11
 MAX_CELLS = 1 << 22
 """The most cells in one batch."""
 KEPT_BYTES = 1024
@@ -57,7 +56,14 @@ class Cutter(ABC):
     def __init__(self, decoder: Decoder, max_rows: int, columns: int = 1) -> None:
         self._decoder = decoder
         self._max_rows = max(1, min(max_rows, MAX_CELLS // columns))
-        self.chunk_bytes = min(max(CHUNK_BYTES, columns * BYTES_PER_COLUMN), 4 * CHUNK_BYTES)
+
+    def chunk_bytes(self, record_bytes: int) -> int:
+        """How much to read at a time, if records are about this long.
+
+        A chunk has a fixed cost of over a millisecond, and more with many columns. But it should stay in the cache.
+        """
+        usual, fewest = (min(rows, self._max_rows) * record_bytes for rows in (_USUAL_ROWS, _FEWEST_ROWS))
+        return max(CHUNK_BYTES, min(usual, 2 * CHUNK_BYTES), min(fewest, 4 * CHUNK_BYTES))
 
     @abstractmethod
     def cut(self, data: NDArray[np.uint8], final: bool) -> Piece:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from streamreg_base.arrays import to_strings
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.errors import UsageError
+from streamreg_connectors.formats.framing import find
 from streamreg_connectors.formats.json_names import (
     LAST_ROW,
     LENGTH,
@@ -25,6 +26,15 @@ from streamreg_connectors.formats.json_names import (
     find_name,
     guess_name,
 )
+from streamreg_connectors.formats.json_template import (
+    MEMBERS,
+    NAME,
+    START,
+    STOP,
+    Template,
+    follow_template,
+    take_template,
+)
 from streamreg_connectors.formats.json_tokens import (
     INVALID,
     first_bytes,
@@ -33,7 +43,7 @@ from streamreg_connectors.formats.json_tokens import (
     read_string,
     skip_spaces,
 )
-from streamreg_connectors.formats.spans import Bytes, Ints, append, byte_at, padded, spell, word_end
+from streamreg_connectors.formats.spans import Bytes, Ints, append, byte_at, count_bytes, padded, spell, word_end
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Records
 
@@ -45,14 +55,13 @@ MAX_PREFIX_BYTES = 256
 FINE, REPEATS, MALFORMED, TOO_DEEP, TOO_MANY, TOO_LONG, _NO_ROOM = range(7)
 """A row's verdict. Only the first two have cells; under REPEATS, two of its members have one name."""
 
-NAME, START, STOP, MEMBERS = range(4)
-"""A cell's row. MEMBERS is 0 for a single value; in a list of strings, or set, its size for the first and else -1."""
 NO_CELL = 0
 """Cell 0 is empty and belongs to no event, so it can stand for a missing value."""
 
-_QUOTE, _COMMA, _COLON, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b'",:{}[]'
+_QUOTE, _COMMA, _COLON, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST, _BACKSLASH = b'",:{}[]\\'
 _BOM = u64(int.from_bytes(b"\xef\xbb\xbf", "little"))
 _IN_OBJECT = -1
+_MAX_PAUSE = 256
 
 
 class JsonCells(NamedTuple):
@@ -62,22 +71,24 @@ class JsonCells(NamedTuple):
     row_offsets: Ints
     names: NameTree
     verdicts: NDArray[np.uint8]
+    is_ascii: bool
 
 
 def flatten(records: Records) -> JsonCells:
     if len(records.data) >> 31:
         raise UsageError(f"{records.rows:,} events take over 2 GiB; pass fewer at a time")
-    # A cell takes two bytes at least, and the memory that is never written is never used.
-    table, offsets = np.empty((len(records.data) // 2 + 1, 4), np.int32), np.empty(records.rows + 1, np.int32)
-    stack, garbled, room = np.empty((MAX_DEPTH, 2), np.int64), not_utf8(records), 1 << 10
+    text = padded(records.data)
+    counts = count_bytes(text)
+    # A comma comes before each cell but a row's first.
+    table, offsets = np.empty((counts.commas + records.rows + 1, 4), np.int32), np.empty(records.rows + 1, np.int32)
+    stack, garbled, room = np.empty((MAX_DEPTH, 2), np.int64), not_utf8(records) if counts.not_ascii else [], 1 << 10
+    is_ascii = not (counts.not_ascii or counts.backslashes)
     while True:
-        cells = JsonCells(
-            padded(records.data), table, offsets, NameTree.with_room(room), np.zeros(records.rows, np.uint8)
-        )
+        cells = JsonCells(text, table, offsets, NameTree.with_room(room), np.zeros(records.rows, np.uint8), is_ascii)
         cells.verdicts[garbled] = MALFORMED
-        if _flatten(records.offsets, stack, *cells[:3], *cells.names, cells.verdicts):
+        if _flatten(*records, stack, *cells[:3], *cells.names, *Template.empty(), cells.verdicts):
             return cells._replace(table=table[: offsets[-1]])
-        room *= 16
+        text, room = padded(records.data), 16 * room
 
 
 def texts_at(cells: JsonCells, chosen: Ints) -> pa.Array:
@@ -179,6 +190,7 @@ def _read_object(
 
 @compiled
 def _flatten(
+    source: Bytes,
     bounds: NDArray[np.int64],
     stack: NDArray[np.int64],
     text: Bytes,
@@ -186,25 +198,39 @@ def _flatten(
     offsets: Ints,
     known: NDArray[np.int64],
     slots: Ints,
+    pieces: NDArray[np.int64],
+    commas: Ints,
     verdicts: NDArray[np.uint8],
 ) -> bool:
-    """False if the names do not fit."""
-    names = NameTree(known, slots)
+    """False if the names do not fit. `text` is a copy of `source` to work in."""
+    names, template = NameTree(known, slots), Template(pieces, commas)
     offsets[0] = _put(table, NO_CELL, ROOT, 0, 0)
+    model = count = misses = paused_until = 0  # The template's first cell, and how many it has.
     for row in range(len(verdicts)):
-        at, end, first = bounds[row], bounds[row + 1] - 1, i64(offsets[row])
-        text[end], verdict, cell = 0, MALFORMED, first
-        at = skip_spaces(text, at + 3 * (first_bytes(text, at, 3) == _BOM))
-        if text[at] == _OPEN and verdicts[row] == FINE:
-            at = skip_spaces(text, at + 1)
-            if text[at] == _CLOSE:
-                verdict, at = FINE, at + 1
-            else:
-                verdict, at, cell = _read_object(text, at, row, stack, names, table, first)
-        if verdict == _NO_ROOM:
-            return False
-        verdicts[row] = MALFORMED if verdict <= REPEATS and skip_spaces(text, at) != end else verdict
-        offsets[row + 1] = cell = cell if verdicts[row] <= REPEATS else first
+        start, end, first = bounds[row], bounds[row + 1] - 1, i64(offsets[row])
+        text[end], tries = 0, row >= paused_until and verdicts[row] == FINE
+        if tries and count and follow_template(template, text, start, end, table, model, first, count):
+            cell, misses = first + count, 0
+        else:
+            verdict, cell = MALFORMED, first
+            at = skip_spaces(text, start + 3 * (first_bytes(text, start, 3) == _BOM))
+            if text[at] == _OPEN and verdicts[row] == FINE:
+                at = skip_spaces(text, at + 1)
+                if text[at] == _CLOSE:
+                    verdict, at = FINE, at + 1
+                else:
+                    verdict, at, cell = _read_object(text, at, row, stack, names, table, first)
+            if verdict == _NO_ROOM:
+                return False
+            verdicts[row] = MALFORMED if verdict <= REPEATS and skip_spaces(text, at) != end else verdict
+            cell, misses = cell if verdicts[row] <= REPEATS else first, misses + tries
+            # One odd event leaves the template as it is. Where events are seldom alike, it is seldom tried.
+            if tries and (misses > 1 or not count):
+                paused_until = row + min(misses * misses // 8, _MAX_PAUSE)
+                if verdicts[row] == FINE and cell > first and find(source, _BACKSLASH, start, end) == end:
+                    model = first
+                    count = (cell - first) * take_template(template, text, start, end, table, first, cell - first)
+        offsets[row + 1] = cell
         for own in range(u64(first), u64(cell)):
             if table[own, MEMBERS] >= 0:
                 known[np.uint32(table[own, NAME]), u64(SETS if table[own, MEMBERS] else VALUES)] += 1

@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 from streamreg_base.arrays import side_by_side, strings, to_arrow, to_lists
 from streamreg_base.compiled import compiled, u64
 from streamreg_base.errors import quoted
+from streamreg_base.grid import NULL_BOUNDS, TextGrid, read_only
 from streamreg_connectors.formats.cutter import no_columns
-from streamreg_connectors.formats.json_cells import MEMBERS, NAME, NO_CELL, JsonCells, texts_at
+from streamreg_connectors.formats.grid_columns import NOT_IN_GRID, GridColumns
+from streamreg_connectors.formats.json_cells import NO_CELL, JsonCells, texts_at
 from streamreg_connectors.formats.json_names import SETS, VALUES
+from streamreg_connectors.formats.json_template import MEMBERS, NAME, START, STOP
 from streamreg_connectors.formats.spans import Ints
 from streamreg_connectors.records import Decoded
 from streamreg_connectors.source import NESTED, Fault, Reading
@@ -44,26 +47,30 @@ def to_columns(cells: JsonCells, reading: Reading) -> Decoded:
 
     places = np.full(len(known), _NOWHERE, np.int32)
     places[used[roles != _UNWANTED]], places[used[chosen]] = _IN_MAP, np.arange(len(chosen))
-    grid, others = np.zeros((len(chosen), rows), np.int32), np.empty(len(cells.table), np.int32)
-    clashes, last_rows = np.zeros(rows, np.int32), np.full(len(known), -1, np.int32)
-    others = others[: _place(cells.table, cells.row_offsets, places, texts, last_rows, grid, others, clashes)]
+    bounds, firsts = np.empty((rows, texts, 2), np.int32), np.zeros((len(chosen) - texts, rows), np.int32)
+    others, clashes = np.empty(len(cells.table), np.int32), np.zeros(rows, np.int32)
+    last_rows = np.full(len(known), -1, np.int32)
+    others = others[: _place(cells.table, cells.row_offsets, places, last_rows, bounds, firsts, others, clashes)]
 
-    arrays = side_by_side(texts_at(cells, grid[:texts].ravel()), texts)
-    if len(chosen) > texts:
-        arrays += side_by_side(_sets(cells, grid[texts:].ravel()), len(chosen) - texts)
-    columns = {spellings[at].decode(): array for at, array in zip(chosen, arrays, strict=True)}
+    sets = side_by_side(_sets(cells, firsts.ravel()), len(firsts)) if len(firsts) else []
     maps = dict(_maps(cells, others, used, spellings)) if len(others) else {}
+    schema = _schema_of(tuple(spellings[at] for at in chosen), texts)
+    for name, array in maps.items():
+        schema = schema.append(pa.field(name, array.type, metadata=NESTED))
+    in_grid = np.arange(0, 2 * len(schema), 2)
+    in_grid[texts:] = NOT_IN_GRID
+    grid = TextGrid(read_only(cells.text), read_only(bounds.ravel()), in_grid, rows, 2 * texts, 0)
+    columns = GridColumns(schema, grid, cells.is_ascii, dict(enumerate([*sets, *maps.values()], texts)))
     twins = {row: quoted(spellings[used.searchsorted(clashes[row])]) for row in clashes.nonzero()[0].tolist()}
     faults = [Fault(row, "duplicate_field", f"two keys have the dotted name {name}") for row, name in twins.items()]
-    return Decoded(_batch_of(columns, maps) if columns or maps else no_columns(rows), faults)
+    return Decoded(columns if len(schema) else no_columns(rows), faults)
 
 
-def _batch_of(columns: dict[str, pa.Array], maps: dict[str, pa.Array]) -> pa.RecordBatch:
-    if not maps:
-        return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-    fields = [pa.field(name, array.type) for name, array in columns.items()]
-    fields += [pa.field(name, array.type, metadata=NESTED) for name, array in maps.items()]
-    return pa.RecordBatch.from_arrays([*columns.values(), *maps.values()], schema=pa.schema(fields))
+@functools.lru_cache(maxsize=4)
+def _schema_of(names: tuple[bytes, ...], texts: int) -> pa.Schema:
+    """Of the columns. Those after the first `texts` hold sets."""
+    kinds = [pa.string()] * texts + [pa.list_(pa.string())] * (len(names) - texts)
+    return pa.schema(zip(map(bytes.decode, names), kinds, strict=True))
 
 
 def _common(roles: NDArray[np.int8], counts: NDArray[np.int64], rows: int) -> NDArray[np.intp]:
@@ -122,11 +129,13 @@ def _sets(cells: JsonCells, chosen: Ints) -> pa.Array:
 
 @compiled
 def _place(
-    table: Ints, offsets: Ints, places: Ints, texts: int, last_rows: Ints, grid: Ints, others: Ints, clashes: Ints
+    table: Ints, offsets: Ints, places: Ints, last_rows: Ints, bounds: Ints, firsts: Ints, others: Ints, clashes: Ints
 ) -> int:
-    """Put each cell in the grid of columns, of which the first `texts` take no sets; and list and count the others."""
-    count = 0
+    """Note the bounds of each cell in a column of text, and the first member of each set; list and count the others."""
+    count, texts = 0, bounds.shape[1]
     for row in range(len(clashes)):
+        for column in range(texts):
+            bounds[row, column, 0], bounds[row, column, 1] = NULL_BOUNDS
         for cell in range(u64(offsets[row]), u64(offsets[row + 1])):
             name, members = np.uint32(table[cell, NAME]), table[cell, MEMBERS]
             place = places[name]
@@ -136,7 +145,10 @@ def _place(
                 clashes[row] = name
             elif place == _IN_MAP or (members and place < texts):
                 others[u64(count)], count = cell, count + 1
+            elif place < texts:
+                own = np.uint32(place)
+                bounds[row, own, 0], bounds[row, own, 1] = table[cell, START], table[cell, STOP]
             else:
-                grid[np.uint32(place), row] = cell
+                firsts[place - texts, row] = cell
             last_rows[name] = row
     return count

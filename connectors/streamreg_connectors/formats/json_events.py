@@ -15,17 +15,14 @@ from streamreg_connectors.formats.json_cells import (
     MAX_DEPTH,
     MAX_FIELDS,
     MAX_PREFIX_BYTES,
-    MEMBERS,
-    NAME,
     REPEATS,
-    START,
-    STOP,
     JsonCells,
     flatten,
     texts_at,
 )
 from streamreg_connectors.formats.json_columns import to_columns
 from streamreg_connectors.formats.json_mongo import unwrapped, wrapper_of
+from streamreg_connectors.formats.json_template import MEMBERS, NAME, START, STOP
 from streamreg_connectors.formats.json_writing import Vetted, as_json, as_json_lines
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamreg_base.cells import read_cells
-from streamreg_connectors.formats.json_cells import MEMBERS, NAME, START, STOP, JsonCells, texts_at
+from streamreg_connectors.formats.json_cells import JsonCells, texts_at
 from streamreg_connectors.formats.json_names import ROOT, SETS, VALUES
+from streamreg_connectors.formats.json_template import MEMBERS, NAME, START, STOP
 from streamreg_connectors.formats.spans import Ints, padded
 
 _MILLISECONDS = {"$date": 1, "$date.$numberLong": 1, "$timestamp.t": 1000}

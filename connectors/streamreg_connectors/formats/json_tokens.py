@@ -36,13 +36,19 @@ def skip_spaces(text: Bytes, at: int) -> int:
 @jitable
 def read_string(text: Bytes, start: int) -> tuple[int, int]:
     """Undo in place the escapes of a string whose text is at `start`. Returns the text's end, and what follows it."""
+    at = plain_end(text, start)
+    return (at, at + 1) if byte_at(text, at) == _QUOTE else _unescape(text, at)
+
+
+@jitable
+def plain_end(text: Bytes, start: int) -> int:
+    """The next quote, backslash or control byte."""
     at, stops = start - 16, u64(0)
     while not stops:
         at += 16
         stops = within_16(text, at, _QUOTE, _QUOTE) | within_16(text, at, _BACKSLASH, _BACKSLASH)
         stops |= within_16(text, at, 0, _SPACE - 1)
-    at += first_one(stops)
-    return (at, at + 1) if byte_at(text, at) == _QUOTE else _unescape(text, at)
+    return at + first_one(stops)  # type: ignore[no-any-return]
 
 
 @jitable

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from streamreg_base.errors import UsageError, printable
-from streamreg_connectors.formats.cutter import BYTES_PER_COLUMN, MAX_CELLS, no_columns
+from streamreg_connectors.formats.cutter import MAX_CELLS, no_columns
 from streamreg_connectors.formats.dialect import MAX_COLUMNS
 from streamreg_connectors.formats.grouping import ungrouped_column
 from streamreg_connectors.formats.names import unique
@@ -29,6 +29,8 @@ from streamreg_connectors.source import Fault, Reading
 
 logger = logging.getLogger(__name__)
 
+_BYTES_PER_COLUMN = 2048
+"""Each column of a batch has a fixed cost, so a wide table takes larger batches."""
 _BATCH_BYTES, _READ_BYTES = 3 << 20, 9 << 20
 """Reads are larger than batches, as each read must bring every column's dictionary back into the CPU cache."""
 _READ_ROWS = 1 << 16
@@ -65,7 +67,7 @@ class ParquetReader:
         # A nested column's flat names are known only from its values.
         used = [is_nested(f.type) or reading.wanted(name) for f, name in zip(fields, self._names, strict=True)]
         self._read = list({field.name: None for field, is_used in zip(fields, used, strict=True) if is_used})
-        self._batch_bytes = min(max(_BATCH_BYTES, self._metadata.num_columns * BYTES_PER_COLUMN), _READ_BYTES)
+        self._batch_bytes = min(max(_BATCH_BYTES, self._metadata.num_columns * _BYTES_PER_COLUMN), _READ_BYTES)
         self.has_header = not any(has_unknown_columns(field.type) for field in fields)
         # Some writers leave the file's own count at 0.
         self.rows: int = sum(self._metadata.row_group(at).num_rows for at in range(self._metadata.num_row_groups))

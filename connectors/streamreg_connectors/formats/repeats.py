@@ -13,7 +13,7 @@ from streamreg_connectors.formats.spans import Bytes, byte_at
 _FOREIGN = -1
 _LOWER = list(bytes(range(256)).lower())
 _HASHES = 1 << 14
-_ZERO, _NINE, _A, _Z = b"09az"
+_ZERO, _NINE, _A, _Z, _MINUS = b"09az-"
 
 
 class RepeatFinder:
@@ -25,7 +25,7 @@ class RepeatFinder:
         cells = b"\n".join(lines).lower().translate(None, b'"#%/').replace(delimiter.encode(), b" ").split()
         values, opens, letters = np.full(256, _FOREIGN), np.zeros(256, np.bool_), list({*b"".join(texts)})
         values[letters], values[list(ignored)], opens[[cell[0] for cell in cells]] = letters, 0, True
-        self._values, self._opens = values[_LOWER], opens[_LOWER]
+        self._values, self._opens = values[_LOWER], (opens & (values != _FOREIGN) | (values == 0))[_LOWER]
         self._sums = np.array([sum(text) for text in texts], np.int64)
 
     def __call__(self, data: Bytes, frames: Frames) -> list[int]:
@@ -69,7 +69,7 @@ def _find_names(
 ) -> None:
     """A cell with a digit before any letter rules its row out. In most tables the first or the last cell does."""
     for row in range(len(found)):
-        if _ZERO <= byte_at(data, starts[row]) <= _NINE:
+        if _ZERO <= byte_at(data, starts[row] + (byte_at(data, starts[row]) == _MINUS)) <= _NINE:
             continue
         last = ends[row] - 1
         while last > starts[row] and not separates(byte_at(data, last - 1), delimiter):
@@ -103,7 +103,7 @@ def _find(
         total = 0
         for at in range(starts[row], ends[row]):
             byte = byte_at(data, at)
-            if values[byte] == _FOREIGN or (values[byte] and not total and not opens[byte]):
+            if not (opens[byte] or (total and values[byte] != _FOREIGN)):
                 break
             total += values[byte]
         else:

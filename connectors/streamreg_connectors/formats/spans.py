@@ -1,10 +1,11 @@
 """Searches and copies text many bytes at a time, in compiled code.
 
-These run past the span that they are given, so texts come from `padded` and outputs have `PADDING` bytes to spare.
+These run past the span that they are given, so texts come from `padded` or `with_slack`, and outputs have
+`PADDING` bytes to spare.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -20,6 +21,8 @@ Ints = NDArray[np.int32]
 PADDING = 64
 BLOCK = 16
 """The bytes that are copied at once."""
+RUN = 12
+_QUOTE, _BACKSLASH, _COMMA, _SPACE = b'"\\, '
 
 
 def padded(data: Bytes, more: int = 0) -> Bytes:
@@ -27,6 +30,30 @@ def padded(data: Bytes, more: int = 0) -> Bytes:
     text = np.empty(len(data) + PADDING + more, np.uint8)
     text[: len(data)], text[len(data) :] = data, 0
     return text
+
+
+def with_slack(data: Bytes) -> Bytes:
+    """The data and any `PADDING` bytes after it, only to be read. It is copied unless its buffer has that many."""
+    whole = data.base
+    if isinstance(whole, np.ndarray) and whole.dtype == np.uint8 and whole.ndim == 1 and whole.flags.owndata:
+        start = data.ctypes.data - whole.ctypes.data
+        if start + len(data) + PADDING <= len(whole):
+            return whole[start : start + len(data) + PADDING]
+    return padded(data)
+
+
+class ByteCounts(NamedTuple):
+    not_ascii: int
+    quotes: int
+    backslashes: int
+    commas: int
+    spaces: int
+    """With the line ends and other control bytes."""
+
+
+def count_bytes(text: Bytes) -> ByteCounts:
+    """Of a text without its padding. One pass settles which checks a whole chunk can do without."""
+    return ByteCounts(*_count(text, len(text) - PADDING))
 
 
 def _address(context: Any, builder: Any, kind: Any, place: Any, pointee: Any) -> Any:
@@ -80,6 +107,39 @@ def _copy_block(_: Any, source: Any, start: Any, target: Any, to: Any) -> Any:
         builder.store(block, _address(context, builder, target, arguments[2:], block.type), align=1)
 
     return types.void(source, types.int64, target, types.int64), generate
+
+
+@compiled
+def _count(text: Bytes, size: int) -> tuple[int, int, int, int, int]:
+    not_ascii = quotes = backslashes = commas = spaces = 0
+    for at in range(0, size, 64):
+        own = first_bits(size - at)
+        not_ascii += count_ones(within_64(text, at, 0x80, 0xFF) & own)
+        quotes += count_ones(within_64(text, at, _QUOTE, _QUOTE) & own)
+        backslashes += count_ones(within_64(text, at, _BACKSLASH, _BACKSLASH) & own)
+        commas += count_ones(within_64(text, at, _COMMA, _COMMA) & own)
+        spaces += count_ones(within_64(text, at, 0, _SPACE) & own)
+    return not_ascii, quotes, backslashes, commas, spaces
+
+
+@jitable
+def first_bits(count: int) -> np.uint64:
+    """The lowest `count` bits, of at least 1 and at most 64."""
+    return ~u64(0) >> u64(max(64 - count, 0))
+
+
+@jitable
+def list_ones(bits: np.uint64, at: int, places: Ints, slot: int) -> int:
+    """Write `at` plus the place of each bit that is set, from `slot` on, and return the next slot.
+
+    To save branches it writes `RUN` at a time, so up to that many more, which mean nothing.
+    """
+    count = count_ones(bits)
+    for done in range(0, count, RUN):
+        for step in range(RUN):
+            places[u64(slot + done + step)] = at + first_one(bits)
+            bits &= bits - u64(1)
+    return slot + count  # type: ignore[no-any-return]
 
 
 @jitable

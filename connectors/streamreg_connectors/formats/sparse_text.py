@@ -9,7 +9,7 @@ from streamreg_base.errors import quoted
 from streamreg_connectors.formats.cutter import Piece
 from streamreg_connectors.formats.framing import frame
 from streamreg_connectors.formats.lines import LineCutter, rows_opening_with
-from streamreg_connectors.formats.spans import Bytes
+from streamreg_connectors.formats.spans import Bytes, count_bytes, with_slack
 from streamreg_connectors.formats.sparse_text_tokens import PROBLEMS, tokenise
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Decoded, Records
@@ -20,7 +20,9 @@ _ROLES = {"target": "label", "weight": "weight", "id": "tag"}
 
 def decode_sparse_text(records: Records, vowpal: bool) -> Decoded:
     """Vowpal Wabbit's `1 0.5 tag|namespace:2 feature:0.3 other`, or LIBSVM's `-1 qid:3 1:0.5 7:2 # comment`."""
-    tokens = tokenise(records, vowpal)
+    text = with_slack(records.data)
+    counts = count_bytes(text)
+    tokens = tokenise(text, records.offsets, counts.spaces, vowpal)
     keys = to_strings(tokens.keys, tokens.key_offsets)
     columns = {
         "label": _optional_texts(tokens.labels, tokens.label_offsets),
@@ -30,7 +32,8 @@ def decode_sparse_text(records: Records, vowpal: bool) -> Decoded:
         columns["weight"] = to_arrow(tokens.weights, weighted)
     if len(tokens.tags):
         columns["tag"] = _optional_texts(tokens.tags, tokens.tag_offsets)
-    faults = {row: Fault(row, "invalid_text", "the line is not UTF-8 text") for row in not_utf8(records)}
+    garbled = not_utf8(records) if counts.not_ascii else []
+    faults = {row: Fault(row, "invalid_text", "the line is not UTF-8 text") for row in garbled}
     for row in np.flatnonzero(tokens.problems[:, 0]).tolist():
         problem, start, stop = tokens.problems[row].tolist()
         reason, detail = PROBLEMS[problem]

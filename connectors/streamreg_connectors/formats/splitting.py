@@ -1,4 +1,4 @@
-"""Splits a table's rows into columns of text. Each row is split, and judged, by itself.
+"""Finds the cells of a table's rows. Each row is split, and judged, by itself.
 
 pyarrow's CSV reader is not used. It fails a whole chunk for one bad row and knows no runs of spaces, so it needs a
 splitter like this one in front of it; and this one alone is faster. The tests hold it equal to Python's `csv`.
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.deferred import deferred
+from streamreg_base.grid import TextGrid, read_only
 from streamreg_connectors.formats.framing import (
     CR,
     LF,
@@ -21,13 +22,13 @@ from streamreg_connectors.formats.framing import (
     separates,
 )
 from streamreg_connectors.formats.spans import (
-    PADDING,
+    RUN,
+    ByteCounts,
     Bytes,
     Ints,
-    append,
     byte_at,
-    count_ones,
-    first_one,
+    first_bits,
+    list_ones,
     padded,
     within_64,
 )
@@ -36,41 +37,33 @@ from streamreg_connectors.records import Records
 FINE, UNCLOSED, NOT_TEXT, TOTALS = 0, -1, -2, -3
 """A row's verdict. A positive one is the wrong number of cells that it has."""
 
-_BACKSLASH = ord("\\")
-_RUN = 12
-"""Delimiters are noted this many at a time, in a loop without branches."""
+_BACKSLASH, _COMMA = b"\\,"
 
 
 def split_rows(
-    records: Records, delimiter: str, width: int, used: NDArray[np.int64], verdicts: NDArray[np.int64]
-) -> tuple[Bytes, Ints, bool]:
-    """The text and offsets of the `used` columns, end to end, and whether they hold a comma.
+    records: Records, text: Bytes, counts: ByteCounts, delimiter: str, width: int, verdicts: NDArray[np.int64]
+) -> tuple[TextGrid, bool]:
+    """All the cells, and whether any may hold a comma. `text` is the records' data with slack, and has these `counts`.
 
-    Rows whose verdict is or becomes a fault get empty cells.
+    Rows whose verdict is or becomes a fault get null cells.
     """
-    rows = records.rows
-    text, out = padded(records.data, width), np.empty(len(records.data) + PADDING, np.uint8)
+    if counts.quotes or counts.backslashes or delimiter == " ":
+        text = padded(records.data)  # Only these make a cell differ from its bytes, and so need a copy to work in.
     # A row with too many cells runs over into the next one's bounds, by at most its length.
-    bounds = np.empty(rows * (width + 1) + np.diff(records.offsets).max(initial=0) + 1 + _RUN, np.int32)
-    offsets = np.empty(len(used) * rows + 1, np.int32)
-    commas = _split(text, *records, ord(delimiter), width, verdicts, bounds, used, out, offsets)
-    return out[: offsets[-1]], offsets, commas
+    bounds = np.empty(records.rows * (width + 1) + np.diff(records.offsets).max(initial=0) + 1 + RUN, np.int32)
+    commas = _split(text, *records, ord(delimiter), width, counts.quotes > 0, verdicts, bounds)
+    grid = TextGrid(read_only(text), read_only(bounds), np.arange(width), records.rows, width + 1, 1)
+    return grid, commas if delimiter == "," else counts.commas > 0
 
 
 @jitable
 def _bound_plain(text: Bytes, start: int, end: int, delimiter: int, bounds: Ints, first: int) -> int:
     """Note where each cell ends, and return their number."""
-    slot = u64(first + 1)
+    slot = first + 1
     for at in range(start, end, 64):
-        found = within_64(text, at, delimiter, delimiter) & (~u64(0) >> u64(max(at + 64 - end, 0)))
-        count = count_ones(found)
-        for done in range(0, count, _RUN):  # Bounds written past the last are never read; this saves branches.
-            for step in range(_RUN):
-                bounds[slot + u64(done + step)] = at + first_one(found)
-                found &= found - u64(1)
-        slot += u64(count)
-    bounds[slot] = end
-    return i64(slot) - first
+        slot = list_ones(within_64(text, at, delimiter, delimiter) & first_bits(end - at), at, bounds, slot)
+    bounds[u64(slot)] = end
+    return slot - first
 
 
 @jitable
@@ -179,17 +172,15 @@ def _split(
     row_offsets: NDArray[np.int64],
     delimiter: int,
     width: int,
+    has_quotes: bool,
     verdicts: NDArray[np.int64],
     bounds: Ints,
-    used: NDArray[np.int64],
-    out: Bytes,
-    offsets: Ints,
 ) -> bool:
     """Cell c of row r lies strictly between `bounds[r * (width + 1) + c]` and the next bound.
 
-    `text` is a copy of `source` to work in.
+    `text` is `source`, or a copy of it to work in. Returns whether a cell may hold a comma that is the delimiter.
     """
-    quote = backslash = -1
+    quote, backslash, has_commas = -1 if has_quotes else len(source), -1, False
     for row in range(len(verdicts)):
         start, end, first = row_offsets[row], row_offsets[row + 1] - 1, row * (width + 1)
         end -= text[end] == LF and end > start and text[end - 1] == CR
@@ -197,7 +188,10 @@ def _split(
             quote = find(text, QUOTE, start, row_offsets[-1])
         bounds[first] = start - 1
         if quote < end:
-            cells = _bound_quoted(text, start, end, delimiter, bounds, first)
+            cells, commas = _bound_quoted(text, start, end, delimiter, bounds, first), 0
+            for at in range(start, end):
+                commas += byte_at(source, at) == _COMMA
+            has_commas |= commas >= cells > 0
         elif delimiter == SPACE:
             cells = _bound_spaced(text, start, end, bounds, first)
         else:
@@ -207,17 +201,10 @@ def _split(
             backslash = find(source, _BACKSLASH, start, len(source))
         if not fits or (quote < end and backslash < end):
             fits = _bound_malformed(source, text, start, end, delimiter, bounds, first, cells, width)
+            has_commas |= fits
         if verdicts[row] == FINE and not fits:
             verdicts[row] = cells or 1
         if verdicts[row] != FINE:
-            for cell in range(width + 1):  # Empty cells, within the padding if need be.
-                bounds[first + cell] = cell - 1
-    offsets[0] = size = 0
-    filled = u64(0)
-    for column in used:
-        slot = u64(column)
-        for _ in range(len(verdicts)):
-            filled += u64(1)
-            offsets[filled] = size = append(text, bounds[slot] + 1, i64(bounds[slot + u64(1)]), out, size)
-            slot += u64(width + 1)
-    return find(out, ord(","), 0, size) < size
+            for cell in range(width + 1):
+                bounds[first + cell] = 0
+    return has_commas

@@ -10,18 +10,20 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from streamreg_base.arrays import side_by_side, to_strings
+from streamreg_base.arrays import to_strings
 from streamreg_base.errors import UsageError, listing, quoted
+from streamreg_base.grid import grid_of
 from streamreg_connectors.formats import decimal_marks as marks
 from streamreg_connectors.formats import splitting
 from streamreg_connectors.formats.cutter import Piece
 from streamreg_connectors.formats.dialect import COMMENT_SIGNS, MAX_COLUMNS, ONE_COLUMN, Dialect
 from streamreg_connectors.formats.framing import NO_COLUMN, Frames, frame
+from streamreg_connectors.formats.grid_columns import NOT_IN_GRID, GridColumns, join_columns
 from streamreg_connectors.formats.headers import filled, folded, is_other_header, split, split_header
 from streamreg_connectors.formats.lines import LineCutter
 from streamreg_connectors.formats.names import unique
 from streamreg_connectors.formats.repeats import NameFinder, RepeatFinder
-from streamreg_connectors.formats.spans import Bytes
+from streamreg_connectors.formats.spans import Bytes, count_bytes, with_slack
 from streamreg_connectors.formats.totals import total_rows
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Decoded, Records
@@ -51,10 +53,10 @@ class TableDecoder:
         self._drops_first = dialect.has_row_numbers and "1" not in reading.expected
         kept = range(int(self._drops_first), len(names))
         used = [index for index in kept if reading.wanted(names[index])]
-        self._used, self._unused = np.array(used, np.int64), sorted({*kept} - {*used})
+        self._used = np.array(used, np.int64)
         kinds = dict.fromkeys(kept, pa.null()) | dict.fromkeys(used, pa.string())
         self._schema = pa.schema([(names[index], kind) for index, kind in kinds.items()])
-        self._order = np.argsort([*used, *self._unused]).tolist()
+        self._used_fields = self._used - self._drops_first
         self._rejects_totals = dialect.numeric_column == 0 and not reading.verbatim(names[0])
 
         read = [index for index in used if not reading.verbatim(names[index])]
@@ -63,6 +65,7 @@ class TableDecoder:
             if cell := marks.unsettled(dialect.columns[index], rule):
                 raise UsageError(f"{_two_readings(cell, names[index])}; {_SETTLE}")
         self._rules = np.array([rules.get(index, marks.AS_WRITTEN) for index in used], np.int8).reshape(-1, 4)
+        self._minds_commas = bool(self._rules.any())
         self._minds_points = bool(self._rules[:, [marks.POINT_ONLY, marks.AMBIGUOUS_POINT]].any())
         self.findings = self._find(dialect, rules)
 
@@ -78,8 +81,10 @@ class TableDecoder:
         return findings
 
     def __call__(self, records: Records) -> Decoded:
-        verdicts = np.zeros(records.rows, np.int64)
-        verdicts[not_utf8(records)] = splitting.NOT_TEXT
+        verdicts, text = np.zeros(records.rows, np.int64), with_slack(records.data)
+        counts = count_bytes(text)
+        if counts.not_ascii:
+            verdicts[not_utf8(records)] = splitting.NOT_TEXT
         totals = np.flatnonzero(total_rows(records, self._delimiter))
         if self._rejects_totals:
             is_first = records.data[records.offsets[totals]] != ord(self._delimiter)
@@ -89,24 +94,28 @@ class TableDecoder:
             cells = zip(split(records.raw(row), self._delimiter), self._names, strict=False)
             for cell, name in [pair for pair in cells if pair[0]][:1]:
                 _warn_of_totals(cell, name)
-        text, offsets, commas = splitting.split_rows(records, self._delimiter, len(self._names), self._used, verdicts)
+        grid, commas = splitting.split_rows(records, text, counts, self._delimiter, len(self._names), verdicts)
+        grid = grid.select(self._used)
         faults = [self._fault(row, int(verdicts[row])) for row in np.flatnonzero(verdicts).tolist()]
-        unclear = np.full(records.rows, -1)
-        if commas or self._minds_points:
+        if (commas and self._minds_commas) or self._minds_points:
+            (text, offsets, _), unclear = join_columns(grid), np.full(records.rows, -1)
             marks.apply_rules(text, offsets, self._rules, unclear)
-        arrays = side_by_side(to_strings(text, offsets), len(self._used))
-        if len(rows := np.flatnonzero(unclear >= 0)):
-            faults = sorted(faults + [self._number_fault(arrays, row, int(unclear[row])) for row in rows.tolist()])
-        arrays += [pa.nulls(records.rows)] * len(self._unused)
-        return Decoded(pa.RecordBatch.from_arrays([arrays[at] for at in self._order], schema=self._schema), faults)
+            joined = to_strings(text, offsets)
+            for row in np.flatnonzero(unclear >= 0).tolist():
+                place = int(unclear[row])
+                faults.append(self._number_fault(joined[place * records.rows + row].as_py().strip(), row, place))
+            grid = grid_of(joined, len(self._used))
+        places = np.full(len(self._schema), NOT_IN_GRID)
+        places[self._used_fields] = grid.places
+        return Decoded(GridColumns(self._schema, grid._replace(places=places), not counts.not_ascii), sorted(faults))
 
     def _fault(self, row: int, verdict: int) -> Fault:
         if verdict in _FAULTS:
             return Fault(row, *_FAULTS[verdict])
         return Fault(row, "wrong_cell_count", f"the row has {verdict} cells, but the table has {len(self._names)}")
 
-    def _number_fault(self, arrays: list[pa.Array], row: int, place: int) -> Fault:
-        cell, name = arrays[place][row].as_py().strip(), self._names[self._used[place]]
+    def _number_fault(self, cell: str, row: int, place: int) -> Fault:
+        name = self._names[self._used[place]]
         if marks.spelling(cell) in (marks.POINT_ONLY, marks.COMMA_ONLY):
             problem = f"{quoted(cell)} has another decimal mark than the first rows of column {quoted(name)}"
         else:

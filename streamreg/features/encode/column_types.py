@@ -187,7 +187,7 @@ class ColumnTypes:
         self.restore(longest | {"categorical": categorical, "first_values": first_values})
 
     def _read(self, text: pa.StringArray, declared: bool = False) -> ParsedCells:
-        return read_cells(text, self._roles.settings.missing, 1, declared, self._roles.settings.decimal_mark)
+        return read_cells(text, self._roles.settings.missing, declared, self._roles.settings.decimal_mark)
 
     def _watch(self, raw: RawColumns, teaches: Mask) -> None:
         """Start on the columns that have their first word, in the order of those words."""

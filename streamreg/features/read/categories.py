@@ -13,6 +13,7 @@ from streamreg_base.arrays import texts_of
 from streamreg_base.cells import MISSING, WORD, ParsedCells
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import word_at
+from streamreg_base.grid import TextGrid, span_at
 from streamreg_base.hash_table import prefetch_item
 from streamreg_base.hashing import Keys, absorb, absorb_word, finish
 from streamreg_base.rows import Integers
@@ -25,9 +26,9 @@ NONE_TIMELY: Timely = np.empty(0, np.int32)
 
 
 def cell_terms(
-    text: pa.StringArray, cells: ParsedCells, names: Sequence[str], declared: NDArray[np.bool_]
+    grid: TextGrid, cells: ParsedCells, names: Sequence[str], declared: NDArray[np.bool_]
 ) -> tuple[Terms, Timely]:
-    """For columns that lie end to end in `text`: a term for each word, and for each value of a `declared` column.
+    """A term for each word, and for each value of a `declared` column.
 
     Also those among them that may be times.
     """
@@ -35,10 +36,9 @@ def cell_terms(
     columns = counts.nonzero()[0]
     if not len(columns):
         return Terms.blank(rows), NONE_TIMELY
-    data, offsets = texts_of(text)
     families = families_of([f"{names[column]}=" for column in columns.tolist()])
-    terms = Terms.blank(rows, int(counts.sum()), data, families)
-    _list_cells(offsets, cells.kinds, declared, columns, terms.starts, terms.spans)
+    terms = Terms.blank(rows, int(counts.sum()), grid.data, families)
+    _list_cells(grid, cells.kinds, declared, columns, terms.starts, terms.spans)
     terms.values.fill(1.0)
     return terms, add_keys(terms)
 
@@ -62,7 +62,7 @@ def add_keys(terms: Terms, trims: bool = True) -> Timely:
 
 @compiled
 def _list_cells(
-    offsets: NDArray[np.int32],
+    grid: TextGrid,
     kinds: NDArray[np.uint8],
     declared: NDArray[np.bool_],
     columns: Integers,
@@ -73,10 +73,10 @@ def _list_cells(
     for row in range(rows):
         for family in range(np.uint64(len(columns))):
             column = np.uint64(columns[family])
-            kind, cell = kinds[row, column], column * rows + row
+            kind = kinds[row, column]
             if kind == WORD or (declared[column] and kind != MISSING):
-                spans[term, FAMILY], spans[term, FIRST], spans[term, LAST] = family, offsets[cell], offsets[cell + one]
-                term += one
+                spans[term, FIRST], spans[term, LAST] = span_at(grid, grid.places[column], i64(row))
+                spans[term, FAMILY], term = family, term + one
         starts[row + one] = term
 
 

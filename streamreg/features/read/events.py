@@ -237,7 +237,7 @@ def _read_lagged(batch: Batch, roles: Roles) -> Floats:
 def _out_of_range(values: Values) -> list[tuple[str, Fault]]:
     """Among hexadecimal ids about one in a hundred is such a number, until `ColumnTypes` finds it to be a word."""
     found: list[tuple[int, str, float]] = []
-    if cells := _too_large(values.numbers):
+    if values.largest > MAX_MAGNITUDE and (cells := _too_large(values.numbers)):
         rows, columns = np.divmod(cells, len(values.names))
         sizes = values.numbers[rows, columns].tolist()
         found += zip(rows.tolist(), map(values.names.__getitem__, columns.tolist()), sizes, strict=True)

@@ -1,5 +1,6 @@
 """Reads a batch's features, from columns and from maps of many columns alike."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,11 +24,13 @@ from streamreg.features.read.plan import ColumnPlan, Group
 from streamreg.features.read.sparse import sparse_terms
 from streamreg.features.read.terms import Terms, by_family, families_of, merge, named_terms, starts_of
 from streamreg.features.read.timestamps import with_calendar
-from streamreg.features.read.unicode import compose_cells
+from streamreg.features.read.unicode import compose_cells, may_be_decomposed
 from streamreg.features.read.words import word_terms
 from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, TEXT, Roles
-from streamreg_base.cells import MISSING, WORD, ParsedCells, read_cells
+from streamreg_base.cells import MISSING, WORD, ParsedCells, read_cells, read_grid
+from streamreg_base.grid import TextGrid, grid_of
 from streamreg_base.rows import Floats, Integers
+from streamreg_connectors.formats.grid_columns import GridColumns
 
 
 class Entries(NamedTuple):
@@ -46,6 +49,8 @@ class Values:
         self._columns, self._roles, self._missing, self._rows = columns, roles, roles.settings.missing, len(columns)
         self.names: list[str] = []
         self.numbers = np.empty((self._rows, 0))
+        self.largest = 0.0
+        """No size among `numbers` is above it."""
         self.entries: list[Entries] = []
         self.words: dict[str, int] = {}
         """For each column whose type no option declares, how many cells are words, if any are."""
@@ -90,23 +95,38 @@ class Values:
             parts.append(words)
         return merge(parts + sparse, self._rows)
 
-    def _cells(self, group: Group) -> tuple[pa.StringArray, ParsedCells]:
-        columns = self._select(group)
-        text = compose_cells(_end_to_end(columns)) if group.is_uniform else _end_to_end(list(map(as_text, columns)))
-        return text, read_cells(text, self._missing, len(columns), mark=self._roles.settings.decimal_mark)
+    def _cells(self, group: Group) -> tuple[TextGrid, ParsedCells]:
+        grid = self._grid(group)
+        return grid, read_grid(grid, self._missing, mark=self._roles.settings.decimal_mark)
+
+    def _grid(self, group: Group) -> TextGrid:
+        columns = self._columns
+        if isinstance(columns, GridColumns):
+            if columns.is_ascii or not may_be_decomposed(columns.grid.data, 0, len(columns.grid.data)):
+                return columns.grid.select(group.places)
+            text = compose_cells(columns.end_to_end(group.places))
+        elif group.is_uniform:
+            text = compose_cells(_end_to_end(self._select(group)))
+        else:
+            text = _end_to_end(list(map(as_text, self._select(group))))
+        return grid_of(text, len(group.places))
 
     def _select(self, group: Group) -> list[pa.Array]:
         return self._columns.select(group.places).columns  # type: ignore[no-any-return]
 
     def _read_spelled(self, group: Group) -> None:
-        text, cells = self._cells(group)
+        grid, cells = self._cells(group)
+        if isinstance(self._columns, GridColumns):
+            # The learner's thread will want a closer look at the columns with both, so they are copied out here.
+            self._columns.make([group.places[at] for at in np.flatnonzero(cells.word_counts * cells.number_counts)])
         for at in np.flatnonzero(group.declared & (cells.word_counts + cells.number_counts < self._rows)).tolist():
-            own = read_cells(text.slice(at * self._rows, self._rows), self._missing, declared=True)
+            own = read_grid(grid.select([at]), self._missing, declared=True)
             cells.kinds[:, at], cells.word_counts[at] = own.kinds[:, 0], own.word_counts[0]
         for at in np.flatnonzero(cells.word_counts * ~group.declared).tolist():
             self.words[group.names[at]] = cells.word_counts.item(at)
-        terms, self._timely = cell_terms(text, cells, group.names, group.declared)
+        terms, self._timely = cell_terms(grid, cells, group.names, group.declared)
         self._categories.append(terms)
+        self.largest = cells.largest
         numeric = (cells.number_counts * ~group.declared).nonzero()[0]
         if len(numeric) == len(group.names):
             self.names, self.numbers = group.names, cells.numbers
@@ -121,7 +141,7 @@ class Values:
             numbers = np.array([as_numbers(column, self._missing) for column in columns])
         both = np.empty((self._rows, len(self.names) + len(columns)))
         both[:, : len(self.names)], both[:, len(self.names) :] = self.numbers, numbers.T
-        self.names, self.numbers = self.names + group.names, both
+        self.names, self.numbers, self.largest = self.names + group.names, both, math.inf
 
     def _read_sets(self, lists: pa.Array, rows: Integers, which: Integers, names: Sequence[str]) -> None:
         """List i is in the row `rows[i]` and the column `names[which[i]]`. It is passed over if `which[i]` is -1."""

@@ -146,6 +146,24 @@ def test_a_key_is_not_mistaken_for_the_one_that_usually_comes_there():
         assert rows_of(decode(values))[2] == "invalid_json"
 
 
+@pytest.mark.parametrize(
+    "usual",
+    [
+        '{"id":-10.5,"a_rather_long_key_id":"x y","c":true,"d":null,"e":{"f":["p","q"],"g_id":[1,0]}}',
+        ' { "id" : "" , "b,c": 1e5, "z": [ ] }\r',
+        '{"a\\u0062":"x","c":"y"}',
+    ],
+)
+def test_an_event_that_is_nearly_like_those_before_it_reads_as_it_does_alone(usual):
+    edits = [(at, new, size) for at in range(len(usual)) for new in ["", *'",\\0:} x.\0'] for size in (0, 1)]
+    changed = [usual[:at] + new + usual[at + size :] for at, new, size in edits]
+    together = rows_of(decode([event for own in changed for event in (usual, usual, usual, own)]))
+    # Each of these follows only events that are unlike it.
+    apart = rows_of(decode([event for own in changed for event in ('{"w":1}', '{"w":1}', '{"w":1}', own)]))
+    assert together[3::4] == apart[3::4]
+    assert together[2::4] == rows_of(decode([usual])) * len(changed)
+
+
 def test_the_limit_on_values():
     at_limit, past = ({"v": [0] * (count - 1)} for count in (MAX_FIELDS, MAX_FIELDS + 1))
     commas = {"text": "," * 2 * MAX_FIELDS}

@@ -73,6 +73,14 @@ def test_noise_never_reaches_a_neighbour(decoder):
     assert decode(decoder, []) == []
 
 
+def test_words_are_found_wherever_they_fall_in_a_long_chunk():
+    names = ["n" * size for size in range(1, 150)]
+    lines = [f"1 {name}|{name} {name}:-2.5\t{name}x:0.123456789012|b c".encode() for name in names]
+    batch = decode_sparse_text(Records.of(lines), vowpal=True).columns
+    assert batch["tag"].to_pylist() == names
+    assert batch[""].to_pylist() == [[(f"{n}^{n}", -2.5), (f"{n}^{n}x", 0.123456789012), ("b^c", 1)] for n in names]
+
+
 def test_a_fault_quotes_the_text():
     assert VOWPAL(Records.of([b"1 |a y x:1.2.3 z"])).faults[0].detail == '"x:1.2.3" has no number after its colon'
 

@@ -219,7 +219,6 @@ def test_what_python_writes_is_read_back_whatever_the_chunks(write, monkeypatch,
     text = io.StringIO()
     csv.writer(text, delimiter=",;\t"[seed % 3]).writerows([["n", "a", "b"], *cells])
     monkeypatch.setattr("streamreg_connectors.formats.cutter.CHUNK_BYTES", generator.randrange(3, 50))
-    monkeypatch.setattr("streamreg_connectors.formats.cutter.BYTES_PER_COLUMN", 0)
     assert [list(row.values()) for row in rows(write(text.getvalue()), "n")] == [
         [cell.strip(" ") for cell in row] for row in cells
     ]
@@ -243,5 +242,4 @@ def test_a_verdict_never_depends_on_where_chunks_end(write, monkeypatch, seed):
     whole = read(1000)
     assert read(1) == whole
     monkeypatch.setattr("streamreg_connectors.formats.cutter.CHUNK_BYTES", generator.randrange(1, 9))
-    monkeypatch.setattr("streamreg_connectors.formats.cutter.BYTES_PER_COLUMN", 0)
     assert read(1000) == whole
