@@ -69,6 +69,9 @@ class Endpoint(ABC):
         """With `max_bytes`, it need keep only so much of the latest records."""
         raise UsageError(f"cannot write to {printable(self.address)}, which is only a source")
 
+    def rehearse(self) -> None:  # noqa: B027
+        """Run any compiled code of the connector's own on a made-up record, and open nothing."""
+
     def would_read(self, sink: "Endpoint") -> bool:
         """Whether what is written there would come back here as events."""
         return sink.file is not None and sink.address != "-" and self.source().would_read(sink.address)

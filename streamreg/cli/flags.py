@@ -46,6 +46,8 @@ class Flag(click.Option):
 class Command(click.Command):
     """Its function gets the flags of its groups, merged with `--config`, as one `options` argument."""
 
+    needs_source = True
+
     def __init__(self, *args: Any, groups: Sequence[type] = (), unconfigured: Sequence[type] = (), **more: Any) -> None:
         """`unconfigured` groups ignore the file, since what it says of them is meant for `run`."""
         super().__init__(*args, **more)
@@ -68,7 +70,7 @@ class Command(click.Command):
                     values[str(param.name)] = split_at_commas(value) if param.multiple and param.commas else value
             if "source" in ctx.params:
                 ctx.params["source"] = ctx.params["source"] or stored.get("source")
-                if not isinstance(ctx.params["source"], str):
+                if not isinstance(ctx.params["source"], str if self.needs_source else str | None):
                     raise UsageError(
                         "name a SOURCE: a file, a glob, a folder, -, s3://BUCKET/KEY or kafka://HOST:PORT/TOPIC"
                     )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streamreg.cli.compile import compile_ahead
 from streamreg.cli.evaluate import evaluate
 from streamreg.cli.fit import fit
 from streamreg.cli.flags import Command, has_sink_on_stdout, json_flag, source_argument
@@ -69,11 +70,12 @@ def _learn(
     with running(options) as stop:
         from streamreg.cli.progress import watching
         from streamreg.cli.report import report
+        from streamreg.job.ahead.loops import compiling_beside
         from streamreg.job.run import Watcher, run_job
         from streamreg.job.workers import job_for
 
         job = functools.partial(run_job, lingers=True) if lingers else job_for(options)
-        with watching(options[LogSettings], plain=to_stdout) as watcher:
+        with watching(options[LogSettings], plain=to_stdout) as watcher, compiling_beside(options):
             snapshot = job(source, options, stop, [watcher, Watcher(end_start_up, math.inf)])
     click.echo(json.dumps(snapshot.summary()) if as_json else report(snapshot, 10), err=to_stdout)
     if plot:
@@ -192,6 +194,7 @@ def promote(folder: Path, model: str) -> None:
     click.echo(f"{model} serves from now on if the job is running, and otherwise from its next start.")
 
 
+streamreg.add_command(compile_ahead)
 streamreg.add_command(evaluate)
 streamreg.add_command(fit)
 streamreg.add_command(peek)

@@ -42,6 +42,11 @@ class KafkaEndpoint(Endpoint):
 
         return KafkaSink(self.address, self.settings, keyed=True)
 
+    def rehearse(self) -> None:
+        from streamreg_connectors.kafka.rehearsal import rehearse
+
+        rehearse()
+
     def would_read(self, sink: Endpoint) -> bool:
         topics = set(parse_url(self.address).topics)
         return isinstance(sink, KafkaEndpoint) and not topics.isdisjoint(parse_url(sink.address).topics)

@@ -118,8 +118,7 @@ class Producer:
 
     def _deliver(self, lines: pa.LargeStringArray, keys: pa.LargeStringArray, room: int, number: int | None) -> None:
         """To that partition; or, if there is no such, to the next in turn."""
-        body = np.empty(room, np.uint8)
-        packed = compress(self._codec, body[: _pack(*Records.of_array(lines), *Records.of_array(keys), body)])
+        packed = compress(self._codec, pack(lines, keys, room))
 
         def attempt() -> None:
             nonlocal number
@@ -197,15 +196,9 @@ class Producer:
             granted = self._cluster.call(address, InitProducerIdRequest(transactional_id=None, max_version=4))
             self._check(granted.error_code)
             self._identity, self._sequences = (granted.producer_id, granted.producer_epoch), Counter()
-        header = np.zeros(1, HEADER)
-        header["length"] = HEADER_BYTES - LENGTH_COVERS_FROM + len(body)
-        header["epoch"], header["magic"], header["attributes"] = -1, 2, self._codec
-        header["count"], header["last_delta"], header["sequence"] = count, count - 1, self._sequences[number]
-        header["base_timestamp"] = header["max_timestamp"] = time.time_ns() // 1_000_000
-        header["producer"], header["producer_epoch"] = self._identity
-        header["crc"] = google_crc32c.extend(google_crc32c.value(header.tobytes()[CRC_COVERS_FROM:]), body)
+        batch = batch_of(body, count, self._codec, self._identity, self._sequences[number])
         timeout_ms = self._cluster.config["request_timeout_ms"]
-        data = [(self.topic, [(number, header.tobytes() + body)])]
+        data = [(self.topic, [(number, batch)])]
         request = ProduceRequest(acks=-1, timeout_ms=timeout_ms, topic_data=data, min_version=3, max_version=9)
         response = self._cluster.call(address, request, timeout_ms / 1000)
         self._check(response.responses[0].partition_responses[0].error_code)
@@ -231,6 +224,23 @@ class Producer:
         elif error in (errors.InvalidTopicError, errors.UnsupportedCompressionTypeError):
             raise StreamregError(f"topic {quoted(self.topic, 250)} refuses the records: {error.__name__}")
         raise UnavailableError(error.__name__)
+
+
+def batch_of(body: bytes, count: int, codec: int, identity: tuple[int, int], sequence: int) -> bytes:
+    """Packed records behind their header. `identity` is the producer's id and epoch."""
+    header = np.zeros(1, HEADER)
+    header["length"] = HEADER_BYTES - LENGTH_COVERS_FROM + len(body)
+    header["epoch"], header["magic"], header["attributes"] = -1, 2, codec
+    header["count"], header["last_delta"], header["sequence"] = count, count - 1, sequence
+    header["base_timestamp"] = header["max_timestamp"] = time.time_ns() // 1_000_000
+    header["producer"], header["producer_epoch"] = identity
+    header["crc"] = google_crc32c.extend(google_crc32c.value(header.tobytes()[CRC_COVERS_FROM:]), body)
+    return header.tobytes() + body
+
+
+def pack(lines: pa.LargeStringArray, keys: pa.LargeStringArray, room: int) -> NDArray[np.uint8]:
+    body = np.empty(room, np.uint8)
+    return body[: _pack(*Records.of_array(lines), *Records.of_array(keys), body)]
 
 
 @jitable

@@ -1,0 +1,1 @@
+"""Compiling before the code is needed."""
