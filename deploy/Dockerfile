@@ -16,11 +16,14 @@ RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin 
 COPY --from=build /opt/streamreg /opt/streamreg
 # A login shell, in which KubeRay before 1.4 starts Ray, resets the PATH that is set below.
 RUN echo 'PATH=/opt/streamreg/bin:$PATH' >/etc/profile.d/streamreg.sh
-# Compiled kernels suit only the CPU that made them, so they are made on first use and kept on the volume.
+# Compiled kernels suit only the CPU that made them, so they are kept on the volume.
 ENV PATH=/opt/streamreg/bin:$PATH \
     NUMBA_CACHE_DIR=/var/lib/streamreg/kernels
 USER 10001:10001
 WORKDIR /var/lib/streamreg
+# The arguments of `streamreg compile`, for an image that will run where it is built. A new volume starts with the result.
+ARG COMPILE=
+RUN [ -z "$COMPILE" ] || streamreg compile $COMPILE
 VOLUME /var/lib/streamreg
 EXPOSE 9470
 ENTRYPOINT ["streamreg"]

@@ -84,10 +84,11 @@ def test_the_compose_stack_is_valid_and_closed_to_other_machines():
         assert services[host]["ports"][0]["target"] == int(port)
 
 
-def test_systemd_accepts_the_unit(tmp_path):
+@pytest.mark.parametrize("name", ["streamreg", "streamreg-compile"])
+def test_systemd_accepts_the_unit(tmp_path, name):
     require("systemd-analyze")
-    unit = (DEPLOY / "systemd" / "streamreg@.service").read_text()
-    path = tmp_path / "streamreg@deliveries.service"
+    unit = (DEPLOY / "systemd" / f"{name}@.service").read_text()
+    path = tmp_path / f"{name}@deliveries.service"
     path.write_text(unit.replace("/opt/streamreg/bin", sysconfig.get_path("scripts")))
     # An unknown key is only a warning.
     assert "streamreg" not in run("systemd-analyze", "verify", path).stderr
@@ -112,6 +113,17 @@ def test_a_new_pod_with_no_broker_is_alive_and_has_no_estimate(tmp_path, unused_
             assert pod.request(container[probe]["httpGet"]["path"])[0] == status
         assert pod.request("/readyz")[0] == 503
         assert pod.request("/predict", {"distance": 1})[0] == 503
+
+
+def test_code_is_compiled_ahead_into_the_folder_that_the_job_loads_it_from():
+    units = [path.read_text() for path in DEPLOY.glob("systemd/*.service")]
+    [_] = {tuple(re.findall(r"User=.*|NUMBA_CACHE_DIR=.*|--config \S+", unit)) for unit in units}
+    [cache] = re.findall(r"NUMBA_CACHE_DIR=(\S+)", (DEPLOY / "Dockerfile").read_text())
+    pods = manifests("streamreg.yaml")["StatefulSet"], manifests("compile.yaml")["Job"]
+    job, ahead = (pod["spec"]["template"]["spec"]["containers"][0] for pod in pods)
+    assert (ahead["image"], ahead["args"][1]) == (job["image"], job["args"][1])
+    whole, part = job["volumeMounts"][0], ahead["volumeMounts"][0]
+    assert part["mountPath"] == f"{whole['mountPath']}/{part['subPath']}" == cache
 
 
 @pytest.fixture
