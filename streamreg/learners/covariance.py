@@ -129,15 +129,17 @@ def downdate(matrix: Submatrix, work: CovarianceWork, direction: Pointer, root_g
 def reframe(state: CovarianceState, matrix: Submatrix, work: CovarianceWork) -> None:
     """Now and then, express M in the present means and scales.
 
-    Left behind by a column that keeps moving, such as a clock, M would steer its weight the wrong way. A sudden jump is
-    not carried over, as the evidence from before it says little.
+    Left behind by a column that keeps moving, such as a clock, M would steer its weight the wrong way. Left behind by a
+    scale that an outlier has raised, M would claim to know that weight far better than it does, and never correct it.
     """
     if int(state.events) % REFRAME_PERIOD:
         return
     corner, count, step, terms = matrix.corner, padded(matrix.size) // WIDTH, matrix.stride, matrix.terms
     shifts, factors, moved = work.frame_shifts, work.frame_factors, work.scaled_direction
     for j in range(padded(matrix.size)):
-        shifts[j], factors[j] = _movement(state, j - terms) if j > terms else (0.0, 1.0)
+        shifts[j], factors[j] = 0.0, 1.0
+        if terms < j < matrix.size:
+            shifts[j], factors[j] = _movement(state, j - terms, floats(corner + j * step)[j])
     # The intercept takes over Σ θ · shift, so its row and column gain M · shifts.
     intercept, diagonal = corner + terms * step, splat(0.0)
     for v in range(count):
@@ -155,9 +157,16 @@ def reframe(state: CovarianceState, matrix: Submatrix, work: CovarianceWork) -> 
 
 
 @jitable
-def _movement(state: CovarianceState, j: int) -> tuple[float, float]:
-    """How far a column's mean has shifted since it was last asked, and by what factor its scale has grown."""
+def _movement(state: CovarianceState, j: int, variance: float) -> tuple[float, float]:
+    """How far a column's mean has shifted since it was last asked, and by what factor its scale has grown.
+
+    Of sudden jumps, only a rise in scale counts, and it lifts the column's `variance` in M to 1 at most.
+    """
     mean, inverse, before = state.mean[j], state.inverse_scale[j], state.frame_inverse_scale[j]
     shift, factor = (mean - state.frame_mean[j]) * before, before / inverse
     state.frame_mean[j], state.frame_inverse_scale[j] = mean, inverse
-    return (shift, factor) if abs(shift) < 0.5 and 0.8 < factor < 1.25 else (0.0, 1.0)
+    if abs(shift) < 0.5 and 0.8 < factor < 1.25:
+        return shift, factor
+    if not (factor > 1 and 0 < variance < 1):
+        return 0.0, 1.0
+    return shift if abs(shift) < 0.5 else 0.0, min(factor, variance**-0.5)

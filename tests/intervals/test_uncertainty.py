@@ -61,6 +61,23 @@ def test_standard_errors_and_deviations_are_near_statsmodels(tmp_path, model, op
     assert found == pytest.approx(np.sqrt(np.diag(x @ fit.cov_params() @ x.T)), rel=0.2)
 
 
+@pytest.mark.parametrize("optimizer", ["auto", "rls"])
+def test_deviations_and_standard_errors_hold_along_a_heavy_tailed_column(tmp_path, optimizer):
+    """The labels do not depend on it, so its whole part in a prediction is an error."""
+    ratios = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        tail, y = rng.lognormal(0, 2, 2000), rng.normal(size=2000)
+        events = [{"a": a, "y": label} for a, label in zip(tail.tolist(), y.tolist(), strict=True)]
+        state, far = tmp_path / str(seed), {"a": tail.max()}
+        found = run(write_jsonl(tmp_path / "in.jsonl", events), optimizer=optimizer, checkpoint=str(state))
+        model, weights = streamreg.load(state), inspected(state).description()
+        ratios.append(
+            (model.predict_one(far) / model.deviation_one(far), weights["weights"]["a"] / errors_in(found)[1])
+        )
+    assert np.sqrt(np.mean(np.square(ratios), axis=0)) == pytest.approx([1, 1], abs=0.6)
+
+
 def test_a_fits_standard_errors_are_exact_and_last_until_it_learns_more(tmp_path):
     events, fit = correlated("linear", 500)
     streamreg.fit(write_jsonl(tmp_path / "in.jsonl", events), target="y", checkpoint=tmp_path / "state")
@@ -73,10 +90,6 @@ def test_no_standard_errors_where_they_would_be_wrong(tmp_path):
     assert errors_in(run(write_jsonl(tmp_path / "few.jsonl", events[:30]))) is None
     assert errors_in(run(write_jsonl(tmp_path / "words.jsonl", make_events(1000)))) is None
     assert errors_in(run(write_jsonl(tmp_path / "in.jsonl", events), optimizer="rls", forgetting=0.99)) is None
-    late = {900 + 20 * n: 0.05 * 2**n for n in range(4)}
-    wild = [event | {"c": late.get(n, event["c"])} for n, event in enumerate(events)]
-    found = errors_in(run(write_jsonl(tmp_path / "wild.jsonl", wild)))
-    assert [error is None for error in found] == [True, False, False, True]
     twins = errors_in(
         run(write_jsonl(tmp_path / "twins.jsonl", [event | {"twin": 2 * event["a"]} for event in events]))
     )

@@ -5,7 +5,6 @@ import numpy as np
 from streamreg.learners.covariance import MAX_COVERED
 from streamreg.learners.linear import LinearLearner
 from streamreg.learners.newton.rule import COVERED_TERMS
-from streamreg.learners.scaling import REACH_IN_SCALES
 from streamreg_base.rows import Floats
 
 FEWEST_PER_WEIGHT = {"regression": 20, "binary": 400}
@@ -43,8 +42,6 @@ def online_errors(learner: LinearLearner, events: int, variance: float) -> Float
     scale = variance * s.events / events
     errors = np.sqrt(np.einsum("ij,jk,ik->i", to_inputs, covariance, to_inputs) * scale)
     errors[np.diag(covariance) > LEAST_NARROWING * prior] = np.nan
-    # M is not carried across a sudden jump in a column's scale, which is what an outlier makes.
-    errors[1:][(s.reach > REACH_IN_SCALES * s.deviation)[1:]] = np.nan
     if learner.terms or np.isnan(errors).any():  # A column's categories add up to the intercept.
         errors[0] = np.nan
     return np.asarray(errors)
