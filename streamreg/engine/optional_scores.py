@@ -47,9 +47,12 @@ def own_losses(settings: ModelSettings, predictions: Floats, targets: Floats, lo
 
 
 def chances_of(probabilities: Floats, targets: Floats) -> Floats:
-    """The probability that each event's label was given; 0 for a class that was not yet known."""
-    padded = np.pad(probabilities, ((0, 0), (0, 1)))
-    return np.asarray(np.fmax(padded[np.arange(len(targets)), targets.astype(np.int64)], 0))
+    """The probability that each event's label was given. As in `log_loss`, an unknown class gets a uniform guess."""
+    padded = np.pad(probabilities, ((0, 0), (0, 1)), constant_values=math.nan)
+    chances = padded[np.arange(len(targets)), targets.astype(np.int64)]
+    unknown = np.flatnonzero(np.isnan(chances))
+    chances[unknown] = 1 / np.maximum(np.count_nonzero(~np.isnan(padded[unknown]), axis=1) + 1, 2)
+    return np.asarray(chances)
 
 
 class OptionalScores:

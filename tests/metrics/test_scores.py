@@ -14,7 +14,7 @@ from streamreg.metrics.window import Sample
 from streamreg.storage.folder import read
 from tests.checkpoints.kinds import FOLDER
 from tests.commands import read_lines
-from tests.streams import make_events, run, write_csv
+from tests.streams import make_events, run, write_csv, write_jsonl
 
 WINDOW = 700
 SPANS = {"overall": slice(1, None), "rolling": slice(-WINDOW, None)}
@@ -228,6 +228,12 @@ def test_the_releases_checkpoints_have_calibration_where_they_stored_enough():
     rows = softmax.reliability
     accuracy = np.average([row["observed"] for row in rows], weights=[row["weight"] for row in rows])
     assert accuracy == pytest.approx(softmax.summary()["rolling"]["accuracy"])
+
+
+def test_the_skill_goes_by_the_log_loss_also_while_a_class_is_unknown(tmp_path):
+    events = [{"a": n % 3, "old": 0.2, "y": int(n % 5 == 4)} for n in range(50)]
+    found = run(write_jsonl(tmp_path / "in.jsonl", events), model="logistic", baseline="old").summary()["overall"]
+    assert found["baseline_column_skill"] == pytest.approx(1 - found["log_loss"] / found["baseline_column_log_loss"])
 
 
 def test_the_worst_keys_are_ranked_against_their_own_baselines(tmp_path):
