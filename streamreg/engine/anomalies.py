@@ -174,7 +174,8 @@ class Anomalies:
 
 def anomalies_among(model: Model, batch: EncodedBatch, predicted: Predicted, delivery: Delivery) -> list[Record]:
     """For a model that learns nothing, and a batch with its labels."""
-    flags, anomalies = model.intervals[model.serving].flag_anomalies(predicted.values, batch.targets), Anomalies()
+    predictions, anomalies = predicted.values[:, :1].copy(), Anomalies()
+    flags = model.intervals[model.serving].flag_anomalies(predictions, model.key_slots(batch), batch.targets)
     anomalies.begin(delivery.batch.origin, None, delivery.events.ids)
     anomalies.add(np.flatnonzero(flags), batch, predicted.values, flags, None)
     return anomalies.take()

@@ -73,6 +73,10 @@ def as_asked(model: Model, options: Options) -> Model:
     if options[AnswerSettings].deviation:
         need_variances(model.learner.settings)
     if not model.intervals and (interval is not None or options[OutputSettings].anomalies):
+        if model.settings.task != "regression":
+            raise UsageError(
+                f"--interval and --anomalies need a regression, and this is a {model.settings.model} model"
+            )
         raise UsageError(
             "the model keeps no errors to make intervals from; "
             "give --interval to the `run` or `fit` that makes it, or to a `run` that resumes from it"

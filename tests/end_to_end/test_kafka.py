@@ -107,6 +107,19 @@ def test_killed_at_random_points_it_learns_each_event_once(broker, admin, tmp_pa
         assert ours["weights"] == pytest.approx({"a": 3, "b": -2}, abs=0.05)
 
 
+def test_anomalies_go_to_a_topic_with_their_events_offsets(broker, tmp_path):
+    topic, anomalies, stream = broker.topic(), broker.topic(), events(900)
+    for spike in (300, 595):  # The second one's label comes after the restart.
+        stream[spike]["y"] += 20
+    arguments = [*job(broker.url(topic), tmp_path / "state"), "--until-end", "--label-delay", "10", "--interval", "0.9"]
+    for part in (stream[:600], stream[600:]):
+        broker.produce(topic, part)
+        summary = streamreg(*arguments, "--anomalies", broker.url(anomalies))
+    found = [json.loads(record.value) for record in broker.records(anomalies)]
+    places = [(own["topic"], own["partition"], own["offset"], own["label"]) for own in found]
+    assert places == [(topic, 0, spike, stream[spike]["y"]) for spike in (300, 595)] and summary["anomalies"] == 2
+
+
 def test_the_daemon_outlasts_its_broker(tmp_path):
     port = free_port()
     with Broker(tmp_path / "broker") as own:

@@ -30,9 +30,9 @@ def spiked():
     return [event | {"y": event["y"] + 60 * (n in SPIKES)} for n, event in enumerate(meters(1000))]
 
 
-def watched(tmp_path, source, **options):
+def watched(tmp_path, source, interval=0.9, **options):
     sinks = {name: str(tmp_path / f"{name}.jsonl") for name in ("anomalies", "predictions")}
-    snapshot = run(source, interval=0.9, **sinks, **options)
+    snapshot = run(source, interval=interval, **sinks, **options)
     [drifts] = [own.value for own in snapshot.measures if own.name == "drifts_total"]
     found, predictions = map(read_lines, sinks.values())
     assert snapshot.counts["anomalies"] == len(found)
@@ -78,20 +78,31 @@ def test_a_meter_that_reads_low_is_an_anomaly_and_a_drift(tmp_path, caplog, keys
     assert sum(record["line"] <= start for record in found) <= start / 200
 
 
-def test_ordinary_counts_among_zeros_are_no_anomalies(tmp_path):
+@pytest.mark.parametrize("delay", ["0", "24"])
+@pytest.mark.parametrize("interval", [0.2, 0.5])
+def test_a_narrow_interval_makes_no_anomalies_of_noise(tmp_path, interval, delay):
+    found, predictions, drifts = watched(
+        tmp_path, write_jsonl(tmp_path / "in.jsonl", events := spiked()), interval, label_delay=delay
+    )
+    assert found == [{"label": events[n]["y"], **predictions[n]} for n in SPIKES] and drifts == 0
+
+
+@pytest.mark.parametrize("model", ["linear", "poisson"])
+def test_ordinary_counts_among_zeros_are_no_anomalies(tmp_path, model):
     rng = np.random.default_rng(0)
     events = [{"x": x, "y": int(rng.poisson(np.exp(x / 2 - 2.5)))} for x in rng.normal(size=4000).tolist()]
     events[3000]["y"] = 12
-    found, _, _ = watched(tmp_path, write_jsonl(tmp_path / "in.jsonl", events))
-    assert 3001 in [record["line"] for record in found] and len(found) < 30
+    found, _, _ = watched(tmp_path, write_jsonl(tmp_path / "in.jsonl", events), model=model)
+    assert 3001 in [record["line"] for record in found] and len(found) < 5
 
 
-def test_evaluate_writes_a_saved_models_anomalies(tmp_path):
+@pytest.mark.parametrize("interval", [0.95, 0.5])
+def test_evaluate_writes_a_saved_models_anomalies(tmp_path, interval):
     run(write_jsonl(tmp_path / "past.jsonl", meters(2000)), interval=0.5, checkpoint=str(tmp_path / "state"))
     source, sink = write_jsonl(tmp_path / "in.jsonl", spiked()), tmp_path / "anomalies.jsonl"
-    summary = streamreg.evaluate(tmp_path / "state", source, interval=0.95, anomalies=str(sink))
+    summary = streamreg.evaluate(tmp_path / "state", source, interval=interval, anomalies=str(sink))
     assert [record["line"] - 1 for record in read_lines(sink)] == SPIKES and summary["anomalies"] == 3
-    assert summary["overall"]["coverage"] == pytest.approx(0.95, abs=0.02)
+    assert summary["overall"]["coverage"] == pytest.approx(interval, abs=0.02 if interval > 0.9 else 0.05)
 
 
 def test_workers_write_anomalies(tmp_path):

@@ -79,6 +79,12 @@ def test_a_stuck_meter_leaves_no_harm(stuck):
     assert covered[3000:].mean() == pytest.approx(0.9, abs=0.02)
 
 
+def test_a_start_of_zeros_makes_no_huge_intervals():
+    labels = np.append(np.zeros(10), np.random.default_rng(0).random(300) < 0.15)
+    lower, upper, _ = answered(np.append(0, np.cumsum(labels)[:-1] / np.arange(1, len(labels))), labels)
+    assert (upper - lower).max() < 10
+
+
 def test_a_long_stream_is_still_covered_once_its_errors_are_sampled():
     rng, count = np.random.default_rng(0), 200_000
     noise = np.where(np.arange(count) < count // 2, rng.uniform(-1, 1, count), 9 * rng.standard_t(3, count))

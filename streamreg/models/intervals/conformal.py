@@ -14,7 +14,17 @@ from streamreg.learners.settings import ModelSettings
 from streamreg.learners.state.fields import Arrays
 from streamreg.learners.state.merge import WorkerState, merge_fields
 from streamreg.models.intervals.loop import MEMO_SIZE, answer_events, flag_anomalies, learning_loop, read_reaches
-from streamreg.models.intervals.state import FIXED_SIZES, GROUP, POOLED, PRIOR_INFORMATION, ROOM, ROW, IntervalState
+from streamreg.models.intervals.state import (
+    FIXED_SIZES,
+    GROUP,
+    POOLED,
+    PRIOR_INFORMATION,
+    ROOM,
+    ROW,
+    SERVED,
+    WATCHED,
+    IntervalState,
+)
 from streamreg_base.rows import Floats, Integers
 
 _NO_KEYS, _NO_MEMOS, _NO_ROWS = np.empty(0, np.int32), np.empty((0, MEMO_SIZE)), np.empty(0, np.int64)
@@ -96,16 +106,20 @@ class Intervals:
         loop = learning_loop(bool(s.has_keys), bool(s.is_relative), context.memos is not None)
         return functools.partial(loop, s.address, *said, targets, weights, keys, *memos, first, answers, lasting)
 
-    def answer(self, predictions: Floats, key_slots: KeySlots | None, answers: Floats | None = None) -> Floats:
+    def answer(
+        self, predictions: Floats, key_slots: KeySlots | None, answers: Floats | None = None, interval: int = SERVED
+    ) -> Floats:
         """Changes nothing, so threads may share this object."""
         answers = np.empty((len(predictions), 3)) if answers is None else answers
-        answer_events(self._struct.address, predictions, _NO_KEYS if key_slots is None else key_slots, answers)
+        answer_events(
+            self._struct.address, predictions, _NO_KEYS if key_slots is None else key_slots, interval, answers
+        )
         return answers
 
-    def flag_anomalies(self, answers: Floats, targets: Floats) -> NDArray[np.int32]:
+    def flag_anomalies(self, predictions: Floats, key_slots: KeySlots | None, targets: Floats) -> NDArray[np.int32]:
         """The flags of labels that are not learned. Changes nothing."""
         flags = np.zeros(len(targets), np.int32)
-        flag_anomalies(self._struct.address, answers, targets, flags)
+        flag_anomalies(self._struct.address, self.answer(predictions, key_slots, interval=WATCHED), targets, flags)
         return flags
 
     def set_age(self, events: float) -> None:

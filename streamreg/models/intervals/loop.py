@@ -13,7 +13,17 @@ from streamreg.learners.state.access import opener
 from streamreg.models.intervals.alarms import FAR, note_hit, note_miss
 from streamreg.models.intervals.packing import item
 from streamreg.models.intervals.quantiles import count_score, fade, read_reach, retilt
-from streamreg.models.intervals.scale import OUTLIER, age_of, features_of, follow, forget, note_size, refit, scale_of
+from streamreg.models.intervals.scale import (
+    OUTLIER,
+    STRANGE_RISE,
+    age_of,
+    features_of,
+    follow,
+    forget,
+    note_size,
+    refit,
+    scale_of,
+)
 from streamreg.models.intervals.state import (
     ABOVE,
     ANOMALOUS,
@@ -21,13 +31,17 @@ from streamreg.models.intervals.state import (
     FIXED_SIZES,
     LASTING,
     LIVE,
+    LONE,
     MAGNITUDES,
     POOLED,
+    SERVED,
+    WATCHED,
+    WATCHED_MISS_RATE,
     IntervalState,
 )
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
-from streamreg_base.vector import WIDTH, Pointer, Real, exp, load, log, maximum, minimum, pointer, where
+from streamreg_base.vector import WIDTH, Pointer, Real, exp, floats, load, log, maximum, minimum, pointer, where
 
 PREDICTION, LOWER, UPPER = range(3)
 """The columns of an answer."""
@@ -40,12 +54,15 @@ LIVE_MEMORY, LASTING_MEMORY = 8192.0, 32768.0
 """A group weights its errors by their number, and so by recency, until it remembers so many."""
 FEWEST_FOR_SCALE, FEWEST_FOR_KEYS, FEWEST_FOR_FLOOR = 4, 30, 30
 """Labels of the stream: before its errors are counted, the same with keys, and before none is taken to be negative."""
+FEWEST_FOR_WILD = 30
 ZERO_MEMORY, MOST_WEIGHT = 512.0, 10.0
 ALL_COUNTED, SAMPLING = 32768, 7
 """After so many errors, one in so many is counted, though every miss is. A prime keeps step with no calendar."""
 YOUNG = 2048
 """Until then its histogram forgets twice as fast, as the model and the scales still change much."""
 SURGE = 2.0
+POSITIVES_IN_WIDTH = 6.0
+"""Among zeros, a label is then far at 4.5 times the others' mean, which 1% of an exponential distribution exceeds."""
 _HAS_LASTING = contract.LASTING
 
 _open = opener(IntervalState, **FIXED_SIZES)
@@ -80,22 +97,32 @@ def _magnitude(prediction: float) -> int:
 
 
 @jitable
-def _forecast(state: IntervalState, row: int, prediction: float, first_group: int) -> Forecast:
-    group = first_group + age_of(state, row)
-    base, features = features_of(state, row, prediction, group)
-    below, above = scale_of(state, group, BELOW, base, features), scale_of(state, group, ABOVE, base, features)
-    down, up = below * state.reach[group][BELOW], above * state.reach[group][ABOVE]
+def _bounds(
+    state: IntervalState, group: int, prediction: float, below: float, above: float, interval: int
+) -> tuple[float, float]:
+    """`below` and `above` are the scales, and `interval` is SERVED or WATCHED."""
+    reach = floats(state.reach + group) + interval
+    down, up = below * reach[BELOW], above * reach[ABOVE]
     lower, upper = prediction - down, prediction + up
     if state.is_relative:
         lower, upper = min(prediction * exp(-down), prediction), max(prediction * exp(up), prediction)
     elif state.is_count or (state.labels >= FEWEST_FOR_FLOOR and not state.has_negative):
         # Where zeros are common, a bound just above 0 would miss them all. So all misses are left to the upper one.
         if state.zero_rates[_magnitude(prediction)] > state.miss_rate / 2:
-            lower, upper = 0.0, prediction + above * state.lone_reach[group]
+            lower, upper = 0.0, prediction + above * reach[LONE]
         lower, upper = minimum(maximum(lower, 0.0), prediction), maximum(upper, 0.0)
     lower, upper = maximum(lower, -MAX_MAGNITUDE), minimum(upper, MAX_MAGNITUDE)
     if not state.labels:
         lower = upper = math.nan
+    return lower, upper
+
+
+@jitable
+def _forecast(state: IntervalState, row: int, prediction: float, first_group: int, interval: int) -> Forecast:
+    group = first_group + age_of(state, row)
+    base, features = features_of(state, row, prediction, group)
+    below, above = scale_of(state, group, BELOW, base, features), scale_of(state, group, ABOVE, base, features)
+    lower, upper = _bounds(state, group, prediction, below, above, interval)
     return Forecast(prediction, lower, upper, group, base, features, below, above, state.labels)
 
 
@@ -141,6 +168,9 @@ def _judge(state: IntervalState, forecast: Forecast, label: float, error: float,
     if state.errors[group] >= ALL_COUNTED and int(state.labels) % SAMPLING:
         return
     score = abs(error) / where(error > 0, forecast.above, forecast.below)
+    # After a start of equal labels the scale is about 0. Among few scores, the next one would set the reach.
+    if score > STRANGE_RISE and state.errors[group] < FEWEST_FOR_WILD:
+        return
     note_size(state, group, side, forecast.features, score)
     count_score(state, group, side, score, weight)
     errors = state.errors[group] = state.errors[group] + 1
@@ -173,8 +203,11 @@ def _widths_outside(state: IntervalState, prediction: float, lower: float, upper
     width = _error(state, lower, upper)
     if lower <= 0 < label and not state.has_negative:
         # Where most labels are 0, the interval may hold little else, and yet an ordinary count is no anomaly.
-        at = _magnitude(prediction)
-        width += 2 * state.zero_rates[at] * (state.positive_means[at] or label)
+        # A magnitude that is seldom predicted knows little, so its neighbours are asked too.
+        at, zero_rate, positive = _magnitude(prediction), 0.0, 0.0
+        for near in range(max(at - 1, 0), min(at + 2, MAGNITUDES)):
+            zero_rate, positive = max(zero_rate, state.zero_rates[near]), max(positive, state.positive_means[near])
+        width += POSITIVES_IN_WIDTH * zero_rate**2 * (positive or label)
     return _error(state, upper if label > upper else lower, label) / width
 
 
@@ -189,10 +222,14 @@ def _relative_weight(state: IntervalState, weight: float) -> float:
 @jitable
 def _watch(state: IntervalState, row: int, forecast: Forecast, label: float) -> int:
     """Returns the event's flags."""
-    if not (label < forecast.lower) | (label > forecast.upper):
+    lower, upper = forecast.lower, forecast.upper
+    if state.miss_rate > WATCHED_MISS_RATE and (label < lower or label > upper):
+        wider = _bounds(state, forecast.group, forecast.prediction, forecast.below, forecast.above, WATCHED)
+        lower, upper = min(lower, wider[0]), max(upper, wider[1])
+    if not (label < lower) | (label > upper):
         note_hit(state, row)
         return 0
-    widths = _widths_outside(state, forecast.prediction, forecast.lower, forecast.upper, label)
+    widths = _widths_outside(state, forecast.prediction, lower, upper, label)
     return note_miss(state, row, forecast.group, forecast.labels, widths, row != POOLED or not state.has_keys)
 
 
@@ -227,7 +264,7 @@ def learning_loop(has_keys: bool, is_relative: bool, has_memos: bool) -> Callabl
             row, is_learned = _row_of(state, key_slots, i), label == label and weights[i] > 0 and i >= first
             weight = _relative_weight(state, weights[i]) if is_learned else 0.0
             if flags[i] & _HAS_LASTING:
-                forecast = _forecast(state, row, lasting[i, 0], LASTING)
+                forecast = _forecast(state, row, lasting[i, 0], LASTING, SERVED)
                 _write(pointer(lasting_answers) + 3 * done, forecast)
                 done += 1
                 if is_learned:
@@ -236,7 +273,7 @@ def learning_loop(has_keys: bool, is_relative: bool, has_memos: bool) -> Callabl
                 forecast = _recall(state, row, memo)
                 state.delay += (max(state.labels - memo[_LABELS], 0.0) - state.delay) / 16
             else:
-                forecast = _forecast(state, row, said[i], LIVE)
+                forecast = _forecast(state, row, said[i], LIVE, SERVED)
             _write(pointer(answers) + 3 * i, forecast)
             if has_memo and label != label:
                 _remember(state, row, memo, forecast)
@@ -257,7 +294,9 @@ def learning_loop(has_keys: bool, is_relative: bool, has_memos: bool) -> Callabl
 
 
 @compiled
-def answer_events(address: int, predictions: Floats, key_slots: NDArray[np.int32], answers: Floats) -> None:
+def answer_events(
+    address: int, predictions: Floats, key_slots: NDArray[np.int32], interval: int, answers: Floats
+) -> None:
     """Changes nothing."""
     state = _open(address)
     for i in range(len(predictions)):
@@ -265,7 +304,7 @@ def answer_events(address: int, predictions: Floats, key_slots: NDArray[np.int32
         for first_group in range(LIVE, LASTING + 1, LASTING):
             share = state.freshness if first_group == LIVE else 1 - state.freshness
             if share:
-                forecast = _forecast(state, row, prediction, first_group)
+                forecast = _forecast(state, row, prediction, first_group, interval)
                 lower, upper = lower + share * forecast.lower, upper + share * forecast.upper
         answers[i, PREDICTION] = prediction
         answers[i, LOWER] = prediction if lower > prediction else lower

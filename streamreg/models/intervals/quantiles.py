@@ -9,7 +9,16 @@ import math
 
 import numpy as np
 
-from streamreg.models.intervals.state import ABOVE, LEAST_OCTAVE, OCTAVES, IntervalState
+from streamreg.models.intervals.state import (
+    ABOVE,
+    LEAST_OCTAVE,
+    LONE,
+    OCTAVES,
+    SERVED,
+    WATCHED,
+    WATCHED_MISS_RATE,
+    IntervalState,
+)
 from streamreg_base.compiled import jitable
 from streamreg_base.vector import WIDTH, exp, floats, log, total
 
@@ -42,17 +51,22 @@ def retilt(state: IntervalState, group: int) -> None:
 
 @jitable
 def read_reach(state: IntervalState, group: int) -> None:
-    odds = state.miss_rate / (1 - state.miss_rate) * exp(state.tilt[group])
+    reach = floats(state.reach + group)
+    for at in range(LONE + 1):
+        reach[SERVED + at] = reach[WATCHED + at] = _reach(state, group, at, state.miss_rate)
+        if state.miss_rate > WATCHED_MISS_RATE:
+            reach[WATCHED + at] = _reach(state, group, at, WATCHED_MISS_RATE)
+
+
+@jitable
+def _reach(state: IntervalState, group: int, at: int, miss_rate: float) -> float:
+    odds = miss_rate / (1 - miss_rate) * exp(state.tilt[group])
     rate = odds / (1 + odds)
-    for at in range(3):
-        beyond = (rate / 2 if at < 2 else rate) * (state.mass[group] + 1) - 0.5
-        reach = _quantile(state, group, min(at, ABOVE), max(beyond, 1e-9))
-        if beyond < 0.5:  # Too few errors to tell: take a wide Laplace distribution's word, unless they say more.
-            reach = max(reach, -log(rate) * (1 + 3 / (state.mass[group] + 1)))
-        if at < 2:
-            state.reach[group][at] = reach
-        else:
-            state.lone_reach[group] = reach
+    beyond = (rate if at == LONE else rate / 2) * (state.mass[group] + 1) - 0.5
+    reach = _quantile(state, group, min(at, ABOVE), max(beyond, 1e-9))
+    if beyond < 0.5:  # Too few errors to tell: take a wide Laplace distribution's word, unless they say more.
+        reach = max(reach, -log(rate) * (1 + 3 / (state.mass[group] + 1)))
+    return float(reach)
 
 
 @jitable

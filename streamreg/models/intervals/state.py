@@ -11,7 +11,12 @@ AGES = 5
 """Events are grouped by how many labels their key has had: 0, up to 2, up to 7, up to 31, or more."""
 LIVE, LASTING = 0, AGES
 """The first group for the errors of each θ."""
-BELOW, ABOVE = 0, 1
+BELOW, ABOVE, LONE = 0, 1, 2
+"""An interval's reaches. The lone one is upwards, where no label can lie below."""
+SERVED, WATCHED = 0, 3
+"""Where the reaches start for the interval that is served, and for the one that anomalies are judged by."""
+WATCHED_MISS_RATE = 0.1
+"""The latter misses at most this often. Ordinary labels lie many widths outside a narrow interval."""
 OCTAVES, LEAST_OCTAVE = 16, -6
 """A histogram's range, in powers of 2. Each has eight bins."""
 MAGNITUDES = 64
@@ -81,5 +86,5 @@ class IntervalState(Struct):
     """See `streamreg.models.intervals.scale`."""
     histograms, mass = stored(GROUP, SIDE, OCTAVE, LANE, merge=merge.mean), stored(GROUP, merge=merge.mean)
     tilt, spare_misses = stored(GROUP, merge=merge.mean), stored(GROUP, merge=merge.mean)
-    reach, lone_reach = stored(GROUP, SIDE, merge=merge.mean), stored(GROUP, merge=merge.mean)
-    """See `streamreg.models.intervals.quantiles`. The lone reach is upwards, where no label can lie below."""
+    reach = stored(GROUP, LANE, merge=merge.mean)
+    """See `streamreg.models.intervals.quantiles`."""
