@@ -12,6 +12,7 @@ import numpy as np
 
 from streamreg.engine.commit import Progress
 from streamreg.engine.scorekeeper import SERVED
+from streamreg.engine.throttle import Throttle
 from streamreg.engine.trainer import Trainer
 from streamreg.features.encode.description import describe_encoding
 from streamreg.metrics.scoreboard import Scoreboard, Scores
@@ -181,8 +182,7 @@ class Publisher:
     """Hands out snapshots no more often than they are wanted, or than they can be afforded."""
 
     def __init__(self, receive: Callable[[Snapshot], None], every: float) -> None:
-        self._receive, self._every = receive, every
-        self._next_at = self._cost = 0.0
+        self._receive, self._throttle, self._next_at = receive, Throttle(every, _MAX_DUTY), 0.0
         self._marks: list[tuple[Floats, Floats, Keys]] = []
         """Earlier standardised weights of the columns and of the terms, and those terms' keys."""
         self._marked_at = 0
@@ -204,6 +204,4 @@ class Publisher:
             Snapshot(model, *scoreboards, trainer.counts(), dict(progress.positions), measures, self._marks[0])
         )
         self.changed = False
-        # The lesser of the last two costs, or one slow snapshot, as when code is compiled, would be served for minutes.
-        earlier, self._cost = self._cost, time.monotonic() - began
-        self._next_at = began + max(self._every, min(earlier, self._cost) / _MAX_DUTY)
+        self._next_at = began + self._throttle.period_after(time.monotonic() - began)

@@ -10,6 +10,7 @@ import msgspec
 from streamreg.engine.commit import EVENTS
 from streamreg.engine.scorekeeper import SERVED
 from streamreg.engine.snapshot import Snapshot
+from streamreg.engine.throttle import Throttle
 from streamreg.models.weights import largest
 from streamreg.server.page.health import RECENT, STARTING, Checkup
 from streamreg.server.page.timeline import Timeline, rates
@@ -35,15 +36,14 @@ class Overview:
         self._view, self._quotes, self._lock = view, quotes, threading.Lock()
         self._timeline = Timeline(time.monotonic())
         self._figures: dict[str, Any] = {}
-        self._stale_at = self._cost = 0.0
+        self._stale_at, self._throttle = 0.0, Throttle(_FRESH_SECONDS, _PAGE_DUTY)
 
     def keep_sampling(self, stop: threading.Event) -> None:
-        pause = cost = 0.0
-        while not stop.wait(max(pause, _SAMPLE_SECONDS)):
+        throttle, pause = Throttle(_SAMPLE_SECONDS, _SAMPLE_DUTY), _SAMPLE_SECONDS
+        while not stop.wait(pause):
             began = time.thread_time()
             self.sample(time.monotonic())
-            earlier, cost = cost, time.thread_time() - began
-            pause = min(earlier, cost) / _SAMPLE_DUTY  # The lesser, as one may include an import or a collection.
+            pause = throttle.period_after(time.thread_time() - began)
 
     def sample(self, now: float) -> None:
         if self._view.snapshot:
@@ -61,8 +61,7 @@ class Overview:
             if now >= self._stale_at:
                 began = time.thread_time()
                 self._figures = self._describe(Vitals(self._view), now)
-                earlier, self._cost = self._cost, time.thread_time() - began
-                self._stale_at = now + max(_FRESH_SECONDS, min(earlier, self._cost) / _PAGE_DUTY)
+                self._stale_at = now + self._throttle.period_after(time.thread_time() - began)
             return msgspec.json.encode(self._figures | {"timeline": self._timeline.series(now, seconds)})
 
     def _describe(self, vitals: Vitals, now: float) -> dict[str, Any]:
