@@ -28,6 +28,7 @@ WIDTH, WARM_UP, ROUNDS = 20, 200, 3
 RIVER_SECONDS = 0.5
 """river's round is stopped after this long."""
 ROWS_PER_EVENT, ROWS_PER_CALL = 25, 50_000
+SHAPING: dict[str, Any] = {"where": "x0 < 1000", "derive": ["ratio=x1 / (1 + abs(x2))"]}
 
 Event = dict[str, Any]
 Floats = NDArray[np.float64]
@@ -110,7 +111,15 @@ def single_calls(count: int) -> Iterator[Case]:
     dated, squared = compose.FuncTransformer(calendar) | encoded(), feature_extraction.PolynomialExtender() | scaler
     bagged = feature_extraction.BagOfWords(on="text", ngram_range=(1, 2))
 
-    def case(name: str, kind: str, events: Sequence[Event], labels: Sequence[Any], steps: Any, **options: Any) -> Case:
+    def case(
+        name: str,
+        kind: str,
+        events: Sequence[Event],
+        labels: Sequence[Any],
+        steps: Any,
+        target: float = 5,
+        **options: Any,
+    ) -> Case:
         peer = getattr(linear_model, kind)() if steps is None else steps.clone() | getattr(linear_model, kind)()
         own = functools.partial(getattr(streamreg, kind), **options)
         other = functools.partial(PerKey, peer, options["by"]) if "by" in options else peer.clone
@@ -118,7 +127,7 @@ def single_calls(count: int) -> Iterator[Case]:
             functools.partial(one_at_a_time, make, events, labels, most)
             for make, most in ((own, np.inf), (other, RIVER_SECONDS))
         )
-        return Case(f"predict_one + learn_one: {name}", "river", 5, *timers)
+        return Case(f"predict_one + learn_one: {name}", "river", target, *timers)
 
     yield case("linear, 20 numbers", linear, numbers, values, scaler)
     yield case("the same, parsed from JSON", linear, parsed, values, scaler)
@@ -130,10 +139,15 @@ def single_calls(count: int) -> Iterator[Case]:
     yield case("20 numbers and a datetime", linear, timed, values, dated)
     yield case("20 numbers and a time as text", linear, spelled, values, dated)
     yield case("text, 20 words", logistic, texts, flags, bagged, text="text")
-    yield case("20 word counts", logistic, bags, flags, None, sparse="*")
+    yield case("20 word counts", logistic, bags, flags, None, 2, sparse="*")
     yield case("all squares and products", linear, numbers, values, squared, cross="*:*", poly="*")
     yield case("expand", linear, numbers, values, squared, expand=True)
     yield case("by, 100 keys", linear, keyed, values, scaler, by="shop")
+    yield case("interval", linear, numbers, values, scaler, 1, interval=0.9)
+    # These go the way of a batch, so they get fewer events and no target. river has no such options, and does without.
+    few = 3 * WARM_UP
+    yield case("two lags of the target", linear, numbers[:few], values[:few], scaler, 0, lag=["y:1", "y:2"])
+    yield case("a filter and a derived column", linear, numbers[:few], values[:few], scaler, 0, **SHAPING)
 
 
 class PerKey:

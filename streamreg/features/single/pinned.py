@@ -1,6 +1,6 @@
 """Hands many arrays to compiled code as one address, since numba unpacks each array argument anew in every call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numba
@@ -10,6 +10,9 @@ from numba.extending import NativeValue, models, register_model, unbox
 
 from streamreg.features.single.state import State
 from streamreg_base.compiled import compiled
+
+_FUNCTIONS: dict[Hashable, Callable[..., int]] = {}
+"""numba takes milliseconds to find one, and a state is pinned anew whenever one of its arrays grows."""
 
 
 class _PinnedType(types.CPointer):  # type: ignore[misc]
@@ -28,15 +31,32 @@ class Pinned:
     """A `State` in the form that compiled code keeps it in."""
 
     def __init__(self, value: State) -> None:
-        self._value, self._type = value, _PinnedType(numba.typeof(value))
+        self._value, self._layout = value, _layout(value)
         self._room = np.empty(_words(value), np.int64)
         self.address: int = self._room.ctypes.data
         """Good while this object lives."""
-        self.function(_store, self._type.dtype)(self.address, value)
+        self.function(_store, None)(self.address, value)
 
     def function(self, dispatcher: Any, *others: Any) -> Callable[..., int]:
-        """To be called with `address`, which it sees as a pointer to the tuple, and then arguments of these types."""
-        return dispatcher.compile((self._type, *others))  # type: ignore[no-any-return]
+        """To be called with `address`, which it sees as a pointer to the tuple, and then arguments of these types.
+
+        None stands for the tuple's own type.
+        """
+        if (key := (dispatcher, others, self._layout)) not in _FUNCTIONS:
+            own = numba.typeof(self._value)
+            _FUNCTIONS[key] = dispatcher.compile(
+                (_PinnedType(own), *(own if kind is None else kind for kind in others))
+            )
+        return _FUNCTIONS[key]
+
+
+def _layout(value: Any) -> Hashable:
+    """All that numba's type for it depends on."""
+    if isinstance(value, tuple):
+        return type(value), *map(_layout, value)
+    if not isinstance(value, np.ndarray):
+        return type(value)
+    return value.dtype, value.ndim, value.flags.c_contiguous, value.flags.writeable, value.flags.aligned
 
 
 def _words(value: Any) -> int:
