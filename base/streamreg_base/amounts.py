@@ -1,6 +1,7 @@
 """Numbers as people write them: `$1,234.50`, `1.234,5 €`, `32%`, `10,20,500`, `(699.23)`, `£1.2k`, `１２`."""
 
 import math
+import re
 import unicodedata
 from typing import Any
 
@@ -26,6 +27,9 @@ _POINT_UNITS = "$ £ ¥ ₹ ₩ ₱ ฿ ₪ ￥ US$ A$ AU$ C$ CA$ NZ$ HK$ S$ NT$
 _OTHER_UNITS = "% € R$ EUR CHF BRL SEK NOK DKK PLN CZK CAD AUD NZD HKD SGD MXN ZAR KRW HUF kr. kr zł Kč 円 元"
 _UNITS = list(dict.fromkeys([*_POINT_UNITS.split(), *_OTHER_UNITS.split(), *_SIGNS]))
 _POINT_UNIT_COUNT = len(_POINT_UNITS.split())
+_UNIT = re.compile("|".join(map(re.escape, sorted([*_UNITS, *"\uff05\u066a"], key=len, reverse=True))))
+_SAME_UNITS = "$ US$ USD|€ EUR|£ GBP|¥ ￥ JP¥ JPY 円|₹ INR Rs. Rs|R$ BRL|kr kr.|zł PLN|Kč CZK|% \uff05 \u066a"
+_USUAL_UNIT = {unit: same.split()[0] for same in _SAME_UNITS.split("|") for unit in same.split()}
 
 _MAGNITUDES = {"thousand": 3, "million": 6, "billion": 9, "k": 3, "mn": 6, "Mio.": 6, "Mio": 6, "bn": 9, "Mrd.": 9}
 _MONEY_MAGNITUDES = {"Mrd": 9, "K": 3, "MM": 6, "m": 6, "M": 6, "b": 9, "B": 9}
@@ -78,6 +82,12 @@ def read_amounts(array: pa.StringArray, mark: int) -> NDArray[np.float64]:
     return np.where(valid_of(array), values, math.nan)
 
 
+def unit_of(amount: str) -> str:
+    """Its currency or percent sign, in the usual spelling; or nothing."""
+    found = _UNIT.search(amount)
+    return _USUAL_UNIT.get(found[0], found[0]) if found else ""
+
+
 def needs_mark(array: pa.StringArray) -> NDArray[np.bool_]:
     """Which cells are amounts only once the decimal mark is known, as `1,234` and `2,5` are."""
     unknown, point, comma = (np.isnan(read_amounts(array, mark)) for mark in (UNKNOWN, POINT, COMMA))
@@ -120,9 +130,13 @@ def _parse(data: Bytes, start: int, end: int, mark: int) -> float:
 
 @deferred
 def rewrite_amount(data: Bytes, start: int, end: int, mark: int) -> None:
-    """Write an amount without its unit and groups, and with a decimal point. Spaces fill the rest of its span."""
+    """Write an amount without its groups, and with a decimal point. Spaces fill the rest of its span.
+
+    Its unit follows, unless it has a magnitude or, like `1.234 €`, would have two readings.
+    """
     text = _stack_bytes()
-    first, last, negative, _, power = _unwrap(text, _copy_plain(data, start, end, text))
+    length = _copy_plain(data, start, end, text)
+    first, last, negative, _, power = _unwrap(text, length)
     for at in range(start, end):
         data[at] = _SPACE
     if negative:
@@ -135,6 +149,10 @@ def rewrite_amount(data: Bytes, start: int, end: int, mark: int) -> None:
         data[size] = _K
     elif power:
         data[size], data[size + 1] = _E, _ZERO + power
+    elif size - start < 4 or data[size - 4] != POINT:
+        for at in range(length):
+            if not first <= at < last and text[at] not in (_SPACE, _PLUS, _MINUS, _OPEN, _CLOSE):
+                data[size], size = text[at], size + 1
 
 
 @jitable

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streamreg.features.encode.column_types import ENOUGH, first_measure, first_open_amount
 from streamreg.features.encode.encoder import Encoder
+from streamreg.features.encode.units import FIRST_CATEGORIES, clash, common_measure
 from streamreg.features.read.columns import as_text, entries_of, holds_sets
 from streamreg.features.read.events import Events
 from streamreg.features.read.times import NO_TIME, STATUS, read_moments
@@ -80,8 +81,13 @@ class ColumnProfile:
         distinct = list(dict.fromkeys(spellings[at] for at in present))
         counts = {"numbers": int(np.sum(kinds == NUMBER)), "words": len(words), "times": times}
         reading, note = self._reading(name, column, counts), ""
+        measure = first_measure(spellings[at] for at in words[:ENOUGH]) or common_measure(distinct[:FIRST_CATEGORIES])
         if name in self._unsettled:
             note = "no weekday or month without --date-order"
+        elif cells := clash(self._encoder.units.units.get(name, {})):
+            note = (
+                f"mixes {' and '.join(cell[:_EXAMPLE_LENGTH] for cell in cells)}, which are not converted; see --derive"
+            )
         elif column.role == "time" and settings.time is not None:
             parts = ", ".join(self._encoder.roles.time_parts)
             note = f"also gives its {parts}" if parts else f"no feature; see --categorical {name}.weekday"
@@ -93,8 +99,8 @@ class ColumnProfile:
             note = f"{amount[:_EXAMPLE_LENGTH]} is a category, as its decimal mark is not known; see --commas"
         elif reading == "number" and len(words):
             note = f"{len(words)} of them words, such as {spellings[words[0]][:_EXAMPLE_LENGTH]}; see --missing"
-        elif reading == "category" and not declared and (word := first_measure(spellings[at] for at in words[:ENOUGH])):
-            note = f"{word[:_EXAMPLE_LENGTH]} is not understood as a number; see --derive and --categorical"
+        elif reading == "category" and not declared and measure:
+            note = f"{measure[:_EXAMPLE_LENGTH]} is not understood as a number; see --derive and --categorical"
         elif reading == "category" and len(distinct) >= max(_ENOUGH, 0.9 * len(present)):
             spaced = sum(spelling.count(" ") for spelling in distinct) >= 2 * len(distinct)
             note = f"nearly all differ; see {'--text' if spaced else '--id and --ignore'}"

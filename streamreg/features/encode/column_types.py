@@ -44,7 +44,10 @@ _CODE_WORD = re.compile(r"[0-9A-Z_-]{2,}|(?=.*\d)(?=.*[a-zA-Z])[\w-]+")
 _CODE_NUMBER = re.compile(r"\d+([eE]\d+|k|bn|mn)")
 _FIGURE = r"\d+(?:[.,'_ ]\d+)*"
 _SIGN = r"(?:[A-Z]{0,2}[^\w\s#@/-]{1,3} ?|- ?|(?:[A-Z]{3}|usd|eur|gbp) )"
+_CURRENCY = "RM|Rp|K[Ss]h|TL|Tk|AED|ARS|BDT|CLP|COP|EGP|IDR|ILS|KES|MYR|NGN|PHP|PKR|RON|RUB|SAR|THB|TRY|TWD|UAH|VND"
+"""Some that are not read. Before a whole number, other letters are more likely a code's."""
 _MEASURES = (
+    rf"(?:{_CURRENCY})\.? ?(?!0\d){_FIGURE}",
     rf"(?![\da-fA-F]{{7,}}$){_SIGN}?{_FIGURE} ?[^\d\s]{{1,10}}(?:(?<=m|t)[23]| [a-z]{{1,3}})?",  # 5m, 9 sq ft, 70 m2
     rf"{_SIGN}{_FIGURE}|[A-Z][A-Za-z]{{0,2}}\.? ?\d+(?:[.,]\d+)+",  # <5, TRY 40, Rp 5.000
     r"(?:[\w.]+\(|-)?\d+\.\d+[^\d.\s]\S*",  # 1.5D+03, np.float64(1.5)
@@ -257,18 +260,30 @@ def first_open_amount(words: Iterable[str]) -> str | None:
 
 def first_measure(words: Iterable[str]) -> str | None:
     """The first that holds a number which is not understood, if two do."""
-    found = [word for word in words if _MEASURE.fullmatch(word) and not _TIME_OF_DAY.search(word)]
+    words = list(words)
+    found = list(filter(is_measure, words))
+    if len(found) == 1 and (prefix := found[0].rstrip("0123456789.,")):  # Beside `Nu7.50`, `Nu12` is one too.
+        found = [word for word in words if word.rstrip("0123456789.,") == prefix != word]
     return found[0] if len(found) > 1 else None
 
 
-def _warn_of_unread_numbers(name: str, before: tuple[str, ...], words: tuple[str, ...]) -> None:
-    if (word := first_measure(words)) and not first_measure(before) and not first_open_amount([word]):
+def is_measure(word: str) -> bool:
+    return bool(_MEASURE.fullmatch(word[:_WORD_LENGTH])) and not _TIME_OF_DAY.search(word)
+
+
+def warn_of_measure(name: str, word: str) -> None:
+    if not first_open_amount([word]):
         log.warning(
             "Column %s has %s, which is read as a category, since what stands with its digits is not understood. If "
             "it is a number, write it plainly or convert it with --derive; if not, name the column with --categorical.",
             quoted(name),
             quoted(word),
         )
+
+
+def _warn_of_unread_numbers(name: str, before: tuple[str, ...], words: tuple[str, ...]) -> None:
+    if (word := first_measure(words)) and not first_measure(before):
+        warn_of_measure(name, word)
     if (word := first_open_amount(words)) and not first_open_amount(before):
         log.warning(
             "Column %s has %s, which is read as a category, since its decimal mark is not known. If it is a number, "

@@ -18,6 +18,7 @@ from streamreg.features.encode.dense import DenseColumns
 from streamreg.features.encode.health import Health
 from streamreg.features.encode.spellings import Spellings
 from streamreg.features.encode.stages import STAGES, Stage
+from streamreg.features.encode.units import UnitWatch
 from streamreg.features.encode.vocabulary import Vocabulary
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted, Events, has_label, read_events
@@ -82,7 +83,7 @@ class Encoder:
         # Softmax keeps a weight per class for each term.
         limit = settings.max_categories or (1 << 15 if task == "multiclass" else 1 << 18)
         self.vocabulary = Vocabulary(limit, self.roles)
-        self.health = Health()
+        self.health, self.units = Health(), UnitWatch(self.roles)
         self.dense = DenseColumns(self.roles)
         self.stages = {name: stage for name, make in STAGES.items() if (stage := make(self.roles))}
         self.code_finder = None if settings.expand or settings.bins else CodeFinder()
@@ -345,6 +346,7 @@ class Encoder:
 
     def _accept(self, events: Events, check: LabelCheck, joins: bool) -> tuple[Accepted, list[Change], list[Fault]]:
         faults, accepted = _first_faults(events.faults, events)
+        self.units.observe(events)
         if isinstance(events.targets, Identifiers):
             if not self.classes.fixed:
                 self.health.note_missing_labels(events.targets, self.settings.missing)
@@ -426,6 +428,7 @@ class Encoder:
                     terms, placed.numbers(first, first + len(piece.rows)), piece, bool(evict)
                 )
                 piece = piece.between(0, len(rows.numbers))
+                self.units.observe_terms(self.vocabulary, self.types, self.columns)
                 if self.expansion:
                     self.expansion.observe(terms, rows.numbers, piece, events.ids, events.offsets)
                 widths = np.full(len(piece.rows), width)

@@ -26,6 +26,7 @@ from streamreg.features.read.terms import Terms, merge
 from streamreg.features.read.times import STATUS, UNSETTLED, parts_in_utc, read_moments
 from streamreg.features.read.timestamps import time_terms
 from streamreg.features.read.unicode import compose_header
+from streamreg.features.read.units import Units, column_units
 from streamreg.features.read.values import Entries, Values
 from streamreg.features.roles import Roles, fold
 from streamreg.features.settings import FeatureSettings
@@ -34,6 +35,7 @@ from streamreg_base.arrays import texts_of, to_arrow, valid_of
 from streamreg_base.cells import WORD, read_cells
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.errors import UsageError, quoted
+from streamreg_base.grid import grid_of
 from streamreg_base.rows import MAX_MAGNITUDE, Floats, Integers
 from streamreg_base.unicode import compose
 from streamreg_connectors.source import Batch, Fault
@@ -79,6 +81,7 @@ class Events:
     """Rows by `Roles.lagged`. Kept until the history has given the events their features; None without one."""
     long_texts: int = 0
     """How many of their texts reach the limit of words."""
+    units: Units = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -131,7 +134,7 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
 
     def numbers_of(role: str, least: float) -> Floats:
         name = settings.roles.get(role) or plan.roles[role][0]
-        return _read_numbers(role, name, special[role], settings, least, faults)
+        return _read_numbers(role, name, special[role], settings, least, faults, values.units)
 
     targets: Floats | Identifiers
     if not roles.classifies:
@@ -168,7 +171,7 @@ def read_events(batch: Batch, roles: Roles, labelled: bool = True, joins: bool =
     if settings.lag or settings.rolling:
         events.lagged = _read_lagged(batch, roles)
     events.too_large, events.raw = too_large, RawColumns(batch.columns, plan, values.words)
-    events.long_texts = values.long_texts
+    events.long_texts, events.units = values.long_texts, values.units
     return events
 
 
@@ -260,11 +263,12 @@ def _too_large(values: Floats) -> list[int]:
     return np.flatnonzero(np.abs(flat) > MAX_MAGNITUDE).tolist()
 
 
-def _numbers_and_words(column: pa.Array, settings: FeatureSettings) -> tuple[Floats, Integers]:
+def _numbers_and_words(column: pa.Array, settings: FeatureSettings) -> tuple[Floats, Integers, bool]:
+    """Also whether a number may have a unit."""
     if holds_numbers(column.type):
-        return as_numbers(column, settings.missing).copy(), np.empty(0, np.int64)
+        return as_numbers(column, settings.missing).copy(), np.empty(0, np.int64), False
     cells = read_cells(as_text(column), settings.missing, mark=settings.decimal_mark)
-    return cells.numbers[:, 0], np.flatnonzero(cells.kinds == WORD)
+    return cells.numbers[:, 0], np.flatnonzero(cells.kinds == WORD), bool(cells.may_have_units[0])
 
 
 def _cell(column: pa.Array, row: int) -> str:
@@ -272,11 +276,13 @@ def _cell(column: pa.Array, row: int) -> str:
 
 
 def _read_numbers(
-    role: str, name: str, column: pa.Array, settings: FeatureSettings, least: float, faults: list[Fault]
+    role: str, name: str, column: pa.Array, settings: FeatureSettings, least: float, faults: list[Fault], units: Units
 ) -> Floats:
     """A column in which a word, or a number out of range, is a fault."""
     column = column if holds_numbers(column.type) else as_text(column)
-    numbers, words = _numbers_and_words(column, settings)
+    numbers, words, may_have_units = _numbers_and_words(column, settings)
+    if may_have_units:
+        units |= column_units(grid_of(column), name, numbers)
     is_open = needs_mark(column.take(to_arrow(words))) if len(words) else ()
     for row, lacks_mark in zip(words.tolist(), is_open, strict=True):
         detail = f"{role} {quoted(name)} is {_cell(column, row)}, not a number"
@@ -293,7 +299,7 @@ def read_times(column: pa.Array, roles: Roles, faults: list[Fault]) -> tuple[Flo
     """Unix seconds; and the parts, as in `ParsedTimes`, if any is a feature."""
     settings, name = roles.settings, quoted(roles.settings.time or "")
     column = column if holds_numbers(column.type) else as_text(column)
-    times, words = _numbers_and_words(column, settings)
+    times, words, _ = _numbers_and_words(column, settings)
     for row in np.flatnonzero(np.isinf(times)).tolist():
         faults.append(Fault(row, "out_of_range", f"time {name} is {times[row]:g}"))
     times /= 1000.0 ** np.searchsorted(_FINER_UNITS, np.abs(times), side="right")

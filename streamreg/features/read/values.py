@@ -25,6 +25,7 @@ from streamreg.features.read.sparse import sparse_terms
 from streamreg.features.read.terms import Terms, by_family, families_of, merge, named_terms, starts_of
 from streamreg.features.read.timestamps import with_calendar
 from streamreg.features.read.unicode import compose_cells, may_be_decomposed
+from streamreg.features.read.units import Units, column_units, units_in
 from streamreg.features.read.words import word_terms
 from streamreg.features.roles import CATEGORICAL, PLAIN, ROLE, TEXT, Roles
 from streamreg_base.cells import MISSING, WORD, ParsedCells, read_cells, read_grid
@@ -61,6 +62,7 @@ class Values:
         self.maps = [f"{name}." if name else "" for name in (columns.field(place).name for place in plan.maps)]
         """The prefixes of the maps that the format itself calls sparse."""
         self.long_texts = 0
+        self.units: Units = {}
         self._categories: list[Terms] = []
         self._sets: list[Terms] = []
         self._texts: list[Terms] = []
@@ -127,6 +129,8 @@ class Values:
         terms, self._timely = cell_terms(grid, cells, group.names, group.declared)
         self._categories.append(terms)
         self.largest = cells.largest
+        for at in np.flatnonzero(cells.may_have_units & ~group.declared).tolist():
+            self.units |= column_units(grid.select([at]), group.names[at], cells.numbers[:, at])
         numeric = (cells.number_counts * ~group.declared).nonzero()[0]
         if len(numeric) == len(group.names):
             self.names, self.numbers = group.names, cells.numbers
@@ -170,6 +174,8 @@ class Values:
             text = as_text(items)
             cells = read_cells(text, self._missing, mark=self._roles.settings.decimal_mark)
             numbers, found = cells.numbers[places, 0], cells.kinds[places, 0]
+            if cells.may_have_units[0]:
+                self.units |= units_in(grid_of(text), places, which, names, np.where(undeclared, numbers, 0.0))
             words = undeclared & (found == WORD)
             counts = np.bincount(which[words])
             for at in np.flatnonzero(counts).tolist():

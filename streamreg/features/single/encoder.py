@@ -89,6 +89,7 @@ class SingleEncoder:
             if 16 * terms > 17 * self._warned_at:  # It looks at every family, so not too often.
                 groups = self._fields.families.groups[: len(self._fields.prefixes)]
                 self._encoder.vocabulary.warn(self._fields.prefixes, groups, self._counts[at.LEARNED])
+                self._encoder.units.observe_terms(self._encoder.vocabulary, self._encoder.types, self._encoder.columns)
                 self._warned_at = terms
         return True
 
@@ -113,9 +114,9 @@ class SingleEncoder:
             self._make_buffers()
         else:
             self._on_buffers()
-        if self._types_revision != encoder.types.revision:
+        if self._types_revision != (revision := encoder.types.revision + encoder.units.revision):
             self._fields.update_types()
-            self._types_revision = encoder.types.revision
+            self._types_revision = revision
         self._flush()
         self._counts[at.RESERVED] = len(encoder.vocabulary)
         self._counts[at.CHECKED] = 1 if encoder.types.counts_all_numbers else encoder.until_check

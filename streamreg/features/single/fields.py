@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from streamreg.features.encode.column_types import MAX_WATCHED, FirstValues
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.encode.health import stray_column
+from streamreg.features.read.units import MAX_SPELLINGS
 from streamreg.features.roles import CATEGORICAL, PARTS, PLAIN, ROLE, SPARSE
 from streamreg_base.arrays import with_room
 from streamreg_base.hash_table import table_of
@@ -49,18 +50,19 @@ _SPELLERS: dict[type, Callable[[Any], str | None]] = {
 MAX_DEPTH, MAX_FIELDS, _MAX_NAME, _MAX_KEYS_TO_SPELL = 8, 1 << 17, 64, 64
 
 KEY, HASH, OWNER, NEXT, KIND, COLUMN, ROLES, MEMBERS, LAST_SEEN, UNSETTLED, TYPE = range(11)
-CATEGORY, HOUR, WEEKDAY, MONTH, AMOUNT = range(11, 16)
+CATEGORY, HOUR, WEEKDAY, MONTH, AMOUNT, UNITS = range(11, 17)
 """The columns of `Fields.table`, which has a row for each field, or dotted name.
 
 KEY is the address of the key that first gave it, HASH that key's hash if it is a `str`, and OWNER the address of the
 dict that maps its siblings' keys to fields. MEMBERS is that dict for its own members. NEXT is the field that followed
-it last time, and so the guess for the next key. The last five are the families of its terms.
+it last time, and so the guess for the next key. CATEGORY to AMOUNT are the families of its terms. From
+UNITS on are the keys of the units that its amounts have had.
 """
 UNKNOWN, NONE = -1, -2
 """In place of a column or a family. A number with an UNKNOWN column would make a new one."""
 ID, BY, TIME, WEIGHT, OFFSET = (1 << bit for bit in range(5))
-WANTS_WORDS, WANTS_NUMBERS, HOLDS_WORDS, AMONG_CODES, HOLDS_CODES = (1 << bit for bit in range(5))
-"""The bits of a field's TYPE, which say what `ColumnTypes` knows of it. It holds codes if a format declared it so."""
+WANTS_WORDS, WANTS_NUMBERS, HOLDS_WORDS, AMONG_CODES, HOLDS_CODES, AMONG_PERCENTAGES = (1 << bit for bit in range(6))
+"""The bits of a field's TYPE, from `ColumnTypes` and `UnitWatch`. It holds codes if a format declared it so."""
 _ROLE_BITS = {"id": ID, "by": BY, "time": TIME, "weight": WEIGHT, "offset": OFFSET}
 
 _ROW = struct.Struct("=7q24x6q")
@@ -98,7 +100,7 @@ class Fields:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._roles = encoder, encoder.roles
-        self.table = np.zeros((32, AMOUNT + 1), np.int64)
+        self.table = np.zeros((32, UNITS + MAX_SPELLINGS), np.int64)
         self.sparse_families = table_of(np.empty(0, np.uint64), len(self.table))
         """From a key's hash to the family of its number, as `encode_bag` has found it. It has room for every field."""
         self.root: dict[Any, int] = {}
@@ -128,7 +130,8 @@ class Fields:
         """After a change in what is known of the columns' types."""
         types, self.sparse_families[:] = self._encoder.types, 0
         is_full = len(types.first_values) >= MAX_WATCHED
-        for name in self._numbers if is_full else self._numbers.keys() & {*types.first_values, *types.categorical}:
+        known = {*types.first_values, *types.categorical, *self._encoder.units.units}
+        for name in self._numbers if is_full else self._numbers.keys() & known:
             self.table[self._numbers[name], TYPE] = self._type_of(name)
 
     def register(self, event: Mapping[Any, Any], owner: int = -1, depth: int = 0) -> dict[Any, Any]:
@@ -171,7 +174,8 @@ class Fields:
         if self._roles.kind(name) not in (PLAIN, SPARSE):
             return 0
         types = self._encoder.types
-        return _type_bits(types.of(name)) | HOLDS_CODES * (name in types.categorical)
+        bits = _type_bits(types.of(name)) | HOLDS_CODES * (name in types.categorical)
+        return bits | AMONG_PERCENTAGES * (name in self._encoder.units.among_percentages)
 
     def _simplified(self, value: Any, field: int, depth: int) -> Any:
         if spell := _SPELLERS.get(type(value)):

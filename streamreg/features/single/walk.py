@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from streamreg.features.encode.column_types import HUGE
 from streamreg.features.read.columns import name_key
 from streamreg.features.read.unicode import may_be_decomposed
+from streamreg.features.read.units import NO_UNIT, add_key, unit_key
 from streamreg.features.roles import CATEGORICAL, IGNORED, PLAIN, ROLE, TEXT
 from streamreg.features.single import fields as field
 from streamreg.features.single import state as at
@@ -169,6 +170,10 @@ def _read_value(state: State, own: int, value: int, form: int, learning: bool) -
         return DECLINED
     if known & field.AMONG_CODES or (known & field.HOLDS_WORDS and abs(number) >= HUGE):  # It may be a word.
         return DECLINED
+    if learning and number and form != field.FLAG:  # A batch tells of a unit that is new.
+        unit = unit_key(state.buffers.data, start, end)
+        if known & field.AMONG_PERCENTAGES if unit == NO_UNIT else add_key(facts[field.UNITS :], unit):
+            return DECLINED
     if column >= 0:
         state.buffers.rows.numbers[0, np.uint64(column)] = number
     elif column == field.NONE and number:
