@@ -33,13 +33,16 @@ def options():
     text, groups = "", {}
     for name, command in streamreg.commands.items():
         flags = [param for param in command.params if isinstance(param, Flag)]
-        for heading, params in itertools.groupby(flags, lambda param: param.heading):
-            groups.setdefault(heading, (command, list(params), []))[2].append(f"`{name}`")
+        for heading, group in itertools.groupby(flags, lambda param: param.heading):
+            params = list(group)
+            # One heading may cover other options in another command.
+            key = (heading, *(param.name for param in params))
+            groups.setdefault(key, (heading, command, params, []))[3].append(f"`{name}`")
         own = [p for p in command.params if isinstance(p, click.Option) and p not in flags and p.name != "config"]
         if own:
             text += f"\n### Only for `{name}`\n\n{_options(command, own)}"
     shared = (
-        f"\n### {h}\n\nFor {', '.join(names)}.\n\n{_options(c, params)}" for h, (c, params, names) in groups.items()
+        f"\n### {h}\n\nFor {', '.join(names)}.\n\n{_options(c, params)}" for h, c, params, names in groups.values()
     )
     return "".join(shared) + text
 
