@@ -1,11 +1,12 @@
 """What --workers costs in CPU and in time spent merging. It prints the sizing table of docs/scaling.md.
 
-Ray runs on this machine alone, started as `--workers` starts it. The files take up to 7 GB of the temporary folder.
+Ray runs on this machine alone, started as `--workers` starts it. The files take about 6 GB of the temporary folder.
 """
 
 import argparse
 import contextlib
 import itertools
+import logging
 import math
 import os
 import shutil
@@ -142,8 +143,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--workers", type=int, default=max(os.cpu_count() or 2, 2), help="default: one per core")
-    parser.add_argument("--copies", type=int, default=20, help=f"of a file of {ROWS:,} events, for each worker")
+    parser.add_argument("--copies", type=int, default=16, help=f"of a file of {ROWS:,} events, for each worker")
     arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
     columns = {}
     with tempfile.TemporaryDirectory() as scratch:
         for case in arguments.cases:

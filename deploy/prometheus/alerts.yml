@@ -178,7 +178,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.job }} has labels that have stopped or are all alike ({{ $labels.cause }})"
+          summary: "{{ $labels.job }} has labels that have stopped, are all alike or miss their events ({{ $labels.cause }})"
           runbook: docs/runbook.md#streamreglabelsbroken
 
       - alert: StreamregLabelsNotArriving

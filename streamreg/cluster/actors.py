@@ -11,7 +11,6 @@ from concurrent.futures import Future
 from typing import Any
 
 from streamreg.cluster.isolation import LOOPBACK_ONLY, NO_STATISTICS, environment, is_loopback, isolated
-from streamreg.cluster.rounds import Base
 from streamreg.cluster.worker import Setup, Worker
 from streamreg_base.errors import StreamregError, printable
 
@@ -33,9 +32,9 @@ class WorkerPool:
         process = os.getcwd(), logging.getLogger("streamreg").getEffectiveLevel()  # noqa: PTH109
         self._actors = [kind.remote(setup, *process) for setup in setups]
 
-    def broadcast(self, base: Base) -> object:
-        """Send `base` to the workers once. Returns the reference to pass in calls."""
-        return self._ray.put(base)
+    def broadcast(self, value: object) -> object:
+        """Send it to each node once. Returns the reference to pass in calls."""
+        return self._ray.put(value)
 
     def call(self, index: int, method: str, *arguments: object) -> Future[Any]:
         """A method of `Worker`. The result is None if the worker dies."""

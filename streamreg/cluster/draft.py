@@ -28,6 +28,9 @@ class _Settled(NamedTuple):
 
 
 class Draft:
+    _undo: dict[str, Any] | None
+    """The trainer's shared state before the draft, once that is needed."""
+
     def __init__(self, housekeeping: Housekeeping, partitions: DriverPartitions, shares: Sequence[Share]) -> None:
         self._housekeeping, self._trainer = housekeeping, housekeeping.trainer
         self._partitions, self._shares = partitions, shares
@@ -110,7 +113,7 @@ class Draft:
 
     def _close(self) -> None:
         self._is_open = False
-        self._undo: dict[str, Any] | None = None
+        self._undo = None
         self._lines: list[tuple[str, Any]] = []
         self._starts: Positions = {}
         self._before = [(share.positions, share.ended) for share in self._shares]

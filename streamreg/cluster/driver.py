@@ -1,6 +1,7 @@
 """The run loop with workers: hand out the model, gather the reports, merge them, and commit as one process does."""
 
 import dataclasses
+import functools
 import itertools
 import logging
 import math
@@ -32,7 +33,7 @@ _GRACE = 0.05
 """Seconds that the others may go on once one worker's round is full."""
 _REST = 0.25
 """Seconds to wait after turns in which no worker had events waiting."""
-_REMIND_SECONDS = 30.0
+_ASK_SECONDS, _REMIND_SECONDS = 1.0, 30.0
 
 Reports = list[tuple[Share, Report]]
 
@@ -138,7 +139,12 @@ class Driver:
         return [share for share in self._shares if share.away is None and not share.ended]
 
     def _takes_turns(self) -> bool:
-        return self._pace.takes_turns(self._trainer.read) or self._trainer.read < self._turns_until
+        return self._pace.takes_turns(*self._maturity) or self._trainer.read < self._turns_until
+
+    @property
+    def _maturity(self) -> tuple[int, int]:
+        """The records read, and the classes."""
+        return self._trainer.read, len(self._trainer.model.labels)
 
     def _take_turns(self, shares: list[Share], stop: threading.Event) -> bool:
         """A round for each worker alone. Returns whether more events are waiting."""
@@ -152,7 +158,7 @@ class Driver:
     def _round(self, shares: list[Share], stop: threading.Event) -> bool:
         """Returns whether a worker has more events waiting, or has ended its share."""
         began, self._number = time.monotonic(), self._number + 1
-        seconds, events, batch_size = self._pace.for_each(len(self._shares), self._trainer.read)
+        seconds, events, batch_size = self._pace.for_each(len(self._shares), *self._maturity)
         # Taking over a large state and saving it may outlast a round. The workers then learn on until that is done.
         order = Order(self._number, None, None, math.inf if self._is_taking_over else seconds, events, batch_size)
         hurry_at, self._is_taking_over = began + seconds if self._is_taking_over else math.inf, False
@@ -197,6 +203,7 @@ class Driver:
         # A worker is late only if it keeps another waiting.
         waiting = any(not (share.away or share.ended or share in calls.values()) for share in self._shares)
         late_from, hurried = deadline if waiting else math.inf, False
+        ask_at = deadline + _ASK_SECONDS
         while pending:
             self._keep_house()  # Here, checkpoints and snapshots cost the workers no time.
             done, now = wait(pending, _GRACE / 2, FIRST_COMPLETED).done, time.monotonic()
@@ -213,6 +220,10 @@ class Driver:
                 hurried = True
                 for share in pending.values():
                     self._pool.call(share.index, "hurry", self._number)
+            if now >= ask_at:
+                ask_at = now + _ASK_SECONDS
+                for share in pending.values():
+                    share.keep_informed(functools.partial(self._pool.call, share.index, "statuses"))
             if stop.is_set() or (hurried and reports):
                 late_from = min(late_from, now)
             for call, share in list(pending.items()):
@@ -282,6 +293,9 @@ class Driver:
         if was_open:
             events, self._told = self._trainer.model.events, False
             self._age, self._settled_events = (events - self._settled_events) / 2, events
+        elif self._age:  # The workers have learned nothing since.
+            self._age = 0
+            self._housekeeping.outdate_snapshots()
         self._turns_until *= self._turns_until > self._trainer.read
 
     def _go_back(self, rounds: int) -> None:

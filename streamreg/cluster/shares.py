@@ -1,7 +1,7 @@
 """The driver's record of each worker's share: how far it is merged, and whether its worker can take an order."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,19 +28,30 @@ class Share:
     patience: float = 1.0
     """How long the others wait for it, as a multiple of the usual."""
     statuses: dict[str, Status] = field(default_factory=dict)
+    asked: Future[Any] | None = None
     carried: dict[str, list[Measure]] = field(default_factory=dict)
     """By role, the counters of the sources that its worker had before these."""
 
     def take(self, report: Report) -> None:
         self.receipt, self.ended, self.positions = report.receipt, report.ended, self.positions | report.positions
-        self.statuses = {
+        self._note(report.statuses)
+        self.asked = None
+
+    def keep_informed(self, ask: Callable[[], Future[Any]]) -> None:
+        """While its report is overdue, as when a sink is down. `ask` asks its worker for the statuses."""
+        if self.asked is None or self.asked.done():
+            self._note((self.asked and self.asked.result()) or {})
+            self.asked = ask()
+
+    def _note(self, statuses: dict[str, Status]) -> None:
+        self.statuses = self.statuses | {
             role: dataclasses.replace(own, measures=_joined_measures([*self.carried.get(role, ()), *own.measures]))
-            for role, own in report.statuses.items()
+            for role, own in statuses.items()
         }
 
     def open_anew(self, batch_size: int, sources: Iterable[str]) -> None:
         """Its worker makes new sources, which count from 0. Prometheus would take a fall in the sum for a reset."""
-        self.batch_size = batch_size
+        self.batch_size, self.asked = batch_size, None
         self.carried |= {role: _counters(self.statuses.get(role, _AWAY)) for role in sources}
 
     def leave(self, back: Future[Any]) -> None:

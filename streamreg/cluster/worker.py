@@ -26,7 +26,7 @@ from streamreg.metrics.settings import MetricSettings
 from streamreg.models.sharing import from_fork
 from streamreg_base.errors import UsageError
 from streamreg_connectors.sink import Mark, Sink
-from streamreg_connectors.source import Position, Source
+from streamreg_connectors.source import Position, Source, Status
 
 MAX_OUTPUT_BYTES = 64 << 20
 """A round ends once it has this much for the driver's sinks."""
@@ -98,6 +98,11 @@ class Worker:
             self._share.begin(base)
             return Handover(self._share.receipt, self._share.partitions.hand_over())
 
+    def statuses(self) -> dict[str, Status]:
+        """Of its sources, and of the sinks that it writes itself. It may be called beside `learn`."""
+        share = self._share
+        return {role: part.status() for role, part in (*(share.sources.items() if share else ()), *self._own.items())}
+
     def commit(self, positions: Positions) -> None:
         for role, source in self._share.sources.items() if self._share else ():
             if role in positions:
@@ -143,7 +148,7 @@ class Worker:
             {role: sink.take() for role, sink in self._held.items()},
             [self._logs.get() for _ in range(self._logs.qsize())],
             self._outputs.take_rejects(),
-            {role: part.status() for role, part in (*share.sources.items(), *self._own.items())},
+            self.statuses(),
             full,
             intake.is_over,
             seconds,

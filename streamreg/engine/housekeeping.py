@@ -39,7 +39,7 @@ class Housekeeping:
 
     def note_change(self) -> None:
         self._committer.changed = True
-        self._outdate_snapshots()
+        self.outdate_snapshots()
 
     def run_due(self) -> None:
         self._promote_on_request()
@@ -66,8 +66,8 @@ class Housekeeping:
 
     def _commit(self) -> None:
         self._committer.commit()
-        self._outdate_snapshots()
+        self.outdate_snapshots()
 
-    def _outdate_snapshots(self) -> None:
+    def outdate_snapshots(self) -> None:
         for publisher in self._publishers:
             publisher.changed = True

@@ -52,7 +52,7 @@ def kill_and_resize(folder, broker, nodes, clicks):
         catch_up()
         for shop in {view["shop"] for view in clicks.views[:20]}:
             status, answer = job.request("/predict", {"shop": shop, "ad": "a21", "x": 0})
-            assert status == 200 and json.loads(answer)["prediction"] == "1" and "unknown_key" not in answer, answer
+            assert (status, json.loads(answer).get("key"), "unknown_key" in answer) == (200, shop, False)
         job.stop()
 
     send(SECONDS - sent)

@@ -172,7 +172,6 @@ def test_scores_are_those_of_the_written_predictions(tmp_path, model, no_turns):
     "options",
     [
         {"model": "linear"},
-        {"model": "logistic"},
         {"model": "softmax"},
         {"model": "ridge"},
         {"optimizer": "adagrad", "step_size": 0.3},

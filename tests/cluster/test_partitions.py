@@ -3,7 +3,7 @@
 import json
 import logging
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from zlib import crc32
 
@@ -21,6 +21,7 @@ from streamreg.models.model import Model
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError
 from streamreg_base.options import build
+from streamreg_base.rows import Rows
 from tests.cluster.clicks import JOB, Clicks
 from tests.cluster.threads import Threads, deal, measure, run_on, stopping_at, write_shares
 from tests.commands import read_lines
@@ -227,9 +228,20 @@ def test_classes_and_columns_that_workers_meet_at_once_keep_their_held_events(tm
 
 
 def test_held_events_and_keys_follow_their_terms_through_evictions(tmp_path):
-    folder = write_spread(tmp_path / "in", Clicks(VIEWS, partitions=3).files())
+    clicks, ads = Clicks(VIEWS, partitions=3), defaultdict(set)
+    for view in clicks.views:
+        ads[view["x"]].add(f"ad={view['ad']}")
+    folder = write_spread(tmp_path / "in", clicks.files())
     options = JOB | {"time": "t", "max_categories": 240, "key_categories": 8, "checkpoint_every": "600"}
-    description = run_on(Threads, folder, **options, checkpoint=str(tmp_path / "state")).description()
+    for workers, stop_at in (*((3, count) for count in range(5000, 11_000, 1000)), (3, None)):
+        snapshot = run_with(workers, folder, stop_at, **options, checkpoint=str(tmp_path / "state"))
+        tree = read(tmp_path / "state")
+        join, names = tree["trainer"]["join"], snapshot.model.encoder.vocabulary.names()
+        # A view's `x` tells which it is. Its ad may be hashed or evicted, but is never another.
+        rows = Rows(**join["rows"])
+        for x, first, end in zip(rows.numbers[:, 0], rows.starts, rows.starts[1:], strict=False):
+            assert all(names[slot] in ads[x] or names[slot][0] == "#" for slot in rows.slots[first:end])
+    description = snapshot.description()
     assert description["events"] == VIEWS and description["terms"]["evictions"] > 100
     latest = [(ad, description["weights"][f"ad=a{ad}"]) for ad in range(270, 305)]
     assert [ad for ad, weight in latest if (weight > 0) != ad % 2] == []

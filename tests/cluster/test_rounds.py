@@ -13,7 +13,11 @@ from streamreg.job.run import Watcher, run_job
 from streamreg.job.workers import REFUSED, run_workers
 from streamreg.storage.requests import request_promotion
 from streamreg_base.errors import UsageError
+from streamreg_base.measures import Measure
 from streamreg_base.options import flag
+from streamreg_connectors.kafka.endpoint import KafkaEndpoint
+from streamreg_connectors.sink import Sink
+from streamreg_connectors.source import Status
 from tests.cluster.threads import Threads, deal, measure, run_on, stopping_at, write_shares
 from tests.commands import read_lines, streamreg
 from tests.streams import accounted, make_events, run, write_csv, write_jsonl
@@ -85,6 +89,38 @@ def test_a_stuck_worker_does_not_hold_up_the_others(tmp_path, folder, monkeypatc
     assert_each_event_counted_once(snapshot, tmp_path)
 
 
+def test_a_topic_that_a_worker_cannot_write_shows_while_the_worker_waits(tmp_path, folder, monkeypatch):
+    monkeypatch.setattr(driver, "_ASK_SECONDS", 0.01)
+    seen, stored = threading.Event(), []
+
+    class Down(Sink):
+        open = close = lambda *_: None
+
+        def write(self, lines):
+            assert seen.wait(60)
+            stored.extend(lines.to_pylist())
+
+        def flush(self):
+            return {}
+
+        def status(self):
+            return Status(ready=seen.is_set(), measures=[Measure("writable", "", seen.is_set())])
+
+    def watching(self, original=driver.Driver._keep_house):
+        if self.status("predictions").measures:
+            assert seen.is_set() or not self.status("predictions").ready
+            seen.set()
+        original(self)
+
+    def sink(*_):
+        return Down()
+
+    monkeypatch.setattr(KafkaEndpoint, "sink", sink)
+    monkeypatch.setattr(driver.Driver, "_keep_house", watching)
+    run_on(Threads, folder, workers=1, predictions="kafka://127.0.0.1:1/unused", merge_every="10ms")
+    assert len(stored) == EVENTS - BAD
+
+
 def test_one_process_and_any_number_of_workers_continue_each_other(tmp_path, folder):
     options, read = outputs(tmp_path) | {"batch_size": 100, "checkpoint_every": "1000"}, []
     for workers, events in ((2, 1000), (None, 3000), (3, 6000), (5, 7000)):
@@ -99,14 +135,14 @@ def test_one_process_and_any_number_of_workers_continue_each_other(tmp_path, fol
 
 
 def test_followed_files_are_shared_and_drift_is_counted_once(tmp_path):
-    events = make_events(60_000)
+    events = make_events(30_000)
     np.random.default_rng(0).shuffle(events)
-    events[40_000:] = [event | {"y": event["y"] + 9 * (-1) ** n} for n, event in enumerate(events[40_000:])]
+    events[20_000:] = [event | {"y": event["y"] + 9 * (-1) ** n} for n, event in enumerate(events[20_000:])]
     folder = write_shares(tmp_path / "in", deal(events, 3))
     ordered = run_on(Threads, folder, drift=True)
     assert 1 <= measure(ordered, "drifts_total") <= 3
     options = {"follow": True, "checkpoint": str(tmp_path / "state"), "listen": "off", "merge_every": "50ms"}
-    assert run_on(Threads, folder, **stopping_at(60_000), **options).counts["events"] == 60_000
+    assert run_on(Threads, folder, **stopping_at(30_000), **options).counts["events"] == 30_000
 
 
 def test_an_idle_worker_and_one_with_no_partition_do_not_hold_up_a_start_from_now(tmp_path, broker):

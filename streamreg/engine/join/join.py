@@ -188,6 +188,8 @@ class Join:
     def renumber_terms(self, places: Integers) -> None:
         """Given each slot's new one, or -1. A held event is then learned without its evicted terms."""
         self._rows.renumber_terms(places)
+        if self._dormant:
+            self._dormant.held = self._dormant.held | {"rows": with_places(self._dormant.held["rows"], places)}
 
     def state(self) -> dict[str, Any]:
         state = self._awake_state() | {"queue": self.queue.state(), "watch": self.watch.state()}

@@ -69,10 +69,10 @@ def concatenated(parts: Sequence[Held]) -> Held:
         np.zeros(1, np.int64),
         *(own.starts[1:] + end - own.starts[-1] for own, end in zip(rows, ends, strict=True)),
     ]
-    terms = (np.concatenate(own) for own in (starts, [own.slots for own in rows], [own.values for own in rows]))
+    slots, values = np.concatenate([own.slots for own in rows]), np.concatenate([own.values for own in rows])
     held: Held = {
         "entries": {name: np.concatenate([part["entries"][name] for part in parts]) for name in parts[0]["entries"]},
-        "rows": Rows(_stacked([own.numbers for own in rows], counts, math.nan), *terms),
+        "rows": Rows(_stacked([own.numbers for own in rows], counts, math.nan), np.concatenate(starts), slots, values),
     }
     for kind, filler in (("carried", 0), ("notes", math.nan)):
         names = dict.fromkeys(name for part in parts for name in part[kind])

@@ -18,7 +18,7 @@ State = dict[str, Any]
 class Astray(NamedTuple):
     """Labels that wait at one worker, while another holds their events."""
 
-    count: int
+    labels: int
     label_partition: int
     event_partition: int
     """Of the first."""
