@@ -37,6 +37,8 @@ _PLAIN = {
 }
 """The usual spellings, which need no compiled code."""
 _NO_NUMBER = re.compile(r"\D*$|.*?\d[-/:]\d")
+_SEVERAL_CELLS = re.compile(r",(?!\d\d\d?,)[^,]*,").search
+"""Two commas with no group of digits between them, as in a whole row when another delimiter is tried."""
 
 
 class Evidence(NamedTuple):
@@ -69,7 +71,7 @@ def spelling(cell: str) -> int:
             return kind
     if cell.casefold() in _MISSING:
         return MISSING
-    if _NO_NUMBER.match(cell):
+    if _NO_NUMBER.match(cell) or (cell.isascii() and _SEVERAL_CELLS(cell)):
         return WORD
     data = _encoded(cell)
     if len(data) > 1 and data[0] > _NINE and not UNIT_STARTS[data[0], data[1]]:  # As `x1`: no need to compile.

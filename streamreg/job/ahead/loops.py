@@ -8,6 +8,7 @@ import gc
 import pickle
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,7 @@ class _FirstCompilation(event.Listener):  # type: ignore[misc]
             with contextlib.suppress(OSError):
                 command, nowhere = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
                 process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere)
+                threading.Thread(target=process.wait, daemon=True).start()  # Or it would linger as a zombie.
                 self._stack.callback(process.wait)
                 self._stack.callback(process.kill)
                 assert process.stdin

@@ -7,6 +7,7 @@ import pytest
 from streamreg_base.arrays import strings
 from streamreg_base.cells import NUMBER, read_cells
 from streamreg_base.errors import UsageError
+from streamreg_connectors.formats import decimal_marks as marks
 from tests.connectors.files.reading import batches, rows, source
 from tests.connectors.source_contract import read_chunks
 
@@ -154,3 +155,12 @@ def test_a_declared_or_ignored_column_has_no_mark_to_settle(write, asked):
     (chunk,) = read_chunks(source(write(table("\t", a=cells, b=["2.500"] * 6))), **asked)
     wanted = cells if "verbatim" in asked else [None] * 6
     assert chunk.decode().columns.to_pydict() == {"a": wanted, "b": ["2.500"] * 6}
+
+
+def test_the_cells_that_are_judged_without_compiled_code_get_its_verdict():
+    parts = [",", ",", ",", ".", "1", "12", "123", "1234", " ", "-", "e", "x", "$", "k", "Rs.", "€", "%"]
+    choose = random.Random(0).choices
+    for cell in ("".join(choose(parts, k=2 + at % 6)) for at in range(20_000)):
+        if not marks._NO_NUMBER.match(cell):
+            data = marks._encoded(cell)
+            assert marks.is_number(cell) == (marks._spelling(data, 0, len(data)) != marks.WORD), cell
