@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from streamreg.api.direct import EventError as EventError
+    from streamreg.api.checking import EventError as EventError
     from streamreg.api.jobs import Result as Result
     from streamreg.api.jobs import evaluate as evaluate
     from streamreg.api.jobs import fit as fit
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from streamreg_connectors.source import Status as Status
 else:
     _NAMES = {
-        "streamreg.api.direct": ["EventError"],
+        "streamreg.api.checking": ["EventError"],
         "streamreg.api.jobs": ["Result", "evaluate", "fit", "run"],
         "streamreg.api.kinds": [
             "ElasticNetRegression",

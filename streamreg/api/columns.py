@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from streamreg.features.encode.encoder import Encoder
+from streamreg.features.encode.known import knows_any_column
 from streamreg.features.roles import IGNORED, PLAIN
 from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.options import suggestion
@@ -13,7 +14,7 @@ _MANY_DICTS = 100
 
 def check_known(encoder: Encoder, names: Sequence[str], learning: bool) -> None:
     """A model may learn new columns, but not the same ones by name and by position."""
-    if not (names and (encoder.columns or encoder.shape.terms)) or encoder.knows_any(names):
+    if not (names and (encoder.columns or encoder.shape.terms)) or knows_any_column(encoder, names):
         return
     known = list(encoder.dense.inputs or dict.fromkeys(name.partition("=")[0] for name in encoder.vocabulary.names()))
     was_array, is_array = (all(map(str.isdigit, own)) for own in (known, names))

@@ -10,46 +10,36 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.api.batches import batch_of, batches_of, column_names, holds_dicts, with_role
+from streamreg.api.batches import batch_of, batches_of, column_names, holds_dicts
 from streamreg.api.blocks import NumberArray
+from streamreg.api.checking import checked_events, refuse_first
 from streamreg.api.columns import check_known, check_options
 from streamreg.api.interrupts import uninterrupted
-from streamreg.api.labels import Objects, as_column, as_vector, is_categorical, matched, read_classes, unhashable
+from streamreg.api.labels import Objects, as_vector, is_categorical, matched
 from streamreg.api.shaping import shape_in_place
 from streamreg.api.shortcut import Shortcut, as_number
 from streamreg.api.tally import CallTally
 from streamreg.engine.records import times_of
 from streamreg.engine.scoring import extras_of
 from streamreg.engine.settings import BatchSettings
-from streamreg.features.encode.encoder import EncodedBatch
-from streamreg.features.encode.stages import Stage
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events
 from streamreg.learners.per_key.settings import KeySettings
 from streamreg.learners.settings import ModelSettings
 from streamreg.models.model import MAIN, Model
 from streamreg.models.weights import describe
-from streamreg_base.errors import UsageError, printable
+from streamreg_base.errors import UsageError
 from streamreg_base.options import fields
 from streamreg_base.rows import Floats
 from streamreg_connectors.formats.grouping import ungrouped
-from streamreg_connectors.source import Batch, Fault, Reading
+from streamreg_connectors.source import Batch, Reading
 
 _BY_CLASS = ("weights", "intercept")
 MAX_DENSE_WIDTH = 256
 """A sparse matrix that is no wider is read like the array that it stands for."""
-
-
-class EventError(UsageError):
-    """An event that a job would have rejected. Nothing of the call was learned."""
-
-    reason: str = ""
-    """As in a job's metrics and dead letters, such as `out_of_range`."""
-    row: int | None = None
-    """Its position in a table, from 0."""
 
 
 class DirectModel:
@@ -143,7 +133,7 @@ class DirectModel:
             for events in map(self._read_unlabelled, batches):
                 events = block.into(events, first) if block else events
                 encoded, faults = model.encoder.encode_for_prediction(events)
-                _refuse(faults, first)
+                refuse_first(faults, first)
                 for name, values in extras_of(model, model.with_keys(encoded, events), deviation, explain).items():
                     found[name] += values
                 first += len(events)
@@ -219,7 +209,7 @@ class DirectModel:
 
     def _predict(self, events: Events, first: int | None) -> Floats:
         encoded, faults = self._model.encoder.encode_for_prediction(events)
-        _refuse(faults, first)
+        refuse_first(faults, first)
         self._tally.add_predictions(self._model.encoder, encoded)
         return self._model.predict(self._model.with_keys(encoded, events))
 
@@ -245,7 +235,7 @@ class DirectModel:
             y, w = y if model.encoder.classifies else ungrouped(y), w if w is None else ungrouped(w)
         if self._shaper:
             y, filtered, failures = shape_in_place(self._shaper, batches, model.features.target, y)
-        checked = list(self._checked(batches, y, w, filtered, single, declared, None if block else stages))
+        checked = list(checked_events(model, batches, y, w, filtered, single, declared, None if block else stages))
         model.encoder.stages = stages
         if filtered is not None:
             self._tally.add_filtered(int(np.count_nonzero(filtered)))
@@ -271,54 +261,6 @@ class DirectModel:
         with uninterrupted():  # Stopped halfway, it would leave terms with each other's weights.
             self._model.evict()
 
-    def _checked(
-        self,
-        batches: list[Batch],
-        y: NDArray[Any],
-        w: NDArray[Any] | None,
-        filtered: NDArray[np.bool_] | None,
-        single: bool,
-        declared: bool,
-        stages: dict[str, Stage] | None,
-    ) -> Iterator[tuple[int, Events]]:
-        model, first = self._model, 0
-        classes = copy.deepcopy(model.encoder.classes) if model.encoder.classifies else None
-        while batches:
-            batch = batches.pop(0)  # So that the table is not held three times over.
-            rows = slice(first, first + len(batch))
-            if not classes:
-                batch = with_role(batch, "target", model.features.target, as_column(y[rows]))
-            elif model.features.target:
-                batch = with_role(batch, "target", model.features.target, pa.nulls(len(batch)))
-            if w is not None:
-                batch = with_role(batch, "weight", model.features.weight, as_column(w[rows]))
-            events = model.encoder.read(batch, joins=False)
-            if classes:
-                events.targets = read_classes(
-                    y[rows], model.features.missing, None if declared else model.features.classes
-                )
-                events.faults += unhashable(y[rows])
-            taken = np.ones(len(events), np.bool_)
-            if filtered is not None:  # They stay in the batch, so that an error can name the caller's row.
-                taken, events.repeats = ~filtered[rows], filtered[rows]
-            if stages:
-                model.encoder.resolve(events, stages=stages)
-            faults = events.faults = [fault for fault in events.faults if taken[fault.row]]
-            targets = events.targets
-            if not isinstance(targets, Identifiers):
-                outside, allowed = model.learners[MAIN].label_problem(targets)
-                faults += [
-                    Fault(row, "label_out_of_range", f"the target is {targets[row]:g}, not {allowed}")
-                    for row in np.flatnonzero(outside & taken)[:1].tolist()
-                ]
-            elif classes and (refused := classes.assign(targets, taken)[2]):
-                if single and not faults:  # It is counted, as in a job, or a stray first label would stay for good.
-                    model.encoder.classes.assign(targets, taken)
-                faults += refused
-            _refuse(faults, None if single else first)
-            yield first, events
-            first = rows.stop
-
     def _meet_classes(self, encoded: EncodedBatch, names: Identifiers, y: NDArray[Any]) -> None:
         if encoded.shape.classes == len(encoded.labels) and self._objects.keys() >= set(encoded.labels):
             return
@@ -341,12 +283,3 @@ class DirectModel:
         if encoder.columns.keys() & {"0", "1"} or encoder.settings.categorical:
             return True
         return width <= MAX_DENSE_WIDTH and not encoder.shape.terms
-
-
-def _refuse(faults: Sequence[Fault], first: int | None) -> None:
-    if faults:
-        fault = min(faults, key=lambda fault: fault.row)
-        row = None if first is None else first + fault.row
-        error = EventError(("" if row is None else f"row {row}: ") + printable(fault.detail))
-        error.reason, error.row = fault.reason, row
-        raise error

@@ -4,7 +4,8 @@ import logging
 from collections import Counter
 from typing import Any
 
-from streamreg.features.encode.encoder import EncodedBatch, Encoder
+from streamreg.features.encode.batch import EncodedBatch
+from streamreg.features.encode.encoder import Encoder
 from streamreg_base.errors import printable
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import Predicted, places_by_name
-from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.columns import Identifiers
 from streamreg.models.intervals.state import SHIFTED
 from streamreg.models.keys.directory import TAG_WORDS, name_in, tags_of

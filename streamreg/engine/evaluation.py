@@ -11,8 +11,8 @@ from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import Predicted, describe_fault
 from streamreg.engine.records import sound_rows
 from streamreg.engine.scorekeeper import SERVED, Scorekeeper
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.encode.classes import FEW
-from streamreg.features.encode.encoder import EncodedBatch
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events, has_label
 from streamreg.metrics.settings import MetricSettings

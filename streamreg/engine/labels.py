@@ -1,6 +1,7 @@
 """Reads a second source, of labels, in step with the events."""
 
 import collections
+import dataclasses
 import math
 import time
 
@@ -9,13 +10,28 @@ import numpy as np
 from streamreg.engine.feed import TICK, Delivery, Feed
 from streamreg.engine.join.join import Join
 from streamreg.engine.join.queue import MAX_QUEUED
-from streamreg.features.read.events import Events
+from streamreg.features.encode.encoder import Encoder
+from streamreg.features.read.events import Events, has_label
+from streamreg.features.roles import ROLE
+from streamreg_connectors.source import Batch, Fault
 
 PATIENCE = 10.0
 """Seconds that events wait for an endless source of labels that is behind. Then they go on, and none expires by age.
 
 It is also how far the labels' producer may lag the events', as when each replays the past at its own pace.
 """
+
+
+def read_label_records(encoder: Encoder, batch: Batch) -> Events:
+    """From a source that holds only labels: whatever else its records have is no feature."""
+    names = [n for n in batch.columns.schema.names if encoder.roles.kind(n) == ROLE or n in batch.roles.values()]
+    names = [name for name in names if "offset" not in encoder.roles.spellings([name])]
+    events = encoder.read(dataclasses.replace(batch, columns=batch.columns.select(names)))
+    events.faults = [fault for fault in events.faults if fault.reason != "missing_offset"]
+    useless = ~has_label(events.targets) | (events.ids.keys == 0 if events.ids else True)
+    detail = "a label needs both an id and a target"
+    events.faults += [Fault(row, "incomplete_label", detail) for row in np.flatnonzero(useless).tolist()]
+    return events
 
 
 class LabelFeed:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import threading
@@ -48,10 +49,10 @@ def open_feeds(
         join.wake(np.array(sources[EVENTS].finished(position), np.uint32))
     if not (join and LABELS in sources):
         return events, None
-    from streamreg.engine.labels import LabelFeed
+    from streamreg.engine.labels import LabelFeed, read_label_records
 
-    position, shaper = positions.get(LABELS, {}), trainer.label_shaper
-    labels = Feed(sources[LABELS], position, reading, encoder.read_labels, stop, decoders, shaper=shaper)
+    position, read = positions.get(LABELS, {}), functools.partial(read_label_records, encoder)
+    labels = Feed(sources[LABELS], position, reading, read, stop, decoders, shaper=trainer.label_shaper)
     return events, LabelFeed(stack.enter_context(labels), join)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streamreg.engine.optional_scores import OptionalScores
 from streamreg.engine.promotion import PromotionTest, job_losses
-from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.columns import Identifiers, category_span
 from streamreg.learners.contract import LASTING
 from streamreg.metrics.baselines import Baselines

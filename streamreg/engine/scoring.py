@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.engine.lines import Predicted
-from streamreg.features.encode.encoder import EncodedBatch, Encoder
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.events import Events
 from streamreg.learners.per_key.state import NO_KEY
 from streamreg.models.keys.models import KeyedBatch
@@ -54,11 +54,3 @@ def unknown_keys(model: Model, encoded: EncodedBatch) -> Integers:
     if model.keys and isinstance(encoded, KeyedBatch):
         return np.compress(model.keys.find(encoded) == NO_KEY, encoded.index)
     return encoded.index[:0]
-
-
-def knows_any_feature(encoder: Encoder, events: Events) -> bool:
-    """Whether the model has a weight under any name in these events."""
-    names = [*events.names, *(name for entries in events.entries for name in entries.names)]
-    if any(name in encoder.columns or name in encoder.types.categorical or encoder.is_sparse(name) for name in names):
-        return True
-    return bool(encoder.vocabulary.arrays.group_counts[events.terms.families.groups].any())

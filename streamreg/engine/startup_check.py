@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import describe_fault, describe_place
 from streamreg.engine.records import ids_of, sound_rows, times_of
-from streamreg.engine.scoring import knows_any_feature
 from streamreg.engine.shaping_check import shaping_check
 from streamreg.engine.trainer import Outcome, Trainer
 from streamreg.features.encode.encoder import Encoder
+from streamreg.features.encode.known import knows_any_feature
 from streamreg.features.roles import NAMING_OPTIONS
 from streamreg_base.errors import UsageError, listing, printable, quoted
 from streamreg_base.options import suggestion

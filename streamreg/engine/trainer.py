@@ -18,7 +18,7 @@ from streamreg.engine.records import times_of
 from streamreg.engine.scorekeeper import Scorekeeper
 from streamreg.engine.scoring import deviations_by_label, served_deviations
 from streamreg.engine.settings import LabelSettings
-from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.events import Events
 from streamreg.learners.contract import Places
 from streamreg.metrics.settings import MetricSettings

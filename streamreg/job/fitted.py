@@ -10,7 +10,7 @@ import numpy as np
 
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import Trainer
-from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.learners.batch.solve import Solution
 from streamreg.learners.batch.spill import Spill, writing_temporary
 from streamreg.learners.contract import Context

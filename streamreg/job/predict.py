@@ -25,6 +25,7 @@ from streamreg.engine.settings import (
 )
 from streamreg.engine.shaping_check import shaping_check
 from streamreg.engine.startup_check import Requirement
+from streamreg.features.encode.known import absent_columns
 from streamreg.features.roles import matches
 from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints
 from streamreg.job.options import Options
@@ -200,7 +201,7 @@ def _check_header(model: Model, batch: Batch, keep: tuple[str, ...]) -> None:
     model.encoder.roles.check_header(names, where, only=model.encoder.roles.needed_to_predict)
     if lacking := [wanted for wanted in keep if not any(matches((wanted,), name) for name in names)]:
         raise UsageError(f"{where} has no column {quoted(lacking[0])} for --keep. It has: {listing(names)}")
-    absent = model.encoder.absent_columns(names)
+    absent = absent_columns(model.encoder, names)
     if absent and len(absent) == len(model.encoder.columns) and not model.encoder.shape.terms:
         raise UsageError(f"{where} has none of the model's columns ({listing(absent)}). It has: {listing(names)}")
     if absent:

@@ -10,8 +10,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.encode.classes import FEW
-from streamreg.features.encode.encoder import EncodedBatch
 from streamreg_base.rows import Floats
 
 _PARTS = ("learners", "keys", "trees")

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.encode.encoder import EncodedBatch, Encoder
+from streamreg.features.encode.batch import EncodedBatch
+from streamreg.features.encode.encoder import Encoder
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.learners.contract import LASTING, Context, KeySlots, Learner, Linear

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.encode.classes import Classes
-from streamreg.features.encode.encoder import EncodedBatch, Encoder, LabelCheck, Schedule
+from streamreg.features.encode.encoder import Encoder, LabelCheck, Schedule
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.learners.batch.design import Design

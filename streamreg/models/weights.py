@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.learners.coefficients import Coefficients
 from streamreg.learners.contract import Linear
 from streamreg.learners.per_key.state import NO_KEY

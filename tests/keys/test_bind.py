@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.columns import Identifiers, read_names
 from streamreg.features.settings import FeatureSettings
 from streamreg.learners.per_key.settings import KeySettings

@@ -5,12 +5,12 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamreg.features.encode.batch import EncodedBatch, assign_slots, encoded_batch
 from streamreg.features.encode.classes import Change, Classes
 from streamreg.features.encode.codes import CodeFinder
 from streamreg.features.encode.column_types import ColumnTypes
@@ -22,9 +22,8 @@ from streamreg.features.encode.units import UnitWatch
 from streamreg.features.encode.vocabulary import Vocabulary
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted, Events, has_label, read_events
-from streamreg.features.read.terms import Terms, merge
-from streamreg.features.read.unicode import compose_header
-from streamreg.features.roles import ROLE, roles_of
+from streamreg.features.read.terms import merge
+from streamreg.features.roles import roles_of
 from streamreg.features.settings import FeatureSettings
 from streamreg.features.shape.settings import Shaping
 from streamreg_base.errors import UsageError, quoted
@@ -41,6 +40,7 @@ _MAX_CELLS = 1 << 22
 """The most numbers in an encoded batch."""
 
 _CHECKED_AT = 100
+"""After so many events, the columns that the options name should have come."""
 
 LabelCheck = Callable[[Floats], tuple[NDArray[np.bool_], str]]
 """Which targets are outside the model's range, and what that range is."""
@@ -49,26 +49,6 @@ Schedule = Callable[[Events, Accepted], "Steps"]
 
 _Piece = tuple[Accepted, Rows, Integers | None, Integers]
 """Some rows of a batch, their features, their `unknown_terms`, and the number of columns at each."""
-
-
-@dataclass(frozen=True)
-class EncodedBatch:
-    """A run of accepted events during which no column or class is added."""
-
-    index: Integers
-    """Their rows in the batch."""
-    rows: Rows
-    targets: Floats
-    """NaN for an event that is only predicted."""
-    weights: Floats
-    shape: Shape
-    """What a learner must have room for."""
-    labels: tuple[str, ...]
-    """The classes known when they are predicted. An event that brings a new class is a batch of its own."""
-    offsets: Floats | None
-    """None without `--offset`."""
-    unknown_terms: Integers | None = dataclasses.field(default=None, kw_only=True)
-    """How many of each event's terms were left out, as it could not add them to the vocabulary. None if all could."""
 
 
 class Encoder:
@@ -129,6 +109,11 @@ class Encoder:
     @property
     def shape(self) -> Shape:
         return Shape(len(self.columns), len(self.vocabulary), len(self.classes.labels))
+
+    @property
+    def most_rows(self) -> int:
+        """In one encoded batch."""
+        return _MAX_CELLS // max(len(self.columns), 1)
 
     @property
     def separable(self) -> bool:
@@ -217,8 +202,8 @@ class Encoder:
         chosen = Accepted(index, unlabelled, none, none)
         placed = self.dense.place(events, chosen, self._events)
         terms = merge([events.terms, *placed.sparse], len(events))
-        rows, unknown, _ = self._rows(terms, placed.numbers(0, len(index)), chosen)
-        return _encoded(events, index, rows, unlabelled, self.shape, self.classes.labels, unknown), faults
+        rows, unknown, _ = assign_slots(self.vocabulary, self.expansion, terms, placed.numbers(0, len(index)), chosen)
+        return encoded_batch(events, index, rows, unlabelled, self.shape, self.classes.labels, unknown), faults
 
     def reading(self, batch_size: int) -> Reading:
         reading = self.roles.reading(batch_size)
@@ -236,27 +221,10 @@ class Encoder:
 
     def reading_for_prediction(self, batch_size: int) -> Reading:
         """A file to be scored may lack the target, so the model's columns help to find its header."""
-        reading = self.reading(min(batch_size, self._most_rows))
+        reading = self.reading(min(batch_size, self.most_rows))
         spellings = Spellings([*self.spellings.names, *self.dense.given])
         expected = (*reading.expected, *self.dense.given[:100])
         return dataclasses.replace(reading, expected=expected, respell=spellings.respell)
-
-    def absent_columns(self, names: Sequence[str]) -> list[str]:
-        """The model's numeric columns that a header lacks."""
-        return sorted((self.filled_columns().keys() & self.dense.given) - set(compose_header(names)))
-
-    def knows_any(self, names: Iterable[str]) -> bool:
-        """Whether any of these columns, or a part of one, has given the model a feature."""
-        known = set(map(compose, names))
-        if self.history and (not self.dense.given or any(self.roles.kind(name) == ROLE for name in known)):
-            return True
-        if not (known.isdisjoint(self.columns) and known.isdisjoint(self.types.first_values)):
-            return True
-        prefixes = tuple(name + mark for name in known for mark in "=.")
-        slots = np.arange(len(self.vocabulary))
-        terms = map(self.vocabulary.names, (slots[:100], slots[100:]))  # The first few nearly always settle it.
-        features = itertools.chain(self.columns, itertools.chain.from_iterable(terms))
-        return any(own in known or own.startswith(prefixes) for own in features)
 
     def filled_columns(self) -> dict[str, int]:
         """The columns in which a missing number stands for the mean. In the others it is zero."""
@@ -270,17 +238,6 @@ class Encoder:
 
     def read_unlabelled(self, batch: Batch) -> Events:
         return read_events(batch, self.roles, labelled=False)
-
-    def read_labels(self, batch: Batch) -> Events:
-        """From a source that holds only labels: whatever else its records have is no feature."""
-        names = [n for n in batch.columns.schema.names if self.roles.kind(n) == ROLE or n in batch.roles.values()]
-        names = [name for name in names if "offset" not in self.roles.spellings([name])]
-        events = self.read(dataclasses.replace(batch, columns=batch.columns.select(names)))
-        events.faults = [fault for fault in events.faults if fault.reason != "missing_offset"]
-        useless = ~has_label(events.targets) | (events.ids.keys == 0 if events.ids else True)
-        detail = "a label needs both an id and a target"
-        events.faults += [Fault(row, "incomplete_label", detail) for row in np.flatnonzero(useless).tolist()]
-        return events
 
     def measures(self) -> list[Measure]:
         return [
@@ -404,7 +361,7 @@ class Encoder:
                     self.code_finder.observe(part.numbers, outcomes, self.columns, self.dense.given)
                 known = labels if len(after) > len(labels) else after
                 left_out = None if unknown is None else unknown[first:last]
-                yield _encoded(events, index[first:last], part, targets[first:last], shape, known, left_out)
+                yield encoded_batch(events, index[first:last], part, targets[first:last], shape, known, left_out)
                 labels = after
 
     def _pieces(self, events: Events, accepted: Accepted, evict: Callable[[], object] | None) -> Iterator[_Piece]:
@@ -423,9 +380,10 @@ class Encoder:
                         self.health.note_stray(name, known.words[0])
             first = 0
             while first < stop - start:
-                piece = period.between(first, first + self._most_rows)
-                rows, unknown, is_due = self._rows(
-                    terms, placed.numbers(first, first + len(piece.rows)), piece, bool(evict)
+                piece = period.between(first, first + self.most_rows)
+                numbers = placed.numbers(first, first + len(piece.rows))
+                rows, unknown, is_due = assign_slots(
+                    self.vocabulary, self.expansion, terms, numbers, piece, bool(evict)
                 )
                 piece = piece.between(0, len(rows.numbers))
                 self.units.observe_terms(self.vocabulary, self.types, self.columns)
@@ -438,52 +396,6 @@ class Encoder:
                 first += len(piece.rows)
                 if evict and is_due:
                     evict()
-
-    @property
-    def _most_rows(self) -> int:
-        return _MAX_CELLS // max(len(self.columns), 1)
-
-    def _rows(
-        self, terms: Terms, numbers: Floats, accepted: Accepted, sweeps: bool = False
-    ) -> tuple[Rows, Integers | None, bool]:
-        """Also the `unknown_terms`; and whether a sweep is due, in which case the rows may be only the first few."""
-        all_admit = (accepted.admits | accepted.late).all()
-        if not self.expansion or not len(numbers):
-            starts, slots, values, is_due = self.vocabulary.assign(terms, accepted.rows, accepted.admits, sweeps)
-            unknown = None if all_admit else _counts(terms)[accepted.rows[: len(starts) - 1]] - np.diff(starts)
-            return Rows(numbers[: len(starts) - 1], starts, slots, values), unknown, is_due
-        pieces, done = [], 0
-        for piece in self.expansion.expand(terms, numbers, accepted.rows):
-            count = len(piece.starts) - 1
-            admits = accepted.admits[done:][:count]
-            starts, slots, values, is_due = self.vocabulary.assign(piece, np.arange(count), admits, sweeps)
-            sizes = np.diff(starts)
-            pieces.append((sizes if all_admit else _counts(piece)[: len(sizes)], sizes, slots, values))
-            done += len(starts) - 1
-            if is_due:
-                break
-        given, sizes, slots, values = map(np.concatenate, zip(*pieces, strict=True)) if len(pieces) > 1 else pieces[0]
-        rows = Rows(numbers[:done], np.append(0, np.cumsum(sizes)), slots, values)
-        return rows, None if all_admit else given - sizes, is_due
-
-
-def _encoded(
-    events: Events,
-    index: Integers,
-    rows: Rows,
-    targets: Floats,
-    shape: Shape,
-    labels: tuple[str, ...],
-    unknown: Integers | None,
-) -> EncodedBatch:
-    offsets = None if events.offsets is None else events.offsets[index]
-    return EncodedBatch(index, rows, targets, events.weights[index], shape, labels, offsets, unknown_terms=unknown)
-
-
-def _counts(terms: Terms) -> Integers:
-    """How many each row has. A key of 0 only keeps a place."""
-    blanks = np.flatnonzero(terms.keys == 0)
-    return np.diff(terms.starts - np.searchsorted(blanks, terms.starts) if len(blanks) else terms.starts)
 
 
 def _is_verbatim(by_options: Callable[[str], bool], categorical: frozenset[str], name: str) -> bool:

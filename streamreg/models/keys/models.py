@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.columns import Identifiers
 from streamreg.learners.contract import KeySlots, Learner
 from streamreg.learners.covariance import MAX_COVERED

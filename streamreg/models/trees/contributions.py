@@ -6,7 +6,7 @@ to the split's feature (Saabas, 2014). A leaf's learned weight goes to its last 
 
 import numpy as np
 
-from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.learners.trees.forest import CATEGORY, INPUT, MISSING
 from streamreg.learners.trees.state import LEARNED
 from streamreg.models.model import Model

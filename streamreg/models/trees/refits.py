@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.features.encode.encoder import EncodedBatch, Encoder
+from streamreg.features.encode.batch import EncodedBatch
+from streamreg.features.encode.encoder import Encoder
 from streamreg.learners.contract import Context, Learner
 from streamreg.learners.online import OnlineLearner
 from streamreg.learners.per_key.learner import PerKeyLearner
