@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from streamreg.cluster.rounds import Positions, Proof, Report
 from streamreg.cluster.shares import Share, joined_position
+from streamreg.engine import sharing
 from streamreg.engine.handover import DriverPartitions
 from streamreg.engine.housekeeping import Housekeeping
 
@@ -61,8 +62,8 @@ class Draft:
         self.complete()
         changed = [share for share, report in reports if report.changed]
         if self._partitions.exists and changed and self._undo is None:
-            self._undo = self._trainer.copy_of_shared()
-        places = self._trainer.merge([report.changes for _, report in reports])
+            self._undo = sharing.copy_of_shared(self._trainer)
+        places = sharing.merge(self._trainer, [report.changes for _, report in reports])
         for share, report in reports:
             share.take(report)
             share.owes_state |= report.changed and self._partitions.exists
@@ -102,7 +103,7 @@ class Draft:
         """Every worker then starts afresh, from what was last settled."""
         self.complete()
         if self._undo is not None:
-            self._trainer.go_back(self._undo)
+            sharing.go_back(self._trainer, self._undo)
         for share, (positions, ended) in zip(self._shares, self._before, strict=True):
             share.positions, share.ended, share.receipt = positions, ended, None
         self.proof = self._saved_proof()

@@ -16,6 +16,7 @@ from streamreg.cluster.draft import Draft
 from streamreg.cluster.pace import Pace
 from streamreg.cluster.rounds import Base, Order, Report
 from streamreg.cluster.shares import Share, joined_status
+from streamreg.engine import sharing
 from streamreg.engine.commit import EVENTS
 from streamreg.engine.feed import TICK
 from streamreg.engine.handover import DriverPartitions
@@ -177,7 +178,7 @@ class Driver:
 
     def _current_base(self) -> object:
         if self._base is None or self._serving != self._trainer.model.serving:
-            base = Base(next(self._base_numbers), self._trainer.fork(), self._draft.proof)
+            base = Base(next(self._base_numbers), sharing.fork(self._trainer), self._draft.proof)
             self._base, self._serving = self._pool.broadcast(base), self._trainer.model.serving
         return self._base
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from streamreg.engine.outputs import LatestReject
-from streamreg.engine.trainer import Fork
+from streamreg.engine.sharing import Fork
 from streamreg_base.errors import StreamregError, UsageError
 from streamreg_connectors.source import Position, Status
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from streamreg.cluster.rounds import Base, Handover, Order, Positions, Proof, Report
+from streamreg.engine import sharing
 from streamreg.engine.drift import Drift
 from streamreg.engine.handover import WorkerPartitions
 from streamreg.engine.loop import Intake, open_feeds
@@ -138,7 +139,7 @@ class Worker:
         seconds = time.monotonic() - began
         return Report(
             share.receipt,
-            trainer.changes_since(base.fork),
+            sharing.changes_since(trainer, base.fork),
             trainer.read,
             share.changed or trainer.read > 0,
             trainer.model.encoder.revision != revision,
@@ -170,7 +171,7 @@ class _ShareLearner:
         unique = RepeatFilter(setup.unique, model.encoder.roles) if setup.unique.unique else None
         self.trainer = Trainer(model, setup.metrics, setup.labels, drift=drift, unique=unique)
         self.trainer.start(None)
-        self.trainer.start_round(base.fork)
+        sharing.start_round(self.trainer, base.fork)
         self.partitions = WorkerPartitions(self.trainer, common, held)
         self.check = StartupCheck(self.trainer)
         self.sources: dict[str, Source] = {}
@@ -180,8 +181,8 @@ class _ShareLearner:
     def begin(self, base: Base) -> None:
         """The trainer's counts and scores, and what is noted here, are then those of this round alone."""
         if base.number != self._base:
-            self.trainer.follow(base.fork)
-        self.trainer.start_round(base.fork)
+            sharing.follow(self.trainer, base.fork)
+        sharing.start_round(self.trainer, base.fork)
         self._base, self.receipt, self.changed = base.number, uuid.uuid4().hex, False
         self.positions: Positions = {}
         self.starts: Positions = {}

@@ -20,9 +20,7 @@ from streamreg.engine.scoring import deviations_by_label, served_deviations
 from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.events import Events
-from streamreg.learners.contract import Places
 from streamreg.metrics.settings import MetricSettings
-from streamreg.models import sharing
 from streamreg.models.intervals.state import ANOMALOUS, SHIFTED
 from streamreg.models.keys.models import KeyedBatch
 from streamreg.models.model import MAIN, Model, flagged
@@ -49,16 +47,6 @@ class Outcome(NamedTuple):
     anomalies: Sequence[dict[str, Any]] = ()
 
 
-class Fork(NamedTuple):
-    """What each worker's trainer starts a round from."""
-
-    model: dict[str, Any]
-    scoreboards: dict[str, dict[str, Any]]
-    reshaped: tuple[bool, bool]
-    anomalies: dict[str, Any] | None
-    tells_deviations: bool
-
-
 class Trainer:
     def __init__(
         self,
@@ -76,7 +64,7 @@ class Trainer:
         self.tally = Counts()
         self.label_shaper = model.encoder.shaper(shaping=labels.shaping)
         self.is_reshaped = self.labels_are_reshaped = False
-        """It resumes under another --unwrap, --derive or --where, which no record has yet shown to be right.
+        """Whether the job resumed with another --unwrap, --derive or --where, and no record has passed it yet.
 
         Until one has, checkpoints keep the state from before, so that a mistake passes over no record for good.
         """
@@ -87,7 +75,7 @@ class Trainer:
         """Unix seconds, by the clock."""
 
     def ask(self, anomalies: bool, deviations: bool) -> None:
-        """For these to be in each `Outcome`."""
+        """Have each `Outcome` list its anomalies, or its predictions' deviations."""
         self.model.tells_deviations = deviations
         if anomalies and not self.anomalies:
             from streamreg.engine.anomalies import Anomalies
@@ -138,87 +126,17 @@ class Trainer:
             "unique": self.unique and self.unique.state(),
         }
 
-    def fork(self) -> Fork:
-        reshaped = self.is_reshaped, self.labels_are_reshaped
-        anomalies = self.anomalies.state() if self.anomalies else None
-        return Fork(sharing.fork(self.model), self.scores.fork(), reshaped, anomalies, self.model.tells_deviations)
-
-    def follow(self, fork: Fork) -> None:
-        """For a worker: take on the merged model, and keep the state of its own partitions."""
-        places = sharing.follow(self.model, fork.model)
-        if not np.array_equal(places, np.arange(len(places))):
-            self._renumber_terms(places)
-
-    def start_round(self, fork: Fork) -> None:
-        """For a worker that has the fork's model. Its counts and scores are then those of this round alone."""
-        earlier, self.tally = self._renew_scores(fork.scoreboards), Counts()
-        self.scores.follow(earlier, self.join.notes if self.join else None)
-        self.is_reshaped, self.labels_are_reshaped = fork.reshaped
-        sharing.leave_choices_to_driver(self.model)
-        self.ask(fork.anomalies is not None, fork.tells_deviations)
-        if self.anomalies and fork.anomalies:
-            self.anomalies.merge([fork.anomalies])
-        if self.drift:
-            self.drift.drifts = self.drift.shifts = 0
-
-    def changes_since(self, fork: Fork) -> dict[str, Any]:
-        """What `merge` needs of a worker."""
-        if not self.read and self.model.events == fork.model["events"]:
-            return {"counts": vars(self.tally)}
-        return self._round_state() | {
-            "model": sharing.changes_since(self.model, fork.model),
-            "scores": self.scores.changes(),
-        }
-
-    def merge(self, changes: Sequence[dict[str, Any]]) -> list[Places]:
-        """The workers went on from `fork`. Returns where the features and classes are now, of those that learned."""
-        for own in changes:
-            self.tally.add(Counts.from_state(own["counts"]))
-        if not (changes := [own for own in changes if "model" in own]):
-            return []
-        places = sharing.merge(self.model, [own["model"] for own in changes])
-        self.is_reshaped, self.labels_are_reshaped = map(all, zip(*(own["reshaped"] for own in changes), strict=True))
-        self.scores.merge([own["scores"] for own in changes], [own.classes for own in places])
-        times = [self.last_event_at, *(own["last_event_at"] for own in changes)]
-        self.last_event_at = max(filter(None, times), default=None)
-        if self.drift:
-            self.drift.merge([own["drift"] for own in changes])
-        if self.anomalies:
-            self.anomalies.merge([own["anomalies"] for own in changes])
-        return places
-
-    def copy_of_shared(self) -> dict[str, Any]:
-        """All that `merge` changes, for `go_back`."""
-        return copy.deepcopy(self._round_state() | {"model": sharing.fork(self.model), "scores": self.scores.state()})
-
-    def go_back(self, shared: dict[str, Any]) -> None:
-        sharing.follow(self.model, shared["model"])
-        self._renew_scores(shared["scores"])
-        self.tally, self.last_event_at = Counts.from_state(shared["counts"]), shared["last_event_at"]
-        self.is_reshaped, self.labels_are_reshaped = shared["reshaped"]
-        if self.drift:
-            self.drift.restore(shared["drift"])
-
-    def _round_state(self) -> dict[str, Any]:
-        return {
-            "counts": vars(self.tally),
-            "last_event_at": self.last_event_at,
-            "reshaped": (self.is_reshaped, self.labels_are_reshaped),
-            "anomalies": self.anomalies and self.anomalies.state(),
-            "drift": self.drift and self.drift.state(),
-        }
-
-    def _renew_scores(self, state: dict[str, Any]) -> Scorekeeper:
-        """Returns the earlier ones."""
-        earlier, self.scores = self.scores, Scorekeeper(self.model, self.metrics)
-        self.scores.restore(state)
-        self.scores.promotions = earlier.promotions
-        return earlier
-
     def evict(self) -> None:
         """Let idle terms make way, in all that holds slots."""
         if (places := self.model.evict()) is not None:
-            self._renumber_terms(places)
+            self.renumber_terms(places)
+
+    def renumber_terms(self, places: Integers) -> None:
+        """In what holds slots beside the model, given each old slot's new one or -1."""
+        if self.join:
+            self.join.renumber_terms(places)
+        if self.drift:
+            self.drift.renumber_terms(places)
 
     @property
     def read(self) -> int:
@@ -226,7 +144,7 @@ class Trainer:
 
     @property
     def note_names(self) -> set[str]:
-        """Those under which something is held with each event."""
+        """The names of the notes that are held with each waiting event."""
         return (
             self.scores.note_names | self.model.memo_names | ({self.anomalies.note_name} if self.anomalies else set())
         )
@@ -352,12 +270,6 @@ class Trainer:
     def _uncrossed(self) -> int:
         return expansion.uncrossed if (expansion := self.model.encoder.expansion) else 0
 
-    def _renumber_terms(self, places: Integers) -> None:
-        if self.join:
-            self.join.renumber_terms(places)
-        if self.drift:
-            self.drift.renumber_terms(places)
-
     def _note_read(self, delivery: Delivery) -> None:
         batch, before = delivery.batch, self.read
         self.tally.read += len(batch)
@@ -407,7 +319,7 @@ class Trainer:
 
 
 def _renumbered(outcome: Outcome, origins: Integers) -> Outcome:
-    """From the rows of events that have labels among them, to those of the events alone."""
+    """Its rows count the queued labels that were merged into the batch. Returns it with the batch's own rows."""
     faults = [fault._replace(row=int(origins[fault.row])) for fault in outcome.faults]
     return outcome._replace(
         predicted=[part._replace(rows=origins[part.rows]) for part in outcome.predicted],
@@ -416,5 +328,5 @@ def _renumbered(outcome: Outcome, origins: Integers) -> Outcome:
 
 
 def _first_sound(faults: list[Fault]) -> int:
-    """The first row that has none. The faults are in order, one to a row."""
+    """The first row without a fault. The faults are in order, one to a row."""
     return next((row for row, fault in enumerate(faults) if fault.row != row), len(faults))

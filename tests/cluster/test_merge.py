@@ -7,6 +7,7 @@ import pytest
 from sklearn import metrics
 
 from streamreg.cluster import pace
+from streamreg.engine import sharing
 from streamreg.engine.drift import Drift
 from streamreg.engine.feed import Delivery
 from streamreg.engine.scorekeeper import SERVED
@@ -39,14 +40,14 @@ def read(model, path, events):
 def one_round(tmp_path, shares, **options):
     """The merged trainer, and each worker's model."""
     merged, _ = prepare(Options(RUN_GROUPS, {"target": "y"} | options), None, False)
-    base, parts, models = sent(merged.fork()), [], []
+    base, parts, models = sent(sharing.fork(merged)), [], []
     for events in shares:
         trainer = Trainer(from_fork(base.model), merged.metrics)
-        trainer.start_round(base)
+        sharing.start_round(trainer, base)
         trainer.take(read(trainer.model, tmp_path / "share.jsonl", events))
-        parts.append(sent(trainer.changes_since(base)))
+        parts.append(sent(sharing.changes_since(trainer, base)))
         models.append(trainer.model)
-    merged.merge(parts)
+    sharing.merge(merged, parts)
     return merged, models
 
 
@@ -211,12 +212,12 @@ def test_whatever_a_worker_changes_is_changed_by_the_merge(tmp_path, model):
     events = [event | {"b": "n/k", "words": {f"w{n}": 1}} for n, event in enumerate(make_events(200, model, seed=1))]
     drift = Drift()
     for share in make_events(300, model), [*events, {"a": 1}, {"a": 1e200, "y": 1}]:
-        fork, earlier = sent(merged.fork()), stored(merged)
+        fork, earlier = sent(sharing.fork(merged)), stored(merged)
         worker = Trainer(from_fork(fork.model), merged.metrics, drift=drift)
-        worker.start_round(fork)
+        sharing.start_round(worker, fork)
         fresh = stored(worker)
         worker.take(read(worker.model, tmp_path / "share.jsonl", share))
-        merged.merge([sent(worker.changes_since(fork))])
+        sharing.merge(merged, [sent(sharing.changes_since(worker, fork))])
         changed, now = [name for name, leaf in stored(worker).items() if leaf != fresh.get(name)], stored(merged)
         assert len(changed) > 10
         assert [name for name in changed if now.get(name) == earlier.get(name)] == []

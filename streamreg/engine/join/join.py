@@ -20,7 +20,7 @@ from streamreg.engine.join.watch import LabelWatch
 from streamreg.engine.records import ids_of, partitions_of, stated_weights, times_of
 from streamreg.engine.ring import Ring
 from streamreg.engine.settings import LabelSettings
-from streamreg.features.encode.encoder import EncodedBatch
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.events import Accepted, Events, has_label
 from streamreg.models.keys.directory import TAG_WORDS
 from streamreg.models.model import MAIN, Model
