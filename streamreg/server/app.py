@@ -49,6 +49,8 @@ def make_app(view: View, settings: ServerSettings, host: str) -> Starlette:
 
     async def predict(request: Request) -> Response:
         access.check_token(request)
+        if "interval" in request.query_params:  # Ignored, it would give bounds of another coverage than was asked.
+            raise HTTPException(400, "a request cannot choose the interval; answers have the job's --interval")
         explain, deviation = (
             request.query_params.get(name, "false").lower() not in ("false", "0", "no")
             for name in ("contributions", "deviation")

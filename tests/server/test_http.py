@@ -146,6 +146,11 @@ def test_unknown_fields_are_named_however_rare_and_up_to_a_limit(tmp_path):
     assert len(set(long)) == 256
 
 
+def test_a_request_for_another_interval_is_refused(job):
+    status, text = job.request("/predict?interval=0.5", EVENTS[1000])
+    assert status == 400 and "--interval" in text
+
+
 def test_contributions_add_up_to_the_margin(job):
     reply = json.loads(job.request("/predict?contributions=true", EVENTS[1000])[1])
     assert set(reply["contributions"]) == {"a", "b", "late", f"city={EVENTS[1000]['city']}"}
