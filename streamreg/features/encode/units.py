@@ -67,9 +67,9 @@ class UnitWatch:
             grown |= {name} if is_measure(word) else set()
         for name in sorted(grown - self._named - types.categorical):
             is_open = self._roles.kind(name) in (PLAIN, SPARSE) and name not in numeric
-            word = common_measure(self._words[name])
-            if word and is_open and not first_measure(types.of(name).words) and self._may_name(name):
-                warn_of_measure(name, word)
+            common = common_measure(self._words[name])
+            if common and is_open and not first_measure(types.of(name).words) and self._may_name(name):
+                warn_of_measure(name, common)
 
     def _may_be_news(self, names: Sequence[str]) -> bool:
         is_full = len(self._plain) >= MAX_COLUMNS and not self.among_percentages

@@ -1,5 +1,6 @@
 """Runs the compiled steps for one dict, and does the rare work that they hand back."""
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable, Mapping
@@ -66,8 +67,8 @@ class SingleEncoder:
         Both numbers are NaN for an event that is only predicted.
         """
         copy, is_known = event, False
-        if status == at.UNFAMILIAR and self._kernel is encode_bag and len(self._fields) < MAX_FIELDS:
-            self._register(event, keys_only=True)
+        if status == at.UNFAMILIAR and self._kernel is encode_bag:
+            self._register_keys(event)
             status = self.step(self.address, id(event), weight)
         while status > at.NEEDS_FOLLOW_UP:
             if status != at.UNFAMILIAR:
@@ -126,17 +127,24 @@ class SingleEncoder:
         """Have `resume` make everything anew."""
         self._layout = ()
 
-    def _register(self, event: Any, keys_only: bool = False) -> dict[Any, Any] | None:
+    def _register(self, event: Any) -> dict[Any, Any] | None:
         if len(self._fields) == MAX_FIELDS:
             self._flush()
             self._fields = Fields(self._encoder)
         try:
-            register = self._fields.register_keys if keys_only else self._fields.register
-            copy = register(event) if isinstance(event, Mapping) else None
+            copy = self._fields.register(event) if isinstance(event, Mapping) else None
         except (DeclinedError, RecursionError):
             copy = None
         self._pin()
         return copy
+
+    def _register_keys(self, event: Any) -> None:
+        fields = self._fields
+        table, families = fields.table, fields.families
+        with contextlib.suppress(DeclinedError):  # `_register` then finds the same, or starts anew.
+            fields.register_keys(event)
+        if fields.table is not table or fields.families is not families:
+            self._pin()
 
     def _make_room(self, status: int) -> bool:
         if status == at.NEEDS_ASSEMBLY:  # A stream of plain numbers never needs the second step compiled.

@@ -1,6 +1,6 @@
 """Hands many arrays to compiled code as one address, since numba unpacks each array argument anew in every call."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -11,7 +11,7 @@ from numba.extending import NativeValue, models, register_model, unbox
 from streamreg.features.single.state import State
 from streamreg_base.compiled import compiled
 
-_FUNCTIONS: dict[Hashable, Callable[..., int]] = {}
+_FUNCTIONS: dict[object, Callable[..., int]] = {}
 """numba takes milliseconds to find one, and a state is pinned anew whenever one of its arrays grows."""
 
 
@@ -50,7 +50,7 @@ class Pinned:
         return _FUNCTIONS[key]
 
 
-def _layout(value: Any) -> Hashable:
+def _layout(value: Any) -> object:
     """All that numba's type for it depends on."""
     if isinstance(value, tuple):
         return type(value), *map(_layout, value)
