@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 
@@ -5,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamreg_base.amounts import COMMA, POINT, needs_mark, read_amounts
+from streamreg_base.amounts import COMMA, POINT, needs_mark, read_amounts, rewrite_amount, unit_of
 from streamreg_base.cells import WORD, read_cells
 
 AMOUNTS = {
@@ -75,3 +76,21 @@ def test_amounts_are_read_to_the_bit_of_the_plain_number(mark):
         values.append(float(text.replace(",", "")) * (-1 if wrap[0] in "(-" else 1))
         texts.append(wrap.format(text.translate(str.maketrans(",.", ".,")) if mark == COMMA else text))
     assert read_amounts(pa.array(texts), mark).tolist() == values
+
+
+@pytest.mark.parametrize("mark", [POINT, COMMA])
+def test_a_rewritten_amount_keeps_its_value_under_any_mark_and_mostly_its_unit(mark):
+    losing = ["1.234", "0.125", "12,345.678", "1.5e3", "1.5k"]
+    figures = [*losing, "2.5", ".5", "1,234", "1,234,567", "1 234.50", "1.234e2"]
+    units = ["$", "€", "%", "EUR", "CAD", "kr.", "kr", "Kč", "R$", "Rs.", "円", "\uff05"]
+    wraps = ["{0}{1}", "{1} {0}", "({0}\u00a0{1})", "-{1}{0}", "{0}- {1}"]
+    swap = str.maketrans(".,", ",." if mark == COMMA else ".,")
+    for figure, unit, wrap in itertools.product(figures, units, wraps):
+        cell = wrap.format(figure.translate(swap), unit)
+        if np.isnan(value := read_amounts(pa.array([cell]), mark)[0]):
+            continue
+        data = np.frombuffer(bytearray(cell.encode()), np.uint8)
+        rewrite_amount(data, 0, len(data), mark)
+        text = data.tobytes().decode()
+        assert [read_cells(pa.array([text]), mark=own).numbers[0, 0] for own in (0, POINT, COMMA)] == [value] * 3, cell
+        assert unit_of(text) == ("" if figure in losing else unit_of(cell)), cell
