@@ -1,4 +1,4 @@
-"""What --workers costs in loss. It prints the tables of docs/scaling.md.
+"""What --workers costs in loss. docs/scaling.md sums up its tables.
 
 The workers are threads of this process, since Ray changes nothing that they learn. FOLDER holds public streams and
 their manifest.json.
