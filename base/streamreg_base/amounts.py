@@ -132,7 +132,7 @@ def _parse(data: Bytes, start: int, end: int, mark: int) -> float:
 def rewrite_amount(data: Bytes, start: int, end: int, mark: int) -> None:
     """Write an amount without its groups, and with a decimal point. Spaces fill the rest of its span.
 
-    Its unit follows, unless it has a magnitude or, like `1.234 €`, would have two readings.
+    Its unit follows, unless it has a magnitude or an exponent or, like `1.234 €`, would have two readings.
     """
     text = _stack_bytes()
     length = _copy_plain(data, start, end, text)
@@ -141,15 +141,16 @@ def rewrite_amount(data: Bytes, start: int, end: int, mark: int) -> None:
         data[at] = _SPACE
     if negative:
         data[start] = _MINUS
-    size = start + negative
+    size, has_exponent = start + negative, False
     for at in range(first, last):
+        has_exponent |= text[at] | 0x20 == _E
         if text[at] == mark or (text[at] >= _PLUS and text[at] != POINT and text[at] != COMMA):
             data[size], size = POINT if text[at] == mark else text[at], size + 1
     if power == 3:  # A bare `k` leaves no room for an exponent.
         data[size] = _K
     elif power:
         data[size], data[size + 1] = _E, _ZERO + power
-    elif size - start < 4 or data[size - 4] != POINT:
+    elif not has_exponent and (size - start < 4 or data[size - 4] != POINT):
         for at in range(length):
             if not first <= at < last and text[at] not in (_SPACE, _PLUS, _MINUS, _OPEN, _CLOSE):
                 data[size], size = text[at], size + 1

@@ -80,8 +80,8 @@ def test_amounts_are_read_to_the_bit_of_the_plain_number(mark):
 
 @pytest.mark.parametrize("mark", [POINT, COMMA])
 def test_a_rewritten_amount_keeps_its_value_under_any_mark_and_mostly_its_unit(mark):
-    losing = ["1.234", "0.125", "12,345.678", "1.5e3", "1.5k"]
-    figures = [*losing, "2.5", ".5", "1,234", "1,234,567", "1 234.50", "1.234e2"]
+    losing = ["1.234", "0.125", "12,345.678", "1.5e3", "1.234e2", "1.5k"]
+    figures = [*losing, "2.5", ".5", "1,234", "1,234,567", "1 234.50", "1,234.5678"]
     units = ["$", "€", "%", "EUR", "CAD", "kr.", "kr", "Kč", "R$", "Rs.", "円", "\uff05"]
     wraps = ["{0}{1}", "{1} {0}", "({0}\u00a0{1})", "-{1}{0}", "{0}- {1}"]
     swap = str.maketrans(".,", ",." if mark == COMMA else ".,")
