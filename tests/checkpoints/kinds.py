@@ -7,7 +7,7 @@ from pathlib import Path
 
 from streamreg.storage import folder as storage
 from streamreg.storage.format import VERSION
-from tests.commands import streamreg
+from tests.commands import read_lines, streamreg
 from tests.streams import make_events, run, without_places, write_jsonl
 
 FOLDER = Path(__file__).resolve().parent
@@ -21,6 +21,13 @@ KINDS = {
     "expand": {"expand": True},
     "keys": {"by": "city"},
     "late-labels": {"id": "id", "challenger": ["other:optimizer=sgd"], "drift": True},
+}
+"""Those that format 1 had."""
+LATER_KINDS = {
+    "trees": {"trees": True},
+    "intervals": {"interval": 0.9, "by": "city", "id": "id"},
+    "segments": {"segment": "city", "baseline": "a"},
+    "history": {"lag": "y:1"},
 }
 
 
@@ -44,12 +51,15 @@ def write(folder, options):
     events = events_for(options, 6, 1)
     lines = streamreg("predict", folder, write_jsonl(Path("new.jsonl"), events)).stdout.splitlines()
     expected = {"options": options, "events": events, "predictions": without_places(map(json.loads, lines))}
+    whole, out = write_jsonl(Path("whole.jsonl"), events_for(options, 200, 0) + events), Path(f"{folder.name}.jsonl")
+    run(whole, predictions=out, **options)
+    expected["unstopped"] = read_lines(out)[200]["prediction"]
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        for name, options in KINDS.items():
+        for name, options in (KINDS | LATER_KINDS).items():
             if not (folder := FOLDER / f"v{VERSION}" / name).exists():
                 write(folder, options)

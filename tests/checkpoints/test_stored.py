@@ -12,13 +12,18 @@ from streamreg.job.options import PREDICT_GROUPS, Options
 from streamreg.job.predict import predict_job
 from streamreg.learners.settings import ModelName
 from streamreg.storage.folder import read
-from tests.checkpoints.kinds import FOLDER, KINDS
+from streamreg.storage.format import VERSION
+from tests.checkpoints.kinds import FOLDER, KINDS, LATER_KINDS
 from tests.commands import read_lines
 from tests.streams import run, without_places, write_jsonl
 
 
 def test_each_kind_of_model_has_one_from_the_release():
     assert {path.name for path in FOLDER.glob("v1/*")} == set(KINDS) >= set(typing.get_args(ModelName))
+
+
+def test_each_kind_of_model_has_one_in_the_current_format():
+    assert {path.name for path in FOLDER.glob(f"v{VERSION}/*")} == KINDS.keys() | LATER_KINDS.keys()
 
 
 @pytest.mark.parametrize("stored", sorted(FOLDER.glob("v[0-9]/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -34,7 +39,9 @@ def test_a_stored_checkpoint_predicts_as_it_did_and_resumes(stored, tmp_path):
     labelled = sum(event["y"] is not None for event in expected["events"])
     resumed = run(events, checkpoint=state, predictions=tmp_path / "more", **expected["options"])
     assert resumed.counts["events"] == read(stored)["model"]["events"] + labelled
-    assert read_lines(tmp_path / "more")[0]["prediction"] == pytest.approx(expected["predictions"][0]["prediction"])
+    # A resumed job has the live θ, where `predict` has the lasting one. Format 1 had one θ for both.
+    first = expected.get("unstopped", expected["predictions"][0]["prediction"])
+    assert read_lines(tmp_path / "more")[0]["prediction"] == pytest.approx(first)
 
 
 def test_a_model_of_format_1_gains_no_months_until_another_starts_from_it(tmp_path):
