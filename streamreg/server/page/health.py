@@ -23,6 +23,7 @@ _ROLES = {
     "labels": "the source of labels",
     "predictions": "the sink for predictions",
     "dead_letter": "the dead-letter sink",
+    "anomalies": "the sink for anomalies",
 }
 _LABEL_ALARMS = {
     "stopped": ("Labels have stopped", "Far more events than usual have come without a label."),
@@ -119,7 +120,8 @@ class Checkup:
                 detail = f"The loss of {name} is {_against(loss, vitals.loss)} that of the model that serves."
                 yield Finding("note", "A challenger is ahead", detail)
         if (age := time.time() - vitals.total("drift_timestamp_seconds")) < 900:
-            yield Finding("note", "Drift", f"The loss rose {_duration(age)} ago. The model adapts by itself.")
+            what = "The loss rose" + " or the labels shifted" * bool(vitals.snapshot.model.intervals)
+            yield Finding("note", "Drift", f"{what} {_duration(age)} ago. The model adapts by itself.")
 
     def _trust(self) -> Iterator[Finding]:
         """Calibration and coverage. Each must be off by a wide margin, and by more than chance explains."""
