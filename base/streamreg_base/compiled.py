@@ -35,6 +35,7 @@ u64 = np.uint64
 
 _PROJECT_IMPORT = re.compile(rb"^from (streamreg[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_STARTED = time.time()
 _CHECKSUM_BYTES = 4
 _LONGEST_WAIT = 120.0
 """Seconds to wait for another process that compiles the same function. It may have been suspended."""
@@ -96,7 +97,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return signature, codegen.magic_tuple()
 
     def path(self, signature: Any, context: Any) -> Path:
-        return cast(Path, self._cache_file.path(self._index_key(signature, context.codegen())))
+        return self._cache_file.path(self._index_key(signature, context.codegen()))
 
 
 class CompiledFunction(CPUDispatcher):  # type: ignore[misc]
@@ -182,10 +183,13 @@ def jitable(function: F) -> F:
 @functools.cache
 def _fingerprint(module: str) -> bytes:
     """A hash of a module's source and of every project module that it imports from, however indirectly."""
-    source = Path(sys.modules[module].__file__ or "").read_bytes()
+    path = Path(sys.modules[module].__file__ or "")
+    source = path.read_bytes()
     digest = hashlib.sha256(source)
+    if path.stat().st_ctime > _STARTED:  # After an upgrade, old code in memory must not be stored under the new name.
+        digest.update(b"replaced")
     for package, names in _PROJECT_IMPORT.findall(source):
         submodules = [f"{package.decode()}.{name}" for name in re.findall(r"\w+", names.decode())]
         for imported in [name for name in submodules if name in sys.modules] or [package.decode()]:
-            digest.update(_fingerprint(imported))
+            digest.update(_fingerprint(imported) if imported in sys.modules else b"")
     return digest.digest()

@@ -11,7 +11,8 @@ from typing import Any, cast
 
 import llvmlite.binding
 import numba
-from numba.core import cgutils, types
+from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate
 from numba.extending import lower_builtin
 

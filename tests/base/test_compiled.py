@@ -46,6 +46,20 @@ def test_another_install_of_the_same_source_shares_the_chosen_folder(call, tmp_p
     assert [call(3, "old"), call(3, "new"), call(5, "newer")] == [["6", "0"], ["6", "1"], ["10", "0"]]
 
 
+def test_a_process_whose_source_is_replaced_stores_no_old_code_as_new(call, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "kernels"))
+    call(3)
+    code = """if True:
+        import pathlib, time, streamreg_base.compiled, streamreg_sample_constants as constants
+        time.sleep(0.05)  # A file's times are coarser than the clock.
+        pathlib.Path(constants.__file__).write_text("FACTOR = 5\\n")
+        from streamreg_sample import scaled
+        assert scaled(2) == 6
+    """
+    subprocess.run([sys.executable, "-B", "-c", code], cwd=tmp_path, check=True)
+    assert call(5) == ["10", "0"]
+
+
 DAMAGE = {
     "emptied": lambda data: b"",
     "cut short": lambda data: data[: len(data) // 2],

@@ -19,7 +19,8 @@ FILES = ("sales.csv", "new.csv", "history.csv")
 
 
 def commands(page):
-    lines = re.findall(r"^streamreg .*", page.read_text().replace("\\\n", ""), re.MULTILINE)
+    blocks = "".join(page.read_text().split("```")[1::2])
+    lines = re.findall(r"^streamreg .*", blocks.replace("\\\n", ""), re.MULTILINE)
     return [shlex.split(line.removesuffix("&"), comments=True)[1:] for line in lines]
 
 

@@ -136,7 +136,7 @@ def _place(builder: Any, struct: _StructType, value: Any, name: str) -> list[Any
     keep_loops_rolled(builder)
     if not field.indexed:
         return [at(name)]
-    if fixed := fixed_place(struct.struct, name, struct.constants):
+    if fixed := fixed_place(struct.struct, name, struct.constants):  # type: ignore[arg-type]
         start, strides = (
             builder.gep(entry(fixed.first, _BYTES), [_INTEGER(fixed.offset)]),
             [*map(_INTEGER, fixed.strides)],
