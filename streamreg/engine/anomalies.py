@@ -57,9 +57,8 @@ class HeldPlaces:
             table[places, 1 + at] = np.asarray(origin[name].to_numpy(zero_copy_only=False))[rows]  # type: ignore[union-attr]
         texts = places_by_name({name: own for name, own in origin.items() if isinstance(own, str)}, rows)
         form: Record = dict.fromkeys(origin) | {name: next(iter(own)) for name, own in texts.items()}
-        if varying := [
-            name for name in origin if name not in numbers and form[name] is None
-        ]:  # As with several topics.
+        varying = [name for name in origin if name not in numbers and form[name] is None]
+        if varying:  # Such as the topic, if there are several.
             spelled = list(zip(*places_by_name({name: origin[name] for name in varying}, rows).values(), strict=True))
             forms = {own: self._number(form | dict(zip(varying, own, strict=True))) for own in dict.fromkeys(spelled)}
             table[places, 0] = [forms[own] for own in spelled]
@@ -90,7 +89,7 @@ class HeldPlaces:
         self._forms = dict(others[-_MOST_IDLE:]) | given
 
     def _number(self, form: Record) -> int:
-        """The same in every worker and after any restart."""
+        """A form's number is its hash, so it is the same in every worker and after any restart."""
         text = json.dumps(form).encode()
         number = zlib.crc32(text) << 20 ^ zlib.crc32(text[::-1])
         self._forms[number] = form
@@ -105,7 +104,7 @@ class HeldPlaces:
 
 
 def _without_shift(record: Record) -> Record:
-    """What does not depend on when it was judged."""
+    """The part of a record that is the same whenever its label is judged."""
     return {name: value for name, value in record.items() if name != "shift"}
 
 

@@ -16,6 +16,7 @@ from streamreg.engine.trainer import Trainer
 from streamreg.features.history import sharing as histories
 from streamreg.learners.contract import Places
 from streamreg.models.keys.exchange import KeyExchange, KeyTable
+from streamreg.models.model import interval_name
 from streamreg_base.errors import UsageError
 from streamreg_base.measures import Measure
 
@@ -36,7 +37,7 @@ class PartitionState:
 
     @property
     def _tables(self) -> dict[str, KeyTable]:
-        intervals = {f"{name} interval": own for name, own in self._model.intervals.items()}
+        intervals = {interval_name(name): own for name, own in self._model.intervals.items()}
         return {BASELINES: self._trainer.scores.baselines, **intervals}
 
 

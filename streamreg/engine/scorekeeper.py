@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 SERVED = ""
 """The name of the predictions that were served, whichever learner made them."""
 BASELINES = "the baselines"
-"""No learner's name has a space."""
+"""It has a space, so that no learner can have the same name."""
 
 Chosen = slice | Integers
 
@@ -77,11 +77,11 @@ class Scorekeeper:
         self.promotion_test = PromotionTest(contenders) if auto_promote and contenders else None
         self.promotions = 0
         self.keep_beside: Callable[[Mapping[str, Floats]], None] = lambda _: None
-        """It is given the segments and the baseline of each batch's labelled events."""
+        """Is called with the segments and the baseline of each batch's labelled events, which `fit` scores again."""
 
     @property
     def note_names(self) -> set[str]:
-        """Those under which it holds something with an event, beside the learners' own."""
+        """The names of the notes that scoring holds with each waiting event."""
         return {SERVED, self._baseline_name, *self._others}
 
     def state(self) -> dict[str, Any]:
@@ -215,7 +215,7 @@ class Scorekeeper:
     def _promotions(
         self, predictions: list[Floats], targets: Floats, weights: Floats, naive: Floats
     ) -> list[tuple[int, str]]:
-        """After which of the labelled events, and of whom. Only events that every learner estimated count."""
+        """Each promotion's labelled event and winner. Only events that every learner estimated count."""
         if not self.promotion_test:
             return []
         rows = np.arange(len(targets))[_estimated(np.hstack([own[:, :1] for own in predictions]), every=True)]

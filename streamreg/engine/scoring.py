@@ -1,4 +1,4 @@
-"""Predicts without learning, and tells what in the events was news to the model."""
+"""Predicts without learning, and adds what was asked for beside the predictions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -34,7 +34,7 @@ def extras_of(model: Model, encoded: EncodedBatch, deviation: bool, explain: boo
 def served_deviations(
     said: Mapping[str, Predictions], flags: NDArray[np.int32], steps: Integers | slice, outputs: int
 ) -> Floats:
-    """Those of the learner that served each of these steps, as its `flags` tell. NaN for one that told none."""
+    """For each step, the deviations of the learner that served it, as `flags` tell. NaN if that one keeps none."""
     found = np.full((len(flags), outputs), np.nan)
     for number, own in enumerate(said.values()):
         if own.deviations is not None:

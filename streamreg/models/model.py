@@ -48,7 +48,7 @@ class Predictions(NamedTuple):
     lasting: Floats
     """As in a `Context`, but a value only for each event that is flagged LASTING."""
     uninformed: int = 0
-    """So many of the first were predicted before any label, and are no estimates."""
+    """How many of the first events were predicted before any label, and so have no estimate."""
     key_slots: KeySlots | None = None
     deviations: Floats | None = None
     """Of the margins, if the model `tells_deviations`. NaN for a learner that keeps no variances."""
@@ -100,7 +100,7 @@ class Model:
         self.may_evict = True
         """False where slots must keep their meaning: in a worker during its round, and in a batch fit."""
         self.is_live = False
-        """True only if the age is known to be 0."""
+        """Whether it is known to predict with the live θ, as after `set_age(0)`."""
         self.blank_at = dict.fromkeys(learners, 0)
         """Each learner knew nothing when `events` had this value. One that started from other weights has no entry."""
         self.fit: dict[str, Any] | None = None
@@ -131,8 +131,8 @@ class Model:
 
     @property
     def memo_names(self) -> set[str]:
-        """Those under which it asks a `MemoStore` for memos."""
-        return {*self.learners, *map(_interval_memos, self.intervals)}
+        """The names under which it asks a `MemoStore` for memos."""
+        return {*self.learners, *map(interval_name, self.intervals)}
 
     @property
     def needs_times(self) -> bool:
@@ -173,11 +173,11 @@ class Model:
         return places
 
     def with_keys(self, batch: EncodedBatch, events: Events | None) -> EncodedBatch:
-        """For `predict`. Without this, the global model predicts."""
+        """The batch with its events' keys, for `predict`. Without them, the global model predicts."""
         return _keyed(batch, events) if self.keys else batch
 
     def keyed(self, batch: EncodedBatch, events: Events) -> Iterable[EncodedBatch]:
-        """For `learn`, one after the other. Without this, only the global model learns."""
+        """The batch with its keys, in parts to `learn` in order. Without keys, only the global model learns."""
         return self.keys.cut(_keyed(batch, events)) if self.keys else (batch,)
 
     def learn(
@@ -356,7 +356,7 @@ class Model:
         if intervals := self.intervals.get(name):
             intervals.reserve(len(self.keys.directory) if self.keys else 0)
             if memos:
-                table, rows = memos(_interval_memos(name), intervals.memo_size)
+                table, rows = memos(interval_name(name), intervals.memo_size)
                 context = context._replace(memos=table, memo_rows=rows)
             outputs, lasting = intervals.learn(outputs, targets, batch.weights, context, uninformed)
             return Predictions(outputs, flags, lasting, deviations=deviations)
@@ -410,12 +410,13 @@ def need_variances(settings: ModelSettings) -> None:
 
 
 def _unknown_terms(learner: Learner, batch: EncodedBatch) -> Floats:
-    """What the `deviations` of a `Context` start as."""
+    """By event and output, how many terms have no weight yet. The `deviations` of a `Context` start as this."""
     counts = np.zeros((len(batch.index), learner.outputs))
     return counts if batch.unknown_terms is None else counts + batch.unknown_terms[:, None]
 
 
-def _interval_memos(name: str) -> str:
+def interval_name(name: str) -> str:
+    """What a learner's intervals are called among memos and the keys' tables."""
     return f"{name} interval"
 
 
