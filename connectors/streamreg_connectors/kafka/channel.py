@@ -1,5 +1,6 @@
 """Requests to one broker, across quotas, expiring logins and connections that it closes when idle."""
 
+import io
 import logging
 import socket
 import ssl
@@ -30,7 +31,7 @@ class _LargeReads:
     def _sock_recv(self) -> tuple[bytes, Exception | None]:
         pieces = []
         try:
-            while piece := self._sock.recv(1 << 18):
+            while piece := self._sock.recv(1 << 20):
                 pieces.append(piece)
             failure: Exception = ConnectionError("the broker hung up")
         except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
@@ -46,6 +47,42 @@ class _TcpTransport(_LargeReads, KafkaTCPTransport):  # type: ignore[misc]
 
 class _TlsTransport(_LargeReads, KafkaSSLTransport):  # type: ignore[misc]
     pass
+
+
+class _Response(io.BytesIO):
+    """One response's bytes. kafka-python reads its header, and then decodes all the rest, which is not copied."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._data = data
+
+    def read(self, size: int | None = None) -> Any:
+        return memoryview(self._data)[self.tell() :] if size is None else super().read(size)
+
+
+class _Responses:
+    """Gathers each response with one copy. kafka-python makes four, which is a third of the cost of fetching."""
+
+    def __init__(self, parser: Any) -> None:
+        self._parser = parser
+        self._pieces: list[memoryview] = []
+        self._lacking, self._has_size = 4, False
+
+    def receive(self, data: bytes) -> list[Any]:
+        """Stands in for the parser's `receive_bytes`. Each response follows its size, in four bytes."""
+        rest, responses = memoryview(data), []
+        while len(rest) >= self._lacking:
+            whole, rest = b"".join([*self._pieces, rest[: self._lacking]]), rest[self._lacking :]
+            self._pieces, self._lacking, self._has_size = [], 4, not self._has_size
+            if self._has_size:
+                self._lacking = int.from_bytes(whole, signed=True)
+                self._parser._validate_frame_size(self._lacking)
+            else:
+                responses.append(self._parser._process_response(_Response(whole)))
+        if rest:
+            self._pieces.append(rest)
+            self._lacking -= len(rest)
+        return responses
 
 
 class Channel:
@@ -136,6 +173,7 @@ class Channel:
             connection.close_future.add_both(lambda _: transport.abort())
             await transport.handshake()
             connection.connection_made(transport)
+            connection.parser.receive_bytes = _Responses(connection.parser).receive
             await connection.initialize()
         except Exception as error:
             connection.close(error)

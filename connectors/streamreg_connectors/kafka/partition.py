@@ -15,7 +15,7 @@ from streamreg_connectors.kafka.cluster import PartitionId
 from streamreg_connectors.records import Records
 
 ENDLESS = sys.maxsize
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 3 << 20
 HELD_BYTES = 48 << 20
 """Fetching pauses when this much is held still packed, and unpacking when as much is held as rows."""
 PATIENCE_SECONDS = 5.0

@@ -266,9 +266,10 @@ def _schemas(settings: KafkaSettings) -> Schemas | None:
 
 
 def _records(rows: pa.RecordBatch) -> Records:
-    data, bounds = Records.of_array(rows["value"])
-    # Copied to be writable like a file's, so that decoders compile once.
-    return Records(data[bounds[0] : bounds[-1]].copy(), bounds - bounds[0])
+    bounds = Records.of_array(rows["value"]).offsets
+    data = np.frombuffer(rows["value"].buffers()[2], np.uint8)[bounds[0] : bounds[-1]]
+    # Writable like a file's, so that decoders compile once.
+    return Records(data if data.flags.writeable else data.copy(), bounds - bounds[0])
 
 
 def _no_rows() -> Batch:
