@@ -8,6 +8,7 @@ import os
 import select
 import stat
 import sys
+import time
 from typing import Any, NamedTuple
 
 from streamreg_base.errors import printable
@@ -23,6 +24,8 @@ _DECOMPRESSORS: dict[bytes, tuple[str, str, dict[str, int]]] = {
 }
 _BLOCK_BYTES = 1 << 18
 _TAIL_BYTES = 1024
+_GATHER_SECONDS = 0.005
+"""A pipe holds less than a chunk. Once it has given a whole block, its writer gets this long to fill the rest."""
 
 # Undecodable bytes become a byte that is not UTF-8, so that the record which holds them is rejected, and no other.
 codecs.register_error("streamreg_invalid", lambda error: ("\udcff", error.end))
@@ -75,7 +78,11 @@ class Content(contextlib.AbstractContextManager["Content"]):
     @property
     def is_plain(self) -> bool:
         """Whether offsets in the content are offsets in the file."""
-        return self.regular and self._started and self._codec is None and self._decoder is None
+        return self.regular and self._is_raw
+
+    @property
+    def _is_raw(self) -> bool:
+        return self._started and self._codec is None and self._decoder is None
 
     @property
     def is_compressed(self) -> bool:
@@ -88,11 +95,14 @@ class Content(contextlib.AbstractContextManager["Content"]):
 
     def read_into(self, buffer: memoryview) -> int:
         """Fill the buffer with as much as has arrived."""
-        size = 0
+        size, deadline = 0, time.monotonic() + _GATHER_SECONDS
         while size < len(buffer):
-            if not self._ready and self.is_plain:
-                size += self._read_raw(buffer[size:])
-                break
+            if not self._ready and self._is_raw:
+                size += (count := self._read_raw(buffer[size:]))
+                patience = max(deadline - time.monotonic(), 0) if size >= _BLOCK_BYTES else 0
+                if self.regular or self.ended or not (count or (patience and self.wait(patience))):
+                    break
+                continue
             if not self._ready and not self._refill():
                 break
             count = min(len(self._ready), len(buffer) - size)
