@@ -20,6 +20,8 @@ class Case(NamedTuple):
     command: str = "run"
     piped: bool = False
     """Whether both sides read the file through a pipe."""
+    in_bucket: bool = False
+    """Whether streamreg reads it from an S3 server on the same cores. The peer still reads a local file."""
 
 
 _5M, _2M, _1M = Stream(5_000_000), Stream(2_000_000), Stream(1_000_000)
@@ -67,6 +69,7 @@ CLICKS = [
 ]
 INPUTS = [
     Case("stdin", _2M, "vw", 2, piped=True),
+    Case("s3://", _2M, "vw", None, in_bucket=True),
     Case("gzip", _2M, "vw", 2, format="csv.gz"),
     Case("zstd", _2M, "vw", 2, format="csv.zst"),
     Case("LIBSVM", _2M, "vw", 2, format="libsvm"),

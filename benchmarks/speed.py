@@ -25,8 +25,18 @@ class Bench:
     def __init__(self, data: Path, scratch: Path, repeats: int) -> None:
         self._data, self._scratch, self._repeats = data, scratch, repeats
         self._peer_times: dict[tuple[str, Stream, bool], list[float]] = {}
+        self._addresses: dict[Path, str] = {}
 
     def row(self, case: Case) -> list[str]:
+        if not case.in_bucket:
+            return self._row(case)
+        from benchmarks.bucket import uploaded
+
+        paths = [case.stream._replace(rows=rows).file(self._data, case.format) for rows in (100, case.stream.rows)]
+        with uploaded(paths) as self._addresses:
+            return self._row(case)
+
+    def _row(self, case: Case) -> list[str]:
         self.own(case._replace(stream=case.stream._replace(rows=100)))  # Compiles what is not yet cached.
         runs = [(self.own(case), self._peer(case)) for _ in range(self._repeats)]
         # Vowpal Wabbit's time on one file varies twofold, so its best in any row counts.
@@ -48,7 +58,8 @@ class Bench:
             small = case.stream._replace(rows=100).file(self._data, case.format)
             measure([*STREAMREG, "run", small, *target, "--checkpoint", *state])
             return measure([*STREAMREG, case.command, *state, path, *self._words(case.options)])
-        command = [*STREAMREG, case.command, "-" if case.piped else path, *target, *self._words(case.options), "--json"]
+        source = "-" if case.piped else self._addresses[path] if case.in_bucket else path
+        command = [*STREAMREG, case.command, source, *target, *self._words(case.options), "--json"]
         cost = measure(piped(path, command) if case.piped else command, **environment)
         summary = json.loads(cost.stdout)
         if summary["events"] + summary["rejected"] + summary["filtered"] != case.stream.rows:
@@ -115,6 +126,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as data, tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments.data or Path(data), Path(scratch), arguments.repeats)
         cases = [case for name in groups for case in GROUPS.get(name, ()) if re.search(arguments.only, case.name)]
+        if not shutil.which("weed") and any(case.in_bucket for case in cases):
+            print("The row for s3:// is left out, as SeaweedFS's `weed` is not on the PATH.", file=sys.stderr)
+            cases = [case for case in cases if not case.in_bucket]
         for cells in (HEADER, ["---"] * len(HEADER)) if cases else ():
             show(cells)
         for case in cases:
