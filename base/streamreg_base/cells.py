@@ -104,7 +104,7 @@ def read_grid(
     counts, room = np.zeros((columns, 3), np.int64), max(_BAND, columns) + 8
     is_set, may_have_units = np.full(columns, columns == 1), np.zeros(columns, np.bool_)
     out = _Output(np.empty(rows * columns), np.empty(rows * columns, np.uint8), counts, is_set, may_have_units)
-    band = _Band(*(np.empty(room, kind) for kind in (np.int64, np.int64, np.uint64, np.float64, np.uint8)))
+    band = _Band._make(np.empty(room, kind) for kind in (np.int64, np.int64, np.uint64, np.float64, np.uint8))
     largest = _read(grid, markers_of(missing, declared, mark), out, band, np.empty((4, columns), np.int64))
     numbers, kinds = out.numbers.reshape(shape), out.kinds.reshape(shape)
     return ParsedCells(numbers, kinds, counts[:, NUMBER].copy(), counts[:, WORD].copy(), may_have_units, largest)
@@ -204,7 +204,7 @@ def _read(grid: TextGrid, markers: Markers, out: _Output, band: _Band, groups: N
     There is such a pass for numbers and one for words. Now and then the columns are sorted into those two `groups`.
     """
     (starts, sizes, _, numbers, kinds), width = band, len(grid.places)
-    top, sorted_until, numeric, largest = 0, 0, 0, 1e8
+    top, sorted_until, numeric, largest = 0, 0, 0, 1e8  # No short number is as large.
     while top < grid.rows:
         if top == sorted_until:
             numeric, sorted_until = _sort_columns(grid, out, groups), min(8 * top + 2, grid.rows)
@@ -218,11 +218,12 @@ def _read(grid: TextGrid, markers: Markers, out: _Output, band: _Band, groups: N
             else:
                 _take_short_numbers(cells, markers.numbers, band)
             for cell in range(cells):
+                # Without branches: `MISSING` is 0, and `_UNREAD` has the bits of all the other kinds.
                 size, is_near_end = sizes[cell], starts[cell] > len(grid.data) - 8
                 kinds[cell] = np.uint8(size > 0) * (kinds[cell] | np.uint8(is_near_end) * np.uint8(_UNREAD))
                 numbers[cell] = numbers[cell] if size > 0 else math.nan
             for eight in range(0, cells, 8):
-                found = word_at(kinds, eight)
+                found = word_at(kinds, eight)  # Of the kinds, only `_UNREAD` has both low bits set.
                 for cell in range(eight, min(eight + 8, cells)) if found & found >> u64(1) & u64(_ONES) else range(0):
                     if kinds[cell] == _UNREAD:
                         start, stop = starts[cell], starts[cell] + sizes[cell]

@@ -86,7 +86,7 @@ def flatten(records: Records) -> JsonCells:
     while True:
         cells = JsonCells(text, table, offsets, NameTree.with_room(room), np.zeros(records.rows, np.uint8), is_ascii)
         cells.verdicts[garbled] = MALFORMED
-        if _flatten(*records, stack, *cells[:3], *cells.names, *Template.empty(), cells.verdicts):
+        if _flatten(*records, stack, text, table, offsets, *cells.names, *Template.empty(), cells.verdicts):
             return cells._replace(table=table[: offsets[-1]])
         text, room = padded(records.data), 16 * room
 
