@@ -31,9 +31,9 @@ from streamreg_connectors.formats.json_template import (
     NAME,
     START,
     STOP,
-    Template,
     follow_template,
     take_template,
+    template_room,
 )
 from streamreg_connectors.formats.json_tokens import (
     INVALID,
@@ -62,6 +62,8 @@ _QUOTE, _COMMA, _COLON, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST, _BACKSLASH = b'"
 _BOM = u64(int.from_bytes(b"\xef\xbb\xbf", "little"))
 _IN_OBJECT = -1
 _MAX_PAUSE = 256
+_FEWEST_FOR_TEMPLATE = 256
+"""A job whose batches are smaller need not wait for that code to compile."""
 
 
 class JsonCells(NamedTuple):
@@ -83,10 +85,11 @@ def flatten(records: Records) -> JsonCells:
     table, offsets = np.empty((counts.commas + records.rows + 1, 4), np.int32), np.empty(records.rows + 1, np.int32)
     stack, garbled, room = np.empty((MAX_DEPTH, 2), np.int64), not_utf8(records) if counts.not_ascii else [], 1 << 10
     is_ascii = not (counts.not_ascii or counts.backslashes)
+    template = *template_room(), table.ravel()
     while True:
         cells = JsonCells(text, table, offsets, NameTree.with_room(room), np.zeros(records.rows, np.uint8), is_ascii)
         cells.verdicts[garbled] = MALFORMED
-        if _flatten(*records, stack, text, table, offsets, *cells.names, *Template.empty(), cells.verdicts):
+        if _flatten(*records, stack, text, table, offsets, *cells.names, *template, cells.verdicts):
             return cells._replace(table=table[: offsets[-1]])
         text, room = padded(records.data), 16 * room
 
@@ -200,16 +203,18 @@ def _flatten(
     slots: Ints,
     pieces: NDArray[np.int64],
     commas: Ints,
+    flat_table: Ints,
     verdicts: NDArray[np.uint8],
 ) -> bool:
     """False if the names do not fit. `text` is a copy of `source` to work in."""
-    names, template = NameTree(known, slots), Template(pieces, commas)
+    names = NameTree(known, slots)
     offsets[0] = _put(table, NO_CELL, ROOT, 0, 0)
-    model = count = misses = paused_until = 0  # The template's first cell, and how many it has.
+    model = count = misses = 0  # The template's first cell, and how many it has.
+    paused_until = 0 if len(verdicts) >= _FEWEST_FOR_TEMPLATE else len(verdicts)
     for row in range(len(verdicts)):
         start, end, first = bounds[row], bounds[row + 1] - 1, i64(offsets[row])
         text[end], tries = 0, row >= paused_until and verdicts[row] == FINE
-        if tries and count and follow_template(template, text, start, end, table, model, first, count):
+        if tries and count and follow_template(pieces, commas, text, start, end, flat_table, model, first, count):
             cell, misses = first + count, 0
         else:
             verdict, cell = MALFORMED, first
@@ -229,7 +234,7 @@ def _flatten(
                 paused_until = row + min(misses * misses // 8, _MAX_PAUSE)
                 if verdicts[row] == FINE and cell > first and find(source, _BACKSLASH, start, end) == end:
                     model = first
-                    count = (cell - first) * take_template(template, text, start, end, table, first, cell - first)
+                    count = (cell - first) * take_template(pieces, text, start, end, flat_table, first, cell - first)
         offsets[row + 1] = cell
         for own in range(u64(first), u64(cell)):
             if table[own, MEMBERS] >= 0:

@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import itertools
 import json
 import math
 import random
@@ -162,6 +163,19 @@ def test_an_event_that_is_nearly_like_those_before_it_reads_as_it_does_alone(usu
     apart = rows_of(decode([event for own in changed for event in ('{"w":1}', '{"w":1}', '{"w":1}', own)]))
     assert together[3::4] == apart[3::4]
     assert together[2::4] == rows_of(decode([usual])) * len(changed)
+
+
+def test_numbers_among_like_events_are_judged_as_pythons_parser_judges_them():
+    spellings = ["".join(own) for size in range(6) for own in itertools.product("-.01e", repeat=size)]
+    spellings += ["1" * size + end for size in range(13, 20) for end in ("", ".", ".5", "x", ".5.5")]
+    rows = rows_of(decode([f'{{"id":{own},"b":2}}' for spelled in spellings for own in ("1", "1", spelled)]))
+    for spelled, row in zip(spellings, rows[2::3], strict=True):
+        try:
+            json.loads(spelled)
+        except ValueError:
+            assert row == "invalid_json", spelled
+        else:
+            assert row == {"id": spelled, "b": 2}
 
 
 def test_the_limit_on_values():
