@@ -89,7 +89,8 @@ def flatten(records: Records) -> JsonCells:
     while True:
         cells = JsonCells(text, table, offsets, NameTree.with_room(room), np.zeros(records.rows, np.uint8), is_ascii)
         cells.verdicts[garbled] = MALFORMED
-        if _flatten(*records, stack, text, table, offsets, *cells.names, *template, cells.verdicts):
+        arrays = *records, stack, text, table, offsets, *cells.names, *template, cells.verdicts
+        if _flatten(*arrays):
             return cells._replace(table=table[: offsets[-1]])
         text, room = padded(records.data), 16 * room
 
