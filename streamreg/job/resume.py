@@ -25,7 +25,7 @@ from streamreg.learners.per_key.settings import KeySettings
 from streamreg.learners.settings import ModelSettings
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.model import MAIN, Model
-from streamreg.models.transfer import start_from
+from streamreg.models.transfer import lacks_trees_of, start_from
 from streamreg.storage.folder import Folder, read
 from streamreg.storage.format import Tree
 from streamreg_base.errors import UsageError, quoted
@@ -144,13 +144,11 @@ def repeat_filter(settings: UniqueSettings, model: Model) -> "RepeatFilter | Non
 def _way_on(model: Model, tree: Tree, folder: Folder) -> str:
     """What to advise for options that cannot be resumed with. It tries the weights on `model`, which is then spoilt."""
     try:
-        start_from(model, Model.from_state(tree["model"]))
+        start_from(model, source := Model.from_state(tree["model"]))
     except UsageError:
         return "learn anew in another --checkpoint, as its weights do not fit these options"
-    return (
-        f"carry its weights to a new --checkpoint with --init-from {folder.path}, "
-        "and its positions with --keep-positions"
-    )
+    what = "its weights, though not its trees," if lacks_trees_of(model, source) else "its weights"
+    return f"carry {what} to a new --checkpoint with --init-from {folder.path}, and its positions with --keep-positions"
 
 
 def _beginning(options: Options) -> dict[str, Any]:
@@ -180,6 +178,8 @@ def _start_from_other(trainer: Trainer, progress: Progress, settings: Checkpoint
     columns, slots = start_from(trainer.model, source)
     trainer.start(None)
     log.info("Starting from the weights in %s.", settings.init_from)
+    if lacks_trees_of(trainer.model, source):
+        log.warning("--init-from takes that model's trees only with --trees and the same loss, columns and classes.")
     if settings.keep_positions:
         progress.positions = tree.get("progress", {}).get("positions", {})
         if trainer.unique and _is_same_unique(trainer, tree):
@@ -265,6 +265,8 @@ def _changes(trainer: Trainer, tree: Tree) -> list[str]:
 
 def _differences(old: object, new: object, whose: str = "") -> list[str]:
     def show(value: object) -> str:
+        if isinstance(value, bool):
+            return "on" if value else "off"
         return "unset" if value in (None, ()) else quoted(",".join(value) if isinstance(value, tuple) else str(value))
 
     values = (

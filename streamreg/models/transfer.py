@@ -1,6 +1,5 @@
 """Starts a model from another's weights, matched by name, whatever the options of each."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +10,6 @@ from streamreg.learners.per_key.warm_start import Renumbering, start_keys_from
 from streamreg.models.model import Model
 from streamreg_base.errors import UsageError
 from streamreg_base.rows import Integers
-
-log = logging.getLogger(__name__)
 
 _SHAPE_TREES = ("link", "loss_name", "loss_parameter", "balance")
 
@@ -50,6 +47,12 @@ def start_from(model: Model, source: Model) -> tuple[Integers, Integers]:
     return columns, slots
 
 
+def lacks_trees_of(model: Model, source: Model) -> bool:
+    """Whether `start_from` has left the source's trees behind."""
+    grown = source.serving in source.trees and source.trees[source.serving].booster.forest is not None
+    return grown and all(own.booster.forest is None for own in model.trees.values())
+
+
 def _take_trees(model: Model, source: Model, columns: Integers, classes: Sequence[int]) -> None:
     """Trees and their sample hold columns and classes by number, so those must be the same."""
     old, count = source.learner.settings, len(source.encoder.columns)
@@ -62,5 +65,3 @@ def _take_trees(model: Model, source: Model, columns: Integers, classes: Sequenc
     for trees in heirs:
         trees.restore(source.trees[source.serving].state())
         trees.note_terms(len(model.encoder.vocabulary))
-    if not heirs:
-        log.warning("--init-from takes that model's trees only with --trees and the same loss, columns and classes.")

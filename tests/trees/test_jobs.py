@@ -14,7 +14,7 @@ from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError
 from tests.commands import read_lines
 from tests.streams import learned, run, write_jsonl
-from tests.trees.shapes import events, records
+from tests.trees.shapes import SHADES, events, records
 
 
 @pytest.mark.parametrize(
@@ -79,6 +79,31 @@ def test_init_from_takes_the_trees_if_the_columns_stay(tmp_path, caplog):
     assert learned(run(path, **options))["trees"] == old["trees"]
     assert learned(run(path, ignore="a", **options))["trees"]["count"] == 0
     assert "takes that model's trees only" in caplog.text
+
+
+def test_a_rule_quotes_categories_that_would_read_as_others():
+    places = {"red": "Paris, TX", "green": "Le Mans", "blue": "Le Mans"} | dict.fromkeys(SHADES[3:], "Nice (Nord)")
+    found = streamreg.run(events(1000).replace({"shade": places}), target="y", trees=True)
+    lists = re.findall(r"shade (?:not )?in \((.*)\)$", "\n".join(own["rule"] for own in found.model.rules), re.M)
+    listed = {name for own in lists for name in re.findall(r'"[^"]*"|[^, ][^,]*', own)}
+    assert listed - {"Le Mans"} and listed <= {'"Paris, TX"', "Le Mans", '"Nice (Nord)"'}
+
+
+def test_trees_are_dropped_and_added_as_the_refusal_advises(tmp_path, caplog):
+    table = records(events(900))
+    path = write_jsonl(tmp_path / "e.jsonl", table[:300])
+    run(path, trees=True, checkpoint=tmp_path / "first")
+    with pytest.raises(UsageError, match=r"--trees was on and is now off.* its weights, though not its trees, to"):
+        run(path, checkpoint=tmp_path / "first")
+    assert "--init-from" not in caplog.text
+    write_jsonl(path, table[:600])
+    run(path, checkpoint=tmp_path / "second", init_from=tmp_path / "first", keep_positions=True)
+    assert "takes that model's trees only" in caplog.text
+    with pytest.raises(UsageError, match=r"--trees was off and is now on.* its weights to"):
+        run(path, trees=True, checkpoint=tmp_path / "second")
+    write_jsonl(path, table)
+    last = run(path, trees=True, init_from=tmp_path / "second", keep_positions=True)
+    assert last.model.events == 300 and learned(last)["trees"]["count"] > 0
 
 
 def test_a_challenger_with_trees_is_promoted(tmp_path):

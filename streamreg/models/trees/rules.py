@@ -1,6 +1,8 @@
 """The strongest leaves as rules that a person can read, such as `carat > 1 and clarity in (SI2, I1)`."""
 
 import collections
+import json
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ LISTED_RULES, READ_LEAVES = 20, 300
 """Many trees have the same leaf, so the rules are summed from more leaves than are listed."""
 _NEAR_ZERO = 1e-34
 """LightGBM splits either side of 0 at 1e-35."""
+_PLAIN_CATEGORY = re.compile(r'[^\s,()"]+( [^\s,()"]+)*')
 
 
 class LeafRule(NamedTuple):
@@ -109,7 +112,12 @@ def _categories(names: list[str], codes: NDArray[np.bool_]) -> str:
     listed = [term.partition("=")[2] for term, is_in in zip(terms, codes, strict=False) if is_in != codes[MISSING]]
     if not listed:
         return f"{column} is any"
-    return f"{column} {'not in' if codes[MISSING] else 'in'} ({', '.join(listed)})"
+    return f"{column} {'not in' if codes[MISSING] else 'in'} ({', '.join(map(_category, listed))})"
+
+
+def _category(text: str) -> str:
+    """In quotes if it could be taken for several categories, or for the end of the list."""
+    return text if _PLAIN_CATEGORY.fullmatch(text) else json.dumps(text, ensure_ascii=False)
 
 
 def _range(name: str, codes: NDArray[np.bool_], edges: Floats, has_missing: bool) -> str:
