@@ -55,6 +55,13 @@ class FileEndpoint(Endpoint):
             super().check_shareable(workers)
         if Path(self.address).is_file() and workers != 1:
             log.warning("A file is read by one worker, so the others will be idle. Split it, and name the folder.")
+        elif not self.endless and (files := self._whole.file_count) < workers:
+            log.warning(
+                "A file is read by one worker, so at least %d of the %d will be idle. Use --workers %d, or more files.",
+                workers - files,
+                workers,
+                files,
+            )
 
     def refuse_empty(self) -> None:
         where = "standard input" if self.address == "-" else printable(self.address)

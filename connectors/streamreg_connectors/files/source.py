@@ -39,6 +39,11 @@ class FileSource(Source):
             return FollowScan(*common, self._location).chunks()
         return FileScan(*common, self._location, self._files).chunks()
 
+    @property
+    def file_count(self) -> int:
+        """As listed at the start."""
+        return len(self._files)
+
     def for_share(self, share: tuple[int, int]) -> "FileSource":
         """Another share of the same listing, so that files which arrive meanwhile cannot shift the shares."""
         source = copy.copy(self)
