@@ -43,7 +43,7 @@ class Finding(NamedTuple):
     """The figure on the page that shows it."""
 
 
-STARTING = Finding("waiting", "Starting", "The model is loading. A first run compiles for about 20 seconds.")
+STARTING = Finding("waiting", "Starting", "The model is loading. A first run compiles for some seconds.")
 
 
 class Checkup:
@@ -70,7 +70,7 @@ class Checkup:
             return Finding(
                 "waiting",
                 "Waiting for events",
-                "None has been read yet. A first run compiles for about 20 s when one comes.",
+                "None has been read yet. A first run compiles for some seconds when one comes.",
             )
         if not vitals.snapshot.model.has_estimate:
             held = counts.get("join", {}).get("held_events")
