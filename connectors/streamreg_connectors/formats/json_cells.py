@@ -85,11 +85,11 @@ def flatten(records: Records) -> JsonCells:
     table, offsets = np.empty((counts.commas + records.rows + 1, 4), np.int32), np.empty(records.rows + 1, np.int32)
     stack, garbled, room = np.empty((MAX_DEPTH, 2), np.int64), not_utf8(records) if counts.not_ascii else [], 1 << 10
     is_ascii = not (counts.not_ascii or counts.backslashes)
-    template = *template_room(), table.ravel()
+    pieces, commas = template_room()
     while True:
         cells = JsonCells(text, table, offsets, NameTree.with_room(room), np.zeros(records.rows, np.uint8), is_ascii)
-        cells.verdicts[garbled] = MALFORMED
-        arrays = *records, stack, text, table, offsets, *cells.names, *template, cells.verdicts
+        (known, slots), cells.verdicts[garbled] = cells.names, MALFORMED
+        arrays = *records, stack, text, table, offsets, known, slots, pieces, commas, table.ravel(), cells.verdicts
         if _flatten(*arrays):
             return cells._replace(table=table[: offsets[-1]])
         text, room = padded(records.data), 16 * room
