@@ -19,6 +19,7 @@ from streamreg.server.limits import MAX_ANSWER_BYTES, MAX_EVENTS
 from streamreg.server.unknown import ignored_fields, unknown_fields
 from streamreg_base.errors import UsageError
 from streamreg_base.rows import Integers
+from streamreg_connectors.formats.json_cells import FEWEST_FOR_TEMPLATE
 from streamreg_connectors.formats.json_events import JsonDecoder
 from streamreg_connectors.records import Records
 from streamreg_connectors.source import Batch
@@ -52,9 +53,10 @@ def rehearse(model: Model) -> None:
     """Load the compiled code that answers take. The first request would hold up all others while it did."""
     roles = model.encoder.roles
     names = [*itertools.islice(model.encoder.columns, 10), *roles.reading(1).expected, *roles.settings.features, "any"]
-    for value in (1.5, "word", "2030-01-01 12:00"):
+    events = [dict.fromkeys(names, value) for value in (1.5, "word", "2030-01-01 12:00", "$1.50")]
+    for body in (*events, events[:1] * FEWEST_FOR_TEMPLATE):
         with contextlib.suppress(HTTPException):
-            answer(model, msgspec.json.encode(dict.fromkeys(names, value)), explain=False)
+            answer(model, msgspec.json.encode(body), explain=False)
 
 
 def _answers(model: Model, texts: list[bytes], explain: bool, deviation: bool, first: int | None) -> list[Any]:

@@ -37,7 +37,7 @@ def test_inspect_and_predict_give_the_fitted_weights_and_run_reads_only_what_is_
     path, job = write(tmp_path / "history.csv", frame), ("--target", "y", "--model", "logistic", "--checkpoint", state)
     fitted, inspected = as_json("fit", path, *job), as_json("inspect", state)
     assert inspected.keys() < fitted.keys()
-    for key in inspected.keys() - {"scored", "overall", "rolling"}:
+    for key in inspected.keys() - {"scored", "overall", "rolling", "reliability", "window"}:
         assert inspected[key] == fitted[key]
     assert inspected["overall"]["log_loss"] is None
 

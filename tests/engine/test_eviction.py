@@ -154,7 +154,9 @@ def test_a_batch_fit_evicts_nothing(tmp_path):
     assert {f"ad=a{ad}" for ad in range(30)} | {"user=u0"} <= fitted.model.weights.keys()
 
 
-def test_ctrl_c_waits_for_the_end_of_a_sweep(monkeypatch):
+def test_ctrl_c_waits_for_the_end_of_a_sweep(monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts by ignoring it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     evict, events = Vocabulary.evict, ads(1)
     labels = [event.pop("y") for event in events]
 

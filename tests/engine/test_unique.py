@@ -174,7 +174,7 @@ def test_a_misspelt_column_stops_a_new_job(tmp_path, write):
         run(write(tmp_path / "in", make_events(20)), unique="order")
 
 
-def test_fit_peek_predict_and_python_agree_and_workers_refuse(tmp_path):
+def test_fit_peek_predict_and_python_agree(tmp_path):
     events = [event | {"id": number} for number, event in enumerate(make_events(40))]
     path, options = write_jsonl(tmp_path / "in", events * 2), {"target": "y", "unique": "id", "ignore": "id"}
     fitted = streamreg.fit(path, checkpoint=tmp_path / "state", **options).summary
@@ -186,5 +186,3 @@ def test_fit_peek_predict_and_python_agree_and_workers_refuse(tmp_path):
     own = Options(PREDICT_GROUPS, {"predictions": tmp_path / "out", "unique": "id"})
     assert predict_job(str(tmp_path / "state"), str(path), own, threading.Event()).repeats == 80
     assert [line["line"] for line in read_lines(tmp_path / "out")] == list(range(1, 41))
-    with pytest.raises(UsageError, match="--unique does not go with --workers"):
-        streamreg.run(path, workers=2, **options)

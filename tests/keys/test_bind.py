@@ -9,6 +9,7 @@ from streamreg.features.read.columns import Identifiers, read_names
 from streamreg.features.settings import FeatureSettings
 from streamreg.learners.per_key.settings import KeySettings
 from streamreg.learners.settings import ModelSettings
+from streamreg.models.binding import bind
 from streamreg.models.keys.directory import tags_of
 from streamreg.models.keys.models import KeyedBatch
 from streamreg.models.model import Model
@@ -52,7 +53,7 @@ def test_bound_calls_learn_and_predict_as_batches_do(model, bounds, challenger):
     row, y, weight = Rows(np.empty((1, 3)), np.arange(2), np.zeros(4, np.int32), np.ones(4)), np.empty(1), np.empty(1)
     name = Identifiers(np.zeros(1, np.uint64), Texts(np.zeros(64, np.uint8), np.zeros(2, np.int32)))
     found = np.empty((1, single.learner.outputs))
-    learn, predict = (single.bind(row, own, weight, None, name, found) for own in (y, np.full(1, math.nan)))
+    learn, predict = (bind(single, row, own, weight, None, name, found) for own in (y, np.full(1, math.nan)))
     for i, text in enumerate(spelled):
         single.reserve(Shape(3, int(slots[i]) + 1, len(labels)))
         row.numbers[0], row.slots[0], y[0], weight[0] = rows.numbers[i], slots[i], targets[i], weights[i]

@@ -230,10 +230,13 @@ def test_the_releases_checkpoints_have_calibration_where_they_stored_enough():
     assert accuracy == pytest.approx(softmax.summary()["rolling"]["accuracy"])
 
 
-def test_the_skill_goes_by_the_log_loss_also_while_a_class_is_unknown(tmp_path):
+def test_the_skill_leaves_out_the_events_before_the_second_class(tmp_path):
     events = [{"a": n % 3, "old": 0.2, "y": int(n % 5 == 4)} for n in range(50)]
-    found = run(write_jsonl(tmp_path / "in.jsonl", events), model="logistic", baseline="old").summary()["overall"]
-    assert found["baseline_column_skill"] == pytest.approx(1 - found["log_loss"] / found["baseline_column_log_loss"])
+    path, out = write_jsonl(tmp_path / "in.jsonl", events), tmp_path / "out"
+    found = run(path, model="logistic", baseline="old", predictions=out).summary()["overall"]
+    y, said = [event["y"] for event in events[5:]], [line["probabilities"]["1"] for line in read_lines(out)[5:]]
+    skill = 1 - metrics.log_loss(y, said) / metrics.log_loss(y, [0.2] * len(y))
+    assert found["baseline_column_skill"] == pytest.approx(skill)
 
 
 def test_the_worst_keys_are_ranked_against_their_own_baselines(tmp_path):

@@ -62,7 +62,7 @@ _QUOTE, _COMMA, _COLON, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST, _BACKSLASH = b'"
 _BOM = u64(int.from_bytes(b"\xef\xbb\xbf", "little"))
 _IN_OBJECT = -1
 _MAX_PAUSE = 256
-_FEWEST_FOR_TEMPLATE = 256
+FEWEST_FOR_TEMPLATE = 256
 """A job whose batches are smaller need not wait for that code to compile."""
 
 
@@ -211,7 +211,7 @@ def _flatten(
     names = NameTree(known, slots)
     offsets[0] = _put(table, NO_CELL, ROOT, 0, 0)
     model = count = misses = 0  # The template's first cell, and how many it has.
-    paused_until = 0 if len(verdicts) >= _FEWEST_FOR_TEMPLATE else len(verdicts)
+    paused_until = 0 if len(verdicts) >= FEWEST_FOR_TEMPLATE else len(verdicts)
     for row in range(len(verdicts)):
         start, end, first = bounds[row], bounds[row + 1] - 1, i64(offsets[row])
         text[end], tries = 0, row >= paused_until and verdicts[row] == FINE
