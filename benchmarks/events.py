@@ -38,7 +38,10 @@ class Stream(NamedTuple):
     """Columns `a`, `b` and so on of a click stream's ids. The first has 7 values and the last 300,000."""
 
     def file(self, folder: Path, format: str) -> Path:
-        """Written if it is not there yet. The formats: csv, csv.gz, csv.zst, jsonl, parquet, libsvm, vw, vw.json."""
+        """Written if it is not there yet. The formats:
+
+        csv, csv.gz, csv.zst, jsonl, parquet, arff, libsvm, vw and vw.json.
+        """
         path = folder / f"{'-'.join(map(str, self))}.{format}"
         if not path.exists():
             partial = folder / f"partial.{format}"
@@ -124,6 +127,10 @@ def _write(stream: Stream, path: Path, format: str) -> None:
             if format.startswith("csv"):
                 codec = {"csv": "uncompressed", "csv.gz": "gzip", "csv.zst": "zstd"}[format]
                 block.write_csv(file, include_header=not number, compression=codec, check_extension=False)
+            elif format == "arff":
+                attributes = "".join(f"@attribute {name} numeric\n" for name in block.columns)
+                file.write(f"@relation events\n{attributes}@data\n".encode() * (not number))
+                file.write(block.write_csv(include_header=False).encode())
             elif stream.loose and format in ("jsonl", "vw.json"):
                 lines = _loose_lines(block, "y" if format == "jsonl" else "_label", number)
                 lines.write_csv(file, include_header=False, quote_style="never")
