@@ -143,7 +143,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--workers", type=int, default=max(os.cpu_count() or 2, 2), help="default: one per core")
-    parser.add_argument("--copies", type=int, default=16, help=f"of a file of {ROWS:,} events, for each worker")
+    parser.add_argument("--copies", type=int, default=40, help=f"of a file of {ROWS:,} events, for each worker")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     columns = {}

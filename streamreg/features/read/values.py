@@ -1,6 +1,5 @@
 """Reads a batch's features, from columns and from maps of many columns alike."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -103,7 +102,7 @@ class Values:
 
     def _grid(self, group: Group) -> TextGrid:
         columns = self._columns
-        if isinstance(columns, GridColumns):
+        if isinstance(columns, GridColumns) and columns.has_in_grid(group.places):
             if columns.is_ascii or not may_be_decomposed(columns.grid.data, 0, len(columns.grid.data)):
                 return columns.grid.select(group.places)
             text = compose_cells(columns.end_to_end(group.places))
@@ -145,7 +144,8 @@ class Values:
             numbers = np.array([as_numbers(column, self._missing) for column in columns])
         both = np.empty((self._rows, len(self.names) + len(columns)))
         both[:, : len(self.names)], both[:, len(self.names) :] = self.numbers, numbers.T
-        self.names, self.numbers, self.largest = self.names + group.names, both, math.inf
+        self.names, self.numbers = self.names + group.names, both
+        self.largest = float(np.fmax.reduce(np.abs(numbers), axis=None, initial=self.largest))
 
     def _read_sets(self, lists: pa.Array, rows: Integers, which: Integers, names: Sequence[str]) -> None:
         """List i is in the row `rows[i]` and the column `names[which[i]]`. It is passed over if `which[i]` is -1."""

@@ -19,6 +19,7 @@ from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.options import suggestion
 from streamreg_base.rows import Integers
 from streamreg_connectors.formats.cutter import no_columns
+from streamreg_connectors.formats.grid_columns import NOT_IN_GRID, GridColumns
 from streamreg_connectors.source import RECORD_PARTS, Batch, Fault, Reading
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ class Shaper:
 
     def shape(self, records: Batch, filters: bool = True) -> Shaped:
         """Unless it `filters`, the batch keeps every row, and `kept` only tells which would have stayed."""
-        rows, columns, has_header = len(records), split(records.columns), records.has_header
+        rows, has_header, (columns, in_grid) = len(records), records.has_header, self._split(records.columns)
         sound, bare = np.ones(rows, np.bool_), np.zeros(rows, np.bool_)
         sound[[fault.row for fault in records.faults]] = False
         if self._envelope:
@@ -110,7 +111,8 @@ class Shaper:
         without_event = np.flatnonzero(bare & sound & passes).tolist() if self.learning else []
         detail = f"the record has no fields at {self.shaping.prefix}unwrap {quoted(self.shaping.unwrap)}"
         faults = [*records.faults, *(Fault(row, "nothing_to_unwrap", detail) for row in without_event)]
-        batch = dataclasses.replace(records, columns=assemble(columns, rows), faults=sorted(faults))
+        whole = records.columns.within(assemble(columns, rows), in_grid) if in_grid else assemble(columns, rows)
+        batch = dataclasses.replace(records, columns=whole, faults=sorted(faults))
         failed_rows = {own.label: np.flatnonzero(mask & passes if own.name else mask) for own, mask in failures.items()}
         failed_rows = {label: own for label, own in failed_rows.items() if len(own)}
         kept = np.flatnonzero(passes)
@@ -143,6 +145,20 @@ class Shaper:
         own = set(map(fold, names))
         is_ready = made in own and own.isdisjoint(reads)
         return not is_ready and self._spare.isdisjoint((made, fold(need.column)))
+
+    def _split(self, columns: pa.RecordBatch) -> tuple[list[NamedColumn], set[str]]:
+        """Also the names that stay in their grid. Copying them out would cost more than the expressions do.
+
+        Those of them that no expression reads stand as nulls meanwhile.
+        """
+        if self._envelope or not (isinstance(columns, GridColumns) and columns.is_by_row):
+            return split(columns), set()
+        names, needed = columns.schema.names, {fold(need.column) for need in self.needs}
+        places = zip(names, columns.grid.places.tolist(), strict=True)
+        in_grid = {name for name, place in places if place != NOT_IN_GRID and fold(name) not in self._derived}
+        read = [at for at, name in enumerate(names) if name not in in_grid or fold(name) in needed]
+        found, nulls = dict(zip(read, split(columns.select(read)) if read else (), strict=True)), pa.nulls(len(columns))
+        return [found.get(at) or NamedColumn(name, nulls) for at, name in enumerate(names)], in_grid
 
     def _needs(self) -> Iterator[Need]:
         made = set()
@@ -184,10 +200,15 @@ def shaper_of(shaping: Shaping, roles: Roles, learning: bool) -> Shaper:
 def _only(batch: Batch, passes: Mask, rows: Integers) -> Batch:
     """The `rows` that pass, which include all that have faults."""
     chosen = to_arrow(passes.view(np.uint8)).cast(pa.bool_())
-    columns = [column.filter(chosen) for column in batch.columns.columns]  # One by one, whole runs are copied.
+    if isinstance(batch.columns, GridColumns):
+        columns = batch.columns.with_rows(rows)
+    elif arrays := [column.filter(chosen) for column in batch.columns.columns]:  # One by one, whole runs are copied.
+        columns = pa.RecordBatch.from_arrays(arrays, schema=batch.columns.schema)
+    else:
+        columns = no_columns(len(rows))
     return dataclasses.replace(
         batch,
-        columns=pa.RecordBatch.from_arrays(columns, schema=batch.columns.schema) if columns else no_columns(len(rows)),
+        columns=columns,
         origin={name: own if isinstance(own, str) else own.filter(chosen) for name, own in batch.origin.items()},
         raw=lambda row: batch.raw(int(rows[row])),
         faults=[fault._replace(row=int(rows.searchsorted(fault.row))) for fault in batch.faults],
