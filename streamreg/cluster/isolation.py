@@ -57,6 +57,8 @@ def isolated() -> Iterator[tuple[str, dict[str, str]]]:
             "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{dead_end.getsockname()[1]}/",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": _TOKEN,
+            # Ray would lower the workers' priority, and on a busy machine they would starve.
+            "RAY_worker_niceness": "0",
             # The user's packages and compiled kernels are still under the real HOME.
             "PYTHONUSERBASE": site.getuserbase(),
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"),  # noqa: PTH111

@@ -37,6 +37,8 @@ def test_a_local_run_stays_on_loopback_and_leaves_nothing_behind(tmp_path):
         hosts = {end.ip.removeprefix("::ffff:") for one in sockets for end in (one.laddr, one.raddr) if end}
         assert len(workers) == 2 and hosts and all(ipaddress.ip_address(host).is_loopback for host in hosts)
 
+        assert [worker.nice() for worker in workers] == [driver.nice()] * 2
+
         own = next(process for process in children if process.name() == "gcs_server").environ()
         assert own["HOME"] != outer["HOME"] and Path(own["HOME"], "ray_bootstrap_config.yaml").read_text() == "{}\n"
         assert own["RAY_USAGE_STATS_REPORT_URL"] in {
