@@ -72,7 +72,7 @@ class Bench:
         if peer.endswith("vw"):
             path = case.stream.file(self._data, "vw.json" if "--json" in options else "vw")
             command = [*(ONE_CORE if peer != "vw" else ()), *VOWPAL, *options]
-            return measure(piped(path, command) if case.piped else [*command, "-d", path]).wall
+            return measure(piped(path, [*command, "-d", "/dev/stdin"]) if case.piped else [*command, "-d", path]).wall
         if not peer:
             return 0.0
         path = case.stream.file(self._data, "csv")
