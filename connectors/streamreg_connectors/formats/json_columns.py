@@ -11,6 +11,7 @@ from streamreg_base.arrays import side_by_side, strings, to_arrow, to_lists
 from streamreg_base.compiled import compiled, u64
 from streamreg_base.errors import quoted
 from streamreg_base.grid import NULL_BOUNDS, TextGrid, read_only
+from streamreg_base.ragged import gather_runs
 from streamreg_connectors.formats.cutter import no_columns
 from streamreg_connectors.formats.grid_columns import NOT_IN_GRID, GridColumns
 from streamreg_connectors.formats.json_cells import NO_CELL, JsonCells, texts_at
@@ -121,10 +122,8 @@ def _maps(
 
 def _sets(cells: JsonCells, chosen: Ints) -> pa.Array:
     """The sets that these cells are the first members of."""
-    sizes, offsets = cells.table[chosen, MEMBERS], np.zeros(len(chosen) + 1, np.int32)
-    np.cumsum(sizes, out=offsets[1:])
-    members = np.repeat(chosen - offsets[:-1], sizes) + np.arange(offsets[-1], dtype=np.int32)
-    return to_lists(texts_at(cells, members), offsets, chosen != NO_CELL)
+    offsets, members = gather_runs(chosen, cells.table[chosen, MEMBERS])
+    return to_lists(texts_at(cells, members.astype(np.int32)), offsets.astype(np.int32), chosen != NO_CELL)
 
 
 @compiled
