@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamreg.features import roles
 from streamreg.features.read.columns import as_exact_text, distinct_keys, entries_of, holds_sets, runs_kept, runs_of
-from streamreg.features.roles import fold
 from streamreg_base.arrays import strings, to_arrow, valid_of
 from streamreg_connectors.formats.cutter import no_columns
 from streamreg_connectors.source import NESTED
 
 Mask = NDArray[np.bool_]
 
-_fold = functools.lru_cache(maxsize=4096)(fold)
+fold = functools.lru_cache(maxsize=4096)(roles.fold)
+"""Remembered, as every batch asks for each of its names several times."""
 
 
 class NamedColumn(NamedTuple):
@@ -33,8 +34,13 @@ class Cells(NamedTuple):
     singles: pa.Array | None
     sets: pa.Array | None
 
+    @classmethod
+    def of(cls, values: pa.Array) -> "Cells":
+        return cls(None, values) if holds_sets(values.type) else cls(values, None)
+
     def present(self, rows: int) -> Mask:
-        return functools.reduce(np.logical_or, (valid_of(own) for own in self if own is not None), np.zeros(rows, bool))
+        masks = [valid_of(own) for own in self if own is not None]
+        return functools.reduce(np.logical_or, masks) if masks else np.zeros(rows, np.bool_)
 
 
 def split(batch: pa.RecordBatch) -> list[NamedColumn]:
@@ -66,12 +72,12 @@ def find(columns: Sequence[NamedColumn], names: Iterable[str], has_header: bool)
     """In each row, the first of the names that it has. Without a header, each event may spell a name in its own way."""
     parts = []
     for name in names:
-        wanted, found = _fold(name), []
+        wanted, found = fold(name), []
         for own in columns:
             if not isinstance(own.values, pa.MapArray):
-                if _fold(own.name) == wanted:
+                if fold(own.name) == wanted:
                     found.append((own.name, own.values))
-            elif wanted.startswith(_fold(prefix := "" if own.is_nested or not own.name else f"{own.name}.")):
+            elif wanted.startswith(fold(prefix := "" if own.is_nested or not own.name else f"{own.name}.")):
                 found += _entries_named(own.values, prefix, wanted)
         found.sort(key=lambda pair: (pair[0] != name, pair[0]))
         parts += [values for spelling, values in found if not has_header or spelling == found[0][0]]
@@ -106,6 +112,11 @@ def any_present(columns: Iterable[NamedColumn], rows: int) -> Mask:
     return present
 
 
+def booleans(values: Mask, valid: Mask | None = None) -> pa.BooleanArray:
+    bitmaps = [own if own is None else pa.py_buffer(np.packbits(own, bitorder="little")) for own in (valid, values)]
+    return pa.Array.from_buffers(pa.bool_(), len(values), bitmaps)
+
+
 def masked(values: pa.Array, kept: Mask) -> pa.Array:
     """Null in the other rows."""
     return values if kept.all() else values.take(to_arrow(np.arange(len(values)), kept))
@@ -116,7 +127,7 @@ def _entries_named(column: pa.MapArray, prefix: str, folded: str) -> list[tuple[
     keys, which = distinct_keys(column.keys, places)
     found = []
     for number, key in enumerate(keys):
-        if _fold(prefix + key) == folded:
+        if fold(prefix + key) == folded:
             chosen = np.full(len(column), -1)
             chosen[rows[which == number]] = places[which == number]
             found.append((prefix + key, column.items.take(to_arrow(chosen, chosen >= 0))))
@@ -124,10 +135,13 @@ def _entries_named(column: pa.MapArray, prefix: str, folded: str) -> list[tuple[
 
 
 def _first_of(parts: Sequence[pa.Array]) -> Cells:
+    """In each row, the value of the first part that has one."""
+    if len(parts) < 2:
+        return Cells.of(parts[0]) if parts else Cells(None, None)
     singles, sets, taken = list[pa.Array](), list[pa.Array](), None
     for values in [own for own in parts if own.null_count < len(own)] or parts[:1]:
         (sets if holds_sets(values.type) else singles).append(values if taken is None else masked(values, ~taken))
-        if len(parts) > 1 and (taken := valid_of(values) | (False if taken is None else taken)).all():
+        if (taken := valid_of(values) | (False if taken is None else taken)).all():
             break
     if len({own.type for own in singles}) > 1 or (len(singles) > 1 and pa.types.is_dictionary(singles[0].type)):
         singles = list(map(as_exact_text, singles))

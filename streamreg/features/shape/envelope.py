@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from streamreg.features.roles import ENVELOPE, fold
-from streamreg.features.shape.columns import Mask, NamedColumn, any_present, masked, renamed
+from streamreg.features.roles import ENVELOPE
+from streamreg.features.shape.columns import Mask, NamedColumn, any_present, fold, masked, renamed
 from streamreg_connectors.source import RECORD_PARTS, Reading
 
 

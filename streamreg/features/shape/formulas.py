@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from streamreg.features.read.columns import holds_sets
 from streamreg.features.roles import Roles, fold
 from streamreg.features.shape import sql
 from streamreg.features.shape.columns import Cells, Mask
@@ -59,15 +58,15 @@ def evaluate(
                 values, failed = to_arrow(numbers, known & ~wild), failed | wild
         for own in formula.expression.inputs if values.null_count else ():
             failed |= unreadable[own.alias] & ~valid_of(values)
-        yield formula, Cells(None, values) if holds_sets(values.type) else Cells(values, None), failed
+        yield formula, Cells.of(values), failed
 
 
 def _inputs(
     formulas: Sequence[Formula], cells: Mapping[str, Cells], rows: int, roles: Roles
 ) -> tuple[pa.RecordBatch, dict[str, Mask]]:
-    # A constant has no inputs, and yet needs the number of rows.
-    arrays, unreadable = {"rows": to_arrow(np.zeros(rows, np.int8))}, {}
+    arrays, unreadable = {}, {}
     for own in dict.fromkeys(own for formula in formulas for own in formula.expression.inputs):
         holds_names = roles.holds_names(own.column)
         arrays[own.alias], unreadable[own.alias] = read_input(cells[own.column], own.read_as, rows, roles, holds_names)
+    arrays = arrays or {"rows": to_arrow(np.zeros(rows, np.int8))}  # A constant needs the number of rows too.
     return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays)), unreadable

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from streamreg.features.read.columns import as_exact_text, as_numbers, as_text, holds_numbers
 from streamreg.features.read.events import read_times
 from streamreg.features.roles import Roles
-from streamreg.features.shape.columns import Cells, Mask, masked
+from streamreg.features.shape.columns import Cells, Mask, booleans, masked
 from streamreg.features.shape.expression import ReadAs
 from streamreg_base.arrays import strings, texts_of, to_arrow, valid_of
 from streamreg_base.cells import MISSING, read_cells
@@ -33,13 +33,13 @@ def read_input(cells: Cells, read_as: ReadAs, rows: int, roles: Roles, holds_nam
         case ReadAs.TEXT | ReadAs.VALUE:
             return masked(_trimmed(singles), present), sets
         case ReadAs.PRESENCE:
-            return _truths(present, present | sets), np.zeros(rows, np.bool_)
+            return booleans(present, present | sets), np.zeros(rows, np.bool_)
         case ReadAs.SET:
             return _sets(cells, rows), present
         case ReadAs.NUMBER:
             values = to_arrow(numbers, numbers == numbers)
         case ReadAs.TRUTH:
-            values = _truths(numbers != 0, numbers == numbers)
+            values = booleans(numbers != 0, numbers == numbers)
         case ReadAs.TIME:
             seconds = read_times(singles, roles, [])[0]
             known = np.abs(seconds) < _LAST_SECOND
@@ -77,10 +77,6 @@ def _as_utf8(text: pa.StringArray) -> pa.StringArray:
         cells = [(cell or b"").decode(errors="replace") for cell in text.view(pa.binary()).to_pylist()]
         return masked(strings(cells), valid_of(text))
     return text
-
-
-def _truths(values: Mask, known: Mask) -> pa.BooleanArray:
-    return to_arrow(values.view(np.uint8), known).cast(pa.bool_())
 
 
 def _sets(cells: Cells, rows: int) -> pa.ListArray:

@@ -9,12 +9,23 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamreg.features.roles import ENVELOPE, Roles, fold
-from streamreg.features.shape.columns import Cells, Mask, NamedColumn, assemble, find, masked, renamed, split
+from streamreg.features.roles import ENVELOPE, Roles
+from streamreg.features.shape.columns import (
+    Cells,
+    Mask,
+    NamedColumn,
+    assemble,
+    booleans,
+    find,
+    fold,
+    masked,
+    renamed,
+    split,
+)
 from streamreg.features.shape.envelope import Envelope
 from streamreg.features.shape.report import Shaped
 from streamreg.features.shape.settings import Shaping
-from streamreg_base.arrays import to_arrow, valid_of, values_of
+from streamreg_base.arrays import valid_of, values_of
 from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.options import suggestion
 from streamreg_base.rows import Integers
@@ -199,7 +210,7 @@ def shaper_of(shaping: Shaping, roles: Roles, learning: bool) -> Shaper:
 
 def _only(batch: Batch, passes: Mask, rows: Integers) -> Batch:
     """The `rows` that pass, which include all that have faults."""
-    chosen = to_arrow(passes.view(np.uint8)).cast(pa.bool_())
+    chosen = booleans(passes)
     if isinstance(batch.columns, GridColumns):
         columns = batch.columns.with_rows(rows)
     elif arrays := [column.filter(chosen) for column in batch.columns.columns]:  # One by one, whole runs are copied.

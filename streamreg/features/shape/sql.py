@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import valid_of
+from streamreg.features.shape.columns import masked
+from streamreg_base.arrays import strings, to_arrow, valid_of
 from streamreg_base.errors import UsageError
 
 Node = dict[str, Any]
@@ -31,11 +32,11 @@ _ALLOWED |= {"OPERATOR", "TYPE"}
 _NOT_OF_THE_EVENT = re.compile(r"current_.*|localtime(stamp)?|ago|pg_.*|get(env|variable)|json_(de)?serialize_.*")
 _CLOCK_KEYWORDS = re.compile(r"current_(date|time|timestamp)|localtime(stamp)?")
 _MAX_QUERIES = 64
-_threads = threading.local()
+_FEW_ROWS = 256
 
 
 class _InputSlot:
-    """The table that a bound query reads, which holds another batch each time."""
+    """The table that a query reads, which holds another batch each time."""
 
     def __init__(self, schema: pa.Schema) -> None:
         self._schema, self.batches = schema, list[pa.RecordBatch]()
@@ -47,6 +48,48 @@ class _InputSlot:
         return pa.Table.from_batches(self.batches, self._schema).__arrow_c_stream__()
 
 
+class _Query:
+    """Expressions over inputs of one schema, for one thread.
+
+    DuckDB plans a relation anew at each run, which is most of a small batch's cost. A prepared statement is planned
+    once, but gives numpy arrays rather than Arrow, with an object for each text. So only small batches use it.
+    """
+
+    def __init__(self, expressions: list[str], schema: pa.Schema) -> None:
+        self._slot = _InputSlot(schema)
+        self._columns = ", ".join(f"{expression} AS v{at}" for at, expression in enumerate(expressions))
+        self._relation = _thread.connection.from_arrow(self._slot).project(self._columns)
+        self._is_flat = all(kind.id not in ("list", "struct", "null") for kind in self._relation.types)
+
+    def run(self, inputs: pa.RecordBatch) -> list[pa.Array]:
+        self._slot.batches = [inputs]
+        try:
+            if self._is_flat and 0 < len(inputs) <= _FEW_ROWS:
+                connection, statement = self._prepared
+                return list(map(_from_numpy, connection.execute(statement).fetchnumpy().values()))
+            table = self._relation.to_arrow_table()
+        finally:
+            self._slot.batches = []
+        chunks = (column.chunks or [pa.nulls(0, column.type)] for column in table.columns)
+        return [own[0] if len(own) == 1 else pa.concat_arrays(own) for own in chunks]
+
+    @functools.cached_property
+    def _prepared(self) -> tuple[duckdb.DuckDBPyConnection, duckdb.Statement]:
+        """On a connection of its own, so that its names need not be unique and are freed with it."""
+        connection = _new_connection().register("inputs", self._slot)
+        connection.execute(f"PREPARE query AS SELECT {self._columns} FROM inputs")
+        return connection, connection.extract_statements("EXECUTE query")[0]
+
+
+def _from_numpy(column: Any) -> pa.Array:
+    """Numbers or text. DuckDB gives a masked array if any is NULL."""
+    values, valid = (column, None) if type(column) is np.ndarray else (column.data, ~np.ma.getmaskarray(column))
+    if values.dtype != object:
+        return to_arrow(values, valid)
+    texts = strings([text or "" for text in column.tolist()])
+    return texts if valid is None else masked(texts, valid)
+
+
 @functools.cache
 def _database() -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(config=_SETTINGS)
@@ -54,18 +97,24 @@ def _database() -> duckdb.DuckDBPyConnection:
     return database
 
 
-def _connection() -> duckdb.DuckDBPyConnection:
-    if not hasattr(_threads, "connection"):
-        _threads.connection, _threads.queries = _database().cursor(), {}
-        _threads.connection.execute("PRAGMA disable_optimizer")  # It takes longer than it saves on one batch.
-    return _threads.connection  # type: ignore[no-any-return]
+def _new_connection() -> duckdb.DuckDBPyConnection:
+    return _database().cursor().execute("PRAGMA disable_optimizer")  # It takes longer than it saves on one batch.
+
+
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.connection = _new_connection()
+        self.queries: dict[tuple[str, ...], _Query] = {}
+
+
+_thread = _ThisThread()
 
 
 def _call(function: str, text: str) -> str:
     """The text goes as a literal, as a parameter would make DuckDB import pandas."""
     literal = text.replace("'", "''")
     try:
-        return str(_connection().execute(f"SELECT {function}('{literal}')").fetchall()[0][0])
+        return str(_thread.connection.execute(f"SELECT {function}('{literal}')").fetchall()[0][0])
     except duckdb.Error as error:
         raise _refusal(error) from None
 
@@ -139,7 +188,7 @@ def type_of(expression: str, inputs: dict[str, str]) -> str:
     columns = ", ".join(["1", *(f"NULL::{kind} AS {name}" for name, kind in inputs.items())])
     query = f"SELECT {expression} FROM (SELECT {columns}) WHERE TRY({expression}) IS NULL"
     try:
-        return str(_connection().sql(query).types[0])
+        return str(_thread.connection.sql(query).types[0])
     except duckdb.Error as error:
         raise _refusal(error) from None
 
@@ -183,17 +232,9 @@ def _tried(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
 
 
 def _select(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
-    connection, key = _connection(), (*expressions, *inputs.schema.names)
-    if key not in _threads.queries:  # Binding a query costs as much as running it.
-        if len(_threads.queries) >= _MAX_QUERIES:
-            _threads.queries.clear()
-        slot = _InputSlot(inputs.schema)
-        _threads.queries[key] = slot, connection.from_arrow(slot).project(", ".join(expressions))
-    slot, query = _threads.queries[key]
-    slot.batches = [inputs]
-    try:
-        table = query.to_arrow_table()
-    finally:
-        slot.batches = []
-    chunks = (column.chunks or [pa.nulls(0, column.type)] for column in table.columns)
-    return [own[0] if len(own) == 1 else pa.concat_arrays(own) for own in chunks]
+    queries, key = _thread.queries, (*expressions, *inputs.schema.names)
+    if key not in queries:
+        if len(queries) >= _MAX_QUERIES:
+            queries.clear()
+        queries[key] = _Query(expressions, inputs.schema)
+    return queries[key].run(inputs)

@@ -177,3 +177,10 @@ def test_the_library_is_loaded_only_for_an_expression(tmp_path):
     script = "import sys, streamreg\n" + run.format("") + "\n" + run.format(", where='x > 0'")
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == "\nduckdb\n"
+
+
+@pytest.mark.parametrize("expression", ["-x", "x > 1", "x // 1", "x || '\u00e9'", "nullif(x, '2')", "NULL", "'a'"])
+def test_a_small_batch_and_a_large_one_give_the_same_values(expression):
+    events = [{"x": value} for value in (0, 2, None, "word", LONG)]
+    few, many = derived(expression, events)[0], derived(expression, events * 100)[0]
+    assert repr(few * 100) == repr(many)
