@@ -2,10 +2,11 @@
 
 import bisect
 import contextlib
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -13,6 +14,8 @@ from starlette.exceptions import HTTPException
 
 from streamreg.engine.lines import prediction_records
 from streamreg.engine.scoring import extras_of, predict_events, unknown_keys
+from streamreg.features.encode.encoder import Encoder
+from streamreg.features.roles import Roles
 from streamreg.models.model import Model
 from streamreg.server.admission import check_time
 from streamreg.server.limits import MAX_ANSWER_BYTES, MAX_EVENTS
@@ -24,10 +27,17 @@ from streamreg_connectors.formats.json_events import JsonDecoder
 from streamreg_connectors.records import Records
 from streamreg_connectors.source import Batch
 
+if TYPE_CHECKING:
+    from streamreg.features.shape.shaper import Shaper
+
 _PIECE_BYTES, _PIECE_NUMBERS = 256 << 10, 1 << 19
 """A list is answered in pieces, as an event takes far more memory decoded than spelled."""
 _MAX_CONTRIBUTIONS = MAX_ANSWER_BYTES // 16
 """More could hardly fit in an answer, so they are not worked out."""
+
+_Decoding = tuple[JsonDecoder, "Shaper | None"]
+_decodings: dict[tuple[Roles, frozenset[str]], _Decoding] = {}
+"""The latest one, by the options and the columns that were declared categorical."""
 
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -62,8 +72,8 @@ def rehearse(model: Model) -> None:
 def _answers(model: Model, texts: list[bytes], explain: bool, deviation: bool, first: int | None) -> list[Any]:
     """`first` is the index of the first event in its list, if it came in one."""
     records, encoder = Records.of(texts), model.encoder
-    reading, shaper = encoder.call_reading(MAX_EVENTS), encoder.shaper(learning=False)
-    columns, faults, _ = JsonDecoder(shaper.added_to(reading) if shaper else reading)(records)
+    decode, shaper = _decoding(encoder)
+    columns, faults, _ = decode(records)
     batch = Batch(columns, {}, records.raw, faults)
     shaped = shaper.shape(batch, filters=False) if shaper else None
     events = encoder.read_unlabelled(shaped.batch if shaped else batch)
@@ -94,7 +104,7 @@ def _answers(model: Model, texts: list[bytes], explain: bool, deviation: bool, f
             add(row, **{field: own})
 
     if shaped:
-        for row in np.setdiff1d(np.arange(len(batch)), shaped.kept).tolist():
+        for row in set(range(len(batch))).difference(shaped.kept.tolist()):
             add(row, filtered=True)
         add_names("failed", shaped.failed)
     if encoder.history:
@@ -106,6 +116,16 @@ def _answers(model: Model, texts: list[bytes], explain: bool, deviation: bool, f
     for row in events.featureless(encoded.index).nonzero()[0].tolist():
         add(row, no_features=True, unknown_fields=ignored_fields(encoder.roles, texts[row]))
     return answers
+
+
+def _decoding(encoder: Encoder) -> _Decoding:
+    """Shared by a job's snapshots, so that what the decoder has learned of the names outlasts each of them."""
+    key = encoder.roles, encoder.types.categorical
+    if (found := _decodings.get(key)) is None:
+        _decodings.clear()
+        reading, shaper = dataclasses.replace(encoder.reading(MAX_EVENTS), respell=list), encoder.shaper(learning=False)
+        found = _decodings[key] = JsonDecoder(shaper.added_to(reading) if shaper else reading), shaper
+    return found
 
 
 def _check_size(size: int) -> None:

@@ -120,6 +120,8 @@ def test_a_copy_for_serving_predicts_as_the_model_did(tmp_path, model):
         array[...] = 0.0  # The copy shares nothing.
     for found, record in zip(predict(served.model, events), expected, strict=True):
         assert_same_margins(margins_of(theta, found), margins_of(theta, record))
+    for event in (own for own in events[-20:] if own["shop"]):  # One at a time, keys take turns in one learner.
+        assert predict(served.model, [event]) == predict(served.model, [event, *events[:5]])[:1]
     assert by_hand(served.description("s0"), events[0]) == pytest.approx(by_hand(theta, events[0]))
     assert served.summary() == snapshot.summary()
 

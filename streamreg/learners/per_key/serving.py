@@ -37,6 +37,7 @@ class MixedKeysLearner(PerKeyLearner):
             | {"keys": {name: own[:0] if KEY in s.fields[name].axes else own for name, own in state["keys"].items()}}
         )
         self._freshness = source.global_model.struct.freshness
+        self._spares: list[tuple[PerKeyLearner, dict[str, Floats]]] = []
         self._at_once = max(_BYTES_AT_ONCE // source.room.bytes, 1)
         self._by_key = {name: state["keys"][name][:count].copy() for name in _WHOLE}
         self._by_key |= {name: np.empty((count, *state["keys"][name].shape[1:-1], 1)) for name in _MIXED}
@@ -56,8 +57,23 @@ class MixedKeysLearner(PerKeyLearner):
             slots[known] = np.arange(np.count_nonzero(known))
             some = rows.between(first, first + len(slots))
             own = context.between(first, first + len(slots))._replace(key_slots=slots)
-            parts.append(PerKeyLearner.predict(self._with_lanes(given[known]), some, own))
+            parts.append(self._predict_with(given[known], some, own))
         return np.concatenate(parts)
+
+    def _predict_with(self, key_slots: KeySlots, rows: Rows, context: Context) -> Floats:
+        """Making a learner is a third of the work for a single event, so one for a single key is kept and refilled."""
+        if len(key_slots) != 1:
+            return PerKeyLearner.predict(self._with_lanes(key_slots) if len(key_slots) else self, rows, context)
+        try:
+            twin, fields = self._spares.pop()  # No other thread has it meanwhile.
+        except IndexError:
+            twin = self._with_lanes(key_slots)
+            fields = {name: getattr(twin.struct, name) for name in self._by_key}
+        for name, own in self._by_key.items():
+            fields[name][0] = own[key_slots[0]]
+        predictions = twin.predict(rows, context)
+        self._spares.append((twin, fields))
+        return predictions
 
     def set_age(self, events: float) -> None:
         """The keys' lanes were mixed for the age that the source had."""
