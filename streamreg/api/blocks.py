@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.api.batches import batches_of_columns, library_of, slices
+from streamreg.api.shortcut import needs_batches
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.read.events import Events
 from streamreg_base.rows import MAX_MAGNITUDE, Integers
@@ -38,7 +39,9 @@ class NumberArray(NamedTuple):
             len(table) < _MIN_ROWS
             or not plain
             or encoder.settings.missing
-            or encoder.needs_batches
+            or needs_batches(encoder)
+            or encoder.history
+            or encoder.settings.shaping
             or encoder.types.categorical
             or encoder.types.first_values
             or encoder.settings.roles.keys() - {"target"}

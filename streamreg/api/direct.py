@@ -16,10 +16,11 @@ from streamreg.api.batches import batch_of, batches_of, column_names, holds_dict
 from streamreg.api.blocks import NumberArray
 from streamreg.api.checking import checked_events, refuse_first
 from streamreg.api.columns import check_known, check_options
+from streamreg.api.deriving import shortcut_for
 from streamreg.api.interrupts import uninterrupted
 from streamreg.api.labels import Objects, as_vector, is_categorical, matched
 from streamreg.api.shaping import shape_in_place
-from streamreg.api.shortcut import Shortcut, as_number
+from streamreg.api.shortcut import as_number
 from streamreg.api.tally import CallTally
 from streamreg.engine.records import times_of
 from streamreg.engine.scoring import extras_of
@@ -49,7 +50,7 @@ class DirectModel:
         self._model, self._objects, self._shaper = model, objects, model.encoder.shaper(False)
         self._reading = self._new_reading()
         self._lock, self._tally = threading.RLock(), CallTally()
-        self.shortcut = Shortcut(model, self._lock)
+        self.shortcut = shortcut_for(model, self._lock)
         """Try it before `learn_one` and `predict_one`, which give the same result."""
         self._name_classes()
 
@@ -93,7 +94,7 @@ class DirectModel:
             model = Model(old.features, settings, others, key_settings or old.key_settings)
             model.restore(old.state())
             self.shortcut.retire()
-            self._model, self.shortcut = model, Shortcut(model, self._lock)
+            self._model, self.shortcut = model, shortcut_for(model, self._lock)
             self._reading = self._new_reading()
             self._name_classes()
 

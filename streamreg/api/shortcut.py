@@ -2,14 +2,18 @@
 
 import math
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from streamreg.api.labels import spell
 from streamreg.features.encode.classes import MAX_CLASSES
+from streamreg.features.encode.encoder import Encoder
+from streamreg.features.single.chain import NOT_RUN
 from streamreg.features.single.encoder import SingleEncoder
 from streamreg.features.single.fields import FLAG, FORMS, NUMBER
+from streamreg.learners.online import OnlineLearner
 from streamreg.models.binding import bind
 from streamreg.models.model import Model
 from streamreg_base.cells import markers_of
@@ -47,18 +51,16 @@ class Shortcut:
     def predict(self, x: Any) -> Any:
         """As `DirectModel.predict_one`, or None."""
         with self._lock:
-            single = self._single
             try:
                 if not (self._is_ready or self._prepare()):
                     return None
-                step, x = single.step, (single.spelled and single.spelled(x)) or x
-                if (status := step(single.address, id(x), _NAN)) and not single.finish(status, x, _NAN, _NAN):
+                call, spelled = self._call, self._single.spelled
+                x = (spelled and spelled(x)) or x
+                if (status := call(self._chain, x, _NAN)) and not self._finish(status, x, _NAN, _NAN):
                     return None
             except BaseException:
                 self._start_afresh()
                 raise
-            run = self._run_unlabelled
-            run()
             return self._outputs.tolist() if self._multiclass else self._outputs[0]
 
     def interval(self, x: Any) -> tuple[float, float] | None:
@@ -68,7 +70,6 @@ class Shortcut:
 
     def learn(self, x: Any, y: Any, w: Any) -> bool:
         with self._lock:
-            single = self._single
             try:
                 if not (self._is_live or self._prepare_to_learn()):
                     return False
@@ -83,14 +84,13 @@ class Shortcut:
                 weight = w if type(w) is float else as_number(w)
                 if not 0.0 <= weight <= MAX_MAGNITUDE or (self._markers and self._is_marked(target, weight)):
                     return False
-                step, x = single.step, (single.spelled and single.spelled(x)) or x
-                if (status := step(single.address, id(x), weight)) and not single.finish(status, x, weight, target):
+                call, spelled = self._call, self._single.spelled
+                self._target[0], x = target, (spelled and spelled(x)) or x
+                if (status := call(self._chain, x, weight)) and not self._finish(status, x, weight, target):
                     return False
             except BaseException:
                 self._start_afresh()
                 raise
-            self._target[0], run = target, self._run
-            run()
             if self._classifies:
                 self._class_counts[target] += 1
             return True
@@ -115,23 +115,37 @@ class Shortcut:
         """Its model has been replaced, and another thread may be waiting for the lock."""
         self._is_ready, self._is_live, self._is_retired = False, False, True
 
+    def _finish(self, status: int, x: Any, weight: float, target: float) -> bool:
+        """Do what the chain left undone. False if the event is declined."""
+        if status < NOT_RUN:
+            self._finishers[weight == weight](NOT_RUN - status)
+        elif status == NOT_RUN or self._single.finish(status, x, weight, target):
+            self._runs[weight == weight]()
+        else:
+            return False
+        return True
+
     def _start_afresh(self) -> None:
         """Ctrl-C, or an error in a value's own code, may have left the compiled step with arrays that are gone."""
         self._is_ready = self._is_live = False
         self._single.forget()
 
+    def _can_serve(self) -> bool:
+        return not needs_batches(self._model.encoder)
+
     def _prepare(self) -> bool:
-        if self._is_retired or self._model.encoder.needs_batches or (self._classifies and not self._model.labels):
+        if self._is_retired or not self._can_serve() or (self._classifies and not self._model.labels):
             return False
         self.settle()
         self._model.reserve()
         self._note_labels()
         self._single.resume()
+        self._call, self._chain = self._single.chain.call, self._single.chain.address
         self._is_ready = True
         return True
 
     def _prepare_to_learn(self) -> bool:
-        """A batch's way makes the model live once it has learned an event, knows its time, and teaches a mirror."""
+        """Only a batch can put the live θ in use, give the learner an event's time, or teach a mirror."""
         model = self._model
         self._is_live = (
             model.is_live and not (model.needs_times or model.mirror) and (self._is_ready or self._prepare())
@@ -150,11 +164,8 @@ class Shortcut:
 
     def _note_labels(self) -> None:
         if self._model.labels != self._labels:
-            self._labels, self._class_numbers, self._class_counts = (
-                self._model.labels,
-                {},
-                [0] * len(self._model.labels),
-            )
+            self._labels, self._class_numbers = self._model.labels, {}
+            self._class_counts = [0] * len(self._labels)
 
     def _bind(self) -> None:
         model, buffers = self._model, self._single.buffers
@@ -162,8 +173,21 @@ class Shortcut:
         is_certain = model.settings.task == "binary" and len(model.labels) == 1
         self._outputs: Any = [0.0] if is_certain else outputs[0].data
         keys, offsets = self._single.model_keys, buffers.offsets if len(buffers.offsets) else None
-        self._run = bind(model, buffers.rows, self._targets, buffers.weights, offsets, keys, outputs)
-        self._run_unlabelled = bind(model, buffers.rows, np.full(1, math.nan), np.ones(1), offsets, keys, outputs)
+        labels = (np.full(1, math.nan), np.ones(1)), (self._targets, buffers.weights)
+        self._runs = [bind(model, buffers.rows, *own, offsets, keys, outputs) for own in labels]
+        """The one that predicts, and the one that learns."""
+        self._finishers: dict[bool, Callable[[int], None]] = {}
+        for learning, run in zip((False, True), self._runs, strict=True):
+            if isinstance(model.learner, OnlineLearner) and (call := model.learner.loop_call(run)):
+                self._finishers[learning] = call.finish
+                self._single.chain.set_loop(learning, call.loop, call.arguments)
+            else:
+                self._single.chain.set_loop(learning, None)
+
+
+def needs_batches(encoder: Encoder) -> bool:
+    """Whether it has a stage of its own, reads features from the time, or joins several columns into a key."""
+    return len(encoder.stages) > 1 or encoder.roles.predicts_by_time or len(encoder.settings.key_roles) > 1
 
 
 def _token(label: Any) -> tuple[type, Any]:

@@ -14,12 +14,13 @@ from streamreg.learners.base import OUTPUT, PADDED_OUTPUT, POSITION, TERM
 from streamreg.learners.contract import Context, Learner, State
 from streamreg.learners.influence import CLASS, ERROR_FIELDS
 from streamreg.learners.kernel import Rule, kernel_of
-from streamreg.learners.loop import NEEDS_RESTART, NOT_RESERVED, Examples, Loop, Recipe, compile_loop
+from streamreg.learners.loop import NEEDS_RESTART, NOT_RESERVED, Examples, Loop, Recipe, compile_loop, loop_function
 from streamreg.learners.renumbering import renumber_fields
 from streamreg.learners.review import restart_statistics
 from streamreg.learners.scaling import HUGE
 from streamreg.learners.settings import ModelSettings
 from streamreg.learners.state.fields import Arrays, Axis, Struct, padded
+from streamreg_base.compiled import CompiledFunction
 from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Integers, Rows
 from streamreg_base.vector import WIDTH
@@ -62,6 +63,15 @@ class Capacity(NamedTuple):
             min(self.terms if terms <= self.terms else more_terms, most_terms),
             self.outputs if outputs <= self.outputs else max(outputs, self.outputs * 5 // 4),
         )
+
+
+class LoopCall(NamedTuple):
+    """What a bound run does, for compiled code to do in its place."""
+
+    loop: CompiledFunction
+    arguments: tuple[int, int, int, int]
+    finish: Callable[[int], None]
+    """To be given the loop's result, unless that is DONE."""
 
 
 class OnlineLearner(Learner):
@@ -173,6 +183,11 @@ class OnlineLearner(Learner):
         examples = Examples(rows, targets, weights, predictions, context, self.memo_size)
         return self.runner(compile_loop(kernel_of, self.recipe, self.make_rule), self.struct, self.new_work(), examples)
 
+    def loop_call(self, run: Callable[[], None]) -> LoopCall | None:
+        """None unless `run` is from `bind`, and is just the loop."""
+        parts = getattr(run, "loop_call", None)
+        return parts and LoopCall(loop_function(kernel_of, self.recipe, self.make_rule), *parts)
+
     def runner(self, loop: Loop, state: Struct, work: Struct, examples: Examples) -> Callable[[], None]:
         """Runs a loop to the end of the examples. Its kernel is this learner's, or one that wraps it."""
         state_address, work_address, examples_address = state.address, work.address, examples.address
@@ -196,6 +211,7 @@ class OnlineLearner(Learner):
             from streamreg.learners.uncertainty.margins import between_labels
 
             return functools.partial(between_labels, self.settings, self.struct, state, examples, run)
+        vars(run)["loop_call"] = (state_address, work_address, examples_address, 0), finish
         return run
 
     def _attend(self, reason: int) -> None:

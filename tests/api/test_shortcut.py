@@ -146,6 +146,38 @@ def test_it_equals_the_encoder(seed):
     assert quickly > 200
 
 
+DERIVING = [
+    {"lag": ["y:1", "a:2"], "rolling": ["y:3"], "poly": ["*"]},
+    {"lag": ["A:1"], "rolling": ["b:4", "a:2"], "by": "n", "missing": ["-200"]},
+    {"lag": ["a:1"], "ignore": ["note"], "cross": ["lag_1(a):colour"]},
+    {"derive": ["c=a*b", "b=ln(b)", "shade=upper(colour)", "d=c>1"], "where": "n<>2 OR a>0"},
+    {
+        "derive": ["mass=1+abs(a)", "k=n//2", "e=b", "f=n/2"],
+        "weight": "mass",
+        "categorical": ["k"],
+        "commas": "decimal",
+    },
+    {"derive": ["c=a+1", "parts=string_split(colour,'e')", "k=n"], "by": "k", "lag": ["c:1", "y:2"], "interval": 0.8},
+]
+
+
+@pytest.mark.parametrize("seed", range(len(DERIVING)))
+def test_lags_and_derived_columns_equal_the_encoder(seed):
+    kind, labels = MODELS[seed in (1, 3)]
+    quick, general, quickly = kind(**DERIVING[seed]), kind(**DERIVING[seed]), 0
+    for step, (x, y, w) in enumerate(wild_stream(seed, 300, labels)):
+        x = {str(key): value for key, value in x.items() if key not in ("user", "words")}
+        x |= {"lag_1(a)": 9.0} if step == 100 else {"A": 2.0} if step == 280 else {}
+        assert outcome(quick._direct.predict_one, x) == (expected := outcome(general._direct.predict_one, x))
+        if (found := quick._direct.shortcut.predict(x)) is not None:
+            assert found == pytest.approx(expected, rel=1e-9, abs=1e-11), repr(x)
+            quickly += 1
+        assert outcome(quick.learn_one, x, y, w) == outcome(general._direct.learn_one, x, y, w), (x, y, w)
+    assert_same_tree(state(quick), state(general))
+    assert quick.counts == general.counts
+    assert quickly > 100
+
+
 @pytest.mark.parametrize(
     "event",
     [

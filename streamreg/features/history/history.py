@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from streamreg.features.history.store import (
 from streamreg.features.read.events import Accepted, Events
 from streamreg.features.roles import Roles, fold
 from streamreg_base.errors import UsageError
+from streamreg_base.hashing import Keys
 from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Integers
 
@@ -63,7 +65,27 @@ class History:
             own = ~accepted.late if self._roles.settings.id else slice(None)
             steps = Steps.plain(accepted.rows[own], accepted.targets[own], adds=True)
         self._add_features(events, steps, swapped)
-        self._serial += int(np.count_nonzero(steps.adds))
+        self._count(int(np.count_nonzero(steps.adds)))
+
+    def bind(self, keys: Keys, inputs: Floats, targets: Floats, features: Floats) -> Callable[[bool], None]:
+        """For one event in buffers that are refilled: `learn` if given True, or else `look_up`.
+
+        All spans must be counted in events, and none may be of a class.
+        """
+        store, serials, no_times = self._stores["events"], np.empty(1), np.empty(0)
+        steps = [Steps.plain(np.zeros(1, np.int64), targets, adds) for adds in (False, True)]
+
+        def run(adds: bool) -> None:
+            features.fill(math.nan)
+            serials[0] = self._serial + adds
+            store.run(steps[adds], serials, keys, no_times, inputs, features)
+            if adds:
+                self._count(1)
+
+        return run
+
+    def _count(self, added: int) -> None:
+        self._serial += added
         for store, (place, message) in itertools.product(self._stores.values(), _WARNINGS.items()):
             if store.counts[place]:
                 self._warn_once(place, message)

@@ -18,6 +18,7 @@ from streamreg.features.read.words import character_table
 from streamreg.features.single import state as at
 from streamreg.features.single.assembly import walk_and_assemble
 from streamreg.features.single.bag import encode_bag
+from streamreg.features.single.chain import Chain
 from streamreg.features.single.fields import FORMS, KEY_TYPES, MAX_FIELDS, DeclinedError, Fields
 from streamreg.features.single.pinned import Pinned
 from streamreg.features.single.sample_buffer import SampleBuffer
@@ -46,8 +47,10 @@ class SingleEncoder:
         self._count_array = np.zeros(at.SIZE + 1, np.int64)
         self._counts: Any = self._count_array.data  # Quicker to index.
         self._kernel, self._entries = walk, _FIRST_ENTRIES
+        self.chain = Chain()
+        """It begins with the step that encodes an event into `buffers`."""
         self.spelled: Callable[[Any], dict[Any, Any] | None] | None = None
-        """Once dates or decimals have come, it gives a copy of an event that `step` can read, or None."""
+        """Once dates or decimals have come, it gives a copy of an event that the step can read, or None."""
         self._warned_at = len(encoder.vocabulary)
         self._types_revision = -1
         self._layout: tuple[object, ...] = ()
@@ -61,15 +64,19 @@ class SingleEncoder:
         """The event's value of `by`."""
         return Identifiers(self.buffers.name_keys[1:], Texts(self.buffers.data, self.buffers.name_bounds[1]))
 
+    def read(self, event: Any) -> bool:
+        """Encode an event as for a prediction. False if it is declined."""
+        return self.finish(self._step(event, math.nan), event, math.nan, math.nan)
+
     def finish(self, status: int, event: Any, weight: float, target: float) -> bool:
-        """Go on from a `step(address, id(event), weight)` that was not DONE. False if the event is declined.
+        """Go on from a step that was not DONE. False if the event is declined.
 
         Both numbers are NaN for an event that is only predicted.
         """
         copy, is_known = event, False
         if status == at.UNFAMILIAR and self._kernel is encode_bag:
             self._register_keys(event)
-            status = self.step(self.address, id(event), weight)
+            status = self._step(event, weight)
         while status > at.NEEDS_FOLLOW_UP:
             if status != at.UNFAMILIAR:
                 if not self._make_room(status):
@@ -78,7 +85,7 @@ class SingleEncoder:
                 return False
             else:
                 is_known = True
-            status = self.step(self.address, id(copy), weight)
+            status = self._step(copy, weight)
         if status and self._sample_buffer and weight == weight:
             self._sample_buffer.add(self.buffers, target)
             if self._sample_buffer.is_full:
@@ -110,6 +117,9 @@ class SingleEncoder:
         layout = len(encoder.columns), encoder.dense.open_prefixes, id(tables)
         if layout != self._layout:
             self._layout, self._tables, self._fields = layout, tables, Fields(encoder)
+            self.blank = np.full(len(encoder.columns), math.nan)
+            """The numbers of an event that holds nothing."""
+            self.blank[encoder.dense.zero_filled] = 0.0
             if self._kernel is encode_bag and encoder.columns:
                 self._kernel = walk_and_assemble
             self._make_buffers()
@@ -126,6 +136,9 @@ class SingleEncoder:
     def forget(self) -> None:
         """Have `resume` make everything anew."""
         self._layout = ()
+
+    def _step(self, event: Any, weight: float) -> int:
+        return self._entry(self._pinned.address, id(event), weight)
 
     def _register(self, event: Any) -> dict[Any, Any] | None:
         if len(self._fields) == MAX_FIELDS:
@@ -185,8 +198,6 @@ class SingleEncoder:
         arrays = self.buffers, fields.table, fields.families, encoder.health.missing, *vocabulary[:-1]
         if self._arrays and all(map(operator.is_, arrays, self._arrays)):
             return
-        blank = np.full(len(encoder.columns), math.nan)
-        blank[encoder.dense.zero_filled] = 0.0
         state = State(
             self.buffers,
             self._count_array,
@@ -200,7 +211,7 @@ class SingleEncoder:
             markers_of(encoder.settings.missing, True),
             id(is_composed),
             id(True),
-            blank,
+            self.blank,
             *encoder.dense.factor_arrays(),
             self._tables.derivations if self._tables else _NO_DERIVATIONS,
             *reader_for(encoder.settings.date_order),
@@ -210,6 +221,8 @@ class SingleEncoder:
             encoder.health.strays,
         )
         pinned = Pinned(state)
-        self.step = pinned.function(self._kernel, int64, float64)
+        step = pinned.compile(self._kernel, int64, float64)
+        self._entry: Callable[[int, int, float], int] = step.entry_point
+        self.chain.set_step(step, pinned.address)
         # The state holds the addresses of the fields' dicts, so those must live as long.
-        self._pinned, self._pinned_fields, self.address, self._arrays = pinned, fields, pinned.address, arrays
+        self._pinned, self._pinned_fields, self._arrays = pinned, fields, arrays

@@ -16,7 +16,7 @@ from streamreg.features.encode.column_types import MAX_WATCHED, FirstValues
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.encode.health import stray_column
 from streamreg.features.read.units import MAX_SPELLINGS
-from streamreg.features.roles import CATEGORICAL, PARTS, PLAIN, ROLE, SPARSE
+from streamreg.features.roles import CATEGORICAL, PARTS, PLAIN, ROLE, SPARSE, fold
 from streamreg_base.arrays import with_room
 from streamreg_base.hash_table import table_of
 from streamreg_base.hashing import Keys
@@ -217,7 +217,7 @@ class Fields:
         if name in self._numbers:
             return self._numbers[name]
         field, kind, dense = len(self), self._roles.kind(name), self._encoder.dense
-        if field == MAX_FIELDS or len(name) > 16 * _MAX_NAME or wrapper_of(name):
+        if field == MAX_FIELDS or len(name) > 16 * _MAX_NAME or wrapper_of(name) or self._concerns_history(name):
             raise DeclinedError
         column, amount = dense.places.get(name, UNKNOWN), NONE
         if column == UNKNOWN and kind in (PLAIN, SPARSE) and dense.is_sparse(name):
@@ -241,6 +241,13 @@ class Fields:
         self._names.append(name)
         self._numbers[name] = field
         return field
+
+    def _concerns_history(self, name: str) -> bool:
+        """Whether it is one of the history's features, an input that is no column, or a `y` that may be the target."""
+        if not (history := self._encoder.history):
+            return False
+        is_input = fold(name) in self._roles.lagged and name not in self._encoder.columns
+        return is_input or name in history.names or (name == "y" and self._roles.settings.target is None)
 
     def _family(self, prefix: str, holds_words: bool = True) -> int:
         expansion = self._encoder.expansion

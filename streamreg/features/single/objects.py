@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 from numpy.typing import NDArray
 
 from streamreg_base.compiled import jitable
@@ -20,6 +20,31 @@ _WORD, _BYTE = ir.IntType(64), ir.IntType(8)
 _ADDRESS, _DOUBLE, _INT, _VOID = _BYTE.as_pointer(), ir.DoubleType(), ir.IntType(32), ir.VoidType()
 _TYPE_OFFSET = object.__basicsize__ - 8
 """An object's type is the last field of its header."""
+_FLOAT_OFFSET = object.__basicsize__
+"""A float's value follows its header."""
+
+
+class PointerType(types.CPointer):  # type: ignore[misc]
+    """A pointer that Python passes as an integer."""
+
+
+class _ObjectType(types.Opaque):  # type: ignore[misc]
+    """Any object, of which compiled code gets just the address."""
+
+
+OBJECT = _ObjectType("any_object")
+register_model(PointerType)(models.PointerModel)
+register_model(_ObjectType)(models.OpaqueModel)
+
+
+@unbox(PointerType)  # type: ignore[untyped-decorator]
+def _unbox_pointer(kind: Any, address: Any, boxer: Any) -> Any:
+    return NativeValue(boxer.builder.bitcast(boxer.pyapi.long_as_voidptr(address), boxer.context.get_value_type(kind)))
+
+
+@unbox(_ObjectType)  # type: ignore[untyped-decorator]
+def _unbox_object(_: Any, value: Any, __: Any) -> Any:
+    return NativeValue(value)
 
 
 def _c_function(name: str, result: Any, *arguments: Any) -> Callable[[tuple[int, ...]], Any]:
@@ -51,6 +76,7 @@ _list_size = _c_function("PyList_Size", _WORD, _ADDRESS)
 _list_item = _c_function("PyList_GetItem", _ADDRESS, _ADDRESS, _WORD)
 _as_integer = _c_function("PyLong_AsSsize_t", _WORD, _ADDRESS)
 _as_double = _c_function("PyFloat_AsDouble", _DOUBLE, _ADDRESS)
+_integer_as_double = _c_function("PyLong_AsDouble", _DOUBLE, _ADDRESS)
 _as_utf8 = _c_function("PyUnicode_AsUTF8AndSize", _ADDRESS, _ADDRESS, _ADDRESS)
 _call = _c_function("PyObject_CallOneArg", _ADDRESS, _ADDRESS, _ADDRESS)
 _release = _c_function("Py_DecRef", _VOID, _ADDRESS)
@@ -58,11 +84,26 @@ _error = _c_function("PyErr_Occurred", _ADDRESS)
 _clear_error = _c_function("PyErr_Clear", _VOID)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _word_at(_: Any, address: Any) -> Any:
-    return types.int64(types.int64), lambda c, builder, s, args: builder.load(
-        builder.inttoptr(args[0], _WORD.as_pointer())
-    )
+def _c_type(name: str) -> Callable[[], int]:
+    """Gives the address of one of the interpreter's own types."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(context.get_c_value(builder, _BYTE, name, dllimport=True), _WORD)
+
+    return cast(Callable[[], int], intrinsic(lambda _: (types.int64(), generate)))
+
+
+def _loader(kind: Any) -> Callable[[int], Any]:
+    """Gives the value of this type at an address."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(builder.inttoptr(values[0], context.get_value_type(kind).as_pointer()))
+
+    return cast(Callable[[int], Any], intrinsic(lambda _, address: (kind(types.int64), generate)))
+
+
+_float_type, _integer_type = _c_type("PyFloat_Type"), _c_type("PyLong_Type")
+_word_at, _float_at = _loader(types.int64), _loader(types.float64)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -121,7 +162,10 @@ def holds_for(test: int, value: int, true: int) -> bool:
 @jitable
 def as_float(number: int) -> float:
     """Infinite for an integer that is too large."""
-    value = _as_double((number,))
+    if type_of(number) == _float_type():
+        return float(_float_at(number + _FLOAT_OFFSET))
+    # For an integer, the general function would first make a float object.
+    value = _integer_as_double((number,)) if type_of(number) == _integer_type() else _as_double((number,))
     if value == -1.0 and _error(()):
         _clear_error(())
         return np.inf

@@ -1,30 +1,16 @@
 """Hands many arrays to compiled code as one address, since numba unpacks each array argument anew in every call."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
-from numba import types
-from numba.extending import NativeValue, models, register_model, unbox
 
+from streamreg.features.single.objects import PointerType
 from streamreg.features.single.state import State
 from streamreg_base.compiled import compiled
 
-_FUNCTIONS: dict[object, Callable[..., int]] = {}
+_RESULTS: dict[object, Any] = {}
 """numba takes milliseconds to find one, and a state is pinned anew whenever one of its arrays grows."""
-
-
-class _PinnedType(types.CPointer):  # type: ignore[misc]
-    """A pointer that Python passes as an integer."""
-
-
-register_model(_PinnedType)(models.PointerModel)
-
-
-@unbox(_PinnedType)  # type: ignore[untyped-decorator]
-def _unbox(kind: Any, address: Any, boxer: Any) -> Any:
-    return NativeValue(boxer.builder.bitcast(boxer.pyapi.long_as_voidptr(address), boxer.context.get_value_type(kind)))
 
 
 class Pinned:
@@ -35,19 +21,18 @@ class Pinned:
         self._room = np.empty(_words(value), np.int64)
         self.address: int = self._room.ctypes.data
         """Good while this object lives."""
-        self.function(_store, None)(self.address, value)
+        self.compile(_store, None).entry_point(self.address, value)
 
-    def function(self, dispatcher: Any, *others: Any) -> Callable[..., int]:
-        """To be called with `address`, which it sees as a pointer to the tuple, and then arguments of these types.
+    def compile(self, function: Any, *others: Any) -> Any:
+        """numba's result, for `address` as a pointer to the tuple and then arguments of these types.
 
         None stands for the tuple's own type.
         """
-        if (key := (dispatcher, others, self._layout)) not in _FUNCTIONS:
+        if (key := (function, others, self._layout)) not in _RESULTS:
             own = numba.typeof(self._value)
-            _FUNCTIONS[key] = dispatcher.compile(
-                (_PinnedType(own), *(own if kind is None else kind for kind in others))
-            )
-        return _FUNCTIONS[key]
+            function.compile(signature := (PointerType(own), *(own if kind is None else kind for kind in others)))
+            _RESULTS[key] = function.overloads[signature]
+        return _RESULTS[key]
 
 
 def _layout(value: Any) -> object:
