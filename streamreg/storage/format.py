@@ -12,7 +12,6 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from streamreg.storage.migrations import migrate
 from streamreg_base.errors import UsageError
 
 VERSION = 2
@@ -65,7 +64,10 @@ def load(path: Path) -> Tree:
             f"{path} has checkpoint format {content['version']}, and this streamreg reads up to {VERSION}; upgrade it"
         )
     state: Tree = content["state"]
-    migrate(state, content["version"])
+    if content["version"] < VERSION:
+        from streamreg.storage.migrations import migrate
+
+        migrate(state, content["version"])
     return state
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import streamreg
-from streamreg.storage.migrations.key_columns import list_key_columns
+from streamreg.storage.migrations.defaults import list_key_columns
 from streamreg_base.errors import UsageError
 from tests.features.encoding import as_json, make
 from tests.streams import learned, run, write_csv

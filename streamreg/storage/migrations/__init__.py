@@ -7,18 +7,13 @@ changes to the code cannot alter what an old checkpoint means.
 from collections.abc import Callable
 from typing import Any
 
-from streamreg.storage.migrations.calendar import keep_calendar
-from streamreg.storage.migrations.intervals import add_intervals
+from streamreg.storage.migrations.defaults import add_model_defaults, list_key_columns
 from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
-from streamreg.storage.migrations.key_columns import list_key_columns
 from streamreg.storage.migrations.learners import name_fields
-from streamreg.storage.migrations.mirror import add_mirror
-from streamreg.storage.migrations.partitions import add_partitions
 from streamreg.storage.migrations.positions import upgrade_file_positions
-from streamreg.storage.migrations.score_totals import add_calibration
-from streamreg.storage.migrations.scores import separate_baselines
+from streamreg.storage.migrations.scores import upgrade_scores
 from streamreg.storage.migrations.term_usage import track_terms
-from streamreg.storage.migrations.trainer import count_lines
+from streamreg.storage.migrations.trainer import upgrade_trainer
 from streamreg.storage.migrations.values import upgrade_values
 
 Step = Callable[[dict[str, Any]], None]
@@ -28,16 +23,12 @@ STEPS: dict[int, list[Step]] = {
         upgrade_file_positions,
         drop_json_wrappers,
         upgrade_values,
-        count_lines,
-        add_partitions,
-        name_fields,
-        separate_baselines,
-        add_calibration,
-        keep_calendar,
+        add_model_defaults,
         list_key_columns,
-        add_intervals,
+        name_fields,
         track_terms,
-        add_mirror,
+        upgrade_trainer,
+        upgrade_scores,
     ],
 }
 """From each version to the next."""

@@ -10,6 +10,7 @@ Tree = dict[str, Any]
 Rename = Callable[[str], str]
 
 MASK, TIMES = (1 << 64) - 1, " × "
+_GROUPS = 4096
 
 
 def term_names(vocabulary: Tree) -> list[bytes]:
@@ -50,6 +51,11 @@ def key_of(name: str) -> int:
     for byte in name.encode():
         state = (state ^ byte) * 0x100000001B3 & MASK
     return _mix(state)
+
+
+def group_of(prefix: str) -> int:
+    """Where the vocabulary counts the terms that begin with this `column=`."""
+    return key_of(prefix) % (_GROUPS - 2) + 2
 
 
 def _key_of_cross(name: str) -> int:

@@ -5,21 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.storage.migrations.renaming import TIMES, key_of, term_names
+from streamreg.storage.migrations.renaming import TIMES, group_of, term_names
 
-_GROUPS, _SPARSE, _CROSSES, _BUCKET = 4096, 0, 1, -1
+_SPARSE, _CROSSES, _BUCKET = 0, 1, -1
 _NEVER, _MOST_USES = 1 << 62, 15
 
 
 def track_terms(tree: dict[str, Any]) -> None:
     """Every term starts as one that has come often, and just now."""
-    if not (model := tree.get("model")):
-        return
-    vocabulary, has_crosses = model["encoder"]["vocabulary"], bool(model["encoder"]["expansion"])
+    encoder = tree["model"]["encoder"]
+    vocabulary, has_crosses = encoder["vocabulary"], bool(encoder["expansion"])
     counts, keys = vocabulary["group_counts"], vocabulary["keys"].tolist()
-    group_of_prefix = functools.cache(lambda prefix: key_of(prefix) % (_GROUPS - 2) + 2)
+    group_of_prefix = functools.cache(group_of)
 
-    def group_of(name: str) -> int:
+    def group_of_term(name: str) -> int:
         if has_crosses and TIMES in name and counts[_CROSSES]:
             return _CROSSES
         end = 0
@@ -29,6 +28,6 @@ def track_terms(tree: dict[str, Any]) -> None:
         return _SPARSE
 
     names = zip(term_names(vocabulary), keys, strict=True)
-    groups = [group_of(name.decode(errors="replace")) if key >> 63 else _BUCKET for name, key in names]
+    groups = [group_of_term(name.decode(errors="replace")) if key >> 63 else _BUCKET for name, key in names]
     vocabulary["groups"], vocabulary["usage"] = np.array(groups, np.int16), np.full(len(keys), _MOST_USES)
     vocabulary["counts"] = np.append(vocabulary["counts"], [0, 0, _NEVER, _NEVER, 0])

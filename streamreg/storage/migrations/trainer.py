@@ -1,20 +1,24 @@
-"""Format 1 to 2: the trainer counts every line, and the join tells a weight of 1 from none."""
+"""In format 2 the trainer counts every line, and the join notes partitions and tells a weight of 1 from none."""
 
 from typing import Any
 
 import numpy as np
 
+_UNKNOWN_PARTITION = (1 << 32) - 1
+_NEW_COUNTS = "repeats", "filtered", "long_texts", "uncrossed", "no_estimate", "bounded", "anomalies"
 
-def count_lines(tree: dict[str, Any]) -> None:
-    """Format 1 counted no skipped lines, so those counts begin at 0."""
+
+def upgrade_trainer(tree: dict[str, Any]) -> None:
     if (trainer := tree.get("trainer")) is None:
         return
     counts = {name: trainer.pop(name) for name in ("read", "unlabelled", "rejected")}
     accepted = counts["read"] - counts["unlabelled"] - sum(counts["rejected"].values())
     trainer |= {
-        "counts": counts | {"repeats": 0, "skipped": {}, "filtered": 0, "failed": {}, "long_texts": 0, "uncrossed": 0},
+        "counts": counts | dict.fromkeys(_NEW_COUNTS, 0) | {"skipped": {}, "failed": {}},
         "events": tree["model"]["events"] if trainer["join"] else accepted,
         "promotion_test": trainer.pop("referee"),
+        "standalone": [name for name in tree["model"]["learners"] if name != "main"],
+        "anomalies": None,
         "unique": None,
         "label_delay": None,
         "label_filter": None,
@@ -28,9 +32,11 @@ def _join(join: dict[str, Any], surplus: int) -> None:
     """`surplus` is the events learned, less the records that were accepted with a label."""
     tags = join.pop("tags", None)
     join["carried"] = {} if tags is None else {"tags": tags}
-    join["watch"] = {}
+    join["watch"], join["dormant"] = {}, np.empty(0, np.uint32)
     join["index"] = index = join.pop("ledger")
-    index["entries"]["weight"] = _stated(index["entries"]["weight"])
+    entries = index["entries"]
+    entries["weight"] = _stated(entries["weight"])
+    entries["partition"] = np.full(len(entries["id"]), _UNKNOWN_PARTITION, np.uint32)
     queued = len(join["queue"]["ids"]) if join["queue"] else 0
     *outcomes, held_events, held_labels = index["counts"].tolist()
     joined, joined_early, repeated_label, _, _, expired_label = outcomes
@@ -38,9 +44,10 @@ def _join(join: dict[str, Any], surplus: int) -> None:
     index["counts"] = np.array([*outcomes, 0, learned_late, held_events, held_labels], np.int64)
     if queue := join["queue"]:
         times, targets, weights = queue["values"].T
-        queue["values"] = np.column_stack([times, targets, _stated(weights), np.arange(queued)])
+        serials, partitions = np.arange(queued), np.full(queued, _UNKNOWN_PARTITION)
+        queue["values"] = np.column_stack([times, targets, _stated(weights), serials, partitions])
         nothing = {"serials": [], "places": [], "data": np.empty(0, np.uint8), "offsets": np.zeros(1, np.int32)}
-        queue |= {"given": queued, "provenance": nothing}
+        queue |= {"given": queued, "gathered": 0, "provenance": nothing}
 
 
 def _stated(weights: Any) -> Any:

@@ -13,13 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.storage.migrations.renaming import MASK, TIMES, Tree, key_of, rename_features, term_names
+from streamreg.storage.migrations.renaming import MASK, TIMES, Tree, group_of, key_of, rename_features, term_names
 from streamreg_base.arrays import strings
 from streamreg_base.errors import listing
 
 log = logging.getLogger(__name__)
 
-_GROUPS = 4096
 _INVISIBLE = re.compile("[\u00ad\u061c\u180e\u200b\u200e\u200f\ufeff\u202a-\u202e\u2060-\u206f]")
 _SPACES = re.compile("[\u00a0\u202f\u205f\u3000\u2000-\u200a]")
 _IDLE_JOINERS = re.compile("(?<![^\0-\x7f])[\u200c\u200d]+")
@@ -27,10 +26,7 @@ _DIGIT_OR_DASH = re.compile(r"[\d\u2212-]")
 
 
 def upgrade_values(tree: Tree) -> None:
-    if not (model := tree.get("model")):
-        return
-    encoder, model["features"]["commas"] = model["encoder"], None
-    model["features"] |= {"unwrap": None, "derive": [], "where": None}
+    model, encoder = tree["model"], tree["model"]["encoder"]
     categorical = _columns_of_amounts(term_names(encoder["vocabulary"]), encoder["columns"]["names"], model["features"])
     _compose_features(encoder)
     if model["keys"]:
@@ -119,4 +115,4 @@ def _term(name: str) -> str:
 
 
 def _group(name: str) -> int:
-    return key_of(name.partition("=")[0] + "=") % (_GROUPS - 2) + 2
+    return group_of(name.partition("=")[0] + "=")
