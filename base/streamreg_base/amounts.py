@@ -39,7 +39,7 @@ _POWERS, _FIRST_SUFFIX = np.array(list(_SUFFIXES.values())), len(_UNITS)
 _FIRST_MONEY_SUFFIX = _FIRST_SUFFIX + len(_MAGNITUDES)
 _WORD_DATA, _WORD_ENDS = (array.copy() for array in texts_of(strings([*_UNITS, *_SUFFIXES])))
 
-_SPACE, _APOSTROPHE, _PLUS, _MINUS, _OPEN, _CLOSE, _PERCENT, _ZERO, _NINE, _A, _E, _F, _K = b" '+-()%09aefk"
+_SPACE, _APOSTROPHE, _PLUS, _MINUS, _OPEN, _CLOSE, _PERCENT, _ZERO, _NINE, _A, _E, _F = b" '+-()%09aef"
 _NO_UNIT, _PERCENTAGE, _CURRENCY, _POINT_CURRENCY = range(4)
 _MAX_BYTES = 256
 _FOREIGN, _DROPPED, _OF_WORD = range(3)
@@ -129,31 +129,27 @@ def _parse(data: Bytes, start: int, end: int, mark: int) -> float:
 
 
 @deferred
-def rewrite_amount(data: Bytes, start: int, end: int, mark: int) -> None:
+def rewrite_amount(data: Bytes, start: int, end: int, mark: int) -> int:
     """Write an amount without its groups, and with a decimal point. Spaces fill the rest of its span.
 
-    Its unit follows, unless it has a magnitude or an exponent or, like `1.234 €`, would have two readings.
+    `1.234 €` and `kr.5` would still have two readings, and their spans may have no room for the 0 that settles them.
+    So this returns the place before which the caller must insert one, or else -1.
     """
     text = _stack_bytes()
     length = _copy_plain(data, start, end, text)
-    first, last, negative, _, power = _unwrap(text, length)
-    for at in range(start, end):
+    first, last = _unwrap(text, length)[:2]
+    size, point = start, -1
+    for at in range(length):
+        is_digits = first <= at < last
+        if is_digits and text[at] == mark:
+            data[size], point, size = POINT, size, size + 1
+        elif not (is_digits and text[at] in (_SPACE, _APOSTROPHE, POINT, COMMA)):
+            data[size], size = text[at], size + 1
+    for at in range(size, end):
         data[at] = _SPACE
-    if negative:
-        data[start] = _MINUS
-    size, has_exponent = start + negative, False
-    for at in range(first, last):
-        has_exponent |= text[at] | 0x20 == _E
-        if text[at] == mark or (text[at] >= _PLUS and text[at] != POINT and text[at] != COMMA):
-            data[size], size = POINT if text[at] == mark else text[at], size + 1
-    if power == 3:  # A bare `k` leaves no room for an exponent.
-        data[size] = _K
-    elif power:
-        data[size], data[size + 1] = _E, _ZERO + power
-    elif not has_exponent and (size - start < 4 or data[size - 4] != POINT):
-        for at in range(length):
-            if not first <= at < last and text[at] not in (_SPACE, _PLUS, _MINUS, _OPEN, _CLOSE):
-                data[size], size = text[at], size + 1
+    if point < 0 or (last == length and first <= (text[0] == _MINUS)):
+        return -1
+    return point if text[first] == mark else point + 4 if _digits_end(data, point + 1, end) == point + 4 else -1
 
 
 @jitable

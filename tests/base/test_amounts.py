@@ -79,9 +79,9 @@ def test_amounts_are_read_to_the_bit_of_the_plain_number(mark):
 
 
 @pytest.mark.parametrize("mark", [POINT, COMMA])
-def test_a_rewritten_amount_keeps_its_value_under_any_mark_and_mostly_its_unit(mark):
-    losing = ["1.234", "0.125", "12,345.678", "1.5e3", "1.234e2", "1.5k"]
-    figures = [*losing, "2.5", ".5", "1,234", "1,234,567", "1 234.50", "1,234.5678"]
+def test_a_rewritten_amount_keeps_its_value_under_any_mark_and_its_unit(mark):
+    figures = ["1.234", "0.125", "12,345.678", "1.5e3", "1.234e2", "1.5k", "1.234k", "2.5M", "1.5 Mio."]
+    figures += ["2.5", ".5", ".125", "1,234", "1,234,567", "1 234.50", "1,234.5678"]
     units = ["$", "€", "%", "EUR", "CAD", "kr.", "kr", "Kč", "R$", "Rs.", "円", "\uff05"]
     wraps = ["{0}{1}", "{1} {0}", "({0}\u00a0{1})", "-{1}{0}", "{0}- {1}"]
     swap = str.maketrans(".,", ",." if mark == COMMA else ".,")
@@ -90,7 +90,7 @@ def test_a_rewritten_amount_keeps_its_value_under_any_mark_and_mostly_its_unit(m
         if np.isnan(value := read_amounts(pa.array([cell]), mark)[0]):
             continue
         data = np.frombuffer(bytearray(cell.encode()), np.uint8)
-        rewrite_amount(data, 0, len(data), mark)
-        text = data.tobytes().decode()
+        place = rewrite_amount(data, 0, len(data), mark)
+        text = (data if place < 0 else np.insert(data, place, ord("0"))).tobytes().decode()
         assert [read_cells(pa.array([text]), mark=own).numbers[0, 0] for own in (0, POINT, COMMA)] == [value] * 3, cell
-        assert unit_of(text) == ("" if figure in losing else unit_of(cell)), cell
+        assert unit_of(text) == unit_of(cell), cell

@@ -61,7 +61,16 @@ def test_one_unit_is_not(tmp_path, caplog, way, cells):
 
 @pytest.mark.parametrize(
     ("cells", "mean", "is_mixed"),
-    [("1.200,50 €|7,50 $", 604, True), ("32,5%|0,5", 16.5, True), ("32,5%|32%|1,125%|2,375 %", 17, False)],
+    [
+        ("1.200,50 €|7,50 $", 604, True),
+        ("32,5%|0,5", 16.5, True),
+        ("32,5%|1.000,5", 516.5, True),
+        ("32,5%|32%|1,125%|2,375 %", 17, False),
+        ("2,5€|1,250£", 1.875, True),
+        ("2,5 €|1,5e3 $", 751.25, True),
+        ("2,5 €|1,5 Mio. $", 750_001.25, True),
+        ("2,5 €|(1,250€)|1,125k€", 375.4, False),
+    ],
 )
 def test_with_decimal_commas(tmp_path, caplog, cells, mean, is_mixed):
     assert as_table(tmp_path, cells.split("|") * 100, ";").fill["x"] == pytest.approx(mean, rel=0.05)

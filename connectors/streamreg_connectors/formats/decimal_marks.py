@@ -181,10 +181,21 @@ def _spelling(data: Bytes, start: int, end: int) -> int:
     return AMBIGUOUS_POINT if abs(with_point) < abs(with_comma) else AMBIGUOUS_COMMA
 
 
+def apply_rules(data: Bytes, offsets: Ints, rules: NDArray[np.int8], rejected: NDArray[np.int64]) -> tuple[Bytes, Ints]:
+    """Columns that lie end to end, rewritten. For a row with a cell to reject, `rejected` gets that cell's column."""
+    places = np.empty(len(offsets), np.int64)
+    places = places[: _rewrite(data, offsets, rules, rejected, places)]
+    if not len(places):
+        return data, offsets
+    return np.insert(data, places, _ZERO), (offsets + np.searchsorted(places, offsets, "right")).astype(offsets.dtype)
+
+
 @compiled
-def apply_rules(data: Bytes, offsets: Ints, rules: NDArray[np.int8], rejected: NDArray[np.int64]) -> None:
-    """Rewrite, in place, columns that lie end to end. For a row with a cell to reject, note that cell's column."""
-    rows = len(rejected)
+def _rewrite(
+    data: Bytes, offsets: Ints, rules: NDArray[np.int8], rejected: NDArray[np.int64], zero_places: NDArray[np.int64]
+) -> int:
+    """In place. Returns how many `zero_places` there are, before each of which a cell needs a 0."""
+    rows, zeros = len(rejected), 0
     for column in range(len(rules)):
         rule, first, last = rules[column], i64(offsets[column * rows]), i64(offsets[(column + 1) * rows])
         if not (rule[0] | rule[1] | rule[2] | rule[3]):
@@ -212,4 +223,6 @@ def apply_rules(data: Bytes, offsets: Ints, rules: NDArray[np.int8], rejected: N
             if action == REJECT:
                 rejected[row] = column
             elif action != KEEP:
-                rewrite_amount(data, start, end, action)
+                zero_places[zeros] = rewrite_amount(data, start, end, action)
+                zeros += zero_places[zeros] >= 0
+    return zeros

@@ -99,8 +99,7 @@ class TableDecoder:
         faults = [self._fault(row, int(verdicts[row])) for row in np.flatnonzero(verdicts).tolist()]
         if (commas and self._minds_commas) or self._minds_points:
             (text, offsets, _), unclear = join_columns(grid), np.full(records.rows, -1)
-            marks.apply_rules(text, offsets, self._rules, unclear)
-            joined = to_strings(text, offsets)
+            joined = to_strings(*marks.apply_rules(text, offsets, self._rules, unclear))
             for row in np.flatnonzero(unclear >= 0).tolist():
                 place = int(unclear[row])
                 faults.append(self._number_fault(joined[place * records.rows + row].as_py().strip(), row, place))

@@ -15,7 +15,6 @@ MAX_SPELLINGS = 8
 NO_UNIT = 1
 """The `unit_key` of a plain number."""
 _OF_NUMBER = np.isin(np.arange(256), list(b"0123456789.,'+-()eE "))
-_SPACE = ord(" ")
 
 Units = dict[str, dict[str, str]]
 """For each column that has any, a cell with each of its units. A plain number's is empty."""
@@ -63,9 +62,7 @@ def _list_firsts(grid: TextGrid, rows: Integers, which: Integers, sizes: Floats,
     for at in range(len(rows)):
         if sizes[at] > 0:  # Zero is the same in any unit.
             start, end = span_at(grid, grid.places[0], rows[at])
-            key = unit_key(grid.data, start, end)
-            # A table's decoder leaves spaces behind where it had to drop a unit.
-            if (key != NO_UNIT or grid.data[end - 1] != _SPACE) and add_key(keys[which[at]], key):
+            if add_key(keys[which[at]], unit_key(grid.data, start, end)):
                 out[count, 0], out[count, 1], out[count, 2] = which[at], start, end
                 count += 1
     return count
