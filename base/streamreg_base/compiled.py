@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import llvmlite
+import llvmlite.binding
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
@@ -85,8 +85,21 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         self._cache_file = _CheckedFiles(folder, self._impl.filename_base)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba would first import its whole compiler, and scipy: two fifths of the start-up, for code that is ready.
-        return self._load_overload(signature, context)
+        """Loads only the machine code.
+
+        numba would first import its whole compiler, and scipy. It would also parse the function's LLVM bitcode, which
+        is needed only to compile a caller. Those were half of the start-up.
+        """
+        codegen = context.codegen()
+        if (stored := self._cache_file.load(self._index_key(signature, codegen))) is None:
+            return None
+        (name, kind, (machine_code, bitcode)), function, *rest = stored
+        # numba finds a symbol only if it has seen it in the bitcode.
+        codegen._engine._defined_symbols |= {function.llvm_func_name, function.llvm_cpython_wrapper_name}
+        no_bitcode = llvmlite.binding.parse_assembly("").as_bitcode()
+        loaded = self._impl.rebuild(context, ((name, kind, (machine_code, no_bitcode)), function, *rest))
+        loaded.library._get_module_for_linking = functools.cache(lambda: llvmlite.binding.parse_bitcode(bitcode))
+        return loaded
 
     def save_overload(self, signature: Any, data: Any) -> None:
         with contextlib.suppress(OSError):
@@ -103,8 +116,13 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 class CompiledFunction(CPUDispatcher):  # type: ignore[misc]
     """Of the processes that need the same code at once, one compiles it and the others load the result."""
 
+    _cache: Any
+
     def cache_file(self, signature: Any) -> Path | None:
         """Where the code is or will be. None if no folder for it is writable."""
+        if not isinstance(self._cache, _Cache):  # Made only now, as numba writes a file to try the folder.
+            with contextlib.suppress(RuntimeError):
+                self._cache = _Cache(self.py_func)
         return self._cache.path(signature, self.targetctx) if isinstance(self._cache, _Cache) else None
 
     def compile(self, signature: Any) -> Any:
@@ -169,10 +187,7 @@ def compiled(
     digest = hashlib.sha256(variant.encode() + sources).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
     options = {"nopython": True, "nogil": not holds_gil, "fastmath": set(fastmath) or False, **_OPTIONS}
-    dispatcher = CompiledFunction(function, targetoptions=options)
-    with contextlib.suppress(RuntimeError):  # No folder for the cache is writable.
-        dispatcher._cache = _Cache(function)
-    return cast(F, dispatcher)
+    return cast(F, CompiledFunction(function, targetoptions=options))
 
 
 def jitable(function: F) -> F:

@@ -1,10 +1,12 @@
 """TLS for a client, set up by a family of options such as --kafka-ca, --kafka-cert and --kafka-key."""
 
-import ssl
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.options import read_secret
+
+if TYPE_CHECKING:  # Every command loads this module for its options, and most need no TLS.
+    import ssl
 
 
 class TlsFiles(NamedTuple):
@@ -16,8 +18,10 @@ class TlsFiles(NamedTuple):
     password_file: str | None
     password_variable: str
 
-    def context(self) -> ssl.SSLContext:
+    def context(self) -> "ssl.SSLContext":
         """Reads the files anew, as they may have been rotated."""
+        import ssl
+
         doing = f"read {self.prefix}-ca {quoted(self.ca or '')}"
         try:
             context = ssl.create_default_context(cafile=self.ca)
@@ -34,6 +38,8 @@ class TlsFiles(NamedTuple):
 
     def advice(self, error: object) -> str | None:
         """What to check, if the error is TLS's refusal and not just a lost connection."""
+        import ssl
+
         if isinstance(error, ssl.SSLCertVerificationError) and self.ca:
             return f"check the host's name, and that its certificate is current and signed by {self.prefix}-ca"
         if isinstance(error, ssl.SSLCertVerificationError):

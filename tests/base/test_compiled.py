@@ -121,3 +121,18 @@ def test_it_does_not_wait_for_ever(start, tmp_path, monkeypatch):
     with kernel.cache_file((numba.int64,)).with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert kernel(2) == 6
+
+
+def test_a_function_from_the_cache_can_be_compiled_into_a_new_caller(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def callee():
+        def tripled(x):
+            return 3 * x
+
+        return compiled(tripled)
+
+    assert callee()(2) == 6
+    loaded = callee()
+    assert compiled(lambda x: loaded(x) + 1)(2) == 7
+    assert loaded.stats.cache_hits.total() == 1
