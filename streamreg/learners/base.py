@@ -58,6 +58,8 @@ class Work(Struct):
     gradients = transient(OUTPUT, LANE)
     curvatures = transient(OUTPUT, LANE)
     """A learner without lanes keeps one float per output at the start of each of these three."""
+    has_unit_terms = transient()
+    """Whether every term, once observed, has a value and a scale of 1, as categories do."""
     has_frozen = transient()
     """If the frozen copy has predicted this event, the events that it stands for; else 0."""
     frozen_lanes, frozen_margins = transient(OUTPUT, LANE), transient(PADDED_OUTPUT)
@@ -82,8 +84,10 @@ class Event(NamedTuple):
     key_slots: Pointer
     """That of this event, followed by those of the later ones."""
     later_events: int
-    later_terms: int
-    """How many follow in the batch. Their state is prefetched."""
+    """How many follow in the batch."""
+    coming_slots: Pointer
+    """As many slots as the event has, from a little further on in the batch. Each loop over the terms prefetches
+    its own field for these, as all fields at once would be more than the processor can have under way."""
     memo: Pointer
     has_memo: bool
     flags: Pointer

@@ -10,14 +10,13 @@ from streamreg.learners.losses import clip
 from streamreg.learners.review import ReviewState
 from streamreg.learners.scaling import HUGE, REACH_IN_SCALES, groups_of_eight, observed_term, tolerance
 from streamreg.learners.state import merge
-from streamreg.learners.state.access import floats_per_row, group_of_eight
+from streamreg.learners.state.access import group_of_eight
 from streamreg.learners.state.fields import LANE, stored, transient
 from streamreg_base.compiled import i64, jitable
 from streamreg_base.vector import WIDTH, Pointer, Real, anywhere, maximum, prefetch
 
 PLAUSIBLE_WEIGHT = 3.0
 """A growing scale may not lift a standardised weight above this. That is what follows a change of units."""
-_CACHED_TERMS, _TERMS_AHEAD = 4096, 32
 
 
 class LinearState(ReviewState):
@@ -102,24 +101,13 @@ def plain_weight(state: LinearState, f: Feature, k: int) -> Real:
     return weight_entry(state, f, k)[0]
 
 
-@jitable
-def prefetch_terms(state: LinearState, event: Event) -> None:
-    """Ask for the terms of the next few events, when there are too many terms for the cache to hold."""
-    if state.terms > _CACHED_TERMS:
-        last = floats_per_row(state.term_count) - 1  # The count comes first.
-        for t in range(_TERMS_AHEAD, event.terms + min(_TERMS_AHEAD, event.later_terms)):
-            record = prefetch(state.term_count + event.slots[t])
-            prefetch(record + min(last, WIDTH))
-            if last >= 3 * WIDTH:
-                prefetch(prefetch(record + 2 * WIDTH) + WIDTH)
-
-
 def scalar_parts(weight_of: Callable[[Any, Feature, int], float]) -> tuple[Callable[..., None], Callable[..., None]]:
     """A rule's `margins` and `recentre`, given how it reads a feature's weight for an output."""
 
     @jitable
     def margins(state: LinearState, event: Event, work: Work) -> None:
-        prefetch_terms(state, event)
+        for t in range(event.terms):  # A term's record starts with its count, and is seldom longer than two lines.
+            prefetch(prefetch(state.term_count + event.coming_slots[t]) + WIDTH)
         for k in range(state.outputs):
             margin = 0.0
             for j in range(state.width):

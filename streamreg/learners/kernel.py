@@ -85,7 +85,7 @@ def kernel_of(recipe: Recipe, make_rule: Callable[[Recipe], Rule]) -> Kernel:
         predict_lasting(state, event, work)
         state.events += 1
         trust, notable = observe_columns(state, event, work, target(event))
-        trust, guarded = min(trust, observe_terms(state, event)), state.standardise > 0
+        trust, guarded = min(trust, observe_terms(state, event, work)), state.standardise > 0
         weight, trust = (relative_weight(state, event.weight), trust) if guarded else (event.weight, 1.0)
         if trust < MIN_TRUST:
             recentre(state, event, work)

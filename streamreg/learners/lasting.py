@@ -15,7 +15,7 @@ from streamreg.learners.features import Feature, LinearState, column, term
 from streamreg.learners.loop import Recipe
 from streamreg_base.compiled import jitable
 from streamreg_base.hashing import chance
-from streamreg_base.vector import Real, first_of, splat, where
+from streamreg_base.vector import Real, first_of, floats, prefetch, splat, where
 
 RENEWAL, SHORTEST, LONGEST = 32.0, 8.0, 65536.0
 """The copy serves for one in so many of the events that it was taught by, within these bounds."""
@@ -39,6 +39,7 @@ def lasting_parts(
         renewal = state.renewals
         for t in range(event.terms):
             slot = event.slots[t]
+            prefetch(floats(state.frozen_term_weights + event.coming_slots[t]))
             is_stale, state.term_renewal[slot] = state.term_renewal[slot] != renewal, renewal
             # No branch can be foreseen here, so one weight is quicker written back than passed over.
             for k in range(state.outputs if is_stale or has_one_plain_weight else 0):

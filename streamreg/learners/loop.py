@@ -18,6 +18,7 @@ from streamreg_base.vector import Pointer
 
 DONE, NEEDS_RESTART, NOT_FINITE, NOT_RESERVED = range(4)
 """Why the loop returned. For all but the first it needs Python's help, which it gets between two events."""
+TERMS_AHEAD = 32
 
 
 class Recipe(NamedTuple):
@@ -133,9 +134,9 @@ def loop_function(make_kernel: Callable[..., Kernel], recipe: Recipe, *wrapped: 
             event = Event(
                 columns, outputs, numbers + i * columns, slots + start, values + start, end - start, merged,
                 batch.targets[i], batch.weights[i], batch.offsets[i] if batch.has_offsets else 0.0,
-                batch.times[i] if batch.has_times else math.nan, batch.key_slots + i, rows - i - 1, entries - end,
-                batch.memos + memo_row * batch.memo_size, memo_row >= 0,
-                batch.flags + i * batch.has_flags, batch.lasting + i * outputs * batch.has_lasting,
+                batch.times[i] if batch.has_times else math.nan, batch.key_slots + i, rows - i - 1,
+                slots + start + min(TERMS_AHEAD, entries - end), batch.memos + memo_row * batch.memo_size,
+                memo_row >= 0, batch.flags + i * batch.has_flags, batch.lasting + i * outputs * batch.has_lasting,
             )  # fmt: skip
             prediction = batch.predictions + i * outputs
             status = predict(state, event, work, prediction)

@@ -201,27 +201,29 @@ def _rescale_term(term: Any, size: float) -> float:
 
 
 @jitable
-def observe_terms(state: ScalingState, event: Event) -> float:
+def observe_terms(state: ScalingState, event: Event, work: Work) -> float:
     """Take an event's terms into their statistics, and add up those that share a slot. Returns their trust."""
-    trust, before = 1.0, state.terms_seen
+    trust, before, are_units = 1.0, state.terms_seen, True
     number = before
     for t in range(event.terms):
+        prefetch(state.term_count + event.coming_slots[t])
         term, value = row(state, event.slots[t]), event.values[t]
         pair, inverse, number = event.merged + 2 * t, 1.0, number + 1
-        if not value == term.term_scale == 1:  # Not a category or a word.
+        if abs(value - 1) + abs(term.term_scale - 1) > 0:  # Not a category or a word. One test is quicker than two.
             if not abs(value) > TINY:
-                pair[0] = pair[1] = 0.0
+                pair[0], pair[1], are_units = 0.0, 0.0, False
                 continue
             trust, inverse = min(trust, _rescale_term(term, abs(value))), 1 / term.term_scale
+            are_units &= value == inverse == 1
         term.term_count += 1
         if before < term.term_stamp < number:
-            pair[0] = pair[1] = 0.0
+            pair[0], pair[1], are_units = 0.0, 0.0, False
             pair = event.merged + 2 * int(term.term_stamp - before - 1)
             value += pair[0]
         else:
             term.term_stamp = number
         pair[0], pair[1] = value, inverse
-    state.terms_seen = number
+    state.terms_seen, work.has_unit_terms = number, are_units
     return trust
 
 

@@ -157,6 +157,7 @@ class ExpertsLearner(LinearLearner):
 
     def mark_derived(self, slots: Integers) -> None:
         self.struct.is_derived[slots] = 1.0
+        self.struct.has_derived = self.struct.has_derived or len(slots) > 0
 
     def _restart(self, j: int, finding: float) -> None:
         """The column's weights are to be learned anew. Lanes that its change has ruined start from the mixture."""
@@ -186,6 +187,7 @@ class ExpertsLearner(LinearLearner):
 
     def merge(self, changes: Sequence[tuple[Changes, Replacements]], places: Sequence[Places]) -> None:
         super().merge([own for own, _ in changes], places)
+        self.struct.has_derived = self.struct.is_derived.max(initial=0)
         classifies = self.settings.task != "regression"
         self._reservoir.merge(
             [
@@ -200,6 +202,7 @@ class ExpertsLearner(LinearLearner):
     def restore(self, state: State) -> None:
         self._reservoir.load(state.get("reservoir"), state["columns"], state["columns"])
         super().restore(state)
+        self.struct.has_derived = self.struct.is_derived.max(initial=0)
         if bool(state["arrays"]["covariance"].size) == self.recipe.penalised:
             # A penalty was added or dropped, and with it the covariance. The weights stay, and their variances restart.
             s = self.struct

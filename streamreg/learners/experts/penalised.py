@@ -7,7 +7,7 @@ from streamreg.learners.experts.state import ExpertsState, ExpertsWork
 from streamreg.learners.features import Feature, column, feature, feature_count, weight_entry
 from streamreg.learners.penalties import penalty, shrink, shrinkage
 from streamreg_base.compiled import jitable
-from streamreg_base.vector import Real, minimum, splat, total
+from streamreg_base.vector import Real, floats, minimum, prefetch, splat, total
 
 
 def penalised_parts(stiffness: float) -> tuple[Callable[..., Real], ...]:
@@ -21,6 +21,8 @@ def penalised_parts(stiffness: float) -> tuple[Callable[..., Real], ...]:
         """The prediction shrinks the mixed free values, so that its zeros are exact whatever the fast lanes do."""
         for k in range(state.outputs):
             work.lane_margins[k], work.margins[k] = splat(0.0), 0.0
+        for t in range(event.terms):
+            prefetch(floats(state.term_weights + event.coming_slots[t]))
         for j in range(feature_count(state, event)):
             f, x, _ = feature(state, event, work, j)
             threshold, factor = shrinkage(state, f.size, f.rarity, stiffness)

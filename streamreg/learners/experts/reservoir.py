@@ -15,6 +15,7 @@ from streamreg.learners.scaling import observed_term
 from streamreg.learners.state.fields import Struct, address, size
 from streamreg_base.compiled import i64, jitable
 from streamreg_base.hashing import chance
+from streamreg_base.ragged import gather_runs
 from streamreg_base.rows import Integers
 
 MAX_ROWS, MAX_NUMBERS, MAX_TERMS, MAX_ROW_TERMS = 8192, 1 << 20, 1 << 20, 4096
@@ -79,8 +80,7 @@ class Reservoir(Struct):
     def sample(self, chosen: Integers | None = None) -> Sample:
         """These rows, or all, with their terms end to end."""
         own, rows = self._arrays, np.arange(self.rows) if chosen is None else chosen
-        starts = np.append(0, np.cumsum(own["counts"][rows]))
-        terms = np.repeat(own["firsts"][rows] - starts[:-1], own["counts"][rows]) + np.arange(starts[-1])
+        starts, terms = gather_runs(own["firsts"][rows], own["counts"][rows])
         dense = {"numbers": own["numbers"][rows, : self.columns], "figures": own["figures"][rows]}
         return dense | {"starts": starts, "slots": own["slots"][terms], "values": own["values"][terms]}
 
@@ -171,5 +171,5 @@ def stored_event(r: Any, at: int, like: Event) -> Event:
     return Event(
         like.columns, like.outputs, r.numbers + at * r.stride, r.slots + first, r.values + first, r.counts[at],
         r.merged, figures[LABEL], figures[WEIGHT], figures[OFFSET], like.time,
-        like.key_slots, 0, 0, like.memo, False, like.flags, like.lasting,
+        like.key_slots, 0, r.slots + first, like.memo, False, like.flags, like.lasting,
     )  # fmt: skip

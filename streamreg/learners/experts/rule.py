@@ -12,13 +12,13 @@ from streamreg.learners.experts.stacker import FAR, NEAR
 from streamreg.learners.experts.state import ExpertsState, ExpertsWork
 from streamreg.learners.experts.step import covariance_use, make_step, narrow_covariance
 from streamreg.learners.families import family_of
-from streamreg.learners.features import plain_weight, prefetch_terms, weight_limiter
+from streamreg.learners.features import plain_weight, weight_limiter
 from streamreg.learners.kernel import Rule
 from streamreg.learners.lasting import lasting_parts
 from streamreg.learners.loop import Recipe
 from streamreg.learners.penalties import typical_curvature
 from streamreg_base.compiled import jitable
-from streamreg_base.vector import Pointer, Real, first_of, splat
+from streamreg_base.vector import Pointer, Real, first_of, floats, prefetch, splat
 
 MIN_CURVATURE = 0.004
 """The least that an event adds to the shared covariance's evidence, however sure a classifier is."""
@@ -45,7 +45,6 @@ def experts_rule(recipe: Recipe) -> Rule:
 
     @jitable
     def margins(state: State, event: Event, work: Work) -> None:
-        prefetch_terms(state, event)
         work.shares = state.shares[NEAR] if event.label == event.label and event.weight > 0 else served_shares(state)
         lane_margins(state, event, work)
         for k in range(0 if penalised else state.outputs):
@@ -89,6 +88,7 @@ def _lane_margins(state: State, event: Event, work: Work) -> None:
     for k in range(state.outputs):
         a, b = splat(0.0), splat(0.0)
         for t in range(event.terms):  # The two sums take turns, as each addition waits for the last.
+            prefetch(floats(state.term_weights + event.coming_slots[t]))
             a, b = b, a + state.term_weights[event.slots[t]][k] * event.values[t]
         work.lane_margins[k] = a + b + _dot(state.weights[k], work.centred, state.width)
 

@@ -59,6 +59,7 @@ class ExpertsState(StackerState, LaneState, CovarianceState):
     term_variances = stored(TERM, OUTPUT, LANE, merge=merge.mean_of_nonzero)
     """0 until the term's first step, which starts from the prior. So a slot takes no memory until then."""
     is_derived = stored(TERM, merge=merge.largest)
+    has_derived = transient()
     covariance = stored(
         COVERED, COVERED, merge=merge.mean_of_all, first=lambda s: first_covariance(s, s.capacity[COVERED])
     )

@@ -20,7 +20,19 @@ from streamreg.learners.experts.state import Dynamics, ExpertsState, ExpertsWork
 from streamreg.learners.loop import Recipe
 from streamreg.learners.scaling import TINY, observed_term
 from streamreg_base.compiled import jitable
-from streamreg_base.vector import Real, anywhere, first_of, maximum, minimum, splat, sqrt, where, with_first
+from streamreg_base.vector import (
+    Real,
+    anywhere,
+    first_of,
+    floats,
+    maximum,
+    minimum,
+    prefetch,
+    splat,
+    sqrt,
+    where,
+    with_first,
+)
 
 MEMORY = 1e6
 """The events after which the slowest lane's steps stop shrinking."""
@@ -43,10 +55,12 @@ def make_step(recipe: Recipe, pull: Callable[..., None]) -> Callable[..., float]
         """The rule above, given u in `work.direction` and zᵀu as `leverage`. Returns the steady lane's Σ P z²."""
         gradients, curvatures = work.gradients, work.curvatures
         column_spread, information, widest = _column_spread(state, work), splat(0.0), 0.0
+        # Each loop over the terms is compiled twice, so that plain categories are spared the multiplications by 1.
+        are_plain = is_fresh and _are_plain(state, event, work)
         for k in range(state.outputs):
             spread, damping = column_spread + state.intercept_variances[k], splat(0.0)
             if not skips_classes or anywhere(abs(gradients[k]) > NEGLIGIBLE):
-                spread += _term_spread(state, event, k)
+                spread += _term_spread(state, event, k, True) if are_plain else _term_spread(state, event, k, False)
                 damping = weight / (1 + weight * curvatures[k] * (spread + use * leverage))
             if penalised:
                 pull(state, event, work, k, damping)
@@ -59,8 +73,10 @@ def make_step(recipe: Recipe, pull: Callable[..., None]) -> Callable[..., float]
         for k in range(state.outputs):
             if not skips_classes or anywhere(curvatures[k] > 0):
                 _step_intercept(state, work, k, use, gradients[k], curvatures[k], is_fresh)
-                if is_fresh:
-                    _step_terms(state, event, k, gradients[k], curvatures[k])
+                if are_plain:
+                    _step_terms(state, event, k, gradients[k], curvatures[k], True)
+                elif is_fresh:
+                    _step_terms(state, event, k, gradients[k], curvatures[k], False)
                 else:
                     _replay_terms(state, event, k, gradients[k], 0.0 if penalised else first_of(weight))
         return widest
@@ -117,22 +133,33 @@ def _repeat_step(state: State, work: Work, k: int, gain: Real) -> Real:
 
 
 @jitable
-def _term(state: State, event: Event, t: int) -> tuple[int, float, Real]:
+def _are_plain(state: State, event: Event, work: Work) -> bool:
+    """Whether z is 1 in every lane for each of a fresh event's terms."""
+    are_plain = work.has_unit_terms > 0
+    for t in range(event.terms if state.has_derived else 0):
+        are_plain &= state.is_derived[event.slots[t]] == 0
+    return bool(are_plain)
+
+
+@jitable
+def _term(state: State, event: Event, t: int, is_plain: bool) -> tuple[int, float, Real]:
     """Its slot, its value, and what each lane multiplies that by to get z."""
+    if is_plain:
+        return event.slots[t], 1.0, splat(1.0)
     slot, (value, inverse) = event.slots[t], observed_term(event, t)
     return slot, value, (state.derived_size if state.is_derived[slot] > 0 else splat(1.0)) * inverse
 
 
 @jitable
-def _step_terms(state: State, event: Event, k: int, gain: Real, information: Real) -> None:
-    dynamics = Dynamics(state.term_prior, state.term_noise, state.term_ceiling)
+def _step_terms(state: State, event: Event, k: int, gain: Real, information: Real, are_plain: bool) -> None:
+    dynamics, reversion = Dynamics(state.term_prior, state.term_noise, state.term_ceiling), state.term_reversion
     for t in range(event.terms):
-        slot, value, inverse = _term(state, event, t)
-        if observed_term(event, t)[1] > 0:
+        slot, value, inverse = _term(state, event, t, are_plain)
+        if are_plain or observed_term(event, t)[1] > 0:
             variance = or_prior(state.term_variances[slot][k], dynamics.prior)
             pz = variance * (value * inverse)
             weight = state.term_weights[slot][k] - gain * pz * inverse
-            state.term_weights[slot][k] = weight - state.term_reversion * (weight - first_of(weight))
+            state.term_weights[slot][k] = weight - reversion * (weight - first_of(weight))
             state.term_variances[slot][k] = _narrowed(variance, pz, information, dynamics)
 
 
@@ -140,7 +167,7 @@ def _step_terms(state: State, event: Event, k: int, gain: Real, information: Rea
 def _replay_terms(state: State, event: Event, k: int, gain: Real, weight: float) -> None:
     """Each term also gets its share of its prior, or replaying would fit a rare one to its few events."""
     for t in range(event.terms):
-        slot, value, inverse = _term(state, event, t)
+        slot, value, inverse = _term(state, event, t, False)
         variance, prior = (
             first_of(or_prior(state.term_variances[slot][k], state.term_prior)),
             first_of(state.term_prior),
@@ -166,12 +193,13 @@ def _column_spread(state: State, work: Work) -> Real:
 
 
 @jitable
-def _term_spread(state: State, event: Event, k: int) -> Real:
+def _term_spread(state: State, event: Event, k: int, are_plain: bool) -> Real:
     """The terms' part."""
     a, b, prior = splat(0.0), splat(0.0), state.term_prior
     for t in range(event.terms):
-        slot, value, inverse = _term(state, event, t)
+        slot, value, inverse = _term(state, event, t, are_plain)
         z = value * inverse
+        prefetch(floats(state.term_variances + event.coming_slots[t]))
         a, b = b, a + or_prior(state.term_variances[slot][k], prior) * z * z
     return a + b
 
