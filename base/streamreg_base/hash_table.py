@@ -88,9 +88,12 @@ def likely_index(table: Table, key: np.uint64) -> int:
 
 @jitable
 def index_if_first(table: Table, key: np.uint64) -> int:
-    """The index of a key that lies at its first place, as most do; else ABSENT. It never branches. The key is not 0."""
+    """The index of a key that lies at its first place, as most do; else a negative number that fits 32 bits.
+
+    It subtracts, since the compiler would turn a choice into a branch, which cannot be foreseen here.
+    """
     place = _home(table, key)
-    return i64(table[place, _INDEX]) | -i64(table[place, _KEY] != key)
+    return i64(table[place, _INDEX]) - (i64((table[place, _KEY] != key) | (key == 0)) << 31)
 
 
 @jitable

@@ -15,6 +15,7 @@ from streamreg_base.hash_table import (
     index_at,
     index_if_first,
     is_empty,
+    likely_index,
     prefetch_item,
     put,
     remove,
@@ -30,7 +31,7 @@ the last sweep and the next. A group with fewer names than FAIR_SHARE may use th
 NEVER = 1 << 62
 USE_BITS, MOST_USES = 4, 15
 _TIMES = np.frombuffer(TIMES.encode(), np.uint8)
-_BLOCK, _AHEAD = 256, np.uint64(48)
+_BLOCK, _AHEAD = 256, 128
 """So many terms are looked up at a time, and their places fetched so many terms early."""
 
 Families = tuple[Integers, NDArray[np.uint8], NDArray[np.int32]]
@@ -115,7 +116,7 @@ def assign_slots(
         learns = admits[index] and first < last
         if last > guessed:
             begin, guessed = max(first, guessed), min(last + _BLOCK, end)
-            _guess_slots(table, usage, keys[begin:end], slots[begin:guessed])
+            _find_known(table, usage, keys[begin:end], spans[begin:guessed], data, slots[begin:guessed])
         if learns:
             size = u64(counts[SLOTS])
             if min(i64(size) + last - first, limit + bucket_count(limit)) > len(vocabulary.keys):
@@ -127,9 +128,8 @@ def assign_slots(
         for term in range(u64(first), u64(last)):
             if slots[term] < 0:
                 slots[term] = _slot_of(vocabulary, keys[term], learns, spans, i64(term), data, families)
-                if slots[term] < 0:
-                    continue
-            if learns:
+        for term in range(u64(first), u64(last if learns else first)):
+            if slots[term] >= 0:
                 slot = np.uint32(slots[term])
                 usage[slot] = stamp + min((usage[slot] & MOST_USES) + 1, MOST_USES)
         if learns and sweeps and counts[CLOCK] >= counts[DUE_AT]:
@@ -138,13 +138,29 @@ def assign_slots(
 
 
 @compiled
-def _guess_slots(table: Table, usage: Integers, keys: Keys, slots: NDArray[np.int32]) -> None:
-    """ABSENT for those not found at once. The time goes to memory, and here no miss of the cache waits for another."""
-    final = u64(len(keys) - 1)
+def _find_known(
+    table: Table,
+    usage: Integers,
+    keys: Keys,
+    spans: NDArray[np.int32],
+    data: NDArray[np.uint8],
+    slots: NDArray[np.int32],
+) -> None:
+    """Write the slots of the terms that have one, and start loading the names of the others, which get ABSENT.
+
+    The time goes to memory. The first loop never branches, so no miss of the cache waits for another.
+    """
+    coming = keys[min(_AHEAD, len(keys) - len(slots)) :]
     for term in range(u64(len(slots))):
-        fetch(table, keys[min(term + _AHEAD, final)])
-        slots[term] = slot = index_if_first(table, keys[term]) | -i64(keys[term] == 0)
-        prefetch_item(usage, slot)
+        fetch(table, coming[term])
+        prefetch_item(usage, likely_index(table, keys[term]))
+        slots[term] = slot = index_if_first(table, keys[term])
+        prefetch_item(spans, spans.shape[1] * i64(term) & slot >> 63)
+    for term in range(u64(len(slots))):
+        if slots[term] < 0:
+            slots[term] = slot = index_at(table, find(table, keys[term]))
+            prefetch_item(usage, slot)
+            prefetch_item(data, spans[term, FIRST] & slot >> 63)
 
 
 @jitable
@@ -228,7 +244,7 @@ def _append(target: NDArray[np.uint8], end: int, most: int, data: NDArray[np.uin
 @compiled
 def look_up(table: Table, keys: Keys, slots: Integers) -> None:
     for at in range(len(keys)):
-        fetch(table, keys[min(at + i64(_AHEAD), len(keys) - 1)])
+        fetch(table, keys[min(at + _AHEAD, len(keys) - 1)])
         slots[at] = index_at(table, find(table, keys[at]))
 
 
@@ -236,7 +252,7 @@ def look_up(table: Table, keys: Keys, slots: Integers) -> None:
 def move_keys(table: Table, keys: Keys, slots: Integers, places: Integers) -> None:
     """Give the keys of these slots their new places, or remove those that have none."""
     for at in range(len(slots)):
-        fetch(table, keys[slots[min(at + i64(_AHEAD), len(slots) - 1)]])
+        fetch(table, keys[slots[min(at + _AHEAD, len(slots) - 1)]])
         if places[slots[at]] == ABSENT:
             remove(table, keys[slots[at]], slots[at])
         else:
