@@ -22,6 +22,13 @@ class Housekeeping:
         return self._committer.is_due
 
     @property
+    def is_due(self) -> bool:
+        """Whether `run_due` has anything to do."""
+        return (
+            self._committer.is_due or any(own.is_due for own in self._publishers) or bool(self._requested_promotion())
+        )
+
+    @property
     def is_saved(self) -> bool:
         return not self._committer.changed
 
@@ -53,9 +60,13 @@ class Housekeeping:
         if self._committer.changed:
             self._committer.commit(must_succeed=True)
 
+    def _requested_promotion(self) -> str | None:
+        folder = self._committer.folder
+        return requested_promotion(folder.path) if folder and len(self.trainer.model.learners) > 1 else None
+
     def _promote_on_request(self) -> None:
         folder, model = self._committer.folder, self.trainer.model
-        if folder and len(model.learners) > 1 and (name := requested_promotion(folder.path)):
+        if folder and (name := self._requested_promotion()):
             if name not in model.learners:
                 log.error("There is no model %s to promote.", quoted(name))
             elif name != model.serving:

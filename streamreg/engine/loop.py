@@ -14,8 +14,10 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.engine.commit import EVENTS, LABELS
+from streamreg.engine.encoding import EncodedDelivery
 from streamreg.engine.feed import DECODERS, TICK, Delivery, Feed
 from streamreg.engine.housekeeping import Housekeeping
+from streamreg.engine.lookahead import Lookahead
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.startup_check import StartupCheck
 from streamreg.engine.trainer import Outcome, Trainer
@@ -75,7 +77,9 @@ class Intake:
         keeper: Bookkeeper,
         feed: Feed,
         labels: "LabelFeed | None",
+        lookahead: Lookahead | None = None,
     ) -> None:
+        self._lookahead = lookahead
         self._trainer, self._check, self._outputs, self._keeper = trainer, check, outputs, keeper
         self._feed, self._labels, self._position = feed, labels, feed.start
         self._is_cut_short, self._may_release = False, True
@@ -84,6 +88,8 @@ class Intake:
     def is_over(self) -> bool:
         """The sources have ended, or are stopped."""
         feed, labels = self._feed, self._labels
+        if self._lookahead and self._lookahead.is_pending:
+            return False
         has_labels = labels and feed.exhausted and not (labels.feed.ended or labels.is_full)
         return self._is_cut_short or (feed.ended and not has_labels)
 
@@ -92,8 +98,11 @@ class Intake:
         feed, labels, join = self._feed, self._labels, self._trainer.join
         # Asked first, or a chunk could slip between.
         is_caught_up = join and join.has_dormant and feed.source.endless and not feed.source.status().behind
+        encoded = self._lookahead.result() if self._lookahead else None
+        if isinstance(encoded, StreamregError):
+            return encoded
         try:
-            delivery = feed.next(timeout)
+            delivery = encoded.delivery if encoded else feed.next(timeout)
         except StreamregError as error:
             return error
         if join and join.has_dormant and delivery is None and (is_caught_up or feed.exhausted):
@@ -104,8 +113,10 @@ class Intake:
             # After a stop these events' labels may be unread, so a source that can repeat them keeps them.
             self._is_cut_short = bool(feed.is_stopping and delivery and delivery.position != self._position)
         if delivery and not self._is_cut_short:
-            self._check.check_events(delivery)
-            outcome = self._trainer.take(delivery, labels.ceiling if labels else math.inf)
+            encoded = encoded or self._encode(delivery)
+            if self._lookahead and self._check.passed:
+                self._lookahead.start(encoded, self._encode)
+            outcome = self._trainer.learn(encoded)
             self._check.check_outcome(delivery.batch, outcome)
             self._trainer.is_reshaped &= _passes_nothing(delivery)
             self._write(EVENTS, delivery, outcome)
@@ -118,6 +129,10 @@ class Intake:
         nothing = Delivery(_NO_EVENTS, self._trainer.model.encoder.read(_NO_EVENTS), {}, {})
         self._write_of_labels(self._trainer.take(nothing, ceiling, release=True))
         self._keeper.note_change()
+
+    def _encode(self, delivery: Delivery) -> EncodedDelivery:
+        self._check.check_events(delivery)
+        return self._trainer.encode(delivery, self._labels.ceiling if self._labels else math.inf)
 
     def _take_labels(self, labels: "LabelFeed", coming: Delivery | None) -> None:
         feed = self._feed
@@ -161,13 +176,16 @@ class Loop:
         """Until the sources end or are stopped. After a failure in learning or writing, nothing is committed."""
         housekeeping, trainer = self._housekeeping, self._housekeeping.trainer
         check = StartupCheck(trainer)
-        intake = Intake(trainer, check, housekeeping.outputs, housekeeping, feed, labels)
-        housekeeping.run_due()
-        while not intake.is_over:
-            if failure := intake.take(TICK):
-                housekeeping.finish()
-                raise failure
+        with Lookahead(feed, housekeeping) as lookahead:
+            ahead = lookahead if trainer.can_encode_ahead and DECODERS > 1 else None
+            intake = Intake(trainer, check, housekeeping.outputs, housekeeping, feed, labels, ahead)
             housekeeping.run_due()
+            while not intake.is_over:
+                if failure := intake.take(TICK):
+                    housekeeping.finish()
+                    raise failure
+                if not lookahead.is_pending:
+                    housekeeping.run_due()
         if feed.exhausted:
             if trainer.begin_end():
                 intake.release(math.inf)

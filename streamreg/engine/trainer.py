@@ -5,13 +5,14 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.engine.counts import Counts
+from streamreg.engine.encoding import EncodedDelivery, EncodingQueue, Sweep
 from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import Predicted
 from streamreg.engine.records import times_of
@@ -192,8 +193,19 @@ class Trainer:
             measures += self.unique.measures()
         return measures + (self.drift.measures(self.model) if self.drift else [])
 
+    @property
+    def can_encode_ahead(self) -> bool:
+        """Whether `encode` may run beside `learn`, for the next delivery.
+
+        A join's plan depends on what was learned. Trees, drift and `--expand` ask the encoder for the terms' names.
+        """
+        return not (self.join or self.drift or self.model.trees or self.model.features.expand)
+
     def take(self, delivery: Delivery, ceiling: float = math.inf, release: bool = False) -> Outcome:
-        """Predict, score and learn. Queued labels take their turns among the events.
+        return self.learn(self.encode(delivery, ceiling, release))
+
+    def encode(self, delivery: Delivery, ceiling: float = math.inf, release: bool = False) -> EncodedDelivery:
+        """Reject what cannot be learned, and give queued labels their turns among the events.
 
         `ceiling` is how far the join's clock may go. With `release`, a label whose event has come waits for no time.
         """
@@ -209,30 +221,40 @@ class Trainer:
             repeats = self.unique.mark(fingerprints, events, self.model, joins=has_ids)
             events = dataclasses.replace(events, repeats=repeats)
             self.tally.repeats += int(np.count_nonzero(repeats))
-        predicted, first_learned = [], count
+        first_delayed = count
         if self.join and delayed is not None:
             if release:
                 merged = delayed.release(events)
             else:
                 merged, labelled = delayed.delay(events, delivery.batch, self.join.index)
-                first_learned = min(labelled[:1].tolist(), default=count)
+                first_delayed = min(labelled[:1].tolist(), default=count)
                 self.tally.unlabelled -= len(labelled)  # They are about to be predicted as if they had no label.
             events = merged.events
         cells, columns = None, self.scores.columns
         if columns:  # The empty delivery that releases labels comes from no feed.
             cells = (delivery.score_cells or columns.read(delivery.batch))._replace(origins=merged and merged.rows)
         schedule = functools.partial(self.join.schedule, ceiling) if self.join else None
-        evict = self.evict if self.model.may_evict else None
-        parts, faults = self.model.encoder.encode_lazily(events, check, self.join is not None, schedule, evict)
+        queue = EncodingQueue(self.model.encoder.vocabulary)
+        sweep = queue.sweep if self.model.may_evict else None
+        batches, faults = self.model.encoder.encode_lazily(events, check, self.join is not None, schedule, sweep)
+        queue.batches = self._counting_uncrossed(batches)
         self.tally.rejected.update(fault.reason for fault in faults)
-        uncrossed = self._uncrossed
+        return EncodedDelivery(delivery, events, merged, queue, faults, cells, first_delayed, ceiling)
+
+    def learn(self, encoded: EncodedDelivery) -> Outcome:
+        """Predict, score and learn."""
+        delivery, events, merged, queue, faults, cells, first_learned, ceiling = encoded
+        predicted, count, has_ids = [], len(delivery.events), self.model.features.id is not None
         if self.anomalies:
             self.anomalies.begin(delivery.batch.origin, merged and merged.rows, events.ids if has_ids else None)
-        for encoded in parts:
+        for step in queue:
+            if isinstance(step, Sweep):
+                self.model.renumber_terms(step.places)
+                self.renumber_terms(step.places)
+                continue
             if first_learned == count and not self.join:
-                first_learned = min(encoded.index[encoded.targets == encoded.targets][:1].tolist(), default=count)
-            predicted += [self._teach(part, events, ceiling, cells) for part in self.model.keyed(encoded, events)]
-        self.tally.uncrossed += self._uncrossed - uncrossed
+                first_learned = min(step.index[step.targets == step.targets][:1].tolist(), default=count)
+            predicted += [self._teach(part, events, ceiling, cells) for part in self.model.keyed(step, events)]
         outcome = Outcome([part for part in predicted if len(part.rows)], faults, first_learned, [])
         if self.anomalies:
             before_end = self._before_end and self._before_end["trainer"]["anomalies"]
@@ -266,9 +288,11 @@ class Trainer:
         if self.scores.promotion_test:
             self.scores.promotion_test.forget()
 
-    @property
-    def _uncrossed(self) -> int:
-        return expansion.uncrossed if (expansion := self.model.encoder.expansion) else 0
+    def _counting_uncrossed(self, batches: Iterator[EncodedBatch]) -> Iterator[EncodedBatch]:
+        expansion = self.model.encoder.expansion
+        before = expansion.uncrossed if expansion else 0
+        yield from batches
+        self.tally.uncrossed += expansion.uncrossed - before if expansion else 0
 
     def _note_read(self, delivery: Delivery) -> None:
         batch, before = delivery.batch, self.read

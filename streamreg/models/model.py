@@ -165,12 +165,16 @@ class Model:
     def evict(self) -> Integers | None:
         """Let idle terms make way. Returns each old slot's new one or -1, for whoever else holds slots; or None."""
         if (places := self.encoder.vocabulary.evict()) is not None:
-            for model in (self, self.mirror.twin) if self.mirror else (self,):
-                for learner in model.learners.values():
-                    learner.renumber_terms(places)
-                for trees in model.trees.values():
-                    trees.note_terms(len(self.encoder.vocabulary))
+            self.renumber_terms(places)
         return places
+
+    def renumber_terms(self, places: Integers) -> None:
+        """Have the learners follow a sweep of the vocabulary."""
+        for model in (self, self.mirror.twin) if self.mirror else (self,):
+            for learner in model.learners.values():
+                learner.renumber_terms(places)
+            for trees in model.trees.values():
+                trees.note_terms(int(places.max()) + 1)
 
     def with_keys(self, batch: EncodedBatch, events: Events | None) -> EncodedBatch:
         """The batch with its events' keys, for `predict`. Without them, the global model predicts."""
