@@ -22,6 +22,8 @@ from streamreg_connectors.source import Batch, Reading
 _CELLS, _MIN_ROWS = 1 << 18, 2048
 """A batch is small enough to stay in the cache, and long enough to pay for the work on each column."""
 
+SCALARS = frozenset({float, int, str, bool, type(None)})
+
 Column: TypeAlias = pa.Array | pa.ChunkedArray | NDArray[Any]
 
 

@@ -9,10 +9,13 @@ from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from streamreg.api.batches import batch_of, batches_of, library_of, numbered
+import numpy as np
+
+from streamreg.api.batches import SCALARS, batch_of, batches_of, library_of, numbered
 from streamreg.api.labels import as_vector
 from streamreg.features.encode.classes import MAX_CLASSES
 from streamreg_base.errors import StreamregError, UsageError
+from streamreg_connectors.formats.json_cells import MAX_DEPTH
 from streamreg_connectors.source import Chunk, Position, Reading, Source
 
 _MAX_ROWS = 4096
@@ -113,8 +116,8 @@ class IterableSource(ObjectSource):
     def _draw(self, stop: threading.Event) -> None:
         try:
             for event in self._events:
-                # A generator may yield one dict again and again, with new values.
-                self._waiting.append(dict(event) if isinstance(event, dict | Mapping) else event)
+                # A generator may yield one dict again and again, with new values in it or in its parts.
+                self._waiting.append(_copied(event, MAX_DEPTH))
                 while len(self._waiting) >= _MAX_ROWS and not stop.is_set():
                     self._ready.set()
                     self._room.wait(_PATIENCE)
@@ -126,3 +129,14 @@ class IterableSource(ObjectSource):
         finally:
             self._ended = True
             self._ready.set()
+
+
+def _copied(value: Any, depth: int) -> Any:
+    """Its mappings, lists, sets and arrays are new down to this depth, beyond which an event is rejected anyway."""
+    if isinstance(value, dict | Mapping):
+        if not depth or SCALARS.issuperset(map(type, value.values())):
+            return dict(value)
+        return {key: own if type(own) in SCALARS else _copied(own, depth - 1) for key, own in value.items()}
+    if isinstance(value, list) and depth:
+        return [own if type(own) in SCALARS else _copied(own, depth - 1) for own in value]
+    return value.copy() if isinstance(value, set | np.ndarray) else value

@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import os
 import queue
 import signal
@@ -43,6 +44,18 @@ def test_a_job_equals_calls(source):
     summary, model = streamreg.run(source(ROWS), target="y", stop=stop, batch_size=16)
     assert (summary["events"], stop.is_set()) == (100, False)
     assert model.weights == pytest.approx(taught(streamreg.LinearRegression(), EVENTS, LABELS).weights, rel=1e-9)
+
+
+def test_a_generator_may_refill_the_parts_of_one_dict():
+    def events():
+        event = {"user": {}, "tags": [], "vector": np.empty(1)}
+        for row in range(60):
+            event["y"] = event["user"]["age"] = row
+            event["tags"][:], event["vector"][0] = [f"t{row % 3}"], row % 7
+            yield event
+
+    refilled, fresh = (streamreg.run(own, target="y").model for own in (events(), list(map(copy.deepcopy, events()))))
+    assert refilled.weights == fresh.weights
 
 
 def test_more_events_than_can_wait():
