@@ -15,7 +15,7 @@ from streamreg_base.rows import Floats
 
 
 def class_order(model: Model, labels: Sequence[Any]) -> list[int]:
-    """Negative then positive; or as the `classes` option gives them; or sorted. By arrival as a last resort."""
+    """The classes' numbers in the order shown: negative then positive, as `classes` lists them, sorted, or as met."""
     indices = list(range(len(labels)))
     if model.settings.task == "binary":
         return sorted(indices, key=lambda index: index == model.encoder.classes.positive)

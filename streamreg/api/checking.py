@@ -33,13 +33,15 @@ def checked_events(
     y: NDArray[Any],
     w: NDArray[Any] | None,
     filtered: NDArray[np.bool_] | None,
+    stages: dict[str, Stage] | None,
+    *,
     single: bool,
     declared: bool,
-    stages: dict[str, Stage] | None,
 ) -> Iterator[tuple[int, Events]]:
     """Each batch's first row and its events, with their labels and weights. It empties `batches`.
 
     The events go through `stages`, which are copies of the encoder's, so that a refusal leaves the model as it was.
+    `single` is for `learn_one`. Labels that are `declared` are of a categorical type, so NA among them is a class.
     """
     first = 0
     classes = copy.deepcopy(model.encoder.classes) if model.encoder.classifies else None
@@ -70,7 +72,7 @@ def checked_events(
                 for row in np.flatnonzero(outside & taken)[:1].tolist()
             ]
         elif classes and (refused := classes.assign(targets, taken)[2]):
-            if single and not faults:  # It is counted, as in a job, or a stray first label would stay for good.
+            if single and not faults:  # The refused class is counted, so that it can displace a stray first label.
                 model.encoder.classes.assign(targets, taken)
             faults += refused
         refuse_first(faults, None if single else first)

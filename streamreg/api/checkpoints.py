@@ -12,21 +12,21 @@ from streamreg.storage.folder import Folder, read, write
 from streamreg.storage.format import Tree
 from streamreg_base.errors import UsageError
 
-Descent = tuple[str, int] | None
+Lineage = tuple[str, int] | None
 """The job that a model came from, and how many events that job had read by then."""
 
 _LABELS = "python_labels"
 
 
-def load(path: Path) -> tuple[DirectModel, Descent]:
+def load(path: Path) -> tuple[DirectModel, Lineage]:
     tree = read(path)
     model = Model.from_state(tree["model"])
-    if _LABELS not in tree:  # A job's model no longer learns, where one from Python predicts as it did.
+    if _LABELS not in tree:  # A job's model predicts with its lasting θ; one saved from Python predicts as before.
         model.set_age(math.inf)
-    return DirectModel(model, restored(tree.get(_LABELS, []))), descent_of(tree)
+    return DirectModel(model, restored(tree.get(_LABELS, []))), lineage_of(tree)
 
 
-def save(path: Path, direct: DirectModel, descent: Descent) -> None:
+def save(path: Path, direct: DirectModel, lineage: Lineage) -> None:
     """A path with an extension is one file. Any other is a folder of checkpoints, which a job can go on from."""
     model, objects = direct.snapshot()
     tree = {"model": model.state(), _LABELS: stored(objects)}
@@ -36,17 +36,17 @@ def save(path: Path, direct: DirectModel, descent: Descent) -> None:
         return
     with Folder(path) as folder:
         latest = folder.load() or {}
-        if descent_of(latest) not in (None, descent):
+        if (job := lineage_of(latest)) not in (None, lineage):
             raise UsageError(
                 f"{path} holds a job's checkpoints, and this model does not come from the latest of them, so the job "
                 "would skip events or learn them twice. Save it elsewhere"
             )
         # The job's positions and metrics stay, so that it reads on from where it was.
-        if descent_of(latest):
-            # Those earlier states have none of what was learned since.
+        if job:
+            # The job could fall back on these earlier states, which lack what Python has taught it since.
             latest["trainer"]["before_end"] = latest["progress"]["trial"] = None
             _follow_evictions(latest, model)
-        folder.save((latest if descent_of(latest) else {}) | tree, model.events)
+        folder.save((latest if job else {}) | tree, model.events)
 
 
 def _follow_evictions(job: Tree, model: Model) -> None:
@@ -66,9 +66,7 @@ def _follow_evictions(job: Tree, model: Model) -> None:
         state["drift"] = drift.state()
 
 
-def descent_of(tree: Tree) -> Descent:
-    return (
-        (tree["progress"]["job"], tree["trainer"]["counts"]["read"])
-        if "progress" in tree and "trainer" in tree
-        else None
-    )
+def lineage_of(tree: Tree) -> Lineage:
+    if "progress" not in tree or "trainer" not in tree:
+        return None
+    return tree["progress"]["job"], tree["trainer"]["counts"]["read"]

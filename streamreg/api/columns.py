@@ -27,9 +27,9 @@ def check_known(encoder: Encoder, names: Sequence[str], learning: bool) -> None:
 
 
 def check_options(encoder: Encoder, names: Sequence[str], dicts: int | None) -> None:
-    """For the columns of a model's first table, or the keys of its first so many dicts.
+    """Refuse options that name what a model's first table lacks. `dicts` is its length, if it is a list of dicts.
 
-    A key may yet come, and a column to ignore may have been dropped, so these count only if a like name is there.
+    A dict's key may yet come, and a column to ignore may have been dropped. Those are refused only as a likely typo.
     """
     roles = encoder.roles
     if dicts is not None and dicts < _MANY_DICTS and any(roles.kind(name) >= PLAIN for name in names):

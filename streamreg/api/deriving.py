@@ -1,19 +1,12 @@
 """The shortcut for a model that makes features of its own before it encodes: derived columns, or lags."""
 
-import dataclasses
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from streamreg.api.batches import batch_of
+from streamreg.api.shaping import DictShaper
 from streamreg.api.shortcut import Shortcut, needs_batches
-from streamreg.features.roles import fold
 from streamreg.features.single.lags import SingleLags
 from streamreg.models.model import Model
-
-if TYPE_CHECKING:
-    from streamreg.features.shape.shaper import Shaper
-
-_SCALARS = frozenset({float, int, str, bool, type(None)})
 
 
 def shortcut_for(model: Model, lock: threading.RLock) -> Shortcut:
@@ -26,7 +19,7 @@ class DerivingShortcut(Shortcut):
     def __init__(self, model: Model, lock: threading.RLock) -> None:
         super().__init__(model, lock)
         shaper = model.encoder.shaper(learning=False)
-        self._shaper = shaper and _DictShaper(shaper, model)
+        self._shaper = shaper and DictShaper(shaper, model.encoder)
         self._lags: SingleLags | None = None
 
     def predict(self, x: Any) -> Any:
@@ -65,42 +58,3 @@ class DerivingShortcut(Shortcut):
         if super()._prepare() and self._model.encoder.history:
             self._lags = SingleLags(self._model.encoder, self._single)
         return self._is_ready
-
-
-class _DictShaper:
-    """Shapes a flat dict as a batch of just the columns that the expressions read."""
-
-    def __init__(self, shaper: "Shaper", model: Model) -> None:
-        self._shaper, self._is_verbatim = shaper, (reading := model.encoder.call_reading(1)).verbatim
-        self._reading = shaper.added_to(dataclasses.replace(reading, wanted=lambda _: False))
-        self._names = [own.name for own in shaper.shaping.derive]
-        self._derived = set(map(fold, self._names))
-        mentioned = self._derived | {fold(need.column) for need in shaper.needs}
-        self.is_usable = not shaper.shaping.unwrap and fold(model.features.target or "") not in mentioned
-        """Not where expressions see the label, which comes beside the dict."""
-        self._last: tuple[str, dict[str, Any] | None, bool] = "", None, False
-        """An event is mostly learned just after it was predicted, so the last one's text and outcome are kept."""
-
-    def shape(self, event: Any, learning: bool) -> dict[str, Any] | None:
-        if type(event) is not dict or {*map(type, event)} != {str} or not {*map(type, event.values())} <= _SCALARS:
-            return None
-        try:
-            text = repr(event)
-        except ValueError:  # An integer of thousands of digits.
-            return None
-        if text != self._last[0]:
-            self._last = text, *self._shape(event)
-        _, shaped, passes = self._last
-        return shaped if passes or not learning else None
-
-    def _shape(self, event: dict[str, Any]) -> tuple[dict[str, Any] | None, bool]:
-        shaped = self._shaper.shape(batch_of([event], self._reading), filters=False)
-        if shaped.failed or shaped.batch.faults:
-            return None, False
-        made = {name: shaped.batch.columns.column(name)[0].as_py() for name in self._names}
-        # Arrow and JSON spell some floats differently, which matters in an id or a category.
-        if any(type(value) is float and self._is_verbatim(name) for name, value in made.items()):
-            return None, False
-        return {key: value for key, value in event.items() if fold(key) not in self._derived} | made, len(
-            shaped.kept
-        ) > 0

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.api.batches import batch_of, batches_of, column_names, holds_dicts
-from streamreg.api.blocks import NumberArray
 from streamreg.api.checking import checked_events, refuse_first
 from streamreg.api.columns import check_known, check_options
 from streamreg.api.deriving import shortcut_for
 from streamreg.api.interrupts import uninterrupted
 from streamreg.api.labels import Objects, as_vector, is_categorical, matched
+from streamreg.api.number_array import NumberArray
 from streamreg.api.shaping import shape_in_place
 from streamreg.api.shortcut import as_number
 from streamreg.api.tally import CallTally
@@ -58,7 +58,7 @@ class DirectModel:
         return type(self), self.snapshot()
 
     def snapshot(self) -> tuple[Model, Objects]:
-        """A copy."""
+        """Copies of the model and of the objects that stand for its classes."""
         with self._lock:
             self.shortcut.settle()
             return copy.deepcopy(self._model), dict(self._objects)
@@ -114,30 +114,22 @@ class DirectModel:
 
     def predict_one(self, x: Any) -> Any:
         """A regression's prediction; for a binary model the probability of `labels[1]`; for softmax a list of all."""
-        with self._lock:
-            events = self._read_unlabelled(batch_of([x], self._reading))
-            row = self._predict(events, None)[0].tolist()
-            if self._model.settings.task == "binary":
-                return row[1] if len(row) == 2 else 0.0
-            return row if self._model.encoder.classifies else row[0]
+        row = self._predict_one(x)
+        if self._model.settings.task == "binary":
+            return row[1] if len(row) == 2 else 0.0
+        return row if self._model.encoder.classifies else row[0]
 
     def interval_one(self, x: Any) -> tuple[float, float]:
-        with self._lock:
-            _, lower, upper = self._predict(self._read_unlabelled(batch_of([x], self._reading)), None)[0].tolist()
-            return lower, upper
+        _, lower, upper = self._predict_one(x)
+        return lower, upper
 
     def extras(self, table: Any, deviation: bool = False, explain: bool = False) -> dict[str, list[Any]]:
         """The fields that `/predict` gives on request, with a value for each row. Classes are the user's labels."""
         with self._lock:
-            model, (batches, block), first = self.model, self._cut(table, learning=False), 0
-            found: dict[str, list[Any]] = collections.defaultdict(list)
-            for events in map(self._read_unlabelled, batches):
-                events = block.into(events, first) if block else events
-                encoded, faults = model.encoder.encode_for_prediction(events)
-                refuse_first(faults, first)
-                for name, values in extras_of(model, model.with_keys(encoded, events), deviation, explain).items():
+            model, found = self.model, collections.defaultdict[str, list[Any]](list)
+            for events, first in self._read_table(table):
+                for name, values in extras_of(model, self._encode(events, first), deviation, explain).items():
                     found[name] += values
-                first += len(events)
             if model.settings.task == "multiclass":
                 for values in found.values():
                     values[:] = [dict(zip(self.labels, own.values(), strict=False)) for own in values]
@@ -149,36 +141,32 @@ class DirectModel:
 
     def learn_many(self, table: Any, y: Any, w: Any) -> None:
         with self._lock:
-            batches, block = self._cut(table, learning=True)
+            batches, array = self._batches_of(table, learning=True)
             held = list(batches)
             rows = sum(map(len, held))
             weights = None if w is None else as_vector(np.full(rows, w) if np.isscalar(w) else w, "w", rows)
             events = self.model.events
-            self._learn(held, block, as_vector(y, "y", rows), weights, single=False, declared=is_categorical(y))
+            self._learn(held, array, as_vector(y, "y", rows), weights, single=False, declared=is_categorical(y))
             if self._model.events > events:
                 self._model.set_age(math.inf)
 
     def predict_many(self, table: Any) -> Floats:
         """Rows of one prediction with any interval, or of the probability of each of `labels`."""
         with self._lock:
-            encoder, (batches, block) = self._model.encoder, self._cut(table, learning=False)
-            width = len(self.labels) if encoder.classifies else 3 if self._model.intervals else 1
-            parts, first = [np.empty((0, width))], 0
-            for events in map(self._read_unlabelled, batches):
-                parts.append(self._predict(block.into(events, first) if block else events, first))
-                first += len(events)
-            return np.concatenate(parts)
+            width = len(self.labels) if self._model.encoder.classifies else 3 if self._model.intervals else 1
+            return np.concatenate([np.empty((0, width)), *itertools.starmap(self._predict, self._read_table(table))])
 
     def _new_reading(self) -> Reading:
         reading = self._model.encoder.call_reading(BatchSettings().batch_size)
         return self._shaper.added_to(reading) if self._shaper else reading
 
-    def _cut(self, table: Any, learning: bool) -> tuple[Iterator[Batch], NumberArray | None]:
+    def _batches_of(self, table: Any, learning: bool) -> tuple[Iterator[Batch], NumberArray | None]:
+        """The table's batches, once its columns are checked; and its numbers, if those batches come without them."""
         encoder = self._model.encoder
         most = encoder.reading_for_prediction(self._reading.batch_size).batch_size  # Less for a wide model.
         reading = dataclasses.replace(self._reading, batch_size=most)
-        block = NumberArray.of(table, encoder, reading)
-        batches = block.batches(most) if block else batches_of(table, reading, self._is_dense)
+        array = NumberArray.of(table, encoder, reading)
+        batches = array.batches(most) if array else batches_of(table, reading, self._is_dense)
         if holds_dicts(table):
             self._check_dicts(table if learning else [])
         elif first := next(batches, None):
@@ -193,7 +181,14 @@ class DirectModel:
                 check_options(encoder, names, dicts=None)
             check_known(encoder, names, learning)
             batches = itertools.chain([first], batches)
-        return batches, block
+        return batches, array
+
+    def _read_table(self, table: Any) -> Iterator[tuple[Events, int]]:
+        """For a prediction: each batch's events, and the row of the table at which they begin."""
+        (batches, array), first = self._batches_of(table, learning=False), 0
+        for events in map(self._read_unlabelled, batches):
+            yield array.into(events, first) if array else events, first
+            first += len(events)
 
     def _read_unlabelled(self, batch: Batch) -> Events:
         """Each row is predicted, even one that `where` would keep from being learned."""
@@ -208,16 +203,25 @@ class DirectModel:
             keys = dict.fromkeys(str(key) for event in events if isinstance(event, Mapping) for key in event)
             check_options(self._model.encoder, list(keys), len(events))
 
+    def _predict_one(self, x: Any) -> list[float]:
+        with self._lock:
+            return self._predict(self._read_unlabelled(batch_of([x], self._reading)), None)[0].tolist()  # type: ignore[no-any-return]
+
     def _predict(self, events: Events, first: int | None) -> Floats:
+        encoded = self._encode(events, first)
+        self._tally.add_predictions(self._model.encoder, encoded)
+        return self._model.predict(encoded)
+
+    def _encode(self, events: Events, first: int | None) -> EncodedBatch:
+        """For a prediction. `first` is as in `refuse_first`."""
         encoded, faults = self._model.encoder.encode_for_prediction(events)
         refuse_first(faults, first)
-        self._tally.add_predictions(self._model.encoder, encoded)
-        return self._model.predict(self._model.with_keys(encoded, events))
+        return self._model.with_keys(encoded, events)
 
     def _learn(
         self,
         batches: list[Batch],
-        block: NumberArray | None,
+        array: NumberArray | None,
         y: NDArray[Any],
         w: NDArray[Any] | None,
         single: bool,
@@ -236,14 +240,15 @@ class DirectModel:
             y, w = y if model.encoder.classifies else ungrouped(y), w if w is None else ungrouped(w)
         if self._shaper:
             y, filtered, failures = shape_in_place(self._shaper, batches, model.features.target, y)
-        checked = list(checked_events(model, batches, y, w, filtered, single, declared, None if block else stages))
+        trial = None if array else stages
+        checked = list(checked_events(model, batches, y, w, filtered, trial, single=single, declared=declared))
         model.encoder.stages = stages
         if filtered is not None:
             self._tally.add_filtered(int(np.count_nonzero(filtered)))
             self._tally.add_failures(failures)
         try:
             for first, events in checked:
-                whole = block.into(events, first) if block else events
+                whole = array.into(events, first) if array else events
                 check = model.learners[MAIN].label_problem
                 for encoded in model.encoder.encode_lazily(whole, check, evict=self._evict)[0]:
                     for part in model.keyed(encoded, whole):
@@ -251,7 +256,7 @@ class DirectModel:
                     if single and (encoded.targets == encoded.targets).any():
                         model.set_age(0)
                     if isinstance(events.targets, Identifiers):
-                        self._meet_classes(encoded, events.targets, y[first:])
+                        self._note_classes(encoded, events.targets, y[first:])
         finally:
             model.reserve()
             self.shortcut.resume()
@@ -262,7 +267,8 @@ class DirectModel:
         with uninterrupted():  # Stopped halfway, it would leave terms with each other's weights.
             self._model.evict()
 
-    def _meet_classes(self, encoded: EncodedBatch, names: Identifiers, y: NDArray[Any]) -> None:
+    def _note_classes(self, encoded: EncodedBatch, names: Identifiers, y: NDArray[Any]) -> None:
+        """Note the user's object for each class that has none yet."""
         if encoded.shape.classes == len(encoded.labels) and self._objects.keys() >= set(encoded.labels):
             return
         for number, at in zip(*np.unique(encoded.targets, return_index=True), strict=True):
@@ -277,9 +283,10 @@ class DirectModel:
         self.labels: tuple[Any, ...] = tuple(self._objects.get(text, text) for text in texts)
         """The user's objects, by class number."""
         self.cut = self._model.cut(texts)
+        """The least probability at which a binary model predicts `labels[1]`."""
 
     def _is_dense(self, width: int) -> bool:
-        """A model goes on as it began."""
+        """Whether a sparse matrix is read as an array. A model keeps to the way that it read its first."""
         encoder = self._model.encoder
         if encoder.columns.keys() & {"0", "1"} or encoder.settings.categorical:
             return True

@@ -30,7 +30,7 @@ class Estimator(base.Estimator):
 
     _kind: ClassVar[str]
     _direct: DirectModel
-    _descent: checkpoints.Descent = None
+    _lineage: checkpoints.Lineage = None
 
     def _start(self) -> None:
         for name, value in self._options().items():
@@ -120,17 +120,17 @@ class Estimator(base.Estimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint: one file if the path has an extension, else into a folder that a job can go on from."""
-        checkpoints.save(Path(path), self._direct, self._descent)
+        checkpoints.save(Path(path), self._direct, self._lineage)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], labels: Iterable[Any] = ()) -> Self:
         """From a checkpoint or a folder of them. A job knows classes as text; `labels` stand for those texts."""
-        direct, descent = checkpoints.load(Path(path))
+        direct, lineage = checkpoints.load(Path(path))
         direct.name_classes(list(labels))
-        return cls._around(direct, descent)
+        return cls._around(direct, lineage)
 
     @classmethod
-    def _around(cls, direct: DirectModel, descent: checkpoints.Descent) -> Self:
+    def _around(cls, direct: DirectModel, lineage: checkpoints.Lineage) -> Self:
         options = options_of(direct.model)
         found = KINDS[options.pop("model")]
         if not issubclass(found, cls) and getattr(cls, "_kind", None) != found._kind:
@@ -138,7 +138,7 @@ class Estimator(base.Estimator):
         kind: Any = found if issubclass(found, cls) else cls
         estimator: Self = kind.__new__(kind)
         options["classes"] = options["classes"] and direct.labels
-        vars(estimator).update(options, _direct=direct, _descent=descent)
+        vars(estimator).update(options, _direct=direct, _lineage=lineage)
         return estimator
 
     def mutate(self, new_attrs: dict[str, Any]) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, TypeVar
 
-from streamreg.api.checkpoints import descent_of
+from streamreg.api.checkpoints import lineage_of
 from streamreg.api.direct import DirectModel
 from streamreg.api.estimators import Estimator
-from streamreg.api.keywords import class_objects, in_keywords, plain
+from streamreg.api.keywords import as_config, class_objects, in_keywords
 from streamreg.api.kinds import estimator_of
 from streamreg.api.sources import IterationError, ObjectSource, as_source
 from streamreg.engine.feed import TICK
@@ -76,7 +76,7 @@ def evaluate(model: Any, source: Origin, *, stop: threading.Event | None = None,
 
 def _options(groups: Sequence[type], options: Mapping[str, Any]) -> Options:
     try:
-        return Options(groups, plain(options))
+        return Options(groups, as_config(options))
     except UsageError as error:
         raise in_keywords(error, names(groups)) from None
 
@@ -85,11 +85,11 @@ def _estimator(model: Model, location: str | Source, options: Options, classes: 
     direct, path = DirectModel(model, {}), checkpoint_path(location, options)
     if model.labels:
         direct.name_classes([*classes, *(location.labels() if isinstance(location, ObjectSource) else ())])
-    return estimator_of(direct, descent_of(read(path)) if path else None)
+    return estimator_of(direct, lineage_of(read(path)) if path else None)
 
 
 def _until_stopped(job: Callable[..., T], location: str | Source, options: Options, stop: threading.Event | None) -> T:
-    """The job has a thread of its own, so that Ctrl-C ends it as `stop` does; and its own event to set."""
+    """Runs the job on a thread, so that Ctrl-C ends it as `stop` does. The caller's `stop` is never set."""
     if stop is not None and not hasattr(stop, "is_set"):
         raise UsageError(f"stop is of type {type(stop).__name__}, not a threading.Event")
     own = threading.Event()

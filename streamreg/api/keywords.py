@@ -43,7 +43,7 @@ def constructor(defaults: Mapping[str, Any], then: Callable[[Any], None] | None 
     return __init__
 
 
-def plain(options: Mapping[str, Any]) -> dict[str, Any]:
+def as_config(options: Mapping[str, Any]) -> dict[str, Any]:
     """As a config file would give them: no None, any collection as a tuple, and classes as text."""
     values = {name: tuple(value) if _is_collection(value) else value for name, value in options.items()}
     if isinstance(values.get("classes"), tuple):
@@ -53,14 +53,14 @@ def plain(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def model_settings(options: Mapping[str, Any]) -> ModelSettings:
     try:
-        return build(ModelSettings, plain(options))
+        return build(ModelSettings, as_config(options))
     except UsageError as error:
         raise in_keywords(error) from None
 
 
 def new_model(options: Mapping[str, Any]) -> DirectModel:
     try:
-        features, bounds = build(FeatureSettings, plain(options)), build(KeySettings, plain(options))
+        features, bounds = build(FeatureSettings, as_config(options)), build(KeySettings, as_config(options))
         direct = DirectModel(Model(features, model_settings(options), {}, bounds), {})
         if direct.model.needs_times and features.time is None:
             raise UsageError("a --horizon that is a time needs --time, with the column of the events' times")

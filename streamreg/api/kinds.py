@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from streamreg.api.checkpoints import Descent
+from streamreg.api.checkpoints import Lineage
 from streamreg.api.direct import DirectModel
 from streamreg.api.estimators import BinaryClassifier, Estimator, MulticlassClassifier, Regressor
 
@@ -58,5 +58,6 @@ def load(path: str | os.PathLike[str], labels: Iterable[Any] = ()) -> Any:
     return Estimator.load(path, labels)
 
 
-def estimator_of(direct: DirectModel, descent: Descent) -> Any:
-    return Estimator._around(direct, descent)
+def estimator_of(direct: DirectModel, lineage: Lineage) -> Any:
+    """Here, since importing this module is what registers the kinds."""
+    return Estimator._around(direct, lineage)

@@ -76,7 +76,7 @@ def read_classes(vector: NDArray[Any], missing: tuple[str, ...], classes: tuple[
 
 
 def unhashable(labels: NDArray[Any]) -> list[Fault]:
-    """Such a label could not be a key of the probabilities."""
+    """Faults for labels such as lists, which could not be keys of `predict_proba_one`'s dict."""
     rows = (row for row, label in enumerate(labels) if type(label).__hash__ is None) if labels.dtype == object else ()
     return [
         Fault(row, "not_one_value", f"the label is of type {type(labels[row]).__name__}, not one value") for row in rows

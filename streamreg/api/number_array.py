@@ -27,7 +27,10 @@ class NumberArray(NamedTuple):
 
     @classmethod
     def of(cls, table: Any, encoder: Encoder, reading: Reading) -> Self | None:
-        """None unless the encoder, shown a row of marked numbers, reads each as it is or not at all."""
+        """None unless every column is either a plain feature or ignored.
+
+        To find out, the encoder reads one row in which each column holds its own index plus a half.
+        """
         if type(table) is np.ndarray and table.ndim == 2:
             labels, kinds = range(table.shape[1]), [table.dtype]
         elif library_of(table) == "pandas" and table.ndim == 2:
@@ -66,7 +69,7 @@ class NumberArray(NamedTuple):
         return cls(array, [name for name, _ in ranked], np.array([column for _, column in ranked]))
 
     def batches(self, most: int) -> Iterator[Batch]:
-        """Without the numbers, which `into` adds once they are read."""
+        """They have no columns: `into` adds the numbers to the events that are read from them."""
         return (
             Batch(no_columns(rows.stop - rows.start), {}, lambda _: b"")
             for rows in slices(len(self.array), self.array.shape[1], most)

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 class CallTally:
-    """The first of each kind is logged. It is not stored."""
+    """The first case of each kind is logged. The counts are in no checkpoint."""
 
     def __init__(self) -> None:
         self._filtered, self._failed, self._missing_history = 0, Counter[str](), Counter[str]()

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from streamreg.features.shape.shaper import Shaper
 
 _PIECE_BYTES, _PIECE_NUMBERS = 256 << 10, 1 << 19
-"""A list is answered in pieces, as an event takes far more memory decoded than spelled."""
+"""A list is answered in pieces, as an event takes far more memory decoded than as JSON."""
 _MAX_CONTRIBUTIONS = MAX_ANSWER_BYTES // 16
 """More could hardly fit in an answer, so they are not worked out."""
 
@@ -60,7 +60,7 @@ def answer(model: Model, body: bytes, explain: bool, deadline: float = math.inf,
 
 
 def rehearse(model: Model) -> None:
-    """Load the compiled code that answers take. The first request would hold up all others while it did."""
+    """Load the compiled code that answers need, or the first request would hold up all others while it did."""
     roles = model.encoder.roles
     names = [*itertools.islice(model.encoder.columns, 10), *roles.reading(1).expected, *roles.settings.features, "any"]
     events = [dict.fromkeys(names, value) for value in (1.5, "word", "2030-01-01 12:00", "$1.50")]
@@ -147,7 +147,7 @@ def _pieces(texts: list[bytes], most_events: int) -> Iterator[list[bytes]]:
 
 
 def _elements(body: bytes) -> Iterator[bytes]:
-    """Each as it is spelled."""
+    """The bytes of each element of a JSON list."""
     # msgspec refuses the bare NaN that Python clients send for a missing number, so it is shown digits instead.
     strict = body.replace(b"NaN", b"111").replace(b"Infinity", b"11111111")
     try:

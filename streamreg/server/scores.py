@@ -52,7 +52,7 @@ _OF_SEGMENTS = {
     *("r2", "accuracy", "roc_auc", "pr_auc", "calibration", "coverage", "interval_width"),
     *("baseline_mean_mse", "baseline_prior_log_loss", "baseline_column_skill"),
 }
-"""Each is a series for every segment, so the others are left to `/model`."""
+"""The scores that are given by segment. Each makes a series for every segment, so the rest are only at `/model`."""
 _SPANS = {"rolling": "over the latest events", "overall": "over all events"}
 
 

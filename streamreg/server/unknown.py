@@ -18,7 +18,7 @@ from streamreg_base.rows import Integers
 
 
 def unknown_fields(encoder: Encoder, events: Events) -> dict[int, list[str]]:
-    """By row, the first fields in which the model has never had a number, or likewise a word."""
+    """By row, the first fields that hold a number, or a word, where the model has never had one."""
     found: dict[int, list[str]] = {}
     for row, names in itertools.chain(_with_numbers(encoder, events), _with_words(encoder, events)):
         listed = found.setdefault(row, [])

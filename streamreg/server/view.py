@@ -28,7 +28,7 @@ class View:
         self.first_counts: Mapping[str, Any] = {}
         """The job's counts as this process found them."""
         self.watched_at, self.has_ended = -math.inf, False
-        """When the live page last asked, by `time.monotonic`, and whether the job stays up only for that."""
+        """When the live page last asked, by `time.monotonic`; and whether the job is done, and only serves the page."""
         self._inherited: dict[tuple[str, object], float] = {}
 
     @property
@@ -65,5 +65,6 @@ class View:
             if not measure.is_counter:
                 yield measure
             elif not self.replica:
-                # A count that steps back to a checkpoint's looks to Prometheus like all of it done anew, in a moment.
+                # Counters start at 0 in each process. Prometheus takes a step back to a checkpoint's count for a
+                # reset, and would show that whole count as a burst.
                 yield measure._replace(value=measure.value - self._inherited.get((measure.name, measure.labels), 0))

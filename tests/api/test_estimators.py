@@ -14,7 +14,7 @@ import scipy.sparse
 from river import datasets, evaluate, feature_extraction, linear_model, metrics, model_selection, preprocessing, utils
 
 import streamreg
-from streamreg.api.blocks import NumberArray
+from streamreg.api.number_array import NumberArray
 from tests.api.events import assert_same_tree, checksum, lasting, outputs, state, stream, taught
 from tests.commands import as_json
 from tests.commands import streamreg as command

@@ -46,9 +46,9 @@ class Envelope:
 
     def unwrap(self, columns: list[NamedColumn], rows: int) -> tuple[list[NamedColumn], Mask]:
         """The event's columns lose the path, and the others gain `ENVELOPE`. Also gives the rows that have no event."""
-        own = [column for column in columns if column.name.startswith(RECORD_PARTS)]
+        parts = [column for column in columns if column.name.startswith(RECORD_PARTS)]
         columns = [column for column in columns if not column.name.startswith(RECORD_PARTS)]
-        # At the path itself, only a map of sparse features is an event.
+        # A column whose name is the path itself belongs to the event only if it is a map of sparse features.
         maps = {column.name for column in columns if pa.types.is_map(column.values.type) and not column.is_nested}
         inner = renamed(
             columns, lambda name: self._inner_name(name) if name in maps else self._inner_name(name) or None
@@ -57,11 +57,11 @@ class Envelope:
         outer = renamed(columns, lambda name: None if self._inner_name(name) or name in whole else name)
         bare = ~any_present(inner, rows)
         if self.allows_bare and not inner:
-            return own + outer, bare
+            return parts + outer, bare
         if self.allows_bare and bare.any():
             inner += [column._replace(values=masked(column.values, bare)) for column in outer]
             outer = [column._replace(values=masked(column.values, ~bare)) for column in outer]
-        return own + inner + renamed(outer, ENVELOPE.__add__), bare
+        return parts + inner + renamed(outer, ENVELOPE.__add__), bare
 
     def _find_inner_name(self, name: str) -> str | None:
         """Empty for the path itself, and None for a name outside it."""

@@ -22,7 +22,7 @@ class ReadAs(enum.Enum):
     VALUE = enum.auto()
     """As text, to be passed on. NA and the like are missing, as they are for features."""
     PRESENCE = enum.auto()
-    """To be tested for NULL: it has a `VALUE` or a set."""
+    """For IS NULL: true if the cell has a `VALUE` or a set, and else NULL."""
     NUMBER = enum.auto()
     WHOLE = enum.auto()
     EXACT = enum.auto()
@@ -105,19 +105,19 @@ def formula_of(name: str, text: str, prefix: str = "--") -> Formula:
 @functools.lru_cache(maxsize=256)
 def compile_expression(text: str, is_condition: bool = False) -> Expression:
     try:
-        tree, typist = sql.parse(text), _Typist()
+        tree, inference = sql.parse(text), _TypeInference()
         is_copy = tree["class"] == "COLUMN_REF" and not is_condition
-        typist.settle(tree, ReadAs.TRUTH if is_condition else ReadAs.VALUE)
+        inference.infer(tree, ReadAs.TRUTH if is_condition else ReadAs.VALUE)
     except RecursionError:
         raise UsageError("it is nested too deeply") from None
-    kind = typist.type_of(tree)
+    kind = inference.type_of(tree)
     if is_condition and kind != "BOOLEAN":
         raise UsageError(f"it gives {kind}, not true or false")
-    return Expression(_as_cell(sql.spelled(tree), kind), tuple(typist.inputs_of(tree)), is_copy)
+    return Expression(_as_cell(sql.to_text(tree), kind), tuple(inference.inputs_of(tree)), is_copy)
 
 
 def _as_cell(expression: str, kind: str) -> str:
-    """Only text holds a long id exactly."""
+    """The expression, cast to a type that a column can hold. Long numbers become text, which keeps an id exact."""
     if kind == "BOOLEAN":
         return f"CAST({expression} AS TINYINT)"
     if kind.endswith("[]") and not re.search(r"\]\[|STRUCT|MAP", kind):
@@ -134,7 +134,7 @@ def _as_cell(expression: str, kind: str) -> str:
     return expression if _INTEGER.fullmatch(kind) and "HUGE" not in kind else f"CAST({expression} AS VARCHAR)"
 
 
-class _Typist:
+class _TypeInference:
     """Replaces each mention of a column, in place, by the alias of an `Input`."""
 
     def __init__(self) -> None:
@@ -145,10 +145,10 @@ class _Typist:
         return [self._inputs[alias] for alias in dict.fromkeys(aliases)]
 
     def type_of(self, node: Node) -> str:
-        return sql.type_of(sql.spelled(node), {own.alias: SQL_TYPES[own.read_as] for own in self.inputs_of(node)})
+        return sql.type_of(sql.to_text(node), {own.alias: SQL_TYPES[own.read_as] for own in self.inputs_of(node)})
 
-    def settle(self, node: Node, wanted: ReadAs | None) -> None:
-        """`wanted` is what the place of this node asks for, if anything. A node may be settled again."""
+    def infer(self, node: Node, wanted: ReadAs | None) -> None:
+        """`wanted` is what the place of this node asks for, if anything. A node may be inferred again."""
         kind, parts = node["class"], list(sql.children(node))
         if kind == "COLUMN_REF":
             name = sql.column_name(node)
@@ -156,46 +156,46 @@ class _Typist:
             self._inputs[own.alias], node["column_names"] = own, [own.alias]
         elif choices := _choices(node):
             for condition in (part for part in parts if not any(part is choice for choice in choices)):
-                self.settle(condition, ReadAs.TRUTH)
-            self._settle_choices(node, choices, wanted)
+                self.infer(condition, ReadAs.TRUTH)
+            self._infer_choices(node, choices, wanted)
         elif kind in ("COMPARISON", "BETWEEN") or node["type"] in ("COMPARE_IN", "COMPARE_NOT_IN"):
-            self._settle_alike(parts, ReadAs.ORDERED if all(map(_is_column, parts)) else ReadAs.NUMBER)
+            self._infer_alike(parts, ReadAs.ORDERED if all(map(_is_column, parts)) else ReadAs.NUMBER)
         elif kind == "CAST":
-            self.settle(node["child"], _reading_for(self.type_of(node | {"child": sql.parse("NULL")}), exact=True))
+            self.infer(node["child"], _reading_for(self.type_of(node | {"child": sql.parse("NULL")}), exact=True))
         elif kind == "CONJUNCTION" or node["type"] == "OPERATOR_NOT":
-            self._settle_all(parts, ReadAs.TRUTH)
+            self._infer_all(parts, ReadAs.TRUTH)
         elif node["type"] in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"):
-            self._settle_all(parts, ReadAs.PRESENCE if _is_column(parts[0]) else None)
+            self._infer_all(parts, ReadAs.PRESENCE if _is_column(parts[0]) else None)
         elif _function(node) in _OPERANDS:
-            self._settle_all(parts, _OPERANDS[_function(node)])
+            self._infer_all(parts, _OPERANDS[_function(node)])
         elif _function(node) in ("+", "-", "*", "abs") and wanted in (ReadAs.WHOLE, ReadAs.EXACT):
-            self._settle_all(parts, wanted)
+            self._infer_all(parts, wanted)
         elif kind not in ("CONSTANT", "TYPE"):
-            self._settle_arguments(node, parts)
+            self._infer_arguments(node, parts)
 
-    def _settle_all(self, nodes: list[Node], wanted: ReadAs | None) -> None:
+    def _infer_all(self, nodes: list[Node], wanted: ReadAs | None) -> None:
         for node in nodes:
-            self.settle(node, wanted)
+            self.infer(node, wanted)
 
-    def _settle_choices(self, node: Node, choices: list[Node], wanted: ReadAs | None) -> None:
+    def _infer_choices(self, node: Node, choices: list[Node], wanted: ReadAs | None) -> None:
         if _function(node) in ("least", "greatest"):
-            self._settle_alike(choices, ReadAs.TIME if wanted == ReadAs.TIME else ReadAs.NUMBER)
-        elif wanted == ReadAs.VALUE and _function(node) != "nullif" and any(map(_is_open, choices)):
+            self._infer_alike(choices, ReadAs.TIME if wanted == ReadAs.TIME else ReadAs.NUMBER)
+        elif wanted == ReadAs.VALUE and _function(node) != "nullif" and any(map(_is_untyped, choices)):
             for choice in choices:  # All become text, so that the column that is chosen stays as it came.
-                self.settle(choice, wanted)
+                self.infer(choice, wanted)
                 _cast(choice, "VARCHAR")
         else:
-            self._settle_alike(choices, wanted or ReadAs.VALUE)
+            self._infer_alike(choices, wanted or ReadAs.VALUE)
 
-    def _settle_alike(self, nodes: list[Node], otherwise: ReadAs) -> None:
-        """Columns are read as what they stand beside."""
-        typed = [node for node in nodes if not (_is_open(node) or _literal(node)[0] == "NULL_LITERAL")]
-        self._settle_all(typed, None)
+    def _infer_alike(self, nodes: list[Node], otherwise: ReadAs) -> None:
+        """Columns are read as the type of the other operands, or as `otherwise` if all are columns."""
+        typed = [node for node in nodes if not (_is_untyped(node) or _literal(node)[0] == "NULL_LITERAL")]
+        self._infer_all(typed, None)
         readings = [self._reading_beside(node) for node in typed]
         is_exact = ReadAs.EXACT in readings or (otherwise == ReadAs.EXACT and ReadAs.NUMBER in readings)
         wanted = ReadAs.EXACT if is_exact else readings[0] if readings else otherwise
-        self._settle_all([node for node in nodes if _is_open(node)], wanted)
-        if wanted == ReadAs.TIME and any(map(_is_open, nodes)):
+        self._infer_all([node for node in nodes if _is_untyped(node)], wanted)
+        if wanted == ReadAs.TIME and any(map(_is_untyped, nodes)):
             for node in (node for node in typed if _literal(node)[0] == "STRING"):
                 _cast(node, "TIMESTAMPTZ")  # A plain TIMESTAMP would drop an offset such as +01:00.
                 _cast(node, "TIMESTAMP")
@@ -208,23 +208,23 @@ class _Typist:
         is_long = abs(int(text)) >= 2**53 if kind == "INTEGER" and text.lstrip("-").isdigit() else False
         return _reading_for(found, exact=is_long or (not kind and bool(re.search("BIGINT|HUGEINT", found))))
 
-    def _settle_arguments(self, node: Node, parts: list[Node]) -> None:
+    def _infer_arguments(self, node: Node, parts: list[Node]) -> None:
         """Columns are read as the first type that the function takes."""
-        columns = [part for part in parts if _is_open(part)]
-        self._settle_all([part for part in parts if not _is_open(part)], None)
+        columns = [part for part in parts if _is_untyped(part)]
+        self._infer_all([part for part in parts if not _is_untyped(part)], None)
         alike = [(reading,) * len(columns) for reading in _ARGUMENTS]
         mixed = itertools.islice(itertools.product(_ARGUMENTS, repeat=len(columns)), _MAX_OFFERS)
         refusals = []
         for readings in dict.fromkeys([*alike, *mixed]) if columns else ():
             try:
                 for column, reading in zip(columns, readings, strict=True):
-                    self.settle(column, reading)
+                    self.infer(column, reading)
                 self.type_of(node)
             except UsageError as error:
                 refusals.append(error)
             else:
                 return
-        if refusals:  # That no type fits is the least telling.
+        if refusals:  # Any other error says more than that the types fit no function.
             raise min(refusals, key=lambda error: "No function matches" in str(error))
 
 
@@ -249,12 +249,12 @@ def _function(node: Node) -> str:
 
 
 def _literal(node: Node) -> tuple[str, str]:
-    """Its kind and text, which are empty if it is none."""
+    """A literal's kind and text. For any other node both are empty."""
     return node.get("literal", {}).get("kind", ""), node.get("literal", {}).get("text", "")
 
 
 def _choices(node: Node) -> list[Node]:
-    """The parts of which its value is one, if it is such a node."""
+    """For CASE, `coalesce` and the like, the parts among which it chooses its value."""
     if node["class"] == "CASE":
         return [*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]
     if _function(node) == "if":
@@ -267,7 +267,7 @@ def _is_column(node: Node) -> bool:
     return bool(node["class"] == "COLUMN_REF")
 
 
-def _is_open(node: Node) -> bool:
-    """Whether its type is that of columns alone."""
+def _is_untyped(node: Node) -> bool:
+    """Whether nothing in it gives it a type: it is a column, or chooses among columns."""
     choices = [choice for choice in _choices(node) if _literal(choice)[0] != "NULL_LITERAL"]
-    return _is_column(node) or (bool(choices) and all(map(_is_open, choices)))
+    return _is_column(node) or (bool(choices) and all(map(_is_untyped, choices)))

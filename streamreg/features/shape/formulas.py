@@ -22,7 +22,7 @@ def formulas_of(shaping: Shaping, roles: Roles) -> list[Formula]:
         formula = formula_of(name, text, shaping.prefix)
         try:
             nothing = dict.fromkeys(formula.expression.columns, Cells(None, None))
-            sql.rehearse(formula.expression.sql, _inputs([formula], nothing, 0, roles)[0])
+            sql.check_runs(formula.expression.sql, _inputs([formula], nothing, 0, roles)[0])
         except UsageError as error:
             raise UsageError(f"{formula.option}: {error}") from None
         found.append(formula)
@@ -30,7 +30,7 @@ def formulas_of(shaping: Shaping, roles: Roles) -> list[Formula]:
 
 
 def waves_of(formulas: Sequence[Formula]) -> list[list[Formula]]:
-    """Runs in which none reads what another makes. Each is one query, as a query has a fixed cost."""
+    """Groups of consecutive formulas that do not read each other's columns, and so can share one query."""
     waves: list[list[Formula]] = []
     for formula in formulas:
         reads = set(map(fold, formula.expression.columns))
@@ -43,7 +43,7 @@ def waves_of(formulas: Sequence[Formula]) -> list[list[Formula]]:
 def evaluate(
     wave: Sequence[Formula], cells: Mapping[str, Cells], rows: int, roles: Roles
 ) -> Iterator[tuple[Formula, Cells, Mask]]:
-    """Each one's values, and the rows where it failed: by an error, a cell of the wrong kind or an infinite result."""
+    """Each formula's values, and the rows where it failed: by an error, a wrong kind of cell or an infinity."""
     asked = [formula for formula in wave if not formula.expression.is_copy]
     inputs, unreadable = _inputs(asked, cells, rows, roles)
     results = iter(sql.evaluate([formula.expression.sql for formula in asked], inputs) if asked else ())

@@ -21,7 +21,7 @@ _LAST_SECOND = 253402300800
 
 
 def read_input(cells: Cells, read_as: ReadAs, rows: int, roles: Roles, holds_names: bool) -> tuple[pa.Array, Mask]:
-    """The values, and the rows that have something which cannot be read so. If it `holds_names`, NA is one."""
+    """The values, and the rows whose cell is of the wrong kind. In a column that `holds_names`, NA is not missing."""
     singles = pa.nulls(rows) if cells.singles is None else cells.singles
     sets = np.zeros(rows, np.bool_) if cells.sets is None else valid_of(cells.sets)
     is_text = read_as in (ReadAs.TEXT, ReadAs.VALUE, ReadAs.PRESENCE, ReadAs.ORDERED)
@@ -56,7 +56,7 @@ def read_input(cells: Cells, read_as: ReadAs, rows: int, roles: Roles, holds_nam
 
 
 def _numbers(column: pa.Array, roles: Roles, declared: bool) -> tuple[Floats, Mask]:
-    """NaN for a word too; and which cells are not missing."""
+    """The numbers, with NaN for a word or a missing cell; and which cells are not missing."""
     settings = roles.settings
     if holds_numbers(column.type):
         numbers = as_numbers(column, settings.missing)
@@ -70,7 +70,7 @@ def _trimmed(column: pa.Array) -> pa.StringArray:
 
 
 def _as_utf8(text: pa.StringArray) -> pa.StringArray:
-    """DuckDB takes no other bytes for text."""
+    """Invalid bytes are replaced, as DuckDB refuses text that is not UTF-8."""
     try:
         text.validate(full=True)
     except pa.ArrowInvalid:

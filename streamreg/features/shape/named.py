@@ -18,7 +18,7 @@ class NamedColumns:
         self.option, self.names = option, list(names)
 
     def added_to(self, reading: Reading, as_text: bool = True) -> Reading:
-        """A column that the model uses is read as ever. The others keep their spelling, if they are read `as_text`."""
+        """Has them decoded too. With `as_text`, those that the model does not use keep their spelling."""
         folded = set(map(fold, self.names))
         return dataclasses.replace(
             reading,

@@ -20,7 +20,7 @@ class Shaped(NamedTuple):
     without_event: Sequence[int]
     """The rows among the `records` that are rejected for having nothing to unwrap."""
     first_rows: Mapping[str, int]
-    """For each column that expressions read and the records have, the first row with a value, or else their count."""
+    """For each column that the records have and an expression reads: its first row with a value, or the row count."""
     names: Sequence[str]
     """The columns that expressions could name."""
 

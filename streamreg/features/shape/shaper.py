@@ -69,10 +69,10 @@ class Shaper:
         self._named = list({fold(name): name for name in roles.reading(1).expected}.values())
         spare = (name for role, name in roles.settings.roles.items() if role in ("target", "weight", "id"))
         self._spare = set() if learning else set(map(fold, spare))
-        """A prediction can do without these."""
+        """The columns that an event may lack, as a prediction does not need them."""
 
     def added_to(self, reading: Reading) -> Reading:
-        """A column that the model uses is read as ever. Another keeps its spelling, unless it is taken for a number."""
+        """Has the expressions' columns decoded too. One that only they use keeps its spelling, but for a number."""
         needed = {fold(need.column) for need in self.needs}
         numbers = {fold(name) for own in self.formulas for name in own.numbers(reading.verbatim(own.name))}
 
@@ -103,29 +103,17 @@ class Shaper:
         names = [own.name.removeprefix(ENVELOPE) for own in columns if not own.is_nested]
         found = {need.column: self._find(columns, need.column, has_header) for need in self.needs}
         first_rows = {name: _first(own.present(rows) & sound) for name, own in found.items() if own != (None, None)}
-        if self.shaping.where and not self.learning and bare.any():  # A bare event needs nothing of the condition.
+        if self.shaping.where and not self.learning and bare.any():  # Bare events may lack the condition's columns.
             first_rows |= {need.column: 0 for need in self.needs if not need.formula.name}
-        passes, failures, done = np.ones(rows, np.bool_), {}, set[str]()
-        for wave in self._waves:
-            from streamreg.features.shape.formulas import evaluate
-
-            read = (name for own in wave for name in own.expression.columns)
-            cells = {name: find(columns, [name], has_header) if fold(name) in done else found[name] for name in read}
-            done.update(fold(own.name) for own in wave)
-            for formula, made, failed in evaluate(wave, cells, rows, self._roles):
-                failures[formula] = failed & sound
-                if formula.name:
-                    inputs = [cells[name] for name in formula.expression.columns]
-                    columns = _with_derived(columns, formula.name, made, inputs, records)
-                else:
-                    passes = self._passes(formula, made, cells, bare) | ~sound
+        columns, passes, failures = self._evaluate(columns, found, records, bare)
+        passes |= ~sound  # A record that could not be decoded is rejected, and so is not filtered.
         without_event = np.flatnonzero(bare & sound & passes).tolist() if self.learning else []
         detail = f"the record has no fields at {self.shaping.prefix}unwrap {quoted(self.shaping.unwrap)}"
         faults = [*records.faults, *(Fault(row, "nothing_to_unwrap", detail) for row in without_event)]
         whole = records.columns.within(assemble(columns, rows), in_grid) if in_grid else assemble(columns, rows)
         batch = dataclasses.replace(records, columns=whole, faults=sorted(faults))
-        failed_rows = {own.label: np.flatnonzero(mask & passes if own.name else mask) for own, mask in failures.items()}
-        failed_rows = {label: own for label, own in failed_rows.items() if len(own)}
+        failures = {own: mask & sound & (passes if own.name else True) for own, mask in failures.items() if mask.any()}
+        failed_rows = {own.label: np.flatnonzero(mask) for own, mask in failures.items() if mask.any()}
         kept = np.flatnonzero(passes)
         batch = _only(batch, passes, kept) if filters and len(kept) < rows else batch
         return Shaped(batch, records, kept, failed_rows, without_event, first_rows, names)
@@ -151,16 +139,42 @@ class Shaper:
                 )
 
     def is_required(self, need: Need, names: Collection[str]) -> bool:
-        """Not if a source with these columns brings the derived column ready-made."""
+        """Whether a source with these columns must have it: not if it brings the derived column ready-made."""
         made, reads = fold(need.formula.name), set(map(fold, need.formula.expression.columns))
         own = set(map(fold, names))
         is_ready = made in own and own.isdisjoint(reads)
         return not is_ready and self._spare.isdisjoint((made, fold(need.column)))
 
-    def _split(self, columns: pa.RecordBatch) -> tuple[list[NamedColumn], set[str]]:
-        """Also the names that stay in their grid. Copying them out would cost more than the expressions do.
+    def _evaluate(
+        self, columns: list[NamedColumn], found: dict[str, Cells], records: Batch, bare: Mask
+    ) -> tuple[list[NamedColumn], Mask, dict["Formula", Mask]]:
+        """The columns with the derived ones, the rows that pass the condition, and where each formula failed.
 
-        Those of them that no expression reads stand as nulls meanwhile.
+        `found` has the records' own cells for each `Need`, and `bare` marks the rows without an envelope.
+        """
+        passes, failures, done = np.ones(len(records), np.bool_), {}, set[str]()
+        for wave in self._waves:
+            from streamreg.features.shape.formulas import evaluate
+
+            cells = {
+                name: find(columns, [name], records.has_header) if fold(name) in done else found[name]
+                for own in wave
+                for name in own.expression.columns
+            }
+            done.update(fold(own.name) for own in wave)
+            for formula, made, failed in evaluate(wave, cells, len(records), self._roles):
+                failures[formula] = failed
+                if formula.name:
+                    inputs = [cells[name] for name in formula.expression.columns]
+                    columns = _with_derived(columns, formula.name, made, inputs, records)
+                else:
+                    passes = self._passes(formula, made, cells, bare)
+        return columns, passes, failures
+
+    def _split(self, columns: pa.RecordBatch) -> tuple[list[NamedColumn], set[str]]:
+        """The columns, and the names of those that stay in their grid, as copying them costs more than the expressions.
+
+        One that stays, and that no expression reads, is listed as all nulls.
         """
         if self._envelope or not (isinstance(columns, GridColumns) and columns.is_by_row):
             return split(columns), set()
@@ -191,7 +205,7 @@ class Shaper:
         return columns
 
     def _passes(self, condition: "Formula", made: Cells, cells: dict[str, Cells], bare: Mask) -> Mask:
-        """Where a prediction is asked for, the condition may be unknown for want of the envelope or the label."""
+        """For a prediction, a row also passes if the condition is NULL and the row lacks its envelope or its label."""
         assert made.singles is not None
         known = valid_of(made.singles)
         holds: Mask = known & (values_of(made.singles, np.int8) != 0)

@@ -178,7 +178,7 @@ def walk(node: Node) -> Iterator[Node]:
         yield from walk(child)
 
 
-def spelled(node: Node) -> str:
+def to_text(node: Node) -> str:
     tree = {"error": False, "statements": [{"node": _empty_select() | {"select_list": [node]}, "named_param_map": []}]}
     return _call("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT ")
 
@@ -193,7 +193,7 @@ def type_of(expression: str, inputs: dict[str, str]) -> str:
         raise _refusal(error) from None
 
 
-def rehearse(expression: str, inputs: pa.RecordBatch) -> None:
+def check_runs(expression: str, inputs: pa.RecordBatch) -> None:
     """With no rows, whatever fails is the expression's own fault, such as a malformed pattern."""
     try:
         _select([expression], inputs)
@@ -213,10 +213,10 @@ def evaluate(expressions: list[str], inputs: pa.RecordBatch) -> list[tuple[pa.Ar
     except duckdb.InterruptException:
         raise
     except duckdb.Error:
-        return [(result.flatten()[0], ~valid_of(result)) for result in _tried(expressions, inputs)]
+        return [(result.flatten()[0], ~valid_of(result)) for result in _select_guarded(expressions, inputs)]
 
 
-def _tried(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
+def _select_guarded(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
     """For each expression a struct of its value, which is null in the rows where it fails."""
     try:
         return _select([f"TRY(struct_pack(v := {expression}))" for expression in expressions], inputs)
@@ -224,11 +224,11 @@ def _tried(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:
         raise
     except duckdb.Error:  # TRY lets a few errors through. Halving finds their rows, and spares the others.
         if len(expressions) > 1:
-            return [_tried([expression], inputs)[0] for expression in expressions]
+            return [_select_guarded([expression], inputs)[0] for expression in expressions]
         if len(inputs) == 1:
             return [pa.nulls(1, _select([f"struct_pack(v := {expressions[0]})"], inputs.slice(0, 0))[0].type)]
         halves = inputs.slice(0, len(inputs) // 2), inputs.slice(len(inputs) // 2)
-        return [pa.concat_arrays([_tried(expressions, half)[0] for half in halves])]
+        return [pa.concat_arrays([_select_guarded(expressions, half)[0] for half in halves])]
 
 
 def _select(expressions: list[str], inputs: pa.RecordBatch) -> list[pa.Array]:

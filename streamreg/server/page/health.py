@@ -1,9 +1,9 @@
-"""Whether a job is healthy, in words. It follows deploy/prometheus/alerts.yml, but does not wait as they do."""
+"""Whether a job is healthy, in words. It follows deploy/prometheus/alerts.yml, without those alerts' delays."""
 
 import math
 import time
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from streamreg.engine.commit import EVENTS
 from streamreg.engine.scorekeeper import SERVED
@@ -32,7 +32,7 @@ _LABEL_ALARMS = {
 }
 
 Level = Literal["bad", "warning", "waiting", "good", "note"]
-_ORDER = ("bad", "warning", "waiting", "good", "note")
+"""The gravest first."""
 
 
 class Finding(NamedTuple):
@@ -56,7 +56,7 @@ class Checkup:
         found = [*self._requests(), *self._scores()]
         if not self._vitals.view.replica:
             found += [*self._stream(), *self._labels(), *self._checkpoints()]
-        found.sort(key=lambda finding: _ORDER.index(finding.level))
+        found.sort(key=lambda finding: get_args(Level).index(finding.level))
         return found if found and found[0].level != "note" else [self._state(), *found]
 
     def _recent(self, name: str, seconds: float = RECENT) -> float:

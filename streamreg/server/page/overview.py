@@ -32,7 +32,7 @@ class Overview:
     """None of it runs on the learner's thread."""
 
     def __init__(self, view: View, quotes: bool) -> None:
-        """Without `quotes`, a reject shows nothing of its record."""
+        """`quotes` allows a reject's cause to be shown, which may quote its record."""
         self._view, self._quotes, self._lock = view, quotes, threading.Lock()
         self._timeline = Timeline(time.monotonic())
         self._figures: dict[str, Any] = {}
@@ -111,7 +111,7 @@ class Overview:
         }  # fmt: skip
 
     def _rejects(self, snapshot: Snapshot, clock: float) -> list[dict[str, Any]]:
-        """The reason that was met last comes first. One that only an earlier process met has just its count."""
+        """By reason, the latest first. A reason from before the last restart has only its count."""
         latest, rejects = self._view.rejects(), []
         for reason, count in snapshot.counts["rejected_by_reason"].items():
             last = latest.get(reason)
@@ -129,19 +129,19 @@ def _curves(snapshot: Snapshot) -> dict[str, list[list[float]]]:
             continue
         ends, losses = board.curve.means(_SMOOTHING)
         events = (ends + everything - board.events).tolist()  # A challenger may have come later.
-        names = ["loss", *(f"baseline:{BASELINES[kind]}" for kind in (_steady(snapshot), "last"))]
+        names = ["loss", *(f"baseline:{BASELINES[kind]}" for kind in (_constant_baseline(snapshot), "last"))]
         for own, values in zip(names if name == SERVED else [f"model:{name}"], losses.T, strict=False):
             curves[own] = [events, values.tolist()]
     return curves
 
 
 def _worst_segments(snapshot: Snapshot) -> list[dict[str, Any]]:
-    loss, steady = snapshot.loss_name, f"baseline_{_steady(snapshot)}_{snapshot.loss_name}"
+    loss, constant = snapshot.loss_name, f"baseline_{_constant_baseline(snapshot)}_{snapshot.loss_name}"
     groups = [
-        _group(f"{column}={value}", own["scored"], own["rolling"][loss], own["rolling"][steady])
+        _group(f"{column}={value}", own["scored"], own["rolling"][loss], own["rolling"][constant])
         for column, values in snapshot.segments.items()
         for value, own in values.items()
-        if own["rolling"][steady]
+        if own["rolling"][constant]
     ]
     groups.sort(key=lambda group: (group["events"] < _LEAST_SEGMENT, -group["loss"] / group["baseline"]))
     return groups[:_SEGMENTS]
@@ -151,7 +151,7 @@ def _group(name: str, events: int, loss: float | None, baseline: float | None) -
     return {"name": _text(name), "events": events, "loss": loss, "baseline": baseline}
 
 
-def _steady(snapshot: Snapshot) -> str:
+def _constant_baseline(snapshot: Snapshot) -> str:
     """The baseline that predicts the same for every event."""
     return "prior" if snapshot.model.encoder.classifies else "mean"
 
