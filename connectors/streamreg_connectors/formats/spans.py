@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -21,7 +22,9 @@ Ints = NDArray[np.int32]
 PADDING = 64
 BLOCK = 16
 """The bytes that are copied at once."""
-RUN = 12
+RUN = 64
+"""The most places that `list_ones` writes beyond those that it lists."""
+_UNROLLED = 12
 _QUOTE, _BACKSLASH, _COMMA, _SPACE = b'"\\, '
 
 
@@ -62,17 +65,19 @@ def _address(context: Any, builder: Any, kind: Any, place: Any, pointee: Any) ->
     return builder.bitcast(byte, pointee.as_pointer())
 
 
+def _spread(builder: Any, number: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(None), builder.trunc(number, vector.element), ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
+
+
 def _search(width: int) -> Callable[[Bytes, int, int, int], np.uint64]:
     span = ir.VectorType(ir.IntType(8), width)
 
     def within(_: Any, text: Any, start: Any, low: Any, high: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            def spread(byte: Any) -> Any:
-                first = builder.insert_element(span(None), builder.trunc(byte, span.element), ir.IntType(32)(0))
-                return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), width)(None))
-
             found = builder.load(_address(context, builder, text, arguments[:2], span), align=1)
-            above, reach = builder.sub(found, spread(arguments[2])), spread(builder.sub(arguments[3], arguments[2]))
+            above = builder.sub(found, _spread(builder, arguments[2], span))
+            reach = _spread(builder, builder.sub(arguments[3], arguments[2]), span)
             bits = builder.bitcast(builder.icmp_unsigned("<=", above, reach), ir.IntType(width))
             return builder.zext(bits, ir.IntType(64))
 
@@ -109,6 +114,40 @@ def _copy_block(_: Any, source: Any, start: Any, target: Any, to: Any) -> Any:
     return types.void(source, types.int64, target, types.int64), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _can_compress(_: Any) -> Any:
+    """Whether the processor packs chosen bytes of a vector in one instruction. Without that, LLVM's way is slow."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return ir.IntType(1)("+avx512vbmi2" in context.codegen().magic_tuple()[-1])
+
+    return types.boolean(), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _compress_ones(_: Any, bits: Any, at: Any, places: Any, slot: Any) -> Any:
+    """`list_ones` on vectors. It writes 16 places, or all 64 if it has more than 16 to list."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        every, sixteen = ir.VectorType(ir.IntType(8), 64), ir.VectorType(ir.IntType(32), 16)
+        operands = every(list(range(64))), builder.bitcast(arguments[0], ir.VectorType(ir.IntType(1), 64)), every(None)
+        kind, name = ir.FunctionType(every, [own.type for own in operands]), "llvm.experimental.vector.compress.v64i8"
+        packed = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+        target = _address(context, builder, places, arguments[2:], sixteen)
+
+        def store(quarter: int) -> None:
+            own = builder.shuffle_vector(packed, packed, sixteen(list(range(16 * quarter, 16 * quarter + 16))))
+            found = builder.add(builder.zext(own, sixteen), _spread(builder, arguments[1], sixteen))
+            builder.store(found, builder.gep(target, [ir.IntType(32)(quarter)]), align=4)
+
+        store(0)
+        with builder.if_then(builder.icmp_unsigned(">", builder.ctpop(arguments[0]), ir.IntType(64)(16))):
+            for quarter in 1, 2, 3:
+                store(quarter)
+
+    return types.void(types.uint64, types.int64, places, types.int64), generate
+
+
 @compiled
 def _count(text: Bytes, size: int) -> tuple[int, int, int, int, int]:
     not_ascii = quotes = backslashes = commas = spaces = 0
@@ -132,13 +171,17 @@ def first_bits(count: int) -> np.uint64:
 def list_ones(bits: np.uint64, at: int, places: Ints, slot: int) -> int:
     """Write `at` plus the place of each bit that is set, from `slot` on, and return the next slot.
 
-    To save branches it writes `RUN` at a time, so up to that many more, which mean nothing.
+    To save branches it writes many at a time, so up to `RUN` more, which mean nothing.
     """
-    count = count_ones(bits)
-    for done in range(0, count, RUN):
-        for step in range(RUN):
-            places[u64(slot + done + step)] = at + first_one(bits)
-            bits &= bits - u64(1)
+    count, done = count_ones(bits), 0
+    if _can_compress():
+        _compress_ones(bits, at, places, slot)
+    else:
+        while done < count:
+            for step in range(_UNROLLED):
+                places[u64(slot + done + step)] = at + first_one(bits)
+                bits &= bits - u64(1)
+            done += _UNROLLED
     return slot + count  # type: ignore[no-any-return]
 
 

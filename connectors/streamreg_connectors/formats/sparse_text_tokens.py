@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from streamreg_base.cells import lower
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import scan_number, scan_short_number, word_at
+from streamreg_base.deferred import deferred
 from streamreg_base.rows import Floats
-from streamreg_connectors.formats.framing import find
 from streamreg_connectors.formats.spans import (
     PADDING,
     RUN,
@@ -20,10 +20,8 @@ from streamreg_connectors.formats.spans import (
     byte_at,
     digits_end,
     first_bits,
-    first_one,
     list_ones,
     put_digits,
-    within_16,
     within_64,
 )
 
@@ -73,7 +71,7 @@ class _Words(NamedTuple):
     """The first in the word, or else its stop."""
     after_colons: NDArray[np.uint64]
     numbers: Floats
-    """What follows the colon, if that is a short and plain number; else NaN."""
+    """What follows the colon, if that is a short and plain number; 1 without a colon; else NaN."""
 
 
 def tokenise(data: Bytes, offsets: NDArray[np.int64], most: int, vowpal: bool) -> Tokens:
@@ -111,28 +109,30 @@ def tokenise(data: Bytes, offsets: NDArray[np.int64], most: int, vowpal: bool) -
 def _split_words(data: Bytes, start: int, end: int, sign: int, words: _Words) -> None:
     """In passes whose steps do not wait for each other. One more start, `end`, follows the last word's."""
     starts, stops, colons, after_colons, numbers = words
-    count = stopped = 0
-    was_filled, has_colons = u64(0), u64(0)
+    count = stopped = named = 0
+    was_filled, in_name, has_colons = u64(0), u64(0), u64(0)
     for at in range(start, end, 64):
-        own = first_bits(end - at)
+        own, marks = first_bits(end - at), within_64(data, at, _COLON, _COLON)
         filled, signs = ~within_64(data, at, 0, _SPACE) & own, within_64(data, at, sign, sign) & own
         goes_on, was_filled = filled << u64(1) | was_filled, filled >> u64(63)
         count = list_ones(filled & ~goes_on | signs, at, starts, count)
         stopped = list_ones(goes_on & (~filled | signs), at, stops, stopped)
-        has_colons |= within_64(data, at, _COLON, _COLON)
+        # Adding a bit at a name's first letter carries it past the name's last, to its colon or its word's stop.
+        letters = filled & ~(signs | marks)
+        carried = letters + (filled & ~(goes_on | signs) | signs << u64(1) | in_name)
+        named = list_ones(carried & ~letters, at, colons, named)
+        in_name, has_colons = u64(carried < letters) | signs >> u64(63), has_colons | marks
     starts[count] = end
     if not has_colons:
         for word in range(count):
-            colons[word] = stops[word]
+            numbers[word] = 1.0
         return
     for word in range(count):
-        first, stop = i64(starts[word]), i64(stops[word])
-        colon = min(first + first_one(within_16(data, first, _COLON, _COLON)), stop)
-        if colon > first + 16:
-            colon = find(data, _COLON, first + 16, stop)
-        colons[word], after_colons[word] = colon, word_at(data, colon + 1)
+        after_colons[word] = word_at(data, colons[word] + 1)
     for word in range(count):
-        numbers[word] = scan_short_number(after_colons[word], i64(stops[word]) - colons[word] - 1)
+        size = i64(stops[word]) - colons[word] - 1
+        number = scan_short_number(after_colons[word], size)
+        numbers[word] = 1.0 if size < 0 else number
 
 
 @jitable
@@ -158,15 +158,11 @@ def word_value(data: Bytes, start: int, stop: int) -> float:
     return 0.0 if word == _NAN else infinity if word in (_INF, _INFINITY) else math.nan
 
 
-@jitable
-def _value(data: Bytes, words: _Words, word: int) -> float:
+@deferred
+def _long_value(data: Bytes, start: int, stop: int) -> float:
     """What follows a word's colon, or NaN if it is no number. `nan` is missing, which for a sparse feature is zero."""
-    value: float = words.numbers[u64(word)]
-    if value != value:
-        _, colon, stop = _word(words, word)
-        value = scan_number(data, colon + 1, stop)
-        value = value if value == value else word_value(data, colon + 1, stop)
-    return value
+    value = scan_number(data, start, stop)
+    return value if value == value else word_value(data, start, stop)
 
 
 @jitable
@@ -209,35 +205,42 @@ def _vowpal_line(data: Bytes, words: _Words, first: int, last: int, tokens: Toke
     if bar == last:
         return _fail(tokens, row, _NO_BAR, 0, 0)
     _vowpal_head(data, words, first, bar, tokens, row)
-    used, space_start, space_stop, scale, unnamed = i64(tokens.key_offsets[count]), 0, 0, 1.0, 0
-    for word in range(bar, last):
-        start, name_stop, at = _word(words, word)
-        opens, value = byte_at(data, start) == _BAR, 1.0
-        start += opens
-        if name_stop < at:
-            value = _value(data, words, word)
+    used, space, space_size, scale, unnamed = i64(tokens.key_offsets[count]), 0, 0, 1.0, 0
+    room = len(keys) - MAX_NAMESPACE_BYTES - PADDING - (words.starts[last] - words.starts[bar])
+    for word in range(u64(bar), u64(last)):
+        start, name_stop, value = i64(words.starts[word]), i64(words.colons[word]), words.numbers[word]
+        opens = byte_at(data, start) == _BAR
+        if value != value:
+            stop = i64(words.stops[word])
+            value = _long_value(data, name_stop + 1, stop)
             if value != value:
-                if opens or at == name_stop + 1 or _PLUS <= data[name_stop + 1] <= _NINE:
-                    return _fail(tokens, row, _VALUE, start, at)
-                name_stop, value = at, 1.0  # `colour:red` is a category.
+                if opens or stop == name_stop + 1 or _PLUS <= data[name_stop + 1] <= _NINE:
+                    return _fail(tokens, row, _VALUE, start + opens, stop)
+                name_stop, value = stop, 1.0  # `colour:red` is a category.
         if opens:
-            if name_stop - start > MAX_NAMESPACE_BYTES:
-                return _fail(tokens, row, _NAMESPACE, start, name_stop)
-            space_start, space_stop, scale, unnamed = start, name_stop, value, 0
-        elif value != 0 and scale != 0:
-            if used + MAX_NAMESPACE_BYTES + PADDING + name_stop - start > len(keys):
-                return _NO_ROOM
-            if space_stop > space_start:
-                used = append(data, space_start, space_stop, keys, used) + 1
-                keys[u64(used - 1)] = _CARET
-            used = append(data, start, name_stop, keys, used)
-            if start == name_stop:
-                used = put_digits(unnamed, keys, used)
-            tokens.values[u64(count)] = value * scale
-            count += 1
-            tokens.key_offsets[u64(count)] = used
-        unnamed += not opens and start == name_stop
+            space, space_size, scale, unnamed = start + 1, name_stop - start - 1, value, 0
+            if space_size > MAX_NAMESPACE_BYTES:
+                return _fail(tokens, row, _NAMESPACE, space, name_stop)
+            continue
+        if used > room:
+            return _NO_ROOM
+        to = used
+        if space_size:
+            to = append(data, space, space + space_size, keys, to) + 1
+            keys[u64(to - 1)] = _CARET
+        if start == name_stop:
+            to, unnamed = _put_number(unnamed, keys, to), unnamed + 1
+        else:
+            to = append(data, start, name_stop, keys, to)
+        if value != 0 and scale != 0:
+            tokens.values[u64(count)], tokens.key_offsets[u64(count + 1)] = value * scale, to
+            count, used = count + 1, to
     return count
+
+
+@deferred
+def _put_number(number: int, keys: Bytes, to: int) -> int:
+    return put_digits(number, keys, to)
 
 
 @jitable
@@ -247,16 +250,17 @@ def _libsvm_line(data: Bytes, words: _Words, first: int, last: int, tokens: Toke
     for word in range(first, last):
         start, colon, stop = _word(words, word)
         if start < colon < stop and digits_end(data, start) == colon:
-            value = _value(data, words, word)
+            value = words.numbers[u64(word)]
             if value != value:
-                return _fail(tokens, row, _VALUE, start, stop)
+                value = _long_value(data, colon + 1, stop)
+                if value != value:
+                    return _fail(tokens, row, _VALUE, start, stop)
             while byte_at(data, start) == _ZERO and start + 1 < colon:
                 start += 1
             if value != 0:
                 used = append(data, start, colon, tokens.keys, used)
-                tokens.values[u64(count)] = value
+                tokens.values[u64(count)], tokens.key_offsets[u64(count + 1)] = value, used
                 count += 1
-                tokens.key_offsets[u64(count)] = used
         elif byte_at(data, start) == _HASH:
             return _fail(tokens, row, _EMPTY, 0, 0) if word == first else count
         elif colon == stop and word == first:
