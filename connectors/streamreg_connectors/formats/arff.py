@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamreg_base.arrays import side_by_side, strings, texts_of, to_arrow, to_strings, valid_of
 from streamreg_base.errors import UsageError, quoted
+from streamreg_base.grid import NULL_BOUNDS
 from streamreg_base.hash_table import table_of
 from streamreg_connectors.formats import arff_tokens as tokens
 from streamreg_connectors.formats.arff_dates import as_iso, strptime_format
@@ -17,9 +18,10 @@ from streamreg_connectors.formats.arff_header import Attribute, keyword_of, read
 from streamreg_connectors.formats.arff_tokens import MISSING, Attributes, Instances
 from streamreg_connectors.formats.cutter import Piece
 from streamreg_connectors.formats.framing import frame
+from streamreg_connectors.formats.joining import join_spans
 from streamreg_connectors.formats.lines import LineCutter, rows_opening_with
 from streamreg_connectors.formats.names import unique
-from streamreg_connectors.formats.spans import Bytes, join_spans, padded
+from streamreg_connectors.formats.spans import Bytes, padded
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Decoded, Records
 from streamreg_connectors.source import Fault, Reading
@@ -51,6 +53,7 @@ class ArffDecoder:
             may_be_sparse = self._has_map and name.strip().casefold() not in expected
             kind, place = _kind_of(name, attribute, may_be_sparse, reading), len(keys)
             if kind >= tokens.SPARSE_NUMBER:
+                keys.append(f"{name}=?")  # A sparse feature that is absent is 0, so a missing one needs its own.
                 keys += [name] if kind == tokens.SPARSE_NUMBER else [f"{name}={own}" for own in attribute.values[1:]]
             elif kind != tokens.UNUSED or not may_be_sparse:
                 grid = min(kind, tokens.TEXT)
@@ -72,12 +75,11 @@ class ArffDecoder:
         faults = {row: Fault(row, "invalid_text", "the line is not UTF-8 text") for row in not_utf8(records)}
         for row in np.flatnonzero(out.problems[:, 0]).tolist():
             faults.setdefault(row, self._fault(row, text, *out.problems[row].tolist()))
-        out.starts[:, list(faults)] = MISSING
+        out.bounds[:, list(faults)] = NULL_BOUNDS
 
         numbers = side_by_side(to_arrow(out.numbers.ravel()), len(out.numbers))
         indices = side_by_side(to_arrow(out.nominals.ravel(), out.nominals.ravel() != MISSING), len(out.nominals))
-        starts, stops = out.starts.ravel(), out.stops.ravel()
-        texts = side_by_side(to_strings(*join_spans(text, starts, stops), starts != MISSING), len(out.starts))
+        texts = side_by_side(to_strings(*join_spans(text, out.bounds)), len(out.bounds))
         columns = dict[str, pa.Array]()
         for at, kind, place in self._columns:
             if kind == tokens.NUMBER:
@@ -102,13 +104,12 @@ class ArffDecoder:
     def _room_for(self, records: Records) -> tuple[Bytes, Instances]:
         """The text, and grids filled with what an omitted value means: 0, the first nominal value, or missing."""
         rows, size, counts = records.rows, len(records.data), self._counts
-        text, entries = padded(records.data, 1), size // 2 * self._has_map
+        text, entries = padded(records.data), size // 2 * self._has_map
         text[size] = ord("0")  # The text of an omitted number whose spelling is kept.
         out = Instances(
             numbers=np.zeros((counts[tokens.NUMBER], rows)),
             nominals=np.zeros((counts[tokens.NOMINAL], rows), np.int32),
-            starts=np.full((counts[tokens.TEXT], rows), MISSING, np.int32),
-            stops=np.full((counts[tokens.TEXT], rows), size + 1, np.int32),
+            bounds=np.full((counts[tokens.TEXT], rows, 2), NULL_BOUNDS, np.int32),
             keys=np.empty(entries, np.int32),
             values=np.empty(entries),
             entry_offsets=np.zeros(rows + 1, np.int32),
@@ -117,7 +118,7 @@ class ArffDecoder:
         )
         for at, kind, place in self._columns:
             if kind == tokens.SPELLED_NUMBER:
-                out.starts[place] = size
+                out.bounds[place] = size, size + 1
             elif kind == tokens.NOMINAL and not self._attributes[at].values:
                 out.nominals[place] = MISSING
         return text, out

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import scan_number
+from streamreg_base.grid import NULL_BOUNDS
 from streamreg_base.hash_table import ABSENT, Table, find, index_at
 from streamreg_base.hashing import Keys, absorb, finish
 from streamreg_base.rows import Floats
@@ -20,9 +21,9 @@ from streamreg_connectors.formats.sparse_text_tokens import word_value
 UNUSED, NUMBER, NOMINAL, TEXT, SPELLED_NUMBER, SPARSE_NUMBER, SPARSE_NOMINAL = range(7)
 """How an attribute is read. SPELLED_NUMBER keeps its text. The sparse two share a map; the others get a column each."""
 KIND, PLACE, FIRST_VALUE = range(3)
-"""The columns of `Attributes.table`. PLACE is the row in its kind's grid, or the first of its keys in the map."""
+"""The columns of `Attributes.table`. PLACE is the row in its kind's grid, or its first key in the map: `NAME=?`."""
 MISSING = -1
-"""In place of a nominal value's index or a text's start."""
+"""In place of a nominal value's index."""
 NOT_NUMBER, UNDECLARED, COUNT, UNCLOSED, INDEX, WEIGHT = range(1, 7)
 """A row's problem."""
 
@@ -43,9 +44,8 @@ class Instances(NamedTuple):
 
     numbers: Floats
     nominals: Ints
-    starts: Ints
-    stops: Ints
-    """The bounds of texts."""
+    bounds: Ints
+    """The start and stop of each text."""
     keys: Ints
     values: Floats
     entry_offsets: Ints
@@ -144,10 +144,10 @@ def _store(
     elif kind == NOMINAL:
         out.nominals[u64(place), u64(row)] = index
     elif kind in (TEXT, SPELLED_NUMBER):
-        out.starts[place, row], out.stops[place, row] = start if known else MISSING, stop
-    elif index > 0 or abs(number) > 0:
-        entry = out.entry_offsets[row + 1]
-        out.keys[entry], out.values[entry] = place + max(index - 1, 0), 1.0 if index > 0 else number
+        out.bounds[place, row, 0], out.bounds[place, row, 1] = (start, stop) if known else NULL_BOUNDS
+    elif kind != UNUSED and index != 0 and number != 0:
+        entry, is_number = out.entry_offsets[row + 1], number == number
+        out.keys[entry], out.values[entry] = (place + 1, number) if is_number else (place + max(index, 0), 1.0)
         out.entry_offsets[row + 1] = entry + 1
     return 0
 

@@ -60,7 +60,7 @@ class Cutter(ABC):
     def chunk_bytes(self, record_bytes: int) -> int:
         """How much to read at a time, if records are about this long.
 
-        A chunk has a fixed cost of over a millisecond, and more with many columns. But it should stay in the cache.
+        Large chunks spread their fixed cost, which grows with the columns; small ones stay in the processor's cache.
         """
         usual, fewest = (min(rows, self._max_rows) * record_bytes for rows in (_USUAL_ROWS, _FEWEST_ROWS))
         return max(CHUNK_BYTES, min(usual, 2 * CHUNK_BYTES), min(fewest, 4 * CHUNK_BYTES))

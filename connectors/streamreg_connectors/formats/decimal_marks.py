@@ -200,8 +200,8 @@ def _rewrite(
         rule, first, last = rules[column], i64(offsets[column * rows]), i64(offsets[(column + 1) * rows])
         if not (rule[0] | rule[1] | rule[2] | rule[3]):
             continue
-        minds_points = rule[POINT_ONLY] != KEEP or rule[AMBIGUOUS_POINT] != KEEP
-        if find(data, COMMA, first, last) == last and not (minds_points and find(data, POINT, first, last) < last):
+        checks_points = rule[POINT_ONLY] != KEEP or rule[AMBIGUOUS_POINT] != KEEP
+        if find(data, COMMA, first, last) == last and not (checks_points and find(data, POINT, first, last) < last):
             continue
         for row in range(rows):
             start, end = i64(offsets[column * rows + row]), i64(offsets[column * rows + row + 1])
@@ -212,7 +212,7 @@ def _rewrite(
                 points += byte == POINT
                 digits += (byte >= _ZERO) & (byte <= _NINE)
                 comma, bits = at if byte == COMMA else comma, bits | byte
-            if not ((digits or bits >= 0x80) and (commas or (points and minds_points))):
+            if not ((digits or bits >= 0x80) and (commas or (points and checks_points))):
                 continue
             is_plain = commas == 1 and comma + 1 < end and digits + 1 + (data[start] == _MINUS) == end - start
             if is_plain and rule[COMMA_ONLY] == COMMA and (end - comma != 4 or rule[AMBIGUOUS_COMMA] == COMMA):

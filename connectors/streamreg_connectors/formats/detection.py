@@ -12,7 +12,7 @@ from streamreg_connectors.formats.cutter import Cutter
 from streamreg_connectors.formats.dialect import Hints, sniff
 from streamreg_connectors.formats.lines import LineCutter
 from streamreg_connectors.formats.sparse_text_detection import looks_like_libsvm, looks_like_vowpal, unsupported_variant
-from streamreg_connectors.formats.table import TableCutter
+from streamreg_connectors.formats.table_cutter import TableCutter
 from streamreg_connectors.records import MAX_RECORD_BYTES
 from streamreg_connectors.source import Reading
 

@@ -9,18 +9,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg_base.arrays import side_by_side, to_arrow, to_strings
-from streamreg_base.compiled import compiled, i64, u64
-from streamreg_base.grid import TextGrid, read_only, span_at
-from streamreg_connectors.formats.spans import BLOCK, Bytes, Ints, append
+from streamreg_base.grid import TextGrid, read_only
+from streamreg_connectors.formats.joining import join_columns
 
 NOT_IN_GRID = -1
-_BAND = 128
 
 
 class GridColumns:
     """Stands for a `pa.RecordBatch`. Its schema, its size and single columns are cheap; anything else makes the batch.
 
-    Learning reads the features straight from the grid, and so copies no cell and takes no step in Python for a column.
+    Features are read straight from the grid, so learning copies no cell and runs no Python for each column.
     """
 
     def __init__(self, schema: pa.Schema, grid: TextGrid, is_ascii: bool, others: Mapping[int, pa.Array] = {}) -> None:
@@ -97,50 +95,3 @@ class GridColumns:
     def _batch(self) -> pa.RecordBatch:
         self.make(range(self.num_columns))
         return pa.RecordBatch.from_arrays([self._made[index] for index in range(self.num_columns)], schema=self.schema)
-
-
-def join_columns(grid: TextGrid) -> tuple[Bytes, Ints, Any]:
-    """The columns' text end to end, its offsets, and which cells are not null, or None if all.
-
-    No two cells may overlap, and `BLOCK` bytes must follow the last.
-    """
-    cells = len(grid.places) * grid.rows
-    text, offsets = np.empty(len(grid.data) + BLOCK, np.uint8), np.empty(cells + 1, np.int32)
-    nulls = _join(grid, text, offsets, valid := np.empty(cells, np.bool_), np.zeros(len(grid.places) + 1, np.int64))
-    size = offsets[-1] + BLOCK
-    # A batch that waits in a queue should not hold on to a large, nearly empty buffer.
-    return text[:size].copy() if 2 * size < len(text) else text[:size], offsets, valid if nulls else None
-
-
-@compiled
-def _join(grid: TextGrid, text: Bytes, offsets: Ints, valid: Any, limits: Any) -> int:
-    """`limits` has a 0 for each column, and one more. It gets where in `text` each begins.
-
-    A band of rows stays in the cache while each column takes its cells from it.
-    """
-    columns, rows, nulls = len(grid.places), grid.rows, 0
-    for top in range(0, rows, _BAND):
-        for column in range(columns - 1):
-            place, size = grid.places[column], 0
-            for row in range(top, min(top + _BAND, rows)):
-                start, stop = span_at(grid, place, row)
-                size += max(stop - start, 0)
-            limits[column + 1] += size
-    for column in range(columns):
-        limits[column + 1] += limits[column]
-    offsets[0], limits[columns] = 0, len(text)
-    for top in range(0, rows, _BAND):
-        for column in range(columns):
-            place, cell, last_block = grid.places[column], u64(column * rows + top), limits[column + 1] - BLOCK
-            size = i64(offsets[cell]) if top else limits[column]
-            for row in range(top, min(top + _BAND, rows)):
-                start, stop = span_at(grid, place, row)
-                valid[cell], nulls, cell = start <= stop, nulls + (start > stop), cell + u64(1)
-                length = max(stop - start, 0)
-                if size + length <= last_block:
-                    append(grid.data, start, start + length, text, size)
-                else:  # A block would run into the next column's first cells.
-                    for at in range(length):
-                        text[size + at] = grid.data[start + at]
-                offsets[cell] = size = size + length
-    return nulls

@@ -1,4 +1,7 @@
-"""Under `--commas decimal` the string "1.234" is 1234, and the number 1.234 is not. Only a decoder tells them apart."""
+"""Takes the thousands point out of strings such as "1.234", for `--commas decimal`.
+
+Decoders do it, because afterwards that string cannot be told from the number 1.234.
+"""
 
 import re
 from typing import Any

@@ -53,7 +53,7 @@ def filled(cells: Sequence[str]) -> int:
 
 
 def folded(cells: Sequence[str]) -> list[str]:
-    """What a header has in common with itself in another order or case."""
+    """The names sorted and in lower case, so that headers can be compared whatever their order or case."""
     return sorted(map(str.lower, filter(None, cells)))
 
 
@@ -156,7 +156,7 @@ def _are_column_numbers(cells: list[str]) -> bool:
 
 
 def _is_among(cell: str, column: list[str]) -> bool:
-    """Whether a whole number would fit in with the column's own."""
+    """Whether a whole number lies in the range of a column of whole numbers, give or take one."""
     numbers = [int(other) for other in column if other.isdecimal() and len(other) < 19]
     return bool(cell and numbers) and len(numbers) == len(column) and min(numbers) - 1 <= int(cell) <= max(numbers) + 1
 

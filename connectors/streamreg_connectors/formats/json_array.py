@@ -14,7 +14,8 @@ from streamreg_base.arrays import view
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.errors import UsageError
 from streamreg_connectors.formats.cutter import KEPT_BYTES, Cutter, Piece, refused, skipped
-from streamreg_connectors.formats.spans import Bytes, join_spans, padded
+from streamreg_connectors.formats.joining import join_spans
+from streamreg_connectors.formats.spans import Bytes, padded
 from streamreg_connectors.records import MAX_RECORD_BYTES, Records
 
 _LOOKAHEAD = 32 << 10
@@ -95,7 +96,8 @@ class JsonArrayCutter(Cutter):
             size, inside, room = end, run.next_inside, room - 1
         self.state = {"inside": inside}
         starts, ends = map(np.concatenate, zip(*spans, strict=True))
-        records = Records(*join_spans(padded(data[:size]), starts, ends + 1))
+        joined, offsets, _ = join_spans(padded(data[:size]), np.column_stack([starts, ends + 1]).astype(np.int32))
+        records = Records(joined[: offsets[-1]], offsets.astype(np.int64))
         records.data[records.offsets[1:] - 1] = _LF
         line_ends = np.flatnonzero(data[:size] == _LF)
         return Piece(size, len(line_ends), records, np.searchsorted(line_ends, starts), self._decoder)

@@ -13,6 +13,7 @@ from streamreg_base.arrays import to_strings
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.errors import UsageError
 from streamreg_connectors.formats.framing import find
+from streamreg_connectors.formats.joining import join_spans
 from streamreg_connectors.formats.json_names import (
     LAST_ROW,
     LENGTH,
@@ -40,10 +41,12 @@ from streamreg_connectors.formats.json_tokens import (
     first_bytes,
     is_missing,
     is_value,
+    mark_numbers,
+    number_size,
     read_string,
     skip_spaces,
 )
-from streamreg_connectors.formats.spans import Bytes, Ints, append, byte_at, count_bytes, padded, spell, word_end
+from streamreg_connectors.formats.spans import Bytes, Ints, byte_at, count_bytes, padded, spell, word_end
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Records
 
@@ -63,7 +66,7 @@ _BOM = u64(int.from_bytes(b"\xef\xbb\xbf", "little"))
 _IN_OBJECT = -1
 _MAX_PAUSE = 256
 FEWEST_FOR_TEMPLATE = 256
-"""A job whose batches are smaller need not wait for that code to compile."""
+"""Smaller batches use no template, so a job with only those need not wait for its code to compile."""
 
 
 class JsonCells(NamedTuple):
@@ -74,32 +77,33 @@ class JsonCells(NamedTuple):
     names: NameTree
     verdicts: NDArray[np.uint8]
     is_ascii: bool
+    is_uniform: bool = False
+    """All rows have the first one's names, in its order."""
 
 
 def flatten(records: Records) -> JsonCells:
     if len(records.data) >> 31:
         raise UsageError(f"{records.rows:,} events take over 2 GiB; pass fewer at a time")
     text = padded(records.data)
-    counts = count_bytes(text)
+    counts, rows = count_bytes(text), records.rows
     # A comma comes before each cell but a row's first.
-    table, offsets = np.empty((counts.commas + records.rows + 1, 4), np.int32), np.empty(records.rows + 1, np.int32)
+    table, offsets = np.empty((counts.commas + rows + 1, 4), np.int32), np.empty(rows + 1, np.int32)
     stack, garbled, room = np.empty((MAX_DEPTH, 2), np.int64), not_utf8(records) if counts.not_ascii else [], 1 << 10
-    is_ascii = not (counts.not_ascii or counts.backslashes)
-    pieces, commas = template_room()
+    marks, is_ascii = np.zeros((len(text) - 1) // 64 + 1, np.uint64), not (counts.not_ascii or counts.backslashes)
+    scratch = stack, *template_room(), marks[:-1], marks.view(np.uint8)
     while True:
-        cells = JsonCells(text, table, offsets, NameTree.with_room(room), np.zeros(records.rows, np.uint8), is_ascii)
-        (known, slots), cells.verdicts[garbled] = cells.names, MALFORMED
-        arrays = *records, stack, text, table, offsets, known, slots, pieces, commas, table.ravel(), cells.verdicts
-        if _flatten(*arrays):
-            return cells._replace(table=table[: offsets[-1]])
+        names, verdicts = NameTree.with_room(room), np.zeros(rows, np.uint8)
+        verdicts[garbled] = MALFORMED
+        read_singly = _flatten(*records, text, *scratch, table, table.ravel(), offsets, *names, verdicts)
+        if read_singly >= 0:
+            return JsonCells(text, table[: offsets[-1]], offsets, names, verdicts, is_ascii, read_singly == 1 < rows)
         text, room = padded(records.data), 16 * room
 
 
 def texts_at(cells: JsonCells, chosen: Ints) -> pa.Array:
     """The text of each chosen cell; null for NO_CELL."""
-    joined, offsets = np.empty(len(cells.text), np.uint8), np.empty(len(chosen) + 1, np.int32)
-    _join(cells.text, cells.table, chosen, joined, offsets)
-    return to_strings(joined[: offsets[-1]], offsets, chosen != NO_CELL)
+    joined, offsets, _ = join_spans(cells.text, cells.table.take(chosen, axis=0)[:, START : STOP + 1])
+    return to_strings(joined, offsets, chosen != NO_CELL)
 
 
 @jitable
@@ -141,7 +145,7 @@ def _read_name(
 
 @jitable
 def _read_object(
-    text: Bytes, at: int, row: int, stack: NDArray[np.int64], names: NameTree, table: Ints, cell: int
+    text: Bytes, marks: Bytes, at: int, row: int, stack: NDArray[np.int64], names: NameTree, table: Ints, cell: int
 ) -> tuple[int, int, int]:
     """From the first member of an event on. Returns the verdict, what follows the object, and the next cell."""
     verdict, depth, room, parent, name = FINE, 0, MAX_FIELDS, ROOT, ROOT
@@ -174,7 +178,7 @@ def _read_object(
             at += 1
         else:
             at = word_end(text, start, _COMMA, _CLOSE, _CLOSE_LIST)  # The next token need not wait for the check.
-            if is_value(text, start, at):
+            if 0 < number_size(marks, start) == at - start or is_value(text, start, at):
                 cell, first = _put(table, cell, name, start, at), NO_CELL
             elif not is_missing(text, start, at):
                 return MALFORMED, at, cell
@@ -192,60 +196,95 @@ def _read_object(
         at = skip_spaces(text, at + 1)
 
 
+@jitable
+def _read_event(
+    text: Bytes,
+    marks: Bytes,
+    start: int,
+    end: int,
+    row: int,
+    stack: NDArray[np.int64],
+    names: NameTree,
+    table: Ints,
+    first: int,
+) -> tuple[int, int]:
+    """Returns the verdict and the next cell."""
+    at = skip_spaces(text, start + 3 * (first_bytes(text, start, 3) == _BOM))
+    if text[at] != _OPEN:
+        return MALFORMED, first
+    at = skip_spaces(text, at + 1)
+    if text[at] == _CLOSE:
+        verdict, at, cell = FINE, at + 1, first
+    else:
+        verdict, at, cell = _read_object(text, marks, at, row, stack, names, table, first)
+    if verdict > REPEATS:
+        return verdict, first
+    return (verdict, cell) if skip_spaces(text, at) == end else (MALFORMED, first)
+
+
+@jitable
+def _count_names(table: Ints, first: int, last: int, known: NDArray[np.int64], times: int) -> None:
+    for cell in range(u64(first), u64(last)):
+        if table[cell, MEMBERS] >= 0:
+            known[np.uint32(table[cell, NAME]), u64(SETS if table[cell, MEMBERS] else VALUES)] += times
+
+
 @compiled
 def _flatten(
     source: Bytes,
     bounds: NDArray[np.int64],
-    stack: NDArray[np.int64],
     text: Bytes,
+    stack: NDArray[np.int64],
+    pieces: NDArray[np.int64],
+    commas: Ints,
+    mark_words: NDArray[np.uint64],
+    marks: Bytes,
     table: Ints,
+    flat_table: Ints,
     offsets: Ints,
     known: NDArray[np.int64],
     slots: Ints,
-    pieces: NDArray[np.int64],
-    commas: Ints,
-    flat_table: Ints,
     verdicts: NDArray[np.uint8],
-) -> bool:
-    """False if the names do not fit. `text` is a copy of `source` to work in."""
-    names = NameTree(known, slots)
+) -> int:
+    """Returns how many events followed no template, or -1 if the names do not fit.
+
+    `text` is a copy of `source` to work in. `marks` and `flat_table` are views of the arrays before them.
+    """
+    names, rows = NameTree(known, slots), len(verdicts)
+    mark_numbers(text, mark_words)
     offsets[0] = _put(table, NO_CELL, ROOT, 0, 0)
-    model = count = misses = 0  # The template's first cell, and how many it has.
-    paused_until = 0 if len(verdicts) >= FEWEST_FOR_TEMPLATE else len(verdicts)
-    for row in range(len(verdicts)):
-        start, end, first = bounds[row], bounds[row + 1] - 1, i64(offsets[row])
-        text[end], tries = 0, row >= paused_until and verdicts[row] == FINE
-        if tries and count and follow_template(pieces, commas, text, start, end, flat_table, model, first, count):
-            cell, misses = first + count, 0
-        else:
-            verdict, cell = MALFORMED, first
-            at = skip_spaces(text, start + 3 * (first_bytes(text, start, 3) == _BOM))
-            if text[at] == _OPEN and verdicts[row] == FINE:
-                at = skip_spaces(text, at + 1)
-                if text[at] == _CLOSE:
-                    verdict, at = FINE, at + 1
-                else:
-                    verdict, at, cell = _read_object(text, at, row, stack, names, table, first)
-            if verdict == _NO_ROOM:
-                return False
-            verdicts[row] = MALFORMED if verdict <= REPEATS and skip_spaces(text, at) != end else verdict
-            cell, misses = cell if verdicts[row] <= REPEATS else first, misses + tries
-            # One odd event leaves the template as it is. Where events are seldom alike, it is seldom tried.
-            if tries and (misses > 1 or not count):
-                paused_until = row + min(misses * misses // 8, _MAX_PAUSE)
-                if verdicts[row] == FINE and cell > first and find(source, _BACKSLASH, start, end) == end:
-                    model = first
-                    count = (cell - first) * take_template(pieces, text, start, end, flat_table, first, cell - first)
-        offsets[row + 1] = cell
-        for own in range(u64(first), u64(cell)):
-            if table[own, MEMBERS] >= 0:
-                known[np.uint32(table[own, NAME]), u64(SETS if table[own, MEMBERS] else VALUES)] += 1
-    return True
-
-
-@compiled
-def _join(text: Bytes, table: Ints, chosen: Ints, joined: Bytes, offsets: Ints) -> None:
-    offsets[0] = end = 0
-    for index in range(len(chosen)):
-        cell = np.uint32(chosen[index])
-        offsets[u64(index + 1)] = end = append(text, i64(table[cell, START]), i64(table[cell, STOP]), joined, end)
+    model = count = 0  # The template's first cell, and how many it has.
+    row = misses = read_singly = garbled = 0
+    paused_until = 0 if rows >= FEWEST_FOR_TEMPLATE else rows
+    while row < rows:
+        while garbled < rows and (garbled < row or verdicts[garbled] == FINE):
+            garbled += 1
+        first, tries = i64(offsets[row]), paused_until <= row < garbled
+        if tries and count:
+            alike = follow_template(
+                pieces, commas, text, marks, bounds[row : garbled + 1], flat_table, model, first, count
+            )
+            if alike:
+                _count_names(table, model, model + count, known, alike)
+                for _ in range(alike):
+                    first, row = first + count, row + 1
+                    offsets[row] = first
+                misses, tries = 0, row < garbled
+                if row == rows:
+                    break
+        start, end, cell = bounds[row], bounds[row + 1] - 1, first
+        text[end] = 0
+        if row != garbled:
+            verdicts[row], cell = _read_event(text, marks, start, end, row, stack, names, table, first)
+            if verdicts[row] == _NO_ROOM:
+                return -1
+        _count_names(table, first, cell, known, 1)
+        misses += tries
+        # One odd event leaves the template as it is. Where events are seldom alike, it is seldom tried.
+        if tries and (misses > 1 or not count):
+            paused_until = row + min(misses * misses // 8, _MAX_PAUSE)
+            if verdicts[row] == FINE and cell > first and find(source, _BACKSLASH, start, end) == end:
+                model = first
+                count = (cell - first) * take_template(pieces, text, start, end, flat_table, first, cell - first)
+        offsets[row + 1], row, read_singly = cell, row + 1, read_singly + 1
+    return read_singly

@@ -48,6 +48,9 @@ def to_columns(cells: JsonCells, reading: Reading) -> Decoded:
 
     places = np.full(len(known), _NOWHERE, np.int32)
     places[used[roles != _UNWANTED]], places[used[chosen]] = _IN_MAP, np.arange(len(chosen))
+    schema = _schema_of(tuple(spellings[at] for at in chosen), texts)
+    if cells.is_uniform and (grid := _grid_in_place(cells, places, len(chosen))):
+        return Decoded(GridColumns(schema, grid, cells.is_ascii))
     bounds, firsts = np.empty((rows, texts, 2), np.int32), np.zeros((len(chosen) - texts, rows), np.int32)
     others, clashes = np.empty(len(cells.table), np.int32), np.zeros(rows, np.int32)
     last_rows = np.full(len(known), -1, np.int32)
@@ -55,7 +58,6 @@ def to_columns(cells: JsonCells, reading: Reading) -> Decoded:
 
     sets = side_by_side(_sets(cells, firsts.ravel()), len(firsts)) if len(firsts) else []
     maps = dict(_maps(cells, others, used, spellings)) if len(others) else {}
-    schema = _schema_of(tuple(spellings[at] for at in chosen), texts)
     for name, array in maps.items():
         schema = schema.append(pa.field(name, array.type, metadata=NESTED))
     in_grid = np.arange(0, 2 * len(schema), 2)
@@ -65,6 +67,18 @@ def to_columns(cells: JsonCells, reading: Reading) -> Decoded:
     twins = {row: quoted(spellings[used.searchsorted(clashes[row])]) for row in clashes.nonzero()[0].tolist()}
     faults = [Fault(row, "duplicate_field", f"two keys have the dotted name {name}") for row, name in twins.items()]
     return Decoded(columns if len(schema) else no_columns(rows), faults)
+
+
+def _grid_in_place(cells: JsonCells, places: Ints, columns: int) -> TextGrid | None:
+    """Where all rows are alike, the table of cells is a grid as it is; unless it has sets, maps or a name twice."""
+    table, rows = cells.table[NO_CELL + 1 :], len(cells.verdicts)
+    first_row = table[: len(table) // rows]
+    own = places[first_row[:, NAME]]
+    wanted = np.flatnonzero(own != _NOWHERE)
+    if not 0 < len(wanted) == columns or first_row[:, MEMBERS].any():
+        return None
+    starts = wanted[own[wanted].argsort()] * table.shape[1] + START
+    return TextGrid(read_only(cells.text), read_only(table.ravel()), starts, rows, first_row.size, 0)
 
 
 @functools.lru_cache(maxsize=4)

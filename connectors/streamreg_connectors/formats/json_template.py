@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from streamreg_base.compiled import i64, jitable, u64
 from streamreg_base.decimals import word_at
 from streamreg_base.deferred import deferred
-from streamreg_connectors.formats.json_tokens import first_bytes, is_value, plain_end
-from streamreg_connectors.formats.spans import RUN, Bytes, Ints, byte_at, first_bits, list_ones, within_16, within_64
+from streamreg_connectors.formats.json_tokens import first_bytes, is_value, number_size, plain_end
+from streamreg_connectors.formats.spans import RUN, Bytes, Ints, byte_at, first_bits, list_ones, within_64
 
 NAME, START, STOP, MEMBERS = range(4)
 """A cell's row. MEMBERS is 0 for a single value; in a list of strings, or set, its size for the first and else -1."""
 
 _MAX_COMMAS = 2048
-_QUOTE, _COMMA, _MINUS, _POINT, _ZERO, _NINE = b'",-.09'
+_QUOTE, _COMMA = b'",'
 # The columns of a piece's row. It is _SIZE bytes of the text from _FROM on, and _HEAD and _MASK cache the first eight.
 # Its first comma is _LEAD bytes in, and follows _COMMAS others in the event. The last piece takes the end for one.
 _FROM, _SIZE, _HEAD, _MASK, _LEAD, _COMMAS, _BEFORE_STRING = range(7)
@@ -58,52 +58,54 @@ def follow_template(
     pieces: NDArray[np.int64],
     commas: Ints,
     text: Bytes,
-    at: int,
-    end: int,
+    marks: Bytes,
+    bounds: NDArray[np.int64],
     table: Ints,
     model: int,
     first: int,
     count: int,
-) -> bool:
-    """Whether an event fits. If so its cells are written from `first` on, named as the template's from `model` on."""
-    found = 0
-    for block in range(at, end, 64):
-        if found <= _MAX_COMMAS:
-            found = list_ones(within_64(text, block, _COMMA, _COMMA) & first_bits(end - block), block, commas, found)
-    if found != pieces[count * _PIECE + _COMMAS]:
-        return False
-    commas[found] = end
-    for index in range(count + 1):
-        piece, cell, like = index * _PIECE, (first + index) * _CELL, (model + index) * _CELL
-        size = pieces[u64(piece + _SIZE)]
-        start = at + size
-        if start > end or i64(word_at(text, at)) & pieces[u64(piece + _MASK)] != pieces[u64(piece + _HEAD)]:
-            return False
-        done = 8
-        while done < size:
-            own = pieces[u64(piece + _FROM)] + done
-            if first_bytes(text, at + done, size - done) != first_bytes(text, own, size - done):
-                return False
-            done += 8
-        if index == count:
-            break
-        at = commas[u64(pieces[u64(piece + _PIECE + _COMMAS)])] - pieces[u64(piece + _PIECE + _LEAD)]
-        if pieces[u64(piece + _BEFORE_STRING)]:
-            if plain_end(text, start) != at:
-                return False
-        elif at <= start or not (_is_short_number(text, start, at) or is_value(text, start, at)):
-            return False
-        table[u64(cell + NAME)], table[u64(cell + MEMBERS)] = table[u64(like + NAME)], table[u64(like + MEMBERS)]
-        table[u64(cell + START)], table[u64(cell + STOP)] = start, at
-    return True
+) -> int:
+    """How many of the events between these `bounds` fit, up to the first that does not.
+
+    Their cells are written from `first` on, and named as the template's `count` cells from `model` on.
+    """
+    for row in range(len(bounds) - 1):
+        at, end, found = bounds[row], bounds[row + 1] - 1, 0
+        text[u64(end)] = 0
+        for block in range(at, end, 64):
+            if found <= _MAX_COMMAS:
+                own = within_64(text, block, _COMMA, _COMMA) & first_bits(end - block)
+                found = list_ones(own, block, commas, found)
+        if found != pieces[count * _PIECE + _COMMAS]:
+            return row
+        commas[found] = end
+        for index in range(count):
+            piece, cell, like = index * _PIECE, (first + index) * _CELL, (model + index) * _CELL
+            start = at + pieces[u64(piece + _SIZE)]
+            if start > end or not _is_piece(pieces, piece, text, at):
+                return row
+            at = commas[u64(pieces[u64(piece + _PIECE + _COMMAS)])] - pieces[u64(piece + _PIECE + _LEAD)]
+            if pieces[u64(piece + _BEFORE_STRING)]:
+                if plain_end(text, start) != at:
+                    return row
+            elif at <= start or not (number_size(marks, start) == at - start or is_value(text, start, at)):
+                return row
+            table[u64(cell + NAME)], table[u64(cell + MEMBERS)] = table[u64(like + NAME)], table[u64(like + MEMBERS)]
+            table[u64(cell + START)], table[u64(cell + STOP)] = start, at
+        if not _is_piece(pieces, count * _PIECE, text, at):
+            return row
+        first += count
+    return len(bounds) - 1
 
 
 @jitable
-def _is_short_number(text: Bytes, start: int, stop: int) -> bool:
-    """A quicker `is_value`, for numbers of up to 16 bytes without an exponent. Each bit stands for a byte."""
-    own, digits = first_bits(stop - start), within_16(text, start, _ZERO, _NINE)
-    sign, point = u64(byte_at(text, start) == _MINUS), within_16(text, start, _POINT, _POINT) & own
-    lead, last = sign + u64(1), own ^ own >> u64(1)
-    wrong = own & ~(digits | point | sign) | point & (point - u64(1)) | (lead | last) & ~(digits & own)
-    padded = (within_16(text, start, _ZERO, _ZERO) & lead) << u64(1) & digits & own
-    return bool(wrong | padded == 0)
+def _is_piece(pieces: NDArray[np.int64], piece: int, text: Bytes, at: int) -> bool:
+    if i64(word_at(text, at)) & pieces[u64(piece + _MASK)] != pieces[u64(piece + _HEAD)]:
+        return False
+    size, done = pieces[u64(piece + _SIZE)], 8
+    while done < size:
+        own = pieces[u64(piece + _FROM)] + done
+        if first_bytes(text, at + done, size - done) != first_bytes(text, own, size - done):
+            return False
+        done += 8
+    return True

@@ -1,14 +1,23 @@
 """JSON's strings, numbers and words, in compiled code. A zero byte ends the text, and stops every scan."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamreg_base.compiled import i64, jitable, u64
 from streamreg_base.decimals import word_at
-from streamreg_connectors.formats.spans import Bytes, byte_at, digits_end, first_one, put_character, within_16
+from streamreg_connectors.formats.spans import (
+    Bytes,
+    byte_at,
+    digits_end,
+    first_one,
+    put_character,
+    within_16,
+    within_64,
+)
 
 INVALID = -1
 
-_SPACE, _QUOTE, _BACKSLASH, _PLUS, _MINUS, _POINT, _ZERO, _E, _U = b' "\\+-.0eu'
+_SPACE, _QUOTE, _BACKSLASH, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _E, _U = b' "\\+-.09eu'
 _SPACES = sum(1 << byte for byte in b" \t\n\r")
 _LOWER_CASE = 0x20
 _TRUE, _FALSE, _NULL, _NAN, _INFINITY = (
@@ -49,6 +58,32 @@ def plain_end(text: Bytes, start: int) -> int:
         stops = within_16(text, at, _QUOTE, _QUOTE) | within_16(text, at, _BACKSLASH, _BACKSLASH)
         stops |= within_16(text, at, 0, _SPACE - 1)
     return at + first_one(stops)  # type: ignore[no-any-return]
+
+
+@jitable
+def mark_numbers(text: Bytes, marks: NDArray[np.uint64]) -> None:
+    """Set a bit for each digit, point and minus that stands where a number without an exponent may have it.
+
+    This checks 64 bytes at once, so that a number then needs only `number_size`.
+    """
+    digit_before, point_before, in_fraction = u64(0), u64(0), u64(0)
+    for block in range(len(marks)):
+        at = 64 * block
+        digits, digit_follows = within_64(text, at, _ZERO, _NINE), within_64(text, at + 1, _ZERO, _NINE)
+        points, minuses = within_64(text, at, _POINT, _POINT), within_64(text, at, _MINUS, _MINUS)
+        after_digit, after_point = digits << u64(1) | digit_before, points << u64(1) | point_before
+        # Adding a bit at a fraction's first digit carries it past the last, where no second point may stand.
+        carried = digits + (after_point | in_fraction)
+        leading_zeros = within_64(text, at, _ZERO, _ZERO) & digit_follows & ~(after_digit | after_point)
+        signs = points & after_digit & ~carried | minuses & ~after_digit
+        marks[block] = digits & ~leading_zeros | signs & digit_follows
+        digit_before, point_before, in_fraction = digits >> u64(63), points >> u64(63), u64(carried < digits)
+
+
+@jitable
+def number_size(marks: Bytes, start: int) -> int:
+    """How many bytes are marked from a value's start on, up to about 60. A value of just that size is a number."""
+    return first_one(~(word_at(marks, start >> 3) >> u64(start & 7)))  # type: ignore[no-any-return]
 
 
 @jitable

@@ -1,4 +1,4 @@
-"""Finds the rows that may repeat a title or a header, in any order, case or quoting, or be a header of other names."""
+"""Finds a table's rows that may be a repeated title or header, in any order, case or quoting; or a new header."""
 
 from collections.abc import Iterable, Sequence
 

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from streamreg_base.compiled import compiled, i64, jitable, u64
+from streamreg_base.compiled import compiled, jitable, u64
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int32]
@@ -28,15 +28,15 @@ _UNROLLED = 12
 _QUOTE, _BACKSLASH, _COMMA, _SPACE = b'"\\, '
 
 
-def padded(data: Bytes, more: int = 0) -> Bytes:
+def padded(data: Bytes) -> Bytes:
     """A copy, with zeros after it."""
-    text = np.empty(len(data) + PADDING + more, np.uint8)
+    text = np.empty(len(data) + PADDING, np.uint8)
     text[: len(data)], text[len(data) :] = data, 0
     return text
 
 
 def with_slack(data: Bytes) -> Bytes:
-    """The data and any `PADDING` bytes after it, only to be read. It is copied unless its buffer has that many."""
+    """The data and `PADDING` arbitrary bytes after it, only to be read. A view if its buffer has them, else a copy."""
     whole = data.base
     if isinstance(whole, np.ndarray) and whole.dtype == np.uint8 and whole.ndim == 1 and whole.flags.owndata:
         start = data.ctypes.data - whole.ctypes.data
@@ -199,22 +199,6 @@ def append(source: Bytes, start: int, stop: int, target: Bytes, to: int) -> int:
         _copy_block(source, start + done, target, to + done)
         done += BLOCK
     return to + stop - start
-
-
-def join_spans(text: Bytes, starts: NDArray[Any], stops: NDArray[Any]) -> tuple[Bytes, NDArray[Any]]:
-    """The spans end to end, and their offsets. A negative start makes one empty. Each may overlap by a byte."""
-    joined, offsets = np.empty(len(text) + len(starts), np.uint8), np.empty(len(starts) + 1, starts.dtype)
-    _join(text, starts, stops, joined, offsets)
-    return joined[: offsets[-1]], offsets
-
-
-@compiled
-def _join(text: Bytes, starts: NDArray[Any], stops: NDArray[Any], joined: Bytes, offsets: NDArray[Any]) -> None:
-    offsets[0] = end = 0
-    for span in range(len(starts)):
-        if starts[span] >= 0:
-            end = append(text, i64(starts[span]), i64(stops[span]), joined, end)
-        offsets[span + 1] = end
 
 
 @jitable

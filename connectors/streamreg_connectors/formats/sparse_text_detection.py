@@ -42,10 +42,10 @@ def looks_like_vowpal(head: bytes, expected: Sequence[str] = (), follows_table: 
     started = [line for line in lines if _VOWPAL_START.match(line)]
     if not started or not _mostly(len(started), lines) or _is_header(lines[0], expected):
         return False
-    telling = [line for line in started if _is_telling(line)]
+    evident = [line for line in started if _shows_features(line)]
     is_ragged, starts_with_label = len({line.count(b"|") for line in lines}) > 1, re.match(_NUMBER + rb"\s", lines[0])
-    if 3 * len(telling) >= len(started):
-        return bool(lines[0] == telling[0] or starts_with_label or is_ragged)
+    if 3 * len(evident) >= len(started):
+        return bool(lines[0] == evident[0] or starts_with_label or is_ragged)
     # `1 | word` fits both. A table without a header is of use only if an option names a column by its position.
     label = lines[0].split()[0]
     lacks_header = starts_with_label or any(line.split()[0] == label for line in lines[1:])
@@ -75,7 +75,7 @@ def _is_header(line: bytes, expected: Sequence[str]) -> bool:
     return named and not _VOWPAL_VALUE.search(line) and not re.match(_NUMBER + rb"\s", line)
 
 
-def _is_telling(line: bytes) -> bool:
+def _shows_features(line: bytes) -> bool:
     """Whether it has a feature with a value, or else namespaces of bare words where a table would have cells."""
     head, *namespaces = line.split(b"|")
     if not head and not namespaces[-1]:  # A table with a border.

@@ -10,6 +10,7 @@ from streamreg_base.cells import lower
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.decimals import scan_number, scan_short_number, word_at
 from streamreg_base.deferred import deferred
+from streamreg_base.errors import UsageError
 from streamreg_base.rows import Floats
 from streamreg_connectors.formats.spans import (
     PADDING,
@@ -42,6 +43,8 @@ PROBLEMS = {
 _SPACE, _BAR, _COLON, _HASH, _APOSTROPHE, _CARET, _ZERO, _NINE, _PLUS, _MINUS = b" |:#'^09+-"
 _NAN, _INF, _INFINITY, _QID = (int.from_bytes(word) for word in (b"nan", b"inf", b"infinity", b"qid"))
 _NO_ROOM = -1
+_MAX_KEY_BYTES = 2**31 - 1
+"""Their offsets have 32 bits."""
 _BAND_BYTES = 4096
 """Lines are split into words about this much at a time, so that the words stay in the cache."""
 
@@ -63,7 +66,7 @@ class Tokens(NamedTuple):
 
 
 class _Words(NamedTuple):
-    """Those of some lines. Each ends at a space, or before a sign: Vowpal Wabbit's `|` or LIBSVM's `#`."""
+    """The words of a few lines. Each ends at a space, or before a sign: Vowpal Wabbit's `|` or LIBSVM's `#`."""
 
     starts: Ints
     stops: Ints
@@ -75,7 +78,7 @@ class _Words(NamedTuple):
 
 
 def tokenise(data: Bytes, offsets: NDArray[np.int64], most: int, vowpal: bool) -> Tokens:
-    """`data` is padded. It has at `most` as many features as spaces and line ends, since each follows one."""
+    """`data` is padded. `most` bounds its features: it counts the spaces and line ends, as each feature follows one."""
     size, rows, key_bytes = len(data), len(offsets) - 1, len(data) + 1024
     room = _BAND_BYTES + np.diff(offsets).max(initial=0) + RUN + 1
     words = _Words(*(np.empty(room, kind) for kind in (np.int32, np.int32, np.int32, np.uint64, np.float64)))
@@ -94,7 +97,9 @@ def tokenise(data: Bytes, offsets: NDArray[np.int64], most: int, vowpal: bool) -
         )
         if _tokenise(data, offsets, vowpal, words, tokens):
             break
-        key_bytes *= 4
+        if key_bytes == _MAX_KEY_BYTES:
+            raise UsageError("the names of a few lines' features take over 2 GiB; shorten their namespaces")
+        key_bytes = min(4 * key_bytes, _MAX_KEY_BYTES)
     count = tokens.row_offsets[-1]
     return tokens._replace(  # Copied, so that a queued batch does not keep the oversized buffers alive.
         labels=tokens.labels[: tokens.label_offsets[-1]].copy(),
@@ -107,7 +112,7 @@ def tokenise(data: Bytes, offsets: NDArray[np.int64], most: int, vowpal: bool) -
 
 @jitable
 def _split_words(data: Bytes, start: int, end: int, sign: int, words: _Words) -> None:
-    """In passes whose steps do not wait for each other. One more start, `end`, follows the last word's."""
+    """Fill in `words`, in passes without branches. One more start, `end`, follows the last word's."""
     starts, stops, colons, after_colons, numbers = words
     count = stopped = named = 0
     was_filled, in_name, has_colons = u64(0), u64(0), u64(0)
@@ -198,7 +203,7 @@ def _vowpal_head(data: Bytes, words: _Words, first: int, last: int, tokens: Toke
 
 @jitable
 def _vowpal_line(data: Bytes, words: _Words, first: int, last: int, tokens: Tokens, row: int) -> int:
-    """Of the words from `first` up to `last`. Returns the count of features so far, as `_libsvm_line` does."""
+    """Read the words from `first` up to `last`. Returns the count of features so far, as `_libsvm_line` does."""
     keys, count, bar = tokens.keys, i64(tokens.row_offsets[row]), first
     while bar < last and data[words.starts[bar]] != _BAR:
         bar += 1

@@ -49,7 +49,7 @@ def split_rows(
     """
     if counts.quotes or counts.backslashes or delimiter == " ":
         text = padded(records.data)  # Only these make a cell differ from its bytes, and so need a copy to work in.
-    # A row with too many cells runs over into the next one's bounds, by at most its length.
+    # A row with too many cells writes into the next rows' bounds: at most one for each of its bytes.
     bounds = np.empty(records.rows * (width + 1) + np.diff(records.offsets).max(initial=0) + 1 + RUN, np.int32)
     commas = _split(text, *records, ord(delimiter), width, counts.quotes > 0, verdicts, bounds)
     grid = TextGrid(read_only(text), read_only(bounds), np.arange(width), records.rows, width + 1, 1)
@@ -154,7 +154,7 @@ def _fits(text: Bytes, bounds: Ints, first: int, cells: int, width: int) -> bool
 def _bound_malformed(
     source: Bytes, text: Bytes, start: int, end: int, delimiter: int, bounds: Ints, first: int, cells: int, width: int
 ) -> bool:
-    """Split again, with backslash escapes or without quoting, a row that RFC 4180 gave `cells`. True if it fits."""
+    """Split a row again, with backslash escapes or without quoting. RFC 4180 gave it `cells`. True if it now fits."""
     fits = _fits(text, bounds, first, cells, width)
     if find(source, _BACKSLASH, start, end) < end and (not fits or _escapes_a_quote(source, start, end, delimiter)):
         fits = _fits(text, bounds, first, _bound_escaped(source, text, start, end, delimiter, bounds, first), width)

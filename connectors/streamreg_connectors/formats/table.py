@@ -1,11 +1,7 @@
-"""Delimited tables: every cell stays text."""
+"""Decodes the rows of a delimited table. Every cell stays text."""
 
-import codecs
-import dataclasses
 import functools
 import logging
-from collections import Counter
-from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -15,15 +11,12 @@ from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.grid import grid_of
 from streamreg_connectors.formats import decimal_marks as marks
 from streamreg_connectors.formats import splitting
-from streamreg_connectors.formats.cutter import Piece
-from streamreg_connectors.formats.dialect import COMMENT_SIGNS, MAX_COLUMNS, ONE_COLUMN, Dialect
-from streamreg_connectors.formats.framing import NO_COLUMN, Frames, frame
-from streamreg_connectors.formats.grid_columns import NOT_IN_GRID, GridColumns, join_columns
-from streamreg_connectors.formats.headers import filled, folded, is_other_header, split, split_header
-from streamreg_connectors.formats.lines import LineCutter
+from streamreg_connectors.formats.dialect import Dialect
+from streamreg_connectors.formats.grid_columns import NOT_IN_GRID, GridColumns
+from streamreg_connectors.formats.headers import split
+from streamreg_connectors.formats.joining import join_columns
 from streamreg_connectors.formats.names import unique
-from streamreg_connectors.formats.repeats import NameFinder, RepeatFinder
-from streamreg_connectors.formats.spans import Bytes, count_bytes, with_slack
+from streamreg_connectors.formats.spans import count_bytes, with_slack
 from streamreg_connectors.formats.totals import total_rows
 from streamreg_connectors.formats.utf8 import not_utf8
 from streamreg_connectors.records import Decoded, Records
@@ -31,7 +24,6 @@ from streamreg_connectors.source import Fault, Reading
 
 logger = logging.getLogger(__name__)
 
-_DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _SETTLE = "settle it with --decimal comma or --decimal point"
 _FAULTS = {
     splitting.NOT_TEXT: (
@@ -63,13 +55,13 @@ class TableDecoder:
         rules = dict(zip(read, marks.rules_for(dialect.columns, read, dialect.delimiter, dialect.decimal), strict=True))
         for index, rule in rules.items():
             if cell := marks.unsettled(dialect.columns[index], rule):
-                raise UsageError(f"{_two_readings(cell, names[index])}; {_SETTLE}")
+                raise UsageError(f"{_ambiguity(cell, names[index])}; {_SETTLE}")
         self._rules = np.array([rules.get(index, marks.AS_WRITTEN) for index in used], np.int8).reshape(-1, 4)
-        self._minds_commas = bool(self._rules.any())
-        self._minds_points = bool(self._rules[:, [marks.POINT_ONLY, marks.AMBIGUOUS_POINT]].any())
-        self.findings = self._find(dialect, rules)
+        self._checks_commas = bool(self._rules.any())
+        self._checks_points = bool(self._rules[:, [marks.POINT_ONLY, marks.AMBIGUOUS_POINT]].any())
+        self.findings = self._findings(dialect, rules)
 
-    def _find(self, dialect: Dialect, rules: dict[int, marks.Rule]) -> list[str]:
+    def _findings(self, dialect: Dialect, rules: dict[int, marks.Rule]) -> list[str]:
         """What the log says of the columns."""
         findings = ["its first column of row numbers left out"] * self._drops_first
         for words, applies in (
@@ -97,7 +89,7 @@ class TableDecoder:
         grid, commas = splitting.split_rows(records, text, counts, self._delimiter, len(self._names), verdicts)
         grid = grid.select(self._used)
         faults = [self._fault(row, int(verdicts[row])) for row in np.flatnonzero(verdicts).tolist()]
-        if (commas and self._minds_commas) or self._minds_points:
+        if (commas and self._checks_commas) or self._checks_points:
             (text, offsets, _), unclear = join_columns(grid), np.full(records.rows, -1)
             joined = to_strings(*marks.apply_rules(text, offsets, self._rules, unclear))
             for row in np.flatnonzero(unclear >= 0).tolist():
@@ -118,11 +110,11 @@ class TableDecoder:
         if marks.spelling(cell) in (marks.POINT_ONLY, marks.COMMA_ONLY):
             problem = f"{quoted(cell)} has another decimal mark than the first rows of column {quoted(name)}"
         else:
-            problem = _two_readings(cell, name)
+            problem = _ambiguity(cell, name)
         return Fault(row, "ambiguous_number", f"{problem}; {_SETTLE}")
 
 
-def _two_readings(cell: str, name: str) -> str:
+def _ambiguity(cell: str, name: str) -> str:
     sign = "comma" if "," in cell else "point"
     return f"the {sign} of {quoted(cell)} in column {quoted(name)} may be a decimal mark or separate thousands"
 
@@ -133,115 +125,3 @@ def _warn_of_totals(cell: str, name: str) -> None:
         "A row whose %s is %s is read as an event, since that may be a name. If it is a row of totals, remove it.",
         *(quoted(name), quoted(cell)),
     )
-
-
-@functools.lru_cache(100)
-def _warn_of_header(header: tuple[str, ...]) -> None:
-    logger.warning("A table has another header among its rows, which names those below it: %s.", listing(header))
-
-
-class TableCutter(LineCutter):
-    """Skips the titles and headers of files joined to the first, and follows a header that changes the columns."""
-
-    has_header = True
-
-    def __init__(self, dialect: Dialect, reading: Reading) -> None:
-        width = len(dialect.header) + dialect.padding
-        decoder = TableDecoder(dialect, reading)
-        super().__init__(decoder, reading.batch_size, width)
-        self._dialect, self._reading = dialect, reading
-        self._order = dialect.header
-        self._numeric = dialect.numeric_column
-        self._kinds = {title: _kind_of(title) for title in dialect.titles}
-        # A header of numbers, or of words that are also values, could not be told from a row that holds the same.
-        words = {cell.lower() for column in dialect.columns for cell in column.cells[marks.WORD]}
-        self._telling = {name for name in folded(dialect.header) if name not in words and not marks.is_number(name)}
-        is_telling = bool(self._telling)
-        self._names = folded(dialect.header) if is_telling else None
-        self._numbers = [index for index, column in enumerate(dialect.columns) if _holds_numbers(column)]
-        # Without a column of numbers, a header with other names could not be told from a row.
-        self._find_names = NameFinder(self._telling, dialect.delimiter) if is_telling and self._numbers else None
-        self._spellings = {name.lower(): name for name in dialect.header} | {name: name for name in dialect.header}
-        self._lacks_first_cell = not dialect.header[0] and any(split(dialect.header_line, dialect.delimiter)[:1])
-        header_line = dialect.delimiter.join(dialect.header).encode()
-        self._find_repeats = RepeatFinder([*dialect.titles, *[header_line] * is_telling], dialect.delimiter)
-        self.description = _describe(dialect, decoder.findings)
-
-    def count_preamble(self, preamble: bytes) -> Mapping[str, int]:
-        lines = preamble.removeprefix(codecs.BOM_UTF8).splitlines()
-        header = len(self._dialect.header_line.splitlines())
-        empty = b' \t"' + self._dialect.delimiter.encode()
-        above = Counter(_kind_of(line) if line.strip(empty) else "blank" for line in lines[: len(lines) - header])
-        return above + Counter(header=header)
-
-    def _cut_lines(self, data: Bytes, final: bool) -> Piece:
-        self._reorder(tuple(self.state.get("header", self._dialect.header)))
-        widths = range(len(self._order), len(self._order) + self._dialect.padding + 1)
-        framed = functools.partial(frame, delimiter=ord(self._dialect.delimiter), widths=widths, numeric=self._numeric)
-        frames = framed(data, final, self._max_rows)
-        repeats, header = self._repeats(data, frames)
-        if header:  # The rows after it need another decoder, so the piece ends with it.
-            self.state = {**self.state, "header": list(header)}
-            frames = framed(data, final, max(repeats) + 1)
-        return self._piece(data, frames, repeats)
-
-    def _repeats(self, data: Bytes, frames: Frames) -> tuple[dict[int, str], tuple[str, ...]]:
-        """The kind of each row that repeats a title or the header, up to a header of other columns, and that one."""
-        repeats, first = {}, self._dialect.header
-        named = set(self._find_names(data, frames) if self._find_names else [])
-        for row in sorted({*self._find_repeats(data, frames), *named}):
-            record = data[frames.starts[row] : frames.ends[row]].tobytes().rstrip(b"\r\n")
-            cells = split_header(record, self._dialect.delimiter)
-            if folded(cells) == self._names:
-                repeats[row] = "header"
-                names = [self._spellings.get(cell) or self._spellings.get(cell.lower(), "") for cell in cells]
-                header = tuple((names + [""] * len(first))[: len(first)])
-                if not first[0] and len(cells) < len(first):  # R's header lacks its first cell.
-                    header = ("", *header[:-1])
-                if header != self._order and sorted(header) == sorted(first):
-                    return repeats, header
-            elif record in self._kinds:
-                repeats[row] = self._kinds[record]
-            elif row in named and "\ufffd" not in record.decode(errors="replace"):
-                cells = [""] * (self._lacks_first_cell and bool(cells[0])) + cells[: filled(cells)]
-                if is_other_header(cells, first, self._telling, self._numbers) and len(cells) <= MAX_COLUMNS:
-                    repeats[row] = "header"
-                    header = tuple(
-                        self._spellings.get(cell) or self._spellings.get(cell.lower(), cell) for cell in cells
-                    )
-                    if header != self._order:
-                        _warn_of_header(header)
-                        return repeats, header
-        return repeats, ()
-
-    def _reorder(self, header: tuple[str, ...]) -> None:
-        if header != self._order:
-            first = self._dialect
-            place_of = {name: place for place, name in enumerate(first.header)}
-            places = [place_of.get(name) for name in header]
-            unseen = marks.evidence_of((), first.delimiter)
-            self._numeric = places.index(first.numeric_column) if first.numeric_column in places else NO_COLUMN
-            dialect = dataclasses.replace(
-                first,
-                header=header,
-                columns=tuple(unseen if place is None else first.columns[place] for place in places),
-                has_row_numbers=first.has_row_numbers and not header[0],
-                numeric_column=self._numeric,
-            )
-            self._order, self._decoder = header, TableDecoder(dialect, self._reading)
-
-
-def _holds_numbers(column: marks.Evidence) -> bool:
-    return not column.is_text and any(column.cells[: marks.WORD])
-
-
-def _kind_of(title: bytes) -> str:
-    return "comment" if title.startswith(COMMENT_SIGNS) else "title"
-
-
-def _describe(dialect: Dialect, findings: list[str]) -> str:
-    delimiter = _DELIMITER_NAMES.get(dialect.delimiter) or quoted(dialect.delimiter)
-    table = "a table of one column" if dialect.delimiter == ONE_COLUMN else f"a table separated by {delimiter}"
-    header = "a header" if dialect.header_line else "the header of the file before" if dialect.inherits else "no header"
-    titles = ["the titles above it skipped"] * bool(dialect.titles)
-    return f"{table}, with {'; '.join([header, *titles, *findings])}"

@@ -54,9 +54,9 @@ def entry_terms(
     return terms, add_keys(terms)
 
 
-def add_keys(terms: Terms, trims: bool = True) -> Timely:
+def add_keys(terms: Terms, trims: bool = True, finds_times: bool = True) -> Timely:
     """Hash each term's text. If it `trims`, that is first cut to a category's."""
-    timely, room = np.empty(len(terms.keys), np.int32), np.zeros((4, _BAND), np.uint64)
+    timely, room = np.empty(len(terms.keys) * finds_times, np.int32), np.zeros((4, _BAND), np.uint64)
     return timely[: _hash(terms.data, terms.families.seeds, terms.spans, terms.keys, trims, timely, room)]
 
 
@@ -98,7 +98,7 @@ def _hash(
     timely: NDArray[np.int32],
     room: Keys,
 ) -> int:
-    """Returns how many terms it lists in `timely`.
+    """Returns how many terms it lists in `timely`, unless that is empty.
 
     Texts of up to 16 bytes are hashed on vectors, as they stand. The few that this gets wrong are then done singly.
     """
@@ -114,9 +114,11 @@ def _hash(
                 )  # The processor does not follow as many streams as there are columns.
                 firsts[term], seconds[term], sizes[term] = word_at(data, start), word_at(data, start + 8), end - start
         for term in range(u64(len(own))):
-            first, second, size = firsts[term], seconds[term], sizes[term]
-            flags[term] = _DOUBTFUL * _is_doubtful(first, second, size) + opens_like_time(first, second, i64(size))
-            longest, flagged = max(longest, size), flagged | flags[term]
+            flags[term] = _DOUBTFUL * _is_doubtful(firsts[term], seconds[term], sizes[term])
+        for term in range(u64(len(own) if len(timely) else 0)):
+            flags[term] += u64(opens_like_time(firsts[term], seconds[term], i64(sizes[term])))
+        for term in range(u64(len(own))):
+            longest, flagged = max(longest, sizes[term]), flagged | flags[term]
         for term in range(u64(len(own))):
             states[term] = absorb_word(states[term], firsts[term], i64(sizes[term]))
         for term in range(u64(len(own) if longest > 8 else 0)):
@@ -135,7 +137,8 @@ def _hash(
                     states[term] = finish(absorb(seeds[np.uint32(own[term, FAMILY])], data, start, end))
                 if end - start != i64(sizes[term]):
                     is_timely = may_be_time(data, start, end)
-            timely[found], found = top + i64(term), found + is_timely
+            if len(timely):
+                timely[found], found = top + i64(term), found + is_timely
     return found
 
 
@@ -145,4 +148,5 @@ def _is_doubtful(first: np.uint64, second: np.uint64, size: np.uint64) -> bool:
     place, is_long = size - u64(1), u64(0) - (size - u64(1) >> u64(3) & u64(1))
     head, tail = first & u64(0xFF), (first & ~is_long | second & is_long) >> (place << u64(3) & u64(63)) & u64(0xFF)
     is_visible = (head - u64(ord("!")) < u64(0x80 - ord("!"))) & (tail - u64(ord("!")) < u64(0x80 - ord("!")))
-    return bool((place >= u64(16)) | ~is_visible | (head <= u64(ord("9"))) & (tail == u64(ord("0"))))
+    may_be_whole = (size > u64(2)) & (head <= u64(ord("9"))) & (tail == u64(ord("0")))  # As 7.0 is.
+    return bool((place >= u64(16)) | ~is_visible | may_be_whole)

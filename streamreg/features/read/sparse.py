@@ -39,7 +39,7 @@ def sparse_terms(prefix: str, column: pa.MapArray, numbers: Floats, roles: Roles
         terms = terms._replace(families=families_of(names))
         if (kinds < PLAIN).any():
             terms = terms.without(np.flatnonzero((kinds < PLAIN)[terms.spans[:, FAMILY]]))
-    add_keys(terms, trims=not has_choices)
+    add_keys(terms, trims=not has_choices, finds_times=False)
     return terms
 
 

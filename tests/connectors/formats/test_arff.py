@@ -124,9 +124,11 @@ def test_a_header_of_many_thousands_of_attributes(write):
     (dense,) = rows(write(header + "1," * count + "no,b\n"), "y")
     assert (len(dense), dense["a7999"], dense["y"]) == (count + 2, 1, "b")
     assert rows(write(header + f"{{3 0.5,9 0,10 ?,{count} often}}\n{{{count + 1} b}}\n"), "y", "a9") == [
-        {"a9": 0, "y": "a", "": [("a3", 0.5), ("seen=often", 1)]},
+        {"a9": 0, "y": "a", "": [("a3", 0.5), ("a10=?", 1), ("seen=often", 1)]},
         {"a9": 0, "y": "b", "": []},
     ]
+    missing, first, second = rows(write(header + "".join(f"{{{count} {own}}}\n" for own in ("?", "no", "yes"))), "y")
+    assert (missing[""], first[""], second[""]) == ([("seen=?", 1)], [], [("seen=yes", 1)])
 
 
 @pytest.mark.parametrize(

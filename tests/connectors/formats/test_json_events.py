@@ -178,6 +178,31 @@ def test_numbers_among_like_events_are_judged_as_pythons_parser_judges_them():
             assert row == {"id": spelled, "b": 2}
 
 
+@pytest.mark.parametrize(
+    "spelled", ["-0.5", "10", "01", "-01", "1.", ".5", "1.5.5", "1-1", "--1", "1." + "5" * 70 + ".5"]
+)
+def test_a_number_is_judged_alike_at_every_place_in_a_block_of_bytes(spelled):
+    rows = rows_of(decode([f'{{"a":"{"x" * size}","id":{spelled}}}' for size in range(200) for _ in range(2)]))
+    is_valid = spelled in ("-0.5", "10")
+    assert [row["id"] if is_valid else row for row in rows] == [spelled if is_valid else "invalid_json"] * 400
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        '{"z":%d,"skip":1,"b":{"id":"x"},"a":[1,2],"n":null}',
+        '{"z":%d,"tags":["p","q"]}',
+        '{"z":%d,"":1}',
+        '{"z":{"$numberInt":"%d"},"b":{"$undefined":true}}',
+        '{"z":{"$numberInt":"%d","$oid":"f"}}',
+        '{"skip":%d}',
+    ],
+)
+def test_a_batch_of_only_like_events_reads_as_it_does_with_another_among_them(event):
+    events = [event % row for row in range(300)]
+    assert rows_of(decode(events)) == rows_of(decode([*events, "{}"]))[:-1]
+
+
 def test_the_limit_on_values():
     at_limit, past = ({"v": [0] * (count - 1)} for count in (MAX_FIELDS, MAX_FIELDS + 1))
     commas = {"text": "," * 2 * MAX_FIELDS}
