@@ -33,13 +33,12 @@ HALF_FRESH = 4.0
 """The live θ has half its say in a state that is this many times as old as the labels were late."""
 LEAST_TERMS = 128
 """A softmax has room for so many, whatever --term-memory says."""
+_LEAP_TERMS = 1 << 19
+"""Up to so many weights, the room for terms grows sixteenfold at a time."""
 
 
 def keeps_variances(settings: ModelSettings) -> bool:
     return settings.learner in ("experts", "newton")
-
-
-_LEAP_TERMS = 1 << 19
 
 
 def within(array: Floats, limit: float) -> bool:

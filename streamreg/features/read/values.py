@@ -1,5 +1,6 @@
 """Reads a batch's features, from columns and from maps of many columns alike."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -50,7 +51,7 @@ class Values:
         self.names: list[str] = []
         self.numbers = np.empty((self._rows, 0))
         self.largest = 0.0
-        """No size among `numbers` is above it."""
+        """No size among `numbers` is above it. Below the limit, it spares a search for those that are out of range."""
         self.entries: list[Entries] = []
         self.words: dict[str, int] = {}
         """For each column whose type no option declares, how many cells are words, if any are."""
@@ -144,8 +145,7 @@ class Values:
             numbers = np.array([as_numbers(column, self._missing) for column in columns])
         both = np.empty((self._rows, len(self.names) + len(columns)))
         both[:, : len(self.names)], both[:, len(self.names) :] = self.numbers, numbers.T
-        self.names, self.numbers = self.names + group.names, both
-        self.largest = float(np.fmax.reduce(np.abs(numbers), axis=None, initial=self.largest))
+        self.names, self.numbers, self.largest = self.names + group.names, both, math.inf
 
     def _read_sets(self, lists: pa.Array, rows: Integers, which: Integers, names: Sequence[str]) -> None:
         """List i is in the row `rows[i]` and the column `names[which[i]]`. It is passed over if `which[i]` is -1."""
