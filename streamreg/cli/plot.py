@@ -27,7 +27,7 @@ FORMATS = (".png", ".svg", ".pdf")
 WEIGHTS, LONGEST_NAME, SEGMENT_PANELS = 15, 32, 4
 SMOOTHING, LEAST_EVENTS = 0.025, 50
 """A point of the curve is the mean over this share of the stream, and over at least so many events."""
-_BLUE, _ORANGE, _GREY = "#1f63b0", "#d9822b", "#808080"
+_BLUE, _ORANGE, _GREY, _GREEN = "#1f63b0", "#d9822b", "#808080", "#2a8c55"
 
 plot_flag = click.option(
     "--plot", type=Path, metavar="FILE", help="At the end, draw the learning curve and the largest weights."
@@ -100,7 +100,11 @@ def _evaluation_figure(evaluated: "Evaluated") -> "Figure":
     summary, model, board = evaluated.summary, evaluated.evaluator.model, evaluated.evaluator.board
     columns, loss = list(summary["segments"].items())[:SEGMENT_PANELS], own_loss_name(model.settings)
     figure, panels = _panels(model, f"on {summary['scored']:,} events", (1.75, 1.25, *[1] * len(columns)))
-    _draw_curve(panels[0], board.curve, model.encoder.classifies, "events, none of them learned")
+    of_baseline = f"baseline_column_{board.loss_name}"
+    baseline = (
+        board.optional_curve(of_baseline, evaluated.evaluator.positive) if of_baseline in board.optional else None
+    )
+    _draw_curve(panels[0], board.curve, model.encoder.classifies, "events, none of them learned", baseline)
     _draw_reliability(panels[1], summary["reliability"])
     for axes, (column, segments) in zip(panels[2:], columns, strict=True):
         _draw_segments(axes, column, segments, loss, summary["overall"][loss])
@@ -129,10 +133,13 @@ def _draw_segments(
     axes.set_ylim(max(len(busiest), WEIGHTS // 2) - 0.4, -0.6)
     axes.axvline(overall or 0, color=_ORANGE, linewidth=1.1)
     axes.set_xlabel(f"{loss}; the line is that of all events")
+    if marks := {at: mark for at, (_, own) in enumerate(busiest) if (mark := own.get(f"baseline_column_{loss}"))}:
+        axes.plot(list(marks.values()), list(marks), "D", color=_GREEN, markersize=5)
+        axes.set_xlabel(f"{axes.get_xlabel()},\nand the marks are of --baseline")
     axes.set_title(f"by {_short(column)} (events)", fontsize="medium")
 
 
-def _draw_curve(axes: "Axes", curve: "Curve", classifies: bool, along: str) -> None:
+def _draw_curve(axes: "Axes", curve: "Curve", classifies: bool, along: str, baseline: "Curve | None" = None) -> None:
     import numpy as np
     from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
@@ -149,6 +156,9 @@ def _draw_curve(axes: "Axes", curve: "Curve", classifies: bool, along: str) -> N
 
     # The first guesses can be so bad that an axis which held them would flatten the rest.
     settled = losses[min(span, len(losses) - 1) :]
+    if baseline and len((means := baseline.means(span))[0]):
+        axes.plot(means[0], means[1][:, 0], label="--baseline", color=_GREEN, linewidth=1.1)
+        settled = np.append(settled, means[1][min(span, len(means[1]) - 1) :, 0])
     low, high = np.min(settled, where=settled > 0, initial=np.inf), settled.max()
     if high > 20 * low:
         axes.set_yscale("log")
@@ -163,7 +173,7 @@ def _draw_curve(axes: "Axes", curve: "Curve", classifies: bool, along: str) -> N
     axes.set_xlabel(along)
     axes.set_ylabel(f"{'log-loss' if classifies else 'mean squared error'} over the last {span * length:,} events")
     axes.grid(alpha=0.25)
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
 
 
 def _draw_weights(axes: "Axes", snapshot: "Snapshot") -> None:

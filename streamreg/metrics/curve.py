@@ -37,6 +37,15 @@ class Curve:
             extend(self.table, sums[0] * taken / events, *means)
             left -= taken
 
+    def of_sample(self, weights: Floats, losses: Floats) -> "Curve":
+        """A curve with the same blocks and these first losses, of events that are evenly spread. NaN is no loss."""
+        curve, known = Curve(self.table), np.flatnonzero(~np.isnan(losses))
+        blocks = known * self.events // len(losses) // int(self.table[BLOCKS, _LENGTH])
+        curve.table[:BLOCKS] = 0
+        for column, own in enumerate((weights, np.minimum(weights * losses, LARGEST))):
+            curve.table[:BLOCKS, column] = np.bincount(blocks, own[known], BLOCKS)
+        return curve
+
     def means(self, span: int = 1) -> tuple[Integers, Floats]:
         """The events up to each block's end, and the three mean losses over it and the `span - 1` blocks before it."""
         block, filled, length = self.table[BLOCKS, :3].astype(np.int64)

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from streamreg.cli.plot import check_plot, save_plot
-from streamreg.job.options import RUN_GROUPS, Options
+from streamreg.cli.plot import check_plot, save_evaluation_plot, save_plot
+from streamreg.job.evaluate import evaluate_job
+from streamreg.job.options import EVALUATE_GROUPS, RUN_GROUPS, Options
 from streamreg.job.run import run_job
 from streamreg.metrics.baselines import Baselines
 from streamreg.metrics.curve import BLOCKS
@@ -17,6 +18,7 @@ from streamreg.metrics.settings import MetricSettings
 from streamreg_base.errors import UsageError
 from tests.commands import streamreg
 from tests.learners.batch.fitting import table
+from tests.streams import make_events, run, write_jsonl
 
 
 def texts(path):
@@ -71,6 +73,23 @@ def test_every_kind_of_result_has_a_picture(tmp_path, frame, model, expected):
     options = Options(RUN_GROUPS, {"target": "y", "model": model})
     save_plot(run_job(str(tmp_path / "events.csv"), options, threading.Event()), tmp_path / "run.svg")
     assert expected in texts(tmp_path / "run.svg")
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_an_evaluation_is_drawn_with_its_baseline(tmp_path, model):
+    events = make_events(700, model)
+    events = sorted(events[:9], key=lambda event: event["y"], reverse=True) + events[9:]
+    events = [event | {"old": 0.2 + at % 2 / 2 if at % 5 else None} for at, event in enumerate(events)]
+    path = str(write_jsonl(tmp_path / "in", events))
+    saved, options = run(path, model=model, ignore="old").model, {"baseline": "old", "segment": "city"}
+    evaluated = evaluate_job(saved, path, Options(EVALUATE_GROUPS, options), threading.Event())
+    save_evaluation_plot(evaluated, tmp_path / "plot.svg")
+    assert {"--baseline", "and the marks are of --baseline"} <= texts(tmp_path / "plot.svg")
+    board = evaluated.evaluator.board
+    ends, means = board.optional_curve(f"baseline_column_{board.loss_name}", evaluated.evaluator.positive).means(50)
+    y, old = (np.array([own[name] for own in events[-100:] if own["old"]]) for name in ("y", "old"))
+    losses = (y - old) ** 2 if model == "linear" else -np.log(np.where(y == "yes", old, 1 - old))
+    assert (ends[-1], means[-1, 0]) == (700, pytest.approx(losses.mean()))
 
 
 def test_a_plot_that_cannot_be_made_is_refused_before_the_job(tmp_path, monkeypatch):
