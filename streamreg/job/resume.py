@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamreg.engine.commit import EVENTS, LABELS, Progress
-from streamreg.engine.scorekeeper import BASELINES, SERVED
 from streamreg.engine.settings import (
     AnswerSettings,
     CheckpointSettings,
@@ -204,7 +203,7 @@ def _start_from_other(trainer: Trainer, progress: Progress, settings: Checkpoint
                 "or read the source again, without --keep-positions"
             )
         if trainer.join and not changed:
-            trainer.join.warm_start(join, columns, slots, {SERVED, BASELINES})
+            trainer.take_held(tree["trainer"], columns, slots)
             trainer.tally.unlabelled = max(events - labels, 0) if trainer.label_delay else events
             trainer.tally.read = trainer.tally.unlabelled + labels
 

@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 from streamreg_base.errors import UsageError
+from tests.commands import read_lines
 from tests.streams import accounted, learned, make_events, run, write_csv, write_jsonl
 
 
@@ -47,3 +49,33 @@ def test_held_events_go_on_waiting_with_the_features_that_are_left(tmp_path, cap
     expected = run(write_jsonl(tmp_path / "whole", whole), **options)
     assert learned(late)["weights"] == pytest.approx(learned(expected)["weights"])
     assert "They are left behind" in caplog.text
+
+
+def test_held_events_keep_their_segments_baseline_and_interval(tmp_path):
+    events = [event | {"id": n, "zip": n % 2} for n, event in enumerate(make_events(400))]
+    labels = [{"id": event["id"], "y": event.pop("y")} for event in events[300:]]
+    options = {"id": "id", "segment": "zip", "baseline": "a", "interval": 0.9, "window": 100}
+    run(path := write_jsonl(tmp_path / "in", events), checkpoint=tmp_path / "old", **options)
+    new = run(write_jsonl(path, labels, "a"), init_from=tmp_path / "old", keep_positions=True, **options).summary()
+    resumed = run(path, checkpoint=tmp_path / "old", **options).summary()
+    assert {value: own["scored"] for value, own in new["segments"]["zip"].items()} == {"0": 50, "1": 50}
+    assert new["segments"]["zip"]["1"]["rolling"] == resumed["segments"]["zip"]["1"]["rolling"]
+    assert new["overall"]["baseline_column_share"] == 1
+
+
+@pytest.mark.parametrize(("drift", "more"), [(0, {}), (0, {"by": "shop"}), (0.3, {})])
+def test_intervals_go_on_unless_a_feature_is_left_out(tmp_path, drift, more):
+    """Labels are late, so the first 600 answers rest on the errors that were carried."""
+    random = np.random.default_rng(0)
+    x, noise, steps = random.normal(size=(3, 9000))
+    y = 3 * x + noise + 10 * drift * np.sin(np.arange(9000) / 100)
+    events = [{"x": x[n], "z": steps[n], "shop": f"s{n % 3}", "y": y[n]} for n in range(9000)]
+    options = {"interval": 0.9, **more}
+    run(write_jsonl(tmp_path / "a", events[:6000]), checkpoint=tmp_path / "old", **options)
+    options |= {"init_from": tmp_path / "old"}
+    first = run(write_jsonl(tmp_path / "b", events[6000:6600]), label_delay=600, predictions=tmp_path / "p", **options)
+    assert read_lines(tmp_path / "p")[0]["lower"] is not None
+    assert 0.85 < first.summary()["overall"]["coverage"] < 0.97
+    assert 0.88 < run(write_jsonl(tmp_path / "c", events[6000:]), **options).summary()["overall"]["coverage"] < 0.93
+    run(tmp_path / "b", ignore="x", predictions=tmp_path / "q", **options)
+    assert read_lines(tmp_path / "q")[0]["lower"] is None

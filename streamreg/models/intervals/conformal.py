@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -135,6 +136,28 @@ class Intervals:
         if state["coverage"] != self.coverage:
             self._struct.reset(["tilt"])
             read_reaches(self._struct.address)
+
+    def warm_start(self, source: "Intervals") -> None:
+        """Take the errors of a model whose lasting θ this one's learner starts from, if they are of the same kind.
+
+        That θ may err more than the live one did. So the running means are widened to match, until new errors tell.
+        """
+        s, other = self._struct, source._struct
+        if (s.has_keys, s.is_relative, s.is_count) != (other.has_keys, other.is_relative, other.is_count):
+            return
+        self.restore(source.state())
+        reaches, centre = [], np.full((1, 1), s.centre[POOLED])
+        for age in (math.inf, 0):
+            self.set_age(age)
+            prediction, _, upper = self.answer(centre, np.full(1, -1, np.int32))[0].tolist()
+            reaches.append(math.log(upper / prediction) if s.is_relative and prediction else upper - prediction)
+        if reaches[0] > reaches[1] > 0:
+            for means in (s.slow_error, s.medium_error, s.fast_error):
+                means *= reaches[0] / reaches[1]
+
+    @property
+    def knows_errors(self) -> bool:
+        return bool(self._struct.labels)
 
     def fork(self) -> State:
         """The state without the keys' rows."""
