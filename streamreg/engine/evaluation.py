@@ -38,6 +38,11 @@ class Evaluator:
         self._classes.tally(np.full(len(model.labels), FEW + 1))  # So that no other label takes a class's place.
         self._first_fault = ""
 
+    @property
+    def positive(self) -> int:
+        """The number of a binary model's positive class. The model itself may have met only one class."""
+        return self._classes.positive
+
     def check_header(self, names: list[str], where: str) -> None:
         roles = self.model.encoder.roles
         roles.check_header(names, where, only=("target",))
@@ -84,7 +89,7 @@ class Evaluator:
 
     def summary(self) -> dict[str, Any]:
         """`ranked` is how many events the AUCs and the reliability table cover."""
-        board, positive = self.board, self.model.encoder.classes.positive
+        board, positive = self.board, self.positive
         segments = {
             column: {
                 value: {"scored": own["scored"], **own["rolling"], **own["overall"]}

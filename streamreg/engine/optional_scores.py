@@ -7,7 +7,7 @@ import numpy as np
 from streamreg.learners.losses import LOSSES
 from streamreg.learners.settings import ModelSettings
 from streamreg.metrics.classification import FLOOR
-from streamreg.metrics.scoreboard import COLUMN_LOSS, MATCHED_LOSS
+from streamreg.metrics.scoreboard import COLUMN_LOSS, IF_CLASS_0, MATCHED_LOSS
 from streamreg.metrics.totals import LARGEST
 from streamreg_base.rows import Floats
 
@@ -22,6 +22,7 @@ _NAMES = {
     "perceptron": "perceptron_loss",
 } | dict.fromkeys(("poisson", "gamma", "tweedie"), "deviance")
 _ALWAYS_SCORED = ("mse", "mae", "log_loss")
+_SHARE = "baseline_column_share"
 _TINY = 1e-100
 
 
@@ -60,16 +61,21 @@ class OptionalScores:
         has_intervals = settings.interval is not None
         self._settings, self._has_intervals, self._own = settings, has_intervals, own_loss_name(settings)
         self._classifies = settings.task != "regression"
-        usual = "log_loss" if self._classifies else "mse"
-        of_column = [f"baseline_column_{name}" for name in (*dict.fromkeys((usual, self._own)), "share")]
-        self.of_baseline = [*of_column, COLUMN_LOSS, MATCHED_LOSS] * has_baseline
+        self._usual_loss = "log" if self._classifies else "squared"
+        self._of_column = [f"baseline_column_{name}" for name in (_NAMES[self._usual_loss], self._own)] + [COLUMN_LOSS]
+        losses = list(dict.fromkeys(self._of_column))
+        losses += [name + IF_CLASS_0 for name in losses] * self._classifies
+        self.of_baseline = [*losses, _SHARE, MATCHED_LOSS] * has_baseline
         self.names = [self._own] * (self._own not in _ALWAYS_SCORED) + ["coverage", "interval_width"] * has_intervals
         self.names += self.of_baseline
 
     def of(
-        self, predictions: Floats, targets: Floats, baseline: Floats | None = None, positive: int = 1
+        self, predictions: Floats, targets: Floats, baseline: Floats | None = None, whose: int | None = None
     ) -> Floats | None:
-        """A row for each of the `names`, with NaN where an event has no part in it."""
+        """A row for each of the `names`, with NaN where an event has no part in it.
+
+        A classifier's `baseline` is the probability of the class numbered `whose`, or else of the positive class.
+        """
         if not self.names:
             return None
         found: dict[str, Floats] = {}
@@ -81,17 +87,21 @@ class OptionalScores:
             found["interval_width"] = width = upper - lower
             found["coverage"] = np.where(np.isnan(width), math.nan, (lower <= targets) & (targets <= upper))
         if baseline is not None:
-            found |= self._of_baseline(baseline, targets, positive, found[self._own])
+            found |= self._of_baseline(baseline, targets, whose, found[self._own])
         return np.stack([found[name] for name in self.names])
 
-    def _of_baseline(self, column: Floats, targets: Floats, positive: int, model_losses: Floats) -> dict[str, Floats]:
-        """For a classifier, the column is the positive class's probability."""
-        usable = (column >= 0) & (column <= 1) if self._classifies else ~np.isnan(column)
-        said = np.where(usable, np.where(targets == positive, column, 1 - column) if self._classifies else column, 1.0)
-        usual = "log" if self._classifies else "squared"
-        found = {f"baseline_column_{_NAMES[usual]}": own_losses(self._settings, said, targets, usual)}
-        if (own := f"baseline_column_{self._own}") not in found:
-            found[own] = own_losses(self._settings, said, targets)
-        found |= {COLUMN_LOSS: found[own], MATCHED_LOSS: model_losses}
-        found = {name: np.where(usable, losses, math.nan) for name, losses in found.items()}
-        return found | {"baseline_column_share": usable.astype(np.float64)}
+    def _of_baseline(self, column: Floats, targets: Floats, whose: int | None, of_model: Floats) -> dict[str, Floats]:
+        """A later label may yet change which class is positive, so both are scored."""
+        usable, readings = ~np.isnan(column), {"": column}
+        if self._classifies:
+            usable, numbers = (column >= 0) & (column <= 1), (1, 0) if whose is None else (whose, whose)
+            chances = (np.where(targets == number, column, 1 - column) for number in numbers)
+            readings = dict(zip(("", IF_CLASS_0), chances, strict=True))
+        found = {_SHARE: usable.astype(np.float64), MATCHED_LOSS: np.where(usable, of_model, math.nan)}
+        for ending, reading in readings.items():
+            said = np.where(usable, reading, 1.0)
+            usual = own = np.where(usable, own_losses(self._settings, said, targets, self._usual_loss), math.nan)
+            if self._own != _NAMES[self._usual_loss]:
+                own = np.where(usable, own_losses(self._settings, said, targets), math.nan)
+            found |= {name + ending: losses for name, losses in zip(self._of_column, (usual, own, own), strict=True)}
+        return found

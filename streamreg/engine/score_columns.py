@@ -41,8 +41,10 @@ class ScoreColumns:
         self._features, baseline = roles.settings, settings.baseline
         if baseline is not None and fold(baseline) == fold(roles.settings.target or ""):
             raise UsageError(f"{quoted(baseline)} is both --target and --baseline; name another column for one")
-        self.lookback = next((own.name for own in roles.settings.spans if fold(own.name) == fold(baseline or "")), None)
+        span = next((own for own in roles.settings.spans if fold(own.name) == fold(baseline or "")), None)
+        self.lookback = span.name if span else None
         """The feature of `--lag` or `--rolling` that is the baseline, if one is. No record has it."""
+        self.looks_back_at_target = span is not None and roles.is_target(span.column)
         self.segment = NamedColumns("--segment", settings.segment)
         self.baseline = NamedColumns("--baseline", () if baseline is None or self.lookback else (baseline,))
         self._names = [(own.option, name) for own in (self.segment, self.baseline) for name in own.names]

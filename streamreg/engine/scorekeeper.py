@@ -72,6 +72,7 @@ class Scorekeeper:
         """Of each learner's lasting θ, on events that it had not seen."""
         self._boards = self.live | {f"{name} lasting": board for name, board in self.lasting.items()}
         self.baselines = Baselines(model.encoder.classifies)
+        model.report_kept_keys(self.baselines.keep_keys)
         self._others: dict[str, Baselines | SegmentValues] = {BASELINES: self.baselines}
         self._others |= {_segment_name(column): values for column, values in self.segments.items()}
         self.promotion_test = PromotionTest(contenders) if auto_promote and contenders else None
@@ -172,10 +173,8 @@ class Scorekeeper:
             beside = {name: as_first_made(name, own[:, None])[:, 0] for name, own in self._beside(batch, cells).items()}
             self.keep_beside(beside)
         chosen = {name: own[rows] for name, own in beside.items()}
-        baseline, positive = chosen.pop(self._baseline_name, None), int(model.sign(batch.labels) > 0)
-        if baseline is not None and model.encoder.classifies and len(batch.labels) < 2:
-            baseline = baseline * math.nan  # It is not yet known which class the column is the probability of.
-        optional = self._served_optional.of(estimates, targets[rows], baseline, positive)
+        whose = model.encoder.classes.lagged if self.columns and self.columns.looks_back_at_target else None
+        optional = self._served_optional.of(estimates, targets[rows], chosen.pop(self._baseline_name, None), whose)
         segments = [np.fmax(own, -1).astype(np.int64) for own in chosen.values()]
         losses = self.live[SERVED].score(estimates, targets[rows], weights[rows], naive[rows], cut, optional, segments)
         if model.keys and key_slots is not None:

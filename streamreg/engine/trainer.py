@@ -24,7 +24,7 @@ from streamreg.features.read.events import Events
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.intervals.state import ANOMALOUS, SHIFTED
 from streamreg.models.keys.models import KeyedBatch
-from streamreg.models.model import MAIN, Model, flagged
+from streamreg.models.model import MAIN, Model, flagged, interval_name
 from streamreg_base.measures import Measure
 from streamreg_base.options import as_values
 from streamreg_base.rows import Floats, Integers
@@ -107,6 +107,20 @@ class Trainer:
             self.drift.restore(state["drift"])
         if self.unique and state["unique"]:
             self.unique.restore(state["unique"])
+
+    def take_held(self, state: dict[str, Any], columns: Integers, slots: Integers) -> None:
+        """Take the events that another job holds, and what it noted of them. The arrays are as in `Join.warm_start`.
+
+        The learners' own predictions and memos stay behind, since those learners do.
+        """
+        assert self.join
+        segments = self.scores.state_without_scores().keys() & state["scoreboards"].keys()
+        self.scores.restore({name: state["scoreboards"][name] for name in segments})
+        if self.anomalies and state["anomalies"]:
+            self.anomalies.restore(state["anomalies"])
+        intervals = {interval_name(name) for name, own in self.model.intervals.items() if own.knows_errors}
+        names = self.note_names - self.model.memo_names - self.model.learners.keys()
+        self.join.warm_start(state["join"], columns, slots, names | intervals)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -311,7 +325,10 @@ class Trainer:
             encoded, times = joined.encoded, None if times is None else join.times(joined.plan, times)
         self.tally.unlabelled += int(np.count_nonzero(np.isnan(encoded.targets)))
         notes, memos = (join.notes, join.notes.memos) if join else (None, None)
+        mirrored = model.memo_names if notes and model.mirror else set()
         said = model.learn(encoded, times, memos)
+        if notes and mirrored:
+            notes.drop_memos(mirrored - model.memo_names)
         served, flags, losses, _ = self.scores.score(encoded, said, notes, cells)
         if model.intervals:
             self._note_anomalies(encoded, served, flags)

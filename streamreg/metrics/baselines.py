@@ -71,6 +71,12 @@ class Baselines:
     def restore(self, state: dict[str, Any]) -> None:
         self._known, self._keys = state["known"].copy(), state["keys"].copy()
 
+    def keep_keys(self, kept: Integers) -> None:
+        """These key slots become the first ones, and the others go."""
+        self.reserve(0, int(kept.max(initial=-1)) + 1)
+        rows = np.append(0, kept + 1)
+        self._known, self._keys = self._known[rows], self._keys[rows]
+
     def of_all(self) -> dict[str, Any]:
         """A state without the keys."""
         return {"known": self._known[:1], "keys": self._keys[:1]}

@@ -10,7 +10,7 @@ from streamreg.metrics import baselines
 from streamreg.metrics.baselines import COUNT, LAST, MASS, USUAL
 from streamreg.metrics.curve import extend
 from streamreg.metrics.ranking import areas
-from streamreg.metrics.scoreboard import Scoreboard, Scores
+from streamreg.metrics.scoreboard import IF_CLASS_0, Scoreboard, Scores
 from streamreg.metrics.settings import GROWN_WINDOW, MetricSettings
 from streamreg.metrics.totals import (
     ACTUAL,
@@ -97,7 +97,7 @@ class ClassificationScoreboard(Scoreboard):
         facing = self._facing(classes[-1], sums[:, CALIBRATED], sums[:, PREDICTED], sums[:, OBSERVED])
         sums[:, PREDICTED], sums[:, OBSERVED] = facing
         np.add.at(totals.sums, groups, sums)
-        np.add.at(totals.optional, groups, theirs.optional)
+        np.add.at(totals.optional, groups, theirs.optional[:, self._optional_order(classes)])
         np.add.at(totals.by_class, (groups[:, None], classes[known]), theirs.by_class[:, known])
 
     def _renumbered(self, window: Floats, classes: Integers) -> Floats:
@@ -106,10 +106,21 @@ class ClassificationScoreboard(Scoreboard):
         records[:, [TARGET, CHOSEN]] = numbers[records[:, [TARGET, CHOSEN]].astype(np.int64)]
         facing = self._facing(classes[-1], 1.0, records[:, PREDICTED], records[:, OBSERVED])
         records[:, PREDICTED], records[:, OBSERVED] = facing
+        optional = records[:, self.width : self._first_segment]
+        optional[:] = optional[:, self._optional_order(classes)]
         moved = np.zeros((len(window), self.classes))
         known = np.flatnonzero(classes[: probabilities.shape[1]] >= 0)
         moved[:, classes[known]] = probabilities[:, known]
         return np.asarray(np.hstack([records, moved])[records[:, TARGET] >= 0])
+
+    def _optional_order(self, classes: Integers) -> Integers:
+        """A worker's place for each optional value. Its class 0 may be class 1 here."""
+        order = np.arange(len(self.optional))
+        for at, name in enumerate(self.optional):
+            if name.endswith(IF_CLASS_0) and classes[0] == 1:
+                other = self.optional.index(name.removesuffix(IF_CLASS_0))
+                order[at], order[other] = other, at
+        return order
 
     def _scores(self, sums: Floats, by_class: Floats, positive: int) -> Scores:
         actual, called, correct = by_class.T

@@ -17,6 +17,11 @@ from streamreg_base.rows import Floats, Integers
 Scores = dict[str, float | None]
 """None is undefined."""
 
+COLUMN_LOSS, MATCHED_LOSS = "baseline_column_loss", "baseline_column_matched_loss"
+"""Optional values: the job's own loss for the `--baseline` column, and for the model on the same events."""
+IF_CLASS_0 = " if class 0 is positive"
+"""Ends the name of an optional value that is reported in place of the one without this ending, if that proves so."""
+
 
 class Numbering(NamedTuple):
     """The number here of each of a worker's classes, and of each of its segments by column."""
@@ -105,6 +110,14 @@ class Scoreboard(ABC):
         records = self._records()
         predicted, observed = self._facing(positive, 1.0, records[:, PREDICTED], records[:, OBSERVED])
         return reliability(predicted, observed, records[:, WEIGHT])
+
+    def optional_curve(self, name: str, positive: int = 1) -> Curve:
+        """An optional value over the blocks of `curve`. The window must be a `Sample`, which spans all events."""
+        records, other = self._records(), name + IF_CLASS_0
+        values = records[
+            :, self.width + self.optional.index(other if not positive and other in self.optional else name)
+        ]
+        return self.curve.of_sample(records[:, WEIGHT], values)
 
     def segments(self, column: str, spellings: list[str], positive: int = 1) -> dict[str, dict[str, Any]]:
         """By value, the busiest first: how many events were `scored`, and their `overall` and `rolling` scores."""
@@ -199,7 +212,7 @@ class Scoreboard(ABC):
 
     def _scores_of(self, totals: Totals, group: int, positive: int) -> Scores:
         means = {name: ratio(own[1], own[0]) for name, own in zip(self.optional, totals.optional[group], strict=True)}
-        return self._scores(totals.sums[group], totals.by_class[group], positive) | with_skill(means)
+        return self._scores(totals.sums[group], totals.by_class[group], positive) | _reported(means, positive)
 
     def _facing(self, positive: int, whole: Any, predicted: Any, observed: Any) -> tuple[Any, Any]:
         """PREDICTED and OBSERVED as they are reported. `whole` is the weight of their events."""
@@ -233,11 +246,13 @@ class Scoreboard(ABC):
         """Add a worker's totals. `groups` and `classes` give the number here of each of its own."""
 
 
-COLUMN_LOSS, MATCHED_LOSS = "baseline_column_loss", "baseline_column_matched_loss"
-"""Optional values: the job's own loss for the `--baseline` column, and for the model on the same events."""
-
-
-def with_skill(means: Scores) -> Scores:
+def _reported(means: Scores, positive: int) -> Scores:
+    """Of the optional values: those that hold for this positive class, and the skill over the `--baseline` column."""
+    means = {
+        name: means.get(name + IF_CLASS_0, mean) if positive == 0 else mean
+        for name, mean in means.items()
+        if not name.endswith(IF_CLASS_0)
+    }
     if COLUMN_LOSS not in means:
         return means
     column, model = means.pop(COLUMN_LOSS), means.pop(MATCHED_LOSS)

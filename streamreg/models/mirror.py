@@ -5,14 +5,13 @@ beside `0`, and negative beside `2`. Until then both readings are learned, and t
 """
 
 import copy
-import dataclasses
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.encode.classes import FEW
-from streamreg_base.rows import Floats
+from streamreg.models.keys.models import KeyModels
 
 _PARTS = ("learners", "keys", "trees")
 """The attributes of a model that depend on its offsets."""
@@ -21,7 +20,8 @@ _PARTS = ("learners", "keys", "trees")
 class Mirrored(Protocol):
     """What is needed of a `Model`."""
 
-    def teach(self, batch: EncodedBatch, times: Floats | None) -> object: ...
+    is_twin: bool
+    keys: KeyModels | None
 
     def learners_state(self) -> dict[str, Any]: ...
 
@@ -35,7 +35,10 @@ class Mirror(Generic[M]):
     def __init__(self, model: M, sign: float) -> None:
         """`sign` is what the model multiplies its offsets by."""
         self.twin = copy.copy(model)
-        vars(self.twin).update(copy.deepcopy({name: vars(model)[name] for name in (*_PARTS, "blank_at")}))
+        parts = {name: vars(model)[name] for name in (*_PARTS, "blank_at")}
+        # Only the model's keys report a shrinking limit, or it would be reported twice.
+        vars(self.twin).update(copy.deepcopy(parts, {id(model.keys.renumbered): []} if model.keys else {}))
+        self.twin.is_twin = True
         self._sign, self._labels, self._counts = sign, ["", ""], [0, 0]
 
     def follow(self, model: M, sign: float) -> None:
@@ -44,11 +47,11 @@ class Mirror(Generic[M]):
             self._sign, own, other = sign, vars(model), vars(self.twin)
             for name in _PARTS:
                 own[name], other[name] = other[name], own[name]
+            if model.keys and self.twin.keys:
+                model.keys.renumbered, self.twin.keys.renumbered = self.twin.keys.renumbered, []
 
-    def learn(self, batch: EncodedBatch, times: Floats | None) -> bool:
-        """Returns whether it is still needed: a label that has come only a few times may yet lose its place."""
-        assert batch.offsets is not None
-        self.twin.teach(dataclasses.replace(batch, offsets=-batch.offsets), times)
+    def is_needed_after(self, batch: EncodedBatch) -> bool:
+        """Count the batch's labels. One that has come only a few times may yet lose its place to another."""
         for number, label in enumerate(batch.labels):
             earlier = self._counts[number] if label == self._labels[number] else 0
             self._labels[number], self._counts[number] = label, earlier + int(np.sum(batch.targets == number))

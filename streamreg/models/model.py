@@ -92,8 +92,7 @@ class Model:
 
             for name, learner in learners.items():
                 self.intervals[name] = conformal.Intervals(learner.settings, settings.interval, bool(self.keys))
-        if self.keys:
-            self.keys.renumbered += [own.keep_keys for own in self.intervals.values()]
+        self.report_kept_keys()
         self.serving = MAIN
         self.events = 0
         """How many were learned."""
@@ -106,6 +105,8 @@ class Model:
         self.fit: dict[str, Any] | None = None
         """If a batch fit gave the weights: the `events` until then, and the `standard_errors`, if it had any."""
         self.tells_deviations = False
+        self.is_twin = False
+        """Whether it is a mirror's copy, which reads the offsets for the class that does not seem positive."""
         self.mirror: Mirror[Model] | None = None
         """With `--offset`, while it is open which class is the positive one."""
         self.reserve()
@@ -132,7 +133,18 @@ class Model:
     @property
     def memo_names(self) -> set[str]:
         """The names under which it asks a `MemoStore` for memos."""
-        return {*self.learners, *map(interval_name, self.intervals)}
+        signs = (1.0, -1.0) if self.mirror else (self.sign(self.labels),)
+        of_learners = (self._memo_name(name, sign) for name in self.learners for sign in signs)
+        return {*of_learners, *map(interval_name, self.intervals)}
+
+    def _memo_name(self, learner: str, sign: float) -> str:
+        """Each reading of the offsets has memos of its own."""
+        return learner if self.features.offset is None or sign > 0 else f"{learner} reversed"
+
+    def report_kept_keys(self, *others: Callable[[Integers], None]) -> None:
+        """When the keys' limit shrinks, the intervals and these others are told the former slots of those that stay."""
+        if self.keys:
+            self.keys.renumbered = [*(own.keep_keys for own in self.intervals.values()), *others]
 
     @property
     def needs_times(self) -> bool:
@@ -194,7 +206,8 @@ class Model:
             return self.teach(batch, times, memos)
         mirror.follow(self, self.sign(batch.labels))
         found = self.teach(batch, times, memos)
-        self.mirror = mirror if mirror.learn(batch, times) else None
+        mirror.twin.teach(batch, times, memos)
+        self.mirror = mirror if mirror.is_needed_after(batch) else None
         if batch.shape.classes > len(batch.labels):
             mirror.follow(self, self.sign(self.labels[: batch.shape.classes]))
         return found
@@ -259,10 +272,12 @@ class Model:
     def for_serving(self) -> Self:
         """A copy that only predicts and describes. With keys it is much smaller than the model."""
         keyed = self.keys.learners.items() if self.keys else ()
-        copies = {id(own): MixedKeysLearner(own, name == self.serving) for name, own in keyed}
+        copies: dict[int, Any] = {id(own): MixedKeysLearner(own, name == self.serving) for name, own in keyed}
         parts: list[Learner | Trees] = [*self.trees.values(), *(() if copies else self.learners.values())]
         twin = copy.copy(self)
         twin.mirror = None
+        if self.keys:  # Or the copy would have copies of all who are told.
+            copies[id(self.keys.renumbered)] = []
         return copy.deepcopy(twin, {**copies, **{id(own): own.for_serving() for own in parts}})
 
     def state(self) -> dict[str, Any]:
@@ -347,7 +362,7 @@ class Model:
             context = context._replace(deviations=deviations)
         trees = self.trees.get(name)
         if memos and (memo_size := trees.booster.memo_size if trees else learner.memo_size):
-            table, rows = memos(name, memo_size)
+            table, rows = memos(self._memo_name(name, self._offset_sign(batch)), memo_size)
             context = context._replace(memos=table, memo_rows=rows)
         outputs = learner.learn(batch.rows, targets, batch.weights, context)
         if trees:
@@ -395,7 +410,10 @@ class Model:
         return self.learners[name].predict(batch.rows, context), context
 
     def _offsets(self, batch: EncodedBatch) -> Floats | None:
-        return None if batch.offsets is None else self.sign(batch.labels) * batch.offsets
+        return None if batch.offsets is None else self._offset_sign(batch) * batch.offsets
+
+    def _offset_sign(self, batch: EncodedBatch) -> float:
+        return -self.sign(batch.labels) if self.is_twin else self.sign(batch.labels)
 
     def _by_class(self, outputs: Floats, classes: int) -> Floats:
         if self.settings.task != "binary":

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamreg.features.encode.classes import are_swapped
 from streamreg.features.encode.warm_start import warm_start
 from streamreg.learners.contract import Linear
 from streamreg.learners.per_key.warm_start import Renumbering, start_keys_from
@@ -30,7 +31,7 @@ def start_from(model: Model, source: Model) -> tuple[Integers, Integers]:
     summary, keys = source.linear.summary(), source.keys if model.features.by == source.features.by else None
     if model.keys and keys:
         model.keys.take_keys(keys, model.encoder.shape)
-    swapped = new.task == "binary" and (classes[:1] == [1] or classes[1:] == [0])
+    swapped = new.task == "binary" and are_swapped(classes)
     outputs = np.array(classes if new.task == "multiclass" else [0], np.int64)
     summary = summary.take(columns, slots, np.array(classes, np.int64) if model.encoder.classifies else None)
     for name, learner in model.learners.items():
@@ -44,7 +45,17 @@ def start_from(model: Model, source: Model) -> tuple[Integers, Integers]:
     if source.serving in source.trees:
         _take_trees(model, source, columns, classes)
     model.reserve()
+    if source.intervals and _predicts_alike(model, source, columns, slots):
+        for name in model.intervals.keys() - model.blank_at.keys():
+            model.intervals[name].warm_start(source.intervals[source.serving])
     return columns, slots
+
+
+def _predicts_alike(model: Model, source: Model, columns: Integers, slots: Integers) -> bool:
+    """Whether nothing was left behind. If anything was, the source's errors would make the intervals too narrow."""
+    kept = int(np.count_nonzero(columns >= 0)), int(np.count_nonzero(slots >= 0))
+    has_same_roles = (model.features.target, model.features.by) == (source.features.target, source.features.by)
+    return has_same_roles and kept == source.encoder.shape[:2] and not lacks_trees_of(model, source)
 
 
 def lacks_trees_of(model: Model, source: Model) -> bool:

@@ -65,8 +65,10 @@ def describe(model: Model, key: str | None = None) -> dict[str, Any]:
     if model.encoder.classifies:
         description["classes"] = model.labels
     if model.settings.task == "binary":
-        positive = model.encoder.classes.positive
-        description["positive"] = model.labels[positive] if positive < len(model.labels) else None
+        classes, history, labels = model.encoder.classes, model.encoder.history, dict(enumerate(model.labels))
+        description["positive"] = labels.get(classes.positive)
+        if history and history.of_target:
+            description["lagged_class"] = labels.get(classes.lagged)
         description["threshold"] = model.settings.threshold
     if model.settings.task == "regression":
         description["bounds"] = dict(zip(("lower", "upper"), bounds(model), strict=True))

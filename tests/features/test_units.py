@@ -9,6 +9,7 @@ import pytest
 import streamreg
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.peek import peek_job
+from tests.streams import run, write_jsonl
 
 MIXED, UNREAD = "Units are dropped", "is not understood"
 
@@ -41,6 +42,25 @@ def as_calls(_, cells):
 
 
 WAYS = [as_table, in_small_batches, as_target, as_nested, as_calls]
+
+
+@pytest.mark.parametrize("column", ["x", "y"])
+@pytest.mark.parametrize("start", ["checkpoint", "init_from"])
+@pytest.mark.parametrize(
+    ("first", "later", "named"),
+    [
+        ("$12.50", "€7", '"$" and "€7"'),
+        ("32%", "0.32", '"%" and "0.32"'),
+        ("0.32", "32%", 'plain numbers and "32%"'),
+        ("32%", "7%", None),
+        ("12", "$7", None),
+    ],
+)
+def test_a_mixture_across_a_restart_is_named(tmp_path, caplog, column, start, first, later, named):
+    for cell, option in ((first, "checkpoint"), (later, start)):
+        path = write_jsonl(tmp_path / f"{cell}.jsonl", [{"x": at, "y": at} | {column: cell} for at in range(20)])
+        run(path, **{option: tmp_path / "state"})
+    assert caplog.text.count(MIXED) == bool(named) and (not named or f"has both {named}." in caplog.text)
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -98,17 +98,6 @@ def test_a_stray_first_label_does_not_decide_whose_offset_it_is():
     assert theta(one) == theta(other)
 
 
-@pytest.mark.parametrize("first", [0, 1])
-@pytest.mark.parametrize("classes", [(1, 2), ("cat", "dog")])
-def test_a_baseline_is_only_scored_as_the_probability_of_the_positive_class(classes, first):
-    table = relabelled(classes, first).assign(p=lambda own: 1 / (1 + np.exp(-own.o)))
-    scores = streamreg.run(table, model="logistic", target="y", baseline="p").summary["overall"]
-    known = table[(table.y != table.y[0]).argmax() + 1 :]
-    expected = -np.log(np.where(known.y == classes[1], known.p, 1 - known.p)).mean()
-    assert scores["baseline_column_log_loss"] == pytest.approx(expected)
-    assert scores["baseline_column_share"] == pytest.approx(len(known) / (len(table) - 1))
-
-
 def test_workers_need_the_classes(tmp_path):
     path = write(tmp_path / "events.jsonl", events("logistic").to_dict("records"))
     with pytest.raises(UsageError, match="needs --classes"):

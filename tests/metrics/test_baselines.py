@@ -48,3 +48,13 @@ def test_the_baselines_of_the_release_go_on(kind):
     else:
         assert counts == tree["model"]["encoder"]["classes"]["counts"].tolist()
         assert (last, counts[int(usual)]) == (boards[""]["window"][-1, TARGET], max(counts))
+
+
+def test_keys_keep_their_baselines_when_the_limit_shrinks(tmp_path):
+    """The keys that stay had the last slots, and each has a level of its own."""
+    events = [{"x": n % 7, "shop": n % 10, "y": 100 * (n % 10)} for n in range(100)]
+    options = {"by": "shop", "window": 3, "checkpoint": tmp_path / "state"}
+    run(write_jsonl(tmp_path / "in", events), **options)
+    found = run(write_jsonl(tmp_path / "in", events[7:10], "a"), max_keys=3, **options).summary()
+    assert found["keys"]["evictions"] == 7
+    assert found["rolling"]["baseline_mean_mse"] == found["rolling"]["baseline_last_mse"] == 0

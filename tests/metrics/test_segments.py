@@ -38,8 +38,6 @@ def test_segments_and_the_baseline_are_scikit_learns_and_change_no_prediction(tm
     run(path, predictions=tmp_path / "b", **options | {"segment": [], "baseline": None})
     lines = read_lines(tmp_path / "a")
     assert lines == read_lines(tmp_path / "b")
-    second = next(at for at, event in enumerate(events) if event["y"] != events[0]["y"])
-    events[second + 1 :] = [event | {"after_both": True} for event in events[second + 1 :]]
     pairs = [(event, line) for event, line in zip(events, lines, strict=True) if not line.get("no_estimate")]
     assert set(summary["segments"]["zip"]) == {"000", "001", "002"}
     for column, segments in summary["segments"].items():
@@ -56,9 +54,7 @@ def test_segments_and_the_baseline_are_scikit_learns_and_change_no_prediction(tm
 def expected_scores(pairs, span):
     y, w, old = (np.array([event[name] for event, _ in pairs]) for name in ("y", "w", "old"))
     old = old.astype(float)
-    # Until both classes are known, nothing says which of them the column is the probability of.
-    knows_both = [event.get("after_both") or len(line.get("probabilities", "ab")) == 2 for event, line in pairs]
-    has, found = ~np.isnan(old) & knows_both, {}
+    has, found = ~np.isnan(old), {}
     if y.dtype.kind == "f":
         said, name, loss = np.array([line["prediction"] for _, line in pairs]), "mse", metrics.mean_squared_error
         found["r2"] = metrics.r2_score(y, said, sample_weight=w)

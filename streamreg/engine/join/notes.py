@@ -52,6 +52,10 @@ class Notes:
             for part in self._rings[name].parts():
                 part[part >= 0] = places[part[part >= 0].astype(np.int64)]
 
+    def drop_memos(self, names: Collection[str]) -> None:
+        for name in names:
+            self._rings.pop(_memo_name(name), None)
+
     def drop_before(self, entry: int) -> None:
         for held in self._rings.values():
             held.first = min(max(held.first, entry), held.end)

@@ -1,4 +1,10 @@
-"""Discovers class labels as they come, and numbers them by arrival."""
+"""Discovers class labels as they come, and numbers them by arrival.
+
+Which of a binary model's classes is the positive one is a guess until both have come, and a stray label can mislead
+even then. So nothing that is stored may depend on it. State goes by the classes' numbers, and is turned to face the
+positive class only when it is shown. A column that is about the positive class (`--offset`, `--baseline`) is taken in
+under both readings.
+"""
 
 import functools
 import logging
@@ -39,6 +45,12 @@ class Classes:
         self.limit = len(fixed) or (2 if binary else MAX_CLASSES)
         self.labels = fixed
         """By class number, spelled as first seen."""
+        self.lagged = 1
+        """The number of the class that is 1 in `--lag` and `--rolling` of a binary target.
+
+        It is the class that seems positive at the first label. Later labels may show the other to be, but this stays,
+        so that those features never change their meaning.
+        """
         self._counts = np.zeros(self.limit, np.int64)
         self._waiting: dict[str, int] = {}
         self._reindex()
@@ -88,10 +100,11 @@ class Classes:
         self._counts[: len(counts)] += counts
 
     def state(self) -> dict[str, Any]:
-        return {"labels": self.labels, "counts": self._counts[: len(self.labels)], "waiting": [*self._waiting.items()]}
+        counts, waiting = self._counts[: len(self.labels)], [*self._waiting.items()]
+        return {"labels": self.labels, "counts": counts, "waiting": waiting, "lagged": self.lagged}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.labels, self._waiting = tuple(state["labels"]), dict(state["waiting"])
+        self.labels, self._waiting, self.lagged = tuple(state["labels"]), dict(state["waiting"]), state["lagged"]
         self._counts[: len(self.labels)] = state["counts"]
         self._reindex()
 
@@ -104,11 +117,8 @@ class Classes:
             self.restore(states[0])
             return [np.arange(2 if self.binary else len(self.labels))]
         indices = {label: index for index, label in enumerate(self.labels)}
-        earlier, gains, waiting = (
-            dict(zip(indices, self._counts.tolist(), strict=False)),
-            Counter[str](),
-            Counter[str](),
-        )
+        earlier = dict(zip(indices, self._counts.tolist(), strict=False))
+        gains, waiting = Counter[str](), Counter[str]()
         for state in states:
             for label, count in zip(state["labels"], state["counts"].tolist(), strict=True):
                 gains[label] += max(count - earlier.get(label, 0), 0)
@@ -124,14 +134,21 @@ class Classes:
             self.tally((np.arange(len(self.labels)) == indices[label]) * (gains[label] - shown))
         places = [[indices[label] for label in state["labels"]] for state in states]
         if self.binary:
-            places = [[1, 0] if own[:1] == [1] or own[:2] == [-1, 0] else [0, 1] for own in places]
+            places = [[1, 0] if are_swapped(own) else [0, 1] for own in places]
+            chosen = (own[state["lagged"]] for state, own in zip(states, places, strict=True) if state["labels"])
+            self.lagged = next(chosen, self.lagged)
         return [np.array(own, np.int64) for own in places]
 
-    def warm_start(self, source: "Classes") -> list[int]:
-        """Take on another's classes, unless these are fixed. Returns the source's number for each, or -1."""
+    def warm_start(self, source: "Classes", has_lags: bool) -> list[int]:
+        """Take on another's classes, unless these are fixed. Returns the source's number for each, or -1.
+
+        `has_lags` is whether the source has weights for lags of the target, whose meaning must then stay.
+        """
         if not self.fixed:
             self.restore(source.state())
-        return [source._index_of.get(key, -1) for key in _keys_of(self.labels)]
+        numbers = [source._index_of.get(key, -1) for key in _keys_of(self.labels)]
+        self.lagged = source.lagged ^ are_swapped(numbers) if has_lags else self.positive
+        return numbers
 
     def _admit(self, label: str, key: int) -> int | None:
         twins = [index for index, known in enumerate(self.labels) if self._same_word(known, label)]
@@ -154,6 +171,8 @@ class Classes:
             )
             self._wait(int(_keys_of(self.labels)[index]), int(self._counts[index]))
             self._counts[index] = seen
+        if not self.labels:
+            self.lagged = self.positive_of((label,))
         self.labels = (*self.labels[:index], label, *self.labels[index + 1 :])
         self._reindex()
         return index
@@ -181,6 +200,11 @@ class Classes:
     def _sort(self) -> None:
         self._keys = np.array(sorted(self._index_of), np.uint64)
         self._numbers = np.array([self._index_of[key] for key in self._keys.tolist()], np.int64)
+
+
+def are_swapped(numbers: list[int]) -> bool:
+    """Whether two binary models number their classes in opposite orders. These are one's numbers for the other's."""
+    return numbers[:1] == [1] or numbers[1:] == [0]
 
 
 @functools.lru_cache(maxsize=16)

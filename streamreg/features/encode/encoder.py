@@ -97,6 +97,11 @@ class Encoder:
         return self.dense.places
 
     @property
+    def numeric_names(self) -> list[str]:
+        """The events' columns that are known to hold numbers, with a regression's target."""
+        return [*self.dense.given, *[self.settings.target or "y"] * (self._events > 0 and not self.classifies)]
+
+    @property
     def types(self) -> ColumnTypes:
         return cast(ColumnTypes, self.stages["types"])
 
@@ -157,7 +162,7 @@ class Encoder:
         for stage in self.stages.values() if events.raw is not None else ():
             stage.resolve(events, None)
         if self.history and events.lagged is not None:
-            self.history.look_up(events, self._swapped(len(events), self.classes.labels, []))
+            self.history.look_up(events, self.classes)
 
     def encode_lazily(
         self,
@@ -177,7 +182,7 @@ class Encoder:
         accepted, changes, faults = self._accept(events, check, admit_unlabelled)
         if self.history:
             steps = schedule(events, accepted) if schedule else None
-            self.history.learn(events, accepted, steps, self._swapped(len(events), labels, changes))
+            self.history.learn(events, accepted, steps, self.classes)
         self.health.note_unsettled(events.unsettled)
         return self._encoded_batches(events, self._pieces(events, accepted, evict), labels, changes), faults
 
@@ -257,6 +262,7 @@ class Encoder:
             "columns": self.dense.state(),
             **{name: stage.state() for name, stage in self.stages.items()},
             "health": self.health.state(),
+            "units": self.units.state(),
             "events": self._events,
             "full_calendar": self.roles.full_calendar,
             "spellings": self.spellings.names,
@@ -279,6 +285,7 @@ class Encoder:
         if self._events >= _CHECKED_AT:
             self.code_finder = None
         self.health.restore(state["health"])
+        self.units.restore(state["units"], self.numeric_names)
         self.vocabulary.restore(state["vocabulary"])
         self.classes.restore(state["classes"])
         if self.expansion:
@@ -296,6 +303,7 @@ class Encoder:
         for name, stage in self.stages.items():
             stage.merge(parts[name])
         self.health.merge(parts["health"], columns, len(self.columns))
+        self.units.merge(parts["units"])
         self._events += sum(events - self._events for events in parts["events"])
         self.code_finder = self.code_finder if self.until_check > 0 else None
         self.spellings.names = tuple(dict.fromkeys(itertools.chain(*parts["spellings"])))
@@ -318,15 +326,6 @@ class Encoder:
         if joins:
             late[labelled] = events.lack_event(index[labelled])
         return Accepted(index, targets[index], ~late if joins else labelled, late), changes, faults
-
-    def _swapped(self, rows: int, labels: tuple[str, ...], changes: list[Change]) -> NDArray[np.bool_] | None:
-        """For a binary model, the rows at which the positive class is class 0. `labels` are those before the first."""
-        if not self.classes.binary:
-            return None
-        swapped = np.full(rows, not self.classes.positive_of(labels))
-        for change in changes:
-            swapped[change.row + 1 :] = not self.classes.positive_of(change.labels)
-        return swapped
 
     def _count(self, events: int) -> None:
         if 0 < self.until_check <= events:

@@ -1,12 +1,13 @@
 """Names the columns whose units are a problem: amounts that mix them, and numbers that they turn into categories.
 
-It changes no reading, and stores nothing.
+It changes no reading.
 """
 
+import itertools
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 MAX_NAMED = 50
 FIRST_CATEGORIES, _MAX_CATEGORIES = 100, 10_000
 """So many different words are looked at, of a column and in all."""
+_PLAIN_NUMBERS = "plain numbers"
+"""In place of a cell that came before a restart."""
 _NUMBER = re.compile(r"\d[\d.,]*")
 
 
@@ -30,7 +33,7 @@ class UnitWatch:
     def __init__(self, roles: Roles) -> None:
         self._roles = roles
         self.units: dict[str, dict[str, str]] = {}
-        """For each column that has had a number other than 0, a cell with each of its units, until two clash."""
+        """For each column that has had a number other than 0, a cell with each of its units. A plain number has ""."""
         self.among_percentages: set[str] = set()
         """The columns in which a plain number would be news."""
         self.revision = 0
@@ -71,6 +74,23 @@ class UnitWatch:
             if common and is_open and not first_measure(types.of(name).words) and self._may_name(name):
                 warn_of_measure(name, common)
 
+    def state(self) -> list[tuple[str, list[str]]]:
+        """The columns' units. Plain numbers are left out, since single Python calls do not report them."""
+        return sorted((name, sorted(filter(None, units))) for name, units in self.units.items() if any(units))
+
+    def restore(self, state: Sequence[tuple[str, Sequence[str]]], numeric: Iterable[str]) -> None:
+        """Add to what is known, with no warning. Those `numeric` columns that have had no unit had plain numbers."""
+        for name, units in state:
+            self._add(name, {unit: unit for unit in units}, warns=False)
+        for name in itertools.filterfalse(self.units.__contains__, numeric):
+            self._plain.add(name)
+            self._add(name, {"": _PLAIN_NUMBERS})
+
+    def merge(self, states: Sequence[Sequence[tuple[str, Sequence[str]]]]) -> None:
+        """Each worker may have met just one of a column's units."""
+        for name, units in itertools.chain(*states):
+            self._add(name, {unit: unit for unit in units})
+
     def _may_be_news(self, names: Sequence[str]) -> bool:
         is_full = len(self._plain) >= MAX_COLUMNS and not self.among_percentages
         return not (is_full or self._plain.issuperset(names))
@@ -85,22 +105,21 @@ class UnitWatch:
                 self._plain.add(names[at])
                 self._add(names[at], {"": f"{numbers[rows[0], at]:g}"})
 
-    def _add(self, name: str, units: dict[str, str]) -> None:
+    def _add(self, name: str, units: dict[str, str], warns: bool = True) -> None:
         known = self.units.get(name, {})
-        if units.keys() <= known.keys() or clash(known) or (not known and len(self.units) >= 2 * MAX_COLUMNS):
+        if units.keys() <= known.keys() or (not known and len(self.units) >= 2 * MAX_COLUMNS):
             return
-        self.units[name] = known = known | {unit: cell for unit, cell in units.items() if unit not in known}
-        if "%" in known:
-            self.among_percentages.add(name)
+        self.units[name] = known | {unit: cell for unit, cell in units.items() if unit not in known}
+        cells = clash(self.units[name])
+        if "%" in self.units[name]:
+            (self.among_percentages.discard if cells else self.among_percentages.add)(name)
             self.revision += 1
-        if cells := clash(known):
-            self.among_percentages.discard(name)
-            if self._may_name(name):
-                log.warning(
-                    "Column %s has both %s and %s. Units are dropped and nothing is converted, so these are read as "
-                    "if they had the same. Write the column in one unit, or convert it with --derive.",
-                    *map(quoted, (name, *cells)),
-                )
+        if cells and warns and not clash(known) and self._may_name(name):
+            log.warning(
+                "Column %s has both %s and %s. Units are dropped and nothing is converted, so these are read as "
+                "if they had the same. Write the column in one unit, or convert it with --derive.",
+                *(cell if cell == _PLAIN_NUMBERS else quoted(cell) for cell in (name, *cells)),
+            )
 
     def _may_name(self, name: str) -> bool:
         if may_name := len(self._named) < MAX_NAMED:

@@ -18,6 +18,7 @@ def warm_start(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[
     new.health.widen(len(new.columns))
     for name in new.stages.keys() & source.stages.keys():
         new.stages[name].restore(source.stages[name].state())
+    new.units.restore(source.units.state(), source.numeric_names)
     new.spellings.names = source.spellings.names
     bins = {name for own in source.expansion.choice.bins for name in own.names} if source.expansion else set()
 
@@ -33,4 +34,4 @@ def warm_start(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[
         names = listing([*source.columns, *source.vocabulary.names(np.arange(min(len(source.vocabulary), 20)))])
         raise UsageError(f"--init-from: the options leave out every feature of that model ({names})")
     columns = np.array([source.columns.get(name, -1) for name in new.columns], np.int64)
-    return columns, slots, new.classes.warm_start(source.classes)
+    return columns, slots, new.classes.warm_start(source.classes, bool(source.history and source.history.of_target))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamreg.features.encode.classes import Classes
 from streamreg.features.history.store import (
     CUT,
     DUE,
@@ -22,7 +23,7 @@ from streamreg.features.history.store import (
 )
 from streamreg.features.read.events import Accepted, Events
 from streamreg.features.roles import Roles, fold
-from streamreg_base.errors import UsageError
+from streamreg_base.errors import UsageError, quoted
 from streamreg_base.hashing import Keys
 from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats, Integers
@@ -45,9 +46,10 @@ class History:
         self._roles, spans = roles, roles.settings.spans
         self.names = [span.name for span in spans]
         inputs = [-1 if roles.is_target(span.column) else roles.lagged.index(fold(span.column)) for span in spans]
-        self._of_target = [column for column, source in enumerate(inputs) if source < 0]
-        if self._of_target and task == "multiclass":
-            raise UsageError(f"{spans[self._of_target[0]]} needs a number, and the target of softmax is a class")
+        self.of_target = [column for column, source in enumerate(inputs) if source < 0]
+        """The features that look back at the target. They are the model's first columns, in the order of `names`."""
+        if self.of_target and task == "multiclass":
+            raise UsageError(f"{spans[self.of_target[0]]} needs a number, and the target of softmax is a class")
         self._stores = {
             kind: HistoryStore(own, inputs, roles.settings.max_history)
             for kind, is_time in (("events", False), ("time", True))
@@ -56,16 +58,20 @@ class History:
         self._serial = 0
         self._warned: set[object] = set()
 
-    def learn(self, events: Events, accepted: Accepted, steps: Steps | None, swapped: NDArray[np.bool_] | None) -> None:
-        """Add the features to the events, and the events to the history. `steps` are for a job that holds events.
-
-        `swapped` marks the rows at which a binary model's positive class is its class 0.
-        """
+    def learn(self, events: Events, accepted: Accepted, steps: Steps | None, classes: Classes) -> None:
+        """Add the features to the events, and the events to the history. `steps` are for a job that holds events."""
         if steps is None:
             own = ~accepted.late if self._roles.settings.id else slice(None)
             steps = Steps.plain(accepted.rows[own], accepted.targets[own], adds=True)
-        self._add_features(events, steps, swapped)
+        self._add_features(events, steps, classes.lagged)
         self._count(int(np.count_nonzero(steps.adds)))
+        if self.of_target and len(classes.labels) == 2 and classes.lagged != classes.positive:
+            lagged, positive = (quoted(classes.labels[number]) for number in (classes.lagged, classes.positive))
+            self._warn_once(
+                classes.labels,
+                f"--lag and --rolling count {lagged} as 1, as it seemed to be the positive class at the first label. "
+                f"That is {positive}, so read their weights accordingly. The predictions are not affected.",
+            )
 
     def bind(self, keys: Keys, inputs: Floats, targets: Floats, features: Floats) -> Callable[[bool], None]:
         """For one event in buffers that are refilled: `learn` if given True, or else `look_up`.
@@ -91,9 +97,10 @@ class History:
                 self._warn_once(place, message)
         self.warn_of_unknown(_ENOUGH)
 
-    def look_up(self, events: Events, swapped: NDArray[np.bool_] | None) -> None:
+    def look_up(self, events: Events, classes: Classes) -> None:
         """Add the features, and change nothing here."""
-        self._add_features(events, Steps.plain(np.arange(len(events)), np.empty(len(events)), adds=False), swapped)
+        steps = Steps.plain(np.arange(len(events)), np.empty(len(events)), adds=False)
+        self._add_features(events, steps, classes.lagged)
 
     def warn_of_unknown(self, least: int = 0) -> None:
         """Name each span that has never had a value, though at least so many events' keys reached back that far."""
@@ -131,7 +138,7 @@ class History:
         for kind, store in self._stores.items():
             store.restore(state[kind])
 
-    def _add_features(self, events: Events, steps: Steps, swapped: NDArray[np.bool_] | None) -> None:
+    def _add_features(self, events: Events, steps: Steps, lagged_class: int) -> None:
         inputs, events.lagged = events.lagged, None
         assert inputs is not None
         # An event cannot bring these features itself.
@@ -144,8 +151,8 @@ class History:
         serials, keys = self._serial + np.cumsum(steps.adds, dtype=np.float64), self._keys(events, steps.rows)
         for store in self._stores.values():
             store.run(steps, serials, keys, times, inputs, numbers)
-        for column in self._of_target if swapped is not None else ():
-            numbers[swapped, column] = 1 - numbers[swapped, column]
+        if lagged_class == 0:  # The stores hold the classes' numbers.
+            numbers[:, self.of_target] = 1 - numbers[:, self.of_target]
         events.names, events.numbers = [*self.names, *(events.names[column] for column in own)], numbers
 
     def _keys(self, events: Events, rows: Integers) -> NDArray[np.uint64]:

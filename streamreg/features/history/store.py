@@ -24,6 +24,7 @@ from streamreg.features.history.timeline import (
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.hash_table import ABSENT, Table, fetch, find, index_at, likely_index, put, table_of
 from streamreg_base.hashing import Keys
+from streamreg_base.ragged import gather_runs
 from streamreg_base.rows import Floats, Integers
 from streamreg_base.vector import floats, pointer, prefetch
 
@@ -157,7 +158,7 @@ class HistoryStore:
 def _places(lines: NDArray[Any]) -> Integers:
     """In the pool, of all the lines' rows in order."""
     sizes = lines["end"] - lines["first"]
-    numbers = np.arange(sizes.sum()) + np.repeat(lines["end"] - np.cumsum(sizes), sizes)
+    numbers = gather_runs(lines["first"], sizes)[1]
     return np.asarray(np.repeat(lines["start"], sizes) + (numbers & np.repeat(lines["mask"], sizes)))
 
 

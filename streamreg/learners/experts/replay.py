@@ -48,7 +48,7 @@ def lane_weights(state: ExpertsState, weight: float) -> Real:
 def follow_runs(state: ExpertsState, label: float) -> None:
     """Compare how often the label changes with how often it would by chance."""
     rate, alike = 1 / min(state.events, RUNS_HORIZON), 0.0
-    state.turnover += ((label != state.last_label) - state.turnover) * rate
+    state.turnover += ((state.events > 1 and label != state.last_label) - state.turnover) * rate
     state.last_label = label
     for k in range(max(state.outputs, 2)):
         alike += state.class_counts[k] * state.class_counts[k]

@@ -7,6 +7,7 @@ def add_model_defaults(tree: dict[str, Any]) -> None:
     model, start = tree["model"], tree.get("progress", {}).get("start")
     model["features"] |= {"commas": None, "unwrap": None, "derive": [], "where": None}
     model["encoder"]["full_calendar"] = False  # A date gave no month.
+    model["encoder"]["classes"]["lagged"], model["encoder"]["units"] = 1, []
     model["blank_at"] = {} if start and start["options"]["init_from"] else dict.fromkeys(model["learners"], 0)
     model["intervals"], model["mirror"] = {}, None
     # Nothing tells whether a fit gave the first weights, in which case the learner's variances are only a guess.

@@ -215,11 +215,14 @@ def test_they_come_after_shaping_and_repeats(tmp_path, given):
     assert "raw" not in job.description()["weights"]
 
 
-@pytest.mark.parametrize("labels", [("yes", "no"), ("no", "yes"), ("spam", "ham"), (2, 1)])
-def test_a_binary_target_is_1_for_the_positive_class(labels):
-    encoder = make("binary", lag="y:1", rolling="y:2")
+@pytest.mark.parametrize(
+    ("labels", "classes", "one"),
+    [(("yes", "no"), (), "yes"), (("no", "yes"), (), "yes"), (("spam", "ham"), (), "ham"), ((2, 1), ("1", "2"), 2)],
+)
+def test_a_binary_target_is_1_for_the_class_that_first_seems_positive(labels, classes, one):
+    encoder = make("binary", lag="y:1", rolling="y:2", classes=classes)
     found = learn(encoder, [{"y": labels[n]} for n in (0, 1, 1, 0)])[0][2:] + predicted(encoder, [{}])
-    second = float(labels[1] == "yes")
+    second = float(labels[1] == one)
     expected = [(second, 0.5), (second, second), (1 - second, 0.5)]
     assert [(own["lag_1(y)"], own["mean_2(y)"]) for own in found] == expected
 
