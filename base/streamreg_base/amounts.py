@@ -27,7 +27,7 @@ _POINT_UNITS = "$ £ ¥ ₹ ₩ ₱ ฿ ₪ ￥ US$ A$ AU$ C$ CA$ NZ$ HK$ S$ NT$
 _OTHER_UNITS = "% € R$ EUR CHF BRL SEK NOK DKK PLN CZK CAD AUD NZD HKD SGD MXN ZAR KRW HUF kr. kr zł Kč 円 元"
 _UNITS = list(dict.fromkeys([*_POINT_UNITS.split(), *_OTHER_UNITS.split(), *_SIGNS]))
 _POINT_UNIT_COUNT = len(_POINT_UNITS.split())
-_UNIT = re.compile("|".join(map(re.escape, sorted([*_UNITS, *"\uff05\u066a"], key=len, reverse=True))))
+_UNIT = "|".join(map(re.escape, sorted([*_UNITS, *"\uff05\u066a"], key=len, reverse=True)))
 _SAME_UNITS = "$ US$ USD|€ EUR|£ GBP|¥ ￥ JP¥ JPY 円|₹ INR Rs. Rs|R$ BRL|kr kr.|zł PLN|Kč CZK|% \uff05 \u066a"
 _USUAL_UNIT = {unit: same.split()[0] for same in _SAME_UNITS.split("|") for unit in same.split()}
 
@@ -84,7 +84,7 @@ def read_amounts(array: pa.StringArray, mark: int) -> NDArray[np.float64]:
 
 def unit_of(amount: str) -> str:
     """Its currency or percent sign, in the usual spelling; or nothing."""
-    found = _UNIT.search(amount)
+    found = re.search(_UNIT, amount)
     return _USUAL_UNIT.get(found[0], found[0]) if found else ""
 
 

@@ -26,10 +26,9 @@ _SPACE, _TAB, _CARRIAGE_RETURN, _PLUS, _ZERO, _NINE, _A, _Z = b" \t\r+09AZ"
 _NO_BREAK = tuple("\N{NO-BREAK SPACE}".encode())
 _ONES = 0x0101010101010101
 _TOPS = np.uint64(0x80 * _ONES)
-_ENDS_IN_SPACE, _ENDS_IN_LETTER, _LIKE_UNIT, _LIKE_MARKER = 1, 2, 4, 8
-_ENDINGS = np.array(
-    [_ENDS_IN_SPACE * (n <= _SPACE or n == _NO_BREAK[1]) + _ENDS_IN_LETTER * (n > _NINE) for n in range(256)], np.uint8
-)
+_LIKE_UNIT, _LIKE_MARKER = 1, 2
+_OPENS_UNIT = UNIT_STARTS.T.ravel().view(np.uint8)
+"""By two bytes as one little-endian number."""
 _BAND = 640
 """About so many cells are read at a time, so that they stay in the cache from one pass to the next."""
 
@@ -56,6 +55,10 @@ class _Band(NamedTuple):
     sizes: NDArray[np.int64]
     words: NDArray[np.uint64]
     """The first eight bytes of each."""
+    lasts: NDArray[np.uint8]
+    """The last byte of each."""
+    indices: NDArray[np.uint32]
+    """For each, its place in the table or text that is looked at next."""
     numbers: NDArray[np.float64]
     kinds: NDArray[np.uint8]
 
@@ -66,9 +69,9 @@ class _Output(NamedTuple):
     numbers: NDArray[np.float64]
     kinds: NDArray[np.uint8]
     counts: NDArray[np.int64]
-    """Of each kind, for each column."""
+    """For each column, by their kind, its cells that are a NUMBER or a WORD."""
     is_set: NDArray[np.bool_]
-    """For each column, whether its `numbers` are written even while its cells are mostly words."""
+    """For each column, whether it has had a number. Until then, a column of words leaves its `numbers` unset."""
     may_have_units: NDArray[np.bool_]
 
 
@@ -79,8 +82,8 @@ class Markers(NamedTuple):
     offsets: NDArray[np.int32]
     """Of the words that stand for a number or for a missing value, in lower case."""
     meanings: NDArray[np.float64]
-    shapes: NDArray[np.bool_]
-    """Which first bytes and `_shape` those words have, which rules out most other words at once."""
+    shapes: NDArray[np.uint8]
+    """For each `_shape`, whether one of those words has it. This rules out most other words at once."""
     numbers: NDArray[np.float64]
     """The numbers that mean missing. They match by value: -200 is also -200.0."""
     mark: int
@@ -104,7 +107,8 @@ def read_grid(
     counts, room = np.zeros((columns, 3), np.int64), max(_BAND, columns) + 8
     is_set, may_have_units = np.full(columns, columns == 1), np.zeros(columns, np.bool_)
     out = _Output(np.empty(rows * columns), np.empty(rows * columns, np.uint8), counts, is_set, may_have_units)
-    band = _Band._make(np.empty(room, kind) for kind in (np.int64, np.int64, np.uint64, np.float64, np.uint8))
+    types = np.int64, np.int64, np.uint64, np.uint8, np.uint32, np.float64, np.uint8
+    band = _Band._make(np.empty(room, own) for own in types)
     largest = _read(grid, markers_of(missing, declared, mark), out, band, np.empty((4, columns), np.int64))
     numbers, kinds = out.numbers.reshape(shape), out.kinds.reshape(shape)
     return ParsedCells(numbers, kinds, counts[:, NUMBER].copy(), counts[:, WORD].copy(), may_have_units, largest)
@@ -115,9 +119,9 @@ def markers_of(missing: tuple[str, ...], declared: bool = False, mark: int = UNK
     own = [spelled for marker in missing if (spelled := compose(marker).strip())]
     words = _SPELLED_NUMBERS | dict.fromkeys(own if declared else (*USUAL_MISSING, *own), math.nan)
     spellings = [word.encode().lower() for word in words]
-    shapes = np.zeros((256, 256), np.bool_)
+    shapes = np.zeros(1 << 16, np.uint8)
     for spelling in spellings:
-        shapes[[spelling[0], spelling.upper()[0]], _shape(len(spelling), spelling[-1])] = True
+        shapes[[_shape(first, len(spelling), spelling[-1]) for first in (spelling[0], spelling.upper()[0])]] = True
     texts = texts_of(strings([spelling.decode() for spelling in spellings]))
     numbers = read_cells(strings(missing)).numbers[:, 0] if missing else np.empty(0)
     return Markers(*texts, np.array(list(words.values())), shapes, numbers[~np.isnan(numbers)], mark)
@@ -132,7 +136,7 @@ def read_cell(data: NDArray[np.uint8], start: int, end: int, markers: Markers) -
     first = data[np.uint64(start)]
     value = math.nan if _NINE < first < 0x80 else scan_number(data, start, end)
     if value != value:
-        may_be_marker = markers.shapes[first, _shape(end - start, data[np.uint64(end - 1)])]
+        may_be_marker = markers.shapes[_shape(first, end - start, data[np.uint64(end - 1)])]
         word = _marker_at(data, start, end, markers) if may_be_marker else -1
         if word >= 0:
             value = markers.meanings[word]
@@ -155,9 +159,9 @@ def is_missing(value: float, markers: Markers) -> bool:
 
 
 @jitable
-def _shape(size: int, last: int) -> np.uint64:
-    """A byte made of a word's length and of its last letter, in either case."""
-    return np.uint64((size & 7) << 5 | last & 31)
+def _shape(first: int, size: int, last: int) -> np.uint16:
+    """Two bytes made of a word's first byte, its length, and its last letter in either case."""
+    return np.uint16(first << 8 | (size & 7) << 5 | last & 31)
 
 
 @jitable
@@ -201,9 +205,10 @@ def lower(byte: int) -> int:
 def _read(grid: TextGrid, markers: Markers, out: _Output, band: _Band, groups: NDArray[np.int64]) -> float:
     """A column's cells are mostly alike, so a pass without branches takes the plain ones, and `read_cell` the rest.
 
-    There is such a pass for numbers and one for words. Now and then the columns are sorted into those two `groups`.
+    There is such a pass for numbers and one for words. At growing intervals, the columns are sorted into two `groups`,
+    by which kind they have had more of.
     """
-    (starts, sizes, _, numbers, kinds), width = band, len(grid.places)
+    starts, sizes, numbers, kinds, width = band.starts, band.sizes, band.numbers, band.kinds, len(grid.places)
     top, sorted_until, numeric, largest = 0, 0, 0, 1e8  # No short number is as large.
     while top < grid.rows:
         if top == sorted_until:
@@ -236,7 +241,7 @@ def _read(grid: TextGrid, markers: Markers, out: _Output, band: _Band, groups: N
             for cell in range(cells):
                 unusual = np.uint8(unusual | kinds[cell] ^ np.uint8(usual))
             if unusual or len(columns) < width:
-                _scatter(band, top, rows, columns, usual, out)
+                _scatter(band, top, rows, columns, usual, unusual > 0, out)
             else:
                 _copy(band, top, rows, usual, out)
         top += rows
@@ -245,7 +250,7 @@ def _read(grid: TextGrid, markers: Markers, out: _Output, band: _Band, groups: N
 
 @jitable
 def _sort_columns(grid: TextGrid, out: _Output, groups: NDArray[np.int64]) -> int:
-    """Counts those with no more words than numbers so far. `groups` lists those, the rest, and the places of each."""
+    """Returns how many are numeric so far. The rows of `groups` get those, the others, and the places of both."""
     numeric = 0
     for column in range(len(out.counts)):
         is_numeric = out.counts[column, WORD] <= out.counts[column, NUMBER]
@@ -258,8 +263,8 @@ def _sort_columns(grid: TextGrid, out: _Output, groups: NDArray[np.int64]) -> in
 
 @jitable
 def _gather(grid: TextGrid, top: int, rows: int, places: NDArray[np.int64], band: _Band) -> None:
-    """Fill in where the cells are. The word of one that is too near the data's end is not its own."""
-    (starts, sizes, words, _, _), cell, last = band, u64(0), u64(len(grid.data) - 8)
+    """Fill in the cells' starts, sizes and words. Within eight bytes of the data's end, a word is wrong."""
+    (starts, sizes, words), cell, last = band[:3], u64(0), u64(len(grid.data) - 8)
     for row in range(top, top + rows):
         for at in range(u64(len(places))):  # This loop cannot run on vectors, so it leaves all it can to the next.
             sizes[cell + at] = both_bounds = word_at(grid.bounds, places[at] + row * grid.step)
@@ -272,21 +277,31 @@ def _gather(grid: TextGrid, top: int, rows: int, places: NDArray[np.int64], band
 
 
 @jitable
-def _scatter(band: _Band, top: int, rows: int, columns: NDArray[np.int64], usual: int, out: _Output) -> None:
-    cell, width = u64(0), len(out.counts)
-    for row in range(top, top + rows):
-        for at in range(len(columns)):
-            column, kind = u64(columns[at]), band.kinds[cell]
-            place = u64(row * width) + column
-            out.kinds[place] = kind
-            out.counts[column, kind] += 1
-            if usual == NUMBER or out.is_set[column]:
-                out.numbers[place] = band.numbers[cell]
-            elif kind == NUMBER:
-                for above in range(row):
-                    out.numbers[u64(above * width) + column] = math.nan
-                out.numbers[place], out.is_set[column] = band.numbers[cell], True
-            cell += u64(1)
+def _scatter(
+    band: _Band, top: int, rows: int, columns: NDArray[np.int64], usual: int, mixed: bool, out: _Output
+) -> None:
+    """Move a band's cells to their places among all columns. Unless they are `mixed`, all are of the `usual` kind."""
+    width, step = u64(len(out.counts)), u64(len(columns))
+    for at in range(step):
+        column, numbers, words = u64(columns[at]), rows * (usual == NUMBER), rows * (usual == WORD)
+        first = u64(top) * width + column
+        if mixed:
+            numbers = words = 0
+            for row in range(u64(rows)):
+                out.kinds[first + row * width] = kind = band.kinds[at + row * step]
+                numbers, words = numbers + (kind == NUMBER), words + (kind == WORD)
+        else:
+            for row in range(u64(rows)):
+                out.kinds[first + row * width] = usual
+        out.counts[column, NUMBER] += numbers
+        out.counts[column, WORD] += words
+        if usual == WORD and numbers and not out.is_set[column]:
+            out.is_set[column] = True
+            for row in range(u64(top)):
+                out.numbers[row * width + column] = math.nan
+        if usual == NUMBER or out.is_set[column]:
+            for row in range(u64(rows)):
+                out.numbers[first + row * width] = band.numbers[at + row * step]
 
 
 @jitable
@@ -304,7 +319,7 @@ def _copy(band: _Band, top: int, rows: int, kind: int, out: _Output) -> None:
 
 @jitable
 def _take_short_numbers(cells: int, markers: NDArray[np.float64], band: _Band) -> None:
-    _, sizes, words, numbers, kinds = band
+    sizes, words, numbers, kinds = band.sizes, band.words, band.numbers, band.kinds
     for cell in range(cells):
         numbers[cell] = scan_short_number(words[cell], sizes[cell])
     for marker in range(len(markers)):
@@ -315,21 +330,26 @@ def _take_short_numbers(cells: int, markers: NDArray[np.float64], band: _Band) -
 
 
 @jitable
-def _take_words(data: NDArray[np.uint8], cells: int, shapes: NDArray[np.bool_], band: _Band) -> None:
+def _take_words(data: NDArray[np.uint8], cells: int, shapes: NDArray[np.uint8], band: _Band) -> None:
     """Mark the cells that are surely words: they begin as no number does, need no trimming and are no marker."""
-    starts, sizes, words, numbers, kinds = band
-    for cell in range(cells):  # What tables tell cannot be looked up on vectors, so it goes first.
-        last = data[u64(max(starts[cell] + sizes[cell] - 1, 0))]
-        first, second = words[cell] & u64(0xFF), words[cell] >> u64(8) & u64(0xFF)
-        facts = _ENDINGS[last] + _LIKE_UNIT * UNIT_STARTS[first, second]
-        kinds[cell] = facts + _LIKE_MARKER * shapes[first, _shape(sizes[cell], last)]
+    starts, sizes, words, lasts, indices, numbers, kinds = band
+    # Looking up cannot run on vectors, so it has loops of its own, for which the indices are worked out before.
     for cell in range(cells):
-        word, size, facts = words[cell], sizes[cell], kinds[cell]
+        indices[cell] = max(starts[cell] + sizes[cell] - 1, 0)
+    for cell in range(cells):
+        lasts[cell] = data[indices[cell]]
+    for cell in range(cells):
+        indices[cell] = _shape(np.uint8(words[cell]), sizes[cell], lasts[cell])
+    for cell in range(cells):
+        kinds[cell] = _LIKE_UNIT * _OPENS_UNIT[np.uint16(words[cell])] + _LIKE_MARKER * shapes[indices[cell]]
+    for cell in range(cells):
+        word, size, last = words[cell], sizes[cell], lasts[cell]
         # One that begins like a unit is a word too if it is short or goes on in letters, as `US` and `CHINA` do.
         goes_on = (word & u64(0xC0C00000) == u64(0x40400000)) | (size < 4)
-        is_plain = (facts & _LIKE_UNIT == 0) | (facts & _ENDS_IN_LETTER != 0) & goes_on
+        is_plain = (kinds[cell] & _LIKE_UNIT == 0) | (last > _NINE) & goes_on
         is_plain &= (word & u64(0xFF)) - u64(_NINE + 1) < u64(0x80 - _NINE - 1)
-        is_plain = (is_plain | _is_code(word, size)) & (facts & (_ENDS_IN_SPACE | _LIKE_MARKER) == 0)
+        is_trimmed = (last > _SPACE) & (last != _NO_BREAK[1])
+        is_plain = (is_plain | _is_code(word, size)) & is_trimmed & (kinds[cell] & _LIKE_MARKER == 0)
         numbers[cell], kinds[cell] = math.nan, _UNREAD - is_plain * (_UNREAD - WORD)
 
 

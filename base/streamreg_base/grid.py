@@ -1,7 +1,7 @@
 """Cells of text by row and column, wherever they lie, so that they can be read without being copied."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -44,7 +44,7 @@ def grid_of(array: pa.StringArray, columns: int = 1) -> TextGrid:
     return TextGrid(data, bounds, np.arange(columns) * (rows * step), rows, step, 0)
 
 
-def read_only(array: NDArray[np.generic]) -> NDArray:  # type: ignore[type-arg]
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
     own = array.view()
     own.flags.writeable = False
     return own

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from streamreg_base.compiled import compiled, i64, jitable, u64
 from streamreg_base.hashing import Keys
+from streamreg_base.vector import emit_prefetch
 
 Table = NDArray[np.uint64]
 
@@ -108,10 +109,7 @@ def prefetch_item(_: Any, array: Any, item: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), ir.DoubleType().as_pointer())
-        arguments = [address, *map(ir.IntType(32), (0, 3, 1))]  # For reading, into every cache, as data.
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments)
+        emit_prefetch(builder, builder.bitcast(builder.gep(data, [values[1]]), ir.DoubleType().as_pointer()))
 
     return types.void(array, item), emit
 

@@ -151,7 +151,7 @@ def _load(b: Any, address: Any, first: Any, last: Any) -> Any:
     return b.call(cgutils.get_or_insert_function(b.module, kind, "llvm.masked.load.v8f64.p0"), arguments)
 
 
-def _prefetch(b: Any, address: Any) -> Any:
+def emit_prefetch(b: Any, address: Any) -> Any:
     arguments = [address, *map(ir.IntType(32), (0, 3, 1))]  # For reading, into every cache, as data.
     kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     b.call(cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0"), arguments)
@@ -203,12 +203,11 @@ load = _primitive(lambda *_: VECTOR, _load, (_A, types.Integer, types.Integer))
 first_of = _primitive(lambda _: _FLOAT, _first, (_P,))
 with_first = _primitive(lambda *_: VECTOR, lambda b, x, y: b.select(_BITS([1] + [0] * (WIDTH - 1)), y, x), (_P, _N))
 """`with_first(vector, value)`: the vector with its first item replaced."""
-prefetch = _primitive(lambda p: p, _prefetch, (_A,))
+prefetch = _primitive(lambda p: p, emit_prefetch, (_A,))
 """Start fetching an address, which need not be valid."""
 pointer = _primitive(lambda a: _A(a.dtype), lambda b, a: b.extract_value(a, 4), (types.Array,))
 """A contiguous array's first item. It does not keep the array alive."""
 
 # The same address, read as another type. For vectors it must be a multiple of 64.
 vectors, floats = _cast(VECTOR, _DOUBLES), _cast(_FLOAT, ir.DoubleType())
-longs, ints = _cast(types.int64, ir.IntType(64)), _cast(types.int32, ir.IntType(32))
 addresses = _cast(_A(_FLOAT), ir.DoubleType().as_pointer())

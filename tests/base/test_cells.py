@@ -69,3 +69,16 @@ def test_a_cell_among_words_is_read_as_it_is_alone():
 def test_a_column_whose_first_number_comes_late_has_nan_before_it():
     numbers = read_grid(grid_of(pa.array(["a"] * 999 + ["7"] + ["b"] * 1000), columns=2)).numbers[:, 0]
     np.testing.assert_array_equal(numbers, [np.nan] * 999 + [7])
+
+
+def test_a_table_is_read_as_each_of_its_columns_is_alone():
+    rng, rows = random.Random(0), 700
+    mixes = [["1.5"], ["word"], ["word"] * 300 + ["7"], ["2"] * 50 + ["", "NA", "x"], ["a", "3"], [""]]
+    columns = [rng.choices(mix, k=rows) for mix in mixes]
+    cells = read_grid(grid_of(pa.array([cell for column in columns for cell in column]), len(columns)))
+    for at, column in enumerate(columns):
+        numbers, kinds = read(column)
+        assert cells.kinds[:, at].tolist() == kinds
+        assert (cells.number_counts[at], cells.word_counts[at]) == (kinds.count(NUMBER), kinds.count(WORD))
+        if NUMBER in kinds:
+            np.testing.assert_array_equal(cells.numbers[:, at], numbers)

@@ -114,11 +114,11 @@ def _hash(
                 )  # The processor does not follow as many streams as there are columns.
                 firsts[term], seconds[term], sizes[term] = word_at(data, start), word_at(data, start + 8), end - start
         for term in range(u64(len(own))):
-            flags[term] = _DOUBTFUL * _is_doubtful(firsts[term], seconds[term], sizes[term])
+            flags[term] = flag = u64(_DOUBTFUL * _is_doubtful(firsts[term], seconds[term], sizes[term]))
+            longest, flagged = max(longest, sizes[term]), flagged | flag
         for term in range(u64(len(own) if len(timely) else 0)):
-            flags[term] += u64(opens_like_time(firsts[term], seconds[term], i64(sizes[term])))
-        for term in range(u64(len(own))):
-            longest, flagged = max(longest, sizes[term]), flagged | flags[term]
+            flag = u64(opens_like_time(firsts[term], seconds[term], i64(sizes[term])))
+            flags[term], flagged = flags[term] | flag, flagged | flag
         for term in range(u64(len(own))):
             states[term] = absorb_word(states[term], firsts[term], i64(sizes[term]))
         for term in range(u64(len(own) if longest > 8 else 0)):
