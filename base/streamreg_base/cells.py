@@ -241,7 +241,7 @@ def _read(grid: TextGrid, markers: Markers, out: _Output, band: _Band, groups: N
             for cell in range(cells):
                 unusual = np.uint8(unusual | kinds[cell] ^ np.uint8(usual))
             if unusual or len(columns) < width:
-                _scatter(band, top, rows, columns, usual, unusual > 0, out)
+                _scatter(band, top, rows, columns, usual, bool(unusual), out)
             else:
                 _copy(band, top, rows, usual, out)
         top += rows
@@ -339,7 +339,7 @@ def _take_words(data: NDArray[np.uint8], cells: int, shapes: NDArray[np.uint8], 
     for cell in range(cells):
         lasts[cell] = data[indices[cell]]
     for cell in range(cells):
-        indices[cell] = _shape(np.uint8(words[cell]), sizes[cell], lasts[cell])
+        indices[cell] = _shape(i64(words[cell] & u64(0xFF)), sizes[cell], lasts[cell])
     for cell in range(cells):
         kinds[cell] = _LIKE_UNIT * _OPENS_UNIT[np.uint16(words[cell])] + _LIKE_MARKER * shapes[indices[cell]]
     for cell in range(cells):

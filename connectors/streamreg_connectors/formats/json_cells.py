@@ -90,14 +90,14 @@ def flatten(records: Records) -> JsonCells:
     table, offsets = np.empty((counts.commas + rows + 1, 4), np.int32), np.empty(rows + 1, np.int32)
     stack, garbled, room = np.empty((MAX_DEPTH, 2), np.int64), not_utf8(records) if counts.not_ascii else [], 1 << 10
     marks, is_ascii = np.zeros((len(text) - 1) // 64 + 1, np.uint64), not (counts.not_ascii or counts.backslashes)
-    scratch = stack, *template_room(), marks[:-1], marks.view(np.uint8)
+    inputs = *records, text, stack, *template_room(), marks[:-1], marks.view(np.uint8)
     while True:
         names, verdicts = NameTree.with_room(room), np.zeros(rows, np.uint8)
         verdicts[garbled] = MALFORMED
-        read_singly = _flatten(*records, text, *scratch, table, table.ravel(), offsets, *names, verdicts)
-        if read_singly >= 0:
+        arrays = *inputs, table, table.ravel(), offsets, *names, verdicts
+        if (read_singly := _flatten(*arrays)) >= 0:
             return JsonCells(text, table[: offsets[-1]], offsets, names, verdicts, is_ascii, read_singly == 1 < rows)
-        text, room = padded(records.data), 16 * room
+        text[: len(records.data)], room = records.data, 16 * room
 
 
 def texts_at(cells: JsonCells, chosen: Ints) -> pa.Array:
