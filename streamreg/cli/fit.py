@@ -2,11 +2,10 @@
 
 import json
 import logging
-from typing import Any
 
 import click
 
-from streamreg.cli.flags import Command, Flag, has_sink_on_stdout, json_flag, source_argument
+from streamreg.cli.flags import Command, has_sink_on_stdout, json_flag, source_argument
 from streamreg.cli.process import running
 from streamreg.job.fit_options import FIT_GROUPS, RUN_ONLY
 from streamreg.job.options import LogSettings, Options
@@ -14,18 +13,7 @@ from streamreg.job.options import LogSettings, Options
 log = logging.getLogger(__name__)
 
 
-class FitCommand(Command):
-    """What only `run` takes is absent from the help and ignored in a config file. As a flag it is refused by name."""
-
-    def __init__(self, *args: Any, **more: Any) -> None:
-        super().__init__(*args, **more)
-        self._configured = [name for name in self._configured if name not in RUN_ONLY]
-        for param in self.params:
-            if isinstance(param, Flag) and param.name in RUN_ONLY:
-                param.hidden = True
-
-
-@click.command(cls=FitCommand, groups=(*FIT_GROUPS, LogSettings))
+@click.command(cls=Command, groups=(*FIT_GROUPS, LogSettings), hidden_flags=RUN_ONLY)
 @source_argument
 @click.option("--top", type=click.IntRange(0), default=50, metavar="N", help="Weights to list. Default: 50.")
 @json_flag

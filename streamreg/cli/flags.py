@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import typing
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import click
@@ -48,23 +48,36 @@ class Command(click.Command):
 
     needs_source = True
 
-    def __init__(self, *args: Any, groups: Sequence[type] = (), unconfigured: Sequence[type] = (), **more: Any) -> None:
-        """`unconfigured` groups ignore the file, since what it says of them is meant for `run`."""
+    def __init__(
+        self,
+        *args: Any,
+        groups: Sequence[type] = (),
+        unconfigured: Sequence[type] = (),
+        hidden_flags: Collection[str] = (),
+        **more: Any,
+    ) -> None:
+        """The file's values for `unconfigured` groups and `hidden_flags` are meant for `run`, and are ignored."""
         super().__init__(*args, **more)
-        self.groups = groups
-        self._configured = names([group for group in groups if group not in unconfigured])
-        if groups:
+        self.groups, self._hidden_flags = groups, hidden_flags
+        self._configured = set(names([group for group in groups if group not in unconfigured])) - set(hidden_flags)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        """The flags are made here, so that only the command that is run pays for its own."""
+        if self.groups and not any(isinstance(param, Flag) for param in self.params):
             help = "A TOML file whose keys are these options, and `source`. A flag beats the file."
             self.params.append(click.Option(["--config"], metavar="FILE", help=help))
-        for group in groups:
-            hints, heading = typing.get_type_hints(group), (group.__doc__ or "").partition("\n")[0].rstrip(".")
-            self.params += [Flag(field, hints[field.name], heading) for field in fields(group)]
+            for group in self.groups:
+                hints, heading = typing.get_type_hints(group), (group.__doc__ or "").partition("\n")[0].rstrip(".")
+                for field in fields(group):
+                    self.params.append(made := Flag(field, hints[field.name], heading))
+                    made.hidden = field.name in self._hidden_flags
+        return super().get_params(ctx)
 
     def invoke(self, ctx: click.Context) -> Any:
         if self.groups:
             config = ctx.params.pop("config")
             stored = read_config(config) if config else {}
-            values = {name: stored[name] for name in self._configured if name in stored}
+            values = {name: value for name, value in stored.items() if name in self._configured}
             for param in self.params:
                 if isinstance(param, Flag) and (value := ctx.params.pop(str(param.name))) not in (None, ()):
                     values[str(param.name)] = split_at_commas(value) if param.multiple and param.commas else value
@@ -87,7 +100,7 @@ class Command(click.Command):
 
 
 def has_sink_on_stdout(options: Options, as_json: bool) -> bool:
-    """If so, the report goes to stderr."""
+    """Whether a sink is `-`, in which case the report goes to stderr."""
     sinks = options[OutputSettings]
     taken = "-" in (sinks.predictions, sinks.dead_letter, sinks.anomalies)
     if taken and as_json:

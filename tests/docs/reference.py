@@ -32,7 +32,7 @@ def _options(command, params):
 def options():
     text, groups = "", {}
     for name, command in streamreg.commands.items():
-        flags = [param for param in command.params if isinstance(param, Flag)]
+        flags = [param for param in command.get_params(click.Context(command)) if isinstance(param, Flag)]
         for heading, group in itertools.groupby(flags, lambda param: param.heading):
             params = list(group)
             # One heading may cover other options in another command.
