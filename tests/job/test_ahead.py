@@ -112,3 +112,20 @@ def test_a_second_process_is_started_only_for_a_loop_that_is_missing(monkeypatch
             with event.trigger_event("numba:compile", {"dispatcher": None}):
                 pass
         assert [process.wait(300) for process in started] == [0] * (not is_cached)
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic", "softmax"])
+def test_the_scores_are_compiled_while_the_learner_is(model):
+    code = f"""if True:
+        from streamreg.job.ahead.loops import _compile_scores
+        from streamreg.job.options import RUN_GROUPS, Options
+        from streamreg_base.compiled import CompiledFunction
+        import streamreg
+
+        _compile_scores(Options(RUN_GROUPS, {{"model": "{model}"}}))
+        compile = CompiledFunction.compile
+        CompiledFunction.compile = lambda own, types: print(own.py_func.__module__) or compile(own, types)
+        streamreg.run([{{"x": n, "y": n % 2}} for n in range(9)], target="y", model="{model}")
+    """
+    later = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "streamreg.learners" in later and "streamreg.metrics" not in later

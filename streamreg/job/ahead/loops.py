@@ -1,4 +1,4 @@
-"""Has a second process compile a job's learners while the job itself compiles its readers.
+"""Has a second process compile a job's learners while the job itself compiles its readers and its scores.
 
 The two meet only in the cache of compiled code, so if the second one fails, the job compiles its learners itself.
 """
@@ -10,8 +10,10 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numba.core import event
 
 from streamreg.learners.kernel import kernel_of
@@ -47,6 +49,8 @@ class _FirstCompilation(event.Listener):  # type: ignore[misc]
                 assert process.stdin
                 with process.stdin:
                     process.stdin.write(pickle.dumps(missing))
+                # Or they would be compiled only after the wait for the learners, with one core idle.
+                self._stack.enter_context(ThreadPoolExecutor(1, "compile")).submit(_compile_scores, self._options)
 
     def on_end(self, compilation: Any) -> None:
         pass
@@ -66,6 +70,27 @@ def _missing_loops(options: "Options", under_way: object) -> list[tuple[Any, ...
         if function is not under_way and file and not file.exists():
             missing.append((make_kernel, learner.recipe, learner.make_rule))
     return missing if DECODERS > 1 else []
+
+
+def _compile_scores(options: "Options") -> None:
+    """By scoring one made-up event."""
+    from streamreg.engine.scorekeeper import SERVED, Scorekeeper
+    from streamreg.features.encode.batch import EncodedBatch
+    from streamreg.features.settings import FeatureSettings
+    from streamreg.learners.settings import ModelSettings
+    from streamreg.metrics.settings import MetricSettings
+    from streamreg.models.model import MAIN, Model, Predictions
+    from streamreg_base.rows import Rows
+
+    classes = () if options[ModelSettings].task == "regression" else ("0", "1")
+    model = Model(FeatureSettings(target="y", classes=classes), ModelSettings("logistic" if classes else "linear"))
+    rows = Rows(np.empty((1, 0)), np.zeros(2, np.int64), np.empty(0, np.int32), np.empty(0))
+    batch = EncodedBatch(np.arange(1), rows, np.ones(1), np.ones(1), model.encoder.shape, classes, None)
+    said = Predictions.plain(np.full((1, len(classes) or 1), 0.5))
+    scores = Scorekeeper(model, MetricSettings())
+    scores.score(batch, {MAIN: said})
+    scores.live[SERVED].rolling(positive=1)
+    model.choose(said.values, classes)
 
 
 if __name__ == "__main__":
