@@ -34,6 +34,7 @@ class Predicted(NamedTuple):
     no_estimate: Integers
     bounded: Integers
     """The places of the predictions that were made before any label, and of those that were held within bounds."""
+    identifiers: tuple[str, ...]
     extras: Mapping[str, Sequence[object]] = {}
     """Fields that were asked for, with a value for each row."""
 
@@ -43,14 +44,20 @@ class Predicted(NamedTuple):
     ) -> Self:
         """`values` are NaN where there is no estimate."""
         no_estimate = np.flatnonzero(np.isnan(values[:, 0])) if values.shape[1] else np.arange(len(rows))
-        return cls(rows, values, labels, model.choose(values, labels), no_estimate, flagged(flags, BOUNDED))
+        chosen, bounded = model.choose(values, labels), flagged(flags, BOUNDED)
+        return cls(rows, values, labels, chosen, no_estimate, bounded, identifier_fields(model))
+
+
+def identifier_fields(model: Model) -> tuple[str, ...]:
+    """Of `id` and `key`, those that the options ask for. Each record has them, even if no event of its batch does."""
+    return ("id",) * (model.features.id is not None) + ("key",) * (model.features.by is not None)
 
 
 def prediction_records(
     predicted: Predicted, events: Events, origin: Mapping[str, str | pa.Array], kept: Mapping[str, pa.Array] = {}
 ) -> list[Any]:
     """`kept` holds columns of the batch that are copied."""
-    index, values, labels, chosen, no_estimate, bounded, extras = predicted
+    index, values, labels, chosen, no_estimate, bounded, identifiers, extras = predicted
     fields: dict[str, Iterable[object]] = {}
     if chosen is None:
         fields["prediction"] = values[:, 0].tolist()
@@ -61,8 +68,10 @@ def prediction_records(
         fields["probabilities"] = _objects(dict(zip(labels, values.T.tolist(), strict=True)), len(index))
     fields |= extras
     for field, names in (("id", events.ids), ("key", events.model_keys)):
-        if names is not None:
-            fields[field] = names.spellings(index)
+        if field in identifiers:
+            fields[field] = names.spellings(index) if names else [None] * len(index)
+        elif names:  # Such as Vowpal Wabbit's tags, which only some lines may have.
+            fields[field] = [name or msgspec.UNSET for name in names.spellings(index)]
     if kept:
         cells = {name: as_text(column).take(to_arrow(index)).to_pylist() for name, column in kept.items()}
         rows = zip(*cells.values(), strict=True)
@@ -102,6 +111,10 @@ def as_lines(records: Sequence[object]) -> pa.LargeStringArray:
 def describe_fault(batch: Batch, fault: Fault) -> str:
     """Such as: sales.csv line 12: target "price" is "n/a", not a number."""
     return f"{describe_place(batch, fault.row)}: {printable(fault.detail)}"
+
+
+def describe_file(batch: Batch, otherwise: str = "the source") -> str:
+    return printable(str(batch.origin.get("file", otherwise)))
 
 
 def describe_place(batch: Batch, row: int) -> str:

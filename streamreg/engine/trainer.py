@@ -81,7 +81,7 @@ class Trainer:
         if anomalies and not self.anomalies:
             from streamreg.engine.anomalies import Anomalies
 
-            self.anomalies = Anomalies()
+            self.anomalies = Anomalies(self.model)
 
     def start(self, state: dict[str, Any] | None) -> None:
         """Call once the model has its own state. A model that was not made by a run comes with no state here."""
@@ -160,9 +160,7 @@ class Trainer:
     @property
     def note_names(self) -> set[str]:
         """The names of the notes that are held with each waiting event."""
-        return (
-            self.scores.note_names | self.model.memo_names | ({self.anomalies.note_name} if self.anomalies else set())
-        )
+        return self.scores.note_names | self.model.memo_names | (self.anomalies.note_names if self.anomalies else set())
 
     @property
     def label_delay(self) -> str | None:
@@ -260,7 +258,8 @@ class Trainer:
         delivery, events, merged, queue, faults, cells, first_learned, ceiling = encoded
         predicted, count, has_ids = [], len(delivery.events), self.model.features.id is not None
         if self.anomalies:
-            self.anomalies.begin(delivery.batch.origin, merged and merged.rows, events.ids if has_ids else None)
+            ids = events.ids if has_ids else None
+            self.anomalies.begin(delivery.batch.origin, merged and merged.rows, ids, events.model_keys)
         for step in queue:
             if isinstance(step, Sweep):
                 self.model.renumber_terms(step.places)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import streamreg
-from streamreg.engine.anomalies import HeldPlaces
+from streamreg.engine.held_places import HeldPlaces
 from streamreg.engine.join.notes import Notes
 from streamreg.metrics.baselines import Memos
 from streamreg_base.errors import UsageError
@@ -53,9 +53,11 @@ def test_each_spike_is_written_once_with_what_was_served_and_its_place(tmp_path,
 
 @pytest.mark.parametrize("own_source", [False, True])
 def test_a_late_label_names_its_event(tmp_path, own_source):
-    events = [event | {"id": f"reading {n}", "t": n} for n, event in enumerate(spiked())]
+    """The ids grow to 200 bytes as events are held, and the key is longer than the directory of keys spells out."""
+    names = [{"id": f"reading {n} " + "é" * (n // 10 + 1), "meter": "m" * 100, "t": n} for n in range(1000)]
+    events = [event | own for event, own in zip(spiked(), names, strict=True)]
     labels = [{"id": event["id"], "t": event["t"] + 9.5, "y": event.pop("y")} for event in events]
-    options = {"id": "id", "time": "t", "batch_size": 50}
+    options = {"id": "id", "by": "meter", "time": "t", "batch_size": 50}
     if own_source:
         options["labels"] = str(write_jsonl(tmp_path / "labels.jsonl", labels))
     else:
@@ -136,7 +138,7 @@ def test_places_in_several_topics_are_held_and_old_names_are_forgotten():
     held, notes, both = HeldPlaces(), Table(), np.arange(2)
     for n in range(3000):
         origin = {"topic": pa.array(["a", f"b{n}"]), "partition": pa.array([0, 3]), "offset": pa.array([n, 2**40])}
-        held.hold(notes, both, origin, both, None)
+        held.hold(notes, both, origin, both)
     assert held.recall(notes, both) == pa.table(origin).to_pylist()
     assert len(held.state()) < 1100
 

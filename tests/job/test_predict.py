@@ -51,3 +51,15 @@ def test_a_sink_named_as_a_table_is_refused():
 def test_events_with_none_of_the_model_s_features_are_refused(tmp_path, predict):
     with pytest.raises(UsageError, match="any feature of the model"):
         predict(write_jsonl(tmp_path / "new", [{"data": {"a": 1, "b": 2}}]))
+
+
+@pytest.mark.parametrize("batch_size", [1, 100])
+def test_a_line_has_the_same_fields_whatever_else_is_in_its_batch(tmp_path, batch_size):
+    def written(source, **options):
+        run(source, predictions=tmp_path / "out", overwrite=True, batch_size=batch_size, **options)
+        return [{name: line[name] for name in line.keys() & {"id", "key"}} for line in read_lines(tmp_path / "out")]
+
+    events = write_jsonl(tmp_path / "in.jsonl", [{"n": 1, "city": "Oslo", "a": 1, "y": 2}, {"a": 2, "y": 3}])
+    assert written(events, id="n", by="city") == [{"id": "1", "key": "Oslo"}, {"id": None, "key": None}]
+    (tmp_path / "in.vw").write_text("1 'first|a b:1\n0 |a b:2\n")
+    assert written(tmp_path / "in.vw", target=None) == [{"id": "first"}, {}]
