@@ -2,12 +2,10 @@
 
 import math
 
-import numpy as np
-
 from streamreg.cli.report import counts_line, join_line, number, segments_tables, table
 from streamreg.engine.scorekeeper import SERVED
 from streamreg.job.fitted import Fitted, odds_ratio
-from streamreg.models.weights import coefficients, feature_names, standardised
+from streamreg.models.weights import coefficients, largest
 
 
 def fit_report(fitted: Fitted, count: int) -> str:
@@ -34,23 +32,24 @@ def _weights(fitted: Fitted, count: int) -> str:
     model, errors = fitted.snapshot.model, fitted.solution.errors
     found = coefficients(model)
     assert found
-    values, effects = np.vstack([found.intercept, found.columns, found.terms]), np.vstack(standardised(model))
-    features, outputs = np.divmod(np.argsort(-np.abs(effects), axis=None, kind="stable")[:count], values.shape[1])
-    intercepts = np.arange(values.shape[1] * (values.shape[1] <= count))
-    places = np.append(0 * intercepts, features + 1), np.append(intercepts, outputs)
+    weights, total = largest(model, count), found.columns.size + found.terms.size
+    outputs = range(len(found.intercept) if len(found.intercept) <= count else 0)
+    values = [*(found.intercept[output] for output in outputs), *(weight.value for weight in weights)]
+    # The standard errors have the intercept in their first row.
+    places = [*((0, output) for output in outputs), *((own.place[0] + 1, own.place[1]) for own in weights)]
 
-    title = "weights" if effects.size <= count else f"largest of {effects.size:,} weights"
+    title = "weights" if total <= count else f"largest of {total:,} weights"
     if model.settings.task == "binary":
         title += f", for {model.labels[model.encoder.classes.positive]}"
-    columns = {title: ["(intercept)"] * len(intercepts) + feature_names(model, features)}
+    columns = {title: ["(intercept)"] * len(outputs) + [weight.name for weight in weights]}
     if model.settings.task == "multiclass":
-        columns["class"] = [model.labels[output] for output in places[1]]
+        columns["class"] = [model.labels[output] for _, output in places]
     names = len(columns)
-    columns["per unit"] = [f"{value:.8g}" for value in values[places]]
+    columns["per unit"] = [f"{value:.8g}" for value in values]
     if errors is not None:
-        columns["standard error"] = [number(error if math.isfinite(error) else None) for error in errors[places]]
+        columns["standard error"] = [number(errors[at] if math.isfinite(errors[at]) else None) for at in places]
     if fitted.has_odds:
-        columns["odds ratio"] = [number(odds_ratio(value)) for value in values[places]]
-    columns["standardised"] = [""] * len(intercepts) + [number(effect) for effect in effects[features, outputs]]
+        columns["odds ratio"] = [number(odds_ratio(value)) for value in values]
+    columns["standardised"] = [""] * len(outputs) + [number(weight.effect) for weight in weights]
     offset = [[f"{model.features.offset} (offset)", "1", *[""] * (len(columns) - 2)]] if model.features.offset else []
     return table([list(columns), *zip(*columns.values(), strict=True), *offset], left=names)

@@ -16,7 +16,7 @@ from streamreg.cli.flags import Command, has_sink_on_stdout, json_flag, source_a
 from streamreg.cli.peek import peek
 from streamreg.cli.plot import check_plot, plot_flag, save_plot
 from streamreg.cli.process import end_start_up, exit_with, running
-from streamreg.engine.settings import OutputSettings, RecordSettings
+from streamreg.engine.settings import OutputSettings
 from streamreg.job.options import PREDICT_GROUPS, RUN_GROUPS, LogSettings, Options
 from streamreg.server.settings import ServerSettings
 from streamreg_base.errors import UsageError, listing, quoted
@@ -82,11 +82,7 @@ def _learn(
         save_plot(snapshot, plot)
 
 
-@streamreg.command(
-    cls=Command,
-    groups=(*PREDICT_GROUPS, LogSettings),
-    unconfigured=(OutputSettings,),
-)
+@streamreg.command(cls=Command, groups=(*PREDICT_GROUPS, LogSettings), unconfigured=(OutputSettings,))
 @click.argument("checkpoint")
 @source_argument
 @click.option("--keep", multiple=True, metavar="NAMES", help="Copy these columns to each line, as text under `kept`.")
@@ -100,7 +96,7 @@ def predict(checkpoint: str, source: str, keep: tuple[str, ...], options: Option
         from streamreg.job.predict import predict_job
 
         kept = tuple(split_at_commas(keep))
-        counts = predict_job(checkpoint, source, options, stop, kept, options[RecordSettings]).summary()
+        counts = predict_job(checkpoint, source, options, stop, kept).summary()
         predicted, rejected = counts.pop("unlabelled"), counts["rejected"]
         log.info("%s events predicted, %s rejected%s", f"{predicted:,}", f"{rejected:,}", passed_over(counts))
     if as_json:

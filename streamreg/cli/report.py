@@ -53,7 +53,7 @@ def rejections(counts: Mapping[str, Any]) -> str:
 
 
 def passed_over(counts: Mapping[str, Any]) -> str:
-    """The end of a line of counts: the repeats, the odd predictions, and the lines that held no record."""
+    """The end of a line of counts: those that most jobs have none of, and the lines that held no record."""
     notes = {
         "filtered": "filtered",
         "repeats": "repeats",

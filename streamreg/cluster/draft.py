@@ -29,6 +29,8 @@ class _Settled(NamedTuple):
 
 
 class Draft:
+    is_open: bool
+    """Some round has been merged since the last was settled."""
     _undo: dict[str, Any] | None
     """The trainer's shared state before the draft, once that is needed."""
 
@@ -39,10 +41,6 @@ class Draft:
         self._due_at, self.proof = 0.0, self._saved_proof()
         self._settled: _Settled | None = None
         self._close()
-
-    @property
-    def is_open(self) -> bool:
-        return self._is_open
 
     @property
     def positions(self) -> Positions:
@@ -72,7 +70,7 @@ class Draft:
                 self._starts[role] = {**self._starts.get(role, {}), **starts}
         self.proof = self.proof.joined(*(report.proof for _, report in reports))
         if changed or any(report.positions for _, report in reports):
-            self._is_open = True
+            self.is_open = True
             self._housekeeping.note_change()
         return self._partitions.fits(places)
 
@@ -81,7 +79,7 @@ class Draft:
 
         The work is left to `complete`, so that it can be done while the workers learn again.
         """
-        if self._is_open:
+        if self.is_open:
             self._settled = _Settled(handed, seconds, self._lines, self.positions, self._starts)
         self._close()
 
@@ -95,7 +93,7 @@ class Draft:
             self._due_at = time.monotonic() + (settled.seconds + time.monotonic() - began) / MAX_DUTY
         for role, lines in settled.lines:
             self._housekeeping.outputs.sinks[role].write(lines)
-        self._housekeeping.progress.positions.update(settled.positions)  # All at once, as a start is saved at once.
+        self._housekeeping.progress.positions.update(settled.positions)  # All first, as `advance` may commit.
         for role, position in settled.positions.items():
             self._housekeeping.advance(role, position, settled.starts.get(role, {}))
 
@@ -113,7 +111,7 @@ class Draft:
         return Proof(self._trainer.has_learned, self._trainer.has_label)
 
     def _close(self) -> None:
-        self._is_open = False
+        self.is_open = False
         self._undo = None
         self._lines: list[tuple[str, Any]] = []
         self._starts: Positions = {}

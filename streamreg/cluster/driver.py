@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 PATIENCE = 5.0
 """Seconds that the others wait for a late worker, before they go on without its round."""
 _MORE_PATIENCE = 6
-"""They wait so many times as long for one that owes its state, as they would have to go back."""
+"""They wait so many times as long for a worker that owes its state, since losing it undoes the whole draft."""
 _GRACE = 0.05
 """Seconds that the others may go on once one worker's round is full."""
 _REST = 0.25
@@ -57,27 +57,23 @@ class Driver:
         self._base: object = None
         self._is_taking_over = False
         self._turns_until = 0
-        """Workers take turns until so many records are read, to go through rounds that could not be merged."""
-        self._told, self._remind_at = True, time.monotonic() + _REMIND_SECONDS
+        """After a round that could not be merged, workers take turns until so many records are read."""
+        self._has_told_sources, self._remind_at = True, time.monotonic() + _REMIND_SECONDS
         self._repeated, self._round_seconds, self._merge_seconds = 0, 0.0, 0.0
         self._age, self._settled_events = 0.0, self._trainer.model.events
 
     def status(self, role: str = EVENTS) -> Status:
         """Of a source or a sink that the workers share. Called from any thread."""
         status, present = joined_status(self._shares, role), sum(share.away is None for share in self._shares)
+        idle = "Time in the workers' rounds in which none was learning."
+        dropped = "Rounds of one worker that were dropped, to be read again."
         own = [
             Measure("workers", "The number of --workers.", len(self._shares)),
             Measure("workers_up", "Workers that are running and answer in time.", present),
             Measure("rounds_total", "Rounds in which workers learned apart and were merged.", self._number),
             Measure("round_seconds_total", "Time spent in the workers' rounds.", self._round_seconds),
-            Measure(
-                "merge_seconds_total", "Time in the workers' rounds in which none was learning.", self._merge_seconds
-            ),
-            Measure(
-                "worker_rounds_repeated_total",
-                "Rounds of one worker that were dropped, to be read again.",
-                self._repeated,
-            ),
+            Measure("merge_seconds_total", idle, self._merge_seconds),
+            Measure("worker_rounds_repeated_total", dropped, self._repeated),
             *self._partitions.measures(),
         ]
         return dataclasses.replace(status, measures=[*status.measures, *own]) if role == EVENTS else status
@@ -111,8 +107,8 @@ class Driver:
         self._trainer.model.set_age(self._age)
         self._housekeeping.run_due()
         self._trainer.model.set_age(0)
-        if not self._told and self._housekeeping.is_saved:
-            self._told = True
+        if not self._has_told_sources and self._housekeeping.is_saved:
+            self._has_told_sources = True
             for share in self._shares:
                 if share.positions and share.away is None:
                     self._pool.call(share.index, "commit", share.positions)
@@ -253,8 +249,8 @@ class Driver:
         if any(report.changed for _, report in usable):
             self._base = None
         if any(share.owes_state for share in dropped) or not self._draft.add(usable):
-            # If no worker was lost, their reports disagreed, which those of one worker at a time cannot.
-            self._turns_until = self._turns_until if len(reports) < len(shares) else read
+            if len(reports) == len(shares):  # No worker was lost, so their reports conflict. Taking turns avoids that.
+                self._turns_until = read
             self._go_back(len(usable))
             return []
         for _, report in usable:
@@ -265,7 +261,7 @@ class Driver:
         """The reports to merge. A failed start-up check stops the job, unless another share has just excused it."""
         usable = [(share, report) for share, report in reports if not report.refusal]
         if revisers := [(share, report) for share, report in usable if report.revised]:
-            # Such a model cannot be averaged with others, so it is taken alone.
+            # Its features mean something else than the others', so their rounds are dropped and read again.
             usable = revisers[:1] + [(share, report) for share, report in usable if not report.changed]
         proof = self._draft.proof
         refusal = next((report.refusal for _, report in reports if report.refusal), None)
@@ -292,12 +288,13 @@ class Driver:
             self._trainer.evict()
             self._base = None
         if was_open:
-            events, self._told = self._trainer.model.events, False
+            events, self._has_told_sources = self._trainer.model.events, False
             self._age, self._settled_events = (events - self._settled_events) / 2, events
         elif self._age:  # The workers have learned nothing since.
             self._age = 0
             self._housekeeping.outdate_snapshots()
-        self._turns_until *= self._turns_until > self._trainer.read
+        if self._turns_until <= self._trainer.read:
+            self._turns_until = 0
 
     def _go_back(self, rounds: int) -> None:
         log.info("All workers go back to where they last handed over their partitions' state.")

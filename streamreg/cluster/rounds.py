@@ -15,7 +15,7 @@ Positions = dict[str, Position]
 
 
 class Proof(NamedTuple):
-    """What the job has had so far. A worker leaves out the start-up checks that this has settled."""
+    """Whether any worker has had a valid event, and a valid label. The others then skip those start-up checks."""
 
     has_event: bool
     has_label: bool
@@ -35,7 +35,7 @@ class Base(NamedTuple):
 class Order(NamedTuple):
     number: int
     receipt: str | None
-    """That of the merged report to go on from. Given none, the worker starts afresh with the state that it is dealt.
+    """Names the worker's last merged report, to go on from. With None it starts afresh, from the state it is sent.
 
     So an order that runs twice, or late, cannot pass over events: it starts from the same place again, or is declined.
     """
@@ -53,7 +53,7 @@ class Report(NamedTuple):
     receipt: str
     """Unique, even to each run of one order."""
     changes: dict[str, Any]
-    """For `Trainer.merge`."""
+    """For `sharing.merge`."""
     read: int
     """Records."""
     changed: bool

@@ -22,7 +22,7 @@ from streamreg.engine.outputs import Outputs
 from streamreg.engine.settings import LabelSettings, UniqueSettings
 from streamreg.engine.startup_check import StartupCheck
 from streamreg.engine.trainer import Trainer
-from streamreg.engine.unique.repeats import RepeatFilter
+from streamreg.engine.unique import repeat_filter
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.sharing import from_fork
 from streamreg_base.errors import UsageError
@@ -77,7 +77,10 @@ class Worker:
         self._hurried = max(self._hurried, number)
 
     def learn(self, order: Order, base: Base, common: State | None = None, held: State | None = None) -> Report | None:
-        """None if the worker is not where the order says, as after a restart. A fresh start is dealt the last two."""
+        """Learn for one round. None if the order's receipt is not this worker's latest, as after a restart.
+
+        An order without a receipt comes with the partitions' state to start from: `common` and `held`.
+        """
         with self._busy:
             while self._unopened:
                 self._unopened.pop().open(None, self._closed)
@@ -92,7 +95,7 @@ class Worker:
             return self._round(self._share, order, base)
 
     def hand_over(self, receipt: str, base: Base) -> Handover | None:
-        """The state of its partitions. `base` has its last report merged. None as for `learn`."""
+        """What it has changed of its partitions' state. `base` includes its last report. None as in `learn`."""
         with self._busy:
             if self._share is None or self._share.receipt != receipt:
                 return None
@@ -138,23 +141,23 @@ class Worker:
         self._outputs.flush()  # What it writes itself is in the sink before any checkpoint can cover it.
         seconds = time.monotonic() - began
         return Report(
-            share.receipt,
-            sharing.changes_since(trainer, base.fork),
-            trainer.read,
-            share.changed or trainer.read > 0,
-            trainer.model.encoder.revision != revision,
-            Proof(trainer.has_learned, trainer.has_label),
-            share.positions,
-            share.starts,
-            {role: sink.take() for role, sink in self._held.items()},
-            [self._logs.get() for _ in range(self._logs.qsize())],
-            self._outputs.take_rejects(),
-            self.statuses(),
-            full,
-            intake.is_over,
-            seconds,
-            failure,
-            refusal,
+            receipt=share.receipt,
+            changes=sharing.changes_since(trainer, base.fork),
+            read=trainer.read,
+            changed=share.changed or trainer.read > 0,
+            revised=trainer.model.encoder.revision != revision,
+            proof=Proof(trainer.has_learned, trainer.has_label),
+            positions=share.positions,
+            starts=share.starts,
+            lines={role: sink.take() for role, sink in self._held.items()},
+            logs=[self._logs.get() for _ in range(self._logs.qsize())],
+            rejects=self._outputs.take_rejects(),
+            statuses=self.statuses(),
+            full=full,
+            ended=intake.is_over,
+            seconds=seconds,
+            failure=failure,
+            refusal=refusal,
         )
 
     def _held_bytes(self) -> int:
@@ -168,7 +171,7 @@ class _ShareLearner:
 
     def __init__(self, setup: Setup, base: Base, drift: Drift | None, common: State, held: State | None) -> None:
         model = from_fork(base.fork.model)
-        unique = RepeatFilter(setup.unique, model.encoder.roles) if setup.unique.unique else None
+        unique = repeat_filter(setup.unique, model)
         self.trainer = Trainer(model, setup.metrics, setup.labels, drift=drift, unique=unique)
         self.trainer.start(None)
         sharing.start_round(self.trainer, base.fork)
@@ -179,7 +182,7 @@ class _ShareLearner:
         self._setup, self._reading = setup, contextlib.ExitStack()
 
     def begin(self, base: Base) -> None:
-        """The trainer's counts and scores, and what is noted here, are then those of this round alone."""
+        """Start a round from the merged model, with no counts, scores or positions of earlier rounds."""
         if base.number != self._base:
             sharing.follow(self.trainer, base.fork)
         sharing.start_round(self.trainer, base.fork)

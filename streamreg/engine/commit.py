@@ -102,13 +102,10 @@ class Committer:
         if self.folder is None:
             return []
         unsaved = self.trainer.read - self._saved_read
+        duration = "How long the last checkpoint took, with flushing the sinks."
         return [
             Measure("checkpoint_timestamp_seconds", "When this process last saved a checkpoint.", self._saved_at),
-            Measure(
-                "checkpoint_duration_seconds",
-                "How long the last checkpoint took, with flushing the sinks.",
-                self._seconds,
-            ),
+            Measure("checkpoint_duration_seconds", duration, self._seconds),
             Measure("checkpoint_failures_total", "Checkpoints that could not be saved.", self._failures),
             Measure("checkpoint_unsaved_events", "Events read since the last checkpoint.", unsaved),
         ]

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamreg.engine.drift_inputs import InputWatch, Shift
 from streamreg.engine.drift_loss import LossWatch
+from streamreg.engine.throttle import Cooldown
 from streamreg.features.read.terms import TIMES
 from streamreg.models.model import Model
 from streamreg_base.errors import quoted
@@ -33,7 +34,7 @@ class Drift:
         self._drifted_at: float | None = None
         self._latest: list[Shift] = []
         """The features that shifted last, newest first. On a fast stream a score can fade between two scrapes."""
-        self._logged_at: dict[str, float] = {}
+        self._cooldown = Cooldown(LOG_EVERY)
 
     def observe(self, model: Model, rows: Rows, losses: Floats, shape: Shape) -> None:
         """Takes the events that were just read, and the losses of those that were just scored."""
@@ -100,16 +101,14 @@ class Drift:
         self._latest = [Shift(*shift) for shift in state["latest"]]
 
     def merge(self, states: Sequence[dict[str, Any]]) -> None:
-        """Each worker watches its own share and counts the alarms of one round. The one with most speaks for all."""
+        """Each worker watches its own share and counts the alarms of one round. The one with the most is taken."""
         own, earlier = max(states, key=lambda state: (state["drifts"], state["shifts"])), self.state()
         for count, last in (("drifts", "drifted_at"), ("shifts", "latest")):
             own = own | {count: earlier[count] + own[count], last: (own if own[count] else earlier)[last]}
         self.restore(own)
 
     def _warn(self, message: str, *values: object) -> None:
-        now = time.monotonic()
-        if now - self._logged_at.get(message, -math.inf) >= LOG_EVERY:
-            self._logged_at[message] = now
+        if self._cooldown.allows(message):
             log.warning(message, *values)
 
 

@@ -60,7 +60,7 @@ class InputWatch:
         return found
 
     def highest(self, count: int) -> list[Shift]:
-        """That many terms and that many columns, so that there are some to show where terms may not be."""
+        """That many columns and that many terms. Columns can be shown where the terms' names are withheld."""
         scores = self._scores[:, _SCORE]
         terms = np.flatnonzero(scores[:CELLS])
         columns = CELLS + np.flatnonzero(scores[CELLS:])

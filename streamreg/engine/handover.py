@@ -43,7 +43,7 @@ class PartitionState:
 
 class WorkerPartitions(PartitionState):
     def __init__(self, trainer: Trainer, common: State, held: State | None) -> None:
-        """The trainer is new, and has begun a round. The others are from `DriverPartitions`."""
+        """The trainer is new, and has begun a round. `common` and `held` are from `DriverPartitions`."""
         super().__init__(trainer)
         if self._join and held:
             self._join.restore(copy.deepcopy(held), trainer.note_names)  # Ray's arrays are read-only.
@@ -115,7 +115,10 @@ class DriverPartitions(PartitionState):
         return share_of(self._join.state(), [worker], self._workers)
 
     def fits(self, places: Sequence[Places]) -> bool:
-        """Whether a merge has kept the numbers that the workers' state goes by. Only terms can be renumbered there."""
+        """Whether a merge has kept every worker's numbers for columns, classes and the keys' own terms.
+
+        The state that workers keep is laid out by those, and only its other terms can be renumbered.
+        """
         own_terms = self._model.key_settings.key_categories if self._keys else 0
         numbers = (own for to in places for own in (to.columns, to.classes, to.slots[:own_terms]))
         return not self.exists or len(places) < 2 or all(np.array_equal(own, np.arange(len(own))) for own in numbers)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamreg.engine.lines import describe_place
+from streamreg.engine.lines import describe_file, describe_place
 from streamreg.engine.records import sound_rows
-from streamreg_base.errors import UsageError, listing, printable, quoted
+from streamreg_base.errors import UsageError, listing, quoted
 
 if TYPE_CHECKING:
     from streamreg.features.shape.report import Shaped
@@ -20,7 +20,7 @@ TRIAL_RECORDS = 1000
 
 class ShapingCheck:
     def __init__(self, shaper: "Shaper", refuses: bool) -> None:
-        """Unless it `refuses`, as for options that have worked before, it only warns."""
+        """It raises if it `refuses`. Otherwise it only warns, as for options that have worked before."""
         self._shaper, self.refuses = shaper, refuses
         self._read = self._filtered = self._without_event = 0
         self._has_event = self._is_judged = False
@@ -38,9 +38,9 @@ class ShapingCheck:
         if records.has_header and self._header != (header := records.columns.schema.names):
             self._header = header
             try:
-                self._shaper.check_header(shaped, printable(str(records.origin.get("file", "the source"))))
+                self._shaper.check_header(shaped, describe_file(records))
             except UsageError as error:
-                self._object(str(error))
+                self._complain(str(error))
         for formula in self._shaper.formulas:
             if formula.label in shaped.failed and formula.label not in self._failed:
                 self._failed.add(formula.label)
@@ -73,17 +73,17 @@ class ShapingCheck:
         self._is_judged, shaping, names = True, self._shaper.shaping, list(self._names)
         first, have = f"none of the first {self._read} records", "`streamreg peek` shows what they have."
         if self._without_event and not self._has_event:
-            self._object(f"{first} has an event at {shaping.prefix}unwrap {quoted(shaping.unwrap)}. {have}")
-        are_labels = shaping.prefix != "--"  # In a mixed topic, the first may be far off.
+            self._complain(f"{first} has an event at {shaping.prefix}unwrap {quoted(shaping.unwrap)}. {have}")
+        are_labels = shaping.prefix != "--"  # In a topic of events and labels, the first label may come late.
         for need in self._shaper.needs:
             if need.column not in self._seen and self._shaper.is_required(need, self._names):
                 hint = need.hint(names)
                 problem = f"{first} has {quoted(need.column)}, which {need.formula.option} reads{hint} {have}"
-                self._object(problem, is_fatal=not (need.formula.name or self._has_event or are_labels))
+                self._complain(problem, is_fatal=not (need.formula.name or self._has_event or are_labels))
         if self._filtered and not self._has_event:
-            self._object(f"{first} passes {self._shaper.formulas[-1].option}.", is_fatal=False)
+            self._complain(f"{first} passes {self._shaper.formulas[-1].option}.", is_fatal=False)
 
-    def _object(self, problem: str, is_fatal: bool = True) -> None:
+    def _complain(self, problem: str, is_fatal: bool = True) -> None:
         if self.refuses and is_fatal:
             raise UsageError(problem)
         log.warning("%s", problem.replace("none", "None", 1) if problem.startswith("none") else problem)

@@ -61,7 +61,7 @@ def changes_since(trainer: Trainer, fork: Fork) -> dict[str, Any]:
 
 
 def merge(trainer: Trainer, changes: Sequence[dict[str, Any]]) -> list[Places]:
-    """The workers went on from `fork`. Returns where the features and classes are now, of those that learned."""
+    """Returns, for each worker that learned, where its features and classes are in the merged model."""
     for own in changes:
         trainer.tally.add(Counts.from_state(own["counts"]))
     if not (changes := [own for own in changes if "model" in own]):
@@ -104,7 +104,7 @@ def _round_state(trainer: Trainer) -> dict[str, Any]:
 
 
 def _renew_scores(trainer: Trainer, state: dict[str, Any]) -> Scorekeeper:
-    """Returns the earlier ones."""
+    """Give the trainer a new scorekeeper with this state, and return the old one."""
     earlier, trainer.scores = trainer.scores, Scorekeeper(trainer.model, trainer.metrics)
     trainer.scores.restore(state)
     trainer.scores.promotions = earlier.promotions

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.engine.feed import Delivery
-from streamreg.engine.lines import describe_fault, describe_place
+from streamreg.engine.lines import describe_fault, describe_file, describe_place
 from streamreg.engine.records import ids_of, sound_rows, times_of
 from streamreg.engine.shaping_check import shaping_check
 from streamreg.engine.trainer import Outcome, Trainer
@@ -69,16 +69,16 @@ class _Rejections:
         self._kind, self._limit, self._count, self._first = kind, limit, 0, ""
         self.excused = excused
 
-    def add(self, batch: Batch, faults: Iterable[Fault], first_of_use: int) -> None:
+    def add(self, batch: Batch, faults: Iterable[Fault], first_accepted: int) -> None:
         if self.excused:
             return
-        faults = [fault for fault in faults if fault.row < first_of_use]
+        faults = [fault for fault in faults if fault.row < first_accepted]
         if faults and not self._first:
             fix = _FIXES.get(faults[0].reason, "`streamreg peek` shows how the source is read")
             self._first = f"{describe_fault(batch, faults[0])}; {fix}"
         self._count += len(faults)
         self.refuse_at(self._limit)
-        self.excused = first_of_use < len(batch)
+        self.excused = first_accepted < len(batch)
 
     def refuse_at(self, limit: int) -> None:
         if self._count >= limit and not self.excused:
@@ -128,15 +128,15 @@ class StartupCheck:
                 raise UsageError(f"name the column to predict with --target; the columns are {listing(names)}")
             self._target_seen |= "target" in self._roles.layout(names, batch.roles).roles
             self._names = names or self._names
-        where = str(batch.origin.get("file", "the source"))
+        where = describe_file(batch)
         if batch.has_header and (where, names) != self._checked:
             self._checked = (where, names)
             try:
-                self._roles.check_header(names, printable(where), only=self._needed)
+                self._roles.check_header(names, where, only=self._needed)
                 if self._trainer.unique:
-                    self._trainer.unique.columns.check_header(names, printable(where))
+                    self._trainer.unique.columns.check_header(names, where)
                 if self._scored:
-                    self._scored.check_header(names, printable(where))
+                    self._scored.check_header(names, where)
             except UsageError as error:
                 if not self.passed:
                     raise
@@ -156,7 +156,7 @@ class StartupCheck:
         batch = delivery.batch
         self._weight_seen |= delivery.events.weighted is not None
         if batch.has_header and not self._trainer.has_label:
-            where = printable(str(batch.origin.get("file", "--labels")))
+            where = describe_file(batch, "--labels")
             self._roles.check_header(batch.columns.schema.names, where, only=("id", "target"))
         if not self._has_untimed_label:
             untimed = np.isnan(times_of(delivery.events)) & sound_rows(len(batch), delivery.events.faults)
@@ -165,7 +165,7 @@ class StartupCheck:
                 self._warn_of_untimed_label()
 
     def _warn_of_untimed_label(self) -> None:
-        """Where the events have no times either, nothing is late."""
+        """Only once an event has a time: without any, no label can be late."""
         if self._untimed_label is None or not self._is_timed:
             return
         name = self._roles.settings.time
@@ -239,9 +239,8 @@ class StartupCheck:
                 *(join.settings.hold_for, join.settings.hold_events),
             )
         elif model.events and len(model.labels) == 1:
-            hint = " If no label means the other class, name that with --expired-label." * bool(
-                join and not join.settings.delay
-            )
+            may_expire = join and not join.settings.delay
+            hint = " If no label means the other class, name that with --expired-label." if may_expire else ""
             log.warning("Every label so far is %s, so the scores mean nothing.%s", quoted(model.labels[0]), hint)
 
     def _no_target(self) -> str:

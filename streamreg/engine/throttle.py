@@ -1,7 +1,24 @@
-"""Spaces out a recurring task, so that it takes no more than its share of the time."""
+"""Spaces out what recurs: a costly task, or a warning."""
+
+import math
+import time
+
+
+class Cooldown:
+    """Lets each kind of warning through at most once in so many seconds."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._passed_at = seconds, dict[str, float]()
+
+    def allows(self, kind: str) -> bool:
+        if is_allowed := (now := time.monotonic()) >= self._passed_at.get(kind, -math.inf) + self._seconds:
+            self._passed_at[kind] = now
+        return is_allowed
 
 
 class Throttle:
+    """Keeps a task within its share of the time."""
+
     def __init__(self, least_seconds: float, share: float) -> None:
         self._least, self._share, self._last_cost = least_seconds, share, 0.0
 

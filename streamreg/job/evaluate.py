@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from streamreg.engine.counts import Counts
 from streamreg.engine.evaluation import Evaluator
 from streamreg.engine.outputs import ANOMALIES
-from streamreg.engine.settings import RecordSettings
 from streamreg.features.roles import fold
 from streamreg.job.endpoints import sink_endpoints
 from streamreg.job.options import Options
@@ -31,11 +30,11 @@ def evaluate_job(model: Model, location: str | Source, options: Options, stop: t
     evaluator = Evaluator(
         as_asked(_with_target(model, settings.target), options), build(MetricSettings, as_values(settings))
     )
-    places, records = sink_endpoints(options, None), options[RecordSettings]
-    counts = predict_source(evaluator.model, location, options, stop, places, records, evaluator=evaluator)
+    sinks = sink_endpoints(options, None)
+    counts = predict_source(evaluator.model, location, options, stop, sinks, evaluator=evaluator)
     evaluator.check_end()
     summary = _summary(counts, evaluator.board.events) | evaluator.summary()
-    return Evaluated(evaluator, summary | ({"anomalies": counts.anomalies} if ANOMALIES in places else {}))
+    return Evaluated(evaluator, summary | ({"anomalies": counts.anomalies} if ANOMALIES in sinks else {}))
 
 
 def _summary(predicted: Counts, scored: int) -> dict[str, Any]:

@@ -11,11 +11,12 @@ from streamreg.engine.loop import Loop
 from streamreg.engine.settings import CheckpointSettings, LabelSettings, UniqueSettings
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import Trainer
+from streamreg.engine.unique import repeat_filter
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.fit_options import ONLINE, RUN_ONLY
-from streamreg.job.fitted import Fitted, KeptColumns, calibrate, score_in_sample
+from streamreg.job.fitted import Fitted
+from streamreg.job.in_sample import KeptColumns, calibrate, score_in_sample
 from streamreg.job.options import Options
-from streamreg.job.resume import repeat_filter
 from streamreg.job.wiring import Wiring
 from streamreg.learners.batch.settings import FitSettings
 from streamreg.learners.batch.solve import check_solver, solve

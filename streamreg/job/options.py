@@ -4,7 +4,6 @@ import contextlib
 import decimal
 import itertools
 import re
-import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -132,7 +131,10 @@ class Options:
 
 
 def _inheriting(main: ModelSettings, named: Mapping[str, object]) -> ModelSettings:
-    """With as many of the job's options as go with the named ones: another optimizer may have no step size."""
+    """A challenger's settings: the `named` options, and as many of the job's as are valid beside them.
+
+    The job's step size is dropped, for example, if the challenger's optimizer has none.
+    """
     given = {f.name: getattr(main, f.name) for f in fields(main) if getattr(main, f.name) != f.default}
     needed = {"model": main.model, "loss": None if "model" in named else main.loss} | dict(named)
     optional = [name for name in given if name != "model" and name not in named]
@@ -149,6 +151,8 @@ def names(groups: Sequence[type]) -> list[str]:
 
 def read_config(path: str | Path) -> dict[str, Any]:
     """A TOML file's options, and its `source`. Keys may have dashes or underscores."""
+    import tomllib
+
     try:
         # A class or a marker such as 1.10 must keep its spelling.
         table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"), parse_float=decimal.Decimal)

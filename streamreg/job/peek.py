@@ -9,17 +9,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from streamreg.engine.feed import TICK, Delivery, Feed
-from streamreg.engine.lines import describe_place
+from streamreg.engine.lines import describe_file, describe_place
 from streamreg.engine.settings import UniqueSettings
+from streamreg.engine.unique import repeat_filter
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.profile import ColumnProfile
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import Options
 from streamreg.job.peek_shaping import StageReport
-from streamreg.job.resume import repeat_filter
 from streamreg.learners.settings import ModelSettings
 from streamreg.models.model import Model
-from streamreg_base.errors import UsageError, printable
+from streamreg_base.errors import UsageError
 from streamreg_connectors.source import Reading
 
 MAX_REJECTIONS = 10
@@ -47,9 +47,9 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
         batch = stages.shape(batch) if stages else batch
         if batch.has_header and not problems:
             try:
-                encoder.roles.check_header(batch.columns.schema.names, printable(str(batch.origin.get("file"))))
+                encoder.roles.check_header(batch.columns.schema.names, describe_file(batch))
                 if unique:
-                    unique.columns.check_header(batch.columns.schema.names, printable(str(batch.origin.get("file"))))
+                    unique.columns.check_header(batch.columns.schema.names, describe_file(batch))
             except UsageError as error:
                 problems.append(str(error))
         found = encoder.read(batch)

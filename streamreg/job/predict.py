@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from streamreg.engine.anomalies import anomalies_among
 from streamreg.engine.counts import Counts
-from streamreg.engine.feed import Feed
+from streamreg.engine.feed import Delivery, Feed
+from streamreg.engine.lines import describe_file
 from streamreg.engine.outputs import ANOMALIES, PREDICTIONS, Outputs
 from streamreg.engine.scoring import extras_of, predict_events, unknown_keys
 from streamreg.engine.settings import (
@@ -25,17 +26,18 @@ from streamreg.engine.settings import (
 )
 from streamreg.engine.shaping_check import shaping_check
 from streamreg.engine.startup_check import Requirement
+from streamreg.engine.unique import repeat_filter
+from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.encode.known import absent_columns
 from streamreg.features.roles import matches
 from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints
 from streamreg.job.options import Options
-from streamreg.job.resume import repeat_filter
 from streamreg.models.model import Model, need_variances
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError, listing, printable, quoted
 from streamreg_base.options import as_values
 from streamreg_connectors.endpoint import Endpoint
-from streamreg_connectors.source import Batch, Reading, Source
+from streamreg_connectors.source import Fault, Reading, Source
 
 if TYPE_CHECKING:
     from streamreg.engine.evaluation import Evaluator
@@ -49,14 +51,13 @@ def predict_job(
     options: Options,
     stop: threading.Event,
     keep: tuple[str, ...] = (),
-    records: RecordSettings = RecordSettings(),  # noqa: B008
 ) -> Counts:
     """The predicted events are counted as `unlabelled`. The columns that `keep` names are copied to the predictions."""
     if options[OutputSettings].anomalies:
         raise UsageError("--anomalies needs labels, and `predict` reads none; use `streamreg evaluate`")
     model = as_asked(saved_model(checkpoint), options)
-    places = {PREDICTIONS: options.endpoint("-")} | sink_endpoints(options, None)
-    return predict_source(model, location, options, stop, places, records, keep)
+    sinks = {PREDICTIONS: options.endpoint("-")} | sink_endpoints(options, None)
+    return predict_source(model, location, options, stop, sinks, keep)
 
 
 def saved_model(checkpoint: str) -> Model:
@@ -69,7 +70,7 @@ def saved_model(checkpoint: str) -> Model:
 
 
 def as_asked(model: Model, options: Options) -> Model:
-    """With any other `--interval`, which the errors that it keeps serve as well. Refuses what it cannot tell."""
+    """The model with the `--interval` that is asked for, if any. Refuses options that it keeps nothing to answer."""
     interval = options[PredictSettings].interval
     if options[AnswerSettings].deviation:
         need_variances(model.learner.settings)
@@ -95,96 +96,131 @@ def predict_source(
     location: str | Source,
     options: Options,
     stop: threading.Event,
-    places: Mapping[str, Endpoint],
-    records: RecordSettings,
+    sinks: Mapping[str, Endpoint],
     keep: tuple[str, ...] = (),
     evaluator: "Evaluator | None" = None,
 ) -> Counts:
-    """`places` are the sinks, by role. Only for an `evaluator` are the labels read."""
-    endpoint, read_events = (
-        options.endpoint(location),
-        model.encoder.read if evaluator else model.encoder.read_unlabelled,
-    )
-    counts, header, strangers, first_stranger = Counts(), list[str](), 0, ""
-    unique, known = repeat_filter(options[UniqueSettings], model), None
-    overrides = {name: value for name, value in as_values(records).items() if value is not None}
-    shaper = model.encoder.shaper(bool(evaluator), dataclasses.replace(model.features, **overrides).shaping)
-    history, lacking = model.encoder.history, Counter[str]()
-    deviation, explain = options[AnswerSettings].deviation, options[PredictSettings].contributions
-    check = shaping_check(shaper, refuses=True)
-    if model.encoder.columns or len(model.encoder.vocabulary):
-        known = Requirement.of_known_feature(model.encoder, "the model")
+    """`sinks` are by role. Only for an `evaluator` are the labels read."""
+    endpoint, predictor = options.endpoint(location), _Predictor(model, options, keep, evaluator)
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(contextlib.closing(endpoint.source()))
-        refuse_loops(endpoint, places)
-        sinks = {
-            role: stack.enter_context(contextlib.closing(make_sink(role, at, options))) for role, at in places.items()
+        refuse_loops(endpoint, sinks)
+        made = {
+            role: stack.enter_context(contextlib.closing(make_sink(role, at, options))) for role, at in sinks.items()
         }
-        for sink in sinks.values():
+        for sink in made.values():
             sink.open(None, stop)
-        outputs = stack.enter_context(Outputs(sinks, keep))
+        outputs = stack.enter_context(Outputs(made, keep))
         stack.callback(stop.set)
-        reading = _keeping(model.encoder.reading_for_prediction(options[BatchSettings].batch_size), keep)
-        reading = dataclasses.replace(reading, learning=False)
-        columns, scored = unique.columns if unique else None, evaluator.columns if evaluator else None
-        feed = Feed(source, {}, reading, read_events, stop, unique=columns, shaper=shaper, scored=scored)
-        for delivery in stack.enter_context(feed):
-            batch, events = delivery.batch, delivery.events
-            if check and delivery.shaped:
-                check.check(delivery.shaped)
-                counts.add_shaped(delivery.shaped)
-            if batch.has_header and header != (header := batch.columns.schema.names):
-                _check_header(model, batch, keep)
-                for check_header in (part.check_header for part in (columns, evaluator) if part):
-                    check_header(header, printable(str(batch.origin.get("file", "the source"))))
-            model.encoder.resolve_for_prediction(events)
-            if known:
-                known.check(delivery)
-            if evaluator:
-                targets = evaluator.targets_of(events)
-            if unique and delivery.fingerprints is not None:
-                events.repeats = unique.mark(delivery.fingerprints, events, model)
-            predicted, encoded, faults = predict_events(model, events)
-            model.encoder.health.count_strays(events, encoded.index, model.encoder.columns, [])  # It warns.
-            predicted = predicted._replace(extras=extras_of(model, encoded, deviation, explain))
-            outputs.write(delivery, [predicted], faults)
-            if evaluator:
-                evaluator.add(delivery, targets, encoded, predicted, faults)
-            if evaluator and ANOMALIES in places:
-                far = anomalies_among(
-                    model, dataclasses.replace(encoded, targets=targets[encoded.index]), predicted, delivery
-                )
-                outputs.write_anomalies(far)
-                counts.anomalies += len(far)
-            reasons, repeats = Counter(fault.reason for fault in faults), len(batch) - len(faults) - len(encoded.index)
-            skipped = Counter(batch.skipped)
-            counts.add(Counts(len(batch), len(encoded.index), repeats, 0, len(predicted.bounded), reasons, skipped))
-            counts.long_texts += events.long_texts
-            if history:
-                missing = history.missing(encoded.rows.numbers, model.encoder.columns)
-                lacking.update({name: len(rows) for name, rows in missing.items()})
-            if len(rows := unknown_keys(model, encoded)):
-                strangers += len(rows)
-                first_stranger = first_stranger or (events.model_keys.spelling(rows[0]) if events.model_keys else "")
+        for delivery in (feed := stack.enter_context(predictor.feed(source, stop))):
+            predictor.take(delivery, outputs)
         outputs.flush()
-        if check and feed.exhausted:
-            check.check_end(needs_events=False)
-        if known and feed.exhausted:
-            known.refuse_at(1)
-        if evaluator and not (feed.exhausted or endpoint.endless):
+        if feed.exhausted:
+            predictor.check_end()
+        elif evaluator and not endpoint.endless:
             log.warning("It was stopped before the end of the source, so the scores are of a part.")
-    counts.uncrossed = model.encoder.expansion.uncrossed if model.encoder.expansion else 0
-    if strangers:
-        example = f", such as {quoted(first_stranger)}" if first_stranger else ""
-        log.warning("The global model predicted %d events whose key is missing or has no model%s.", strangers, example)
-    if lacking:
-        found = ", ".join(f"{printable(name)} for {count:,}" for name, count in lacking.items())
-        log.warning("Of %d events, the history had no %s. Each then stands at its mean.", counts.unlabelled, found)
-    return counts
+    return predictor.finish()
+
+
+class _Predictor:
+    """Checks, predicts, writes and counts each batch."""
+
+    def __init__(self, model: Model, options: Options, keep: tuple[str, ...], evaluator: "Evaluator | None") -> None:
+        self._model, self._options, self._keep, self._evaluator = model, options, keep, evaluator
+        self._unique = repeat_filter(options[UniqueSettings], model)
+        overrides = {name: value for name, value in as_values(options[RecordSettings]).items() if value is not None}
+        self._shaper = model.encoder.shaper(bool(evaluator), dataclasses.replace(model.features, **overrides).shaping)
+        self._shaping_check = shaping_check(self._shaper, refuses=True)
+        has_features = model.encoder.columns or len(model.encoder.vocabulary)
+        self._known_feature = Requirement.of_known_feature(model.encoder, "the model") if has_features else None
+        self._counts, self._header = Counts(), list[str]()
+        self._unknown_keys, self._first_unknown_key = 0, ""
+        self._missing_lags = Counter[str]()
+
+    def feed(self, source: Source, stop: threading.Event) -> Feed:
+        encoder, evaluator = self._model.encoder, self._evaluator
+        reading = _keeping(encoder.reading_for_prediction(self._options[BatchSettings].batch_size), self._keep)
+        reading = dataclasses.replace(reading, learning=False)
+        read_events, scored = (encoder.read, evaluator.columns) if evaluator else (encoder.read_unlabelled, None)
+        unique = self._unique.columns if self._unique else None
+        return Feed(source, {}, reading, read_events, stop, unique=unique, shaper=self._shaper, scored=scored)
+
+    def take(self, delivery: Delivery, outputs: Outputs) -> None:
+        model, evaluator, events = self._model, self._evaluator, delivery.events
+        self._check_columns(delivery)
+        model.encoder.resolve_for_prediction(events)
+        if self._known_feature:
+            self._known_feature.check(delivery)
+        if evaluator:
+            targets = evaluator.targets_of(events)
+        if self._unique and delivery.fingerprints is not None:
+            events.repeats = self._unique.mark(delivery.fingerprints, events, model)
+        predicted, encoded, faults = predict_events(model, events)
+        model.encoder.health.count_strays(events, encoded.index, model.encoder.columns, [])  # It warns.
+        deviation, explain = self._options[AnswerSettings].deviation, self._options[PredictSettings].contributions
+        predicted = predicted._replace(extras=extras_of(model, encoded, deviation, explain))
+        outputs.write(delivery, [predicted], faults)
+        if evaluator:
+            evaluator.add(delivery, targets, encoded, predicted, faults)
+        if evaluator and ANOMALIES in outputs.sinks:
+            labelled = dataclasses.replace(encoded, targets=targets[encoded.index])
+            outputs.write_anomalies(anomalies := anomalies_among(model, labelled, predicted, delivery))
+            self._counts.anomalies += len(anomalies)
+        self._count(delivery, encoded, faults)
+        self._counts.bounded += len(predicted.bounded)
+
+    def check_end(self) -> None:
+        if self._shaping_check:
+            self._shaping_check.check_end(needs_events=False)
+        if self._known_feature:
+            self._known_feature.refuse_at(1)
+
+    def finish(self) -> Counts:
+        """Also warns of the events that were predicted without their key's model, or without a lag."""
+        counts, expansion = self._counts, self._model.encoder.expansion
+        counts.uncrossed = expansion.uncrossed if expansion else 0
+        if self._unknown_keys:
+            example = f", such as {quoted(self._first_unknown_key)}" if self._first_unknown_key else ""
+            log.warning(
+                "The global model predicted %d events whose key is missing or has no model%s.",
+                *(self._unknown_keys, example),
+            )
+        if self._missing_lags:
+            found = ", ".join(f"{printable(name)} for {count:,}" for name, count in self._missing_lags.items())
+            log.warning("Of %d events, the history had no %s. Each then stands at its mean.", counts.unlabelled, found)
+        return counts
+
+    def _check_columns(self, delivery: Delivery) -> None:
+        batch = delivery.batch
+        if self._shaping_check and delivery.shaped:
+            self._shaping_check.check(delivery.shaped)
+        if batch.has_header and self._header != batch.columns.schema.names:
+            self._header, where = batch.columns.schema.names, describe_file(batch)
+            _check_header(self._model, self._header, where, self._keep)
+            if self._unique:
+                self._unique.columns.check_header(self._header, where)
+            if self._evaluator:
+                self._evaluator.check_header(self._header, where)
+
+    def _count(self, delivery: Delivery, encoded: EncodedBatch, faults: list[Fault]) -> None:
+        counts, encoder, keys = self._counts, self._model.encoder, delivery.events.model_keys
+        counts.add_shaped(delivery.shaped)
+        counts.read += len(delivery.batch)
+        counts.unlabelled += len(encoded.index)
+        counts.repeats += len(delivery.batch) - len(faults) - len(encoded.index)
+        counts.rejected.update(fault.reason for fault in faults)
+        counts.skipped.update(delivery.batch.skipped)
+        counts.long_texts += delivery.events.long_texts
+        if encoder.history:
+            missing = encoder.history.missing(encoded.rows.numbers, encoder.columns)
+            self._missing_lags.update({name: len(rows) for name, rows in missing.items()})
+        if len(rows := unknown_keys(self._model, encoded)):
+            self._unknown_keys += len(rows)
+            self._first_unknown_key = self._first_unknown_key or (keys.spelling(rows[0]) if keys else "")
 
 
 def _keeping(reading: Reading, keep: tuple[str, ...]) -> Reading:
-    """The model's own columns are read as ever."""
+    """Also reads the columns of `--keep`, as they are spelled unless the model uses them too."""
     if not keep:
         return reading
     return dataclasses.replace(
@@ -195,9 +231,8 @@ def _keeping(reading: Reading, keep: tuple[str, ...]) -> Reading:
     )
 
 
-def _check_header(model: Model, batch: Batch, keep: tuple[str, ...]) -> None:
+def _check_header(model: Model, names: list[str], where: str, keep: tuple[str, ...]) -> None:
     """A table that lacks the model's columns would be scored as if every value were missing."""
-    names, where = batch.columns.schema.names, printable(str(batch.origin.get("file", "the source")))
     model.encoder.roles.check_header(names, where, only=model.encoder.roles.needed_to_predict)
     if lacking := [wanted for wanted in keep if not any(matches((wanted,), name) for name in names)]:
         raise UsageError(f"{where} has no column {quoted(lacking[0])} for --keep. It has: {listing(names)}")

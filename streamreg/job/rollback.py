@@ -53,7 +53,7 @@ def _replaying(tree: Tree, newest: Tree) -> Tree:
 
 
 def _skip(trainer: Tree, newest: Tree, events: int, unlearned: int) -> None:
-    """Every record read stays accounted for. The newest model had learned `events`."""
+    """Takes the newest counts, with the `unlearned` events as rejected. The newest model had learned `events`."""
     counts = newest["counts"]
     rejected = counts["rejected"] | {"rolled_back": counts["rejected"].get("rolled_back", 0) + unlearned}
     trainer["counts"] = counts | {"rejected": rejected, "read": counts["read"] + events - newest["events"]}

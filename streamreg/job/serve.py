@@ -33,7 +33,7 @@ class Replica:
         self._rate, self._age = _rate(path), -math.inf
 
     def aged(self, now: float) -> Snapshot | None:
-        """None if the one that it last gave will do."""
+        """The snapshot to serve now, or None if the last one is still close enough."""
         age = max(now - self._saved_at, 0) * self._rate
         age = age if math.isfinite(age) else math.inf
         if age <= _AGE_STEP * self._age + 1:

@@ -51,13 +51,14 @@ class Wiring(contextlib.ExitStack):
         super().__init__()
         self._options, self._stop, self.path = options, stop, path
         self.source_endpoints, self.sink_endpoints = source_endpoints(location, options), sink_endpoints(options, path)
-        self.events, self.endless = (
-            self.source_endpoints[EVENTS],
-            any(own.endless for own in self.source_endpoints.values()),
-        )
+        self.events = self.source_endpoints[EVENTS]
+        self.endless = any(own.endless for own in self.source_endpoints.values())
         self.statuses: dict[str, Callable[[], Status]] = {}
         """What the server asks of each source and sink, by role."""
         self.view = View()
+        self._check(options)
+
+    def _check(self, options: Options) -> None:
         if self.events.needs_target and options[FeatureSettings].target is None:
             raise UsageError("name the field to predict with --target")
         if options[OutputSettings].anomalies and options[ModelSettings].interval is None:
@@ -68,13 +69,12 @@ class Wiring(contextlib.ExitStack):
         if any(own.trees for own in (options[ModelSettings], *challengers.values())):
             from streamreg.learners.trees.growing import lightgbm
 
-            lightgbm()
+            lightgbm()  # It refuses the job if the extra is missing.
         options.check_labels(self.events.has_timestamps)
-        if options[FeatureSettings].shaping or options[LabelSettings].shaping:  # These refuse a wrong expression.
-            Encoder(options[FeatureSettings], options[ModelSettings].task).shaper(
-                shaping=options[LabelSettings].shaping
-            )
-        written = self.sink_endpoints | ({"checkpoint": options.endpoint(str(path))} if path else {})
+        features, labels = options[FeatureSettings], options[LabelSettings]
+        if features.shaping or labels.shaping:  # Making the encoder and the shaper refuses a wrong expression.
+            Encoder(features, options[ModelSettings].task).shaper(shaping=labels.shaping)
+        written = self.sink_endpoints | ({"checkpoint": options.endpoint(str(self.path))} if self.path else {})
         for endpoint in self.source_endpoints.values():
             endpoint.source()  # Making one refuses a wrong path or option.
             refuse_loops(endpoint, written)

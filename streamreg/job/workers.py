@@ -7,7 +7,6 @@ import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 
-from streamreg.cluster.pace import Pace
 from streamreg.cluster.settings import ClusterSettings
 from streamreg.engine.commit import LABELS
 from streamreg.engine.housekeeping import Housekeeping
@@ -46,10 +45,11 @@ def run_workers(
     """As `run_job`. This process holds the checkpoint and the server; the workers read and learn."""
     from streamreg.cluster.actors import actors
     from streamreg.cluster.driver import Driver
+    from streamreg.cluster.pace import Pace
     from streamreg.cluster.worker import Setup
     from streamreg.engine.handover import DriverPartitions
 
-    refuse_unsupported(options)
+    _refuse_unsupported(options)
     cluster = options[ClusterSettings]
     count, (seconds, events) = cluster.workers or 1, options[CheckpointSettings].interval
     with Wiring(location, options, stop, checkpoint_path(location, options)) as wiring:
@@ -100,7 +100,7 @@ def _check_partitioned_alike(sources: Mapping[str, Endpoint], stop: threading.Ev
         )
 
 
-def refuse_unsupported(options: Options) -> None:
+def _refuse_unsupported(options: Options) -> None:
     for name in options.changed(REFUSED):
         raise UsageError(f"{flag(name)} does not go with --workers: {REFUSED[name]}")
     for name in options.changed(("lag", "rolling")) if options[FeatureSettings].by is None else ():
@@ -108,11 +108,12 @@ def refuse_unsupported(options: Options) -> None:
             f"{flag(name)} does not go with --workers unless --by names the key that the events are partitioned by: "
             "no worker sees all the earlier events"
         )
-    if any(own.mini_batch > 1 for own in options.challengers().values()):
+    challengers = options.challengers().values()
+    if any(own.mini_batch > 1 for own in challengers):
         raise UsageError(f"a --challenger with --mini-batch does not go with --workers: {REFUSED['mini_batch']}")
-    if any(own.trees for own in options.challengers().values()):
+    if any(own.trees for own in challengers):
         raise UsageError(f"a --challenger with --trees does not go with --workers: {REFUSED['trees']}")
-    if any(own.model == "local" for own in (options[ModelSettings], *options.challengers().values())):
+    if any(own.model == "local" for own in (options[ModelSettings], *challengers)):
         raise UsageError("--model local does not go with --workers: it has no weights to merge")
     features = options[FeatureSettings]
     if options[ModelSettings].task == "binary" and features.offset is not None and not features.classes:

@@ -10,7 +10,7 @@ import pytest
 
 import streamreg
 from streamreg.cli.peek import _as_text
-from streamreg.engine.settings import LabelSettings, RecordSettings
+from streamreg.engine.settings import LabelSettings
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import PREDICT_GROUPS, RUN_GROUPS, Options
@@ -97,9 +97,9 @@ def test_predict_http_and_python_agree_on_wrapped_and_bare_events(tmp_path, capl
     served.set_age(math.inf)
 
     def predicted(records, **overrides):
-        options = Options(PREDICT_GROUPS, {"predictions": tmp_path / "out", "overwrite": True})
+        options = Options(PREDICT_GROUPS, {"predictions": tmp_path / "out", "overwrite": True} | overrides)
         source = str(write(tmp_path / "new.jsonl", records))
-        counts = predict_job(str(state), source, options, threading.Event(), (), RecordSettings(**overrides))
+        counts = predict_job(str(state), source, options, threading.Event())
         return [json.loads(line)["prediction"] for line in (tmp_path / "out").read_text().splitlines()], counts.filtered
 
     assert predicted(wrapped(new)) == (expected, 4) and predicted(new) == (expected, 0)

@@ -77,6 +77,7 @@ class Plan(NamedTuple):
 
 class JoinIndex:
     def __init__(self, most: int, age: float, expired_target: float) -> None:
+        """An entry expires once `most` more have come, or at `age` seconds. `expired_target` is NaN for none."""
         self._rules = (most, float(age), expired_target)
         self.entries = Ring(ENTRY)
         self.first_held = 0
@@ -111,9 +112,7 @@ class JoinIndex:
         self.entries.array["partition"][numbers & self.entries.mask] = partitions
 
     def holds_event(self) -> NDArray[np.bool_]:
-        """For each entry, whether it is an event that is yet to be learned."""
-        status = self._field("status")
-        return np.asarray((status == WAITING_EVENT) | (status == ANSWERED))
+        return is_event(self._field("status"))
 
     def knows(self, ids: Keys) -> NDArray[np.bool_]:
         known = np.empty(len(ids), np.bool_)
@@ -157,6 +156,23 @@ class JoinIndex:
 
     def _index(self, room: int) -> None:
         self._table = table_of(self._field("id"), room, self.entries.first)
+
+
+def is_event(status: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Whether each entry is an event that is yet to be learned."""
+    return np.asarray((status == WAITING_EVENT) | (status == ANSWERED))
+
+
+def first_places(among: Keys, ids: Keys) -> Integers:
+    """Where each of the `ids` first is `among` the others, or -1. It is quick when few of them are there."""
+    sieve = np.zeros(8 << len(among).bit_length(), np.bool_)  # Of the low bits. It spares most ids a search.
+    low_bits, places = np.uint64(len(sieve) - 1), np.full(len(ids), -1)
+    sieve[(among & low_bits).view(np.int64)] = True
+    near = np.flatnonzero(sieve.take((ids & low_bits).view(np.int64)))
+    distinct, first = np.unique(among, return_index=True)
+    found = np.minimum(np.searchsorted(distinct, ids[near]), len(distinct) - 1)
+    places[near] = np.where(distinct[found] == ids[near], first[found], -1)
+    return places
 
 
 def counts_of(counts: Integers, queued_labels: int) -> dict[str, int]:
@@ -235,6 +251,7 @@ def _plan(
     labels: Floats,
     ends: Integers,
 ) -> int:
+    """For each record: join it or hold it, then expire what is due. Returns the number of steps."""
     steps, earlier_end, defers = 0, span[_END], not math.isnan(expired_target)
     for row in range(len(ids)):
         target, weight, labelled = targets[row], weights[row], not math.isnan(targets[row])
@@ -243,9 +260,10 @@ def _plan(
         number = index_at(table, place)
         status = entries[_at(entries, number)]["status"] if number != ABSENT else ABSENT
         learns, own_step, enters, new_status = ABSENT, True, False, WAITING_LABEL if labelled else WAITING_EVENT
+        is_joined = ids[row] != 0 and status == (WAITING_EVENT if labelled else WAITING_LABEL)
         if ids[row] == 0:
             counts[_NO_ID] += not labelled
-        elif status == (WAITING_EVENT if labelled else WAITING_LABEL):
+        elif is_joined:
             entry = entries[_at(entries, number)]
             learns, target = (number, target) if labelled else (ABSENT, entry["target"])
             of_label, of_event = (weight, entry["weight"]) if labelled else (entry["weight"], weight)
@@ -262,7 +280,6 @@ def _plan(
         elif not labelled:
             enters = status not in (WAITING_EVENT, ANSWERED)
             counts[_REPEATED_EVENT] += not enters
-        is_joined = ids[row] != 0 and status == (WAITING_EVENT if labelled else WAITING_LABEL)
         labels[row] = target if is_joined or own_step else math.nan
         if own_step:
             source = row if learns == ABSENT else entered[learns - earlier_end] if learns >= earlier_end else ABSENT

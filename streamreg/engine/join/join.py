@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import math
-import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -35,8 +34,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_MANY_EXPIRED, _EXPIRED_SHARE, _WARN_EVERY = 100, 0.01, 600.0
-"""When so many labels have expired, and that share of the labels, it is logged; at most once in so many seconds."""
+_MANY_EXPIRED, _EXPIRED_SHARE = 100, 0.01
+"""When so many labels have expired, and that share of the labels, it is logged."""
 
 
 class Joined(NamedTuple):
@@ -73,7 +72,8 @@ class Join:
         self._ahead: tuple[Plan, int] | None = None
         """The plan for the records that were scheduled and are yet to be arranged, and `first_held` before it."""
         self.notes = Notes()
-        self._checked, self._warned_at = self.counts(), -math.inf
+        self._checked = self.counts()
+        """The counts when lost labels were last looked for."""
         self._id, self._warned_of_ids = quoted(model.features.id or ""), model.features.id is None
 
     def counts(self) -> dict[str, int]:
@@ -90,7 +90,7 @@ class Join:
         return self._dormant is not None
 
     def admit(self, events: Events, batch: Batch, by_id: bool) -> tuple[Events, Merged | None]:
-        """These records with the queued labels whose turn has come, if any is queued. `by_id` is as in `merge_into`."""
+        """The records, with those queued labels among them whose turn has come. `by_id` is as in `merge_into`."""
         events, merged = self._checked_for_ids(events), None
         if self.delayed is not None:
             return events, merged
@@ -111,7 +111,7 @@ class Join:
         if len(asleep) < len(self._dormant.partitions):
             (woken, self._dormant), state = split(self._dormant.held, asleep), self._awake_state()
             self._restore_awake(parts.with_held(state, parts.interleaved(parts.held_of(state), woken)))
-            self.queue.forget_strangers()
+            self.queue.forget_unmatched()
 
     def _wake_for(self, events: Events) -> None:
         if self._dormant and self._partitions is not None:
@@ -250,13 +250,12 @@ class Join:
         return plan
 
     def _warn_of_lost_labels(self) -> None:
-        counts, now = self.counts(), time.monotonic()
+        counts = self.counts()
         expired, *joined = (counts[name] - self._checked[name] for name in ("expired_label", "joined", "joined_early"))
         if expired < _MANY_EXPIRED:
             return
         self._checked = counts
-        if expired >= _EXPIRED_SHARE * sum(joined) and now >= self._warned_at + _WARN_EVERY:
-            self._warned_at = now
+        if expired >= _EXPIRED_SHARE * sum(joined) and self.watch.cooldown.allows("expired"):
             if self.settings.delay:
                 log.warning("%d labels are not learned, as more events wait than --hold-events allows.", expired)
                 return

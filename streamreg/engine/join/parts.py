@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.engine.join.index import ANSWERED, JOINED, OF_WAITING, WAITING_EVENT, WAITING_LABEL
+from streamreg.engine.join.index import JOINED, OF_WAITING, WAITING_LABEL, is_event
 from streamreg.engine.join.store import take
 from streamreg_base.rows import Floats, Integers, Rows
 
@@ -81,20 +81,17 @@ def concatenated(parts: Sequence[Held]) -> Held:
 
 
 def interleaved(first: Held, others: Held) -> Held:
-    """As if they had come side by side: by time, or else by their share of the way. `first` keeps its order, and so
-    does each partition of the `others`.
+    """The entries of both in order of time; without times, each is spread evenly among the other.
+
+    `first` keeps its order, and so does each partition of the `others`.
     """
     held, count = concatenated([first, others]), len(first["entries"]["id"])
-    lanes = np.append(np.full(count, -1), others["entries"]["partition"])
-    order, due, way = np.argsort(lanes, kind="stable"), np.empty(len(lanes)), np.empty(len(lanes))
-    for lane in np.split(order, np.flatnonzero(np.diff(lanes[order])) + 1):
-        due[lane] = np.fmin.accumulate(held["entries"]["time"][lane][::-1])[::-1]
-        way[lane] = np.arange(1, len(lane) + 1) / max(len(lane), 1)
-    return picked(held, np.lexsort((way, due)))
-
-
-def is_event(status: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    return np.asarray((status == WAITING_EVENT) | (status == ANSWERED))
+    groups = np.append(np.full(count, -1), others["entries"]["partition"])
+    order, due, fraction = np.argsort(groups, kind="stable"), np.empty(len(groups)), np.empty(len(groups))
+    for group in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        due[group] = np.fmin.accumulate(held["entries"]["time"][group][::-1])[::-1]
+        fraction[group] = np.arange(1, len(group) + 1) / max(len(group), 1)
+    return picked(held, np.lexsort((fraction, due)))
 
 
 def waiting(held: Held) -> tuple[int, int]:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg.engine.join.index import JoinIndex
+from streamreg.engine.join.index import JoinIndex, first_places
 from streamreg.engine.join.provenance import Provenance, gathered_provenance
 from streamreg.engine.join.store import spread, spread_starts
 from streamreg.engine.records import class_keys, ids_of, partitions_of, sound_rows, stated_weights, times_of
@@ -30,7 +30,8 @@ from streamreg_connectors.source import Batch, Fault
 
 MAX_QUEUED = 500_000
 """No more are read while this many wait."""
-LATER, _SIEVE = -1, 1 << 19
+LATER = -1
+"""A label's turn is the row of a batch that it goes before, or this if it stays queued."""
 TIME, _TARGET, _WEIGHT, _SERIAL, PARTITION = range(5)
 
 
@@ -56,13 +57,13 @@ class LabelQueue:
         self._spellings: list[str] = []
         """Of class labels. Their targets are places in this list."""
         self._events_timed = False
-        self._strangers = 0
-        """So many of the first are known to have no event in the index."""
+        self._unmatched = 0
+        """So many of the first labels are known to have no event in the index."""
         self._gathered = 0
-        """So many of the first were gathered from workers that were not in step. They hold up no later label."""
+        """So many of the first labels came from several workers, and are not in order of time."""
         self._model = model
-        self._judge: Encoder | None = None
-        """Rejects labels as they are read, while their places and bytes are known."""
+        self._validator: Encoder | None = None
+        """An encoder of labels alone. It rejects them as they are read, while their places and bytes are known."""
         self._provenance, self._given = Provenance(), 0
 
     def __len__(self) -> int:
@@ -75,8 +76,8 @@ class LabelQueue:
         return faults
 
     def _rejections(self, labels: Events) -> list[Fault]:
-        self._judge = self._judge or self._new_judge(self._model.encoder.classes.state())
-        return self._judge.rejections(labels, self._model.learners[MAIN].label_problem)
+        self._validator = self._validator or self._new_validator(self._model.encoder.classes.state())
+        return self._validator.rejections(labels, self._model.learners[MAIN].label_problem)
 
     def _append(self, labels: Events, rows: Integers, batch: Batch) -> None:
         own = labels.targets
@@ -105,12 +106,12 @@ class LabelQueue:
         self._events_timed = self._events_timed or not np.isnan(times).all()
         timed = self._events_timed and not (by_id or np.isnan(self._values[:, TIME]).all())
         turns = self._turns_by_time(times) if timed else self._turns_by_id(all_ids * sound, index)
-        self._strangers = 0 if timed else int(np.count_nonzero(turns == LATER))
+        self._unmatched = 0 if timed else int(np.count_nonzero(turns == LATER))
         return self._merge(events, turns)
 
-    def forget_strangers(self) -> None:
+    def forget_unmatched(self) -> None:
         """The index has gained events other than through `merge_into`."""
-        self._strangers = 0
+        self._unmatched = 0
 
     def _merge(self, events: Events, turns: Integers) -> Merged:
         """Each queued label goes before the row that is its turn."""
@@ -147,7 +148,7 @@ class LabelQueue:
 
     def state(self) -> dict[str, Any] | None:
         """None if it was never used."""
-        if self._judge is None:
+        if self._validator is None:
             return None
         self._provenance.narrow(self._doubtful())
         return {
@@ -158,14 +159,14 @@ class LabelQueue:
             "values": self._values,
             "spellings": self._spellings,
             "events_timed": self._events_timed,
-            "classes": self._judge.classes.state(),
+            "classes": self._validator.classes.state(),
         }
 
     def restore(self, state: dict[str, Any] | None) -> None:
-        self._ids, self._values, self._strangers, self._gathered = self._ids[:0], self._values[:0], 0, 0
+        self._ids, self._values, self._unmatched, self._gathered = self._ids[:0], self._values[:0], 0, 0
         if state:
             self._ids, self._values, self._spellings = state["ids"], state["values"], list(state["spellings"])
-            self._events_timed, self._judge = state["events_timed"], self._new_judge(state["classes"])
+            self._events_timed, self._validator = state["events_timed"], self._new_validator(state["classes"])
             self._given, self._gathered, self._provenance = state["given"], state["gathered"], Provenance()
             self._provenance.restore(state["provenance"])
 
@@ -183,13 +184,13 @@ class LabelQueue:
             return np.empty(0, np.int64)
         return self._values[self._may_be_refused(self._values[:, _TARGET]), _SERIAL].astype(np.int64)
 
-    def _new_judge(self, classes: dict[str, Any]) -> Encoder:
+    def _new_validator(self, classes: dict[str, Any]) -> Encoder:
         features = self._model.features
         settings = FeatureSettings(target=features.target, classes=features.classes, missing=features.missing)
-        judge = Encoder(settings, self._model.settings.task)
-        judge.classes.restore(classes)
-        judge.health = self._model.encoder.health  # So that both warn of a label such as NA only once.
-        return judge
+        validator = Encoder(settings, self._model.settings.task)
+        validator.classes.restore(classes)
+        validator.health = self._model.encoder.health  # So that both warn of a label such as NA only once.
+        return validator
 
     def _number(self, labels: Identifiers, rows: Integers) -> Integers:
         """A label keeps the spelling that it first came in."""
@@ -227,15 +228,9 @@ class LabelQueue:
 
     def _turns_by_id(self, ids: Keys, index: JoinIndex) -> Integers:
         """A label goes as soon as its event has come."""
-        queued, turns = self._ids, np.full(len(self), LATER)
-        # Few of the queued are among these events, and a sieve of their low bits spares the others a search.
-        sieve, low_bits = np.zeros(_SIEVE, np.bool_), np.uint64(_SIEVE - 1)
-        sieve[(ids & low_bits).view(np.int64)] = True
-        near = np.flatnonzero(sieve.take((queued & low_bits).view(np.int64)))
-        distinct, first = np.unique(ids, return_index=True)
-        places = np.minimum(np.searchsorted(distinct, queued[near]), len(distinct) - 1)
-        turns[near] = np.where(distinct[places] == queued[near], first[places] + 1, LATER)
-        turns[self._strangers :][index.knows(queued[self._strangers :])] = 0
+        places = first_places(ids, self._ids)
+        turns = np.where(places >= 0, places + 1, LATER)
+        turns[self._unmatched :][index.knows(self._ids[self._unmatched :])] = 0
         # Labels that many others have overtaken probably have no event. They go, to expire, or the queue would clog.
         overtaken = np.flatnonzero(turns[: np.flatnonzero(turns != LATER).max(initial=0)] == LATER)
         turns[overtaken[: -MAX_QUEUED // 2]] = 0

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.engine.join import parts
-from streamreg.engine.join.index import UNKNOWN_PARTITION, WAITING_LABEL, with_waiting
+from streamreg.engine.join.index import UNKNOWN_PARTITION, WAITING_LABEL, first_places, is_event, with_waiting
 from streamreg.engine.join.queue import PARTITION, gathered_queue, queue_where
 from streamreg.engine.join.watch import most_alarmed
 
@@ -21,7 +21,7 @@ class Astray(NamedTuple):
     labels: int
     label_partition: int
     event_partition: int
-    """Of the first."""
+    """Of the first such label, and of its event."""
 
 
 def share_of(state: State, indexes: Collection[int], count: int) -> State:
@@ -62,18 +62,14 @@ def unplaced(state: State) -> int:
 
 def astray(state: State, count: int) -> Astray | None:
     entries, queue = state["index"]["entries"], state["queue"]
-    is_label, is_event = entries["status"] == WAITING_LABEL, parts.is_event(entries["status"])
+    is_label = entries["status"] == WAITING_LABEL
     ids, partitions = entries["id"][is_label], entries["partition"][is_label].astype(np.int64)
     if queue:
         ids, partitions = np.append(ids, queue["ids"]), np.append(partitions, queue["values"][:, PARTITION].astype(int))
     if not len(ids):
         return None
-    # Few events have a label waiting, and a sieve of the ids' low bits spares the others a search.
-    sieve, order = np.zeros(1 << 22, np.bool_), np.argsort(ids)
-    low_bits = np.uint64(len(sieve) - 1)
-    sieve[ids & low_bits] = True
-    events = np.flatnonzero(is_event & sieve[entries["id"] & low_bits])
-    labels = order[np.minimum(np.searchsorted(ids[order], entries["id"][events]), len(ids) - 1)]
-    of_labels, of_events = partitions[labels], entries["partition"][events]
-    apart = np.flatnonzero((ids[labels] == entries["id"][events]) & (of_labels % count != of_events % count))
+    labels = first_places(ids, entries["id"])
+    events = np.flatnonzero(is_event(entries["status"]) & (labels >= 0))
+    of_labels, of_events = partitions[labels[events]], entries["partition"][events]
+    apart = np.flatnonzero(of_labels % count != of_events % count)
     return Astray(len(apart), int(of_labels[apart[0]]), int(of_events[apart[0]])) if len(apart) else None

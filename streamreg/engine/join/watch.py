@@ -5,7 +5,6 @@ Both are told by a run of events that is far longer than this stream's usual one
 
 import logging
 import math
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.engine.join.index import Plan
+from streamreg.engine.throttle import Cooldown
 from streamreg_base.compiled import compiled, jitable
 from streamreg_base.measures import Measure
 from streamreg_base.rows import Floats
@@ -56,12 +56,12 @@ class Runs:
 
 class LabelWatch:
     def __init__(self, expired_target: float) -> None:
-        """NaN without `--expired-label`. Then labels may well come in runs, and only their absence is watched."""
+        """The target is NaN without `--expired-label`, and then only the absence of labels is watched."""
         self._expired_target = expired_target
         self._runs = {name: Runs(times) for name, times in _TIMES_MEAN.items()}
-        self._logged_at: dict[str, float] = {}
+        self.cooldown = Cooldown(_LOG_EVERY)
         self.astray: int | None = None
-        """With workers, the labels that wait at another than their events."""
+        """With workers, how many labels wait at another worker than their events."""
 
     def observe(self, is_event: NDArray[np.bool_], plan: Plan) -> None:
         """`is_event` is true for each record without a label."""
@@ -74,7 +74,7 @@ class LabelWatch:
 
     def note_astray(self, count: int, label_partition: int, event_partition: int) -> None:
         self.astray = count
-        if count and self._may_log("astray"):
+        if count and self.cooldown.allows("astray"):
             log.warning(
                 "%d labels have come to another worker than their events, and cannot be joined; one is in partition "
                 "%d, and its event in %d. Write both topics with the id as the key and with one partitioner, keep each "
@@ -96,20 +96,15 @@ class LabelWatch:
         for name, own in state.items():
             self._runs[name].state = own.copy()
 
-    def _may_log(self, what: str) -> bool:
-        if may_log := (now := time.monotonic()) >= self._logged_at.get(what, -math.inf) + _LOG_EVERY:
-            self._logged_at[what] = now
-        return may_log
-
     def _warn(self, what: str, why: str) -> None:
-        if self._may_log(what):
+        if self.cooldown.allows(what):
             log.warning(
                 "Labels have %s: %s. Check their producer; `streamreg rollback` undoes a bad stretch.", what, why
             )
 
 
 def most_alarmed(states: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """Of several workers' watches, each run as the one has it that is nearest to an alarm, or furthest past one."""
+    """Merges workers' watches. For each kind of run it takes the one that is longest against its limit."""
 
     def alarm(name: str, run: Floats) -> tuple[float, float]:
         return run[_LENGTH] / _limit(run, _TIMES_MEAN[name]), run[_RUNS]

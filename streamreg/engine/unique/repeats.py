@@ -63,7 +63,7 @@ class RepeatFilter:
         if isinstance(targets, Identifiers):
             self._mark_with_classes(fingerprints, brings, repeats, targets, sound, model)
         else:
-            self._mark(fingerprints, brings, np.zeros(len(events), np.bool_), 0, repeats)
+            self._mark(fingerprints, brings, np.zeros_like(repeats), 0, repeats)
         self._warn()
         return repeats
 
@@ -99,12 +99,12 @@ class RepeatFilter:
         return {"entries": entries[is_changed], "forgotten": unsent, "missing": self._missing - earlier["missing"]}
 
     def merge(self, changes: Sequence[dict[str, Any]]) -> int:
-        """Returns how many of the workers' values were known already. They count as having come side by side."""
+        """Returns how many of the workers' values were known already. Theirs are interleaved, so that all age alike."""
         order = np.argsort(np.concatenate([np.linspace(1, 0, len(own["entries"]))[::-1] for own in changes]))
         entries = np.concatenate([own["entries"] for own in changes])[order]
         brings, repeats = (entries[:, CHECK] & np.uint64(_BOTH)).astype(np.uint8), np.zeros(len(entries), np.bool_)
         self._reserve(len(entries))
-        self._mark(entries, brings, np.zeros(len(entries), np.bool_), 0, repeats)
+        self._mark(entries, brings, np.zeros_like(repeats), 0, repeats)
         self._forgotten += sum(own["forgotten"] for own in changes)
         self._missing += sum(own["missing"] for own in changes)
         return int(np.count_nonzero(repeats))
