@@ -38,10 +38,13 @@ class DerivingShortcut(Shortcut):
 
     def _completed(self, x: Any, learning: bool) -> Any:
         """The event with its derived columns, once its lags are looked up; or None."""
+        # Preparing is costly, and is undone by each event that is learned as a batch. So it comes after these checks.
+        if not (self._is_ready or self._can_serve()):
+            return None
+        if self._shaper and (x := self._shaper.shape(x, learning)) is None:
+            return None
         try:
-            if not (self._is_ready or self._prepare()) or (self._lags and not self._lags.is_usable):
-                return None
-            if self._shaper and (x := self._shaper.shape(x, learning)) is None:
+            if not (self._is_ready or self._prepare()):
                 return None
             return x if not self._lags or self._lags.look_up(x) else None
         except BaseException:
@@ -49,10 +52,10 @@ class DerivingShortcut(Shortcut):
             raise
 
     def _can_serve(self) -> bool:
-        encoder, settings = self._model.encoder, self._model.features
-        # A lag of a class depends on which class is the positive one.
-        lags_classes = encoder.classifies and any(encoder.roles.is_target(span.column) for span in settings.spans)
-        return not (needs_batches(encoder) or lags_classes or (self._shaper and not self._shaper.is_usable))
+        encoder = self._model.encoder
+        if needs_batches(encoder) or (self._shaper and not self._shaper.is_usable):
+            return False
+        return not encoder.history or SingleLags.can_serve(encoder)
 
     def _prepare(self) -> bool:
         if super()._prepare() and self._model.encoder.history:

@@ -200,6 +200,16 @@ def test_familiar_events_do_not_reach_the_encoder(event, monkeypatch):
     assert model.events == 200
 
 
+def test_a_dict_changed_after_its_prediction_is_derived_again():
+    model, twin = (streamreg.LinearRegression(derive=["c=a*a"], lag=["c:1"]) for _ in range(2))
+    for step in range(30):
+        model.predict_one(x := {"a": 1.0})
+        x["a"] = step % 7
+        model.learn_one(x, step % 5)
+    twin.learn_many([{"a": step % 7} for step in range(30)], [step % 5 for step in range(30)])
+    assert_same_tree(state(model), state(twin))
+
+
 def test_a_dict_changed_between_predicting_and_learning_is_read_again():
     model = streamreg.LinearRegression()
     for i in range(20):
