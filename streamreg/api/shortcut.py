@@ -174,7 +174,7 @@ class Shortcut:
         self._outputs: Any = [0.0] if is_certain else outputs[0].data
         keys, offsets = self._single.model_keys, buffers.offsets if len(buffers.offsets) else None
         labels = (np.full(1, math.nan), np.ones(1)), (self._targets, buffers.weights)
-        self._runs = [bind(model, buffers.rows, *own, offsets, keys, outputs) for own in labels]
+        self._runs = [bind(model, buffers.rows, y, w, offsets, keys, outputs) for y, w in labels]
         """The one that predicts, and the one that learns."""
         self._finishers: dict[bool, Callable[[int], None]] = {}
         for learning, run in zip((False, True), self._runs, strict=True):
