@@ -1,15 +1,16 @@
 """Keeps other keys' events from moving a key's forecast through the global model.
 
-The global model follows whichever key came last, so a correction is only right for the global θ that it was learned
-against. A key therefore keeps a sketch of that θ. The further θ has moved since, the more the key falls back on its
-separate lanes, which owe nothing to θ. With D² the squared distance, and V the mean squared gap between the fallback
-and the key's usual mixture, the fallback's part is
+A key predicts with two mixtures of its lanes: the *main* one of `streamreg.learners.per_key.shares`, and a *fallback*
+of the separate lanes alone, which do not depend on the global θ. The main one is only right for the θ that it was
+learned against, and θ follows whichever key came last. So each key keeps a sketch of θ as it was at its last event.
+With D² the squared distance that θ has moved since, and V the mean squared gap between the two mixtures' margins,
 
-    D² / (D² + t V)
+    part = D² / (D² + t V)
+    margin = (1 − part) · main + part · fallback
 
 At t = 1 that weighs two estimates by their errors, and no movement shifts a margin by much more than √V / 2. The
-tolerance t grows while falling back costs accuracy, as it does where the keys drift together. That says nothing
-of the way from the live θ to the lasting one, for which it stays 1.
+tolerance t grows while falling back costs accuracy, as it does where the keys drift together. That is only measured
+for the live θ, so a model that predicts with the lasting θ has t = 1.
 """
 
 from typing import Any
@@ -35,16 +36,16 @@ from streamreg_base.vector import (
 )
 
 SKETCHED_TERMS, TERM_SIZE = 32, 0.3
-"""The first so many terms are sketched, each as if this were the root of its frequency."""
+"""How many terms are sketched, and the standard deviation that each is taken to have, as a share of its scale."""
 TOLERANCE_RATE, TOLERANCE_LEAK, MAX_TOLERANCE = 0.1, 2e-4, 1e4
 CHOICE_RATE, LEAST_SHARE = 0.1, 1e-3
 FIRST_GAP, GAP_HORIZON = 16.0, 32.0
-"""V after one event, in squared typical margins, and the events that it is a mean over."""
+"""What V starts from, in squared typical margins; and how many of a key's events it is a mean over."""
 
 
 @jitable
-def fallback_part(keys: Any, freshness: float, moved: Real, events: Real, disagreement: Real) -> Real:
-    """The formula above, for D² `moved`. A key's first few events do not show V, so it starts high."""
+def part_for(keys: Any, freshness: float, moved: Real, events: Real, disagreement: Real) -> Real:
+    """The formula above. `moved` is D² and `disagreement` V, which starts high, as a few events do not show it."""
     moved, events = minimum(moved, HUGE), maximum(events, 1.0)
     disagreement = disagreement + keys.first_disagreement / (events * events * events)
     tolerance = keys.tolerance * freshness + keys.lasting_tolerance * (1 - freshness)
@@ -57,20 +58,20 @@ def served_sketch(live: Real, lasting: Real, freshness: float) -> Real:
 
 
 @jitable
-def reliance(scope: Scope, freshness: float) -> float:
-    """The fallback's part in this key's next prediction, where the live θ has that part in the global one."""
+def fallback_part(scope: Scope, freshness: float) -> float:
+    """In this key's next prediction. `freshness` is the live θ's part in the global margin."""
     squares = splat(0.0)
     for k in range(scope.keys.outputs):
         change = served_sketch(scope.keys.sketch[k], scope.keys.lasting_sketch[k], freshness) - scope.key.last_sketch[k]
         squares += change * change
-    return float(fallback_part(scope.keys, freshness, total(squares), scope.key.events, scope.key.disagreement))
+    return float(part_for(scope.keys, freshness, total(squares), scope.key.events, scope.key.disagreement))
 
 
 @jitable
 def update_sketch(scope: Scope, k: int, live: Real, constant: float, lasting: Real) -> None:
     """Fold one output's standardised global θ into eight sums, whose changes are about as large as those of θ.
 
-    `live` and `lasting` are the lanes' shares, and `constant` is what the live θ has in its intercept beside them.
+    `live` and `lasting` are the global lanes' shares in each θ. The live one also adds `constant` to its intercept.
     """
     model, sums = scope.model, scope.work.buckets
     for b in range(WIDTH):
@@ -86,6 +87,7 @@ def update_sketch(scope: Scope, k: int, live: Real, constant: float, lasting: Re
 
 @jitable
 def _folded(sums: Pointer, shares: Real, intercept: float) -> Real:
+    """One vector, whose item b mixes the lanes of `sums[b]`."""
     low = pair_sums(pair_sums(sums[0] * shares, sums[1] * shares), pair_sums(sums[2] * shares, sums[3] * shares))
     high = pair_sums(pair_sums(sums[4] * shares, sums[5] * shares), pair_sums(sums[6] * shares, sums[7] * shares))
     folded = pair_sums(low, high) + with_first(splat(0.0), intercept)
@@ -103,7 +105,7 @@ def start_fallback(scope: Scope, unit: float) -> None:
 
 @jitable
 def judge_fallback(scope: Scope, losses: Real, part: float, squared_gap: float, slope: float) -> None:
-    """Given the lanes' losses, the fallback's part, and the slope of the prediction's loss in that part."""
+    """Update the fallback's shares, V and t. `slope` is that of the prediction's loss in the fallback's `part`."""
     keys, key = scope.keys, scope.key
     excess = minimum(losses - least(where(keys.separate > 0, losses, HUGE)), MAX_EVIDENCE)
     odds = keys.separate * maximum(key.fallback_shares / (1 + CHOICE_RATE * maximum(excess, 0.0)), LEAST_SHARE)

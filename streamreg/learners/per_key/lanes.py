@@ -9,18 +9,18 @@ from streamreg.learners.settings import ModelSettings
 
 
 class KeyLane(NamedTuple):
-    """Each pair is a prior and a noise: variances of standardised weights, as multiples of the noise's variance."""
+    """Each pair is P at first and the drift q: variances of standardised weights, as multiples of the noise's."""
 
     level: tuple[float, float] = (0, 0)
     gain: tuple[float, float] = (0, 0)
     columns: tuple[float, float] = (0, 0)
     term: tuple[float, float] = (0, 0)
     fallback: float = 0.0
-    """Its first share in a key's fallback. With one, it is separate from the global model, and learns no gain."""
+    """Its first share in a key's fallback. A lane that has one is separate, so its gain stays at −1."""
     whitened: float = 1.0
-    """How far it steps along the global model's covariance."""
+    """Its a, in `streamreg.learners.per_key.columns`."""
     handicap: float = 0.0
-    """Its score before any key has tried it."""
+    """Its first cohort score, in nats. The bolder a lane, the more it must prove."""
 
 
 REGRESSION_LANES = (
@@ -33,7 +33,7 @@ REGRESSION_LANES = (
     KeyLane((300, 1e-8), (0, 0), (10, 1e-10), (10, 1e-8), fallback=0.9, whitened=0.4, handicap=7),
     KeyLane((100, 0.1), (0, 0), (0.03, 1e-4), (0.3, 1e-3), fallback=0.1, whitened=0, handicap=7),
 )
-# With steps as large as those of the last two, a run of zeros would drive a weight towards minus infinity.
+# With separate lanes as bold as those above, a run of zeros would drive a weight towards minus infinity.
 LOG_LINK_LANES = (
     *REGRESSION_LANES[:6],
     KeyLane((10, 3e-5), (0, 0), (0.3, 1e-8), (0.3, 1e-5), fallback=0.97, whitened=0.4, handicap=7),
@@ -52,7 +52,7 @@ CLASSIFIER_LANES = (
 LASTING_PAIRS = (0, 0), (0.33, 0), (0.67, 0), (1, 0), (1, 0.25), (1, 0.5), (1, 0.75), (1, 1)
 """Of trust and persistence: see `streamreg.learners.per_key.lasting`."""
 DRIFTING = 1e-3
-"""A lane whose level has more noise than this is taken to drift."""
+"""A lane whose level has a larger q is *drifting*, and the others are *steady*."""
 
 
 def set_lanes(s: KeyState, settings: ModelSettings) -> None:

@@ -11,13 +11,14 @@ from streamreg.learners.coefficients import Coefficients, Summary
 from streamreg.learners.contract import Context, Linear, State
 from streamreg.learners.linear import LinearLearner
 from streamreg.learners.loop import Examples, compile_loop
-from streamreg.learners.per_key.fallback import fallback_part, served_sketch
+from streamreg.learners.per_key.fallback import part_for, served_sketch
 from streamreg.learners.per_key.kernel import keyed_kernel
 from streamreg.learners.per_key.lanes import set_lanes
 from streamreg.learners.per_key.memo import key_memo_size
-from streamreg.learners.per_key.shares import HOPELESS, blended, served_pair
+from streamreg.learners.per_key.shares import HOPELESS, blended, trust_and_persistence
 from streamreg.learners.per_key.state import (
     BUCKET,
+    BY_KEY,
     COHORT,
     COHORTS,
     KEY,
@@ -108,11 +109,11 @@ class PerKeyLearner(Linear):
         """For `capacity` keys, of which `count` are there already. If others go, `kept` are the slots of those."""
         s, before, arrays = self.struct, self.room, self.struct.arrays()
         if kept is not None:
-            arrays = {name: own[kept] if KEY in s.fields[name].axes else own for name, own in arrays.items()}
+            arrays = {name: own[kept] if name in BY_KEY else own for name, own in arrays.items()}
         self.renew_keys(room, count, capacity, arrays)
         if room.columns > before.columns:  # The columns share a variance, and the new one needs its prior.
             s.column_variance = 0.0
-        if room.outputs > before.outputs:  # The key has not had a new class in all its events.
+        if room.outputs > before.outputs:  # A new class starts as rare as one that the key has never had.
             s.level[:, before.outputs :] = -np.log1p(s.events)[:, None, None] * s.separate
             self.renew_pooled(self.pooled.terms, self.pooled.arrays())
         for slot in range(before.terms, min(room.terms, self.pooled.terms)):  # After --key-categories was raised.
@@ -134,44 +135,39 @@ class PerKeyLearner(Linear):
         return model.runner(compile_loop(keyed_kernel, model.recipe, model.make_rule), self.struct, work, examples)
 
     def shares(self, slots: slice) -> Floats:
-        """Keys by lanes: the shares in each key's next prediction, with the fallback's."""
+        """Keys by lanes: each lane's whole share in the key's next prediction, as the kernel's `_correct` finds it."""
         s, model = self.struct, self.global_model.struct
         scores = s.cohort_scores[s.cohort[slots].astype(int)] + s.recent[slots] + s.lasting[slots]
         behind = np.array([scores, scores + s.drifts * HUGE])
         behind -= behind.min(-1, keepdims=True)
         odds = np.exp(-behind) * (behind <= HOPELESS)
         moved = np.square(served_sketch(s.sketch, s.lasting_sketch, model.freshness) - s.last_sketch[slots]).sum((1, 2))
-        part = fallback_part(s, model.freshness, moved, s.events[slots], s.disagreement[slots])[:, None]
-        usual, steady = (1 - part) * odds / odds.sum(-1, keepdims=True)
-        usual, steady = usual + part * s.fallback_shares[slots], steady + part * s.separate * (1 - s.drifts)
-        return np.asarray(blended(s, usual, steady, *served_pair(s, model, model.freshness, s.last_event[slots, None])))
+        part = part_for(s, model.freshness, moved, s.events[slots], s.disagreement[slots])[:, None]
+        live, steady = (1 - part) * odds / odds.sum(-1, keepdims=True)
+        live, steady = live + part * s.fallback_shares[slots], steady + part * s.separate * (1 - s.drifts)
+        trust, persistence = trust_and_persistence(s, model, model.freshness, s.last_event[slots, None])
+        return np.asarray(blended(s, live, steady, trust, persistence))
 
     def corrected(self, theta: Coefficients, slots: Integers, key_slot: int) -> Coefficients:
         """A key's θ, given the global one and the slots of the terms that it lists."""
-        s, origin, outputs = (
-            self.struct,
-            self.global_model.struct.origin,
-            slice(min(len(theta.intercept), self.room.outputs)),
-        )
+        s, origin = self.struct, self.global_model.struct.origin
+        outputs = slice(min(len(theta.intercept), self.room.outputs))
         if not s.events[key_slot]:
             return theta
         shares = self.shares(slice(key_slot, key_slot + 1))[0]
         level, gain, columns, terms = (
             own[key_slot, outputs] @ shares for own in (s.level, s.gain, s.column_weights, s.term_weights)
         )
-        by_slot, is_own, is_pooled = (
-            np.zeros((len(slots), len(gain))),
-            slots < self.room.terms,
-            slots < self.pooled.terms,
-        )
+        by_slot = np.zeros((len(slots), len(gain)))
+        is_own, is_pooled = slots < self.room.terms, slots < self.pooled.terms
         by_slot[is_pooled] = self.pooled.weights[slots[is_pooled], outputs] @ shares
         by_slot[is_own] = terms[:, slots[is_own]].T
         level, parts = level + gain * (origin - s.origin[key_slot]), []
         global_parts = theta.intercept[None] - origin, theta.columns, theta.terms
         for shared, added in zip(global_parts, (level[None], columns.T, by_slot), strict=True):
-            common = shared.mean(1, keepdims=True) if self.settings.task == "multiclass" else 0.0
+            class_mean = shared.mean(1, keepdims=True) if self.settings.task == "multiclass" else 0.0
             parts.append(shared.copy())
-            parts[-1][:, outputs] += gain * (shared - common)[:, outputs]
+            parts[-1][:, outputs] += gain * (shared - class_mean)[:, outputs]
             parts[-1][: len(added), outputs] += added
         return Coefficients(parts[0][0] + origin, parts[1], parts[2], theta.fill)
 

@@ -10,7 +10,7 @@ from streamreg_base.compiled import jitable
 from streamreg_base.vector import WIDTH, Pointer, floats, load, total
 
 HELD_CLASSES = WIDTH
-_OUTPUTS, _RELIANCE, _GLOBAL_MARGIN, _FIGURES = range(4)
+_OUTPUTS, _FALLBACK_PART, _GLOBAL_MARGIN, _FIGURES = range(4)
 """These figures come first. Then each output has its margin, its gap and its lanes' margins."""
 _PER_OUTPUT = 2 + WIDTH
 
@@ -21,15 +21,15 @@ def key_memo_size(task: str) -> int:
 
 @jitable
 def _memo(scope: Scope, event: Event) -> Pointer:
-    """It follows the global model's."""
+    """The key's part of the memo, which follows the global model's."""
     return event.memo + scope.keys.memo_start
 
 
 @jitable
 def has_held_margins(scope: Scope, event: Event) -> bool:
-    return bool(
-        event.has_memo and event.label == event.label and scope.model.horizon != 0 and _memo(scope, event)[_OUTPUTS] > 0
-    )
+    """Whether this is a late label whose key had a model when the event came. `--horizon 0` ignores memos."""
+    is_late = event.has_memo and event.label == event.label
+    return bool(is_late and scope.model.horizon != 0 and _memo(scope, event)[_OUTPUTS] > 0)
 
 
 @jitable
@@ -42,18 +42,16 @@ def write_memo(scope: Scope, event: Event, is_known: bool) -> None:
     """`is_known` is whether the key had a model."""
     memo, work, origin = _memo(scope, event), scope.work, scope.model.origin
     outputs = min(scope.model.outputs, HELD_CLASSES)
-    memo[_OUTPUTS], memo[_RELIANCE], memo[_GLOBAL_MARGIN] = (
-        outputs * is_known,
-        work.reliance,
-        work.global_margins[0] + origin,
-    )
+    memo[_OUTPUTS], memo[_FALLBACK_PART] = outputs * is_known, work.fallback_part
+    memo[_GLOBAL_MARGIN] = work.global_margins[0] + origin
     for k in range(outputs):
         margin, gap, own = work.margins[k], work.gaps[k], memo + (_FIGURES + k * _PER_OUTPUT)
-        work.gradients[0] = work.lane_margins[k] + origin
+        lanes = work.lane_margins[k] + origin
         if k + 1 == HELD_CLASSES < scope.model.outputs:
-            work.gradients[0] = softmax(work.lane_margins + k, work.curvatures, scope.model.outputs - k)
-            margin, gap = total(work.gradients[0] * work.shares), 0.0
+            lanes = softmax(work.lane_margins + k, work.curvatures, scope.model.outputs - k)
+            margin, gap = total(lanes * work.shares), 0.0
         own[0], own[1] = margin + origin, gap
+        work.gradients[0] = lanes  # A memo is not aligned for vectors, so they are copied a float at a time.
         for lane in range(WIDTH):
             own[2 + lane] = floats(work.gradients)[lane]
 
@@ -67,4 +65,4 @@ def read_memo(scope: Scope, event: Event) -> tuple[int, float]:
         own = memo + (_FIGURES + k * _PER_OUTPUT)
         work.held_margins[k], work.held_gaps[k] = own[0] - origin, own[1]
         work.held_lanes[k] = load(own + 2, 0, WIDTH) - origin
-    return outputs, memo[_RELIANCE]
+    return outputs, memo[_FALLBACK_PART]

@@ -5,46 +5,35 @@ import numpy as np
 from streamreg.learners.coefficients import Coefficients
 from streamreg.learners.contract import Context, KeySlots
 from streamreg.learners.per_key.learner import PerKeyLearner
-from streamreg.learners.per_key.state import KEY, NO_KEY
+from streamreg.learners.per_key.state import NO_KEY, OF_ALL_KEYS, WEIGHTS
 from streamreg_base.rows import Floats, Integers, Rows
 
-_MIXED = ("level", "gain", "column_weights", "term_weights")
-_WHOLE = (
-    "events",
-    "cohort",
-    "mean_error",
-    "last_event",
-    "disagreement",
-    "origin",
-    "recent",
-    "lasting",
-    "fallback_shares",
-    "last_sketch",
+_UNMIXED = (
+    *("events", "cohort", "mean_error", "last_event", "disagreement", "origin"),
+    *("recent", "lasting", "fallback_shares", "last_sketch"),
 )
-"""What decides the shares stays as it is, since the pooled weights are mixed anew for each key."""
+"""What the shares and the deviation follow from. The shares are still needed, to mix the pooled weights."""
 _BYTES_AT_ONCE = 1 << 22
 
 
 class MixedKeysLearner(PerKeyLearner):
-    """About a fifth of the size. For each call, the keys that it asks for get their mixture in every lane."""
+    """About a fifth of the source's size. To predict, it copies each needed key's mixture back into all eight lanes."""
 
     def __init__(self, source: PerKeyLearner, serves: bool) -> None:
-        """One that does not serve keeps no keys."""
-        state, s, count = source.state(), source.struct, source.struct.keys * serves
+        """A challenger that is not being served keeps no keys."""
+        state, count = source.state(), source.struct.keys * serves
         super().__init__(source.global_model.untaught(), source.key_categories)
-        self.restore(
-            state
-            | {"keys": {name: own[:0] if KEY in s.fields[name].axes else own for name, own in state["keys"].items()}}
-        )
+        no_keys = {name: own if name in OF_ALL_KEYS else own[:0] for name, own in state["keys"].items()}
+        self.restore(state | {"keys": no_keys})
         self._freshness = source.global_model.struct.freshness
         self._spares: list[tuple[PerKeyLearner, dict[str, Floats]]] = []
         self._at_once = max(_BYTES_AT_ONCE // source.room.bytes, 1)
-        self._by_key = {name: state["keys"][name][:count].copy() for name in _WHOLE}
-        self._by_key |= {name: np.empty((count, *state["keys"][name].shape[1:-1], 1)) for name in _MIXED}
+        self._by_key = {name: state["keys"][name][:count].copy() for name in _UNMIXED}
+        self._by_key |= {name: np.empty((count, *state["keys"][name].shape[1:-1], 1)) for name in WEIGHTS}
         for first in range(0, count, self._at_once):  # In parts that the processor's cache holds.
             some = slice(first, first + self._at_once)
             shares = source.shares(some)
-            for name in _MIXED:
+            for name in WEIGHTS:
                 np.einsum("s...l,sl->s...", state["keys"][name][some], shares, out=self._by_key[name][some, ..., 0])
 
     def predict(self, rows: Rows, context: Context = Context()) -> Floats:
@@ -84,10 +73,10 @@ class MixedKeysLearner(PerKeyLearner):
         return PerKeyLearner.corrected(self._with_lanes(np.array([key_slot], np.int32)), theta, slots, 0)
 
     def _with_lanes(self, key_slots: KeySlots) -> PerKeyLearner:
-        """One that has just these keys, and shares all else."""
+        """A learner that has just these keys, in slots 0, 1, ..., and shares all else with this one."""
         twin = object.__new__(PerKeyLearner)
         vars(twin).update(vars(self), struct=self.struct.with_own_table())
         by_key = {name: own[key_slots] for name, own in self._by_key.items()}
-        by_key |= {name: np.repeat(by_key[name], len(self.struct.separate), -1) for name in _MIXED}
+        by_key |= {name: np.repeat(by_key[name], len(self.struct.separate), -1) for name in WEIGHTS}
         twin.renew_keys(self.room, len(key_slots), len(key_slots), self.struct.arrays() | by_key)
         return twin

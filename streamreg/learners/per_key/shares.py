@@ -1,9 +1,15 @@
-"""Gives each of a key's lanes its share: exp(−(cohort + recent + lasting)), normalised.
+"""Gives each of a key's lanes its share in the main mixture, from three scores of how badly the lane has done:
 
-The last two are the lane's record with this key. *Recent* sums the gradient of the mixture's loss in the lane's share,
-as the exponentiated gradient method does (Kivinen and Warmuth, 1997). *Lasting* also sums the lane's own loss, and is
-capped, so that a lane can always come back. The first is the lane's record with all keys of about the same age, which
-tells a young key how far to trust its few events.
+    share ∝ exp(−(cohort + recent + lasting))
+
+With G the slope of the mixture's loss in the lane's share, and L the lane's own loss less the best lane's, in nats:
+
+    recent = 0.97 recent + 0.1 G       as in the exponentiated gradient method (Kivinen and Warmuth, 1997)
+    lasting += 0.05 L + 0.1 G
+    cohort += 1.5 G / √n               for all keys of about the same age, which have had n events together
+
+The last two are counted from the best lane's and capped, so that a lane can always come back. The cohort's score tells
+a young key how far to trust its few events.
 """
 
 import math
@@ -11,7 +17,7 @@ from typing import Any
 
 from streamreg.learners.losses import clip
 from streamreg.learners.per_key.state import COHORTS, Scope
-from streamreg.learners.scaling import HUGE, TINY
+from streamreg.learners.scaling import HUGE
 from streamreg_base.compiled import jitable
 from streamreg_base.vector import Real, exp, least, minimum, total, where
 
@@ -22,12 +28,8 @@ HOPELESS = 40.0
 """A lane that is this far behind has no share at all, or one that runs away would drag the mixture with it."""
 MAX_EVIDENCE, MAX_BLAME = 8.0, 64.0
 """The most that one event may count, in nats: for or against a lane, and against one that is far off."""
-MAX_CREDIT = 2.0
-"""A classifier's gradient overstates what a very sure lane gains by being right, so it earns at most this."""
-RECENT_PART = 64.0
-"""A key is present if it had an event in about the last one in so many."""
-NOISIEST = 256.0
-"""A key's mean loss counts as at most this many of the global model's, which is guarded against wild labels."""
+RECENT_PART = 1 / 64
+"""A key counts as present if it had an event in about this last part of the stream."""
 
 
 @jitable
@@ -38,9 +40,9 @@ def _normalised(scores: Real) -> Real:
 
 
 @jitable
-def blended(keys: Any, usual: Real, steady: Real, trust: Real, persistence: float) -> Real:
-    """Shares, from the usual ones and those of the steady lanes alone: see `streamreg.learners.per_key.lasting`."""
-    return usual * persistence + steady * (trust - persistence) + keys.global_alone * (1 - trust)
+def blended(keys: Any, live: Real, steady: Real, trust: Real, persistence: float) -> Real:
+    """The shares that give the correction of `streamreg.learners.per_key.lasting`. `steady` has no drifting lanes."""
+    return live * persistence + steady * (trust - persistence) + keys.global_alone * (1 - trust)
 
 
 @jitable
@@ -54,34 +56,23 @@ def key_shares(scope: Scope, trust: float, persistence: float) -> Real:
 
 @jitable
 def fallback_shares(scope: Scope, trust: float, persistence: float) -> Real:
-    """One of the separate lanes is steady."""
+    """Just one separate lane is steady, so among the steady lanes it has the whole share."""
     keys = scope.keys
     return blended(keys, scope.key.fallback_shares, keys.separate * (1 - keys.drifts), trust, persistence)
 
 
 @jitable
-def served_pair(keys: Any, model: Any, freshness: float, last_event: Real) -> tuple[Real, float]:
-    """Trust and persistence. Under a horizon the frozen copy is that old, so what lasts is what is served."""
+def trust_and_persistence(keys: Any, model: Any, freshness: float, last_event: Real) -> tuple[Real, float]:
+    """Those to serve with: 1 for the live θ, and the learned ones for the lasting θ or under a horizon."""
     stale = 1.0 if model.horizon > 0 else 1 - freshness
-    # Trust was tried on keys that the global model had just met. It says nothing of one that a sorted file left behind.
-    absence = RECENT_PART * (model.events - last_event) / max(model.events, 1.0)
+    # Trust was measured on keys that were present. An absent key, as in a file sorted by key, keeps its correction.
+    absence = (model.events - last_event) / RECENT_PART / max(model.events, 1.0)
     return 1 - (1 - keys.trust) * stale * exp(-absence * absence), 1 - (1 - keys.persistence) * stale
 
 
 @jitable
-def nats_per_loss(scope: Scope, loss: float) -> float:
-    """For normal errors, a squared error over twice their variance. A key's variance starts as that of all keys."""
-    keys, key, most = scope.keys, scope.key, NOISIEST * scope.model.mean_loss
-    keys.all_mean_loss = min(keys.all_mean_loss, most)
-    mean = min(key.mean_loss, most) if key.events else keys.all_mean_loss
-    key.mean_loss = max(mean + (loss - mean) / min(key.events + 4, 128.0), TINY * TINY)
-    keys.all_mean_loss += (loss - keys.all_mean_loss) / min(keys.all_events, 128.0)
-    return 0.5 / float(key.mean_loss)
-
-
-@jitable
-def judge(scope: Scope, losses: Real, gradients: Real) -> None:
-    """Take in one event, for the key and for its cohort."""
+def judge_lanes(scope: Scope, losses: Real, gradients: Real) -> None:
+    """The updates above, given the lanes' losses and G."""
     keys, key, excess, cohort = scope.keys, scope.key, losses - least(losses), int(scope.key.cohort)
     # A lane that is far off gets no credit for erring on the useful side, and more blame than any credit can be.
     gradients = where(excess < MAX_EVIDENCE, clip(gradients, MAX_EVIDENCE), minimum(excess, MAX_BLAME))

@@ -7,14 +7,10 @@ import numpy as np
 
 from streamreg.learners.contract import Places, State
 from streamreg.learners.per_key.learner import PerKeyLearner
-from streamreg.learners.per_key.state import KEY, POOLED_TERM, KeyState
+from streamreg.learners.per_key.state import BY_KEY, OF_ALL_KEYS, POOLED_TERM, WEIGHTS
 from streamreg.learners.state.fields import Arrays
 from streamreg.learners.state.merge import WorkerState, merge_fields
 from streamreg_base.rows import Floats, Integers
-
-_BY_KEY = [name for name, field in KeyState.stored_fields().items() if KEY in field.axes]
-_OF_ALL = [name for name in KeyState.stored_fields() if name not in _BY_KEY]
-_CORRECTIONS = ("level", "gain", "column_weights", "term_weights")
 
 
 class SharedPart:
@@ -25,10 +21,11 @@ class SharedPart:
 
     def state(self) -> State:
         state = self._learner.state()
-        return {"global": state["global"], "keys": {n: state["keys"][n] for n in _OF_ALL}, "pooled": state["pooled"]}
+        common = {name: state["keys"][name] for name in OF_ALL_KEYS}
+        return {"global": state["global"], "keys": common, "pooled": state["pooled"]}
 
     def restore(self, state: State) -> None:
-        """The keys have the room that they had in that state."""
+        """The caller has given the keys the room that they had in that state."""
         learner = self._learner
         learner.global_model.restore(state["global"])
         for name, values in state["keys"].items():
@@ -44,7 +41,7 @@ class SharedPart:
         return {
             "global": self._learner.global_model.changes_since(base["global"]),
             "events": s.all_events - float(base["keys"]["all_events"]),
-            "keys": {name: np.array(getattr(s, name)) for name in _OF_ALL},
+            "keys": {name: np.array(getattr(s, name)) for name in OF_ALL_KEYS},
             "slots": slots,
             "pooled": {name: own[slots] for name, own in pooled.items()},
         }
@@ -59,7 +56,7 @@ class SharedPart:
                 indices = {POOLED_TERM: np.where(slots < learner.pooled.terms, slots, -1)}
                 keys.append(WorkerState(own["keys"], own["events"], {}, {}))
                 pooled.append(WorkerState(own["pooled"], own["events"], indices, {}))
-        merge_fields(learner.struct, keys, _OF_ALL)
+        merge_fields(learner.struct, keys, OF_ALL_KEYS)
         merge_fields(learner.pooled, pooled, learner.pooled.stored_fields())
 
 
@@ -70,7 +67,7 @@ class KeyRows:
         self._struct = learner.struct
 
     def key_rows(self, slots: Integers) -> Arrays:
-        return {name: getattr(self._struct, name)[slots] for name in _BY_KEY}
+        return {name: getattr(self._struct, name)[slots] for name in BY_KEY}
 
     def put_key_rows(self, slots: Integers, rows: Arrays) -> None:
         """There must be room for these slots."""
@@ -79,12 +76,12 @@ class KeyRows:
             getattr(self._struct, name)[slots] = values
 
     def blend(self, slots: Integers, earlier: Arrays, more: Floats) -> None:
-        """These keys' rows were just put by a worker that lacked `more` of their events, which `earlier` knew of."""
+        """For keys that two workers taught: average in the `earlier` rows, which had `more` events that these lack."""
         s = self._struct
         share = more / (s.events[slots] + more)
         moved = s.origin[slots] - earlier["origin"]
         earlier = earlier | {"level": earlier["level"] + earlier["gain"] * moved[:, None, None]}
-        for name in _CORRECTIONS:
+        for name in WEIGHTS:
             own = getattr(s, name)
             own[slots] += ((earlier[name] - own[slots]).T * share).T
         s.events[slots] += more

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streamreg.learners.base import OUTPUT, PADDED_OUTPUT, POSITION
 from streamreg.learners.state import merge
 from streamreg.learners.state.fields import LANE, Axis, Struct, size, stored, transient
@@ -16,7 +18,15 @@ COHORTS = 16
 """Cohort c holds the keys that have had 2^c to 2^(c + 1) − 1 events."""
 
 NO_KEY = -1
-"""The key slot of an event that has no model of its own. A slot s that has just changed hands is given as −2 − s."""
+"""The key slot of an event that has no model of its own. A slot s that goes to a new key is given as −2 − s."""
+WEIGHTS = ("level", "gain", "column_weights", "term_weights")
+"""The fields that make up a correction."""
+
+
+@jitable
+def slot_of(given: Any) -> Any:
+    """The plain slot or slots, whether or not they go to a new key. NO_KEY stays as it is."""
+    return np.maximum(given, -2 - given)
 
 
 class KeyState(Struct):
@@ -31,7 +41,7 @@ class KeyState(Struct):
     separate, drifts = transient(LANE), transient(LANE)
     """1 for a separate lane, and for a drifting one; else 0."""
     trusts, persistences, global_alone = transient(LANE), transient(LANE), transient(LANE)
-    """The pairs that are tried, and the shares that give no correction."""
+    """The pairs that `streamreg.learners.per_key.lasting` tries, and the shares that give no correction."""
 
     # Of each key. One worker's events teach it, so that worker's values stand.
     events = stored(KEY, merge=merge.leader)
@@ -43,14 +53,16 @@ class KeyState(Struct):
     origin = stored(KEY, merge=merge.leader)
     """The global model's, at the key's last event."""
     last_event = stored(KEY, merge=merge.leader)
-    """Its number among the global model's."""
+    """The global model's count of events, at the key's last one."""
     renewal = stored(KEY, merge=merge.leader)
+    """The global model's count of renewals, when the key's frozen copy below was made."""
     frozen_level, frozen_gain = (stored(KEY, OUTPUT, PART, merge=merge.leader) for _ in range(2))
     frozen_columns = stored(KEY, OUTPUT, OWN_COLUMN, PART, merge=merge.leader)
     frozen_terms = stored(KEY, OUTPUT, OWN_TERM, PART, merge=merge.leader)
-    """The copy of `streamreg.learners.per_key.lasting`, and the number of the global one that it goes with."""
+    """See `streamreg.learners.per_key.lasting`."""
     recent = stored(KEY, LANE, merge=merge.leader)
     lasting = stored(KEY, LANE, merge=merge.leader)
+    """The scores of `streamreg.learners.per_key.shares`."""
     fallback_shares = stored(KEY, LANE, merge=merge.leader)
     last_sketch = stored(KEY, OUTPUT, LANE, merge=merge.leader, signed=True)
     level = stored(KEY, OUTPUT, LANE, merge=merge.leader, signed=True)
@@ -75,6 +87,7 @@ class KeyState(Struct):
     error_reach = stored(merge=merge.mean)
     """The largest recent error, in mean errors of its own key."""
     tolerance, lasting_tolerance = (stored(merge=merge.mean, first=1.0) for _ in range(2))
+    """t of `streamreg.learners.per_key.fallback`, for each θ. The second is 1 once a migrated checkpoint learns on."""
     first_disagreement = stored(merge=merge.mean)
     sketch, lasting_sketch = (stored(OUTPUT, LANE, merge=merge.mean, signed=True) for _ in range(2))
     """Of the live and the lasting global θ."""
@@ -83,6 +96,10 @@ class KeyState(Struct):
     """See `streamreg.learners.per_key.lasting`."""
     mean_margin = stored(OUTPUT, merge=merge.mean, signed=True)
     """Of the global model."""
+
+
+BY_KEY = [name for name, field in KeyState.stored_fields().items() if KEY in field.axes]
+OF_ALL_KEYS = [name for name in KeyState.stored_fields() if name not in BY_KEY]
 
 
 class PooledState(Struct):
@@ -100,19 +117,19 @@ class KeyWork(Struct):
     """For a late label, as they were when its event came."""
     margins, held_margins = transient(PADDED_OUTPUT), transient(PADDED_OUTPUT)
     held_lanes, held_gaps = transient(OUTPUT, LANE), transient(OUTPUT)
+    """What is held is read from a late label's memo."""
     lane_margins, gradients, curvatures = (transient(OUTPUT, LANE) for _ in range(3))
     shares = transient(LANE)
-    """Of the key's lanes, but for the fallback."""
-    reliance = transient()
-    """The fallback's part in the prediction."""
+    """Of the lanes in the key's main mixture."""
+    fallback_part = transient()
     gaps = transient(OUTPUT)
-    """The fallback's margin less that of the key's usual mixture."""
+    """The fallback's margin less the main mixture's."""
     numbers, whitened_steps, plain_steps = (transient(POSITION) for _ in range(3))
     buckets = transient(BUCKET, LANE)
 
 
 class Scope(NamedTuple):
-    """All that the compiled code has to do with for one event."""
+    """The structs that one event's compiled code works on."""
 
     keys: Any
     key: Any
@@ -121,7 +138,7 @@ class Scope(NamedTuple):
     work: Any
     model: Any
     model_work: Any
-    """Of the global model."""
+    """The global model's state and work."""
 
 
 @jitable

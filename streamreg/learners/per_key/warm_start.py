@@ -32,7 +32,7 @@ def start_keys_from(learner: PerKeyLearner, source: PerKeyLearner, renumbering: 
         given = np.asarray(getattr(old, name)) * (sign if field.signed else 1.0)
         if not field.axes:
             setattr(new, name, given)
-        elif POSITION not in field.axes and name != "renewal":  # Its own moments and frozen copy are made anew.
+        elif POSITION not in field.axes and name != "renewal":  # A key's moments and frozen copy are made anew.
             by_axis = [pairs.get(axis, (np.arange(n),) * 2) for axis, n in zip(field.axes, given.shape, strict=True)]
             getattr(new, name)[np.ix_(*(to for to, _ in by_axis))] = given[np.ix_(*(was for _, was in by_axis))]
 
@@ -44,10 +44,8 @@ def start_keys_from(learner: PerKeyLearner, source: PerKeyLearner, renumbering: 
         new.level[:, k] += sign * (means[dropped] @ old.column_weights[:, was, dropped])
         new.mean_margin[k] -= sign * (learner.global_model.struct.origin - source.global_model.struct.origin)
         weights, variances = sign * source.pooled.weights[:, was], source.pooled.variances[:, was]
-        new.term_weights[:, k, now_own], new.term_variances[:, k, now_own] = (
-            weights[slots[now_own]],
-            variances[slots[now_own]],
-        )
+        new.term_weights[:, k, now_own] = weights[slots[now_own]]
+        new.term_variances[:, k, now_own] = variances[slots[now_own]]
         learner.pooled.weights[still_pooled, k] = weights[slots[still_pooled]]
         learner.pooled.variances[still_pooled, k] = variances[slots[still_pooled]]
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamreg.features.read.columns import Identifiers, category_span, read_names
 from streamreg.learners.contract import KeySlots
-from streamreg.learners.per_key.state import NO_KEY
+from streamreg.learners.per_key.state import NO_KEY, slot_of
 from streamreg_base.arrays import strings, with_room
 from streamreg_base.compiled import compiled, i64, jitable
 from streamreg_base.hash_table import Table, fetch, find, index_at, likely_index, put, remove, room_of, table_of
@@ -27,6 +27,7 @@ _SAVED = {"hash": "u8", "used": "i8", "events": "i8", "loss": "f8", "baseline": 
 _ENTRY = np.dtype([*_SAVED.items(), ("older", "i4"), ("newer", "i4")], align=True)
 BYTES_PER_KEY = _ENTRY.itemsize + _NAME_BYTES + 32
 _COUNT, _OLDEST, _NEWEST, _CLOCK, _EVICTIONS = range(5)
+"""The header: how many keys there are, the ends of their linked list, the uses so far, and the evictions."""
 _AHEAD = 8
 LOSS_HORIZON = 100
 """A key's loss is a mean over about this many of its latest events."""
@@ -36,30 +37,30 @@ def tags_of(names: Identifiers | None, index: Integers) -> Tags:
     if names is None:
         return np.zeros((len(index), TAG_WORDS), np.uint64)
     tags = np.empty((len(index), TAG_WORDS), np.uint64)
-    _spell(*names.texts, names.keys, index, tags, tags.view(np.uint8))
+    _write_tags(*names.texts, names.keys, index, tags, tags.view(np.uint8))
     return tags
 
 
 def name_in(words: NDArray[np.uint64]) -> str:
-    """Those of a tag, after its hash."""
+    """The key's text, from the words of its tag that follow the hash."""
     text = words.tobytes().rstrip(b"\0")
     return text.decode(errors="replace") + "…" * (len(text) == _NAME_BYTES)
 
 
 class Directory:
-    """Only learning uses a key, so that predicting changes nothing."""
+    """The least recently used key makes way. Only learning counts as a use, so that predicting changes nothing."""
 
     def __init__(self) -> None:
         self._entries, self._names = np.zeros(0, _ENTRY), np.zeros((0, TAG_WORDS - 1), np.uint64)
-        self._facts = np.array([0, NO_KEY, NO_KEY, 0, 0], np.int64)
+        self._header = np.array([0, NO_KEY, NO_KEY, 0, 0], np.int64)
         self._table = table_of(self._entries["hash"], 0)
 
     def __len__(self) -> int:
-        return int(self._facts[_COUNT])
+        return int(self._header[_COUNT])
 
     @property
     def evictions(self) -> int:
-        return int(self._facts[_EVICTIONS])
+        return int(self._header[_EVICTIONS])
 
     @property
     def entries(self) -> NDArray[Any]:
@@ -80,7 +81,7 @@ class Directory:
         """Each event's slot. The key of one that is `learned` gets a slot, among at most `limit`."""
         self.reserve(int(np.count_nonzero(learned)), limit)
         key_slots = np.empty(len(tags), np.int32)
-        _assign(self._entries, self._names, self._table, self._facts, limit, tags, learned, key_slots)
+        _assign(self._entries, self._names, self._table, self._header, limit, tags, learned, key_slots)
         return key_slots
 
     def reserve(self, more: int, limit: int) -> None:
@@ -97,17 +98,17 @@ class Directory:
         The caller reserves room for a new key.
         """
         tags, yes, no = np.zeros((1, TAG_WORDS), np.uint64), np.ones(1, np.bool_), np.zeros(1, np.bool_)
-        texts = (np.asarray(part.data.toreadonly()) for part in names.texts)  # So that `_spell` has one signature.
-        spelled, hashes = (*texts, names.keys, np.zeros(1, np.int64), tags, tags.view(np.uint8)), names.keys[None]
-        spell = _typed(_spell, *spelled)
-        slot = _typed(_assign, self._entries, self._names, self._table, self._facts, 0, tags, yes, key_slots)
+        texts = (np.asarray(part.data.toreadonly()) for part in names.texts)  # Read-only, as a batch's are.
+        arguments, hashes = (*texts, names.keys, np.zeros(1, np.int64), tags, tags.view(np.uint8)), names.keys[None]
+        write_tags = _compiled_for(_write_tags, *arguments)
+        assign = _compiled_for(_assign, self._entries, self._names, self._table, self._header, 0, tags, yes, key_slots)
 
         def run(limit: int) -> None:
             if limit:
-                spell(*spelled)
-                slot(self._entries, self._names, self._table, self._facts, limit, tags, yes, key_slots)
+                write_tags(*arguments)
+                assign(self._entries, self._names, self._table, self._header, limit, tags, yes, key_slots)
             else:
-                slot(self._entries, self._names, self._table, self._facts, 0, hashes, no, key_slots)
+                assign(self._entries, self._names, self._table, self._header, 0, hashes, no, key_slots)
 
         return run
 
@@ -118,7 +119,7 @@ class Directory:
     def shrink(self, limit: int) -> Integers:
         """Evict all but the `limit` keys that were used last. Returns their former slots."""
         kept = np.sort(np.argsort(self.entries["used"])[len(self) - limit :])
-        self._facts[_EVICTIONS] += len(self) - limit
+        self._header[_EVICTIONS] += len(self) - limit
         self._replace_entries(self._entries[kept], self._names[kept])
         return kept
 
@@ -130,7 +131,7 @@ class Directory:
         entries = np.zeros(len(state["names"]), _ENTRY)
         for name in _SAVED:
             entries[name] = state["entries"][name]
-        self._facts[_EVICTIONS] = state["evictions"]
+        self._header[_EVICTIONS] = state["evictions"]
         self._replace_entries(entries, state["names"].copy())
 
     def __getstate__(self) -> dict[str, Any]:
@@ -138,27 +139,27 @@ class Directory:
         return self.state()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._facts = np.zeros(_EVICTIONS + 1, np.int64)
+        self._header = np.zeros(_EVICTIONS + 1, np.int64)
         self.restore(state)
 
     def _replace_entries(self, entries: NDArray[Any], names: NDArray[np.uint64]) -> None:
         self._entries, self._names = entries, names
         chain = np.concatenate([[NO_KEY], np.argsort(entries["used"]), [NO_KEY]])
         entries["older"][chain[1:-1]], entries["newer"][chain[1:-1]] = chain[:-2], chain[2:]
-        self._facts[:_EVICTIONS] = len(entries), chain[1], chain[-2], entries["used"].max(initial=0)
+        self._header[:_EVICTIONS] = len(entries), chain[1], chain[-2], entries["used"].max(initial=0)
         self._index(len(entries))
 
     def _index(self, room: int) -> None:
         self._table = table_of(self.entries["hash"], room)
 
 
-def _typed(dispatcher: Any, *arguments: Any) -> Any:
+def _compiled_for(dispatcher: Any, *arguments: Any) -> Any:
     """The compiled code for arguments like these. Looking up their types at each call would cost more than the work."""
     return dispatcher.compile(tuple(map(numba.typeof, arguments)))
 
 
 @compiled
-def _spell(
+def _write_tags(
     data: NDArray[np.uint8],
     offsets: NDArray[np.int32],
     keys: Keys,
@@ -177,13 +178,13 @@ def _spell(
 
 
 @jitable
-def _link(entries: NDArray[Any], facts: Integers, older: int, newer: int) -> None:
+def _link(entries: NDArray[Any], header: Integers, older: int, newer: int) -> None:
     if older == NO_KEY:
-        facts[_OLDEST] = newer
+        header[_OLDEST] = newer
     else:
         entries[older]["newer"] = newer
     if newer == NO_KEY:
-        facts[_NEWEST] = older
+        header[_NEWEST] = older
     else:
         entries[newer]["older"] = older
 
@@ -207,7 +208,7 @@ def _assign(
     entries: NDArray[Any],
     names: NDArray[np.uint64],
     table: Table,
-    facts: Integers,
+    header: Integers,
     limit: int,
     tags: Tags,
     learned: NDArray[np.bool_],
@@ -219,25 +220,25 @@ def _assign(
         key_slots[row] = slot = index_at(table, find(table, key))  # ABSENT is NO_KEY.
         if not (key and learned[row]):
             continue
-        if slot == NO_KEY and facts[_COUNT] < limit:
-            slot = facts[_COUNT]
-            facts[_COUNT] += 1
+        if slot == NO_KEY and header[_COUNT] < limit:
+            slot = header[_COUNT]
+            header[_COUNT] += 1
         else:
             if slot == NO_KEY:
-                slot = facts[_OLDEST]
+                slot = header[_OLDEST]
                 remove(table, entries[slot]["hash"], slot)
-                facts[_EVICTIONS] += 1
-            _link(entries, facts, entries[slot]["older"], entries[slot]["newer"])
+                header[_EVICTIONS] += 1
+            _link(entries, header, entries[slot]["older"], entries[slot]["newer"])
         if key_slots[row] == NO_KEY:
             put(table, find(table, key), key, slot)
             key_slots[row] = -2 - slot
             entries[slot]["hash"], entries[slot]["events"], entries[slot]["scored"] = key, 0, 0
             for word in range(TAG_WORDS - 1):
                 names[slot, word] = tags[row, word + 1]
-        _link(entries, facts, facts[_NEWEST], slot)
-        _link(entries, facts, slot, NO_KEY)
-        facts[_CLOCK] += 1
-        entries[slot]["used"] = facts[_CLOCK]
+        _link(entries, header, header[_NEWEST], slot)
+        _link(entries, header, slot, NO_KEY)
+        header[_CLOCK] += 1
+        entries[slot]["used"] = header[_CLOCK]
         entries[slot]["events"] += 1
 
 
@@ -246,7 +247,7 @@ def _note_losses(entries: NDArray[Any], key_slots: KeySlots, learned: NDArray[np
     for row, slot in enumerate(key_slots):
         prefetch(floats(pointer(entries) + i64(key_slots[min(row + 2 * _AHEAD, len(key_slots) - 1)])) + 3)
         if slot != NO_KEY and learned[row]:
-            entry = entries[max(slot, -2 - slot)]
+            entry = entries[slot_of(slot)]
             if slot < NO_KEY or math.isnan(entry["baseline"]):
                 entry["scored"], entry["loss"], entry["baseline"] = 0, 0.0, 0.0
             entry["scored"] = min(entry["scored"] + 1, LOSS_HORIZON)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.learners.per_key.sharing import KeyRows
-from streamreg.learners.per_key.state import NO_KEY
+from streamreg.learners.per_key.state import NO_KEY, slot_of
 from streamreg.models.keys.directory import Tags
 from streamreg.models.keys.models import KeyModels
 from streamreg_base.rows import Integers
@@ -68,14 +68,15 @@ class KeyExchange:
     def receive(self, sent: SentKeys, tables: Mapping[str, KeyTable], worker: int = 0) -> None:
         """A key that other workers have taught too gets the mean of their corrections, by their events."""
         given = self._keys.assign_tags(sent.tags.copy())
-        slots, is_new = np.maximum(given, -2 - given).astype(np.int64), given < NO_KEY
+        slots, is_new = slot_of(given).astype(np.int64), given < NO_KEY
         entries = self._keys.directory.entries
         is_shared = self._note_sender(slots, sent.tags[:, 0], worker) & ~is_new
+        # Finding the key's slot has counted one event.
         events = np.where(is_new, sent.entries["events"], entries["events"][slots] - 1 + sent.gained)
         entries["events"][slots] = events
         for name in ("loss", "baseline", "scored"):
             entries[name][slots] = sent.entries[name]
-        more = events - sent.entries["events"]
+        more = events - sent.entries["events"]  # Those that other workers taught the key.
         blended = np.flatnonzero(is_shared & (more > 0))
         earlier = {name: table.key_rows(slots[blended]) for name, table in self._learners.items()}
         for name, table in {**self._learners, **tables}.items():

@@ -78,7 +78,7 @@ class KeyModels:
         self._multiclass = any(own.settings.task == "multiclass" for own in learners.values())
         self._warned = False
         self.renumbered: list[Callable[[Integers], None]] = []
-        """Told the former slots of the keys that stay, when the others are evicted to make room."""
+        """Each is called with the former slots of the keys that stay, when the others are evicted to make room."""
 
     @property
     def limit(self) -> int:
@@ -87,7 +87,7 @@ class KeyModels:
         return max(min(self.settings.max_keys, self.settings.key_memory * 1_000_000 // each), 1)
 
     def cut(self, batch: KeyedBatch) -> Iterator[KeyedBatch]:
-        """Parts that need more room at their first event only, so that evictions do not depend on the batches."""
+        """Cut a batch before each event that widens the keys. That may evict some, which must not depend on batches."""
         first, starts = 0, batch.rows.starts
         if self.room.terms < min(self.settings.key_categories, batch.shape.terms):
             needs = np.maximum.accumulate(self._terms_needed(batch.rows))
