@@ -14,7 +14,8 @@ from streamreg.learners.online import HALF_FRESH
 from streamreg.learners.settings import ModelSettings
 from streamreg.learners.state.fields import Arrays
 from streamreg.learners.state.merge import WorkerState, merge_fields
-from streamreg.models.intervals.loop import MEMO_SIZE, answer_events, flag_anomalies, learning_loop, read_reaches
+from streamreg.models.intervals.forecast import MEMO_SIZE
+from streamreg.models.intervals.loop import answer_events, flag_anomalies, learning_loop, read_reaches
 from streamreg.models.intervals.state import (
     FIXED_SIZES,
     GROUP,
@@ -72,7 +73,8 @@ class Intervals:
     ) -> tuple[Floats, Floats]:
         """Each event's answer as it was made when the event came, and the lasting θ's for the events flagged so.
 
-        The `context` is the one that the learner wrote, but with this object's memos. Before `first` are no estimates.
+        The `context` is the one that the learner wrote, but with this object's memos. The events before `first` came
+        before the learner had a label, so their errors are not learned.
         """
         answers, lasting = np.empty((len(targets), 3)), np.empty((len(targets), 3))
         plain = functools.partial(np.ascontiguousarray, dtype=float)

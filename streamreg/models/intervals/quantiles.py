@@ -2,7 +2,11 @@
 
 This is conformal prediction with normalised scores (Lei et al., 2018) on a histogram that forgets. The level at which
 it is read is corrected by the misses of the intervals that were served, as in adaptive conformal inference (Gibbs and
-Candès, 2021). That keeps the long-run coverage right however the errors drift.
+Candès, 2021). That keeps the long-run coverage right however the errors drift. For a coverage of 1 − α:
+
+    tilt += gain · (α − [the label was missed])
+    logit(α′) = logit(α) + tilt
+    reach = the score on that side beyond which lies α′ / 2 of all scores
 """
 
 import math
@@ -25,9 +29,9 @@ from streamreg_base.vector import WIDTH, exp, floats, log, total
 GAIN = 0.005
 """The tilt's step, per standard deviation of a miss."""
 EARLY_HASTE, EARLY = 5.0, 250.0
-"""It is larger by this much at first, and half as much after so many errors, so that a short stream is covered too."""
+"""The gain starts 5 times higher, and half of that is left after 250 errors, so that a short stream is covered too."""
 LEAST_TILT, MOST_TILT = -3.0, 1.0
-"""The tilt is added to the log-odds of a miss. At the most, one side has about all the misses that are due to both."""
+"""At the upper limit, one side may have about all the misses that are due to both."""
 _FIRST_BIN = (1023 + LEAST_OCTAVE) * WIDTH
 
 
@@ -64,7 +68,7 @@ def _reach(state: IntervalState, group: int, at: int, miss_rate: float) -> float
     rate = odds / (1 + odds)
     beyond = (rate if at == LONE else rate / 2) * (state.mass[group] + 1) - 0.5
     reach = _quantile(state, group, min(at, ABOVE), max(beyond, 1e-9))
-    if beyond < 0.5:  # Too few errors to tell: take a wide Laplace distribution's word, unless they say more.
+    if beyond < 0.5:  # Too few errors to show this quantile, so a wide Laplace distribution sets a floor.
         reach = max(reach, -log(rate) * (1 + 3 / (state.mass[group] + 1)))
     return float(reach)
 

@@ -10,9 +10,9 @@ from streamreg_base.vector import WIDTH
 AGES = 5
 """Events are grouped by how many labels their key has had: 0, up to 2, up to 7, up to 31, or more."""
 LIVE, LASTING = 0, AGES
-"""The first group for the errors of each θ."""
+"""A *group* has the errors of one θ at one age of key, and its own weights and histogram. These are each θ's first."""
 BELOW, ABOVE, LONE = 0, 1, 2
-"""An interval's reaches. The lone one is upwards, where no label can lie below."""
+"""An interval's reaches. LONE is upwards for an interval that starts at 0, and so has all its misses above."""
 SERVED, WATCHED = 0, 3
 """Where the reaches start for the interval that is served, and for the one that anomalies are judged by."""
 WATCHED_MISS_RATE = 0.1
@@ -36,7 +36,7 @@ PRIOR_INFORMATION = (6.0, 20.0, 20.0, 2.0, 10.0, 30.0, 30.0, 40.0)
 
 
 def _prior_weights(state: "IntervalState") -> Floats:
-    """Recent errors say something, a young key leans on the other keys, and a count's noise grows as its root."""
+    """Recent errors foretell the next, a young key leans on the other keys, and a count's noise grows as its root."""
     weights, (recent, pooled, magnitude) = np.zeros((2, AGES, WIDTH)), (1, 3, 4)
     weights[0, :, recent], weights[:, 1:-1, pooled] = 0.3, (0.5, 0.3, 0.1)
     weights[:, :, magnitude] = 0.5 * state.is_count
@@ -65,6 +65,7 @@ class IntervalState(Struct):
     positive_means = stored(MAGNITUDE, merge=merge.mean)
     """By the prediction's power of 2: how often the label is 0, and what it is otherwise."""
     wariness, shifted_at = stored(merge=merge.largest), stored(merge=merge.largest)
+    """How far the last shift raised the bar for the next, and the count of labels then."""
 
     seen, averaged = stored(ROW, merge=merge.mean), stored(ROW, merge=merge.mean)
     """The row's labels, and those since its means last started again."""
