@@ -15,10 +15,12 @@ MAX_FACTORS = 256
 """The most terms of one event that are crossed, which bounds its cost."""
 MOST_CROSSES = MAX_FACTORS**2 // 2
 IS, WANTS, OWNER = range(3)
-"""A family's rule. Two terms are crossed if one's IS shares a bit with the other's WANTS, unless both have the
-same OWNER other than 0, as the bins of one column do.
+"""A family's rule: a mask of the sides of crosses that it is on, a mask of those that it is crossed with, and a number
+for its numeric column, or 0. Two terms are crossed if one's IS shares a bit with the other's WANTS, unless both have
+the same OWNER other than 0, as the bins of one column do.
 """
 COLUMN, FIRST_BOUND, BOUNDS, FIRST_FAMILY = range(4)
+"""A row of `Derivations.table`."""
 
 
 class Derivations(NamedTuple):
@@ -74,6 +76,7 @@ def expand_rows(
             value = 1.0 if count else _bounded(value - bounds[bound])
             out = _put(expanded, out, derived_keys[family], value, shift + family, 0, 0)
             only_factors = out if count else only_factors
+        # The last row's pairs serve again if this one has the same families in the same order.
         end, is_planned = out, out - begin == planned
         for term in range(u64(end - begin if is_planned else 0)):
             is_planned &= families[term] == new_spans[u64(begin) + term, FAMILY]
@@ -92,7 +95,7 @@ def expand_rows(
 
 @jitable
 def _plan(spans: NDArray[np.int32], rules: NDArray[np.uint64], scratch: NDArray[np.int32]) -> int:
-    """List the pairs of a row's terms that are crossed, and count them. The next row mostly has the same families."""
+    """List the pairs of a row's terms that are crossed, and count them."""
     families, factors, lefts, rights = scratch[0], scratch[1], scratch[2], scratch[3]
     chosen = pairs = 0
     for term in range(len(spans)):

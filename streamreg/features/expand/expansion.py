@@ -1,9 +1,8 @@
 """Bins and crosses: those that the options name, and those that `--expand` chooses as events come."""
 
-import functools
 import logging
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,19 +15,17 @@ from streamreg.features.expand.crossing import (
     MAX_FACTORS,
     MOST_CROSSES,
     WANTS,
-    Derivations,
     expand_rows,
     scratch_space,
 )
 from streamreg.features.expand.late import LateLabels, match_labels
 from streamreg.features.expand.products import Factor
 from streamreg.features.expand.sample import FIRST_REVIEW, RUN, EventSample
+from streamreg.features.expand.tables import Tables, family_rules, make_tables
 from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Accepted
-from streamreg.features.read.terms import CROSS, FAMILY, TIMES, TermFamilies, Terms, families_of, join_families
+from streamreg.features.read.terms import CROSS, FAMILY, TIMES, Terms, join_families
 from streamreg.features.roles import PLAIN, TEXT, Roles, matches
-from streamreg.features.settings import MAX_CROSSES
-from streamreg_base.hashing import finish
 from streamreg_base.rows import Floats, Integers
 
 log = logging.getLogger(__name__)
@@ -37,21 +34,6 @@ MAX_BINNED = 128
 """The most numeric columns that `--expand` looks at."""
 _PIECE = 1 << 20
 """About this many terms at most are made at a time."""
-_RAW_NUMBERS = 1
-"""All numbers share this OWNER, so that no two are crossed here: their product is a column, not a term."""
-
-Rule = tuple[int, int, int]
-
-
-class Tables(NamedTuple):
-    derivations: Derivations
-    families: TermFamilies
-    rules: NDArray[np.uint64]
-    places: dict[str, int]
-    """Each name's family."""
-    columns: int
-    """The number of columns when these were made."""
-    factors: list[Factor]
 
 
 class Expansion:
@@ -106,6 +88,7 @@ class Expansion:
     def observe(
         self, terms: Terms, numbers: Floats, accepted: Accepted, ids: Identifiers | None, offsets: Floats | None
     ) -> None:
+        """Add events that are about to be learned to the sample. They must not go past the next review."""
         due, admitted = self.until_review, np.flatnonzero(accepted.admits)
         if due is None:
             return
@@ -127,7 +110,7 @@ class Expansion:
             match_labels(self._late, keys, accepted.targets, places, self.sample.targets)
 
     def review(self) -> None:
-        """Choose, if that is due. It waits for the next event, since a learner makes room only for an encoded batch."""
+        """Choose bins and crosses, if that is due. Call before the next event, whose batch gives the learners room."""
         if not (self.is_due and self.may_choose):
             return
         sample, bins = self.sample, self.choice.bins
@@ -235,14 +218,14 @@ class Expansion:
 
     def tables(self) -> Tables:
         if self._tables is None or self._tables.columns != len(self._dense.places):
-            self._tables = self._make_tables()
+            self._tables = make_tables(self._settings, self.choice, self._dense.places, self._dense.inputs)
         return self._tables
 
     def rules_of(self, prefixes: tuple[str, ...]) -> NDArray[np.uint64]:
-        return _base_rules(prefixes, self._settings.crosses, tuple(self.choice.crosses))
+        return family_rules(prefixes, self._settings.crosses, tuple(self.choice.crosses))
 
     def _watched(self, inputs: Sequence[str] = ()) -> list[str]:
-        """Of these inputs, or of the model's."""
+        """The numeric columns that are sampled, among these inputs or else the model's."""
         automatic, inputs = MAX_BINNED * self._settings.expand, inputs or self._dense.inputs
         return [n for at, n in enumerate(inputs) if at < automatic or matches(self._settings.bins, n)]
 
@@ -254,7 +237,7 @@ class Expansion:
 
         sample, targets = self.sample, self.sample.targets[: len(self.sample)]
         if self._roles.classifies and len(np.unique(targets[~np.isnan(targets)])) == 1:
-            targets = np.nan_to_num(targets, nan=-1)  # As with clicks, the other class is told by no label coming.
+            targets = np.nan_to_num(targets, nan=-1)  # As with clicks, an event without a label has the other class.
         rows = np.flatnonzero(~np.isnan(targets))
         if len(rows) < FIRST_REVIEW:
             return
@@ -268,66 +251,3 @@ class Expansion:
             strata.append(np.searchsorted(np.quantile(columns[0], np.linspace(0, 1, 33)[1:-1]), columns[0]))
         Selection(numbers, terms, self.choice, products).choose(targets, strata, self._roles.classifies)
         self._dense.add_products(products)
-
-    def _make_tables(self) -> Tables:
-        settings, places = self._settings, self._dense.places
-        chosen = _chosen_rules(self.choice.crosses)
-        table, bounds, names, rules, known = [], list[float](), list[str](), list[Rule](), dict[str, int]()
-        for bins in self.choice.bins:
-            declared = _declared_rule(bins.column, settings.crosses) if matches(settings.bins, bins.column) else (0, 0)
-            own, owner = chosen.get(bins, (0, 0)), _RAW_NUMBERS + 1 + places[bins.column]
-            table.append((places[bins.column], len(bounds), len(bins.edges), len(names)))
-            bounds += bins.edges
-            for name in bins.names:
-                first = known.setdefault(name, len(names))  # A bin that two levels share must not count twice.
-                names.append(name if first == len(names) else "")
-                rules.append((*declared, owner))
-                rules[first] = rules[first][0] | own[0], rules[first][1] | own[1], owner
-        factors = {
-            Factor(column): rule
-            for column in (self._dense.inputs if settings.cross else ())
-            if any(rule := _declared_rule(column, settings.crosses)) and not matches(settings.bins, column)
-        }
-        for field, own in chosen.items():
-            if isinstance(field, Factor):
-                declared = factors.get(field, (0, 0))
-                factors[field] = declared[0] | own[0], declared[1] | own[1]
-        for factor, rule in factors.items():
-            table.append((places[factor.column], len(bounds), 0, len(names)))
-            bounds.append(factor.centre)
-            known[factor.name] = len(names)
-            names.append(factor.name)
-            rules.append((*rule, _RAW_NUMBERS))
-        families = families_of(names)
-        keys = np.where([bool(name) for name in names], finish(families.seeds), np.uint64(0))  # type: ignore[arg-type]
-        derivations = Derivations(np.array(table, np.int64).reshape(-1, 4), np.array(bounds, float), keys)
-        return Tables(
-            derivations, families, np.array(rules, np.uint64).reshape(-1, 3), known, len(places), list(factors)
-        )
-
-
-def _declared_rule(column: str, crosses: tuple[tuple[str, ...], ...]) -> tuple[int, int]:
-    """A column's IS and WANTS. Each `--cross` has a bit, set in WANTS of its first side and IS of its second."""
-    if not matches(sum(crosses, ()), column):
-        return 0, 0
-    first, second = (sum(matches((sides[at],), column) << bit for bit, sides in enumerate(crosses)) for at in (0, 1))
-    return second, first
-
-
-def _chosen_rules(crosses: Sequence[tuple[Field, Field]]) -> dict[Field, tuple[int, int]]:
-    """The same for the fields that `--expand` has crossed. Each has a bit, after those of `--cross`."""
-    bits = {field: 1 << MAX_CROSSES + at for at, field in enumerate(Choice([], list(crosses)).fields)}
-    return {
-        field: (bit, sum(bits[second] for first, second in crosses if first == field)) for field, bit in bits.items()
-    }
-
-
-@functools.lru_cache(maxsize=8)
-def _base_rules(
-    prefixes: tuple[str, ...], declared: tuple[tuple[str, ...], ...], chosen: tuple[tuple[Field, Field], ...]
-) -> NDArray[np.uint64]:
-    by_field, rules = _chosen_rules(chosen), []
-    for prefix in prefixes:
-        first, second = _declared_rule(column_of(prefix), declared), by_field.get(prefix, (0, 0))
-        rules.append((first[0] | second[0], first[1] | second[1], 0))
-    return np.array(rules, np.uint64).reshape(-1, 3)

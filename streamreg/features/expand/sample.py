@@ -8,6 +8,7 @@ import numpy as np
 
 from streamreg.features.read.terms import FAMILY, Terms
 from streamreg_base.hashing import Keys
+from streamreg_base.ragged import gather_rows
 from streamreg_base.rows import Floats, Integers
 
 SIZE = 4096
@@ -62,10 +63,9 @@ class EventSample:
     def put_terms(self, rows: Integers, terms: Terms, index: Integers, is_wanted: Callable[[str], bool]) -> None:
         """Store the terms of the events `index` in these rows. Of several in one family, only the last is kept."""
         self.keys[rows], self.values[rows] = 0, 0.0
-        counts = terms.starts[index + 1] - terms.starts[index]
-        found = np.repeat(terms.starts[index + 1] - np.cumsum(counts), counts) + np.arange(counts.sum())
-        owners = np.repeat(rows, counts)
-        families, firsts, which = np.unique(terms.spans[found, FAMILY], True, True)
+        starts, found = gather_rows(terms.starts, index)
+        owners = np.repeat(rows, np.diff(starts))
+        families, firsts, which = np.unique(terms.spans[found, FAMILY], return_index=True, return_inverse=True)
         prefixes: Sequence[str] = [terms.families.prefixes[family] for family in families.tolist()]
         self._add_families([prefixes[at] for at in np.argsort(firsts).tolist() if is_wanted(prefixes[at])])
         columns = self._places_of(prefixes)[which]

@@ -13,13 +13,14 @@ from streamreg.features.expand.significance import CodedFeatures, ScoreTest, res
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats, Integers
 
-MAX_BINS, MAX_CROSSES, MAX_FIELDS, MAX_PRODUCTS = 64, 64, 32, 96
+MAX_BINS, MAX_CHOSEN_CROSSES, MAX_FIELDS, MAX_PRODUCTS = 64, 64, 32, 96
 """With these, an event gains at most 128 terms and 96 columns."""
 CROSSED_COLUMNS = 16
 """The most numeric columns, and the most of categories, whose crosses are tried at one review."""
 MAX_OUTPUTS = 32
 
 Candidate = tuple[Field, ...]
+"""A column's bins, or two fields to cross."""
 
 
 class Selection:
@@ -54,12 +55,11 @@ class Selection:
         # The threshold is about the highest z-score that noise would give among this many candidates.
         unlisted = max(math.comb(len(self._bounded) + 1, 2) - 2 * MAX_PRODUCTS, 0)
         threshold = math.sqrt(2 * math.log(len(candidates) + unlisted + 2))
-        scored = sorted(
-            ((test.score(self._coded_candidate(own)), -at) for at, own in enumerate(candidates)), reverse=True
-        )
-        for own in (candidates[-at] for score, at in scored if score.z_score > threshold):
-            if not self._fits(own):
+        scored = [(test.score(self._coded_candidate(own)), own) for own in candidates]
+        for score, own in sorted(scored, key=lambda pair: pair[0], reverse=True):
+            if not (score.z_score > threshold and self._fits(own)):
                 continue
+            # The candidates taken before this one may have explained its part of the residuals.
             coded = self._coded_candidate(own)
             if test.score(coded).z_score > threshold and test.recurs(coded):
                 self._take(own)
@@ -91,24 +91,24 @@ class Selection:
         choice = self._choice
         if factors := _factors_of(candidate):
             columns = {factor.column for factor in factors}
-            return len(self._products) < MAX_PRODUCTS and all(
-                {a.column, b.column} != columns for _, a, b in self._products
-            )
+            is_new = all({a.column, b.column} != columns for _, a, b in self._products)
+            return is_new and len(self._products) < MAX_PRODUCTS
         new_bins = sum(isinstance(field, Bins) and field not in choice.bins for field in candidate)
         if new_bins and len(choice.bins) + new_bins > MAX_BINS:
             return False
         if len(candidate) == 1:
             return new_bins > 0
         known = candidate in choice.crosses or candidate[::-1] in choice.crosses
-        return not known and len(choice.crosses) < MAX_CROSSES and len({*choice.fields, *candidate}) <= MAX_FIELDS
+        return (
+            not known and len(choice.crosses) < MAX_CHOSEN_CROSSES and len({*choice.fields, *candidate}) <= MAX_FIELDS
+        )
 
     def _take(self, candidate: Candidate) -> None:
         if factors := _factors_of(candidate):
             self._products.append(Product.of(*factors))
             return
-        self._choice.bins += [
-            field for field in candidate if isinstance(field, Bins) and field not in self._choice.bins
-        ]
+        known = self._choice.bins
+        known += [field for field in candidate if isinstance(field, Bins) and field not in known]
         if len(candidate) == 2:
             self._choice.crosses.append((candidate[0], candidate[1]))
 

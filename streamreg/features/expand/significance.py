@@ -12,7 +12,8 @@ from streamreg_base.rows import Floats, Integers
 
 _RIDGE, _STEPS = 2.0, 40
 _STRETCHES, _RECURRING_Z, _AGREEMENT = 16, 4.0, 0.6
-"""A single weight cannot reach that z-score, so this share of the most that it could reach will also do."""
+"""`recurs` cuts the sample into so many stretches, and asks for this z-score. A single weight cannot reach that, so it
+also passes with this share of the statistic that it would have if all stretches agreed."""
 _PRICE = 2.0
 """The penalty for each weight, as in Akaike's criterion."""
 
