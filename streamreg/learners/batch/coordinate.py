@@ -20,7 +20,7 @@ def coordinate_step(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats
 
 @compiled
 def _sweep(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats, tolerance: float, sweeps: int) -> None:
-    """Until no coordinate's move gains more than the tolerance."""
+    """θⱼ = soft_threshold(θⱼ − gⱼ / Hⱼⱼ, l1ⱼ / Hⱼⱼ) for each j in turn, until no move gains more than the tolerance."""
     for _ in range(sweeps):
         gain = 0.0
         for j in range(len(theta)):

@@ -1,4 +1,9 @@
-"""Batch and mini-batch gradient descent. Each step ends with the penalty's proximal step (Parikh and Boyd, 2014)."""
+"""Batch and mini-batch gradient descent. Each step ends with the penalty's proximal step (Parikh and Boyd, 2014):
+
+    θ = shrink(θ − rate · g / s)        g: the loss's gradient; s: the feature's mean square, or 1 with --learning-rate
+
+Without --learning-rate, the rate is halved after a step that fails, and estimated anew after one that gains.
+"""
 
 import collections
 import math
@@ -86,8 +91,8 @@ class _Descent:
 
     def _secant_rate(self, step: Floats, after: Evaluation, before: Evaluation) -> float:
         """Barzilai and Borwein's (1988): one over the curvature along the last step."""
-        bend = float((step * (after.gradient - before.gradient)).sum())
-        return float((step * step / self._lengths).sum()) / bend if bend > 0 else 0.0
+        curvature = float((step * (after.gradient - before.gradient)).sum())
+        return float((step * step / self._lengths).sum()) / curvature if curvature > 0 else 0.0
 
     def _epoch(self, anchor: Floats, at_anchor: Evaluation, rate: float) -> Floats:
         """SVRG (Johnson and Zhang, 2013): a mini-batch's gradient is corrected by its error at the epoch's start."""

@@ -57,14 +57,14 @@ class Geometry:
         felt = step - step.mean(axis=1, keepdims=True) if self._outputs > 1 else step
         return math.sqrt(max(float(np.vdot(felt, self.gram @ felt)), 0.0))
 
-    def pins(self, outputs: int | None = None) -> Floats:
+    def null_penalty(self, outputs: int | None = None) -> Floats:
         """Added to a Hessian, it keeps steps to the answer of least norm, and so makes the Hessian invertible."""
         each, outputs = self._pinned @ self._pinned.T, outputs or self._outputs
         if outputs == 1:
             return np.asarray(each)
         return np.kron(np.eye(outputs), each) + np.kron(np.full((outputs, outputs), 1 / outputs), np.eye(len(each)))
 
-    def settle(self, theta: Floats) -> Floats:
+    def least_norm(self, theta: Floats) -> Floats:
         """The weights of least norm that predict as θ does."""
         return np.asarray(theta - self._null @ np.linalg.solve(self._pinned.T @ self._null, self._pinned.T @ theta))
 

@@ -50,12 +50,12 @@ def head_start(objective: Objective, geometry: Geometry, iterations: int, tolera
 
 
 def _inverse(objective: Objective, geometry: Geometry, hessian: Floats) -> _Product:
-    inverse = invert(hessian + objective.stiffness() + objective.curvature() * geometry.pins())
+    inverse = invert(hessian + objective.penalty_hessian() + objective.curvature() * geometry.null_penalty())
     return lambda slope: (inverse @ slope.T.ravel()).reshape(objective.design.outputs, -1).T
 
 
 def _inverse_by_output(objective: Objective, geometry: Geometry, hessians: Floats) -> _Product:
-    shared = np.diag(2 * objective.l2[:, 0]) + objective.curvature() * geometry.pins(outputs=1)
+    shared = np.diag(2 * objective.l2[:, 0]) + objective.curvature() * geometry.null_penalty(outputs=1)
     inverses = np.array([invert(hessian + shared) for hessian in hessians])
 
     def times(slope: Floats) -> Floats:
@@ -82,7 +82,7 @@ def _lbfgs(
         length = geometry.movement(step)
         # Once it is taken, the distance left is about the length of the next.
         if length * min(1.0, 3 * length / last if last else 1.0) <= tolerance:
-            return Iterate(geometry.settle(theta + step), now.value, taken + 1, True)
+            return Iterate(geometry.least_norm(theta + step), now.value, taken + 1, True)
         if not length <= allowed:
             break
         for _ in range(_HALVINGS):
@@ -95,7 +95,7 @@ def _lbfgs(
             history.append((step, change))
         theta, now, last = theta + step, trial, length
         allowed, taken = _SLOWEST * (allowed if taken else _SLACK * length), taken + 1
-    return Iterate(geometry.settle(theta), now.value, taken, False)
+    return Iterate(geometry.least_norm(theta), now.value, taken, False)
 
 
 def _two_loops(gradient: Floats, history: Sequence[tuple[Floats, Floats]], by_inverse: _Product) -> Floats:

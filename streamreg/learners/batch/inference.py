@@ -35,8 +35,8 @@ def standard_errors(objective: Objective, geometry: Geometry, result: Iterate, p
     design, hessian, loss = objective.design, result.hessian, objective.design.settings.loss_name
     if hessian is None or loss in ("gamma", "tweedie"):  # Only for these does the Hessian differ from Fisher's.
         hessian = objective.evaluate(result.theta, hessian=True, expected=True).hessian
-    covariance = invert(hessian + objective.curvature() * geometry.pins())
-    if geometry.rank < design.size or design.outputs > 1:  # What is pinned does not vary.
+    covariance = invert(hessian + objective.curvature() * geometry.null_penalty())
+    if geometry.rank < design.size or design.outputs > 1:  # Take out the variance that the null penalty put in.
         covariance = covariance @ hessian @ covariance
     covariance = covariance.reshape(design.outputs, design.size, design.outputs, -1)
     freedom = design.moments.events - geometry.rank

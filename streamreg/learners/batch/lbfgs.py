@@ -20,8 +20,8 @@ def lbfgs(objective: Objective, start: Floats, iterations: int) -> Iterate:
     """
     design, curvature = objective.design, objective.curvature()
     # In these units the Hessian's diagonal is near 1, for a rare category as for a column.
-    worth = curvature * design.unit**2
-    units = np.sqrt(worth * inverse(curvature * design.mean_squares() + 2 * objective.l2))
+    loss_unit = curvature * design.unit**2
+    units = np.sqrt(loss_unit * inverse(curvature * design.mean_squares() + 2 * objective.l2))
     units, l1 = (np.broadcast_to(own, start.shape).ravel() for own in (units, objective.l1))
     split = np.flatnonzero(l1)
 
@@ -35,7 +35,7 @@ def lbfgs(objective: Objective, start: Floats, iterations: int) -> Iterate:
         value, gradient, _ = objective.evaluate(theta)
         slopes = np.append(units * (l1 + gradient.ravel()), (units * (l1 - gradient.ravel()))[split])
         overlap = 2 * (l1 * units)[split] @ np.minimum(x[split], x[start.size :])
-        return float(value + overlap) / worth, slopes / worth
+        return float(value + overlap) / loss_unit, slopes / loss_unit
 
     least = np.append(np.where(l1 > 0, 0.0, -np.inf), np.zeros(len(split)))
     options = {"maxiter": iterations, "maxfun": 50 * iterations, "gtol": _AIM, "ftol": _ROUNDING, "maxls": 50}
@@ -44,4 +44,4 @@ def lbfgs(objective: Objective, start: Floats, iterations: int) -> Iterate:
     slope = np.abs(np.minimum(found.jac, found.x - least)).max()
     # At a kink the gradient does not vanish; the search ends where no step gains any more.
     converged = slope < _ENOUGH or (not objective.loss.smooth and found.nit < iterations)
-    return Iterate(theta_of(found.x), found.fun * worth, found.nit, bool(converged))
+    return Iterate(theta_of(found.x), found.fun * loss_unit, found.nit, bool(converged))

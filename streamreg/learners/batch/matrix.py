@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg_base.compiled import compiled
+from streamreg_base.ragged import gather_rows
 from streamreg_base.rows import Floats, Integers, Rows
 
 _MOST_PAIRED, _PAIRED_ROWS = 64, 512
 
 
 class Part(NamedTuple):
-    """Some events. X is `rows`, whose numbers, once standardised, begin with the intercept's 1; its slots follow."""
+    """Some events, whose `rows` are X. Once standardised, column 0 is the intercept's, and slots follow the columns."""
 
     rows: Rows
     labels: Floats
@@ -29,9 +30,8 @@ class Part(NamedTuple):
         if isinstance(chosen, slice):
             rows = self.rows.between(chosen.start, chosen.stop)
         else:
-            own = np.append(0, np.cumsum(counts := np.diff(starts)[chosen]))
-            entries = np.repeat(starts[chosen] - own[:-1], counts) + np.arange(own[-1])
-            rows = Rows(numbers[chosen], own, slots[entries], values[entries])
+            new_starts, entries = gather_rows(starts, chosen)
+            rows = Rows(numbers[chosen], new_starts, slots[entries], values[entries])
         offsets = None if self.offsets is None else self.offsets[chosen]
         return Part(rows, self.labels[chosen], self.weights[chosen], offsets)
 

@@ -1,5 +1,8 @@
 """Newton's method: minimise the objective's quadratic model, and halve the step until the objective falls.
-After a halving the next models are damped (Levenberg, 1944), so that they move the margins less far.
+
+    θ −= (H + λ XᵀX / n)⁻¹ g
+
+The damping λ (Levenberg, 1944) is 0 until a step is halved. It then shortens the next steps, and soon falls back to 0.
 
 For the squared loss the model is exact. The first step then solves the normal equation, and the next, from the true
 residuals, takes out its rounding errors. Under an L1 penalty the model is minimised by coordinate descent,
@@ -16,8 +19,8 @@ from streamreg_base.rows import Floats
 TOLERANCE = 1e-7
 """The last step moves the margins by less than this. It is still taken, and leaves an error near its square."""
 _FLAT, _PATIENCE = 1e-9, 35
-"""A step along which the loss has lost all but this share of its curvature leads to no minimum. After so many
-iterations, more than any minimum takes, less will do as a sign."""
+"""The loss has no minimum if its curvature along a step has fallen to this share of the typical one. After so many
+iterations, more than any minimum takes, the root of that share is enough."""
 _LEAST_SHARE, _RELAXATION = 1e-18, 5
 
 
@@ -33,27 +36,27 @@ def newton(
     now = objective.evaluate(theta, hessian=not (quadratic and design.has_unit_weights))
     hessian = now.hessian if now.hessian.size else geometry.gram
     l1 = np.tile(objective.l1[:, 0], design.outputs)
-    stiffness = objective.stiffness() + (0.0 if l1.any() else curvature * geometry.pins())
+    penalty_hessian = objective.penalty_hessian() + (0.0 if l1.any() else curvature * geometry.null_penalty())
     damping = 0.0
     for iteration in range(1, iterations + 1):
-        model, gradient = hessian + stiffness, now.gradient.T.ravel()
+        model, gradient = hessian + penalty_hessian, now.gradient.T.ravel()
         if damping:
             model += np.kron(np.eye(design.outputs), damping * geometry.gram)
         if l1.any():
             gain = curvature * (1e-6 * tolerance * design.unit) ** 2
-            flat = coordinate_step(model, gradient, theta.T.ravel(), l1, gain)
+            flat_step = coordinate_step(model, gradient, theta.T.ravel(), l1, gain)
         else:
-            flat = -_solve(model, gradient)
-        step = np.ascontiguousarray(flat.reshape(design.outputs, -1).T)
+            flat_step = -_solve(model, gradient)
+        step = np.ascontiguousarray(flat_step.reshape(design.outputs, -1).T)
         moved = geometry.movement(step) ** 2
         if moved <= (tolerance * design.unit) ** 2:
             if not damping:
                 return Iterate(theta + step, now.value, iteration, True, hessian)
             damping = 0.0
             continue
-        bend = float(flat @ hessian @ flat) / moved
+        step_curvature = float(flat_step @ hessian @ flat_step) / moved
         least = curvature * (_FLAT if iteration < _PATIENCE else _FLAT**0.5)
-        if objective.may_lack_minimum and not bend > least:
+        if objective.may_lack_minimum and not step_curvature > least:
             raise SeparableError
         # The next Hessian is added up in the same pass, unless the step may well be too long.
         share, trial = 1.0, objective.evaluate(theta + step, hessian=not (quadratic or damping))
@@ -64,7 +67,10 @@ def newton(
         theta, now = theta + share * step, trial
         if not quadratic:
             hessian = trial.hessian if trial.hessian.size else objective.evaluate(theta, hessian=True).hessian
-            damping = (bend + damping) / share - bend if share < 1 else damping / _RELAXATION * (damping > bend / 100)
+            if share < 1:  # With this damping, the step would have had the length that was taken.
+                damping = (step_curvature + damping) / share - step_curvature
+            else:
+                damping = damping / _RELAXATION if damping > step_curvature / 100 else 0.0
     return Iterate(theta, now.value, iterations, False)
 
 

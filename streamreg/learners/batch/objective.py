@@ -84,7 +84,7 @@ class Objective:
     def penalty(self, theta: Floats) -> float:
         return float((self.l1 * np.abs(theta) + self.l2 * theta * theta).sum()) if self._penalised else 0.0
 
-    def stiffness(self) -> Floats:
+    def penalty_hessian(self) -> Floats:
         """The Hessian of the L2 penalty."""
         return np.diag(2 * np.tile(self.l2[:, 0], self.design.outputs))
 

@@ -28,7 +28,7 @@ MAX_DENSE = 2000
 """The most weights for which a Hessian is formed."""
 SEPARABLE_RIDGE, RARE_TERM_RIDGE = 0.01, 0.5
 """Divided by the number of events, the ridge that is added if the loss has no minimum (Albert and Anderson, 1984).
-The smaller one would overfit rare categories, so where they are the cause it is scikit-learn's default, C = 1."""
+The first would overfit rare categories, so where they are the cause the second applies: scikit-learn's C = 1."""
 _MAX_SOFTMAX_WORK = 2e10
 """The multiplications in one Hessian beyond which L-BFGS is quicker."""
 _SMALL_WORK = 2e7
@@ -118,7 +118,8 @@ def solve(design: Design, fit: FitSettings) -> Solution:
         if one_sided:
             raise SeparableError
         result = run(objective)
-        fits_all = result.value * design.moments.events < math.log(2)  # One event on the wrong side would cost more.
+        # Only Newton's method notices separable classes. A summed loss below ln 2 leaves no event on the wrong side.
+        fits_all = result.value * design.moments.events < math.log(2)
         if unbounded and settings.task != "regression" and result.hessian is None and fits_all:
             raise SeparableError
     except SeparableError:
@@ -126,7 +127,7 @@ def solve(design: Design, fit: FitSettings) -> Solution:
         objective = Objective(design, (0.0, ridge))
         result = run(objective)
 
-    theta = geometry.settle(result.theta) if geometry and not settings.penalties[0] else result.theta
+    theta = geometry.least_norm(result.theta) if geometry and not settings.penalties[0] else result.theta
     if design.outputs > 1:
         shared = slice(1) if settings.penalties[0] else slice(None)
         theta[shared] -= theta[shared].mean(axis=1, keepdims=True)

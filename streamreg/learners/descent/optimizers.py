@@ -51,7 +51,7 @@ def sgd(gradient: Real, first: Real, second: Real, step: Step) -> Change:
 
 @jitable
 def momentum(gradient: Real, velocity: Real, second: Real, step: Step) -> Change:
-    """v = ρ v + η g;  θ −= v"""
+    """v = ρ v + η g;  θ −= v. Nesterov's momentum takes g at θ − ρ v."""
     velocity = _decayed(velocity, step.momentum) + step.size * gradient
     return velocity, velocity, second
 
@@ -92,7 +92,7 @@ def ftrl(gradient: Real, first: Real, squares: Real, step: Step) -> Change:
 
 @jitable
 def averaged(gradient: Real, lead: Real, count: Real, step: Step) -> Change:
-    """The weight is the mean of the iterates of plain SGD, and the iterate is the weight less `lead`."""
+    """x −= η g;  θ += (x − θ) / n, so that θ is the mean of plain SGD's iterates x. `lead` is θ − x."""
     lead, count = lead + step.size * gradient, count + 1
     return lead / count, lead - lead / count, count
 

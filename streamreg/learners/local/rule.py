@@ -1,7 +1,10 @@
 """Locally weighted regression (Cleveland and Devlin, 1988): for each prediction, a least-squares plane through the
 recent events near it.
 
-An event at standardised distance d has the weight exp(−d² / 2k²), where k is the bandwidth.
+An event at standardised distance d has the weight exp(−d² / 2k²), where k is the bandwidth. With the weighted means and
+covariances of those events' labels y and standardised columns z:
+
+    prediction = ȳ + cov(y, z) (cov(z, z) + ridge)⁻¹ (z − z̄)
 """
 
 import math
@@ -45,6 +48,7 @@ class LocalWork(Work):
     design = transient(FITTED, NEIGHBOUR)
     """The neighbours' labels, then each column's standardised values."""
     moments = transient(FITTED, FITTED)
+    """The lower triangle of their weighted covariance."""
     means, distances = transient(FITTED), transient(FITTED)
 
 
@@ -115,10 +119,10 @@ def _margins(state: LocalState, event: Event, work: LocalWork) -> None:
         for k in range(j + 1):
             moments[j][k] = _inner(work.weighted, design[k], ring)
 
-    # Too few neighbours carry weight to fix a plane: flatten it. With two per coefficient this is plain least squares.
+    # The ridge flattens a plane that too few neighbours fix. With two for each coefficient, it is about 0.
     shortage = max(0.0, 1 - 1 / (_inner(weights, weights, ring) * 2 * size))
     ridge, prediction, distances = 1e-12 + 0.1 * shortage * shortage, means[0], work.distances
-    # Cholesky's factor L, row by row. The prediction is ȳ + (L⁻¹ cov(z, y)) · (L⁻¹ (z − z̄)).
+    # Cholesky's factor L replaces cov(z, z), row by row. The prediction is ȳ + (L⁻¹ cov(z, y)) · (L⁻¹ (z − z̄)).
     for j in range(1, size):
         row = moments[j]
         distances[j] = clip(work.centred[j] * work.inverse_scale[j], 1e50) - means[j]

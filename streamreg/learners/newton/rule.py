@@ -1,8 +1,13 @@
-"""Online Newton (Hazan, Agarwal and Kale, 2007), which for the squared loss is recursive least squares:
+"""A Newton step for each event, along the inverse M of the Hessian so far. For the squared loss this is recursive least
+squares. With z the standardised event, g and h the gradient and curvature of its loss, and w its weight:
 
-    M /= forgetting;  θ −= M z · w g / (1 + w h zᵀM z);  M −= M z zᵀM · w h / (1 + w h zᵀM z)
+    M /= forgetting
+    u = M z;  d = w / (1 + w h zᵀu)
+    θ −= d g u
+    M −= d h u uᵀ
 
-Classes share one M. The columns and terms that it does not cover keep only their own precision.
+Classes share one M, which takes their mean h. For a column or term that M does not cover, u is z / (1 + p), where the
+feature's own precision p is the discounted sum of w h z².
 """
 
 import functools
@@ -45,6 +50,7 @@ from streamreg_base.vector import WIDTH, Pointer, floats, splat, sqrt, vectors
 
 COVERED_TERMS = 128
 SURGE = 1.2
+"""Large weights of collinear columns cancel, and shrinking one would undo that. So only such a rise in scale does."""
 
 
 class NewtonState(LinearState, CovarianceState):
@@ -64,6 +70,7 @@ class NewtonWork(Work, CovarianceWork):
 
 @jitable
 def _lay_out(state: NewtonState, event: Event, work: NewtonWork) -> None:
+    """Write z in the order of M's rows: the terms from last to first, then the intercept and the columns."""
     z = work.covered_scaled + COVERED_TERMS
     for v in range(-COVERED_TERMS // WIDTH, padded(state.covered - COVERED_TERMS) // WIDTH):
         vectors(z)[v] = splat(0.0) if v < 0 else vectors(work.scaled)[v]
@@ -94,6 +101,27 @@ def _forget(state: NewtonState, matrix: Submatrix, work: NewtonWork) -> None:
             downdate(matrix, work, row, (row[j] + prior) ** -0.5)
 
 
+@jitable
+def _step(state: NewtonState, event: Event, work: NewtonWork, k: int, wg: float, wh: float, leverage: float) -> float:
+    """Move output k's weights. `leverage` is zᵀu of the features that M covers; returns that of the others."""
+    u, forgetting = work.covered_direction + COVERED_TERMS, state.forgetting
+    covered, count, uncovered_leverage = state.covered - COVERED_TERMS, feature_count(state, event), 0.0
+    for j in range(covered, count):
+        f, z = _uncovered(state, event, work, j)
+        uncovered_leverage += z * z / (1 + forgetting * entry(state.precisions, state.term_precisions, f, k)[0])
+    dg = wg / (1 + wh * (leverage + uncovered_leverage))
+    for j in range(-min(state.terms, COVERED_TERMS), covered):
+        f = column(state, work, j) if j >= 0 else term(state, -1 - j)
+        weight_entry(state, f, k)[0] -= dg * u[j] * f.inverse_scale
+    for j in range(covered, count):
+        f, z = _uncovered(state, event, work, j)
+        if z:
+            precision = entry(state.precisions, state.term_precisions, f, k)
+            weight_entry(state, f, k)[0] -= dg * z * f.inverse_scale / (1 + forgetting * precision[0])
+            precision[0] = forgetting * precision[0] + wh * z * z
+    return uncovered_leverage
+
+
 @functools.cache
 def newton_rule(recipe: Recipe) -> Rule:
     derive = family_of(recipe).derive
@@ -103,50 +131,30 @@ def newton_rule(recipe: Recipe) -> Rule:
     def update(
         state: NewtonState, event: Event, work: NewtonWork, prediction: Pointer, y: float, weight: float
     ) -> None:
-        retention, count = state.forgetting, feature_count(state, event)
-        covered, slots = state.covered - COVERED_TERMS, min(state.terms, COVERED_TERMS)
-        matrix, first = in_use(state, state.covariance, padded(slots)), COVERED_TERMS - padded(slots)
-        gradients, curvatures, u = (
-            floats(work.gradients),
-            floats(work.curvatures),
-            work.covered_direction + COVERED_TERMS,
-        )
+        term_rows = padded(min(state.terms, COVERED_TERMS))
+        matrix, first = in_use(state, state.covariance, term_rows), COVERED_TERMS - term_rows
+        gradients, curvatures = floats(work.gradients), floats(work.curvatures)
         if not state.standardise:
             unscale(state, work)
         recentre(state, event, work)
         derive(state, event, work.margins, gradients, curvatures, y)
         if state.standardise:
             reframe(state, matrix, work)
-        if retention < 1:
+        if state.forgetting < 1:
             _forget(state, matrix, work)
-        _lay_out(state, event, work)
-        leverage, information, outside = (
-            whiten(matrix, work.covered_scaled + first, work.covered_direction + first),
-            0.0,
-            0.0,
-        )
-        for j in range(covered):
-            work.direction[j] = u[j]
-        for k in range(state.outputs):
-            curvature, spread = weight * curvatures[k], 0.0
-            for j in range(covered, count):
-                f, z = _uncovered(state, event, work, j)
-                spread += z * z / (1 + retention * entry(state.precisions, state.term_precisions, f, k)[0])
-            gain = weight * gradients[k] / (1 + curvature * (leverage + spread))
-            for j in range(-slots, covered):
-                f = column(state, work, j) if j >= 0 else term(state, -1 - j)
-                weight_entry(state, f, k)[0] -= gain * u[j] * f.inverse_scale
-            for j in range(covered, count):
-                f, z = _uncovered(state, event, work, j)
-                if z:
-                    precision = entry(state.precisions, state.term_precisions, f, k)
-                    weight_entry(state, f, k)[0] -= gain * z * f.inverse_scale / (1 + retention * precision[0])
-                    precision[0] = retention * precision[0] + curvature * z * z
-            information, outside = information + curvature / state.outputs, max(outside, spread)
-        root_gain = sqrt(information / (1 + information * (leverage + outside)))
-        downdate(matrix, work, work.covered_direction + first, root_gain)
 
-    # Among collinear columns large weights cancel, and shrinking one would undo that. So only a surge in scale does.
+        _lay_out(state, event, work)
+        leverage = whiten(matrix, work.covered_scaled + first, work.covered_direction + first)
+        for j in range(state.covered - COVERED_TERMS):  # The keys of --by step along it too.
+            work.direction[j] = work.covered_direction[COVERED_TERMS + j]
+        mean_wh = uncovered_leverage = 0.0
+        for k in range(state.outputs):
+            wg, wh = weight * gradients[k], weight * curvatures[k]
+            uncovered_leverage = max(uncovered_leverage, _step(state, event, work, k, wg, wh, leverage))
+            mean_wh += wh / state.outputs
+        dh = mean_wh / (1 + mean_wh * (leverage + uncovered_leverage))
+        downdate(matrix, work, work.covered_direction + first, sqrt(dh))
+
     follow_scales = weight_limiter(recipe, least_growth=SURGE)
     predict_lasting, _ = lasting_parts(recipe, plain_weight)
     return Rule(NewtonState, NewtonWork, margins, update, recentre, follow_scales, predict_lasting, whitens=True)

@@ -50,11 +50,8 @@ class Booster:
         self.settings, self.struct, self.sample, self._view = settings, TreesState(), TreeSample(), ForestView()
         s = self.struct
         s.loss, s.link = list(LOSSES).index(settings.loss_name), LINKS.index(settings.link)
-        s.is_multiclass, s.loss_parameter, s.balance = (
-            settings.task == "multiclass",
-            settings.loss_parameter,
-            settings.balance,
-        )
+        s.is_multiclass, s.balance = settings.task == "multiclass", settings.balance
+        s.loss_parameter = settings.loss_parameter
         s.standardise, s.horizon = True, (settings.parsed_horizon or (0.0, False))[0]
         s.forest_address, s.sample_address, s.memo_start = self._view.address, self.sample.address, memo_start
         s.width = s.outputs = 1
@@ -98,20 +95,23 @@ class Booster:
         keys: Callable[[], Keys],
         when_due: Callable[[], None],
     ) -> Callable[[], None]:
-        """As `Learner.bind`, but `predictions` and the lasting ones come with the line's. `keys` are by slot."""
+        """As `Learner.bind`, but `predictions` and the lasting ones hold the line's, which are corrected in place.
+
+        `keys` gives each slot's key. `when_due` is called once `struct.due` events have been learned.
+        """
         if predictions.shape[1] != self.struct.outputs:
             raise ValueError("the trees have no room for these outputs")
-        examples, work = (
-            Examples(rows, targets, weights, predictions, context, self.memo_size),
-            self._new_work(key_hashes),
-        )
-        state_address = self.struct.address
+        examples = Examples(rows, targets, weights, predictions, context, self.memo_size)
+        state_address, work = self.struct.address, self._new_work(key_hashes)
 
         def run() -> None:
             row = 0
             while reason := run_events(state_address, work.address, examples.address, self._table, keys(), row, False):
                 row = examples.stopped_at
-                self.sample.make_room() if reason == NEEDS_ROOM else when_due()
+                if reason == NEEDS_ROOM:
+                    self.sample.make_room()
+                else:
+                    when_due()
 
         return run
 
@@ -126,20 +126,14 @@ class Booster:
 
     def take_up(self, forest: Forest, unseen: int) -> None:
         """The leaves' weights start at 0, and catch up on the sample's rows from `unseen` on, which are newer."""
-        arrays = self.struct.arrays()
-        self._set_forest(
-            forest, {name: own for name, own in arrays.items() if LEAF not in TreesState.fields[name].axes}
-        )
-        held = self.sample.held
-        late = held.take(
-            np.arange(max(unseen, len(held.figures) - MAX_CATCH_UP // len(forest.roots)), len(held.figures))
-        )
+        self._set_forest(forest, {name: own for name, own in self.struct.arrays().items() if name != "leaf_weight"})
+        first = max(unseen, self.sample.rows - MAX_CATCH_UP // len(forest.roots))
+        late = self.sample.held.take(np.arange(first, self.sample.rows))
         margins = np.full((len(late.figures), self.struct.outputs), math.nan)
         margins[:, : late.margins.shape[1]] = late.margins
         labels, weights, offsets = np.ascontiguousarray(late.figures[:, [LABEL, WEIGHT, OFFSET]].T)
-        rows = Rows(
-            np.ascontiguousarray(late.numbers), late.starts, np.arange(len(late.keys), dtype=np.int32), late.values
-        )
+        slots = np.arange(len(late.keys), dtype=np.int32)
+        rows = Rows(np.ascontiguousarray(late.numbers), late.starts, slots, late.values)
         examples = Examples(rows, labels, weights, np.nan_to_num(margins, nan=-MAX_LOG_ODDS), Context(offsets), 0)
         work = self._new_work()
         run_events(self.struct.address, work.address, examples.address, self._table, late.keys, 0, True)
@@ -155,11 +149,8 @@ class Booster:
         }
 
     def restore(self, state: State) -> None:
-        self.struct.outputs, self.sample.rate, self.sample.met_slots = (
-            state["outputs"],
-            state["rate"],
-            state["met_slots"],
-        )
+        self.struct.outputs = state["outputs"]
+        self.sample.rate, self.sample.met_slots = state["rate"], state["met_slots"]
         self.sample.load(SampleRows(**state["sample"]))
         self._set_forest(state["forest"] and Forest.from_state(state["forest"]), state["arrays"])
 

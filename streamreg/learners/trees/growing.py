@@ -73,9 +73,8 @@ def _regression(settings: ModelSettings, y: Floats, weights: Floats, line: Float
     parameters = {"objective": objective, "alpha": delta / unit if objective == "huber" else settings.quantile}
     labels = (y - base) / unit
     reach = 2 * np.abs(labels).max()
-    return Task(
-        parameters, labels, np.array([base]), (np.zeros(len(y)), np.clip((line - base) / unit, -reach, reach)), unit
-    )
+    starts = np.zeros(len(y)), np.clip((line - base) / unit, -reach, reach)
+    return Task(parameters, labels, np.array([base]), starts, unit)
 
 
 def _log_link(settings: ModelSettings, y: Floats, weights: Floats, line: Floats, offsets: Floats) -> Task:

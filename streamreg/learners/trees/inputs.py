@@ -8,7 +8,7 @@ from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats, Integers
 
 MAX_TERMS, LEAST_COUNT, COUNTED_TERMS = 4096, 5, 1 << 19
-"""The trees know the commonest so many terms, of those that came so often among the sample's latest so many."""
+"""Trees may split on the MAX_TERMS commonest terms that came LEAST_COUNT times in the sample's last COUNTED_TERMS."""
 MAX_TERM_INPUTS = 128
 MAX_CATEGORIES = MISSING - 2
 """Of one column. Rarer ones count as missing, and are left to the line."""
@@ -33,6 +33,7 @@ def tabulate(sample: SampleRows, keys: Keys, groups: Integers) -> tuple[Inputs, 
     terms, values = order[np.searchsorted(keys[order], sample.keys[found])], sample.values[found]
     rows = np.searchsorted(sample.starts, found, side="right") - 1
     pairs = np.sort(groups[terms] * count + rows)
+    # A *loose* term is an input of its own.
     is_loose = np.isin(groups, np.append(pairs[1:][np.diff(pairs) == 0] // count, groups[terms[values != 1]]))
     is_loose |= np.bincount(groups)[groups] == 1
 

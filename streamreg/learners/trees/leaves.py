@@ -1,8 +1,8 @@
 """The leaves' weights, which are learned one event at a time, and start at 0 with each new forest.
 
 They follow what the mixture gets wrong in each leaf of the plain trees. With g and h the gradient and curvature of the
-loss, w the event's weight and n the number of those trees, each leaf that the event reaches takes the step of a
-normalised gradient filter (Nagumo and Noda, 1967):
+loss, w the event's weight and n the number of those trees, each leaf that the event reaches takes the step of
+normalised least mean squares (Nagumo and Noda, 1967):
 
     θ −= w g P / (n (1 + w h P))
 """
@@ -39,7 +39,7 @@ def add_up(state: TreesState, work: TreesWork, forest: Any, nodes: Pointer) -> N
         own = work.corrections[k]
         work.plain[k], own[LATE], own[RESIDUAL], own[LEARNED] = early + late, late, residual, learned
     if state.is_multiclass:
-        # As logarithms of probabilities they compare with the line's, which alone speaks for a class that is newer.
+        # The line's margins are logarithms of probabilities. These must be too, as a newer class has only the line's.
         common = softmax(work.plain, work.gradients, outputs)
         for k in range(outputs):
             work.plain[k] -= common
@@ -49,17 +49,15 @@ def add_up(state: TreesState, work: TreesWork, forest: Any, nodes: Pointer) -> N
 def compare_with_line(state: TreesState, work: TreesWork, forest: Any) -> None:
     """Write the other corrections."""
     for k in range(forest.outputs):
-        work.corrections[k][PLAIN], work.corrections[k][SCALE] = (
-            work.plain[k] - work.line[k],
-            work.line[k] - forest.base[k],
-        )
+        work.corrections[k][PLAIN] = work.plain[k] - work.line[k]
+        work.corrections[k][SCALE] = work.line[k] - forest.base[k]
 
 
 @jitable
 def learn_leaves(
     state: TreesState, work: TreesWork, forest: Any, nodes: Pointer, offset: float, y: float, weight: float
 ) -> None:
-    """`work.margins` are those of `work.shares`."""
+    """The rule above. g is taken with the leaves' weights in full, or they would learn nothing at a share of 0."""
     outputs, first_leaf, gradients = forest.outputs, forest.split_count, work.gradients
     for k in range(state.outputs):
         gradients[k] = work.margins[k] + (1 - work.shares[LEARNED]) * work.corrections[k][LEARNED]

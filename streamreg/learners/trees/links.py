@@ -12,7 +12,7 @@ from streamreg_base.vector import Pointer, log
 LINKS = ("identity", "log", "log-label", "logit")
 IDENTITY, LOG, LOG_LABEL, LOGIT = range(4)
 MAX_LOG_ODDS = 16.0
-"""The line counts as no surer than this. Much further out, a probability no longer tells its margin."""
+"""The line counts as no surer than this. Nearer to 1, a probability has too few digits to give its margin back."""
 _LEAST = 1e-300
 
 ByNumber = Callable[[int, float, float, float], Derivatives]

@@ -122,7 +122,7 @@ def run_events(
         for which in range((2 if has_frozen else 1) if forest.trees else 0):
             if which == FROZEN:
                 margins_of(state, batch.lasting + i * outputs, offset, work.line)
-                for k in range(outputs):  # They follow the latest labels, which a saved model no longer does.
+                for k in range(outputs):  # The leaves' weights follow the latest labels, so they do not last.
                     work.corrections[k][LEARNED] = 0.0
             is_lasting = which == FROZEN or state.horizon > 0
             is_bounded = _correct(state, work, forest, 0.0 if is_lasting else 1.0 if teaches else state.freshness)

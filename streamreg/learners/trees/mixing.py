@@ -1,12 +1,12 @@
 """Chooses the corrections' shares by stacked regression (Breiman, 1996), on what was predicted when an event came.
 
 With a the corrections and x their shares, the margin is the line's plus a·x. Each event's loss is taken as a parabola
-about the margin that was served, and x follows the leader of their sum (Hazan, Agarwal and Kale, 2007):
+about the margin that was served, with slope g and curvature h, and x minimises the sum of those parabolas:
 
     b += (h a·x − g) a;    H += h a aᵀ;    x = argmin ½ xᵀ(H + D)x − bᵀx,  each share within its limits
 
-The diagonal D favours x = 0, which is the line alone. When the mixture falls behind the line by more than luck would
-have it (Page, 1954), most of b and H is forgotten, so a stream that changes is soon back on the line.
+The diagonal D favours x = 0, which is the line alone. A cumulative sum (Page, 1954) follows how much more loss the
+mixture has than the line. When that grows large, most of b and H is forgotten, so the model soon returns to the line.
 
 A prediction leaves a *memo* for its label: a row with its margin, a·x and a. Under softmax there is a row for each of
 the likeliest classes and one for the rest, and the corrections are judged on telling the label from all other classes.
@@ -36,7 +36,7 @@ MAX_NATS, FURTHEST = 32.0, 64.0
 
 MEMO_CLASSES = 5
 _CLASS, _MARGIN, _SERVED, _CORRECTIONS = range(4)
-"""A memo's row. Its class is counted from 1, as 0 says nothing. Under softmax it has a probability for a margin."""
+"""A memo's row. Classes count from 1, as 0 marks an empty memo. Under softmax, _MARGIN holds a probability."""
 _ROW, _REST = _CORRECTIONS + CORRECTIONS, -1.0
 
 
@@ -127,16 +127,7 @@ def judge(state: TreesState, work: TreesWork, which: int, memo: Pointer, y: floa
         mixer.typical_loss = max(typical + (counted - typical) / min(mixer.judged + 1, LOSS_HORIZON), TINY * TINY)
         nats = 0.5 / max(mixer.typical_loss, loss / MAX_NATS)
     mixer.behind = max(mixer.behind + min((loss - line_loss) * nats * weight, MOST_BEHIND / 2), 0.0)
-    length = 0.0
-    for c in range(CORRECTIONS):
-        length += a[c] * a[c]
-    factor = weight * min(nats, FURTHEST**2 / max(curvature * length, TINY * TINY))
-    for c in range(CORRECTIONS):
-        mixer.slopes[c] += (curvature * served - gradient) * a[c] * factor
-        for other in range(CORRECTIONS):
-            mixer.curvatures[c][other] += curvature * a[c] * a[other] * factor
-    mixer.judged += 1
-    mixer.remembered += 1
+    _add_parabola(mixer, a, served, gradient, curvature, weight, nats)
     if mixer.behind > MOST_BEHIND:
         mixer.behind = 0.0
         _forget(mixer, KEPT)
@@ -145,6 +136,21 @@ def judge(state: TreesState, work: TreesWork, which: int, memo: Pointer, y: floa
         memory = min(mixer.judged / 2, LIVE_MEMORY if which == LIVE else LASTING_MEMORY)
         _forget(mixer, 1 - PERIOD / max(memory, 4.0 * PERIOD))
         _solve(state, mixer)
+
+
+@jitable
+def _add_parabola(mixer: Any, a: Pointer, served: float, g: float, h: float, weight: float, nats: float) -> None:
+    """The updates of b and H. `served` is a·x as it was, and `nats` turns a loss into a log-likelihood."""
+    length = 0.0
+    for c in range(CORRECTIONS):
+        length += a[c] * a[c]
+    factor = weight * min(nats, FURTHEST**2 / max(h * length, TINY * TINY))
+    for c in range(CORRECTIONS):
+        mixer.slopes[c] += (h * served - g) * a[c] * factor
+        for other in range(CORRECTIONS):
+            mixer.curvatures[c][other] += h * a[c] * a[other] * factor
+    mixer.judged += 1
+    mixer.remembered += 1
 
 
 @jitable
@@ -158,6 +164,7 @@ def _forget(mixer: Any, kept: float) -> None:
 
 @jitable
 def _solve(state: TreesState, mixer: Any) -> None:
+    """Coordinate descent for x."""
     x = mixer.shares
     for _ in range(SWEEPS):
         for c in range(CORRECTIONS):

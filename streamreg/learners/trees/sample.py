@@ -15,6 +15,7 @@ from streamreg.learners.trees.forest import term_at
 from streamreg_base.arrays import with_room
 from streamreg_base.compiled import jitable
 from streamreg_base.hashing import Keys, chance
+from streamreg_base.ragged import gather_rows
 from streamreg_base.rows import Floats, Integers
 from streamreg_base.vector import Pointer
 
@@ -27,6 +28,7 @@ TERM_CELLS = 2
 
 class SampleRows(NamedTuple):
     figures: Floats
+    """Each row's LABEL, WEIGHT, OFFSET and LOT."""
     margins: Floats
     """The line's, before it learned the event. They are NaN for a class that came later."""
     numbers: Floats
@@ -36,9 +38,7 @@ class SampleRows(NamedTuple):
     values: Floats
 
     def take(self, rows: Integers) -> "SampleRows":
-        counts = np.diff(self.starts)[rows]
-        starts = np.append(0, np.cumsum(counts))
-        terms = np.repeat(self.starts[rows] - starts[:-1], counts) + np.arange(starts[-1])
+        starts, terms = gather_rows(self.starts, rows)
         dense = self.figures[rows], self.margins[rows], self.numbers[rows]
         return SampleRows(*dense, starts, self.keys[terms], self.values[terms])
 
@@ -68,7 +68,7 @@ class TreeSample(Struct):
     """What the event that found no room needs."""
     rate = transient()
     met_slots = size()
-    """The terms in the first so many slots have come by now. A batch's later terms may have their slots already."""
+    """The slots that sampled events have reached. The vocabulary may be further on, by as much as the batch is long."""
 
     @property
     def held(self) -> SampleRows:

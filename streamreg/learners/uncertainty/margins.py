@@ -1,9 +1,10 @@
 """The standard deviation of each event's margin: the root of noise · zᵀ Σ z, with Σ the learner's variances.
 
-For the default learner, Σ is the steady lane's, which is the posterior of a θ that does not drift. Each other lane adds
-its own variance, times the square of its share. A key adds what its events have left of a correction's prior.
+For the default learner, Σ is the steady lane's, which is the posterior of a θ that does not drift. It has no covariance
+between a term and any other feature, which overstates the deviation of a common category. Each other lane adds its own
+variance, times the square of its share. Under --by, the key's correction adds 1 / (1 / prior + the key's information).
 
-This is compiled apart from the learner's loop, and only when it is asked for. So it runs between two labels.
+This is compiled apart from the learner's loop, and only when it is asked for. So the loop is run one label at a time.
 """
 
 import functools
@@ -31,7 +32,7 @@ KEY_LEVEL_PRIOR, KEY_COLUMN_PRIOR = 1.0, 0.1
 """Variances of a key's correction before its first label, as multiples of the noise's."""
 FEWEST_ERRORS, FEWEST_KEY_ERRORS = 2, 8
 _LOGIT, _SQUARED, _ABSOLUTE, _POISSON, _DEVIANCE = range(5)
-"""How the noise is told."""
+"""How the noise's variance is estimated."""
 
 _open_examples, _open_keys = opener(Examples), opener(KeyState)
 
@@ -57,7 +58,7 @@ def noise_of(state: Any, kind: int) -> float:
 
 @jitable
 def _standardise(state: Any, numbers: Any, z: Floats) -> None:
-    """A column that has been constant knows nothing of another value, which counts as one deviation."""
+    """A column that has been constant has no scale, so any other value of it counts as one standard deviation."""
     z[0] = 1.0
     for j in range(1, state.width):
         value, inverse = numbers[j - 1] if numbers[j - 1] == numbers[j - 1] else state.mean[j], state.inverse_scale[j]
@@ -87,8 +88,8 @@ def _leverage(state: Any, z: Floats, first: int) -> float:
 
 
 @jitable
-def _experts_variance(state: Any, batch: Any, i: int, z: Floats, k: int, unknown: float, curvature: float) -> float:
-    lanes = state.intercept_variances[k] + state.term_prior * unknown
+def _experts_variance(state: Any, batch: Any, i: int, z: Floats, k: int, new_terms: float, curvature: float) -> float:
+    lanes = state.intercept_variances[k] + state.term_prior * new_terms
     for j in range(1, state.width):
         lanes += state.variances[j] * (z[j] * z[j])
     for t in range(batch.starts[i], batch.starts[i + 1]):
@@ -100,14 +101,14 @@ def _experts_variance(state: Any, batch: Any, i: int, z: Floats, k: int, unknown
             lanes += or_prior(state.term_variances[slot][k], state.term_prior) * size * size
     is_learned = batch.targets[i] == batch.targets[i] and batch.weights[i] > 0
     shares = with_first(state.shares[NEAR] if is_learned else served_shares(state), 0.0)
-    # A fast lane's variance is made large to follow the latest label, but it is no less sure than that label.
+    # A fast lane has a huge variance, so that it follows the latest label. Its error is about that label's, at most.
     drifting = total(shares * shares * lanes / (1 + curvature * lanes))
     return float(first_of(lanes) + _leverage(state, z, 0) + drifting)
 
 
 @jitable
-def _newton_variance(state: Any, batch: Any, i: int, z: Floats, k: int, unknown: float, curvature: float) -> float:
-    covered, variance = state.covered - COVERED_TERMS, _leverage(state, z, COVERED_TERMS) + unknown
+def _newton_variance(state: Any, batch: Any, i: int, z: Floats, k: int, new_terms: float, curvature: float) -> float:
+    covered, variance = state.covered - COVERED_TERMS, _leverage(state, z, COVERED_TERMS) + new_terms
     for j in range(covered, state.width):
         variance += z[j] * z[j] / (1 + state.precisions[k][j])
     for t in range(batch.starts[i], batch.starts[i + 1]):
@@ -164,7 +165,7 @@ def between_labels(
 ) -> None:
     """Run the examples up to each label in turn, and first write the deviations of those events.
 
-    They start as the number of each event's terms that the model has no slot for. `run_from` takes the first row.
+    On entry, a deviation holds the number of its event's terms that have no slot. `run_from` takes the first row.
     """
     write, z, kind = _compile(settings.learner), np.empty(state.width), noise_kind(settings)
     addresses = state.address, keys.address if isinstance(keys, KeyState) else 0, examples.address

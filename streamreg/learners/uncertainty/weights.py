@@ -5,10 +5,11 @@ import numpy as np
 from streamreg.learners.covariance import MAX_COVERED
 from streamreg.learners.linear import LinearLearner
 from streamreg.learners.newton.rule import COVERED_TERMS
+from streamreg.learners.online import keeps_variances
 from streamreg_base.rows import Floats
 
 FEWEST_PER_WEIGHT = {"regression": 20, "binary": 400}
-"""With fewer events for each weight, the prior would still show, and so would a classifier's first curvatures."""
+"""With fewer events for each weight, M is still biased by its prior, and by a classifier's first curvatures."""
 LEAST_NARROWING = 0.25
 """A weight whose variance is still this share of its prior is not told apart from the others: they are collinear."""
 
@@ -22,7 +23,7 @@ def online_errors(learner: LinearLearner, events: int, variance: float) -> Float
     settings, s = learner.settings, learner.struct
     is_newton = settings.learner == "newton"
     if (
-        settings.learner not in ("experts", "newton")
+        not keeps_variances(settings)
         or settings.model not in ("linear", "logistic")
         or settings.loss_name not in ("squared", "log")
         or any(settings.penalties)

@@ -33,7 +33,8 @@ MANY_EVENTS = 16384
 def schedule(events: int, is_full: bool) -> tuple[int, int]:
     """For a refit that starts now: after how many more events its trees are taken up, and the next refit starts.
 
-    More rows gain less and cost more, and once the sample is full new trees are only newer.
+    Refits get rarer as the stream grows, since each gains less and costs more. Once the sample is full, they only
+    follow drift.
     """
     if is_full:
         return min(events, SPAN) // 2, min(events, SPAN)
@@ -41,7 +42,7 @@ def schedule(events: int, is_full: bool) -> tuple[int, int]:
 
 
 class Refit(NamedTuple):
-    """All that a forest follows from, beside the sample."""
+    """What a refit grows its forest from: the sample's first rows, outputs and columns, and some terms."""
 
     rows: int
     outputs: int
@@ -83,7 +84,7 @@ class Trees:
         self.booster.reserve(predictions.shape[1])
         return self.booster.bind(
             rows, targets, weights, predictions, context, key_hashes,
-            lambda: encoder.vocabulary.keys, lambda: self._attend(encoder, rows.numbers.shape[1]),
+            lambda: encoder.vocabulary.keys, lambda: self._advance(encoder, rows.numbers.shape[1]),
         )  # fmt: skip
 
     def correct(
@@ -148,8 +149,8 @@ class Trees:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.restore(state)
 
-    def _attend(self, encoder: Encoder, columns: int) -> None:
-        """Also called after the first event that is learned since the start."""
+    def _advance(self, encoder: Encoder, columns: int) -> None:
+        """Start a refit, or take its trees up. The first event after a restore calls this, to grow them again."""
         events = int(self.booster.struct.events)
         if events >= self._next_at and not self._refit:
             self._refit = self._plan(encoder, events, columns)
@@ -178,7 +179,7 @@ class Trees:
         return Refit(sample.rows, sample.outputs, sample.columns, keys, listed, events + wait)
 
     def _start(self, refit: Refit) -> Growth:
-        settings, rows = self.booster.settings, self.booster.sample.held.first(*refit[:3])
+        settings, rows = self.booster.settings, self.booster.sample.held.first(refit.rows, refit.outputs, refit.columns)
         numbers: dict[str, int] = {}
         groups = np.array([numbers.setdefault(name.partition("=")[0], len(numbers)) for name in refit.names], np.int64)
         return Growth(lambda is_wanted: grow(settings, rows, refit.keys, groups, is_wanted))

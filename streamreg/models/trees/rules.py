@@ -37,7 +37,7 @@ def input_names(model: Model, trees: Trees) -> list[list[str]]:
     inputs, columns = trees.booster.forest.inputs, list(model.encoder.columns)
     names = [[columns[source]] if source >= 0 else [] for source in inputs.sources.tolist()]
     keys: dict[int, str] = {}
-    if model.keys:  # A key that has lost its model is shown by its hash.
+    if model.keys:  # A key that is no longer in the directory keeps the name that `Trees` made of its hash.
         directory, by = model.keys.directory, ",".join(model.features.by or ())
         known = term_key_of(directory.entries["hash"])
         keys = {
