@@ -61,6 +61,17 @@ def test_standard_errors_and_deviations_are_near_statsmodels(tmp_path, model, op
     assert found == pytest.approx(np.sqrt(np.diag(x @ fit.cov_params() @ x.T)), rel=0.2)
 
 
+def test_the_deviations_of_rare_and_common_categories_are_near_statsmodels_for_clicks():
+    rng, count = np.random.default_rng(0), 6000
+    items, x = rng.choice(6, count, p=[0.4, 0.25, 0.15, 0.1, 0.06, 0.04]), rng.normal(size=count)
+    clicks = rng.normal(0, 0.6, 6)[items] + 0.3 * x - 2 + rng.logistic(size=count) > 0
+    fit = sm.Logit(clicks, np.column_stack([np.eye(6)[items], x])).fit(disp=False)
+    model = streamreg.LogisticRegression(classes=[False, True])
+    model.learn_many([{"item": f"item {n}", "x": own} for n, own in zip(items, x.tolist(), strict=True)], clicks)
+    found = model.deviation_many([{"item": f"item {n}", "x": 0.0} for n in range(6)])
+    assert found == pytest.approx(fit.bse[:6], rel=0.25)
+
+
 @pytest.mark.parametrize("optimizer", ["auto", "rls"])
 def test_deviations_and_standard_errors_hold_along_a_heavy_tailed_column(tmp_path, optimizer):
     """The labels do not depend on it, so its whole part in a prediction is an error."""
@@ -157,8 +168,9 @@ def test_what_a_model_cannot_tell_is_refused_by_name(tmp_path):
         predict(state, source, interval=0.9)
 
 
-def test_choosing_by_the_upper_bound_has_the_least_regret():
+@pytest.mark.parametrize("clicks", [False, True])
+def test_choosing_by_the_upper_bound_has_the_least_regret(clicks):
     greedy, at_random, upper = (
-        sum(regret(policy, False, False, 500, seed) for seed in range(4)) for policy in POLICIES
+        sum(regret(policy, clicks, False, 2000, seed) for seed in range(30)) for policy in POLICIES
     )
     assert upper < 0.9 * min(greedy, at_random)
