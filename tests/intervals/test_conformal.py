@@ -79,6 +79,27 @@ def test_a_stuck_meter_leaves_no_harm(stuck):
     assert covered[3000:].mean() == pytest.approx(0.9, abs=0.02)
 
 
+def saved_coverage(errors, later):
+    intervals, said = Intervals(ModelSettings(), 0.9, False), np.zeros((len(errors), 1))
+    context = Context(flags=np.full(len(errors), LASTING, np.int32), lasting=said)
+    intervals.learn(said, errors, np.ones(len(errors)), context)
+    intervals.set_age(np.inf)
+    _, lower, upper = intervals.answer(said[:1], None)[0]
+    return later.cdf(upper) - later.cdf(lower)
+
+
+def test_a_model_that_is_saved_in_a_calm_spell_covers_the_usual_errors():
+    errors = np.random.default_rng(0).normal(size=8000)
+    errors[-250:] /= 2
+    assert saved_coverage(errors, stats.norm()) > 0.85
+
+
+def test_a_model_that_is_saved_after_its_errors_rose_covers_the_new_ones():
+    errors = np.random.default_rng(0).normal(size=8000)
+    errors[-60:] *= 10
+    assert saved_coverage(errors, stats.norm(0, 10)) > 0.8
+
+
 def test_a_start_of_zeros_makes_no_huge_intervals():
     labels = np.append(np.zeros(10), np.random.default_rng(0).random(300) < 0.15)
     lower, upper, _ = answered(np.append(0, np.cumsum(labels)[:-1] / np.arange(1, len(labels))), labels)

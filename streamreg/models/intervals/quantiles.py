@@ -7,6 +7,9 @@ Candès, 2021). That keeps the long-run coverage right however the errors drift.
     tilt += gain · (α − [the label was missed])
     logit(α′) = logit(α) + tilt
     reach = the score on that side beyond which lies α′ / 2 of all scores
+
+For the lasting θ, a tilt above 0 counts as 0. A calm spell would narrow its intervals, and a saved model hears of no
+miss that would widen them again once the spell is over.
 """
 
 import math
@@ -15,6 +18,7 @@ import numpy as np
 
 from streamreg.models.intervals.state import (
     ABOVE,
+    LASTING,
     LEAST_OCTAVE,
     LONE,
     OCTAVES,
@@ -64,7 +68,8 @@ def read_reach(state: IntervalState, group: int) -> None:
 
 @jitable
 def _reach(state: IntervalState, group: int, at: int, miss_rate: float) -> float:
-    odds = miss_rate / (1 - miss_rate) * exp(state.tilt[group])
+    tilt = min(state.tilt[group], 0.0) if group >= LASTING else state.tilt[group]
+    odds = miss_rate / (1 - miss_rate) * exp(tilt)
     rate = odds / (1 + odds)
     beyond = (rate if at == LONE else rate / 2) * (state.mass[group] + 1) - 0.5
     reach = _quantile(state, group, min(at, ABOVE), max(beyond, 1e-9))

@@ -24,6 +24,8 @@ WIDEST_GAP = 16.0
 """The slow mean stays within this factor of the medium one, so that a key's first wild errors are soon forgotten."""
 STRANGE_RISE, STRANGE_FALL, STRANGE_RUN = 30.0, 1000.0, 3
 """The means start again after 3 errors running that are 30 times as large or 1000 times as small, as in new units."""
+LASTING_RISE = 0.8
+"""The lasting θ's s is at least this share of the medium mean, as the slow one takes thousands of labels to rise."""
 NEW_KEY_SPREAD = 0.25
 """A key without labels may differ from the others as they do from each other, so its s gains this much of that."""
 _TINY, _ROUNDING, _MOST_RATIO, _MOST_EXPONENT = 1e-290, 1e-13, 1e12, 40.0
@@ -39,11 +41,13 @@ def age_of(state: IntervalState, row: int) -> int:
 
 @jitable
 def features_of(state: IntervalState, row: int, prediction: float, group: int) -> tuple[float, Real]:
-    """s and f. A θ that no longer learns is told no recent errors, so its groups do without them."""
+    """s and f. A θ that no longer learns is told no recent errors, so its groups have no features of them."""
     floor = _ROUNDING * (1.0 if state.is_relative else abs(prediction)) + _TINY
     slow, pooled = state.slow_error[row] + floor, state.slow_error[POOLED] + floor
     medium, fast, bias = state.medium_error[row] + floor, state.fast_error[row] + floor, state.bias[row]
     if group >= LASTING:
+        slow = maximum(slow, LASTING_RISE * medium)
+        pooled = maximum(pooled, LASTING_RISE * state.medium_error[POOLED])
         medium, fast, bias = slow, slow, 0.0
     magnitude, distance = state.magnitude[row] + _TINY, prediction - state.centre[row]
     spread = state.spread[row] + 0.05 * abs(distance) + (_TINY if state.is_relative else 0.5 * slow)
