@@ -106,12 +106,6 @@ class Encoder:
         return cast(ColumnTypes, self.stages["types"])
 
     @property
-    def needs_batches(self) -> bool:
-        """Whether it does what the shortcuts for one dict and for a plain array know nothing of."""
-        has_more = self.history or self.roles.predicts_by_time or self.settings.key_roles[1:] or self.settings.shaping
-        return len(self.stages) > 1 or bool(has_more)
-
-    @property
     def shape(self) -> Shape:
         return Shape(len(self.columns), len(self.vocabulary), len(self.classes.labels))
 
