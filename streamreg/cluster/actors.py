@@ -1,11 +1,11 @@
 """Runs the workers as Ray actors. Ray places them, carries their calls and restarts them."""
 
 import contextlib
+import functools
 import logging
 import os
-import signal
 import socket
-import threading
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -82,30 +82,43 @@ def connection(address: str | None, cpus: int) -> Iterator[Any]:
             folder, variables = stack.enter_context(isolated())
         stack.enter_context(environment(variables))
         import ray
+        from ray._private import ray_constants
 
         if not ray.is_initialized():
-            if LOOPBACK_ONLY.items() <= variables.items():
-                stack.enter_context(_on_loopback())
+            if LOOPBACK_ONLY.items() <= variables.items():  # Ray reads it at import, which may have been long ago.
+                stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
             stack.callback(ray.shutdown)
-            _connect(ray, address, folder, cpus)
+            with _signals_left_to_job():
+                _connect(ray, address, folder, cpus)
         yield ray
 
 
 @contextlib.contextmanager
-def _on_loopback() -> Iterator[None]:
-    """Ray reads `LOOPBACK_ONLY` when it is imported, which a program may have done long ago."""
-    from ray._private import ray_constants
+def _signals_left_to_job() -> Iterator[None]:
+    """A job that is told to stop needs Ray to merge its last round, so the signal must not end Ray.
 
-    earlier, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    Ray would install a handler that exits, and start its processes in the job's process group, which a shell or
+    `timeout` signals as a whole. On Linux they die with the job in any group; elsewhere Ray finds them by the group.
+    """
+    from ray._private import services, utils
+
+    start = functools.partial(services.ConsolePopen, process_group=0 if sys.platform == "linux" else None)
+    with _replaced(utils, "set_sigterm_handler", lambda _: None), _replaced(services, "ConsolePopen", start):
+        yield
+
+
+@contextlib.contextmanager
+def _replaced(module: object, name: str, value: object) -> Iterator[None]:
+    earlier = getattr(module, name)
+    setattr(module, name, value)
     try:
         yield
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = earlier
+        setattr(module, name, earlier)
 
 
 def _connect(ray: Any, address: str | None, folder: str | None, cpus: int) -> None:
     logging.getLogger("ray").setLevel(logging.ERROR)
-    on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         if address:
             if address != "auto":  # Ray would keep trying for minutes, without a word.
@@ -119,9 +132,6 @@ def _connect(ray: Any, address: str | None, folder: str | None, cpus: int) -> No
     except Exception as error:  # Ray's errors share no base.
         what = f"cannot join the Ray cluster at --ray {address}" if address else "cannot start Ray"
         raise StreamregError(f"{what}: {_last_line(error)}") from None
-    finally:
-        if threading.current_thread() is threading.main_thread():  # Ray's handler would exit without a checkpoint.
-            signal.signal(signal.SIGTERM, on_terminate)
 
 
 def _last_line(error: BaseException) -> str:
