@@ -11,13 +11,14 @@ from streamreg.engine.feed import Delivery
 from streamreg.engine.lines import Predicted, describe_fault
 from streamreg.engine.records import sound_rows
 from streamreg.engine.scorekeeper import SERVED, Scorekeeper
+from streamreg.features.encode.acceptance import numeric_targets
 from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.encode.classes import FEW
-from streamreg.features.read.columns import Identifiers
 from streamreg.features.read.events import Events, has_label
 from streamreg.metrics.settings import MetricSettings
 from streamreg.metrics.window import Sample
-from streamreg.models.model import MAIN, Model, Predictions
+from streamreg.models.model import MAIN, Model
+from streamreg.models.predictions import Predictions
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.rows import Floats
 from streamreg_connectors.source import Fault
@@ -57,11 +58,8 @@ class Evaluator:
         if self.model.features.id is not None:
             events.faults += [Fault(row, "late_label", _LATE) for row in labelled[events.lack_event(labelled)].tolist()]
         sound = sound_rows(len(events), events.faults)
-        if isinstance(events.targets, Identifiers):
-            targets, _, refused = self._classes.assign(events.targets, sound)
-        else:
-            targets = events.targets
-            refused = self.model.encoder.label_faults(targets, self.model.learners[MAIN].label_problem, sound)
+        check = self.model.learners[MAIN].label_problem
+        targets, _, refused = numeric_targets(events, sound, self._classes, check, self.model.features.target)
         events.faults += refused
         return targets
 

@@ -16,7 +16,7 @@ from streamreg.engine.trainer import Trainer
 from streamreg.features.history import sharing as histories
 from streamreg.learners.contract import Places
 from streamreg.models.keys.exchange import KeyExchange, KeyTable
-from streamreg.models.model import interval_name
+from streamreg.models.predictions import interval_name
 from streamreg_base.errors import UsageError
 from streamreg_base.measures import Measure
 

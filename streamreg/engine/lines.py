@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from streamreg.features.read.columns import as_text
 from streamreg.features.read.events import Events
 from streamreg.learners.contract import BOUNDED
-from streamreg.models.model import Model, flagged
+from streamreg.models.model import Model
+from streamreg.models.predictions import flagged
 from streamreg_base.arrays import to_arrow, to_strings, values_of
 from streamreg_base.errors import printable
 from streamreg_base.rows import Floats, Integers

@@ -22,7 +22,8 @@ from streamreg.metrics.segments import SegmentValues
 from streamreg.metrics.settings import MetricSettings
 from streamreg.metrics.window import Window
 from streamreg.models.keys.models import KeyedBatch
-from streamreg.models.model import Model, Predictions, flagged
+from streamreg.models.model import Model
+from streamreg.models.predictions import Predictions, flagged
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.rows import Floats, Integers
 
@@ -46,8 +47,6 @@ class Served(NamedTuple):
     flags: NDArray[np.int32]
     losses: Floats
     """For each step that was scored."""
-    made: Floats
-    """For each labelled step, what was served when its event came."""
 
 
 class Scorekeeper:
@@ -78,7 +77,7 @@ class Scorekeeper:
         self.promotion_test = PromotionTest(contenders) if auto_promote and contenders else None
         self.promotions = 0
         self.keep_beside: Callable[[Mapping[str, Floats]], None] = lambda _: None
-        """Is called with the segments and the baseline of each batch's labelled events, which `fit` scores again."""
+        """Is given the segments and the `--baseline` of each batch's labelled events, since `fit` scores them later."""
 
     @property
     def note_names(self) -> set[str]:
@@ -179,7 +178,7 @@ class Scorekeeper:
         losses = self.live[SERVED].score(estimates, targets[rows], weights[rows], naive[rows], cut, optional, segments)
         if model.keys and key_slots is not None:
             model.keys.directory.note_losses(key_slots[labelled][rows], weights[rows] > 0, losses)
-        return Served(served, flags, losses[0], made)
+        return Served(served, flags, losses[0])
 
     @property
     def _baseline_name(self) -> str:

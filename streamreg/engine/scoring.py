@@ -11,7 +11,8 @@ from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.events import Events
 from streamreg.learners.per_key.state import NO_KEY
 from streamreg.models.keys.models import KeyedBatch
-from streamreg.models.model import LEARNER, Model, Predictions
+from streamreg.models.model import Model
+from streamreg.models.predictions import LEARNER, Predictions
 from streamreg.models.weights import contributions
 from streamreg_base.rows import Floats, Integers
 from streamreg_connectors.source import Fault

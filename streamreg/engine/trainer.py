@@ -24,7 +24,8 @@ from streamreg.features.read.events import Events
 from streamreg.metrics.settings import MetricSettings
 from streamreg.models.intervals.state import ANOMALOUS, SHIFTED
 from streamreg.models.keys.models import KeyedBatch
-from streamreg.models.model import MAIN, Model, flagged, interval_name
+from streamreg.models.model import MAIN, Model
+from streamreg.models.predictions import flagged, interval_name
 from streamreg_base.measures import Measure
 from streamreg_base.options import as_values
 from streamreg_base.rows import Floats, Integers
@@ -328,7 +329,7 @@ class Trainer:
         said = model.learn(encoded, times, memos)
         if notes and mirrored:
             notes.drop_memos(mirrored - model.memo_names)
-        served, flags, losses, _ = self.scores.score(encoded, said, notes, cells)
+        served, flags, losses = self.scores.score(encoded, said, notes, cells)
         if model.intervals:
             self._note_anomalies(encoded, served, flags)
         index, rows = encoded.index, encoded.rows

@@ -21,8 +21,7 @@ from streamreg_base.unicode import compose
 from streamreg_connectors.source import NESTED, Batch
 
 _EXAMPLES, _EXAMPLE_LENGTH = 3, 40
-_ENOUGH = 20
-"""Values, to give advice."""
+_FEWEST_FOR_ADVICE = 20
 
 
 @dataclass
@@ -95,13 +94,13 @@ class ColumnProfile:
             note = "never known in these events" + "; peek joins no late labels" * bool(settings.id)
         elif reading == "number" and self._encoder.code_finder and name in self._encoder.code_finder.found:
             note = "these look like codes; see --categorical"
-        elif not declared and (amount := first_open_amount(spellings[at] for at in words[:_ENOUGH])):
+        elif not declared and (amount := first_open_amount(spellings[at] for at in words[:_FEWEST_FOR_ADVICE])):
             note = f"{amount[:_EXAMPLE_LENGTH]} is a category, as its decimal mark is not known; see --commas"
         elif reading == "number" and len(words):
             note = f"{len(words)} of them words, such as {spellings[words[0]][:_EXAMPLE_LENGTH]}; see --missing"
         elif reading == "category" and not declared and measure:
             note = f"{measure[:_EXAMPLE_LENGTH]} is not understood as a number; see --derive and --categorical"
-        elif reading == "category" and len(distinct) >= max(_ENOUGH, 0.9 * len(present)):
+        elif reading == "category" and len(distinct) >= max(_FEWEST_FOR_ADVICE, 0.9 * len(present)):
             spaced = sum(spelling.count(" ") for spelling in distinct) >= 2 * len(distinct)
             note = f"nearly all differ; see {'--text' if spaced else '--id and --ignore'}"
         elif reading == "category" and counts["numbers"] and name in self._encoder.columns:

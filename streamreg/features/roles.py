@@ -65,6 +65,7 @@ class Roles:
         declared = zip((IGNORED, TEXT, CATEGORICAL, SPARSE), lists, strict=True)
         self._declared = [(kind, _expression(patterns)) for kind, patterns in declared if patterns]
         self._asides = RECORD_PARTS, ENVELOPE
+        """The prefixes of what comes beside an event, such as a Kafka key. It is no feature unless it is named."""
         named = [
             name for option in _LISTS if option not in ("ignore", "lag", "rolling") for name in self._named_by(option)
         ]
@@ -225,7 +226,7 @@ def roles_of(settings: FeatureSettings, classifies: bool, full_calendar: bool = 
 
 
 def _stand_ins(settings: FeatureSettings) -> set[str]:
-    """What the target is made from would leak it. A column that another role merely renames is that role."""
+    """The columns that `--derive` makes the target from, which would leak it, and those it copies into another role."""
     roles, found = set(map(fold, settings.roles.values())), set[str]()
     leaking = {fold(settings.target or "")}
     for name, text in reversed(settings.shaping.derive):

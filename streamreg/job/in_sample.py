@@ -9,7 +9,8 @@ from streamreg.features.encode.batch import EncodedBatch
 from streamreg.learners.batch.solve import Solution
 from streamreg.learners.batch.spill import Spill, writing_temporary
 from streamreg.learners.contract import Context
-from streamreg.models.model import Model, Predictions
+from streamreg.models.model import Model
+from streamreg.models.predictions import Predictions
 from streamreg_base.rows import Floats
 
 _MOST_ERRORS = 100_000

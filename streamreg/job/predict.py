@@ -32,7 +32,8 @@ from streamreg.features.encode.known import absent_columns
 from streamreg.features.roles import matches
 from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints
 from streamreg.job.options import Options
-from streamreg.models.model import Model, need_variances
+from streamreg.models.model import Model
+from streamreg.models.predictions import need_variances
 from streamreg.storage.folder import read
 from streamreg_base.errors import UsageError, listing, printable, quoted
 from streamreg_base.options import as_values

@@ -26,7 +26,7 @@ from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints, sou
 from streamreg.job.options import Options
 from streamreg.job.resume import prepare
 from streamreg.learners.settings import ModelSettings
-from streamreg.models.model import need_variances
+from streamreg.models.predictions import need_variances
 from streamreg.server.settings import ServerSettings
 from streamreg.server.view import View
 from streamreg.storage.folder import Folder

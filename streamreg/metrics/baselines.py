@@ -15,8 +15,9 @@ from streamreg_base.compiled import compiled, jitable
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats, Integers
 
-# What is known of some labels. USUAL is their mean, or the commonest class. MASS is the sum of a regression's weights,
-# or how often a class was the one known last. Each class's count follows; a forecast has that of the event's class.
+# The columns of a row that sums up some labels: how many there were, the last one, and their mean or commonest class.
+# MASS is a regression's total weight, or how often a class label repeated the last one. From COUNT on are the classes'
+# counts. A forecast is such a row, with only the count of its event's class.
 EVENTS, LAST, USUAL, MASS, COUNT = range(5)
 _NO_ROWS, _NO_KEYS = np.empty(0, np.int64), np.empty(0, np.uint64)
 
@@ -82,7 +83,7 @@ class Baselines:
         return {"known": self._known[:1], "keys": self._keys[:1]}
 
     def take_keys(self, other: "Baselines") -> None:
-        """Those of another, which is of no use afterwards."""
+        """Take over another's rows for the keys, without copying them. The other must not be used again."""
         other.reserve(self.memo_size - COUNT)
         other._known[0] = np.pad(self._known[0], (0, other.memo_size - self.memo_size))
         self._known, self._keys = other._known, other._keys
@@ -97,7 +98,7 @@ class Baselines:
         self._keys[slots + 1] = rows["keys"]
 
     def merge(self, states: Sequence[dict[str, Any]], classes: Sequence[Integers]) -> None:
-        """Add the labels of workers that began from this state. They have no keys."""
+        """Add the labels of workers that began from this state. Each sends `of_all`, and keeps its keys."""
         before = self._known[0].copy()
         self.reserve(max(int(own.max(initial=-1)) + 1 for own in classes) * self._classifies)
         known = self._known[0]

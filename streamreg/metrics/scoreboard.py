@@ -215,7 +215,7 @@ class Scoreboard(ABC):
         return self._scores(totals.sums[group], totals.by_class[group], positive) | _reported(means, positive)
 
     def _facing(self, positive: int, whole: Any, predicted: Any, observed: Any) -> tuple[Any, Any]:
-        """PREDICTED and OBSERVED as they are reported. `whole` is the weight of their events."""
+        """PREDICTED and OBSERVED, turned to be of the positive class. `whole` is the weight of their events."""
         return predicted, observed
 
     def _ranked(self, records: Floats, positive: int) -> Scores:

@@ -9,7 +9,8 @@ import numpy as np
 from streamreg.features.read.columns import Identifiers
 from streamreg.learners.contract import Context
 from streamreg.learners.per_key.state import NO_KEY
-from streamreg.models.model import MAIN, Model, screen
+from streamreg.models.model import MAIN, Model
+from streamreg.models.predictions import screen
 from streamreg_base.rows import Floats, Rows
 
 

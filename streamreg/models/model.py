@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +19,21 @@ from streamreg.learners.per_key.settings import KeySettings
 from streamreg.learners.per_key.state import NO_KEY
 from streamreg.learners.registry import make_learner
 from streamreg.learners.settings import ModelSettings
-from streamreg.metrics.baselines import Memos
 from streamreg.metrics.classification import choose
 from streamreg.models.keys.directory import tags_of
 from streamreg.models.keys.models import KeyedBatch, KeyModels
 from streamreg.models.mirror import Mirror
+from streamreg.models.predictions import (
+    LEARNER,
+    MemoStore,
+    Predictions,
+    by_class,
+    flagged,
+    interval_name,
+    need_variances,
+    screen,
+    unknown_terms,
+)
 from streamreg_base.errors import UsageError
 from streamreg_base.options import as_values, build
 from streamreg_base.rows import Floats, Integers, Shape
@@ -33,29 +43,6 @@ if TYPE_CHECKING:
     from streamreg.models.trees.refits import Trees
 
 MAIN = "main"
-LEARNER = 1 << 16
-"""With deviations, a learner's flags have this times its number added, which tells whose prediction was served."""
-
-MemoStore = Callable[[str, int], Memos]
-"""Gives the held events' memos, by a learner's name and their size."""
-
-
-class Predictions(NamedTuple):
-    """What a learner said of a batch."""
-
-    values: Floats
-    flags: NDArray[np.int32]
-    lasting: Floats
-    """As in a `Context`, but a value only for each event that is flagged LASTING."""
-    uninformed: int = 0
-    """How many of the first events were predicted before any label, and so have no estimate."""
-    key_slots: KeySlots | None = None
-    deviations: Floats | None = None
-    """Of the margins, if the model `tells_deviations`. NaN for a learner that keeps no variances."""
-
-    @classmethod
-    def plain(cls, values: Floats) -> Self:
-        return cls(values, np.zeros(len(values), np.int32), values[:0])
 
 
 class Model:
@@ -101,7 +88,7 @@ class Model:
         self.is_live = False
         """Whether it is known to predict with the live θ, as after `set_age(0)`."""
         self.blank_at = dict.fromkeys(learners, 0)
-        """Each learner knew nothing when `events` had this value. One that started from other weights has no entry."""
+        """By learner, the last value of `events` at which it had learned nothing. One given weights has no entry."""
         self.fit: dict[str, Any] | None = None
         """If a batch fit gave the weights: the `events` until then, and the `standard_errors`, if it had any."""
         self.tells_deviations = False
@@ -242,7 +229,7 @@ class Model:
     def deviations(self, batch: EncodedBatch) -> Floats:
         """The standard deviation of each margin of `predict`, by event and output."""
         need_variances(self.learner.settings)
-        deviations = _unknown_terms(self.learner, batch)
+        deviations = unknown_terms(self.learner, batch)
         if not self.has_estimate:
             return deviations * math.nan
         self.predict_line(self.serving, batch, self.key_slots(batch), deviations=deviations)
@@ -357,7 +344,7 @@ class Model:
         learner.reserve(columns, terms, classes)
         flags, lasting = np.zeros(len(targets), np.int32), np.empty((len(targets), learner.outputs))
         context = Context(self._offsets(batch), key_slots, times, flags=flags, lasting=lasting)
-        deviations = _unknown_terms(learner, batch) if self.tells_deviations else None
+        deviations = unknown_terms(learner, batch) if self.tells_deviations else None
         if deviations is not None and keeps_variances(learner.settings):
             context = context._replace(deviations=deviations)
         trees = self.trees.get(name)
@@ -381,7 +368,10 @@ class Model:
             return Predictions(outputs, flags, lasting, deviations=deviations)
         lasting = lasting.take(flagged(flags, LASTING), axis=0)
         return Predictions(
-            self._by_class(outputs, classes), flags, self._by_class(lasting, classes), deviations=deviations
+            by_class(outputs, classes, self.settings.task),
+            flags,
+            by_class(lasting, classes, self.settings.task),
+            deviations=deviations,
         )
 
     def _predict(
@@ -393,7 +383,7 @@ class Model:
         if name in self.trees:
             unlabelled = np.full(len(outputs), math.nan)
             self.trees[name].correct(self.encoder, batch, outputs, context, unlabelled, unlabelled)
-        return self._by_class(outputs, len(batch.labels))
+        return by_class(outputs, len(batch.labels), self.settings.task)
 
     def predict_line(
         self,
@@ -415,37 +405,6 @@ class Model:
     def _offset_sign(self, batch: EncodedBatch) -> float:
         return -self.sign(batch.labels) if self.is_twin else self.sign(batch.labels)
 
-    def _by_class(self, outputs: Floats, classes: int) -> Floats:
-        if self.settings.task != "binary":
-            return outputs
-        return np.hstack([1 - outputs, outputs]) if classes == 2 else np.ones_like(outputs)
-
-
-def flagged(flags: NDArray[np.int32], flag: int) -> Integers:
-    return np.flatnonzero(flags & flag != 0)  # numpy searches booleans several times faster than integers.
-
-
-def need_variances(settings: ModelSettings) -> None:
-    if not keeps_variances(settings):
-        own = "--model local" if settings.model == "local" else f"--optimizer {settings.optimizer}"
-        raise UsageError(f"{own} keeps no variances to tell a deviation from; the default learner, rls and newton do")
-
-
-def _unknown_terms(learner: Learner, batch: EncodedBatch) -> Floats:
-    """By event and output, how many terms have no weight yet. The `deviations` of a `Context` start as this."""
-    counts = np.zeros((len(batch.index), learner.outputs))
-    return counts if batch.unknown_terms is None else counts + batch.unknown_terms[:, None]
-
-
-def interval_name(name: str) -> str:
-    """What a learner's intervals are called among memos and the keys' tables."""
-    return f"{name} interval"
-
 
 def _keyed(batch: EncodedBatch, events: Events | None) -> KeyedBatch:
     return KeyedBatch(**vars(batch), tags=tags_of(events.model_keys if events else None, batch.index))
-
-
-def screen(challenger: Learner, targets: Floats, screened: Floats) -> None:
-    """The main learner's range decides what is rejected, so a challenger skips the labels outside its own."""
-    screened[:] = np.where(challenger.label_problem(targets)[0], math.nan, targets)

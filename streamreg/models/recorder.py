@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from streamreg.features.encode.acceptance import LabelCheck
 from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.encode.classes import Classes
-from streamreg.features.encode.encoder import Encoder, LabelCheck, Schedule
+from streamreg.features.encode.encoder import Encoder, Schedule
 from streamreg.features.read.events import Events
 from streamreg.features.settings import FeatureSettings
 from streamreg.learners.batch.design import Design
@@ -18,7 +19,8 @@ from streamreg.learners.batch.matrix import Part
 from streamreg.learners.batch.moments import Moments
 from streamreg.learners.batch.spill import Spill, writing_temporary
 from streamreg.learners.settings import ModelSettings
-from streamreg.models.model import MAIN, MemoStore, Model, Predictions
+from streamreg.models.model import MAIN, Model
+from streamreg.models.predictions import MemoStore, Predictions
 from streamreg_base.errors import UsageError, listing, quoted
 from streamreg_base.rows import Floats
 from streamreg_connectors.source import Fault

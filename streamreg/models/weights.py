@@ -1,11 +1,13 @@
 """A model's θ by name, in the input's units."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamreg.features.encode.batch import EncodedBatch
+from streamreg.features.read.terms import named_terms
 from streamreg.learners.coefficients import Coefficients
 from streamreg.learners.contract import Linear
 from streamreg.learners.per_key.state import NO_KEY
@@ -79,7 +81,7 @@ def describe(model: Model, key: str | None = None) -> dict[str, Any]:
     found = coefficients(model, key_slot_of(model, key))
     if found is None:
         return description | {"intercept": None, "weights": None, "fill": None}
-    names = [*model.encoder.columns, *model.encoder.vocabulary.names(np.arange(len(found.terms)))]
+    names = feature_names(model, np.arange(len(found.columns) + len(found.terms)))
     by_output = [_by_name(names, weights) for weights in np.vstack([found.columns, found.terms]).T]
     fill = {name: float(found.fill[column]) for name, column in model.encoder.filled_columns().items()}
     return description | {
@@ -142,14 +144,25 @@ def _typical_changes(learner: Linear) -> Floats:
 
 def feature_names(model: Model, features: Integers) -> list[str]:
     """Features are numbered with the columns first, then the slots."""
-    columns = list(model.encoder.columns)
+    columns = _column_names(model)
     terms = iter(model.encoder.vocabulary.names(features[features >= len(columns)] - len(columns)))
     return [columns[feature] if feature < len(columns) else next(terms) for feature in features]
 
 
+def _column_names(model: Model) -> list[str]:
+    """A column may be called `a=b`, as the category b of a is. It is then `a=b (column)`."""
+    columns = list(model.encoder.columns)
+    if not (alike := [name for name in columns if "=" in name]):
+        return columns
+    places = np.arange(len(alike))
+    keys = named_terms(alike, places, np.ones(len(alike)), places).keys
+    taken = set(itertools.compress(alike, model.encoder.vocabulary.slots_of(keys) >= 0))
+    return [f"{name} (column)" if name in taken else name for name in columns]
+
+
 def _by_name(names: list[str], weights: Floats) -> dict[str, float]:
     named = dict(zip(names, weights.tolist(), strict=True))
-    if len(named) < len(names):  # A column may be called `a=b`, like a category.
+    if len(named) < len(names):  # An event may have a term twice, as a text may have a word.
         named = dict.fromkeys(names, 0.0)
         for name, weight in zip(names, weights.tolist(), strict=True):
             named[name] += weight

@@ -238,6 +238,7 @@ def test_every_part_of_the_state_is_known_to_the_merge(tmp_path):
         "columns",
         "types",
         "health",
+        "units",
         "events",
         "vocabulary",
         "classes",

@@ -9,6 +9,7 @@ import pytest
 import streamreg
 from streamreg.job.options import RUN_GROUPS, Options
 from streamreg.job.peek import peek_job
+from tests.cluster.threads import Threads, run_on, write_shares
 from tests.streams import run, write_jsonl
 
 MIXED, UNREAD = "Units are dropped", "is not understood"
@@ -95,6 +96,13 @@ def test_one_unit_is_not(tmp_path, caplog, way, cells):
 def test_with_decimal_commas(tmp_path, caplog, cells, mean, is_mixed):
     assert as_table(tmp_path, cells.split("|") * 100, ";").fill["x"] == pytest.approx(mean, rel=0.05)
     assert (MIXED in caplog.text) == is_mixed
+
+
+def test_a_mixture_across_workers_is_named(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("streamreg.cluster.pace.TURN_EVENTS", 0)
+    shares = [[{"x": f"{sign}{at + 1}", "y": at} for at in range(20)] for sign in "$€"]
+    run_on(Threads, write_shares(tmp_path / "in", shares), workers=2)
+    assert MIXED in caplog.text
 
 
 OTHERS = ["unknown", "none", "ask", "later", "short", "long", "varies", "tbd"]

@@ -79,3 +79,9 @@ def test_intervals_go_on_unless_a_feature_is_left_out(tmp_path, drift, more):
     assert 0.88 < run(write_jsonl(tmp_path / "c", events[6000:]), **options).summary()["overall"]["coverage"] < 0.93
     run(tmp_path / "b", ignore="x", predictions=tmp_path / "q", **options)
     assert read_lines(tmp_path / "q")[0]["lower"] is None
+
+
+def test_a_sparse_feature_that_becomes_a_column_has_one_weight(tmp_path):
+    path = write_jsonl(tmp_path / "in", [{"a": n % 7, "b": n % 5, "y": 2 * (n % 7) + n % 5} for n in range(2000)])
+    run(path, sparse="a", checkpoint=tmp_path / "old")
+    assert learned(run(path, init_from=tmp_path / "old"))["weights"] == pytest.approx({"a": 2, "b": 1}, abs=0.05)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import streamreg
 from streamreg.storage.folder import read
 from tests.cluster.threads import Threads, deal, run_on, write_shares
 from tests.commands import read_lines
@@ -95,6 +96,14 @@ def test_the_class_that_lags_count_is_told_and_outlasts_init_from(tmp_path, capl
     for named in ((), classes):
         new = learned(run(path, init_from=tmp_path / "old", keep_positions=True, classes=named, **options))
         assert (new["lagged_class"], new["weights"]) == (lagged, pytest.approx(old["weights"]))
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_fit_is_as_with_the_classes_named(tmp_path, first):
+    path = write_jsonl(tmp_path / "in", make_events(np.random.default_rng(0), PAIRS[0], first))
+    options = OPTIONS[0] | {"target": "y", "model": "logistic", "offset": "o"}
+    found, named = (streamreg.fit(path, classes=own, **options).summary["overall"] for own in ((), PAIRS[0]))
+    assert found == pytest.approx(named, rel=1e-6)
 
 
 def test_workers_that_meet_the_classes_in_either_order_score_one_baseline(tmp_path, monkeypatch):

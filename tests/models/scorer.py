@@ -128,7 +128,8 @@ def features(model, event):
 
 def margin(model, weights, intercept, numbers, terms):
     encoding = model["encoding"]
-    total = intercept + sum(weights[name] * value for name, value in (model["fill"] | numbers).items())
+    columns = (model["fill"] | numbers).items()
+    total = intercept + sum(weights.get(f"{name} (column)", weights[name]) * value for name, value in columns)
     known = dict.fromkeys(encoding["unweighted"], 0.0) | weights
     known |= {name[name.rindex("…#") :]: weight for name, weight in known.items() if "…#" in name}
     for names, key, group, value in terms:

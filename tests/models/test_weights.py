@@ -39,3 +39,12 @@ def test_a_keys_intercept_is_for_the_positive_class_whichever_came_first(positiv
         assert model.predict_proba_one({"a": 0.0, "shop": shop})[True] == pytest.approx(
             expit(model.intercept_for(shop))
         )
+
+
+def test_a_column_with_the_name_of_a_category_has_a_weight_of_its_own():
+    numbers, model = np.random.default_rng(0).normal(size=2000), streamreg.LinearRegression()
+    events = [{"a=b": number, "a": "bc"[at % 2], "k=v": 1.0 * (at % 3)} for at, number in enumerate(numbers)]
+    model.learn_many(events, [5 * event["a=b"] - 2 * (event["a"] == "b") for event in events])
+    weights = model.weights
+    assert weights.keys() == {"a=b (column)", "k=v", "a=b", "a=c"}
+    assert [weights["a=b (column)"], weights["a=b"] - weights["a=c"]] == pytest.approx([5, -2], abs=0.05)

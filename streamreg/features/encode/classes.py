@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 MAX_CLASSES = 1000
 FEW = 10
-"""When all class indexes are taken, a label seen at most this often yields its own to one seen twice as often."""
+"""Once there is no room for another class, a label seen at most this often gives way to one seen twice as often."""
 _MAX_WAITING = 64
 _TRUTH = {"yes": 1, "true": 1, "no": 0, "false": 0}
 
@@ -53,6 +53,7 @@ class Classes:
         """
         self._counts = np.zeros(self.limit, np.int64)
         self._waiting: dict[str, int] = {}
+        """By key, how often each label has come that found no room."""
         self._reindex()
         if fixed and (len(self._index_of) < len(fixed) or 0 in self._index_of):
             raise UsageError("--classes names a class twice, or an empty one")
@@ -87,7 +88,7 @@ class Classes:
         return targets, changes, faults
 
     def pin(self, label: str) -> int | None:
-        """The class index of a label that an option names, which no other label may take; None if none is free."""
+        """The number of a label that an option names, which then never gives way; None if there is no room for it."""
         key = _keys_of((label,))[0]
         if key and key not in self._index_of and len(self.labels) < self.limit:
             self._admit(label, key)
@@ -166,7 +167,8 @@ class Classes:
                 self._wait(key, seen + 1)
                 return None
             log.warning(
-                "Label %s keeps coming, so it takes the place of %s, which came %d times.",
+                "Label %s keeps coming, so it takes the place of %s, which came %d times. "
+                "To prevent this, name the labels with --classes.",
                 *(quoted(label), quoted(self.labels[index]), self._counts[index]),
             )
             self._wait(int(_keys_of(self.labels)[index]), int(self._counts[index]))

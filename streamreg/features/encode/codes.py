@@ -11,14 +11,14 @@ from streamreg_base.rows import Floats
 
 log = logging.getLogger(__name__)
 
-_LEAST_ROWS, _MOST_ROWS, _MOST_COLUMNS = 50, 2000, 64
+_LEAST_ROWS, MOST_ROWS, _MOST_COLUMNS = 50, 2000, 64
 _CODE_NAME = re.compile(r"(?i:(^|[^a-z])(id|code|zip|zipcode|postcode|sku))$|[a-z](Id|ID|Code)$")
 _LEAST_GAIN = 0.25
 """The share of the target's variance that a column must explain as categories, beyond what it does as a number."""
 
 
 class CodeFinder:
-    """Looks at the first events of a new model. It is not stored."""
+    """Looks at a model's first `MOST_ROWS` events. It is not stored, so a model that resumes sooner looks again."""
 
     def __init__(self) -> None:
         self.found: list[str] = []
@@ -36,12 +36,12 @@ class CodeFinder:
             whole = set(np.flatnonzero(~(numbers[0] % 1 > 0)).tolist())
             self._columns = dict([(name, places[name]) for name in inputs if places[name] in whole][:_MOST_COLUMNS])
             self._places, self._sample = list(self._columns.values()), np.empty((0, len(self._columns) + 1))
-        room = _MOST_ROWS - len(self._sample)
+        room = MOST_ROWS - len(self._sample)
         self._sample = np.vstack([self._sample, np.column_stack([numbers[:room, self._places], targets[:room]])])
         if len(self._sample) >= self._next_test:
             self._test(self._columns)
-            self._next_test = min(len(self._sample) * 3 // 2, _MOST_ROWS)
-        if len(self._sample) == _MOST_ROWS or not self._columns:
+            self._next_test = min(len(self._sample) * 3 // 2, MOST_ROWS)
+        if len(self._sample) == MOST_ROWS or not self._columns:
             self._columns, self._sample = {}, np.empty((0, 1))
 
     def _test(self, columns: dict[str, int]) -> None:

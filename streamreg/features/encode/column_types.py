@@ -209,19 +209,19 @@ class ColumnTypes:
         """The places of the cells that are categories, though they were not read as words."""
         cells = self._read(text)
         kinds, sizes = cells.kinds[:, 0], np.abs(cells.numbers[:, 0])
-        steps, history = [], [self.of(name)]
+        steps, versions = [], [self.of(name)]
         if teaches is not None and name in self.first_values:
-            steps = self._learn(name, text, kinds * teaches[rows], early[rows], history)
+            steps = self._learn(name, text, kinds * teaches[rows], early[rows], versions)
         if name in self.categorical:
             return np.flatnonzero((kinds != WORD) & (self._read(text, declared=True).kinds[:, 0] != MISSING))
         places = np.flatnonzero(kinds == NUMBER)
-        return _words_among(text, places, sizes[places], history, np.searchsorted(steps, places))
+        return _words_among(text, places, sizes[places], versions, np.searchsorted(steps, places))
 
     def _learn(
-        self, name: str, text: pa.StringArray, kinds: NDArray[np.uint8], early: Mask, history: list[FirstValues]
+        self, name: str, text: pa.StringArray, kinds: NDArray[np.uint8], early: Mask, versions: list[FirstValues]
     ) -> list[int]:
-        """Add to `history` what is known after each cell that counts, and return the places of those cells."""
-        known, steps = history[0], []
+        """Add the column's first values to `versions` after each cell that changes them, and return those places."""
+        known, steps = versions[0], []
         words, numbers = np.flatnonzero(kinds == WORD)[:ENOUGH], np.flatnonzero(kinds == NUMBER)
         numbers = numbers if known.words else numbers[early[numbers] | (numbers > words[0])]
         spellings = dict(zip(words.tolist(), _spelled(text, words), strict=True))
@@ -233,13 +233,13 @@ class ColumnTypes:
             else:
                 continue
             steps.append(place)
-            history.append(known)
+            versions.append(known)
         if steps:
             self.first_values[name], self.revision = known, self.revision + 1
             if not known.words:  # The first events were all numbers, so it is not worth a place.
                 del self.first_values[name]
             if name not in self.categorical:
-                _warn_of_unread_numbers(name, history[0].words, known.words)
+                _warn_of_unread_numbers(name, versions[0].words, known.words)
         return steps
 
     def _count_early(self, events: Events, early: Mask) -> None:
@@ -294,10 +294,10 @@ def _warn_of_unread_numbers(name: str, before: tuple[str, ...], words: tuple[str
 
 
 def _words_among(
-    text: pa.StringArray, places: Integers, sizes: Floats, history: list[FirstValues], before: Integers
+    text: pa.StringArray, places: Integers, sizes: Floats, versions: list[FirstValues], before: Integers
 ) -> Integers:
-    """Which of these numbers are words. `before` says which of `history` was known of the column before each."""
-    verdicts = np.array([(known.holds_words, known.holds_hex, known.holds_codes) for known in history])
+    """Which of these numbers are words. `before` says which of `versions` was known of the column before each."""
+    verdicts = np.array([(known.holds_words, known.holds_hex, known.holds_codes) for known in versions])
     among_words, among_hex, among_codes = verdicts[before].T
     is_word = among_words & (sizes >= HUGE)
     if among_hex.any():

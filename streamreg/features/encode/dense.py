@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _QUIET_EVENTS = 100
 """A column that first appears within so many events is not logged."""
+_NO_FACTORS = np.empty((0, 3), np.int64), np.empty((0, 6))
 
 
 class Placed(NamedTuple):
@@ -56,7 +57,7 @@ class DenseColumns:
         """Columns of an object that proved sparse. They keep their weights, and absent is zero in them."""
         self._made: frozenset[str] = frozenset()
         self._objects = Objects()
-        self._factors = np.empty((0, 3), np.int64), np.empty((0, 6))
+        self._factors = _NO_FACTORS
 
     @property
     def revision(self) -> int:
@@ -127,7 +128,7 @@ class DenseColumns:
         self.inputs = [name for name in self.places if name not in derived]
         self.zero_filled = list(state["zero_filled"])
         self._objects.restore(state["objects"])
-        self._factors = np.empty((0, 3), np.int64), np.empty((0, 6))
+        self._factors = _NO_FACTORS
 
     def merge(self, states: Sequence[dict[str, Any]]) -> list[Integers]:
         """Take in the columns that workers met, each in its own order. Returns the number here of each one's own."""
@@ -178,6 +179,7 @@ class DenseColumns:
         return np.fromiter(map(self.places.get, names, itertools.repeat(-1)), np.int64, len(names))
 
     def factor_arrays(self) -> tuple[Integers, Floats]:
+        """For each product: its column and its two factors' columns; and the factors' bounds and centres."""
         if len(self._factors[0]) < len(self.products):
             places = [self._places_of((name, first.column, second.column)) for name, first, second in self.products]
             self._factors = np.array(places), np.array([(*a[1:], *b[1:]) for _, a, b in self.products], float)
@@ -199,7 +201,7 @@ class DenseColumns:
         changes: ColumnChanges,
         ordinals: Integers,
     ) -> None:
-        """`ordinals` gives each row's number among all events."""
+        """Make each new name a column or sparse, at its first row. `ordinals` numbers the rows among all events."""
         names, firsts = entries.names, np.full(len(entries.names), len(admits))
         np.minimum.at(firsts, entries.which[admits[entries.rows]], entries.rows[admits[entries.rows]])
         arrivals = sorted(
@@ -261,7 +263,7 @@ class DenseColumns:
             return []
 
         def since(name: str) -> int:
-            """An unlabelled event may have a name that is neither a column nor sparse as yet."""
+            """The first row in which the name is sparse. An unlabelled event may bring one that is not yet."""
             if not self.is_sparse(name):
                 return len(index)
             earlier = tuple(prefix for prefix in self._objects.open if prefix not in changes.opened)

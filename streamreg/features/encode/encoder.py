@@ -4,16 +4,17 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
+from streamreg.features.encode.acceptance import LabelCheck, accept, first_faults
 from streamreg.features.encode.batch import EncodedBatch, assign_slots, encoded_batch
 from streamreg.features.encode.classes import Change, Classes
-from streamreg.features.encode.codes import CodeFinder
+from streamreg.features.encode.codes import MOST_ROWS, CodeFinder
 from streamreg.features.encode.column_types import ColumnTypes
+from streamreg.features.encode.cuts import periods, runs_of_one_shape
 from streamreg.features.encode.dense import DenseColumns
 from streamreg.features.encode.health import Health
 from streamreg.features.encode.spellings import Spellings
@@ -26,9 +27,9 @@ from streamreg.features.read.terms import merge
 from streamreg.features.roles import roles_of
 from streamreg.features.settings import FeatureSettings
 from streamreg.features.shape.settings import Shaping
-from streamreg_base.errors import UsageError, quoted
+from streamreg_base.errors import UsageError
 from streamreg_base.measures import Measure
-from streamreg_base.rows import Floats, Integers, Rows, Shape
+from streamreg_base.rows import Integers, Rows, Shape
 from streamreg_base.unicode import compose
 from streamreg_connectors.source import Batch, Fault, Reading
 
@@ -42,8 +43,6 @@ _MAX_CELLS = 1 << 22
 _CHECKED_AT = 100
 """After so many events, the columns that the options name should have come."""
 
-LabelCheck = Callable[[Floats], tuple[NDArray[np.bool_], str]]
-"""Which targets are outside the model's range, and what that range is."""
 Schedule = Callable[[Events, Accepted], "Steps"]
 """Tells the history in what order events come and held events get their labels."""
 
@@ -116,17 +115,17 @@ class Encoder:
 
     @property
     def separable(self) -> bool:
-        """Whether an event's features are just those of each of its values, taken alone."""
+        """Whether each feature comes from one value alone: there are no crosses, bins or powers."""
         return not (self.expansion or self.settings.poly)
 
     @property
     def revision(self) -> int:
-        """Rises whenever a value may come to mean something else, other than by a new column or term."""
+        """Rises when an object proves open-ended, since an absent key of it then means zero instead of missing."""
         return self.dense.revision
 
     @property
     def until_check(self) -> int:
-        """The events until the options' names are checked against those that have come. Below 1, that is past."""
+        """How many more events until the log names the options' columns that have not come. Below 1 once it has."""
         return _CHECKED_AT - self._events
 
     def tally(self, events: int) -> None:
@@ -181,21 +180,13 @@ class Encoder:
         return self._encoded_batches(events, self._pieces(events, accepted, evict), labels, changes), faults
 
     def rejections(self, events: Events, check: LabelCheck) -> list[Fault]:
-        """The faults that `encode` would give. The labels' classes are taken in, and no feature is."""
+        """The faults that `encode_lazily` would give. It takes in the labels' classes, but no feature."""
         return self._accept(events, check, False)[2]
-
-    def label_faults(self, targets: Floats, check: LabelCheck, rows: NDArray[np.bool_]) -> list[Fault]:
-        """For those of these rows whose target is outside a regression's range."""
-        name, (outside, allowed) = quoted(self.settings.target or ""), check(targets)
-        return [
-            Fault(row, "label_out_of_range", f"target {name} is {targets[row]:g}, not {allowed}")
-            for row in np.flatnonzero(outside & rows).tolist()
-        ]
 
     def encode_for_prediction(self, events: Events) -> tuple[EncodedBatch, list[Fault]]:
         """Changes nothing. Read the events with `read_unlabelled`, so that a bad target rejects none."""
         self.resolve_for_prediction(events)
-        faults, accepted = _first_faults(events.faults, events)
+        faults, accepted = first_faults(events.faults, events)
         index = np.flatnonzero(accepted)
         unlabelled, none = np.full(len(index), math.nan), np.zeros(len(index), np.bool_)
         chosen = Accepted(index, unlabelled, none, none)
@@ -276,8 +267,7 @@ class Encoder:
         self.dense.restore(state["columns"])
         for name, stage in self.stages.items():
             stage.restore(state[name])
-        if self._events >= _CHECKED_AT:
-            self.code_finder = None
+        self.code_finder = self.code_finder if self._events < MOST_ROWS else None
         self.health.restore(state["health"])
         self.units.restore(state["units"], self.numeric_names)
         self.vocabulary.restore(state["vocabulary"])
@@ -299,52 +289,27 @@ class Encoder:
         self.health.merge(parts["health"], columns, len(self.columns))
         self.units.merge(parts["units"])
         self._events += sum(events - self._events for events in parts["events"])
-        self.code_finder = self.code_finder if self.until_check > 0 else None
+        self.code_finder = self.code_finder if self._events < MOST_ROWS else None
         self.spellings.names = tuple(dict.fromkeys(itertools.chain(*parts["spellings"])))
         return list(zip(columns, self.vocabulary.merge(parts["vocabulary"]), classes, strict=True))
 
     def _accept(self, events: Events, check: LabelCheck, joins: bool) -> tuple[Accepted, list[Change], list[Fault]]:
-        faults, accepted = _first_faults(events.faults, events)
         self.units.observe(events)
-        if isinstance(events.targets, Identifiers):
-            if not self.classes.fixed:
-                self.health.note_missing_labels(events.targets, self.settings.missing)
-            targets, changes, refused = self.classes.assign(events.targets, accepted)
-        else:
-            targets, changes, refused = events.targets, [], self.label_faults(events.targets, check, accepted)
-        if refused:
-            faults, accepted = _first_faults(faults + refused, events)
-        index = np.flatnonzero(accepted)
-        labelled = ~np.isnan(targets[index])
-        late = np.zeros(len(index), np.bool_)
-        if joins:
-            late[labelled] = events.lack_event(index[labelled])
-        return Accepted(index, targets[index], ~late if joins else labelled, late), changes, faults
+        if isinstance(events.targets, Identifiers) and not self.classes.fixed:
+            self.health.note_missing_labels(events.targets, self.settings.missing)
+        return accept(events, self.classes, check, self.settings.target, joins)
 
     def _count(self, events: int) -> None:
         if 0 < self.until_check <= events:
             self.roles.warn_of_absent(_CHECKED_AT)
         self._events += events
 
-    def _periods(self, admits: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
-        """Runs of rows, each ending at the latest with the event after which bins and crosses are reviewed."""
-        start = 0
-        while start < len(admits):
-            stop, due = len(admits), self.expansion and self.expansion.until_review
-            if due and len(admitted := np.flatnonzero(admits[start:])) >= due:
-                stop = start + int(admitted[due - 1]) + 1
-            yield start, stop
-            start = stop
-
     def _encoded_batches(
         self, events: Events, pieces: Iterator[_Piece], labels: tuple[str, ...], changes: list[Change]
     ) -> Iterator[EncodedBatch]:
         relabelled = {change.row: change.labels for change in changes}
         for (index, targets, _, late), rows, unknown, widths in pieces:
-            cuts = {0, len(index), *(np.flatnonzero(np.diff(widths)) + 1).tolist()}
-            for at in np.flatnonzero(np.isin(index, list(relabelled))).tolist() if relabelled else ():
-                cuts |= {at, at + 1}
-            for first, last in itertools.pairwise(sorted(cuts)):
+            for first, last in runs_of_one_shape(index, widths, list(relabelled)):
                 part, after = rows.between(first, last), relabelled.get(index[first], labels)
                 shape = Shape(int(widths[first]), len(self.vocabulary), len(after))
                 part = part._replace(numbers=np.ascontiguousarray(part.numbers[:, : shape.columns]))
@@ -358,7 +323,7 @@ class Encoder:
                 labels = after
 
     def _pieces(self, events: Events, accepted: Accepted, evict: Callable[[], object] | None) -> Iterator[_Piece]:
-        for start, stop in self._periods(accepted.admits):
+        for start, stop in periods(accepted.admits, self.expansion):
             if self.expansion:
                 self.expansion.review()
             period, width = accepted.between(start, stop), len(self.columns)
@@ -393,13 +358,3 @@ class Encoder:
 
 def _is_verbatim(by_options: Callable[[str], bool], categorical: frozenset[str], name: str) -> bool:
     return by_options(name) or compose(name) in categorical
-
-
-def _first_faults(faults: Iterable[Fault], events: Events) -> tuple[list[Fault], NDArray[np.bool_]]:
-    """Each rejected row's first fault, in order; and which rows are left."""
-    first: dict[int, Fault] = {}
-    for fault in faults:
-        first.setdefault(fault.row, fault)
-    accepted = np.ones(len(events), np.bool_) if events.repeats is None else ~events.repeats
-    accepted[list(first)] = False
-    return sorted(first.values()), accepted

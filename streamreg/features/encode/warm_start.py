@@ -27,7 +27,8 @@ def warm_start(new: Encoder, source: Encoder) -> tuple[Integers, Integers, list[
         if len(factors) > 1 or name in bins:
             return new.expansion is not None and new.expansion.makes(factors, bins)
         now, before = (encoder.roles.kind(name.partition("=")[0]) for encoder in (new, source))
-        return now >= PLAIN and (now == TEXT) == (before == TEXT)
+        is_now_column = before == SPARSE and "=" not in name and not new.is_sparse(name)
+        return now >= PLAIN and (now == TEXT) == (before == TEXT) and not is_now_column
 
     slots = new.vocabulary.warm_start(source.vocabulary, keeps)
     if (source.columns or len(source.vocabulary)) and not (new.columns or len(slots)):

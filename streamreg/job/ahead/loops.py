@@ -79,7 +79,8 @@ def _compile_scores(options: "Options") -> None:
     from streamreg.features.settings import FeatureSettings
     from streamreg.learners.settings import ModelSettings
     from streamreg.metrics.settings import MetricSettings
-    from streamreg.models.model import MAIN, Model, Predictions
+    from streamreg.models.model import MAIN, Model
+    from streamreg.models.predictions import Predictions
     from streamreg_base.rows import Rows
 
     classes = () if options[ModelSettings].task == "regression" else ("0", "1")
