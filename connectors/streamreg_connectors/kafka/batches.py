@@ -1,17 +1,18 @@
-"""Kafka's record batches (format 2) as Arrow rows, with no Python object for each record."""
+"""Kafka's record batches (format 2) checked and split into records, with no Python object for each."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import google_crc32c
 import numpy as np
-import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import to_arrow, to_strings, view
+from streamreg_base.arrays import view
 from streamreg_base.compiled import compiled, jitable
 from streamreg_connectors.kafka.compression import decompress
+from streamreg_connectors.kafka.rows import ROW, SOUND, TOMBSTONE, UNREADABLE, Rows
 
 MAX_BATCH_BYTES = 32 << 20
 """The most that a batch may decompress to."""
@@ -41,13 +42,6 @@ MIN_RECORD_BYTES = 7
 MAX_OFFSET = 1 << 62
 MAX_UNREADABLE_ROWS = 1 << 16
 """The most rejections that a batch which cannot be read gives, whatever count of records it claims."""
-
-SOUND, TOMBSTONE, UNREADABLE = range(3)
-COLUMNS = ["offset", "timestamp", "epoch", "flaw", "value"]
-"""All int64 but `value`: bytes and a newline, as in `Records`.
-
-If asked for, `parts` follows: the key and the headers, each with its length, as they are in the record.
-"""
 
 
 class Cursor(NamedTuple):
@@ -83,7 +77,6 @@ class Batches:
         end: int,
         aborted: Iterable[tuple[int, int]] = (),
         log_end: int = MAX_OFFSET,
-        with_parts: bool = False,
     ) -> None:
         """Keeps records from `cursor` up to `end`. `aborted` has each aborted transaction's producer and first offset.
 
@@ -92,7 +85,7 @@ class Batches:
         """
         self.cursor = cursor
         """After what has been taken."""
-        self.size, self._with_parts = len(data), with_parts
+        self.size = len(data)
         self._data = view(data, np.uint8)
         bounds, headers = _framed(self._data, cursor.offset)
         self.leading = [
@@ -114,11 +107,11 @@ class Batches:
 
     @property
     def next_timestamp(self) -> int:
-        """The latest in the next batch."""
+        """The latest timestamp in the next batch."""
         return int(self._headers["max_timestamp"][0]) if len(self._headers) else 0
 
-    def take(self, budget: int) -> pa.RecordBatch:
-        """The records of the next batches, up to the one that reaches `budget` bytes."""
+    def take(self, budget: int) -> Rows | None:
+        """The records of the next batches, up to the one that reaches `budget` bytes. None if those have none."""
         sizes = self._headers["length"].astype(np.int64) + LENGTH_COVERS_FROM - HEADER_BYTES
         # The claimed number of records counts against the budget too, as it decides how much is allocated.
         claimed = np.clip(self._headers["count"], 0, MAX_UNREADABLE_ROWS).astype(np.int64)
@@ -128,7 +121,7 @@ class Batches:
             data, starts, sizes = _decompressed(data, starts, sizes, codecs, budget)
         headers, self._headers = self._headers[: len(starts)], self._headers[len(starts) :]
         self._starts = self._starts[len(starts) :]
-        rows = _rows(data, starts, sizes, headers, self.cursor.offset, self._with_parts)
+        rows = _rows(data, starts, sizes, headers, self.cursor.offset)
         self.cursor = _after(headers[-1]) if len(self._headers) else self._last
         return rows
 
@@ -155,12 +148,12 @@ def _intact(
 ) -> tuple[NDArray[np.int64], NDArray[Any]]:
     """The bounds and headers of the batches from `offset` on, up to the first that is damaged or may be misplaced."""
     memory, checksum, edges = data.data, google_crc32c.value, bounds.tolist()
-    crcs = [checksum(memory[start + CRC_COVERS_FROM : end]) for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+    crcs = [checksum(memory[start + CRC_COVERS_FROM : end]) for start, end in itertools.pairwise(edges)]
     whole = (headers["crc"] == crcs) & (headers["magic"] == 2) & (headers["last_delta"] >= 0)
     begins = headers["base_offset"].astype(np.int64)
     ends = begins + headers["last_delta"] + 1
     if begins[0] != offset:
-        # Begin with the batch that was read last, or else is being read. Damage before that was already dealt with.
+        # Start at the batch that ends at `offset`, or else holds it. Damage before that has been dealt with.
         last_read = (begins < offset) & (ends == offset)
         first = int((last_read if last_read.any() else whole & (begins <= offset) & (offset < ends)).argmax())
         whole[first] |= last_read[first]
@@ -188,7 +181,7 @@ def _damage(headers: NDArray[Any], whole: NDArray[np.bool_], offset: int) -> Dam
         cause, resume_at = "has a base offset that does not fit the log around it", offset + extent
     else:
         cause = "is in the format from before Kafka 0.11" if headers["magic"][0] < 2 else "fails its checksum"
-        # Its extent is believed if two fields agree on it. Otherwise the next one is sought an offset at a time.
+        # The header's count of offsets is believed if two fields agree. If not, --skip-gaps skips one at a time.
         resume_at = min(_after(headers[0]).offset, offset + extent) if extent == headers["count"][0] else 0
     if len(headers) > 1 and whole[1] and offset < headers["base_offset"][1] < MAX_OFFSET:
         resume_at = int(headers["base_offset"][1])
@@ -226,25 +219,19 @@ def _decompressed(
 
 
 def _rows(
-    data: NDArray[np.uint8],
-    starts: NDArray[np.int64],
-    sizes: NDArray[np.int64],
-    headers: NDArray[Any],
-    first: int,
-    with_parts: bool,
-) -> pa.RecordBatch:
+    data: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64], headers: NDArray[Any], first: int
+) -> Rows | None:
+    if not len(starts):
+        return None
+    begin, end = starts[0], starts[-1] + sizes[-1]
+    if 4 * (end - begin) < 3 * len(data):  # A few rows must not keep a large buffer alive.
+        data, starts = view(data[begin:end].tobytes(), np.uint8), starts - begin
     counts = np.clip(headers["count"], 0, np.maximum(sizes // MIN_RECORD_BYTES, MAX_UNREADABLE_ROWS))
     names = ("base_offset", "last_delta", "base_timestamp", "max_timestamp", "attributes", "epoch")
     batches = np.stack([starts, starts + sizes, counts, *(headers[name] for name in names)], 1, dtype=np.int64)
-    capacity = int(counts.sum())
-    table, bounds = np.empty((4, capacity), np.int64), np.zeros(capacity + 1, np.int64)
-    values = np.empty(int(sizes.sum()) + capacity, np.uint8)
-    parts, part_bounds = np.empty(len(values) * with_parts, np.uint8), np.zeros(len(bounds) * with_parts, np.int64)
-    rows = _unpack(data, batches, first, table, bounds, values, part_bounds, parts)
-    columns = [*map(to_arrow, table[:, :rows]), to_strings(values, bounds[: rows + 1]).view(pa.large_binary())]
-    if with_parts:
-        columns.append(to_strings(parts, part_bounds[: rows + 1]).view(pa.large_binary()))
-    return pa.RecordBatch.from_arrays(columns, COLUMNS + ["parts"] * with_parts)
+    table = np.empty(counts.sum(), ROW)
+    count = _unpack(data, batches, first, table)
+    return Rows(table[:count], data) if count else None
 
 
 @compiled
@@ -279,25 +266,12 @@ def varint(data: NDArray[np.uint8], at: int, end: int) -> tuple[int, int]:
     return 0, end + 1
 
 
-@jitable
-def _copy(data: NDArray[np.uint8], start: int, end: int, out: NDArray[np.uint8], to: int) -> int:
-    for byte in range(end - start):
-        out[to + byte] = data[start + byte]
-    return to + end - start
-
-
 @compiled
-def _unpack(
-    data: NDArray[np.uint8],
-    batches: NDArray[np.int64],
-    first: int,
-    table: NDArray[np.int64],
-    bounds: NDArray[np.int64],
-    values: NDArray[np.uint8],
-    part_bounds: NDArray[np.int64],
-    parts: NDArray[np.uint8],
-) -> int:
-    """Writes the records from offset `first` on, and returns their count. A batch is read whole or not at all."""
+def _unpack(data: NDArray[np.uint8], batches: NDArray[np.int64], first: int, table: NDArray[Any]) -> int:
+    """Writes a row for each record from offset `first` on, and returns their count.
+
+    If one record is malformed, all those of its batch are `UNREADABLE`.
+    """
     row = 0
     for index in range(len(batches)):
         batch = batches[index]
@@ -311,37 +285,25 @@ def _unpack(
             record_end = at + length
             time_delta, at = varint(data, at + 1, record_end)
             delta, at = varint(data, at, record_end)
-            key_at = at
+            key_start = at
             key_size, at = varint(data, at, record_end)
             if not previous < delta <= last_delta or not -1 <= key_size <= record_end - at:
                 break
-            key_end = at + max(key_size, 0)
-            size, at = varint(data, key_end, record_end)
+            size, at = varint(data, at + max(key_size, 0), record_end)
             if not -1 <= size < record_end - at or at >= record_end:  # At least the count of headers follows.
                 break
             if base + delta >= first:
-                table[0, row] = base + delta
-                table[1, row] = max_timestamp if attributes & APPEND_TIME else base_timestamp + time_delta
-                table[2, row] = epoch
-                table[3, row] = TOMBSTONE if size < 0 else SOUND
-                size = max(size, 0)
-                source, target = data[at : at + size], values[bounds[row] : bounds[row] + size + 1]
-                for byte in range(size):
-                    target[byte] = source[byte]
-                target[size] = 10
-                bounds[row + 1] = bounds[row] + size + 1
-                if len(part_bounds):
-                    after_key = _copy(data, key_at, key_end, parts, part_bounds[row])
-                    part_bounds[row + 1] = _copy(data, at + size, record_end, parts, after_key)
+                own = table[row]
+                own.offset, own.epoch, own.flaw = base + delta, epoch, TOMBSTONE if size < 0 else SOUND
+                own.timestamp = max_timestamp if attributes & APPEND_TIME else base_timestamp + time_delta
+                own.key_start, own.value_start, own.value_end, own.end = key_start, at, at + max(size, 0), record_end
                 row += 1
             at, previous, read = record_end, delta, read + 1
         if read < count or at != end:
             row = first_row
             for offset in range(max(base, first), base + min(count, last_delta + 1, MAX_UNREADABLE_ROWS)):
-                table[0, row], table[1, row], table[2, row], table[3, row] = offset, max_timestamp, epoch, UNREADABLE
-                values[bounds[row]] = 10
-                bounds[row + 1] = bounds[row] + 1
-                if len(part_bounds):
-                    part_bounds[row + 1] = part_bounds[row]
+                own = table[row]
+                own.offset, own.epoch, own.flaw, own.timestamp = offset, epoch, UNREADABLE, max_timestamp
+                own.key_start = own.value_start = own.value_end = own.end = end
                 row += 1
     return row

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from kafka import errors
 from kafka.future import Future
 from kafka.net import KafkaConnection, KafkaSSLTransport, KafkaTCPTransport, NetworkSelector, create_connection
@@ -21,68 +22,65 @@ for _name in ("kafka.net", "kafka.protocol"):
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 
 QUOTA_LOG_SECONDS = 600.0
+_MOST_HEADER_BYTES = 4096
 
 
-class _LargeReads:
-    """kafka-python reads 4 KiB a call, and drops what it has read if the broker then hangs up, as after a bad login."""
+class _WholeResponses:
+    """Receives each response straight into one buffer.
+
+    kafka-python reads 4 KiB a call and copies a response four times. It also drops what it has read if the broker then
+    hangs up, as one does after a bad login.
+    """
 
     _sock: socket.socket
+    _protocol: KafkaConnection
+    _buffer: memoryview | None = None
+    _filled = 0
+    _has_size = False
+    """Each response follows its size, in four bytes. The buffer is for the one or the other."""
 
-    def _sock_recv(self) -> tuple[bytes, Exception | None]:
-        pieces = []
+    def _sock_recv(self) -> tuple[list[memoryview], Exception | None]:
+        responses = []
         try:
-            while piece := self._sock.recv(1 << 20):
-                pieces.append(piece)
-            failure: Exception = ConnectionError("the broker hung up")
+            while True:
+                buffer = self._expect(4) if self._buffer is None else self._buffer
+                while self._filled < len(buffer):
+                    if not (count := self._sock.recv_into(buffer[self._filled :])):
+                        raise ConnectionError("the broker hung up")
+                    self._filled += count
+                self._buffer, self._has_size = None, not self._has_size
+                if self._has_size:
+                    self._protocol.parser._validate_frame_size(size := int.from_bytes(buffer, signed=True))
+                    self._expect(size)
+                else:
+                    responses.append(buffer)
         except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-            return b"".join(pieces), None
-        except OSError as error:
-            failure = error
-        return b"".join(pieces), None if pieces else failure
+            return responses, None
+        except (OSError, errors.InvalidReceiveError) as error:
+            return responses, None if responses else error
+
+    def _expect(self, size: int) -> memoryview:
+        self._buffer, self._filled = np.empty(size, np.uint8).data, 0
+        return self._buffer
 
 
-class _TcpTransport(_LargeReads, KafkaTCPTransport):  # type: ignore[misc]
+class _TcpTransport(_WholeResponses, KafkaTCPTransport):  # type: ignore[misc]
     pass
 
 
-class _TlsTransport(_LargeReads, KafkaSSLTransport):  # type: ignore[misc]
+class _TlsTransport(_WholeResponses, KafkaSSLTransport):  # type: ignore[misc]
     pass
 
 
 class _Response(io.BytesIO):
-    """One response's bytes. kafka-python reads its header, and then decodes all the rest, which is not copied."""
+    """kafka-python reads a response's header as from a file, and then asks for all the rest, which is not copied."""
 
-    def __init__(self, data: bytes) -> None:
-        super().__init__(data)
+    def __init__(self, data: memoryview) -> None:
+        super().__init__(data[:_MOST_HEADER_BYTES])
         self._data = data
 
     def read(self, size: int | None = None) -> Any:
-        return memoryview(self._data)[self.tell() :] if size is None else super().read(size)
-
-
-class _Responses:
-    """Gathers each response with one copy. kafka-python makes four, which is a third of the cost of fetching."""
-
-    def __init__(self, parser: Any) -> None:
-        self._parser = parser
-        self._pieces: list[memoryview] = []
-        self._lacking, self._has_size = 4, False
-
-    def receive(self, data: bytes) -> list[Any]:
-        """Stands in for the parser's `receive_bytes`. Each response follows its size, in four bytes."""
-        rest, responses = memoryview(data), []
-        while len(rest) >= self._lacking:
-            whole, rest = b"".join([*self._pieces, rest[: self._lacking]]), rest[self._lacking :]
-            self._pieces, self._lacking, self._has_size = [], 4, not self._has_size
-            if self._has_size:
-                self._lacking = int.from_bytes(whole, signed=True)
-                self._parser._validate_frame_size(self._lacking)
-            else:
-                responses.append(self._parser._process_response(_Response(whole)))
-        if rest:
-            self._pieces.append(rest)
-            self._lacking -= len(rest)
-        return responses
+        return self._data[self.tell() :] if size is None else super().read(size)
 
 
 class Channel:
@@ -173,7 +171,8 @@ class Channel:
             connection.close_future.add_both(lambda _: transport.abort())
             await transport.handshake()
             connection.connection_made(transport)
-            connection.parser.receive_bytes = _Responses(connection.parser).receive
+            parser = connection.parser
+            parser.receive_bytes = lambda responses: [parser._process_response(_Response(one)) for one in responses]
             await connection.initialize()
         except Exception as error:
             connection.close(error)

@@ -49,8 +49,7 @@ class _Fetch(NamedTuple):
 
 
 class Fetcher:
-    def __init__(self, cluster: Cluster, refresh_leaders: Callable[[], None], with_parts: bool = False) -> None:
-        self._with_parts = with_parts
+    def __init__(self, cluster: Cluster, refresh_leaders: Callable[[], None]) -> None:
         self.outage = Outage(log, "reading from Kafka")
         self._cluster = cluster
         self._refresh_leaders = refresh_leaders
@@ -71,6 +70,13 @@ class Fetcher:
         if self.outage and all(partition.failures < FAILURES_FOR_OUTAGE for partition in partitions):
             self.outage.end()
         return gaps
+
+    def prefetch(self, partitions: Sequence[Partition], leaders: Mapping[PartitionId, Leader]) -> None:
+        """Send the fetches that are due, so that the brokers answer while the rows at hand are learned."""
+        count = len(self._in_flight)
+        self._send(partitions, leaders, time.monotonic())
+        if len(self._in_flight) > count:
+            self._cluster.wait([], 0)
 
     def _send(self, partitions: Sequence[Partition], leaders: Mapping[PartitionId, Leader], now: float) -> float:
         """Returns how long it is until more may be due."""
@@ -151,7 +157,7 @@ class Fetcher:
                     gaps.append(self._accept(partition, answer, leader, must_send))
                 must_send = must_send and not answer.records
         # What was read before a gap is handed on first. The next fetch meets the gap again.
-        return [gap for gap in gaps if gap and gap.partition.rows is None]
+        return [gap for gap in gaps if gap and not gap.partition.rows]
 
     def _accept(self, partition: Partition, answer: Any, leader: Leader, must_send: bool) -> Gap | None:
         """Take one partition's part of a response.
@@ -175,9 +181,7 @@ class Fetcher:
             return None
         aborted = [(lost.producer_id, lost.first_offset) for lost in answer.aborted_transactions or ()]
         try:
-            batches = Batches(
-                answer.records or b"", cursor, partition.end, aborted, answer.high_watermark, self._with_parts
-            )
+            batches = Batches(answer.records or b"", cursor, partition.end, aborted, answer.high_watermark)
         except DamagedBatchError as error:
             if partition.failures < FAILURES_FOR_DAMAGE:
                 self._back_off(partition, error)

@@ -1,18 +1,16 @@
 """What has been fetched from each partition, and the order in which it is handed on."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from uuid import UUID
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import to_arrow, values_of
 from streamreg_connectors.kafka.batches import Batches, Cursor
 from streamreg_connectors.kafka.cluster import PartitionId
-from streamreg_connectors.records import Records
+from streamreg_connectors.kafka.rows import MergedRows, Rows, split
 
 ENDLESS = sys.maxsize
 CHUNK_BYTES = 3 << 20
@@ -46,10 +44,7 @@ class Partition:
         self.available = end
         """How far the broker last said that it could be read."""
         self.batches: Batches | None = None
-        self.rows: pa.RecordBatch | None = None
-        self.row_bytes = 0
-        self.held_bytes = 0
-        """More than `row_bytes`, as the rows keep alive those that were unpacked with them."""
+        self.rows: list[Rows] = []
         self.due_times: NDArray[np.int64] = np.empty(0, np.int64)
         """When each row is due: the earliest timestamp from it on, so that one from the future holds none back."""
         self.checked_offset = -1
@@ -68,85 +63,78 @@ class Partition:
     @property
     def awaited(self) -> bool:
         """Whether the others must wait for its next records, to keep the order of time."""
-        return self.rows is None and self.behind and self.waited < PATIENCE_SECONDS
+        return not self.rows and self.behind and self.waited < PATIENCE_SECONDS
 
     @property
     def finished(self) -> bool:
         return self.handed.offset >= self.end
 
+    @property
+    def held_bytes(self) -> int:
+        """The memory that the rows keep alive."""
+        return sum(piece.table.nbytes + len(piece.data) for piece in self.rows)
+
     def refill(self, piece_bytes: int) -> None:
-        while self.batches is not None and self.row_bytes < piece_bytes // 2:
-            rows = self.batches.take(piece_bytes)
-            rows = rows if self.rows is None else pa.concat_batches([self.rows, rows])
-            self._hold(rows)
+        while self.batches is not None and sum(piece.used_bytes for piece in self.rows) < piece_bytes // 2:
+            if piece := self.batches.take(piece_bytes):
+                self.rows.append(piece)
+                times = np.concatenate([self.due_times, piece.table["timestamp"]])
+                self.due_times = np.minimum.accumulate(times[::-1])[::-1]
             self.unpacked = self.batches.cursor
             self.batches = self.batches or None
-            self.due_times = np.minimum.accumulate(values_of(rows["timestamp"], np.int64)[::-1])[::-1]
 
-    def pop(self, horizon: int) -> tuple[pa.RecordBatch, NDArray[np.int64]] | None:
+    def pop(self, horizon: int) -> tuple[list[Rows], NDArray[np.int64]] | None:
         """The rows that are due by then, and when each is due."""
         count = int(np.searchsorted(self.due_times, horizon, "right"))
-        if self.rows is None or not count:
-            return None
-        due = self.rows.slice(0, count), self.due_times[:count]
-        self._hold(self.rows.slice(count))
-        self.due_times = self.due_times[count:]
-        return due
-
-    def _hold(self, rows: pa.RecordBatch) -> None:
-        self.rows, self.row_bytes, self.held_bytes = None, 0, 0
-        if rows.num_rows:
-            self.rows, self.row_bytes, self.held_bytes = rows, rows.nbytes, rows.get_total_buffer_size()
+        rows, self.rows = split(self.rows, count)
+        times, self.due_times = self.due_times[:count], self.due_times[count:]
+        return (rows, times) if count else None
 
 
 def packed_bytes(partitions: Sequence[Partition]) -> int:
     return sum(partition.batches.size for partition in partitions if partition.batches is not None)
 
 
-def interleave(partitions: Sequence[Partition], most_rows: int) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int64]]]:
-    """Chunks of the rows that no unread record should precede, each with its rows' indexes into `partitions`.
-
-    Every partition's `handed` is moved before a chunk is yielded.
-    """
+def unpack(partitions: Sequence[Partition]) -> None:
+    """Turn fetched batches into rows. If there is no room for every partition's next batch, the oldest go first."""
     piece_bytes = min(CHUNK_BYTES, HELD_BYTES // 4 // max(len(partitions), 1) + 2)
-    held = sum(partition.held_bytes for partition in partitions)
-    # If there is no room for every partition's next batch, the oldest go first.
+    held = _held_bytes(partitions)
     for partition in sorted(partitions, key=lambda p: p.batches.next_timestamp if p.batches else 0):
         if partition.batches is not None and held < HELD_BYTES:
             held -= partition.held_bytes
             partition.refill(piece_bytes)
             held += partition.held_bytes
-    if any(partition.awaited for partition in partitions) and max(held, packed_bytes(partitions)) < HELD_BYTES:
+
+
+def interleave(partitions: Sequence[Partition], most_rows: int) -> Iterator[MergedRows]:
+    """Chunks of the rows that no unread record should precede.
+
+    Every partition's `handed` is moved before a chunk is yielded.
+    """
+    if any(p.awaited for p in partitions) and max(_held_bytes(partitions), packed_bytes(partitions)) < HELD_BYTES:
         return
-    horizon = min((p.due_times[-1] for p in partitions if p.rows is not None and p.behind), default=ENDLESS)
-    due = {index: popped for index, p in enumerate(partitions) if p.rows is not None and (popped := p.pop(horizon))}
-    if due:
-        yield from _merge(partitions, due, most_rows)
-
-
-def _merge(
-    partitions: Sequence[Partition], due: Mapping[int, tuple[pa.RecordBatch, NDArray[np.int64]]], most_rows: int
-) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int64]]]:
-    """Rows are copied a chunk at a time, or all that is held could be in memory three times."""
-    pieces = {index: rows for index, (rows, _) in due.items()}
-    order = np.argsort(np.concatenate([due_times for _, due_times in due.values()]), kind="stable")
-    owners = np.repeat(list(pieces), [len(rows) for rows in pieces.values()])[order]
-    sizes = np.concatenate([np.diff(Records.of_array(rows["value"]).offsets) for rows in pieces.values()])[order]
+    horizon = min((p.due_times[-1] for p in partitions if p.rows and p.behind), default=ENDLESS)
+    due = {index: popped for index, p in enumerate(partitions) if p.rows and (popped := p.pop(horizon))}
+    if not due:
+        return
+    left = {index: rows for index, (rows, _) in due.items()}
+    order = np.argsort(np.concatenate([times for _, times in due.values()]), kind="stable")
+    owners = np.repeat(list(due), [len(times) for _, times in due.values()])[order]
+    sizes = np.concatenate([table["end"] - table["key_start"] for rows in left.values() for table, _ in rows])[order]
     bounds = np.cumsum(sizes) - sizes
     start = 0
     while start < len(owners):
         # The slack keeps a piece that is just over the size in one chunk.
         stop = min(int(np.searchsorted(bounds, bounds[start] + 3 * CHUNK_BYTES // 2)), start + most_rows)
-        chunk_owners, parts = owners[start:stop], []
-        counts = np.bincount(chunk_owners)
+        counts, pieces = np.bincount(owners[start:stop]), []
         for index in np.flatnonzero(counts).tolist():
-            part, pieces[index] = pieces[index].slice(0, counts[index]), pieces[index].slice(counts[index])
-            partitions[index].handed = Cursor(part["offset"][-1].as_py() + 1, part["epoch"][-1].as_py())
-            parts.append(part)
-        rows = pa.concat_batches(parts)
-        if len(parts) > 1:
-            places = np.empty(len(rows), np.int64)
-            places[np.argsort(chunk_owners, kind="stable")] = np.arange(len(rows))
-            rows = rows.take(to_arrow(places))
-        yield rows, chunk_owners
+            taken, left[index] = split(left[index], counts[index])
+            last = taken[-1].table[-1]
+            partitions[index].handed = Cursor(int(last["offset"]) + 1, int(last["epoch"]))
+            pieces += taken
+        yield MergedRows(pieces, owners[start:stop])
         start = stop
+
+
+def _held_bytes(partitions: Sequence[Partition]) -> int:
+    return sum(partition.held_bytes for partition in partitions if partition.rows)

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import strings, to_arrow, to_strings, values_of
+from streamreg_base.arrays import strings, to_arrow, to_strings
 from streamreg_base.compiled import compiled
 from streamreg_base.errors import UsageError, quoted
 from streamreg_connectors.kafka.batches import varint
+from streamreg_connectors.kafka.rows import MergedRows
 from streamreg_connectors.records import Records
 from streamreg_connectors.source import RECORD_PARTS
 
@@ -26,32 +27,32 @@ class RecordParts:
             if part not in ("key", "timestamp", *_PLACES) and not part.startswith(_HEADER):
                 known = ", ".join(RECORD_PARTS + own for own in ("key", f"{_HEADER}NAME", "timestamp", *_PLACES))
                 raise UsageError(f"a record has no {quoted(RECORD_PARTS + part)}; it has {known}")
-        self.needs_bytes = any(part == "key" or part.startswith(_HEADER) for part in self._parts)
-        """Whether the rows must have the column `parts`."""
 
     def added_to(
-        self, columns: pa.RecordBatch, rows: pa.RecordBatch, origin: Mapping[str, str | pa.Array]
+        self, columns: pa.RecordBatch, rows: MergedRows, origin: Mapping[str, str | pa.Array]
     ) -> pa.RecordBatch:
+        records = None
         for part in self._parts:
             if part == "timestamp":
-                milliseconds = values_of(rows["timestamp"], np.int64)
+                milliseconds = rows.column("timestamp")
                 values = to_arrow(milliseconds, milliseconds >= 0).view(pa.timestamp("ms"))
             elif part in _PLACES:
                 own = origin[part]
-                values = strings([own]).take(to_arrow(np.zeros(len(rows), np.int8))) if isinstance(own, str) else own
+                values = strings([own]).take(to_arrow(np.zeros_like(rows.owners))) if isinstance(own, str) else own
             else:
-                values = _text_of(Records.of_array(rows["parts"]), None if part == "key" else part[len(_HEADER) :])
+                records = records or rows.whole_records()
+                values = _text_of(records, None if part == "key" else part[len(_HEADER) :])
             twins = [name for name in columns.schema.names if name.strip().lower() == RECORD_PARTS + part]
             columns = columns.drop_columns(twins).append_column(RECORD_PARTS + part, values)
         return columns
 
 
-def _text_of(parts: Records, header: str | None) -> pa.StringArray:
+def _text_of(records: Records, header: str | None) -> pa.StringArray:
     """Each record's key, or the value of its last header of that name."""
-    out, offsets = np.empty(parts.offsets[-1] - parts.offsets[0], np.uint8), np.zeros(parts.rows + 1, np.int32)
-    present, unusual = np.zeros((2, parts.rows), np.bool_)
+    out, offsets = np.empty(len(records.data), np.uint8), np.zeros(records.rows + 1, np.int32)
+    present, unusual = np.zeros((2, records.rows), np.bool_)
     name = np.frombuffer((header or "").encode(errors="replace"), np.uint8)
-    _extract(parts.data, parts.offsets, header is None, name, out, offsets, present, unusual)
+    _extract(*records, header is None, name, out, offsets, present, unusual)
     text = to_strings(out, offsets, present)
     if not unusual.any():
         return text
@@ -82,10 +83,11 @@ def _extract(
 ) -> None:
     """A cell is `unusual` if it is not printable ASCII. The search ends at a header that is malformed."""
     for row in range(len(present)):
-        end = bounds[row + 1]
+        end = bounds[row + 1] - 1
         size, start = varint(data, bounds[row], end)
         if not wants_key:
-            count, at = varint(data, start + max(size, 0), end)
+            value_size, at = varint(data, start + max(size, 0), end)
+            count, at = varint(data, at + max(value_size, 0), end)
             size = -1
             for _ in range(count):
                 name_size, name_at = varint(data, at, end)

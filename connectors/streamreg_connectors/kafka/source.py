@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from streamreg_base.arrays import strings, to_arrow, values_of
+from streamreg_base.arrays import strings, to_arrow
 from streamreg_base.errors import UsageError, quoted
 from streamreg_base.measures import Measure
 from streamreg_base.options import read_secret
@@ -20,19 +19,22 @@ from streamreg_connectors.formats.json_events import JsonDecoder
 from streamreg_connectors.formats.schema_registry import RegistryUnavailableError, SchemaRegistry
 from streamreg_connectors.formats.schemas import SchemaDecoder, Schemas, require
 from streamreg_connectors.kafka.assignment import Assignment, entries_of, partition_named
-from streamreg_connectors.kafka.batches import MAX_BATCH_BYTES, TOMBSTONE, UNREADABLE
+from streamreg_connectors.kafka.batches import MAX_BATCH_BYTES
 from streamreg_connectors.kafka.cluster import STOP_CHECK_SECONDS, Cluster, PartitionId
 from streamreg_connectors.kafka.config import client_config
 from streamreg_connectors.kafka.fetcher import Fetcher
 from streamreg_connectors.kafka.monitor import Monitor
-from streamreg_connectors.kafka.partition import Partition, interleave
+from streamreg_connectors.kafka.partition import Partition, interleave, unpack
 from streamreg_connectors.kafka.parts import RecordParts
+from streamreg_connectors.kafka.rows import TOMBSTONE, UNREADABLE, MergedRows
 from streamreg_connectors.kafka.settings import REGISTRY_LOGIN_VARIABLE, KafkaSettings, parse_url
 from streamreg_connectors.outage import Outage
 from streamreg_connectors.records import Decoded, Decoder, Records
 from streamreg_connectors.source import Batch, Chunk, Fault, Position, Reading, Source, Status
 
 log = logging.getLogger(__name__)
+
+Decode = Callable[[], tuple[Records, Decoded]]
 
 MISSING_TOPIC_SECONDS = 2.0
 """A topic that was just made may not yet be known to every broker."""
@@ -72,18 +74,18 @@ class KafkaSource(Source):
             assignment = Assignment(position, own, self._settings, cluster)
             if not self._begin(monitor, assignment, stop):
                 return
-            fetcher = Fetcher(cluster, monitor.refresh, parts.needs_bytes)
+            fetcher = Fetcher(cluster, monitor.refresh)
             self._first_offsets = {partition.id: partition.handed.offset for partition in assignment.partitions}
             self._running = monitor, assignment, fetcher
             decoder = SchemaDecoder(self._schemas, reading) if self._schemas else JsonDecoder(reading)
-            for rows, owners in self._read(monitor, assignment, fetcher, reading.batch_size, stop):
+            for rows in self._read(monitor, assignment, fetcher, reading.batch_size, stop):
                 if rows is None:
                     yield Chunk(_no_rows, assignment.position())
-                elif decode := self._bind(decoder, records := _records(rows), stop):
+                elif decode := self._bind(decoder, rows, stop):
                     # A timestamp from the future must not make a silent topic look fresh until then.
-                    newest = min(int(values_of(rows["timestamp"], np.int64).max()) / 1000, time.time())
+                    newest = min(max(int(table["timestamp"].max()) for table, _ in rows.pieces) / 1000, time.time())
                     self._newest = max(self._newest, newest)
-                    batch = functools.partial(self._batch, decode, parts, records, rows, assignment.partitions, owners)
+                    batch = functools.partial(self._batch, decode, parts, rows, assignment.partitions)
                     yield Chunk(batch, assignment.position())
                 if stop.is_set():
                     return
@@ -167,8 +169,8 @@ class KafkaSource(Source):
 
     def _read(
         self, monitor: Monitor, assignment: Assignment, fetcher: Fetcher, most_rows: int, stop: threading.Event
-    ) -> Iterator[tuple[pa.RecordBatch | None, NDArray[np.int64]]]:
-        """Rows and their partitions' indexes; or no rows, when only the position has moved."""
+    ) -> Iterator[MergedRows | None]:
+        """Each chunk's rows; or None, when only the position has moved."""
         yielded: list[Partition] | None = None
         deleted = Outage(log, "finding the topics")
         retry_at, idle = 0.0, False
@@ -186,25 +188,28 @@ class KafkaSource(Source):
                 deleted.end()
             partitions = assignment.partitions
             # Transaction markers and compacted records move a partition on without any rows.
-            moved = [p for p in partitions if p.rows is None and p.handed != p.unpacked]
+            moved = [p for p in partitions if not p.rows and p.handed != p.unpacked]
             for partition in moved:
                 partition.handed = partition.unpacked
             if moved or partitions is not yielded:
                 yielded = partitions
-                yield None, np.empty(0, np.int64)
+                yield None
             if not self.endless and all(partition.finished for partition in partitions):
                 return
             for gap in fetcher.poll(partitions, topology.leaders, wait=idle):
                 assignment.cross(gap)
-            idle = not any(partition.batches is not None and partition.rows is None for partition in partitions)
+            idle = not any(partition.batches is not None and not partition.rows for partition in partitions)
+            unpack(assignment.partitions)
+            fetcher.prefetch(assignment.partitions, topology.leaders)
             for chunk in interleave(assignment.partitions, most_rows):
                 idle = False
                 yield chunk
 
-    def _bind(self, decoder: Decoder, records: Records, stop: threading.Event) -> Callable[[], Decoded] | None:
+    def _bind(self, decoder: Decoder, rows: MergedRows, stop: threading.Event) -> Decode | None:
         """Schemas are fetched here, where an outage can be waited out. None if stopped meanwhile."""
         if not isinstance(decoder, SchemaDecoder):
-            return functools.partial(decoder, records)
+            return lambda: (records := rows.values(), decoder(records))
+        records = rows.values()
         while True:
             try:
                 decode = decoder.bind(records)
@@ -214,27 +219,19 @@ class KafkaSource(Source):
                     return None
             else:
                 self._registry_outage.end()
-                return decode
+                return lambda: (records, decode())
 
-    def _batch(
-        self,
-        decode: Callable[[], Decoded],
-        parts: RecordParts,
-        records: Records,
-        rows: pa.RecordBatch,
-        partitions: Sequence[Partition],
-        owners: NDArray[np.int64],
-    ) -> Batch:
-        decoded = decode()
+    def _batch(self, decode: Decode, parts: RecordParts, rows: MergedRows, partitions: Sequence[Partition]) -> Batch:
+        records, decoded = decode()
         faults = {fault.row: fault for fault in decoded.faults}
-        flaws = values_of(rows["flaw"], np.int64)
+        flaws = rows.column("flaw")
         faults.update({row: Fault(row, *FLAWS[flaws[row]]) for row in np.flatnonzero(flaws).tolist()})
         topic: str | pa.Array = self._url.topics[0]
         if len(self._url.topics) > 1:
-            topic = strings([partition.id.topic for partition in partitions]).take(to_arrow(owners))
-        numbers = np.array([partition.id.number for partition in partitions])[owners]
-        milliseconds = values_of(rows["timestamp"], np.int64)
-        origin = {"topic": topic, "partition": to_arrow(numbers), "offset": rows["offset"]}
+            topic = strings([partition.id.topic for partition in partitions]).take(to_arrow(rows.owners))
+        numbers = np.array([partition.id.number for partition in partitions])[rows.owners]
+        milliseconds = rows.column("timestamp")
+        origin = {"topic": topic, "partition": to_arrow(numbers), "offset": to_arrow(rows.column("offset"))}
         return Batch(
             parts.added_to(decoded.columns, rows, origin),
             origin=origin,
@@ -263,13 +260,6 @@ def _schemas(settings: KafkaSettings) -> Schemas | None:
         protobuf = settings.protobuf_subject, settings.protobuf_message
         return SchemaRegistry(settings.schema_registry, login, settings.registry_tls(), *protobuf)
     return None
-
-
-def _records(rows: pa.RecordBatch) -> Records:
-    bounds = Records.of_array(rows["value"]).offsets
-    data = np.frombuffer(rows["value"].buffers()[2], np.uint8)[bounds[0] : bounds[-1]]
-    # Writable like a file's, so that decoders compile once.
-    return Records(data if data.flags.writeable else data.copy(), bounds - bounds[0])
 
 
 def _no_rows() -> Batch:

@@ -16,18 +16,10 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.legacy_records import LegacyRecordBatchBuilder
 from kafka.record.util import decode_varint
 
-from streamreg_connectors.kafka.batches import (
-    HEADER,
-    MAX_BATCH_BYTES,
-    SOUND,
-    TOMBSTONE,
-    UNREADABLE,
-    Batches,
-    Cursor,
-    DamagedBatchError,
-)
+from streamreg_connectors.kafka.batches import HEADER, MAX_BATCH_BYTES, Batches, Cursor, DamagedBatchError
 from streamreg_connectors.kafka.compression import CODECS, compress
 from streamreg_connectors.kafka.partition import ENDLESS
+from streamreg_connectors.kafka.rows import SOUND, TOMBSTONE, UNREADABLE, MergedRows
 
 
 def sealed(batch, body=None, **fields):
@@ -72,12 +64,28 @@ def random_log(rng):
     return batches
 
 
+def taken(batches, budget=1 << 20):
+    """The offset, timestamp, epoch, flaw and value of each record of the next piece."""
+    if not (piece := batches.take(budget)):
+        return []
+    rows = MergedRows([piece], np.zeros(len(piece.table), np.int64))
+    data, offsets = rows.values()
+    values = map(bytes, np.split(data, offsets[1:-1]))
+    return list(
+        zip(*(rows.column(name).tolist() for name in ("offset", "timestamp", "epoch", "flaw")), values, strict=True)
+    )
+
+
+def offsets_of(rows):
+    return [row[0] for row in rows]
+
+
 def ours(data, offset=0, budget=1 << 20, end=ENDLESS, aborted=()):
     """Fetches again from where it got to, as a last batch that follows a hole is left for the next fetch."""
     cursor, rows = Cursor(offset), []
     while batches := Batches(data, cursor, end, aborted):
         while batches:
-            rows += [tuple(row.values()) for row in batches.take(budget).to_pylist()]
+            rows += taken(batches, budget)
         cursor = batches.cursor
     return rows, cursor
 
@@ -137,22 +145,19 @@ def fuzz(rounds):
         except DamagedBatchError:
             outcomes["damaged"] += 1
             continue
-        pieces = []
+        rows = []
         while batches:
-            pieces.append(batches.take(rng.choice([1, 1 << 20])))
-            pieces[-1].validate(full=True)
-        offsets = np.concatenate([[-1], *(piece["offset"].to_numpy() for piece in pieces), [batches.cursor.offset]])
-        assert (np.diff(offsets) > 0).all()
-        flaws = {flaw for piece in pieces for flaw in piece["flaw"].unique().to_pylist()}
+            rows += taken(batches, rng.choice([1, 1 << 20]))
+        assert (np.diff([-1, *offsets_of(rows), batches.cursor.offset]) > 0).all()
+        flaws = {row[3] for row in rows}
         for flaw in flaws:
             outcomes[flaw] += 1
         if UNREADABLE not in flaws and not (codec == 0 and has_high_attributes(log[index])):
-            rows = {(row["offset"], row["value"]) for piece in pieces for row in piece.to_pylist()}
             try:
                 reference = {(row[0], row[4]) for row in theirs(b"".join(log))}
             except Exception:  # It also refuses faults in record headers, which are never read here.
                 continue
-            assert rows <= reference
+            assert {(row[0], row[4]) for row in rows} <= reference
             outcomes["compared"] += 1
     assert min(outcomes.values()) > rounds / 50, outcomes
 
@@ -178,7 +183,7 @@ def test_a_flipped_bit_is_never_read():
         with pytest.raises(DamagedBatchError):
             ours(damaged + second)
     batches = Batches(first + second[:-2] + b"x\0" + plain(3, b"d"), Cursor(0), ENDLESS)
-    assert (batches.take(1 << 20)["offset"].to_pylist(), batches.cursor) == ([0, 1], Cursor(2, 0))
+    assert (offsets_of(taken(batches)), batches.cursor) == ([0, 1], Cursor(2, 0))
 
 
 @pytest.mark.parametrize("moved", range(4))
@@ -187,7 +192,7 @@ def test_a_flipped_bit_of_a_base_offset_ends_the_rows_before_its_batch(moved):
         log = [plain(1000 + 4 * index, b"a", b"b", b"c", b"d") for index in range(5)]
         log[moved + 1] = (1004 + 4 * moved ^ 1 << bit).to_bytes(8) + log[moved + 1][8:]
         batches = Batches(b"".join(log), Cursor(1000), ENDLESS, log_end=1020)
-        assert batches.take(1 << 20)["offset"].to_pylist() == list(range(1000, 1004 + 4 * moved))
+        assert offsets_of(taken(batches)) == list(range(1000, 1004 + 4 * moved))
         with pytest.raises(DamagedBatchError, match="base offset") as damage:
             Batches(b"".join(log[moved:]), batches.cursor, ENDLESS, log_end=1020)
         assert damage.value.resume_at == 1008 + 4 * moved
@@ -208,8 +213,8 @@ def test_a_bomb_is_rejected_and_the_next_batch_read(codec):
 @pytest.mark.parametrize("codec", range(1, len(CODECS)))
 def test_the_cap_is_on_the_decompressed_size(codec):
     for size, flaw in [(MAX_BATCH_BYTES - 100, SOUND), (MAX_BATCH_BYTES, UNREADABLE)]:
-        rows = Batches(packed(plain(0, bytes(size)), codec), Cursor(0), ENDLESS).take(1)
-        assert rows["flaw"].to_pylist() == [flaw]
+        rows = taken(Batches(packed(plain(0, bytes(size)), codec), Cursor(0), ENDLESS), 1)
+        assert [row[3] for row in rows] == [flaw]
 
 
 def test_snappy_in_blocks():
