@@ -1,12 +1,17 @@
 """The files that a path, a glob or a folder names."""
 
 import fnmatch
+import functools
 import glob
+import logging
 import os
 import re
 from pathlib import Path
 
+from streamreg_base.errors import printable
 from streamreg_connectors.files.content import Stamp
+
+logger = logging.getLogger(__name__)
 
 _UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".crc", ".swp", "~")
 _COMPRESSED = re.compile(r"\.(gz|zst|bz2|xz)$")
@@ -33,10 +38,13 @@ class Location:
             return [self.path], [str(Path(self.path).parent)]
         roots = glob.glob(self.path, recursive=True) if self.is_glob else [self.path]  # noqa: PTH207
         files, folders = set(roots), set()
-        for root in filter(os.path.isdir, roots):
+        trees = {root: Path(root).resolve() for root in sorted(roots) if os.path.isdir(root)}  # noqa: PTH112
+        entered = list(trees.values())
+        for root in trees:
             files.remove(root)
-            for folder, subfolders, names in os.walk(root):
-                subfolders[:] = filter(_is_data, subfolders)
+            for folder, subfolders, names in os.walk(root, onerror=_report_unlisted, followlinks=True):
+                named = sorted(filter(_is_data, subfolders))
+                subfolders[:] = [name for name in named if _leads_further(Path(folder, name), entered)]
                 folders.add(folder)
                 files.update(f"{folder}{os.sep}{name}" for name in names if _is_data(name))
         for parent in Path(self.path).parents if self.is_glob else ():
@@ -92,6 +100,27 @@ def rotation_order(path: str) -> tuple[int, str]:
     """Sorts a name's rotated files from the oldest: by falling number, or by rising date."""
     match = _ROTATED.fullmatch(Path(path).name)
     return -int((match and match["age"]) or 0), path
+
+
+def _leads_further(subfolder: Path, entered: list[Path]) -> bool:
+    """A link is followed, and its target added to `entered`, unless that is within or above a folder being read."""
+    if not os.path.islink(subfolder):  # noqa: PTH114  # Path's own raises an error if it may not look.
+        return True
+    target = subfolder.resolve()
+    if any(target.is_relative_to(tree) or tree.is_relative_to(target) for tree in entered):
+        return False
+    entered.append(target)
+    return True
+
+
+def _report_unlisted(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):  # Those mean that it has just gone.
+        _report_once(error.filename, error.strerror)
+
+
+@functools.lru_cache(1000)
+def _report_once(folder: str, cause: str) -> None:
+    logger.error("the folder %s is passed over: %s", printable(folder), cause)
 
 
 def _is_data(name: str) -> bool:

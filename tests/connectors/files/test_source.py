@@ -1,16 +1,30 @@
 import bz2
+import contextlib
 import gzip
 import json
 import lzma
 import os
 import random
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
 from streamreg_base.errors import UsageError
-from tests.connectors.files.reading import append, batches, end_of, lines, measure, rows, source, table, varied
+from tests.connectors.files.reading import (
+    append,
+    batches,
+    end_of,
+    exactly,
+    follow,
+    lines,
+    measure,
+    rows,
+    source,
+    table,
+    varied,
+)
 from tests.connectors.source_contract import (
     Running,
     SourceContract,
@@ -181,6 +195,34 @@ def test_a_truncated_archive_gives_its_whole_lines_and_a_fault_and_can_be_comple
 def test_a_wrong_checksum_is_a_fault(tmp_path):
     (tmp_path / "a.gz").write_bytes(gzip.compress(table(0, 60_000))[:-8] + bytes(8))
     assert rows(tmp_path / "a.gz")[-1] == "damaged_file"
+
+
+def test_a_linked_subfolder_is_read_once_and_a_loop_is_not_followed(tmp_path):
+    data, disk = tmp_path / "data", tmp_path / "disk"
+    for folder, start in [(data / "a", 0), (disk, 2), (tmp_path / "unrelated", 90)]:
+        folder.mkdir(parents=True)
+        (folder / "x.csv").write_bytes(table(start, start + 2))
+    for link, target in [
+        (data / "b", disk),
+        (data / "c", disk),
+        (data / "d", "a"),
+        (data / "e", ".."),
+        (disk / "f", data),
+    ]:
+        link.symlink_to(target)
+    assert read_numbers(source(data)) == [0, 1, 2, 3]
+    with follow(data) as running:
+        assert exactly(running, 4) == [0, 1, 2, 3]
+
+
+def test_a_subfolder_that_cannot_be_listed_is_named(tmp_path, caplog):
+    (tmp_path / "a.csv").write_bytes(table(0, 2))
+    with contextlib.chdir(tmp_path):  # A path can be too long even for root, whom no permission stops.
+        for _ in range(17):
+            Path("x" * 250).mkdir()
+            os.chdir("x" * 250)
+    assert read_numbers(source(tmp_path)) == [0, 1]
+    assert "is passed over: File name too long" in caplog.text
 
 
 def test_an_unreadable_file_stops_only_a_job_that_has_read_nothing(tmp_path, caplog):
