@@ -39,7 +39,7 @@ class Endpoint(ABC):
 
     @staticmethod
     def start_options(settings: Any) -> dict[str, Any]:
-        """Those that decide where a job begins. If they change before it has learned anything, it starts again."""
+        """The options that decide where a job begins. If they change before it has learned, it starts again."""
         return {}
 
     @property
@@ -77,11 +77,11 @@ class Endpoint(ABC):
         return sink.file is not None and sink.address != "-" and self.source().would_read(sink.address)
 
     def check_shareable(self, workers: int) -> None:
-        """Workers each read a share, and read it again after a failure."""
+        """Raise `UsageError` unless workers can each read a share, and read it again after a failure."""
         raise UsageError("--workers needs files or a topic, which can be shared out and read again; a pipe cannot")
 
     def partition_counts(self, stop: "threading.Event") -> dict[str, int]:
-        """By topic, if it `has_partitions`."""
+        """The number of partitions of each topic, if it `has_partitions`."""
         return {}
 
     def refuse_empty(self) -> None:  # noqa: B027

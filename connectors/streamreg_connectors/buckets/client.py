@@ -13,7 +13,7 @@ class RefusedError(OSError):
 class ObjectVersion(NamedTuple):
     size: int
     tag: object
-    """Differs between any two versions of an object."""
+    """Differs between any two versions of an object. Its `repr` is the same in every process."""
     read_at: Callable[[int, int], Any]
     """Takes a length and an offset. It may return a later version's bytes."""
 

@@ -1,7 +1,13 @@
-"""Reads the objects that each listing shows to be new or changed, by the rules for files."""
+"""Reads the objects that each listing shows to be new or changed, by the rules for files.
+
+A listing gives a size, and a time in whole seconds, which two versions of an object may share. So the stamp of an
+object that was just read also holds its version. That is checked at each listing until the object has *settled*: until
+its second is surely over.
+"""
 
 import itertools
 import logging
+import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,7 +25,7 @@ from streamreg_connectors.source import Chunk
 logger = logging.getLogger(__name__)
 
 SETTLE_SECONDS = 1.0
-"""An object's time is in whole seconds. Once it has been listed for this long, any later version has a later time."""
+"""Once an object has been listed for this long, any later version has a later time."""
 _CLOCK_SKEW_SECONDS = 16 * 60
 """S3 refuses a client whose clock is 15 minutes off, so an object that seems older than this has settled."""
 _AHEAD, _AHEAD_BYTES = 4, 64 << 20
@@ -34,17 +40,17 @@ class BucketScan(Scan):
     _listed: dict[str, Stamp] = field(default_factory=dict, init=False)
     _passed: dict[str, Stamp] = field(default_factory=dict, init=False)
     """The objects that need no further look while they are unchanged, though they may have no entry here."""
-    _unreadable: set[str] = field(default_factory=set, init=False)
+    _first_listed: dict[tuple[str, Stamp], float] = field(default_factory=dict, init=False)
+    """Of the objects that are too recent to have settled by the clock alone."""
 
     def chunks(self) -> Iterator[Chunk]:
         entries = self.registry.entries
-        resumed = bool(entries or self.registry.foreign)
         # An object without rows is read again while no other has any, as the options may have been corrected.
         finished = [entry for entry in entries.values() if entry["done"] and "gone" not in entry]
         self._passed = {entry["path"]: stamp_of(entry) for entry in finished if self.registry.has_rows}
-        self.keep_share(lambda key: entries[key]["marks"][0] % self.share[1])
+        self.keep_share(self.owner_by_content)
         self._departures = Departures(self.registry, self.tally)
-        if resumed:
+        if self.registry.resumed:
             yield self.chunk()
         try:
             yield from self._round()
@@ -58,18 +64,17 @@ class BucketScan(Scan):
 
     def _round(self) -> Iterator[Chunk]:
         listed = self._listed = self.store.listing()
-        listed_at = time.monotonic()
         if not listed and not self.settings.follow:
             raise UsageError(f"no object is at {printable(self.address)}; check the address. --follow waits for some")
-        self._passed = {path: stamp for path, stamp in self._passed.items() if listed.get(path) == stamp}
-        self._unreadable &= listed.keys()
-        if self._account_for_gone():
+        settled = self._check_passed()
+        self.unreadable &= listed.keys()
+        if self._account_for_gone() or settled:
             yield self.chunk()
-        # One that was begun comes first, so that all of it is known when its copies are compared with it.
+        # An object that was begun comes first, so that all of it is known when its copies are compared with it.
         due = sorted((path for path in listed if path not in self._passed), key=lambda path: not self._key_of(path))
-        self.tally.behind = not self._unreadable.issuperset(due)
+        self.tally.behind = not self.unreadable.issuperset(due)
         total, passed = max(sum(listed[path].size for path in due), 1), 0
-        for path, download in self._downloads(due, listed_at):
+        for path, download in self._downloads(due):
             for chunk, progress in self._visit(path, download):
                 self.tally.progress = None if self.settings.follow else (passed + progress * listed[path].size) / total
                 yield chunk
@@ -77,6 +82,33 @@ class BucketScan(Scan):
                     return
             passed += listed[path].size
         self.tally.behind, self.tally.progress = False, None if self.settings.follow else 1.0
+
+    def _check_passed(self) -> bool:
+        """Keep as passed only the objects that are unchanged, and say whether any of those has now settled."""
+        now, listed, settled = time.monotonic(), self._listed, False
+        self._first_listed = {
+            item: self._first_listed.get(item, now) for item in listed.items() if _is_recent(item[1], now)
+        }
+        self._passed = {path: stamp for path, stamp in self._passed.items() if listed.get(path) == _as_listed(stamp)}
+        for path in [path for path, stamp in self._passed.items() if stamp != listed[path]]:
+            if self.store.is_current(path, self._passed[path]):
+                settled |= self._settle(path, checked_at=now)
+            else:
+                del self._passed[path]
+        return settled
+
+    def _settle(self, path: str, checked_at: float) -> bool:
+        """Drop the version from a passed object's stamp, if it was still current once the object had settled."""
+        stamp, entries = self._listed[path], self.registry.entries
+        if (
+            _is_recent(stamp, checked_at)
+            and checked_at < self._first_listed.get((path, stamp), math.inf) + SETTLE_SECONDS
+        ):
+            return False
+        if (key := self.registry.at(path)) and stamp_of(entries[key]) == self._passed[path]:
+            self.registry.put(key, {**entries[key], "stamp": list(stamp)})
+        self._passed[path] = stamp
+        return True
 
     def _account_for_gone(self) -> bool:
         """Mark the entries whose objects are no longer listed, and say whether there were any."""
@@ -96,9 +128,9 @@ class BucketScan(Scan):
         """The entry of the object at this path, also if it had gone and is back unchanged."""
         stamp, entries = self._listed[path], self.registry.entries
         alike = (key for key in self.registry.with_name_and_time(path, stamp) if entries[key]["path"] == path)
-        return next((key for key in alike if stamp_of(entries[key]) == stamp), self.registry.at(path))
+        return next((key for key in alike if _as_listed(stamp_of(entries[key])) == stamp), self.registry.at(path))
 
-    def _downloads(self, paths: list[str], listed_at: float) -> Iterator[tuple[str, Future[Download]]]:
+    def _downloads(self, paths: list[str]) -> Iterator[tuple[str, Future[Download]]]:
         pool, begun = ThreadPoolExecutor(_AHEAD + 1, "download"), dict[str, Future[Download]]()
         try:
             for place, path in enumerate(paths):
@@ -107,21 +139,19 @@ class BucketScan(Scan):
                 )
                 for wanted in itertools.chain([path], small):
                     if wanted not in begun:
-                        begun[wanted] = pool.submit(self._download, wanted, self._listed[wanted], listed_at)
+                        begun[wanted] = pool.submit(self._download, wanted, self._listed[wanted])
                 yield path, begun.pop(path)
         finally:
             for download in begun.values():
                 download.add_done_callback(_discard)
             pool.shutdown(wait=False)
 
-    def _download(self, path: str, stamp: Stamp, listed_at: float) -> Download:
+    def _download(self, path: str, stamp: Stamp) -> Download:
         while True:
-            if time.time() - stamp.modified_ns / 1e9 < _CLOCK_SKEW_SECONDS:
-                self.stop.wait(listed_at + SETTLE_SECONDS - time.monotonic())
             try:
                 return self.store.download(path, stamp)
             except RewrittenError:
-                stamp, listed_at = self.store.stamp(path), time.monotonic()
+                stamp = self.store.stamp(path)
 
     def _visit(self, path: str, download: Future[Download]) -> Iterator[tuple[Chunk, float]]:
         try:
@@ -130,10 +160,10 @@ class BucketScan(Scan):
             self._report_lost(path)
             return
         except OSError as error:  # It is tried again after the next listing, as a right may have been granted.
-            self._give_up_once(path, error)
+            self._give_up(path, error)
             return
-        self._unreadable.discard(path)
-        self._listed[path] = self._passed[path] = content.stamp()
+        self.unreadable.discard(path)
+        self._listed[path], self._passed[path] = _as_listed(content.stamp()), content.stamp()
         with content:
             key, fingerprint = self._recognise(path, content)
             index, count = self.share
@@ -141,7 +171,8 @@ class BucketScan(Scan):
                 if count == 1 or key or (self.first_mark(path, content) or 0) % count == index:
                     yield from self.read_to_end(path, content, key, fingerprint, home=path)
             except (UsageError, OSError) as error:
-                self._give_up_once(path, error)
+                self._give_up(path, error)
+        self._settle(path, content.checked_at)
         yield self.chunk(), 1.0
 
     def _recognise(self, path: str, content: Download) -> tuple[str | None, Fingerprint]:
@@ -150,7 +181,7 @@ class BucketScan(Scan):
             return None, Fingerprint()
         entry, stamp = self.registry.entries[key], content.stamp()
         if fingerprint := Fingerprint.verified(content, entry):
-            put_again = stamp != stamp_of(entry) and stamp.size == stamp_of(entry).size
+            put_again = stamp_of(entry) not in (stamp, _as_listed(stamp)) and stamp.size == stamp_of(entry).size
             if not (put_again and self.settings.replaced_files == "read" and entry["rows"]):
                 return key, fingerprint
             if self.is_varied(path, content, entry["rows"]):
@@ -169,11 +200,19 @@ class BucketScan(Scan):
             read = stamp_of(self.registry.entries[key]).size if key else 0
             self.tally.lost_bytes += max(self._listed[path].size - read, 0)
 
-    def _give_up_once(self, path: str, error: Exception) -> None:
-        if path not in self._unreadable:
-            alone = len(self._listed) == 1 and not self.settings.follow
-            self.give_up(path, error, fatal=alone or not self.registry.has_rows)
-        self._unreadable.add(path)
+    def _give_up(self, path: str, error: Exception) -> None:
+        alone = len(self._listed) == 1 and not self.settings.follow
+        self.give_up(path, error, fatal=alone or not self.registry.has_rows)
+
+
+def _as_listed(stamp: Stamp) -> Stamp:
+    """Without a version."""
+    return stamp._replace(changed_ns=0)
+
+
+def _is_recent(stamp: Stamp, at: float) -> bool:
+    """Whether the object's second may not have been over, on the store's clock, at this time of the monotonic one."""
+    return time.time() - (time.monotonic() - at) - stamp.modified_ns / 1e9 < _CLOCK_SKEW_SECONDS
 
 
 def _discard(download: Future[Download]) -> None:

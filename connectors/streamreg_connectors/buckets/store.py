@@ -1,16 +1,21 @@
 """Lists and downloads objects through a cloud's client, and waits out failures."""
 
 import errno
+import functools
+import hashlib
 import itertools
 import logging
+import os
 import re
 import tempfile
 import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, TypeVar
 
 from streamreg_base.errors import UsageError, printable
-from streamreg_connectors.buckets.client import BucketClient, RefusedError
+from streamreg_connectors.buckets.client import BucketClient, ObjectVersion, RefusedError
 from streamreg_connectors.buckets.settings import BucketSettings, BucketUrl
 from streamreg_connectors.files.content import Content, RewrittenError, Stamp
 from streamreg_connectors.files.location import matches
@@ -21,7 +26,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 RETRY_SECONDS = 1.0
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 8 << 20
+_CONNECTIONS = 4
+"""So many blocks of an object are fetched at once, as a store limits the rate of each connection."""
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -36,9 +43,10 @@ class _CopyError(OSError):
 class Download(Content):
     """An object's content in a temporary file that has no name, so that a killed job leaves nothing behind."""
 
-    def __init__(self, copy: IO[bytes], stamp: Stamp, encoding: str) -> None:
+    def __init__(self, copy: IO[bytes], stamp: Stamp, checked_at: float, encoding: str) -> None:
         self._stamp = stamp
-        copy.seek(0)
+        self.checked_at = checked_at
+        """When this was last known to be the object's current version, by the monotonic clock."""
         # Opened anew, as a file that is open for writing would seem to be unfinished.
         super().__init__(f"/dev/fd/{copy.fileno()}", encoding)
 
@@ -86,32 +94,47 @@ class Store:
             raise FileNotFoundError
         return stamp
 
+    def is_current(self, path: str, stamp: Stamp) -> bool:
+        """Whether the object is known to be still the version that a download with this stamp had."""
+        try:
+            return _versioned(stamp, self._of_object(lambda: self._client.open(self._key(path)))) == stamp
+        except OSError:
+            return False
+
     def download(self, path: str, stamp: Stamp) -> Download:
         """All of one version. Raises `RewrittenError` if that cannot be the one with this stamp."""
-        tag = None
+        missing, versioned = set(range(0, stamp.size, BLOCK_BYTES)), None
         with tempfile.TemporaryFile(prefix="streamreg-", buffering=0) as copy:
 
-            def fetch() -> bool:
-                """True once the copy is whole, and the object is found to be the same as when it was begun."""
-                nonlocal tag
-                version = self._client.open(self._key(path))
-                if version.size != stamp.size or version.tag != (tag := tag or version.tag):
+            def fetch() -> Download | None:
+                """None until the copy is whole, and the object is then found to be the same as when it was begun."""
+                nonlocal versioned
+                asked_at, version = time.monotonic(), self._client.open(self._key(path))
+                versioned = versioned or _versioned(stamp, version)
+                if version.size != stamp.size or _versioned(stamp, version) != versioned:
                     raise RewrittenError
-                if copy.tell() == stamp.size:
-                    return True
-                while (left := stamp.size - copy.tell()) and not self._stop.is_set():
-                    block = version.read_at(min(left, BLOCK_BYTES), copy.tell())
-                    try:
-                        copy.write(block)
-                    except OSError as error:
-                        cause = f"no copy can be made in {tempfile.gettempdir()}: {error.strerror}"
-                        raise _CopyError(errno.EIO, cause) from None
-                    self._recovered()
-                return False
+                if not missing:
+                    return Download(copy, versioned, asked_at, self._encoding)
+                with ThreadPoolExecutor(_CONNECTIONS, "block") as pool:
+                    for _ in pool.map(functools.partial(self._copy_block, version, copy, missing), sorted(missing)):
+                        self._recovered()
+                return None
 
-            while not self._of_object(fetch):
+            while not (download := self._of_object(fetch)):
                 pass
-            return Download(copy, stamp, self._encoding)
+            return download
+
+    def _copy_block(self, version: ObjectVersion, copy: IO[bytes], missing: set[int], start: int) -> None:
+        at, end = start, min(start + BLOCK_BYTES, version.size)
+        while at < end:
+            if self._stop.is_set() or not len(block := version.read_at(end - at, at)):
+                return
+            try:
+                at += os.pwrite(copy.fileno(), block, at)
+            except OSError as error:
+                cause = f"no copy can be made in {tempfile.gettempdir()}: {error.strerror}"
+                raise _CopyError(errno.EIO, cause) from None
+        missing.remove(start)
 
     def _key(self, path: str) -> str:
         return path.removeprefix(self._root)
@@ -159,6 +182,12 @@ class Store:
         self._waiting.discard(threading.get_ident())
         if not self._waiting and not self._stop.is_set():
             self._outage.end()
+
+
+def _versioned(stamp: Stamp, version: ObjectVersion) -> Stamp:
+    """The stamp with a hash of the version's tag, which is never 0, in place of the time of change."""
+    digest = hashlib.blake2b(repr(version.tag).encode(), digest_size=6).digest()
+    return stamp._replace(changed_ns=int.from_bytes(digest) + 1)
 
 
 def _client(url: BucketUrl, settings: BucketSettings) -> BucketClient:

@@ -52,15 +52,14 @@ class FollowScan(Scan):
         """For each home, a time in nanoseconds. Its rotated files that are older date from before the job."""
         self._due: dict[str, float] = {}
         """When to look at a file again though it has not changed."""
-        self._unreadable: set[str] = set()
         self._held: dict[str, tuple[Stamp, float]] = {}
         """New files that may be copies in the making: each one's stamp, and since when it has waited."""
         self._just_gone: set[str] = set()
+        """The keys of the files that went in the last poll. They are sought once more in the next."""
         self._links: set[str] = set()
         """Further names of files that are followed under another."""
-        resumed = bool(self.registry.entries or self.registry.foreign)
         self._watch_known_files()
-        if resumed:
+        if self.registry.resumed:
             yield self.chunk()
         try:
             while not self.stop.is_set():
@@ -84,13 +83,13 @@ class FollowScan(Scan):
                 self._since[home] = max(self._since.get(home, 0), stamp.modified_ns + 1)
         entries = self.registry.entries
         self._since |= {home_of(entry): entry.get("since", stamp_of(entry).modified_ns) for entry in entries.values()}
-        self.keep_share(lambda key: self._owner(entries[key]))
+        self.keep_share(self.owner_by_content)
         for entry in entries.values():
             if "gone" not in entry and self.location.covers(home_of(entry)):
                 self._watcher.add(entry["path"])
 
     def _round(self) -> Iterator[Chunk]:
-        now = self._looked = time.monotonic()
+        now = self._polled_at = time.monotonic()
         changed = {*self._watcher.poll(), *(path for path, due in self._due.items() if due <= now)}
         for path in list(changed):
             self._due.pop(path, None)
@@ -162,7 +161,7 @@ class FollowScan(Scan):
             else:
                 yield from self._visit(path, Recognised("", files[path]))
         watched = self._watcher.stamps.keys()
-        self._unreadable &= watched
+        self.unreadable &= watched
         self._links &= watched
         self._held = {path: held for path, held in self._held.items() if path in watched}
 
@@ -210,7 +209,7 @@ class FollowScan(Scan):
             if known.key in self.registry.entries and not is_in_place(self.registry.entries[known.key]):
                 self._mark_gone(known.key)
         except (UsageError, OSError) as error:
-            self._give_up_once(path, error)
+            self._give_up(path, error)
         finally:
             if content and not any(reader.content is content for reader in self._open.readers.values()):
                 content.file.close()
@@ -269,7 +268,7 @@ class FollowScan(Scan):
         else:
             return False
         # Judged as of the last poll, not now, so that a change to the original during the wait has been seen.
-        if self._looked >= since + patience:
+        if self._polled_at >= since + patience:
             return False
         self._held[path], self._due[path] = (stamp, since), since + patience
         return True
@@ -310,7 +309,8 @@ class FollowScan(Scan):
     ) -> Iterator[Chunk]:
         """Read what has arrived, and keep the file open if more may come.
 
-        `original` is what it is a copy of. `unmatched` is its stamp when it was found to start like no known file.
+        `original` is the file that this one is a copy of, if any. `unmatched` is the stamp that this one had when it
+        was compared with the known files and started like none.
         """
         keep, home = False, home_of(self.registry.entries[key]) if key else home
         originals = list(original.keys) if original else []
@@ -338,7 +338,7 @@ class FollowScan(Scan):
             for other in originals if keep else ():
                 self._open.close(other)
         except (UsageError, OSError) as error:
-            self._give_up_once(reader.path, error)
+            self._give_up(reader.path, error)
         except RewrittenError:
             self._due[reader.path] = 0
         finally:
@@ -363,25 +363,19 @@ class FollowScan(Scan):
             if (former := self.registry.at(path)) and former != key:
                 self._mark_gone(former)
         self.registry.put(key, entry)
-        self._unreadable.discard(path)
+        self.unreadable.discard(path)
         return entry != old
 
     def _mark_gone(self, key: str) -> None:
-        """If it is open, nothing is lost: it can still be read to its end."""
+        """A file that is still open loses nothing, as it can be read to its end without its name."""
         self._departures.add(key, may_be_unfinished=key not in self._open.readers)
         self._open.leave(key)
         self._just_gone.add(key)
 
-    def _give_up_once(self, path: str, error: Exception) -> None:
-        if path not in self._unreadable:
-            self.give_up(path, error, fatal=not self.registry.has_rows)
-        self._unreadable.add(path)
+    def _give_up(self, path: str, error: Exception) -> None:
+        self.give_up(path, error, fatal=not self.registry.has_rows)
         if isinstance(error, OSError):  # A mount that is back leaves no trace in a file's stamp.
             self._due[path] = time.monotonic() + RETRY_SECONDS
-
-    def _owner(self, entry: Entry) -> int:
-        """The worker that reads the file. It goes by content, since names change."""
-        return entry["marks"][0] % self.share[1]
 
 
 def _stamps(paths: Iterable[str]) -> dict[str, Stamp]:

@@ -25,10 +25,9 @@ class FileScan(Scan):
     files: dict[str, Stamp]
 
     def chunks(self) -> Iterator[Chunk]:
-        resumed = bool(self.registry.entries or self.registry.foreign)
         found = self._recognise()
         own = self._take_share(found)
-        if resumed:
+        if self.registry.resumed:
             yield self.chunk()
         total, passed = max(sum(self.files[path].size for path in own), 1), 0
         # A file that was begun comes first, so that all of it is known when its copies are compared with it.
@@ -77,7 +76,7 @@ class FileScan(Scan):
     def _was_written_anew(self, path: str, known: Recognised) -> bool:
         """Whether a file was emptied and filled again with rows that are equal by chance.
 
-        It shows by a rotated copy outside the source or, where files are said to be replaced, by not having grown.
+        The sign is a rotated copy outside the source; or, under --replaced-files read, a new time with the same size.
         """
         entry = self.registry.entries[known.key]
         inode, size, modified_ns, _ = stamp_of(entry)

@@ -24,7 +24,7 @@ _AT_ONCE_BYTES = 16 << 20
 
 
 class ParquetFileReader(Reader):
-    _share = 0.0
+    _progress = 0.0
 
     def read(self, final: bool = True, growing: bool = False) -> Iterator[Decode]:
         content, file = self.content, self._open(growing)
@@ -37,8 +37,8 @@ class ParquetFileReader(Reader):
 
         def move_to(row: int) -> None:
             self._state |= {"line": row, "rows": row}
-            self._share, self._done = row / max(total, 1), row == total
-            self.unread = 0 if self._done else round(size * (1 - self._share))
+            self._progress, self._done = row / max(total, 1), row == total
+            self.unread = 0 if self._done else round(size * (1 - self._progress))
             if content.regular:
                 following = bisect.bisect_left(firsts, row)
                 end = starts[following] if following < len(starts) and not self._done else size
@@ -67,7 +67,7 @@ class ParquetFileReader(Reader):
 
     @property
     def progress(self) -> float:
-        return self._share
+        return self._progress
 
     def _read_rows(self, parquet: ParquetReader, span: range, move_to: Callable[[int], None]) -> Iterator[Decode]:
         for rows in parquet.read(span.start) if span else ():

@@ -37,7 +37,7 @@ class Reader(ABC):
         """The rows to skip, as they were read from another file."""
         self.description = ""
         self.earlier_header = tuple(entry.get("inherited", ())) if entry else ()
-        """That of the file before, which a table without a header takes if it `may_inherit`."""
+        """The previous file's header, which a table without one takes if it `may_inherit`."""
         self.may_inherit = True
         self.counted = 0
         """The lines that were counted in an earlier run, when the file had no record yet."""

@@ -46,9 +46,9 @@ class FileRegistry:
         self.header: tuple[str, ...] = ()
         """The last table's column names, for a file that goes on without one."""
         self.has_rows = False
-        for key, entry in position.items():
-            if isinstance(entry, Mapping) and "marks" in entry:
-                self.put(key, cast(Entry, entry))
+        self.resumed = bool(position)
+        for key, entry in _file_entries(position).items():
+            self.put(key, entry)
         # Another kind of source may have fed this model before, and may again.
         self.foreign = {key: entry for key, entry in position.items() if key not in self.entries}
         self.has_rows |= bool(self.foreign)
@@ -151,10 +151,16 @@ class FileRegistry:
 
 
 def finished_partitions(position: Position) -> list[int]:
-    """The first marks of the files that are read to their ends, unless a file that is not has the same."""
-    entries = [entry for entry in position.values() if isinstance(entry, Mapping) and "marks" in entry]
+    """The first marks of the finished files, less any that an unfinished file shares."""
+    entries = _file_entries(position).values()
     begun = {entry["marks"][0] for entry in entries if not (entry["done"] or "gone" in entry)}
     return sorted({entry["marks"][0] for entry in entries} - begun)
+
+
+def _file_entries(position: Position) -> dict[str, Entry]:
+    return {
+        key: cast(Entry, entry) for key, entry in position.items() if isinstance(entry, Mapping) and "marks" in entry
+    }
 
 
 def _identities(path: str, stamp: Stamp) -> tuple[Hashable, Hashable]:

@@ -59,6 +59,8 @@ class Scan(ABC):
     registry: FileRegistry
     reading: Reading
     stop: threading.Event
+    unreadable: set[str] = field(default_factory=set, init=False)
+    """The paths that were reported as passed over."""
     _descriptions: set[str] = field(default_factory=set, init=False)
 
     @abstractmethod
@@ -74,6 +76,10 @@ class Scan(ABC):
             self.registry.hand_over(key)
         if self.share[0]:
             self.registry.foreign = {}
+
+    def owner_by_content(self, key: str) -> int:
+        """The worker that reads an entry's file, whatever that is renamed to."""
+        return self.registry.entries[key]["marks"][0] % self.share[1]
 
     def open(self, path: str) -> Content:
         return Content(path, self.settings.encoding)
@@ -181,12 +187,15 @@ class Scan(ABC):
             logger.info("%s is read as %s", name, reader.description)
 
     def chunk(self, decode: Decode = no_rows, entry: Entry | None = None) -> Chunk:
-        """`entry` is that of the file that the rows are from."""
+        """A chunk with the current position. `entry` stands for the file that its rows are from."""
         partition = entry["marks"][0] if entry else 0
         return Chunk(lambda: dataclasses.replace(decode(), partition=partition), self.registry.position())
 
     def give_up(self, path: str, error: Exception, fatal: bool) -> None:
         """A file that cannot be read at all stops a job that is just starting, and is passed over by any other."""
+        if path in self.unreadable:
+            return
+        self.unreadable.add(path)
         cause = error.strerror if isinstance(error, OSError) else str(error)
         if fatal:
             raise UsageError(f"cannot read {printable(path)}: {cause}") from None
@@ -206,7 +215,7 @@ class Scan(ABC):
         return reader
 
     def _has_same_bytes(self, match: Match) -> bool:
-        """If the entry has no checksum of exactly the bytes that were compared, they are read from its own file."""
+        """Whether a match holds for every byte. If the entry's checksum covers other bytes, its file is read again."""
         if match.whole and "spans" not in match.entry:
             return True
         for entry in map(self.registry.entries.__getitem__, match.keys):

@@ -18,11 +18,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.arrays import view
 from streamreg_base.errors import UsageError, printable
 from streamreg_base.measures import Measure
 from streamreg_base.syncing import sync_folder
 from streamreg_connectors.files.content import Stamp
+from streamreg_connectors.records import Records
 from streamreg_connectors.sink import Mark, Sink, SinkUnavailableError
 from streamreg_connectors.source import Status
 
@@ -62,8 +62,8 @@ class FileSink(Sink):
     def write(self, lines: pa.LargeStringArray) -> None:
         if not len(lines):
             return
-        offsets = view(lines.buffers()[1], np.int64, lines.offset, len(lines) + 1)
-        data = memoryview(lines.buffers()[2])
+        records = Records.of_array(lines)
+        data, offsets = records.data.data, records.offsets
         if self._max_bytes is not None and not self._is_stream():
             self._write_bounded(data, offsets, self._max_bytes)
             return

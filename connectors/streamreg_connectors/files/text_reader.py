@@ -33,7 +33,7 @@ class TextReader(Reader):
     _cutter: Cutter | None = None
     _pending = np.zeros(0, np.uint8)
     _record_bytes = 0
-    """The mean in the last piece."""
+    """The mean size of a record in the last piece."""
     _skipped: Counter[str] = Counter()  # noqa: RUF012  # It is replaced, never changed.
     """The lines that have been passed but not yet handed over."""
 

@@ -131,7 +131,7 @@ class Assignment:
 
 
 def _start_at(offset: int, leader: Leader) -> Cursor:
-    """With the leader's epoch, which reveals a log that is later cut back below the offset and grows past it."""
+    """The leader's epoch is kept: it reveals a log that is later truncated below the offset and grows past it again."""
     return Cursor(offset, start_epoch=leader.epoch if offset else -1)
 
 

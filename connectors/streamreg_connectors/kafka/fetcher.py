@@ -105,11 +105,16 @@ class Fetcher:
         return pause
 
     def _fetch(
-        self, address: Address, wanted: list[Partition], leaders: Mapping[PartitionId, Leader], wait: bool, sharers: int
+        self,
+        address: Address,
+        wanted: list[Partition],
+        leaders: Mapping[PartitionId, Leader],
+        wait: bool,
+        partition_count: int,
     ) -> _Fetch:
-        """`sharers` partitions share the memory. With `wait`, the broker may hold the fetch for new records."""
+        """With `wait`, the broker may hold the fetch until new records come."""
         config = self._cluster.config
-        most_bytes = min(config["max_partition_fetch_bytes"], max(HELD_BYTES // 2 // sharers, 1 << 15))
+        most_bytes = min(config["max_partition_fetch_bytes"], max(HELD_BYTES // 2 // partition_count, 1 << 15))
         # Only the first partition with data gets a batch that exceeds the limits, so they take turns at being first.
         wanted.sort(key=lambda partition: partition.served_at)
         topics, asked = [], {}
@@ -176,7 +181,7 @@ class Fetcher:
         if answer.diverging_epoch and (forked_at := answer.diverging_epoch.end_offset) >= 0:
             if cursor.epoch >= 0 or forked_at < cursor.offset:
                 return lost_tail(partition, forked_at, leader)
-            # The epoch that the start was chosen in got no records, so the log has forgotten it. Nothing is lost.
+            # No record was written in the epoch in which this start was chosen, so the log lacks it. Nothing is lost.
             partition.unpacked = cursor._replace(start_epoch=answer.diverging_epoch.epoch)
             return None
         aborted = [(lost.producer_id, lost.first_offset) for lost in answer.aborted_transactions or ()]

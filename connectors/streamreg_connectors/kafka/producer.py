@@ -81,7 +81,7 @@ class Producer:
         if keys is None:
             self._send(lines, to_strings(b"", np.zeros(len(lines) + 1, np.int64)), None, shorten)
             return
-        self._retrying(lambda: None)  # It finds the partitions.
+        self._retrying(lambda: None)  # Only to look up the partitions.
         numbers = partitions_of(keys, len(self._leaders))
         for number in np.unique(numbers).tolist():
             rows = to_arrow(np.flatnonzero(numbers == number))
@@ -117,7 +117,7 @@ class Producer:
             start = stop
 
     def _deliver(self, lines: pa.LargeStringArray, keys: pa.LargeStringArray, room: int, number: int | None) -> None:
-        """To that partition; or, if there is no such, to the next in turn."""
+        """Send one batch to partition `number`; or, if the topic has no such partition, to the next in turn."""
         packed = compress(self._codec, pack(lines, keys, room))
 
         def attempt() -> None:

@@ -24,6 +24,7 @@ from streamreg_base.options import Duration
 from streamreg_connectors.buckets import scan, store
 from streamreg_connectors.buckets.settings import BucketSettings, BucketUrl
 from streamreg_connectors.buckets.source import BucketSource
+from streamreg_connectors.files.entry import stamp_of
 from streamreg_connectors.files.settings import FileSettings
 from streamreg_connectors.files.source import FileSource
 from streamreg_connectors.source import Reading
@@ -219,12 +220,30 @@ def test_an_overwritten_object_is_refused_or_else_all_new(folder):
 @on("s3", "gs")
 def test_two_versions_with_one_size_and_time_are_not_confused(folder, monkeypatch):
     monkeypatch.setattr(scan, "SETTLE_SECONDS", 1.0)
-    time.sleep(-time.time() % 1)  # So that, with no wait, both would be written in one second.
+    time.sleep(-time.time() % 1)  # So that both are written in one second.
     folder.put("a", b"n\n1\n")
     with Running(folder.source(follow=True)) as running:
         assert numbers_in(running.take(1)) == [1]
         folder.put("a", b"n\n2\n")
         assert numbers_in(running.take(1)) == [2]
+
+
+@on(*SERVERS)
+def test_a_fresh_object_is_read_at_once_and_its_version_checked_until_it_has_settled(folder, monkeypatch):
+    monkeypatch.setattr(scan, "SETTLE_SECONDS", 600)
+    folder.put("a", b"n\n1\n")
+    folder.put("b", b"n\n2\n")
+    fresh, listing = position_after(folder.source()), store.Store.listing
+    stamps = {entry["path"]: stamp_of(entry)._replace(changed_ns=0) for entry in fresh.values()}
+    folder.put("a", b"n\n3\n")
+    with monkeypatch.context() as patch:  # As if the new version had the same time.
+        patch.setattr(store.Store, "listing", lambda self: listing(self) | stamps)
+        assert read_numbers(folder.source(replaced_files="read"), fresh) == [3]
+    monkeypatch.setattr(scan, "SETTLE_SECONDS", 0)
+    settled = position_after(folder.source(replaced_files="read"), fresh)
+    for name in ["download", "is_current"]:
+        monkeypatch.delattr(store.Store, name)
+    assert read_numbers(folder.source(), settled) == []
 
 
 @on(*SERVERS)
