@@ -23,6 +23,7 @@ _SPELLED_NUMBERS = {"true": 1.0, "false": 0.0} | {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
 _SPACE, _TAB, _CARRIAGE_RETURN, _PLUS, _ZERO, _NINE, _A, _Z = b" \t\r+09AZ"
+_SMALL_A, _SMALL_E, _SMALL_Z = b"aez"
 _NO_BREAK = tuple("\N{NO-BREAK SPACE}".encode())
 _ONES = 0x0101010101010101
 _TOPS = np.uint64(0x80 * _ONES)
@@ -361,8 +362,8 @@ def _is_code(word: np.uint64, size: int) -> bool:
     """
     within = u64(_TOPS) >> u64(64 - 8 * min(max(size, 1), 8)) & ~word
     low, small = word & u64(0x7F * _ONES), word & u64(0x7F * _ONES) | u64(0x20 * _ONES)
-    digits = _between(low, ord("0"), _NINE) & within
-    letters = _between(small, ord("a"), ord("z")) & ~_between(small, ord("e"), ord("e")) & within
+    digits = _between(low, _ZERO, _NINE) & within
+    letters = _between(small, _SMALL_A, _SMALL_Z) & ~_between(small, _SMALL_E, _SMALL_E) & within
     return bool((digits & u64(0x80) != 0) & (digits & (u64(0) - letters ^ letters) != 0))
 
 

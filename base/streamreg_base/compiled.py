@@ -52,7 +52,11 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
         self._folder, self._function_name = Path(folder), function_name
 
     def save(self, key: Any, data: Any) -> None:
-        path, pickled = self.path(key), self._dump(data)
+        # Unpickling an inlined function's environment imports its module, and numba's are slow to import. Those
+        # without constants are never read.
+        *result, environments = data
+        needed = [own for own in environments if own.consts or not own.globals["__name__"].startswith("numba.")]
+        path, pickled = self.path(key), self._dump((*result, needed))
         with self._open_for_write(str(path)) as file:
             file.write(self._checksum(path, pickled) + pickled)
 
@@ -133,7 +137,18 @@ class CompiledFunction(CPUDispatcher):  # type: ignore[misc]
             _announce(path and path.parent)
             log.debug("Compiling %s.%s%s", self.py_func.__module__, self.py_func.__name__, signature)
             with _locked(path.with_suffix(".lock")) if path else contextlib.nullcontext():
-                return super().compile(signature)
+                return _on_large_stack(super().compile, signature)
+
+
+def _on_large_stack(function: Callable[[Any], Any], argument: Any) -> Any:
+    """CPython maps and unmaps 16 KB each time that calls cross the end of its stack, and numba's do so constantly.
+
+    That is a sixth of a compilation. The large frame of this function gets a block with room for all of numba's too.
+    """
+    return function(argument)
+
+
+_on_large_stack.__code__ = _on_large_stack.__code__.replace(co_stacksize=1 << 16)
 
 
 _announced = False
