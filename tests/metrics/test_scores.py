@@ -230,11 +230,13 @@ def test_the_releases_checkpoints_have_calibration_where_they_stored_enough():
     assert accuracy == pytest.approx(softmax.summary()["rolling"]["accuracy"])
 
 
-def test_the_skill_leaves_out_the_events_before_the_second_class(tmp_path):
+def test_the_skill_covers_the_events_before_the_second_class(tmp_path):
+    """The model is sure of the only class that it knows, and the first of the other costs it a uniform guess."""
     events = [{"a": n % 3, "old": 0.2, "y": int(n % 5 == 4)} for n in range(50)]
     path, out = write_jsonl(tmp_path / "in.jsonl", events), tmp_path / "out"
     found = run(path, model="logistic", baseline="old", predictions=out).summary()["overall"]
-    y, said = [event["y"] for event in events[5:]], [line["probabilities"]["1"] for line in read_lines(out)[5:]]
+    y = [event["y"] for event in events[1:]]
+    said = [0, 0, 0, 0.5, *(line["probabilities"]["1"] for line in read_lines(out)[5:])]
     skill = 1 - metrics.log_loss(y, said) / metrics.log_loss(y, [0.2] * len(y))
     assert found["baseline_column_skill"] == pytest.approx(skill)
 
