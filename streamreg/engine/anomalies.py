@@ -12,6 +12,7 @@ from streamreg.engine.lines import Predicted, identifier_fields, places_by_name
 from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.columns import Identifiers
 from streamreg.models.intervals.state import SHIFTED
+from streamreg.models.keys.models import KeyedBatch
 from streamreg.models.model import Model
 from streamreg_base.rows import Floats, Integers
 
@@ -83,7 +84,10 @@ class Anomalies:
             record |= zip(("prediction", "lower", "upper"), answers[step].tolist(), strict=True)
             if flags[step] & SHIFTED:
                 record["shift"] = True
-            self._records.append(record | next(late if came_late else prompt))
+            record |= next(late if came_late else prompt)
+            if isinstance(batch, KeyedBatch):  # An event that was held before `--anomalies` has only this spelling.
+                record["key"] = record["key"] or batch.key(step)
+            self._records.append(record)
 
     def _described(self, index: Integers) -> list[Record]:
         """The names and places of these events of the batch."""

@@ -338,3 +338,14 @@ def test_a_second_label_that_has_features_is_not_learned_as_an_event(tmp_path, c
     counts = run(path, id="id", expired_label=expired).counts
     assert (counts["events"], counts["join"]["repeated_label"], accounted(counts)) == (1 + (expired is None), 1, 4)
     assert ("The last 1 events are not learned" in caplog.text) == (expired is not None)
+
+
+def test_answered_events_are_learned_after_a_job_resumes_without_its_expired_label(tmp_path):
+    """Thousands of them expire at one record."""
+    records = [own for n in range(3000) for own in ({"id": n, "t": n, "x": n % 7}, {"id": n, "t": n, "y": n % 7})]
+    options = {"id": "id", "time": "t", "hold_for": "1h"}
+    run(write_jsonl(tmp_path / "in", records), expired_label=0, checkpoint=tmp_path / "state", **options)
+    source = write_jsonl(tmp_path / "in", records + [{"id": n, "t": n, "x": 1} for n in range(10**5, 10**5 + 3)])
+    resumed = run(source, checkpoint=tmp_path / "state", **options)
+    assert (resumed.counts["events"], resumed.counts["join"]["held_events"]) == (3000, 3)
+    assert learned(resumed) == learned(run(source, expired_label=0, **options))

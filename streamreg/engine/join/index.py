@@ -79,6 +79,7 @@ class JoinIndex:
     def __init__(self, most: int, age: float, expired_target: float) -> None:
         """An entry expires once `most` more have come, or at `age` seconds. `expired_target` is NaN for none."""
         self._rules = (most, float(age), expired_target)
+        self._learns_at_expiry = not math.isnan(expired_target)
         self.entries = Ring(ENTRY)
         self.first_held = 0
         """No earlier entry is an event that is yet to be learned."""
@@ -93,8 +94,8 @@ class JoinIndex:
         # An entry is added before the oldest ones expire.
         if (room := min(len(entries) + count, max(len(entries), self._rules[0]) + 1)) > room_of(self._table):
             self._index(room)
-        # Each record has at most one step of its own, and where events expire with a label, each event one more.
-        most = count if math.isnan(self._rules[2]) else 2 * count + int(self.counts[_EVENTS_WAITING])
+        # Each record has at most one step of its own, and each event that is learned as it expires one more.
+        most = 2 * count + int(self.counts[_EVENTS_WAITING]) if self._learns_at_expiry else count
         steps = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most), np.empty(most)
         new, span = (np.empty(count, np.int64), np.empty(count, np.int64)), self._span()
         by_record = np.empty(count), np.empty(count, np.int64)
@@ -145,6 +146,8 @@ class JoinIndex:
             rows[name][waiting if name in OF_WAITING else slice(None)] = values
         self.entries, self.first_held = Ring(ENTRY), 0
         self.entries.extend(rows)
+        # A job may resume without its --expired-label, and still hold events that were answered under it.
+        self._learns_at_expiry |= bool(np.any(rows["status"] == ANSWERED))
         self.counts, self._recent_times = state["counts"].copy(), state["recent_times"].copy()
         self._index(0)
 
