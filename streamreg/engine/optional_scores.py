@@ -92,16 +92,17 @@ class OptionalScores:
 
     def _of_baseline(self, column: Floats, targets: Floats, whose: int | None, of_model: Floats) -> dict[str, Floats]:
         """A later label may yet change which class is positive, so both are scored."""
-        usable, readings = ~np.isnan(column), {"": column}
+        usable = (column >= 0) & (column <= 1) if self._classifies else ~np.isnan(column)
+        blanks, column = np.where(usable, 0.0, math.nan), np.where(usable, column, 1.0)
+        readings = {"": column}
         if self._classifies:
-            usable, numbers = (column >= 0) & (column <= 1), (1, 0) if whose is None else (whose, whose)
-            chances = (np.where(targets == number, column, 1 - column) for number in numbers)
-            readings = dict(zip(("", IF_CLASS_0), chances, strict=True))
-        found = {_SHARE: usable.astype(np.float64), MATCHED_LOSS: np.where(usable, of_model, math.nan)}
-        for ending, reading in readings.items():
-            said = np.where(usable, reading, 1.0)
-            usual = own = np.where(usable, own_losses(self._settings, said, targets, self._usual_loss), math.nan)
+            numbers = {"": 1, IF_CLASS_0: 0} if whose is None else {"": whose, IF_CLASS_0: whose}
+            # Each label's probability. `np.where` would be slower, as it branches on the label.
+            readings = {ending: np.abs((targets != number) - column) for ending, number in numbers.items()}
+        found = {_SHARE: usable.astype(np.float64), MATCHED_LOSS: of_model + blanks}
+        for ending, said in readings.items():
+            usual = own = own_losses(self._settings, said, targets, self._usual_loss) + blanks
             if self._own != _NAMES[self._usual_loss]:
-                own = np.where(usable, own_losses(self._settings, said, targets), math.nan)
+                own = own_losses(self._settings, said, targets) + blanks
             found |= {name + ending: losses for name, losses in zip(self._of_column, (usual, own, own), strict=True)}
         return found

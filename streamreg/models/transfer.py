@@ -52,10 +52,12 @@ def start_from(model: Model, source: Model) -> tuple[Integers, Integers]:
 
 
 def _predicts_alike(model: Model, source: Model, columns: Integers, slots: Integers) -> bool:
-    """Whether nothing was left behind. If anything was, the source's errors would make the intervals too narrow."""
+    """Whether nothing was left behind or has a new meaning, so that the source's errors hold for this model."""
     kept = int(np.count_nonzero(columns >= 0)), int(np.count_nonzero(slots >= 0))
-    has_same_roles = (model.features.target, model.features.by) == (source.features.target, source.features.by)
-    return has_same_roles and kept == source.encoder.shape[:2] and not lacks_trees_of(model, source)
+    is_same = all(
+        getattr(model.features, name) == getattr(source.features, name) for name in ("target", "by", "derive")
+    )
+    return is_same and kept == source.encoder.shape[:2] and not lacks_trees_of(model, source)
 
 
 def lacks_trees_of(model: Model, source: Model) -> bool:

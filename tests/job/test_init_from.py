@@ -64,7 +64,7 @@ def test_held_events_keep_their_segments_baseline_and_interval(tmp_path):
 
 
 @pytest.mark.parametrize(("drift", "more"), [(0, {}), (0, {"by": "shop"}), (0.3, {})])
-def test_intervals_go_on_unless_a_feature_is_left_out(tmp_path, drift, more):
+def test_intervals_go_on_unless_a_feature_is_left_out_or_changed(tmp_path, drift, more):
     """Labels are late, so the first 600 answers rest on the errors that were carried."""
     random = np.random.default_rng(0)
     x, noise, steps = random.normal(size=(3, 9000))
@@ -77,8 +77,9 @@ def test_intervals_go_on_unless_a_feature_is_left_out(tmp_path, drift, more):
     assert read_lines(tmp_path / "p")[0]["lower"] is not None
     assert 0.85 < first.summary()["overall"]["coverage"] < 0.97
     assert 0.88 < run(write_jsonl(tmp_path / "c", events[6000:]), **options).summary()["overall"]["coverage"] < 0.93
-    run(tmp_path / "b", ignore="x", predictions=tmp_path / "q", **options)
-    assert read_lines(tmp_path / "q")[0]["lower"] is None
+    for name, value in (("ignore", "x"), ("derive", ["y=100*y"])):
+        run(tmp_path / "b", predictions=tmp_path / name, **options, **{name: value})
+        assert read_lines(tmp_path / name)[0]["lower"] is None
 
 
 def test_a_sparse_feature_that_becomes_a_column_has_one_weight(tmp_path):
