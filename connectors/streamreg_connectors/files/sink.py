@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamreg_base.errors import UsageError, printable
+from streamreg_base.errors import StreamregError, UsageError, printable
 from streamreg_base.measures import Measure
 from streamreg_base.syncing import sync_folder
 from streamreg_connectors.files.content import Stamp
@@ -49,6 +49,7 @@ class FileSink(Sink):
         self._stop = threading.Event()
         self._ready = True
         self._dropping, self._dropped = False, 0
+        self._sync_failure: StreamregError | None = None
 
     def open(self, mark: Mark | None, stop: threading.Event) -> None:
         self._stop = stop
@@ -80,10 +81,11 @@ class FileSink(Sink):
         if self._is_stream():
             return {}
         if self._max_bytes is None:
-            self._retry(self._sync)
+            self._retry(self._follow_rotation)
         else:
             with contextlib.suppress(OSError):
-                self._sync()
+                self._follow_rotation()
+        self._sync()
         descriptor = self._opened.fileno()
         status = os.fstat(descriptor)
         check = _check(descriptor, status.st_size)
@@ -164,15 +166,22 @@ class FileSink(Sink):
         """Open the file anew if it has been moved or deleted, and return its length."""
         stamp, old = Stamp.of(str(self._path)), self._opened
         if stamp is None or stamp.inode != os.fstat(old.fileno()).st_ino:
-            os.fsync(old.fileno())
+            self._sync()
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._file = self._open()
             old.close()
         return os.fstat(self._opened.fileno()).st_size
 
     def _sync(self) -> None:
-        self._follow_rotation()
-        os.fsync(self._opened.fileno())
+        """A failure is final: Linux drops what it could not write, so a second try would succeed without it."""
+        try:
+            os.fsync(self._opened.fileno())
+        except OSError as error:
+            if self._max_bytes is None:
+                advice = "mend the disk and run again, which writes the records since the last checkpoint anew"
+                self._sync_failure = StreamregError(f"cannot write to {self._name}: {error.strerror}; {advice}")
+        if self._sync_failure:
+            raise self._sync_failure
 
     def _write_bounded(self, data: memoryview, offsets: NDArray[np.int64], max_bytes: int) -> None:
         try:

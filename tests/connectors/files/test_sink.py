@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import resource
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from streamreg_base.arrays import strings
-from streamreg_base.errors import UsageError
+from streamreg_base.errors import StreamregError, UsageError
 from streamreg_connectors.files.sink import FileSink
 from streamreg_connectors.sink import SinkUnavailableError
 
@@ -145,3 +146,23 @@ def test_a_full_disk_is_waited_for_until_the_job_stops():
 def test_a_folder_is_refused(tmp_path):
     with pytest.raises(UsageError, match="cannot write"):
         opened(tmp_path)
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_failed_sync_is_never_covered_by_a_mark(path, monkeypatch, rotated):
+    sink, sync, failures = opened(path), os.fsync, [OSError(errno.EIO, "Input/output error")]
+
+    def as_linux_does(descriptor):
+        """It drops the pages that it could not write, so the next call succeeds."""
+        if failures:
+            raise failures.pop()
+        sync(descriptor)
+
+    write(sink, 1)
+    if rotated:
+        path.rename(path.with_name("older"))
+    monkeypatch.setattr(os, "fsync", as_linux_does)
+    for _ in range(2):
+        with pytest.raises(StreamregError, match="Input/output error"):
+            sink.flush()
+    sink.close()
