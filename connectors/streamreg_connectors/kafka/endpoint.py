@@ -40,7 +40,7 @@ class KafkaEndpoint(Endpoint):
     def sink(self, overwrite: bool, max_bytes: int | None = None) -> "Sink":
         from streamreg_connectors.kafka.sink import KafkaSink
 
-        return KafkaSink(self.address, self.settings, keyed=True)
+        return KafkaSink(self.address, self.settings)
 
     def rehearse(self) -> None:
         from streamreg_connectors.kafka.rehearsal import rehearse

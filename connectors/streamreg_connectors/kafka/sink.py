@@ -22,8 +22,8 @@ SHORT_FIELD = 256
 class KafkaSink(Sink):
     """What is written during one round trip goes out together in the next, so a slow broker builds up no queue."""
 
-    def __init__(self, url: str, settings: KafkaSettings, keyed: bool = False) -> None:
-        self._producer = Producer(url, settings, keyed)
+    def __init__(self, url: str, settings: KafkaSettings) -> None:
+        self._producer = Producer(url, settings, keyed=True)
         self._sender = threading.Thread(target=self._send, name="kafka-sink", daemon=True)
         self._changed = threading.Condition()
         self._waiting: list[pa.LargeStringArray] = []
