@@ -66,14 +66,14 @@ class Driver:
         """Of a source or a sink that the workers share. Called from any thread."""
         status, present = joined_status(self._shares, role), sum(share.away is None for share in self._shares)
         idle = "Time in the workers' rounds in which none was learning."
-        dropped = "Rounds of one worker that were dropped, to be read again."
+        repeated = "Rounds of one worker that were dropped, to be read again."
         own = [
             Measure("workers", "The number of --workers.", len(self._shares)),
             Measure("workers_up", "Workers that are running and answer in time.", present),
             Measure("rounds_total", "Rounds in which workers learned apart and were merged.", self._number),
             Measure("round_seconds_total", "Time spent in the workers' rounds.", self._round_seconds),
             Measure("merge_seconds_total", idle, self._merge_seconds),
-            Measure("worker_rounds_repeated_total", dropped, self._repeated),
+            Measure("worker_rounds_repeated_total", repeated, self._repeated),
             *self._partitions.measures(),
         ]
         return dataclasses.replace(status, measures=[*status.measures, *own]) if role == EVENTS else status
