@@ -20,31 +20,45 @@ def _row(*cells):
     return f"| {' | '.join(cell.replace('|', chr(92) + '|') for cell in cells)} |\n"
 
 
-def _options(command, params):
+def _cells(command, param):
     fixed = {field.name for group in ALL_GROUPS for field in fields(group) if field.metadata["fixed"]}
-    text = _row("Option", "Meaning") + _row("---", "---")
-    for param in params:
-        name, meaning = param.get_help_record(click.Context(command))
-        text += _row(f"`{name}`" + " †" * (param.name in fixed), meaning.replace("*", r"\*"))
-    return text
+    name, meaning = param.get_help_record(click.Context(command))
+    if isinstance(param.type, click.IntRange | click.FloatRange):
+        meaning = param.help
+    return f"`{name}`" + " †" * (param.name in fixed), meaning.replace("*", r"\*")
+
+
+def _table(rows, *headings):
+    return _row(*headings) + _row(*["---"] * len(headings)) + "".join(_row(*cells) for cells in rows)
 
 
 def options():
-    text, groups = "", {}
+    """Each option once. `compile` is left out, as it takes those of `run`."""
+    groups, own = {}, {}
     for name, command in streamreg.commands.items():
+        if name == "compile":
+            continue
         flags = [param for param in command.get_params(click.Context(command)) if isinstance(param, Flag)]
         for heading, group in itertools.groupby(flags, lambda param: param.heading):
-            params = list(group)
             # One heading may cover other options in another command.
+            params = list(group)
             key = (heading, *(param.name for param in params))
-            groups.setdefault(key, (heading, command, params, []))[3].append(f"`{name}`")
-        own = [p for p in command.params if isinstance(p, click.Option) and p not in flags and p.name != "config"]
-        if own:
-            text += f"\n### Only for `{name}`\n\n{_options(command, own)}"
-    shared = (
-        f"\n### {h}\n\nFor {', '.join(names)}.\n\n{_options(c, params)}" for h, c, params, names in groups.values()
-    )
-    return "".join(shared) + text
+            if key not in groups:
+                groups[key] = [_cells(command, param) for param in params], []
+            refused = ", ".join(f"`{param.opts[0]}`" for param in params if param.hidden)
+            groups[key][1].append(f"`{name}`" + f" (but not {refused})" * bool(refused))
+        for param in command.params:
+            if isinstance(param, click.Option) and param not in flags and param.name != "config":
+                own.setdefault(_cells(command, param), []).append(f"`{name}`")
+    text, described = "", set()
+    for (heading, *_), (rows, names) in groups.items():
+        again = [name.split()[0].strip("`") for name, meaning in rows if (name, meaning) in described]
+        also = f" Also {', '.join(f'`{name}`' for name in again)}." if again else ""
+        table = _table([row for row in rows if row not in described], "Option", "Meaning")
+        text += f"\n### {heading}\n\nFor {', '.join(names)}.{also}\n\n{table}"
+        described.update(rows)
+    rows = [(", ".join(names), *cells) for cells, names in own.items()]
+    return f"{text}\n### Options of one command\n\n{_table(rows, 'Command', 'Option', 'Meaning')}"
 
 
 def metrics():
@@ -60,8 +74,7 @@ def metrics():
                 and isinstance(node.args[0], ast.Constant)
             ):
                 found[node.args[0].value] = ast.literal_eval(texts.get(ast.unparse(node.args[1]), node.args[1]))
-    rows = (_row(f"`{name}`", meaning) for name, meaning in sorted(found.items()))
-    return "\n" + _row("Name", "Meaning") + _row("---", "---") + "".join(rows)
+    return "\n" + _table([(f"`{name}`", meaning) for name, meaning in sorted(found.items())], "Name", "Meaning")
 
 
 def current(page, table):

@@ -5,7 +5,7 @@ import pytest
 from streamreg.server.scores import SCORES
 from tests.docs.reference import PAGES, ROOT, current
 
-DOCUMENTS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+DOCUMENTS = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CHANGELOG.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)
