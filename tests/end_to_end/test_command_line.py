@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import signal
 import socket
 import subprocess
@@ -163,3 +164,13 @@ def test_predict_keeps_columns_and_inspect_shows_a_key_alone(stream, tmp_path):
     shown = streamreg("inspect", tmp_path / "state", "--key", line["kept"]["city"]).stdout
     assert shown.splitlines()[1].startswith(line["kept"]["city"])
     assert "overall" not in shown
+
+
+def test_a_plain_job_loads_no_code_that_it_does_not_need(tmp_path):
+    (tmp_path / "in.csv").write_text("a,y\n1,2\n2,4\n")
+    arguments = "run", tmp_path / "in.csv", "--target", "y"
+    streamreg(*arguments)  # Compiling imports much more.
+    imports = streamreg(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    unneeded = {"ssl", "tomllib", "scipy.linalg", "numba.cpython.unicode", "streamreg.storage.migrations"}
+    assert "numba" in loaded and not loaded & unneeded
