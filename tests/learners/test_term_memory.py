@@ -31,7 +31,8 @@ def test_later_slots_are_as_if_absent_even_when_a_class_pushes_them_out(options)
     assert tight.terms < 2000 < roomy.terms
     later = rows.between(300, 600)
     expected = roomy.learn(later._replace(values=later.values * (later.slots < tight.terms)), y[300:], ones)
-    np.testing.assert_array_equal(tight.learn(later, y[300:], ones), expected)
+    # A term of 0 takes the general loop, which rounds otherwise than that of plain categories.
+    np.testing.assert_allclose(tight.learn(later, y[300:], ones), expected, rtol=1e-12)
     restored = make_learner(tight.settings)
     restored.restore(roomy.state())
     np.testing.assert_array_equal(restored.predict(rows), tight.predict(rows))

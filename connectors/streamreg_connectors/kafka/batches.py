@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamreg_base.arrays import view
 from streamreg_base.compiled import compiled, jitable
 from streamreg_connectors.kafka.compression import decompress
-from streamreg_connectors.kafka.rows import ROW, SOUND, TOMBSTONE, UNREADABLE, Rows
+from streamreg_connectors.kafka.rows import ROW, SOUND, TOMBSTONE, UNREADABLE, RecordRows
 
 MAX_BATCH_BYTES = 32 << 20
 """The most that a batch may decompress to."""
@@ -110,7 +110,7 @@ class Batches:
         """The latest timestamp in the next batch."""
         return int(self._headers["max_timestamp"][0]) if len(self._headers) else 0
 
-    def take(self, budget: int) -> Rows | None:
+    def take(self, budget: int) -> RecordRows | None:
         """The records of the next batches, up to the one that reaches `budget` bytes. None if those have none."""
         sizes = self._headers["length"].astype(np.int64) + LENGTH_COVERS_FROM - HEADER_BYTES
         # The claimed number of records counts against the budget too, as it decides how much is allocated.
@@ -220,7 +220,7 @@ def _decompressed(
 
 def _rows(
     data: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64], headers: NDArray[Any], first: int
-) -> Rows | None:
+) -> RecordRows | None:
     if not len(starts):
         return None
     begin, end = starts[0], starts[-1] + sizes[-1]
@@ -231,7 +231,7 @@ def _rows(
     batches = np.stack([starts, starts + sizes, counts, *(headers[name] for name in names)], 1, dtype=np.int64)
     table = np.empty(counts.sum(), ROW)
     count = _unpack(data, batches, first, table)
-    return Rows(table[:count], data) if count else None
+    return RecordRows(table[:count], data) if count else None
 
 
 @compiled

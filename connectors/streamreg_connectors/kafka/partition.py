@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamreg_connectors.kafka.batches import Batches, Cursor
 from streamreg_connectors.kafka.cluster import PartitionId
-from streamreg_connectors.kafka.rows import MergedRows, Rows, split
+from streamreg_connectors.kafka.rows import MergedRows, RecordRows, split
 
 ENDLESS = sys.maxsize
 CHUNK_BYTES = 3 << 20
@@ -44,7 +44,7 @@ class Partition:
         self.available = end
         """How far the broker last said that it could be read."""
         self.batches: Batches | None = None
-        self.rows: list[Rows] = []
+        self.rows: list[RecordRows] = []
         self.due_times: NDArray[np.int64] = np.empty(0, np.int64)
         """When each row is due: the earliest timestamp from it on, so that one from the future holds none back."""
         self.checked_offset = -1
@@ -83,7 +83,7 @@ class Partition:
             self.unpacked = self.batches.cursor
             self.batches = self.batches or None
 
-    def pop(self, horizon: int) -> tuple[list[Rows], NDArray[np.int64]] | None:
+    def pop(self, horizon: int) -> tuple[list[RecordRows], NDArray[np.int64]] | None:
         """The rows that are due by then, and when each is due."""
         count = int(np.searchsorted(self.due_times, horizon, "right"))
         rows, self.rows = split(self.rows, count)

@@ -25,7 +25,7 @@ ROW = np.dtype(
 )
 
 
-class Rows(NamedTuple):
+class RecordRows(NamedTuple):
     """Consecutive records of one partition: a `ROW` for each, at least one, and the bytes that those point into."""
 
     table: NDArray[Any]
@@ -36,12 +36,12 @@ class Rows(NamedTuple):
         return int(self.table.nbytes + self.table["end"][-1] - self.table["key_start"][0])
 
 
-def split(pieces: Sequence[Rows], count: int) -> tuple[list[Rows], list[Rows]]:
+def split(pieces: Sequence[RecordRows], count: int) -> tuple[list[RecordRows], list[RecordRows]]:
     """The first `count` records, and the rest."""
     for index, (table, data) in enumerate(pieces):
         if count < len(table):
-            first = [Rows(table[:count], data)] if count else []
-            return [*pieces[:index], *first], [Rows(table[count:], data), *pieces[index + 1 :]]
+            first = [RecordRows(table[:count], data)] if count else []
+            return [*pieces[:index], *first], [RecordRows(table[count:], data), *pieces[index + 1 :]]
         count -= len(table)
     return list(pieces), []
 
@@ -49,7 +49,7 @@ def split(pieces: Sequence[Rows], count: int) -> tuple[list[Rows], list[Rows]]:
 class MergedRows:
     """One chunk's records. `owners` has the index of each one's partition, and `pieces` are sorted by that index."""
 
-    def __init__(self, pieces: Sequence[Rows], owners: NDArray[np.int64]) -> None:
+    def __init__(self, pieces: Sequence[RecordRows], owners: NDArray[np.int64]) -> None:
         self.pieces, self.owners = pieces, owners
         places = np.argsort(owners, kind="stable")
         self._places = np.split(places, np.cumsum([len(piece.table) for piece in pieces[:-1]], dtype=np.int64))

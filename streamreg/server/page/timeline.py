@@ -14,7 +14,7 @@ _RATE_SECONDS = 5
 
 
 @dataclass
-class _Step:
+class _TimeStep:
     """The samples of one step: the last of the counters, and the mean of each gauge."""
 
     number: int
@@ -28,13 +28,13 @@ class Timeline:
     def __init__(self, began: float) -> None:
         """Times are in seconds, by a steady clock. Every counter is 0 at `began`."""
         self.began = began
-        self._steps = {span: collections.deque([_Step(-1, began)], POINTS + 2) for span in SPANS}
+        self._steps = {span: collections.deque([_TimeStep(-1, began)], POINTS + 2) for span in SPANS}
 
     def add(self, time: float, counters: Mapping[str, float], gauges: Mapping[str, float]) -> None:
         for span, steps in self._steps.items():
             number = int((time - self.began) * POINTS / span)
             if steps[-1].number != number:
-                steps.append(_Step(number))
+                steps.append(_TimeStep(number))
             step = steps[-1]
             step.time, step.counters = time, counters
             step.samples.update(gauges.keys())
@@ -68,7 +68,7 @@ class Timeline:
                 series.setdefault(name, []).append(rate)
         return series
 
-    def _covering(self, now: float, seconds: float) -> collections.deque[_Step]:
+    def _covering(self, now: float, seconds: float) -> collections.deque[_TimeStep]:
         """The finest steps that reach back so far, or to the start."""
         reach = min(seconds, now - self.began)
         return self._steps[next((span for span in SPANS if span >= reach), SPANS[-1])]
