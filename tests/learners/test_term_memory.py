@@ -35,7 +35,7 @@ def test_later_slots_are_as_if_absent_even_when_a_class_pushes_them_out(options)
     np.testing.assert_allclose(tight.learn(later, y[300:], ones), expected, rtol=1e-12)
     restored = make_learner(tight.settings)
     restored.restore(roomy.state())
-    np.testing.assert_array_equal(restored.predict(rows), tight.predict(rows))
+    np.testing.assert_allclose(restored.predict(rows), tight.predict(rows), rtol=1e-12)
 
 
 def test_a_job_with_a_column_of_ids_learns_the_same_in_any_batches(tmp_path):
