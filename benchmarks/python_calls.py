@@ -144,9 +144,9 @@ def single_calls(count: int) -> Iterator[Case]:
     yield case("expand", linear, numbers, values, squared, expand=True)
     yield case("by, 100 keys", linear, keyed, values, scaler, by="shop")
     yield case("interval", linear, numbers, values, scaler, 1, interval=0.9)
-    # These go the way of a batch, so they get fewer events and no target. river has no such options, and does without.
+    # river has no such options and does without, so these have no target. Each call with SQL runs a query.
     few = 3 * WARM_UP
-    yield case("two lags of the target", linear, numbers[:few], values[:few], scaler, 0, lag=["y:1", "y:2"])
+    yield case("two lags of the target", linear, numbers, values, scaler, 0, lag=["y:1", "y:2"])
     yield case("a filter and a derived column", linear, numbers[:few], values[:few], scaler, 0, **SHAPING)
 
 
