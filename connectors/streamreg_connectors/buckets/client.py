@@ -11,7 +11,7 @@ class RefusedError(OSError):
 
 
 class ObjectVersion(NamedTuple):
-    size: int
+    stamp: Stamp
     tag: object
     """Differs between any two versions of an object. Its `repr` is the same in every process."""
     read_at: Callable[[int, int], Any]

@@ -58,7 +58,7 @@ class ObstoreClient:
     def open(self, key: str) -> ObjectVersion:
         found = self._store.head(key)
         tag = found["e_tag"], found["version"], found["last_modified"].timestamp()
-        return ObjectVersion(found["size"], tag, lambda size, at: self._store.get_range(key, start=at, length=size))
+        return ObjectVersion(_stamp(found), tag, lambda size, at: self._store.get_range(key, start=at, length=size))
 
     def translated(self, error: Exception) -> OSError:
         text = str(error)

@@ -2,6 +2,7 @@
 
 import errno
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,9 @@ class S3Client:
     def open(self, key: str) -> ObjectVersion:
         file = self._files.open_input_file(f"{self._bucket}/{key}")
         tags = file.metadata()
-        return ObjectVersion(file.size(), (tags.get("ETag"), tags.get("Last-Modified")), file.read_at)
+        modified = tags.get("Last-Modified")
+        seconds = int(datetime.fromisoformat(modified.decode()).timestamp()) if modified else 0
+        return ObjectVersion(object_stamp(file.size(), seconds), (tags.get("ETag"), modified), file.read_at)
 
     def translated(self, error: Exception) -> OSError:
         text = str(error)

@@ -181,7 +181,8 @@ class BucketScan(Scan):
             return None, Fingerprint()
         entry, stamp = self.registry.entries[key], content.stamp()
         if fingerprint := Fingerprint.verified(content, entry):
-            put_again = stamp_of(entry) not in (stamp, _as_listed(stamp)) and stamp.size == stamp_of(entry).size
+            read = stamp_of(entry)
+            put_again = read.size == stamp.size and read.changed_ns != stamp.changed_ns and read != _as_listed(stamp)
             if not (put_again and self.settings.replaced_files == "read" and entry["rows"]):
                 return key, fingerprint
             if self.is_varied(path, content, entry["rows"]):

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import itertools
 import logging
+import math
 import os
 import re
 import tempfile
@@ -46,7 +47,7 @@ class Download(Content):
     def __init__(self, copy: IO[bytes], stamp: Stamp, checked_at: float, encoding: str) -> None:
         self._stamp = stamp
         self.checked_at = checked_at
-        """When this was last known to be the object's current version, by the monotonic clock."""
+        """When this was last known to be the object's current version and to have its stamp, by the monotonic clock."""
         # Opened anew, as a file that is open for writing would seem to be unfinished.
         super().__init__(f"/dev/fd/{copy.fileno()}", encoding)
 
@@ -111,10 +112,11 @@ class Store:
                 nonlocal versioned
                 asked_at, version = time.monotonic(), self._client.open(self._key(path))
                 versioned = versioned or _versioned(stamp, version)
-                if version.size != stamp.size or _versioned(stamp, version) != versioned:
+                if version.stamp.size != stamp.size or _versioned(stamp, version) != versioned:
                     raise RewrittenError
                 if not missing:
-                    return Download(copy, versioned, asked_at, self._encoding)
+                    # With another time it may be newer than the listing, and only its version will identify it.
+                    return Download(copy, versioned, asked_at if version.stamp == stamp else -math.inf, self._encoding)
                 with ThreadPoolExecutor(_CONNECTIONS, "block") as pool:
                     for _ in pool.map(functools.partial(self._copy_block, version, copy, missing), sorted(missing)):
                         self._recovered()
@@ -125,7 +127,7 @@ class Store:
             return download
 
     def _copy_block(self, version: ObjectVersion, copy: IO[bytes], missing: set[int], start: int) -> None:
-        at, end = start, min(start + BLOCK_BYTES, version.size)
+        at, end = start, min(start + BLOCK_BYTES, version.stamp.size)
         while at < end:
             if self._stop.is_set() or not len(block := version.read_at(end - at, at)):
                 return

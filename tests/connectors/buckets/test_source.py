@@ -247,6 +247,26 @@ def test_a_fresh_object_is_read_at_once_and_its_version_checked_until_it_has_set
 
 
 @on(*SERVERS)
+@pytest.mark.parametrize("settle_seconds", [0, 600])
+def test_an_object_that_is_overwritten_between_listing_and_download_is_read_once(folder, monkeypatch, settle_seconds):
+    monkeypatch.setattr(scan, "SETTLE_SECONDS", settle_seconds)
+    folder.put("a", b"n\n1\n")
+    listing = store.Store.listing
+
+    def outdated(self):
+        return {path: stamp._replace(modified_ns=10**18) for path, stamp in listing(self).items()}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store.Store, "listing", outdated)
+        chunks = read_chunks(folder.source(replaced_files="read"))
+    assert numbers_in(chunk.decode() for chunk in chunks) == [1]
+    chunks = read_chunks(folder.source(replaced_files="read"), chunks[-1].position)
+    assert numbers_in(chunk.decode() for chunk in chunks) == []
+    monkeypatch.delattr(store.Store, "download")
+    assert read_numbers(folder.source(replaced_files="read"), chunks[-1].position) == []
+
+
+@on(*SERVERS)
 @pytest.mark.parametrize("newer", [lines(0, 60).replace(b'"x"', b'"z"'), lines(0, 9)])
 def test_an_object_that_is_overwritten_during_its_download_is_not_mixed(folder, monkeypatch, newer):
     folder.put("a", lines(0, 60))
