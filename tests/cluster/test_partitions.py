@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import threading
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -100,13 +101,17 @@ def test_no_mishap_loses_a_held_event_or_a_key(tmp_path, clicks):
     assert {ad: own["scored"] for ad, own in snapshot.summary()["segments"]["ad"].items() if own["scored"]} == scored
 
 
-def test_files_keep_their_held_events_from_any_number_of_workers_to_any_other(tmp_path, clicks):
-    """Whoever goes on reads one file to its end, far past the hold of the events that wait in the others."""
+def test_files_keep_their_held_events_from_any_number_of_workers_to_any_other(tmp_path, clicks, monkeypatch):
+    """Whoever goes on reads one file to its end, far past the hold of the events that wait in the others.
+
+    Nothing is held at a file's end, every 2,000 records, so each stop must come soon after it is due.
+    """
+    monkeypatch.setattr("streamreg.engine.snapshot._MAX_DUTY", math.inf)
     folder, state = write_spread(tmp_path / "in", clicks.files()), tmp_path / "state"
-    options = JOB | {"time": "t", "checkpoint": str(state), "batch_size": 200, "checkpoint_every": "600"}
-    for workers, stop_at in ((None, 500), (3, 2000), (2, 4000), (None, 7000), (3, 9000)):
+    options = JOB | {"time": "t", "checkpoint": str(state), "batch_size": 50, "checkpoint_every": "300"}
+    for workers, stop_at in ((None, 500), (3, 2000), (2, 4100), (None, 6500), (3, 8100)):
         counts = run_with(workers, folder, stop_at, **options).counts
-        assert counts["join"]["held_events"] and counts["read"] < 2 * VIEWS
+        assert counts["join"]["held_events"] and stop_at <= counts["read"] < 2 * VIEWS
     run_with(1, folder, **options)
     clicks.assert_learned_once(state)
 
