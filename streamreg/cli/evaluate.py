@@ -42,7 +42,8 @@ def _report(evaluated: "Evaluated") -> str:
     summary, settings = evaluated.summary, evaluated.evaluator.model.settings
     counts = f"{summary['scored']:,} events scored, {rejections(summary)}"
     counts += f", {summary['unlabelled']:,} without a label" * bool(summary["unlabelled"]) + passed_over(summary)
-    parts = [counts, table([("", "overall"), *((name, number(own)) for name, own in summary["overall"].items())])]
+    title = f"for {summary['positive']}" if summary.get("positive") else ""
+    parts = [counts, table([(title, "overall"), *((name, number(own)) for name, own in summary["overall"].items())])]
     parts.append(reliability_table(summary["reliability"], "by prediction"))
     parts += [segments_table(column, segments, settings) for column, segments in summary["segments"].items()]
     if summary["ranked"] < summary["scored"]:

@@ -77,6 +77,8 @@ def _panels(model: "Model", about: str, widths: Sequence[float]) -> tuple["Figur
 
     figure = Figure(figsize=(4 * sum(widths), 5), layout="constrained")
     target = f" of {_short(model.features.target)}" if model.features.target else ""
+    if model.settings.task == "binary" and (positive := model.encoder.classes.positive_label):
+        target += f", for {_short(positive)}"
     figure.suptitle(f"{model.settings.model} model{target}, {about}")
     panels = list(figure.subplots(1, len(widths), width_ratios=widths))
     for axes in panels:
@@ -191,9 +193,7 @@ def _draw_weights(axes: "Axes", snapshot: "Snapshot") -> None:
     axes.set_ylim(max(len(weights), WEIGHTS // 2) - 0.4, -0.6)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_xlabel("standardised weight")
-    positive = model.encoder.classes.positive
-    named = model.settings.task == "binary" and positive < len(model.labels)
-    axes.set_title("largest weights" + (f", for {_short(model.labels[positive])}" if named else ""), fontsize="medium")
+    axes.set_title("largest weights", fontsize="medium")
 
 
 def _say(axes: "Axes", text: str) -> None:

@@ -152,9 +152,8 @@ def weights_table(snapshot: Snapshot, count: int, key: str | None = None) -> str
     title = "weights" if total <= count else f"largest of {total:,} weights"
     if model.keys:
         title += " of the global model" if key is None else f" of {quoted(key)}"
-    positive = model.encoder.classes.positive
-    if model.settings.task == "binary" and positive < len(model.labels):
-        title += f", for {model.labels[positive]}"
+    if model.settings.task == "binary" and (positive := model.encoder.classes.positive_label):
+        title += f", for {positive}"
     if len(labels) <= count:
         rows += [
             ("(intercept)", label, number(value), *error(-1, output), "")

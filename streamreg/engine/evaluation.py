@@ -95,7 +95,8 @@ class Evaluator:
             }
             for column, values in self._scores.segments.items()
         }
-        return {
+        named = {"positive": self._classes.positive_label} if self.model.settings.task == "binary" else {}
+        return named | {
             "overall": board.overall(positive) | board.ranked(positive),
             "segments": segments,
             "reliability": board.reliability(positive),

@@ -38,7 +38,7 @@ class ScoreColumns:
     """`read` is safe on any thread."""
 
     def __init__(self, settings: MetricSettings, roles: Roles) -> None:
-        self._features, baseline = roles.settings, settings.baseline
+        self._features, self._classifies, baseline = roles.settings, roles.classifies, settings.baseline
         if baseline is not None and fold(baseline) == fold(roles.settings.target or ""):
             raise UsageError(f"{quoted(baseline)} is both --target and --baseline; name another column for one")
         span = next((own for own in roles.settings.spans if fold(own.name) == fold(baseline or "")), None)
@@ -65,12 +65,14 @@ class ScoreColumns:
         """For `warn_of_absent`. Without a header, nothing else would show that a name is misspelt."""
         if self._unseen:
             present = [bool(own.keys.any()) for own in cells.segments]
-            present += [] if cells.baseline is None else [not np.isnan(cells.baseline).all()]
+            if (numbers := cells.baseline) is not None:
+                usable = (numbers >= 0) & (numbers <= 1) if self._classifies else ~np.isnan(numbers)
+                present.append(bool(usable.any()))
             self._unseen -= {at for at, has_any in enumerate(present) if has_any}
 
     def warn_of_absent(self) -> None:
         for option, name in (self._names[at] for at in sorted(self._unseen)):
-            wanted = "number" if option == self.baseline.option else "value"
+            wanted = "value" if option != self.baseline.option else "probability" if self._classifies else "number"
             log.warning("No event so far has a %s in %s, which %s names.", wanted, quoted(name), option)
         self._unseen.clear()
 

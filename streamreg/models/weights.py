@@ -68,7 +68,7 @@ def describe(model: Model, key: str | None = None) -> dict[str, Any]:
         description["classes"] = model.labels
     if model.settings.task == "binary":
         classes, history, labels = model.encoder.classes, model.encoder.history, dict(enumerate(model.labels))
-        description["positive"] = labels.get(classes.positive)
+        description["positive"] = classes.positive_label
         if history and history.of_target:
             description["lagged_class"] = labels.get(classes.lagged)
         description["threshold"] = model.settings.threshold

@@ -61,7 +61,7 @@ def test_run_draws_names_as_text(tmp_path):
 @pytest.mark.parametrize(
     ("frame", "model", "expected"),
     [
-        (table("logistic"), "logistic", "largest weights, for 1"),
+        (table("logistic"), "logistic", "logistic model of y, for 1, after 600 events"),
         (table("softmax"), "softmax", "a → 0"),
         (table(rows=1), "linear", "There are no weights to show."),
         (table().assign(y=0), "linear", "last label"),

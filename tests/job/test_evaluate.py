@@ -126,4 +126,5 @@ def test_the_command(tmp_path):
     assert json.loads(found.stdout) == streamreg.evaluate(state, path, segment=["city"])
     text = commands.streamreg(*arguments, "--plot", tmp_path / "a.svg").stdout
     assert text.startswith("500 events scored, 0 rejected") and "pr_auc" in text and "São Paulo" in text
+    assert json.loads(found.stdout)["positive"] == "yes" and "\nfor yes " in text
     assert "Lyon (" in (tmp_path / "a.svg").read_text()

@@ -165,6 +165,9 @@ def test_a_name_that_no_event_has_is_logged(tmp_path, caplog):
         ('"cty"', "--segment"),
         ('"city"', "--baseline"),
     ]
+    percents = [event | {"old": 35} for event in make_events(10, "logistic")]
+    run(write_jsonl(tmp_path / "percents", percents), model="logistic", baseline="old")
+    assert 'No event so far has a probability in "old"' in caplog.text
 
 
 @pytest.mark.parametrize("model", ["linear", "logistic"])

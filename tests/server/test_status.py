@@ -79,6 +79,14 @@ def test_a_healthy_job_is_set_against_its_best_baseline(healthy):
     assert status["window"] == 1000 and status["checkpoint"] is None
 
 
+def test_the_verdict_names_a_baseline_column_that_beats_the_naive_ones(healthy):
+    job = Watched(healthy)
+    job.score(log_loss=0.3, baseline_column_skill=0.25, baseline_prior_log_loss=0.6, baseline_last_log_loss=0.7)
+    detail = "The loss is 25% below that of the --baseline column, and 50% below that of the class shares."
+    assert job.status()["findings"][0]["detail"] == detail
+    assert job.status()["job"]["positive"] == "yes"
+
+
 def test_a_job_says_what_it_waits_for(tmp_path):
     assert json.loads(Overview(View(), True).status(0, 300))["findings"][0]["title"] == "Starting"
     events = make_events(50)

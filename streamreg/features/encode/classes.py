@@ -66,6 +66,10 @@ class Classes:
         """The number of a binary model's positive class, though it may not have come yet."""
         return self.positive_of(self.labels)
 
+    @property
+    def positive_label(self) -> str | None:
+        return self.labels[self.positive] if self.positive < len(self.labels) else None
+
     def positive_of(self, labels: tuple[str, ...]) -> int:
         return 1 if self.fixed or not labels else _positive(labels[:2])
 

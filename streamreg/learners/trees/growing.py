@@ -40,7 +40,7 @@ def lightgbm() -> ModuleType:
     try:
         import lightgbm
     except ImportError as error:
-        raise UsageError(f"--trees needs LightGBM to learn: install streamreg[trees] ({error})") from None
+        raise UsageError(f"--trees needs LightGBM to learn: pip install 'streamreg[trees]' ({error})") from None
     except OSError as error:
         raise UsageError(
             f"--trees needs LightGBM, which needs the system's OpenMP library, libgomp ({error})"

@@ -27,8 +27,10 @@ function tiles(status) {
   };
   const rejected = recent.read ? `${percent(recent.rejected / recent.read, 2)} in 5 min` : `of ${count(counts.read)} read`;
   const took = rates.answered ? `${number((1000 * rates.answer_seconds) / rates.answered, 2)} ms each` : `${count(status.requests)} so far`;
+  // The --baseline column may be better still, but it can cover other events.
+  const rival = rolling.baseline_column_skill == null ? "best baseline" : loss.baseline?.[0];
   return [
-    tile("loss", spelled(loss.name), loss.value == null ? waiting : [number(loss.value), `best baseline ${number(loss.baseline?.[1])}`]),
+    tile("loss", spelled(loss.name), loss.value == null ? waiting : [number(loss.value), `${rival} ${number(loss.baseline?.[1])}`]),
     interval && tile("coverage", "Coverage", rolling.coverage == null ? waiting : [percent(rolling.coverage), `aims at ${percent(interval, 4, true)}`]),
     status.calibrates && tile("calibration", "Calibration", [number(rolling.calibration), job.model === "softmax" ? "confidence ÷ accuracy" : "predicted ÷ observed"]),
     job.replica

@@ -92,6 +92,9 @@ class Checkup:
         if loss is None or best is None or self._vitals.snapshot.scored[SERVED] < _LEAST_SCORED:
             return "Too few events have been scored to judge the model."
         name, rival = best
+        if rival and (skill := self._vitals.rolling.get("baseline_column_skill")) is not None:
+            column = f"{_against(1 - skill, 1)} that of the --baseline column"
+            return f"The loss is {column}, and {_against(loss, rival)} that of {name}."
         if not rival or abs(loss / rival - 1) < 0.005:
             return f"The best baseline, {name}, does {'as well' if loss <= rival or rival else 'better'}."
         return f"The loss is {_against(loss, rival)} that of the best baseline, {name}."

@@ -74,6 +74,7 @@ class Overview:
             "job": {
                 "model": model.learner.settings.model,
                 "target": _text(model.features.target),
+                "positive": _text(model.encoder.classes.positive_label) if model.settings.task == "binary" else None,
                 "serving": model.serving if len(model.learners) > 1 else None,
                 "replica": self._view.replica,
                 "workers": vitals.total("workers"),

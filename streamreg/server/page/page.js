@@ -45,8 +45,8 @@ function show(answer) {
   byId("login").hidden = true;
   showVerdict(answer.findings);
   if (!status) return;
-  const { model, target, replica, workers, uptime } = status.job;
-  const about = [`${model} model${target == null ? "" : ` of ${target}`}`, replica && "replica", workers && `${workers} workers`];
+  const { model, target, positive, replica, workers, uptime } = status.job;
+  const about = [`${model} model${target == null ? "" : ` of ${target}`}`, positive && `for ${positive}`, replica && "replica", workers && `${workers} workers`];
   byId("job").textContent = [...about, `up ${duration(uptime)}`].filter(Boolean).join(" · ");
   // A loss that has not moved in this process would be a flat line over time.
   seconds ??= status.counts.events && new Set(status.timeline.loss).size < 3 ? ALL_EVENTS : 3600;
