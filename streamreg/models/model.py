@@ -195,8 +195,8 @@ class Model:
         found = self.teach(batch, times, memos)
         mirror.twin.teach(batch, times, memos)
         self.mirror = mirror if mirror.is_needed_after(batch) else None
-        if batch.shape.classes > len(batch.labels):
-            mirror.follow(self, self.sign(self.labels[: batch.shape.classes]))
+        if batch.new_label is not None:
+            mirror.follow(self, self.sign((*batch.labels, batch.new_label)))
         return found
 
     def teach(

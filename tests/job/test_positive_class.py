@@ -5,6 +5,7 @@ import pytest
 
 import streamreg
 from streamreg.storage.folder import read
+from tests.api.events import assert_same_tree
 from tests.cluster.threads import Threads, deal, run_on, write_shares
 from tests.commands import read_lines
 from tests.streams import learned, run, write_jsonl
@@ -82,6 +83,14 @@ def test_a_stray_first_label_turns_nothing_round(tmp_path, stray, first):
     assert baseline_scores(found) == pytest.approx(baseline_scores(named), rel=1e-9)
     sizes = [{name: abs(weight) for name, weight in learned(own)["weights"].items()} for own in (found, named)]
     assert sizes[0] == pytest.approx(sizes[1], abs=1e-6)
+
+
+def test_the_label_that_will_displace_a_stray_one_is_not_foreseen_within_a_batch(tmp_path):
+    events = make_events(np.random.default_rng(0), PAIRS[2], 1)
+    path = write_jsonl(tmp_path / "in", [events[0], events[0] | {"y": "2"}, *events])
+    for size in (1, 1000):
+        run(path, model="logistic", offset="o", by="shop", batch_size=size, checkpoint=tmp_path / str(size))
+    assert_same_tree(read(tmp_path / "1")["model"], read(tmp_path / "1000")["model"])
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,8 @@ class EncodedBatch:
     """None without `--offset`."""
     unknown_terms: Integers | None = dataclasses.field(default=None, kw_only=True)
     """How many of each event's terms were left out, as it could not add them to the vocabulary. None if all could."""
+    new_label: str | None = dataclasses.field(default=None, kw_only=True)
+    """Of the class that its event brings, if any."""
 
 
 class Assigned(NamedTuple):

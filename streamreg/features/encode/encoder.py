@@ -319,7 +319,8 @@ class Encoder:
                     self.code_finder.observe(part.numbers, outcomes, self.columns, self.dense.given)
                 known = labels if len(after) > len(labels) else after
                 left_out = None if unknown is None else unknown[first:last]
-                yield encoded_batch(events, index[first:last], part, targets[first:last], shape, known, left_out)
+                batch = encoded_batch(events, index[first:last], part, targets[first:last], shape, known, left_out)
+                yield batch if known is after else dataclasses.replace(batch, new_label=after[-1])
                 labels = after
 
     def _pieces(self, events: Events, accepted: Accepted, evict: Callable[[], object] | None) -> Iterator[_Piece]:
