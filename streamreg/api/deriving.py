@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 from streamreg.api.shaping import DictShaper
-from streamreg.api.shortcut import Shortcut, needs_batches
+from streamreg.api.shortcut import Shortcut
 from streamreg.features.single.lags import SingleLags
 from streamreg.models.model import Model
 
@@ -53,7 +53,7 @@ class DerivingShortcut(Shortcut):
 
     def _can_serve(self) -> bool:
         encoder = self._model.encoder
-        if needs_batches(encoder) or (self._shaper and not self._shaper.is_usable):
+        if not super()._can_serve() or (self._shaper and not self._shaper.is_usable):
             return False
         return not encoder.history or SingleLags.can_serve(encoder)
 

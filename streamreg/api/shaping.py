@@ -76,6 +76,5 @@ class DictShaper:
         # Arrow and JSON spell some floats differently, which matters in an id or a category.
         if any(type(value) is float and self._is_verbatim(name) for name, value in made.items()):
             return None, False
-        return {key: value for key, value in event.items() if fold(key) not in self._derived} | made, len(
-            shaped.kept
-        ) > 0
+        given = {key: value for key, value in event.items() if fold(key) not in self._derived}
+        return given | made, len(shaped.kept) > 0

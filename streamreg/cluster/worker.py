@@ -17,7 +17,7 @@ from streamreg.cluster.rounds import Base, Handover, Order, Positions, Proof, Re
 from streamreg.engine import sharing
 from streamreg.engine.drift import Drift
 from streamreg.engine.handover import WorkerPartitions
-from streamreg.engine.loop import Intake, open_feeds
+from streamreg.engine.intake import Intake, open_feeds
 from streamreg.engine.outputs import Outputs
 from streamreg.engine.settings import LabelSettings, UniqueSettings
 from streamreg.engine.startup_check import StartupCheck

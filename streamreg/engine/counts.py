@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from streamreg_connectors.source import SKIPS
 
 if TYPE_CHECKING:
-    from streamreg.features.shape.report import Shaped
+    from streamreg.engine.feed import Delivery
 
 
 @dataclass
@@ -42,9 +42,12 @@ class Counts:
         for name, count in vars(other).items():
             setattr(self, name, getattr(self, name) + count)
 
-    def add_shaped(self, shaped: "Shaped | None") -> None:
-        """Count the filtered records, which no batch holds, and the failures."""
-        if shaped:
+    def add_read(self, delivery: "Delivery") -> None:
+        """Count what is known before encoding."""
+        self.read += len(delivery.batch)
+        self.skipped.update(delivery.batch.skipped)
+        self.long_texts += delivery.events.long_texts
+        if shaped := delivery.shaped:  # The batch no longer holds the records that were filtered.
             self.read, self.filtered = self.read + shaped.filtered, self.filtered + shaped.filtered
             self.failed.update({label: len(rows) for label, rows in shaped.failed.items()})
 

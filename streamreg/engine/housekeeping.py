@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from streamreg.engine.commit import Committer
-from streamreg.engine.snapshot import Publisher
+from streamreg.engine.publisher import Publisher
 from streamreg.storage.requests import finish_promotion, requested_promotion
 from streamreg_base.errors import quoted
 from streamreg_connectors.source import Position

@@ -14,6 +14,7 @@ from streamreg.engine.promotion import PromotionTest, job_losses
 from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.columns import Identifiers, category_span
 from streamreg.learners.contract import LASTING
+from streamreg.learners.per_key.state import slot_of
 from streamreg.metrics.baselines import Baselines
 from streamreg.metrics.classification import ClassificationScoreboard
 from streamreg.metrics.regression import RegressionScoreboard
@@ -207,8 +208,7 @@ class Scorekeeper:
         memos = notes.memos(BASELINES, baselines.memo_size) if notes else None
         if said.key_slots is None or not isinstance(batch, KeyedBatch):
             return baselines.forecast(batch.targets, batch.weights, memos=memos)
-        slots = np.maximum(said.key_slots, -2 - said.key_slots)
-        return baselines.forecast(batch.targets, batch.weights, slots, batch.tags[:, 0].copy(), memos)
+        return baselines.forecast(batch.targets, batch.weights, slot_of(said.key_slots), batch.tags[:, 0].copy(), memos)
 
     def _promotions(
         self, predictions: list[Floats], targets: Floats, weights: Floats, naive: Floats

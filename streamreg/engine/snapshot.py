@@ -1,18 +1,14 @@
 """A job at one moment, for readers on other threads."""
 
-import copy
 import functools
 import math
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from streamreg.engine.commit import Progress
 from streamreg.engine.scorekeeper import SERVED
-from streamreg.engine.throttle import Throttle
 from streamreg.engine.trainer import Trainer
 from streamreg.features.encode.description import describe_encoding
 from streamreg.metrics.scoreboard import Scoreboard, Scores
@@ -30,8 +26,6 @@ from streamreg_connectors.source import Position
 
 WORST_KEYS, LISTED_KEYS = 5, 100
 _NOT_OF_SAMPLES = ("baseline_", "rss", "tss")
-_MAX_DUTY = 0.05
-"""The share of the learner's time that taking snapshots may cost."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +48,7 @@ class Snapshot:
     def of(cls, trainer: Trainer, positions: Mapping[str, Position]) -> Self:
         """Shares the trainer's state, so the trainer must learn no more. The model gets its lasting θ."""
         trainer.model.set_age(math.inf)
-        return cls(trainer.model, *_scoreboards(trainer), trainer.counts(), dict(positions), trainer.measures())
+        return cls(trainer.model, *scoreboards_of(trainer), trainer.counts(), dict(positions), trainer.measures())
 
     @classmethod
     def from_checkpoint(cls, tree: Tree) -> Self:
@@ -162,7 +156,7 @@ class Snapshot:
         return size, math.hypot(*map(_distance, now, (columns, terms)))
 
 
-def _scoreboards(trainer: Trainer) -> tuple[Mapping[str, Scoreboard], Scoreboard, Mapping[str, list[str]]]:
+def scoreboards_of(trainer: Trainer) -> tuple[Mapping[str, Scoreboard], Scoreboard, Mapping[str, list[str]]]:
     scores = trainer.scores
     return (
         scores.live,
@@ -176,32 +170,3 @@ def _distance(now: Floats, earlier: Floats) -> float:
     rows, outputs = np.minimum(now.shape, earlier.shape)
     change[:rows, :outputs] -= earlier[:rows, :outputs]
     return float(np.linalg.norm(change))
-
-
-class Publisher:
-    """Hands out snapshots no more often than they are wanted, or than they can be afforded."""
-
-    def __init__(self, receive: Callable[[Snapshot], None], every: float) -> None:
-        self._receive, self._throttle, self._next_at = receive, Throttle(every, _MAX_DUTY), 0.0
-        self._marks: list[tuple[Floats, Floats, Keys]] = []
-        """Earlier standardised weights of the columns and of the terms, and those terms' keys."""
-        self._marked_at = 0
-        self.changed = True
-        """Set by whoever changes what a snapshot holds."""
-
-    @property
-    def is_due(self) -> bool:
-        return self.changed and time.monotonic() >= self._next_at
-
-    def publish(self, trainer: Trainer, progress: Progress, measures: Sequence[Measure]) -> None:
-        began = time.monotonic()
-        model, scoreboards = trainer.model.for_serving(), copy.deepcopy(_scoreboards(trainer))
-        if not self._marks or model.events - self._marked_at >= trainer.metrics.least_window:
-            mark = (*standardised(model), model.encoder.vocabulary.keys)
-            self._marks, self._marked_at = [*self._marks[-1:], mark], model.events
-        measures = [*trainer.measures(), *measures]
-        self._receive(
-            Snapshot(model, *scoreboards, trainer.counts(), dict(progress.positions), measures, self._marks[0])
-        )
-        self.changed = False
-        self._next_at = began + self._throttle.period_after(time.monotonic() - began)

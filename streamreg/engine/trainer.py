@@ -309,11 +309,8 @@ class Trainer:
         self.tally.uncrossed += expansion.uncrossed - before if expansion else 0
 
     def _note_read(self, delivery: Delivery) -> None:
-        batch, before = delivery.batch, self.read
-        self.tally.read += len(batch)
-        self.tally.add_shaped(delivery.shaped)
-        self.tally.skipped.update(batch.skipped)
-        self.tally.long_texts += delivery.events.long_texts
+        before = self.read
+        self.tally.add_read(delivery)
         if self.read > before:
             self.last_event_at = time.time()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from streamreg.engine.commit import Committer, Progress
 from streamreg.engine.housekeeping import Housekeeping
-from streamreg.engine.loop import Loop
+from streamreg.engine.loop import run_loop
 from streamreg.engine.settings import CheckpointSettings, LabelSettings, UniqueSettings
 from streamreg.engine.snapshot import Snapshot
 from streamreg.engine.trainer import Trainer
@@ -56,7 +56,7 @@ def fit_job(location: str | Source, options: Options, stop: threading.Event) -> 
         interval = options[CheckpointSettings].interval
         unsaved = Committer(reader, progress, sources, outputs, None, interval)
         wiring.open_sinks(unsaved)
-        Loop(Housekeeping(unsaved, ())).run(*wiring.feeds(unsaved))
+        run_loop(Housekeeping(unsaved, ()), *wiring.feeds(unsaved))
         spill.check_stop()
         solution = solve(recorder.design(), options[FitSettings])
 

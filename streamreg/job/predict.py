@@ -205,13 +205,10 @@ class _Predictor:
 
     def _count(self, delivery: Delivery, encoded: EncodedBatch, faults: list[Fault]) -> None:
         counts, encoder, keys = self._counts, self._model.encoder, delivery.events.model_keys
-        counts.add_shaped(delivery.shaped)
-        counts.read += len(delivery.batch)
+        counts.add_read(delivery)
         counts.unlabelled += len(encoded.index)
         counts.repeats += len(delivery.batch) - len(faults) - len(encoded.index)
         counts.rejected.update(fault.reason for fault in faults)
-        counts.skipped.update(delivery.batch.skipped)
-        counts.long_texts += delivery.events.long_texts
         if encoder.history:
             missing = encoder.history.missing(encoded.rows.numbers, encoder.columns)
             self._missing_lags.update({name: len(rows) for name, rows in missing.items()})

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from streamreg.engine.commit import EVENTS
 from streamreg.engine.feed import TICK
 from streamreg.engine.housekeeping import Housekeeping
-from streamreg.engine.loop import Loop
-from streamreg.engine.snapshot import Publisher, Snapshot
+from streamreg.engine.loop import run_loop
+from streamreg.engine.publisher import Publisher
+from streamreg.engine.snapshot import Snapshot
 from streamreg.job.endpoints import checkpoint_path
 from streamreg.job.options import Options
 from streamreg.job.wiring import Wiring
@@ -40,7 +41,7 @@ def run_job(
         committer, publishers = wiring.start()
         publishers += [watcher.publisher(wiring.statuses[EVENTS]) for watcher in watchers]
         housekeeping = Housekeeping(committer, publishers)
-        Loop(housekeeping).run(*wiring.feeds(committer))
+        run_loop(housekeeping, *wiring.feeds(committer))
         if lingers and wiring.view.is_watched and not stop.is_set():
             log.info("The stream has ended. The live page stays up until you close it, or press Ctrl-C.")
             wiring.view.has_ended = True

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from streamreg.engine.commit import EVENTS, LABELS, Committer, Progress
 from streamreg.engine.feed import Feed
-from streamreg.engine.loop import open_feeds
+from streamreg.engine.intake import open_feeds
 from streamreg.engine.outputs import Outputs
+from streamreg.engine.publisher import Publisher
 from streamreg.engine.settings import (
     AnswerSettings,
     BatchSettings,
@@ -19,7 +20,7 @@ from streamreg.engine.settings import (
     OutputSettings,
     WatchSettings,
 )
-from streamreg.engine.snapshot import Publisher, Snapshot
+from streamreg.engine.snapshot import Snapshot
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.endpoints import make_sink, refuse_loops, sink_endpoints, source_endpoints

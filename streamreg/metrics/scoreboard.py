@@ -114,10 +114,8 @@ class Scoreboard(ABC):
     def optional_curve(self, name: str, positive: int = 1) -> Curve:
         """An optional value over the blocks of `curve`. The window must be a `Sample`, which spans all events."""
         records, other = self._records(), name + IF_CLASS_0
-        values = records[
-            :, self.width + self.optional.index(other if not positive and other in self.optional else name)
-        ]
-        return self.curve.of_sample(records[:, WEIGHT], values)
+        at = self.optional.index(other if not positive and other in self.optional else name)
+        return self.curve.of_sample(records[:, WEIGHT], records[:, self.width + at])
 
     def segments(self, column: str, spellings: list[str], positive: int = 1) -> dict[str, dict[str, Any]]:
         """By value, the busiest first: how many events were `scored`, and their `overall` and `rolling` scores."""

@@ -106,7 +106,7 @@ def test_files_keep_their_held_events_from_any_number_of_workers_to_any_other(tm
 
     Nothing is held at a file's end, every 2,000 records, so each stop must come soon after it is due.
     """
-    monkeypatch.setattr("streamreg.engine.snapshot._MAX_DUTY", math.inf)
+    monkeypatch.setattr("streamreg.engine.publisher._MAX_DUTY", math.inf)
     folder, state = write_spread(tmp_path / "in", clicks.files()), tmp_path / "state"
     options = JOB | {"time": "t", "checkpoint": str(state), "batch_size": 50, "checkpoint_every": "300"}
     for workers, stop_at in ((None, 500), (3, 2000), (2, 4100), (None, 6500), (3, 8100)):

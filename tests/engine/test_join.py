@@ -181,7 +181,7 @@ def test_nothing_depends_on_how_far_the_labels_were_read_ahead(tmp_path, options
 
     stop, options = threading.Event(), options | {"checkpoint": tmp_path / "state", "batch_size": 100}
     halfway = Watcher(lambda snapshot, _: snapshot.counts["events"] > 300 and stop.set(), 0)
-    with mock.patch("streamreg.engine.snapshot._MAX_DUTY", 1):
+    with mock.patch("streamreg.engine.publisher._MAX_DUTY", 1):
         stopped = run_job(str(tmp_path / "events"), Options(RUN_GROUPS, {"target": "y"} | options), stop, [halfway])
     assert stopped.counts["events"] < len(events) and stopped.counts["join"]["held_labels"] > 0
     assert Snapshot.from_checkpoint(read(tmp_path / "state")).counts == stopped.counts
@@ -191,7 +191,7 @@ def test_nothing_depends_on_how_far_the_labels_were_read_ahead(tmp_path, options
 @pytest.mark.parametrize("patience", [1000, 0])
 def test_events_wait_a_while_for_a_live_source_of_labels_whose_producer_lags(tmp_path, monkeypatch, patience):
     monkeypatch.setattr("streamreg.engine.labels.PATIENCE", patience)
-    monkeypatch.setattr("streamreg.engine.snapshot._MAX_DUTY", 1)
+    monkeypatch.setattr("streamreg.engine.publisher._MAX_DUTY", 1)
     events, labels = two_sources("linear")
     path, stop, seen = write_jsonl(tmp_path / "labels", labels[:10]), threading.Event(), []
 
