@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamreg.api.batches import number_column
-from streamreg.features.encode.classes import Classes
+from streamreg.features.encode.classes import Classes, keys_of
 from streamreg.features.read.columns import Identifiers, as_text, read_labels
 from streamreg_base.arrays import strings, texts_of, to_arrow, values_of
 from streamreg_base.errors import UsageError
@@ -85,9 +85,9 @@ def unhashable(labels: NDArray[Any]) -> list[Fault]:
 
 def matched(classes: Classes, labels: Iterable[Any]) -> Objects:
     """Those of the labels that name a known class, however they are spelled: 1 stands for "1.0" too."""
-    known = dict(zip(_keys(classes.labels), classes.labels, strict=True))
+    known = dict(zip(keys_of(classes.labels), classes.labels, strict=True))
     given = list(labels)[::-1]
-    return {known[key]: label for key, label in zip(_keys([*map(spell, given)]), given, strict=True) if key in known}
+    return {known[key]: label for key, label in zip(keys_of([*map(spell, given)]), given, strict=True) if key in known}
 
 
 def stored(objects: Objects) -> list[list[Any]]:
@@ -98,10 +98,6 @@ def stored(objects: Objects) -> list[list[Any]]:
 
 def restored(pairs: Sequence[Sequence[Any]]) -> Objects:
     return {text: label for text, description in pairs if (label := _rebuild(description)) is not None}
-
-
-def _keys(texts: Sequence[str]) -> list[int]:
-    return read_labels(strings(texts), ()).keys.tolist() if texts else []
 
 
 def _describe(label: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 
-from streamreg.cli.report import counts_line, join_line, number, segments_tables, table
+from streamreg.cli.report import counts_line, join_line, number, segments_tables, table, weights_title
 from streamreg.engine.scorekeeper import SERVED
 from streamreg.job.fitted import Fitted, odds_ratio
 from streamreg.models.weights import coefficients, largest
@@ -32,15 +32,12 @@ def _weights(fitted: Fitted, count: int) -> str:
     model, errors = fitted.snapshot.model, fitted.solution.errors
     found = coefficients(model)
     assert found
-    weights, total = largest(model, count), found.columns.size + found.terms.size
+    weights, title = largest(model, count, theta=found), weights_title(model, found, count)
     outputs = range(len(found.intercept) if len(found.intercept) <= count else 0)
     values = [*(found.intercept[output] for output in outputs), *(weight.value for weight in weights)]
     # The standard errors have the intercept in their first row.
     places = [*((0, output) for output in outputs), *((own.place[0] + 1, own.place[1]) for own in weights)]
 
-    title = "weights" if total <= count else f"largest of {total:,} weights"
-    if model.settings.task == "binary":
-        title += f", for {model.labels[model.encoder.classes.positive]}"
     columns = {title: ["(intercept)"] * len(outputs) + [weight.name for weight in weights]}
     if model.settings.task == "multiclass":
         columns["class"] = [model.labels[output] for _, output in places]

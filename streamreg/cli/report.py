@@ -7,15 +7,17 @@ from typing import Any
 from streamreg.engine.optional_scores import own_loss_name
 from streamreg.engine.scorekeeper import SERVED
 from streamreg.engine.snapshot import Snapshot
+from streamreg.learners.coefficients import Coefficients
 from streamreg.learners.settings import ModelSettings
 from streamreg.metrics.scoreboard import Scores
 from streamreg.models.keys.models import Key
+from streamreg.models.model import Model
 from streamreg.models.weights import bounds, coefficients, key_slot_of, largest
 from streamreg_base.errors import printable, quoted
 
 _HEADLINES = ("mse", "r2", "log_loss", "accuracy")
 _OF_SEGMENTS = ("r2", "accuracy", "pr_auc", "calibration", "coverage", "baseline_column_skill")
-_SHOWN_SEGMENTS = 20
+_SHOWN_SEGMENTS = _SHOWN_POSITIONS = 20
 
 
 def number(value: float | None) -> str:
@@ -131,9 +133,19 @@ def bounds_line(snapshot: Snapshot) -> str:
     return f"Predictions are {' and '.join(limits)}." if limits else ""
 
 
+def weights_title(model: Model, theta: Coefficients, count: int, key: str | None = None) -> str:
+    total = theta.columns.size + theta.terms.size
+    title = "weights" if total <= count else f"largest of {total:,} weights"
+    if model.keys:
+        title += " of the global model" if key is None else f" of {quoted(key)}"
+    if model.settings.task == "binary" and (positive := model.encoder.classes.positive_label):
+        title += f", for {positive}"
+    return title
+
+
 def weights_table(snapshot: Snapshot, count: int, key: str | None = None) -> str:
     model = snapshot.model
-    found = coefficients(model, key_slot := key_slot_of(model, key))
+    found = coefficients(model, key_slot_of(model, key))
     if found is None:
         return "A locally weighted model has no one set of weights."
     by_class = model.settings.task == "multiclass"
@@ -146,14 +158,9 @@ def weights_table(snapshot: Snapshot, count: int, key: str | None = None) -> str
 
     rows = [
         (w.name, w.label or "", number(w.value), *error(*w.place), number(w.effect))
-        for w in largest(model, count, key_slot=key_slot)
+        for w in largest(model, count, theta=found)
     ]
-    total = found.columns.size + found.terms.size
-    title = "weights" if total <= count else f"largest of {total:,} weights"
-    if model.keys:
-        title += " of the global model" if key is None else f" of {quoted(key)}"
-    if model.settings.task == "binary" and (positive := model.encoder.classes.positive_label):
-        title += f", for {positive}"
+    title = weights_title(model, found, count, key)
     if len(labels) <= count:
         rows += [
             ("(intercept)", label, number(value), *error(-1, output), "")
@@ -204,7 +211,7 @@ def key_report(snapshot: Snapshot, weights: int, key: str) -> str:
     return f"{keys_table(snapshot, 'key', [keys.key(key_slot)])}\n\n{weights_table(snapshot, weights, key)}"
 
 
-def positions_table(snapshot: Snapshot, most: int = 20) -> str:
+def positions_table(snapshot: Snapshot) -> str:
     def spelled(entry: object) -> str:
         values = entry.items() if isinstance(entry, dict) else [("at", entry)]
         return ", ".join(f"{name} {value}" for name, value in values if name in ("at", "path", "offset", "line", "row"))
@@ -214,5 +221,5 @@ def positions_table(snapshot: Snapshot, most: int = 20) -> str:
         for role, position in snapshot.positions.items()
         for name, entry in position.items()
     ]
-    title = "read to" if len(rows) <= most else f"read to (last {most} of {len(rows):,})"
-    return table([(title, "", ""), *rows[-most:]], left=3) if rows else ""
+    title = "read to" if len(rows) <= _SHOWN_POSITIONS else f"read to (last {_SHOWN_POSITIONS} of {len(rows):,})"
+    return table([(title, "", ""), *rows[-_SHOWN_POSITIONS:]], left=3) if rows else ""

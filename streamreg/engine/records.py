@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.features.read.columns import read_labels
+from streamreg.features.encode.classes import keys_of
 from streamreg.features.read.events import Events
 from streamreg.models.model import Model
-from streamreg_base.arrays import strings, values_of
+from streamreg_base.arrays import values_of
 from streamreg_base.hashing import Keys
 from streamreg_base.rows import Floats
 from streamreg_connectors.source import Batch, Fault
@@ -45,4 +45,4 @@ def sound_rows(count: int, faults: list[Fault]) -> NDArray[np.bool_]:
 
 def class_keys(model: Model) -> Keys:
     """By class number, the key that the class's labels have."""
-    return read_labels(strings(model.labels), ()).keys if model.labels else np.empty(0, np.uint64)
+    return np.array(keys_of(model.labels), np.uint64)

@@ -152,7 +152,7 @@ class Linear(Learner):
         """The θ of the next prediction."""
 
     @abstractmethod
-    def standardised_weights(self) -> tuple[Floats, Floats]:
+    def standardised(self, theta: Coefficients) -> tuple[Floats, Floats]:
         """Columns by outputs and slots by outputs: the change in margin per typical change in the feature.
 
         A regression's margin is counted in deviations of the target.

@@ -79,9 +79,9 @@ class LinearLearner(OnlineLearner, Linear, Mergeable):
             intercept -= by_column[:, 1:] @ means
         return Coefficients(intercept, by_column[:, 1:].T.copy(), by_term, means)
 
-    def standardised_weights(self) -> tuple[Floats, Floats]:
-        (by_column, by_term), (deviations, scales), unit = self._theta(), self._sizes(), self._unit() or 1.0
-        return (by_column * (deviations / unit))[:, 1:].T.copy(), by_term * (scales / unit)
+    def standardised(self, theta: Coefficients) -> tuple[Floats, Floats]:
+        (deviations, scales), unit = self._sizes(), self._unit() or 1.0
+        return theta.columns * (deviations[1:, None] / unit), theta.terms * (scales / unit)
 
     def summary(self) -> Summary:
         s, classes = self.struct, {"regression": 0, "binary": 2}.get(self.settings.task, self.classes)

@@ -9,7 +9,6 @@ import numpy as np
 from streamreg.features.encode.batch import EncodedBatch
 from streamreg.features.read.terms import named_terms
 from streamreg.learners.coefficients import Coefficients
-from streamreg.learners.contract import Linear
 from streamreg.learners.per_key.state import NO_KEY
 from streamreg.models.model import Model
 from streamreg_base.errors import UsageError, quoted
@@ -103,21 +102,18 @@ def by_label(model: Model, by_output: list[Any]) -> Any:
 
 
 def standardised(model: Model) -> tuple[Floats, Floats]:
-    if model.linear is None:
-        return np.zeros((model.learner.columns, 1)), np.zeros((model.learner.terms, 1))
-    columns, terms = model.linear.standardised_weights()
-    return model.sign(model.labels) * columns, model.sign(model.labels) * terms
+    if model.linear and (found := coefficients(model)):
+        return model.linear.standardised(found)
+    return np.zeros((model.learner.columns, 1)), np.zeros((model.learner.terms, 1))
 
 
-def largest(model: Model, count: int, terms: bool = True, key_slot: int = NO_KEY) -> list[Weight]:
-    """The weights with the largest effect, largest first."""
-    found = coefficients(model, key_slot)
-    if found is None:
+def largest(model: Model, count: int, terms: bool = True, theta: Coefficients | None = None) -> list[Weight]:
+    """The weights with the largest effect, largest first. `theta` is from `coefficients`, by default the global one."""
+    if not (model.linear and (found := theta or coefficients(model))):
         return []
     parts = 2 if terms else 1
-    values, effects = np.vstack([found.columns, found.terms][:parts]), np.vstack(standardised(model)[:parts])
-    if model.keys and key_slot != NO_KEY:
-        effects = values * _typical_changes(model.keys.learners[model.serving])[: len(values), None]
+    values = np.vstack([found.columns, found.terms][:parts])
+    effects = np.vstack(model.linear.standardised(found)[:parts])
     sizes = np.abs(effects).reshape(-1)
     top = np.argpartition(-sizes, count)[:count] if count < len(sizes) else np.arange(len(sizes))
     features, outputs = np.divmod(top[np.argsort(-sizes[top], kind="stable")], max(effects.shape[1], 1))
@@ -133,13 +129,6 @@ def largest(model: Model, count: int, terms: bool = True, key_slot: int = NO_KEY
         )
         for name, feature, output in zip(feature_names(model, features), features, outputs, strict=True)
     ]
-
-
-def _typical_changes(learner: Linear) -> Floats:
-    """What turns each feature's weight into its effect."""
-    summary = learner.summary()
-    unit = summary.target_deviation if learner.settings.link in ("identity", "log-label") else 1.0
-    return np.append(summary.deviations, summary.term_scales) / (unit or 1.0)
 
 
 def feature_names(model: Model, features: Integers) -> list[str]:

@@ -140,7 +140,7 @@ def test_coefficients_reproduce_predictions(options):
     np.testing.assert_allclose(by_hand(learner, rows), learner.predict(rows), rtol=1e-9, atol=1e-9)
     np.testing.assert_allclose(learner.coefficients().fill, np.nanmean(rows.numbers, 0), rtol=0.01, atol=1e-5)
     np.testing.assert_allclose(learner.column_moments()[1], np.nanstd(rows.numbers, 0), rtol=0.01)
-    strength = np.abs(learner.standardised_weights()[0]).max(1)
+    strength = np.abs(learner.standardised(learner.coefficients())[0]).max(1)
     assert strength[0] > strength[1] > strength[2]
 
 
@@ -181,7 +181,8 @@ def test_any_numbers_leave_the_state_finite(options, seed):
             np.testing.assert_allclose(predictions.sum(1), 1)
         if options["model"] != "local":
             assert all(np.isfinite(array).all() for array in learner.state()["arrays"].values())
-            assert all(np.isfinite(part).all() for part in (*learner.coefficients(), *learner.standardised_weights()))
+            theta = learner.coefficients()
+            assert all(np.isfinite(part).all() for part in (*theta, *learner.standardised(theta)))
 
 
 @pytest.mark.parametrize(("slot", "label"), [(5, 0), (-1, 0), (0, 3), (0, -1)])

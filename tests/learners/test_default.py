@@ -203,7 +203,7 @@ def test_the_penalty_may_change_on_resume(before, after):
     resumed.restore(run(x[:10_000], y[:10_000], model="lasso", penalty=before)[0].state())
     resumed.learn(rows_of(x[10_000:]), y[10_000:], np.ones(10_000))
     unbroken = run(x, y, model="lasso", penalty=after)[0]
-    np.testing.assert_allclose(resumed.standardised_weights()[0], unbroken.standardised_weights()[0], atol=0.04)
+    np.testing.assert_allclose(*(own.standardised(own.coefficients())[0] for own in (resumed, unbroken)), atol=0.04)
 
 
 def test_a_binary_summary_can_swap_its_classes():

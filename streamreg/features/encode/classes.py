@@ -93,7 +93,7 @@ class Classes:
 
     def pin(self, label: str) -> int | None:
         """The number of a label that an option names, which then never gives way; None if there is no room for it."""
-        key = _keys_of((label,))[0]
+        key = keys_of((label,))[0]
         if key and key not in self._index_of and len(self.labels) < self.limit:
             self._admit(label, key)
         index = self._index_of.get(key)
@@ -151,7 +151,7 @@ class Classes:
         """
         if not self.fixed:
             self.restore(source.state())
-        numbers = [source._index_of.get(key, -1) for key in _keys_of(self.labels)]
+        numbers = [source._index_of.get(key, -1) for key in keys_of(self.labels)]
         self.lagged = source.lagged ^ are_swapped(numbers) if has_lags else self.positive
         return numbers
 
@@ -175,7 +175,7 @@ class Classes:
                 "To prevent this, name the labels with --classes.",
                 *(quoted(label), quoted(self.labels[index]), self._counts[index]),
             )
-            self._wait(int(_keys_of(self.labels)[index]), int(self._counts[index]))
+            self._wait(int(keys_of(self.labels)[index]), int(self._counts[index]))
             self._counts[index] = seen
         if not self.labels:
             self.lagged = self.positive_of((label,))
@@ -200,7 +200,7 @@ class Classes:
         return f"label {quoted(label)} is not one of {', '.join(map(quoted, self.labels[:10]))}{hint}"
 
     def _reindex(self) -> None:
-        self._index_of = {key: index for index, key in enumerate(_keys_of(self.labels))}
+        self._index_of = {key: index for index, key in enumerate(keys_of(self.labels))}
         self._sort()
 
     def _sort(self) -> None:
@@ -231,7 +231,8 @@ def _value_of(label: str) -> float:
         return math.nan
 
 
-def _keys_of(labels: tuple[str, ...]) -> list[int]:
+def keys_of(labels: Sequence[str]) -> list[int]:
+    """The keys that `read_labels` gives these labels."""
     return read_labels(strings(labels), ()).keys.tolist() if labels else []
 
 

@@ -174,8 +174,8 @@ class PerKeyLearner(Linear):
     def coefficients(self) -> Coefficients:
         return self.global_model.coefficients()
 
-    def standardised_weights(self) -> tuple[Floats, Floats]:
-        return self.global_model.standardised_weights()
+    def standardised(self, theta: Coefficients) -> tuple[Floats, Floats]:
+        return self.global_model.standardised(theta)
 
     def summary(self) -> Summary:
         return self.global_model.summary()
