@@ -9,7 +9,7 @@ import click
 
 from streamreg.cli.flags import Command, json_flag, source_argument
 from streamreg.cli.process import running
-from streamreg.engine.settings import UniqueSettings
+from streamreg.engine.settings import LabelSettings, UniqueSettings
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import LogSettings, Options
 from streamreg.learners.settings import ModelSettings
@@ -19,7 +19,11 @@ from streamreg_connectors.schemes import CONNECTOR_GROUPS
 _MAX_SHOWN = 100
 
 
-@click.command(cls=Command, groups=(FeatureSettings, ModelSettings, UniqueSettings, *CONNECTOR_GROUPS, LogSettings))
+@click.command(
+    cls=Command,
+    groups=(FeatureSettings, ModelSettings, LabelSettings, UniqueSettings, *CONNECTOR_GROUPS, LogSettings),
+    hidden_flags=("label_delay", "hold_events", "hold_for", "expired_label"),
+)
 @source_argument
 @click.option(
     "--events", type=click.IntRange(1, 100_000), default=1000, metavar="N", help="Read at most N. Default: 1000."
@@ -27,7 +31,7 @@ _MAX_SHOWN = 100
 @click.option("--wait", type=click.FloatRange(0), default=2, metavar="SECONDS", help="For a live source. Default: 2.")
 @json_flag
 def peek(source: str, options: Options, events: int, wait: float, as_json: bool) -> None:
-    """Show how a source's first events would be read. Nothing is learned or written."""
+    """Show how a source's first events, and the first of --labels, would be read. Nothing is learned or written."""
     with running(options) as stop:
         from streamreg.job.peek import peek_job
 
@@ -36,17 +40,17 @@ def peek(source: str, options: Options, events: int, wait: float, as_json: bool)
     click.echo(json.dumps(report) if as_json else _as_text(report))
 
 
-def _as_text(report: dict[str, Any]) -> str:
+def _as_text(report: dict[str, Any], are_labels: bool = False) -> str:
     from streamreg.cli.report import table
 
-    columns = report["columns"]
-    lines = [f"{report['events']:,} events read, {len(columns):,} columns; {report['rejected']:,} would be rejected"]
+    columns, kind = report["columns"], "records of --labels" if are_labels else "events"
+    lines = [f"{report['events']:,} {kind} read, {len(columns):,} columns; {report['rejected']:,} would be rejected"]
     if report["filtered"]:
         lines[0] += f", {report['filtered']:,} are filtered"
     if report["repeats"]:
         lines[0] += f", {report['repeats']:,} are repeats"
     if "derived" in report:
-        lines += ["", *map(printable, _stages(report))]
+        lines += ["", *map(printable, _stages(report, "--labels-" if are_labels else "--"))]
     rows = [
         (
             column["name"],
@@ -64,12 +68,15 @@ def _as_text(report: dict[str, Any]) -> str:
     notes = [f"Classes: {', '.join(report['classes'][:_MAX_SHOWN])}"] if report.get("classes") else []
     notes += [f"A run would stop: {problem}" for problem in report["problems"]]
     notes += [f"Rejected {rejection['where']}: {rejection['detail']}" for rejection in report["rejections"]]
-    return "\n".join(lines + [""] * bool(notes) + list(map(printable, notes)))
+    lines += [""] * bool(notes) + list(map(printable, notes))
+    if "labels" in report:
+        lines += ["", _as_text(report["labels"], are_labels=True)]
+    return "\n".join(lines)
 
 
-def _stages(report: dict[str, Any]) -> Iterator[str]:
+def _stages(report: dict[str, Any], prefix: str) -> Iterator[str]:
     if unwrap := report["unwrap"]:
-        yield f"--unwrap {unwrap['path']}: rejects {unwrap['without_event']:,} that have nothing there"
+        yield f"{prefix}unwrap {unwrap['path']}: rejects {unwrap['without_event']:,} that have nothing there"
     for stage in report["derived"]:
         yield f"{stage['option']}: fails on {stage['failed']:,}"
         for example in stage["examples"]:

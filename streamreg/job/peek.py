@@ -3,17 +3,20 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from streamreg.engine.feed import TICK, Delivery, Feed
+from streamreg.engine.labels import read_label_records
 from streamreg.engine.lines import describe_file, describe_place
-from streamreg.engine.settings import UniqueSettings
+from streamreg.engine.settings import LabelSettings, UniqueSettings
 from streamreg.engine.unique import repeat_filter
 from streamreg.features.encode.encoder import Encoder
 from streamreg.features.profile import ColumnProfile
+from streamreg.features.roles import NAMING_OPTIONS
 from streamreg.features.settings import FeatureSettings
 from streamreg.job.options import Options
 from streamreg.job.peek_shaping import StageReport
@@ -24,19 +27,41 @@ from streamreg_connectors.source import Reading
 
 MAX_REJECTIONS = 10
 """So many rejected events are listed. All are counted."""
+_OF_LABELS = ("target", "id", "time", "weight", "classes", "missing", "commas", "date_order")
+"""The options for features that also say how a label is read."""
 
 
 def peek_job(location: str, options: Options, events: int, wait: float, stop: threading.Event) -> dict[str, Any]:
     """What `peek --json` prints, for up to this many events. A live source is given `wait` seconds to deliver them."""
-    model = Model(options[FeatureSettings], options[ModelSettings])
+    with contextlib.ExitStack() as stack:
+        deliveries = functools.partial(_deliveries, stack, options, events, wait, stop)
+        report = _report(functools.partial(deliveries, location), options, events, are_labels=False)
+        if labels := options[LabelSettings].labels:
+            try:
+                options.check_labels(has_timestamps=True)
+                report["labels"] = _report(functools.partial(deliveries, labels), options, events, are_labels=True)
+            except UsageError as error:
+                report["problems"].append(str(error))
+    return report
+
+
+def _report(
+    deliveries: Callable[[Encoder, Reading], Iterator[Delivery]], options: Options, events: int, are_labels: bool
+) -> dict[str, Any]:
+    features = options[FeatureSettings]
+    if are_labels:
+        features = FeatureSettings(ignore=("*",), **{name: getattr(features, name) for name in _OF_LABELS})
+    model = Model(features, options[ModelSettings])
     encoder, profile, read = model.encoder, ColumnProfile(model.encoder), 0
     reasons, rejections, problems = collections.Counter[str](), list[dict[str, str]](), list[str]()
-    unique, repeats = repeat_filter(options[UniqueSettings], model), 0
+    unique, repeats = None if are_labels else repeat_filter(options[UniqueSettings], model), 0
     reading = dataclasses.replace(encoder.reading(events), wanted=lambda _: True)  # Ignored columns are shown too.
     reading = unique.columns.added_to(reading) if unique else reading
-    shaper = encoder.shaper()
+    shaper = encoder.shaper(shaping=options[LabelSettings].shaping if are_labels else None)
     reading, stages = (shaper.added_to(reading), StageReport(shaper)) if shaper else (reading, None)
-    for delivery in _deliveries(location, options, encoder, reading, events, wait, stop):
+    late = ("target", "weight") if features.id else ()  # As in a run, these may come with the labels alone.
+    needed = ["id", "target"] if are_labels else [name for name in NAMING_OPTIONS if name not in late]
+    for delivery in deliveries(encoder, reading):
         batch, count = delivery.batch, min(len(delivery.batch), events - read)
         batch = dataclasses.replace(
             batch,
@@ -47,12 +72,12 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
         batch = stages.shape(batch) if stages else batch
         if batch.has_header and not problems:
             try:
-                encoder.roles.check_header(batch.columns.schema.names, describe_file(batch))
+                encoder.roles.check_header(batch.columns.schema.names, describe_file(batch), only=needed)
                 if unique:
                     unique.columns.check_header(batch.columns.schema.names, describe_file(batch))
             except UsageError as error:
                 problems.append(str(error))
-        found = encoder.read(batch)
+        found = read_label_records(encoder, batch) if are_labels else encoder.read(batch)
         if unique:
             encoder.resolve(found, admit_unlabelled=True)
             joins = encoder.settings.id is not None
@@ -80,22 +105,30 @@ def peek_job(location: str, options: Options, events: int, wait: float, stop: th
         problems = stages.problems + problems
     if encoder.classifies:
         report["classes"] = model.labels
-    return report | {"problems": problems, "columns": profile.columns()}
+    columns = [own | {"note": None} if are_labels else own for own in profile.columns()]  # Notes are about features.
+    return report | {"problems": problems, "columns": columns}
 
 
 def _deliveries(
-    location: str, options: Options, encoder: Encoder, reading: Reading, events: int, wait: float, stop: threading.Event
+    stack: contextlib.ExitStack,
+    options: Options,
+    events: int,
+    wait: float,
+    stop: threading.Event,
+    location: str,
+    encoder: Encoder,
+    reading: Reading,
 ) -> Iterator[Delivery]:
+    """The `stack` closes the source, and sets `stop`."""
     endpoint, waited = options.endpoint(location), 0.0
-    with contextlib.ExitStack() as stack:
-        source = stack.enter_context(contextlib.closing(endpoint.source()))
-        stack.callback(stop.set)
-        feed = stack.enter_context(Feed(source, {}, reading, encoder.read, stop))
-        while events > 0 and not feed.ended and not (endpoint.is_live and waited >= wait):
-            began, worked = time.monotonic(), time.process_time()
-            delivery = feed.next(TICK)
-            if time.process_time() - worked < TICK / 10:  # Compiling, as on a first run, is not waiting.
-                waited += time.monotonic() - began
-            if delivery:
-                events -= len(delivery.batch)
-                yield delivery
+    source = stack.enter_context(contextlib.closing(endpoint.source()))
+    stack.callback(stop.set)
+    feed = stack.enter_context(Feed(source, {}, reading, encoder.read, stop))
+    while events > 0 and not feed.ended and not (endpoint.is_live and waited >= wait):
+        began, worked = time.monotonic(), time.process_time()
+        delivery = feed.next(TICK)
+        if time.process_time() - worked < TICK / 10:  # Compiling, as on a first run, is not waiting.
+            waited += time.monotonic() - began
+        if delivery:
+            events -= len(delivery.batch)
+            yield delivery

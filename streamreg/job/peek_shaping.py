@@ -57,7 +57,8 @@ class StageReport:
         path, stages = self._shaper.shaping.unwrap, self._stages
         derived = [{"name": own.name, **stages[own.label]} for own in self._shaper.formulas if own.name]
         unwrap = {"path": path, "without_event": self._without_event} if path else None
-        return {"filtered": self._filtered, "unwrap": unwrap, "derived": derived, "where": stages.get("where")}
+        where = next((stages[own.label] for own in self._shaper.formulas if not own.name), None)
+        return {"filtered": self._filtered, "unwrap": unwrap, "derived": derived, "where": where}
 
     @contextlib.contextmanager
     def _noting_problem(self) -> Iterator[None]:

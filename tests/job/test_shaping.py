@@ -233,6 +233,26 @@ def test_peek_shows_each_stage(tmp_path):
     assert "filters 2, fails on 0" in _as_text(report) and "missing  from area = large" in _as_text(report)
 
 
+def test_peek_shows_the_labels_too_and_lets_the_events_lack_the_target(tmp_path):
+    (events := tmp_path / "events.csv").write_text("id,x\n1,2\n2,3\n")
+    (labels := tmp_path / "labels.csv").write_text("ref,y,type\n1,2,sale\n2,many,sale\n3,4,test\n")
+    options = {"target": "y", "id": "id", "labels": str(labels), "labels_where": "type = 'sale'", "lag": ["y:1"]}
+
+    def peek(**more):
+        return peek_job(str(events), Options(RUN_GROUPS, options | more), 5, 0, threading.Event())
+
+    report = peek(labels_derive=["id=ref"])
+    own = report["labels"]
+    assert report["problems"] == own["problems"] == []
+    assert (own["events"], own["filtered"], own["rejected_by_reason"]) == (3, 1, {"target_not_a_number": 1})
+    readings = {column["name"]: column["read_as"] for column in own["columns"]}
+    assert readings == {"ref": "ignored", "y": "target", "type": "ignored", "id": "id"}
+    assert """--labels-where "type = 'sale'": filters 1""" in _as_text(report)
+    assert 'no column "id" for --id' in peek()["labels"]["problems"][0]
+    assert "syntax error" in peek(labels_derive=["id=ref +"])["problems"][0]
+    assert "name its column with --id" in peek(id=None)["problems"][-1]
+
+
 def test_workers_shape_their_shares_even_if_one_has_no_event(tmp_path):
     records = wrapped(sales(600))
     records[0]["data"]["area"] = "large"
