@@ -75,6 +75,8 @@ class _Rejections:
         faults = [fault for fault in faults if fault.row < first_accepted]
         if faults and not self._first:
             fix = _FIXES.get(faults[0].reason, "`streamreg peek` shows how the source is read")
+            if faults[0].reason == "invalid_json" and "topic" in batch.origin:
+                fix = "for Avro or Protobuf give --schema-registry, --avro-schema or --protobuf-schema"
             self._first = f"{describe_fault(batch, faults[0])}; {fix}"
         self._count += len(faults)
         self.refuse_at(self._limit)

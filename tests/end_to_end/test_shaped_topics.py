@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +108,43 @@ def test_a_debezium_stream_in_which_an_update_brings_the_label(broker, tmp_path,
     assert theta(model) == theta(streamreg.run(with_late_labels(impressions()), **MODEL).model)
 
 
+def test_the_debezium_recipe_learns_each_order_once_and_as_it_was_inserted(broker, tmp_path):
+    recipe = re.search(r"Debezium.*?```toml\n(.*?)```", (ROOT / "docs/shaping.md").read_text(), re.DOTALL)[1]
+    topic, changes, in_time = broker.topic(), [], 0
+    for day, (event, label) in enumerate(impressions()):
+        new = {"order_id": day, "price": event["price"], "status": "new", "returned": None}
+        closed = new | {"status": ["kept", "returned"][label], "returned": label}
+        is_late = day in range(0, COUNT - 40, 7)
+        steps = [(0, "c", new), (1, "u", new | {"status": "sent"}), (40.5 if is_late else 2.5, "u", closed)]
+        steps += [(60, "u", closed | {"status": "filed"}), (70, "d", None)]
+        changes += [(day + age, {"payload": {"op": op, "after": after}}) for age, op, after in steps]
+        changes.append((day + 70, None))
+        in_time += not is_late
+    changes.sort(key=lambda change: change[0])
+    broker.produce(topic, [record and record | {"day": START + 86400 * day} for day, record in changes])
+    options = tomllib.loads(recipe) | {"labels": broker.url(topic), "model": "logistic", "time": "day"}
+    summary, model = streamreg.run(broker.url(topic), until_end=True, checkpoint=tmp_path, **options)
+    assert (summary["events"], summary["rejected"]) == (in_time, 0)
+    assert accounted(summary) == summary["lines"] == 2 * len(changes)
+    assert model.weights.keys() == {"price", "status=new"}
+
+
+def test_a_tombstone_is_rejected_if_the_condition_holds_for_it(broker, tmp_path):
+    topic = broker.topic()
+    broker.produce(topic, [{"x": 1, "y": 1}, None, b"{", None], keys=[b"a", b"a", b"b", b"b"])
+    options = {"target": "y", "where": "_kafka.key = 'a'", "until_end": True, "checkpoint": tmp_path}
+    summary = streamreg.run(broker.url(topic), **options).summary
+    assert (summary["events"], summary["filtered"]) == (1, 1)
+    assert summary["rejected_by_reason"] == {"tombstone": 1, "invalid_json": 1}
+
+
+def test_binary_values_without_a_schema_are_told_the_options_for_one(broker, tmp_path):
+    topic = broker.topic()
+    broker.produce(topic, [b"\0\0\0\0\7\xff"] * 3)
+    with pytest.raises(UsageError, match="for Avro or Protobuf give --schema-registry"):
+        streamreg.run(broker.url(topic), target="y", until_end=True, checkpoint=tmp_path)
+
+
 def test_flat_history_and_then_the_enveloped_topic_continue_one_model(broker, tmp_path):
     events, topic = [event | {"clicked": label} for event, label in impressions()], broker.topic()
     pd.DataFrame(events[:200]).to_parquet(tmp_path / "history.parquet")
@@ -155,6 +193,7 @@ def test_the_guide(broker, tmp_path):
         if kind == "sh"
     )
     assert "are filtered" in peeked.stdout and "would stop" not in peeked.stdout
+    assert "1,000 records of --labels read, 4 columns; 0 would be rejected" in peeked.stdout
     assert "2,500 filtered, 100 repeats" in learned.stdout
     weights = streamreg.load(tmp_path / "clicks-state").weights
     assert weights["log_price"] == pytest.approx(-1, abs=0.2)

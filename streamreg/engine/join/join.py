@@ -260,8 +260,8 @@ class Join:
                 log.warning("%d labels are not learned, as more events wait than --hold-events allows.", expired)
                 return
             log.warning(
-                "%d of the last %d labels met no event. Either their ids match none, or their events had expired: "
-                "then raise --hold-for (%g s) or --hold-events (%d).",
+                "%d of the last %d labels met no event. Either their ids match none, or their events had expired, as "
+                "labels came late or out of time order: then raise --hold-for (%.10g s) or --hold-events (%d).",
                 *(expired, expired + sum(joined), self.settings.hold_for, self.settings.hold_events),
             )
 

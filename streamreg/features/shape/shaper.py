@@ -106,7 +106,8 @@ class Shaper:
         if self.shaping.where and not self.learning and bare.any():  # Bare events may lack the condition's columns.
             first_rows |= {need.column: 0 for need in self.needs if not need.formula.name}
         columns, passes, failures = self._evaluate(columns, found, records, bare)
-        passes |= ~sound  # A record that could not be decoded is rejected, and so is not filtered.
+        # A record that could not be decoded is rejected, and so is not filtered. A tombstone just has no fields.
+        passes[[fault.row for fault in records.faults if fault.reason != "tombstone"]] = True
         without_event = np.flatnonzero(bare & sound & passes).tolist() if self.learning else []
         detail = f"the record has no fields at {self.shaping.prefix}unwrap {quoted(self.shaping.unwrap)}"
         faults = [*records.faults, *(Fault(row, "nothing_to_unwrap", detail) for row in without_event)]
@@ -223,7 +224,7 @@ def shaper_of(shaping: Shaping, roles: Roles, learning: bool) -> Shaper:
 
 
 def _only(batch: Batch, passes: Mask, rows: Integers) -> Batch:
-    """The `rows` that pass, which include all that have faults."""
+    """The `rows` that pass."""
     chosen = booleans(passes)
     if isinstance(batch.columns, GridColumns):
         columns = batch.columns.with_rows(rows)
@@ -236,7 +237,7 @@ def _only(batch: Batch, passes: Mask, rows: Integers) -> Batch:
         columns=columns,
         origin={name: own if isinstance(own, str) else own.filter(chosen) for name, own in batch.origin.items()},
         raw=lambda row: batch.raw(int(rows[row])),
-        faults=[fault._replace(row=int(rows.searchsorted(fault.row))) for fault in batch.faults],
+        faults=[fault._replace(row=int(rows.searchsorted(fault.row))) for fault in batch.faults if passes[fault.row]],
         timestamps=None if batch.timestamps is None else batch.timestamps[rows],
     )
 
