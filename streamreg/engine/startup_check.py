@@ -99,7 +99,7 @@ class StartupCheck:
         self._events = _Rejections("events", TRIAL_EVENTS, self.passed)
         self._labels = _Rejections("labels", TRIAL_LABELS, trainer.has_label or not has_ids)
         self._requirements = [] if self.passed else _requirements(trainer)
-        self._read, self._target_seen = 0, False
+        self._read, self._target_seen, self._is_sparse_text = 0, False, False
         self._weight_seen = self.passed or not (has_ids and self._roles.settings.weight)
         """Under `--id` it may come with the labels alone, so a header of the events need not have it."""
         self._is_timed, self._has_untimed_label = self._roles.settings.time is not None, False
@@ -129,7 +129,7 @@ class StartupCheck:
             if self._roles.settings.target is None and "target" not in batch.roles:
                 raise UsageError(f"name the column to predict with --target; the columns are {listing(names)}")
             self._target_seen |= "target" in self._roles.layout(names, batch.roles).roles
-            self._names = names or self._names
+            self._names, self._is_sparse_text = names or self._names, "target" in batch.roles
         where = describe_file(batch)
         if batch.has_header and (where, names) != self._checked:
             self._checked = (where, names)
@@ -244,6 +244,10 @@ class StartupCheck:
             may_expire = join and not join.settings.delay
             hint = " If no label means the other class, name that with --expired-label." if may_expire else ""
             log.warning("Every label so far is %s, so the scores mean nothing.%s", quoted(model.labels[0]), hint)
+        elif self._is_sparse_text and not (model.events or join):
+            log.warning("No line so far has a label. A label stands first and has a space after it, as in `1 |a x:2`.")
+        elif self._is_sparse_text and model.events and not (model.encoder.columns or len(model.encoder.vocabulary)):
+            log.warning("No line so far has a feature. A word that touches a bar is a namespace: write `1 | x:2`.")
 
     def _no_target(self) -> str:
         target = self._roles.settings.target or ""

@@ -5,6 +5,7 @@ import gzip
 import json
 import math
 import random
+import re
 import subprocess
 
 import pytest
@@ -207,3 +208,11 @@ def test_late_labels_are_not_counted_as_events_with_gaps(tmp_path):
         "b": 0,
         "c": 0,
     }
+
+
+@pytest.mark.parametrize(
+    ("line", "lacking"), [("{}|a x:{}", ["label"]), ("{} |x:{}", ["feature"]), ("{} | x:{}", []), ("{} |a w{}", [])]
+)
+def test_a_missing_space_that_hides_every_label_or_feature_is_named(tmp_path, line, lacking):
+    (tmp_path / "in").write_text("".join(line.format(2 * x, x) + "\n" for x in range(1, 30)))
+    assert re.findall(r"No line so far has a (\w+)", streamreg("run", tmp_path / "in").stderr) == lacking
