@@ -121,7 +121,8 @@ def test_a_topic_that_a_worker_cannot_write_shows_while_the_worker_waits(tmp_pat
     assert len(stored) == EVENTS - BAD
 
 
-def test_one_process_and_any_number_of_workers_continue_each_other(tmp_path, folder):
+def test_one_process_and_any_number_of_workers_continue_each_other(tmp_path, folder, monkeypatch):
+    monkeypatch.setattr("streamreg.engine.publisher._MAX_DUTY", np.inf)  # So that each stop comes when it is due.
     options, read = outputs(tmp_path) | {"batch_size": 100, "checkpoint_every": "1000"}, []
     for workers, events in ((2, 1000), (None, 3000), (3, 6000), (5, 7000)):
         if workers:

@@ -4,15 +4,16 @@ import copy
 import math
 import threading
 
+import numpy as np
 import pytest
 
+import streamreg
 from streamreg.engine import encoding, lookahead, loop
 from streamreg.engine.feed import Feed
 from streamreg.engine.trainer import Trainer
 from streamreg.storage.folder import Folder
 from streamreg_base.errors import StreamregError
 from streamreg_connectors.files.source import FileSource
-from tests.api.events import assert_same_tree
 from tests.commands import read_lines
 from tests.engine.test_eviction import LIMIT, ads
 from tests.streams import run, without_places, write_jsonl
@@ -75,8 +76,16 @@ def test_nothing_changes(tmp_path, monkeypatch, options, most_values):
     assert spy.ahead > 20 or most_values < 1000  # That limit holds back the batches with more features.
     assert same_lines == lines
     assert len(saved) == len(plain) >= 6
-    for own, expected in zip(saved, plain, strict=True):
-        assert_same_tree(own, expected)
+    np.testing.assert_equal(saved, plain)
+
+
+def test_a_fit_does_not_change(tmp_path, monkeypatch):
+    path, spy, summaries = write_jsonl(tmp_path / "in", ads(1, 3)), Spy(monkeypatch), []
+    for least in (math.inf, 0):
+        monkeypatch.setattr(lookahead, "LEAST_VALUES", least)
+        summaries.append(streamreg.fit(path, target="y", model="softmax", ignore="user", batch_size=50).summary)
+    assert spy.ahead
+    np.testing.assert_equal(*summaries)
 
 
 def test_what_came_before_a_failure_of_the_source_is_saved(tmp_path, monkeypatch):
