@@ -5,6 +5,7 @@ import logging
 import pyarrow as pa
 import pytest
 
+from streamreg.features.read.columns import read_names
 from streamreg.features.roles import MAX_COLUMNS
 from streamreg_base.errors import UsageError
 from tests.features.encoding import anything, as_json, as_maps, batch, features, learn, make, predicted
@@ -44,6 +45,14 @@ def test_arrow_types_read_as_their_text_would():
 def test_a_declared_category_keeps_its_spelling():
     found = features([{"zip": zip} for zip in (7, "7.0", "007", "1.10", "2024-03-10")], categorical="zip")
     assert [name for event in found for name in event] == ["zip=7", "zip=7", "zip=007", "zip=1.10", "zip=2024-03-10"]
+
+
+def test_a_large_id_that_became_a_float_is_still_that_id():
+    ids = [9_999_999_999, 10**10, -12_345_678_901, 2**53 - 1, 7]
+    floats = pa.array([None, 1.0, *map(float, ids), float("nan")]).slice(2)
+    expected = [*({f"shop={own}": 1} for own in ids), {}]
+    assert features(batch({"shop": floats, "y": [1] * 6}), categorical="shop") == expected
+    assert read_names(floats).keys.tolist() == read_names(pa.array([*map(str, ids), None])).keys.tolist()
 
 
 def test_stray_words_are_counted_by_column_and_logged_once(caplog):

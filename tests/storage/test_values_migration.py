@@ -4,6 +4,7 @@ import json
 import unicodedata
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import streamreg
@@ -60,3 +61,29 @@ def test_invisible_characters_wide_digits_and_magnitudes_predict_as_they_did():
     assert list(model.predict_many(list(hidden_events(60)))) == pytest.approx(expected, rel=1e-9)
     assert [model.predict_one(event) for event in hidden_events(60)] == pytest.approx(expected, rel=1e-9)
     assert {"size", "city=New York", "city=Oslo", "city=Rome"} < model.weights.keys()
+
+
+def float_ids(count):
+    """The release wrote `format1/floats-*.safetensors` after 300 of these in each form, with `FLOAT_OPTIONS`."""
+    rows = range(count)
+    return {
+        "x": [i % 11 for i in rows],
+        "item": [[12345678901.0, 1e10, 7.0, 3.5e20][i % 4] for i in rows],
+        "city": [["Oslo", "Lima", "Pau"][i % 3] for i in rows],
+        "shop": [[123456789012345.0, 2e11, 3.0, 4.0, 5.0][i % 5] for i in rows],
+        "y": [i % 11 + 3 * (i % 3) - 2 * (i % 4) + i % 5 for i in rows],
+    }
+
+
+FLOAT_OPTIONS = {"by": "shop", "categorical": "item", "cross": "item:city"}
+
+
+@pytest.mark.parametrize("form", ["table", "parquet", "csv"])
+def test_large_floats_as_categories_and_keys_predict_as_they_did(form):
+    """Arrow wrote the CSV file, so its text has the exponents."""
+    model = streamreg.load(FOLDER / f"floats-{form}.safetensors")
+    expected, table = json.loads((FOLDER / "floats.json").read_text()), pa.table(float_ids(60)).drop_columns("y")
+    if form == "csv":
+        table = table.cast(pa.schema({name: pa.string() for name in table.column_names}))
+    assert model.predict_many(table).to_pylist() == pytest.approx(expected, rel=1e-9)
+    assert [model.predict_one(row) for row in table.to_pylist()] == pytest.approx(expected, rel=1e-9)

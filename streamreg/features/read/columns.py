@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from streamreg_base.rows import Floats, Integers
 
 _POINT, _ZERO, _NINE, _E, _T, _F, _COMMA, _BACKSLASH = b".09Etf,\\"
 _STRING = pa.string()
+_LEAST_WITH_EXPONENT = np.float64(1e10)
 
 
 def holds_numbers(kind: pa.DataType) -> bool:
@@ -72,13 +74,29 @@ def as_text(column: pa.Array) -> pa.StringArray:
     if pa.types.is_dictionary(column.type):
         return as_text(column.dictionary).take(column.indices)
     if pa.types.is_floating(column.type):
-        values = values_of(column, f"f{column.type.byte_width}")
-        column = to_arrow(values, valid_of(column) & (values == values))
+        return _floats_as_text(column)
     try:
         text = column.cast(_STRING)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Lists, maps and bytes, where one value is expected.
         text = strings(["" if value is None else repr(value) for value in column.to_pylist()])
     return compose_cells(text)
+
+
+def _floats_as_text(column: pa.Array) -> pa.StringArray:
+    """pandas makes floats of ids when one is missing, and Arrow would give an id of 11 digits an exponent.
+
+    So large numbers are spelled as they are in a dict.
+    """
+    values = values_of(column, f"f{column.type.byte_width}")
+    present = valid_of(column) & (values == values)
+    text = to_arrow(values, present).cast(_STRING)
+    large = np.flatnonzero(present & np.isfinite(values) & (np.abs(values) >= _LEAST_WITH_EXPONENT))
+    if not len(large):
+        return text
+    spelled = [own.removesuffix(b".0") for own in msgspec.json.encode(values[large].tolist())[1:-1].split(b",")]
+    places = np.arange(len(text))
+    places[large] = len(text) + np.arange(len(large))
+    return pa.concat_arrays([text, strings(spelled)]).take(to_arrow(places))
 
 
 def as_exact_text(column: pa.Array) -> pa.StringArray:
@@ -87,8 +105,7 @@ def as_exact_text(column: pa.Array) -> pa.StringArray:
         return as_text(column.view(pa.timestamp(column.type.unit)))
     if not pa.types.is_floating(column.type):
         return as_text(column)
-    # Arrow would write a large whole number with an exponent. pandas makes floats of ids when one is missing.
-    numbers = as_numbers(column, ())
+    numbers = as_numbers(column, ())  # From 1e16 on, `as_text` would give even a whole number an exponent.
     whole = (np.abs(numbers) < 2.0**63) & (numbers == np.floor(numbers))
     return as_text(to_arrow(np.where(whole, numbers, 0).astype(np.int64), whole)).fill_null(as_text(column))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from streamreg.storage.migrations.defaults import add_model_defaults, list_key_columns
 from streamreg.storage.migrations.json_wrappers import drop_json_wrappers
+from streamreg.storage.migrations.large_floats import respell_large_floats
 from streamreg.storage.migrations.learners import name_fields
 from streamreg.storage.migrations.positions import upgrade_file_positions
 from streamreg.storage.migrations.scores import upgrade_scores
@@ -23,6 +24,7 @@ STEPS: dict[int, list[Step]] = {
         upgrade_file_positions,
         drop_json_wrappers,
         upgrade_values,
+        respell_large_floats,
         add_model_defaults,
         list_key_columns,
         name_fields,

@@ -15,7 +15,7 @@ _DROPPED = "lot", "sample", "alike", "original", "revised"
 def upgrade_file_positions(tree: dict[str, Any]) -> None:
     if tree.get("progress"):
         tree["progress"]["trial"] = None
-    for entry in _file_entries(tree.get("progress") or {}):
+    for entry in file_entries(tree.get("progress") or {}):
         offset, check = entry["offset"], entry.pop("check")
         entry["spans"] = [
             [0, min(offset, max(entry["first"], _HEAD_BYTES)), int(check[:8], 16)],
@@ -31,7 +31,7 @@ def upgrade_file_positions(tree: dict[str, Any]) -> None:
             entry.pop("known", None)
 
 
-def _file_entries(progress: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def file_entries(progress: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for holder in progress, progress.get("start") or {}:
         for position in holder.get("positions", {}).values():
             yield from (entry for entry in position.values() if isinstance(entry, dict) and "marks" in entry)

@@ -46,6 +46,27 @@ def rename_features(encoder: Tree, rename_term: Rename, rename_column: Rename) -
     return renamed
 
 
+def rename_keys(tree: Tree, rename: Rename) -> None:
+    """The keys of `--by`, and those of the events that wait for labels. Each is a hash, and a name padded with NULs."""
+    if not tree["model"]["keys"]:
+        return
+    directory, join = tree["model"]["keys"]["directory"], (tree.get("trainer") or {}).get("join")
+    hashes, names = directory["entries"]["hash"].copy(), directory["names"].copy()
+    _rename_tags(hashes, names, rename, set(hashes.tolist()))
+    directory["entries"]["hash"], directory["names"] = hashes, names
+    if join and join["tags"] is not None:
+        tags = join["tags"] = join["tags"].copy()
+        _rename_tags(tags[:, 0], tags[:, 1:], rename, set())
+
+
+def _rename_tags(hashes: Any, names: Any, rename: Rename, taken: set[int]) -> None:
+    size = names.shape[1] * names.itemsize
+    for row, padded in enumerate(np.ascontiguousarray(names).view(f"S{size}")[:, 0].tolist()):
+        new = rename(old := padded.decode(errors="replace"))
+        if new != old and key_of(old) == int(hashes[row]) and key_of(new) not in taken:
+            hashes[row], names[row] = key_of(new), np.frombuffer(new.encode().ljust(size, b"\0")[:size], np.uint64)
+
+
 def key_of(name: str) -> int:
     state = 0xCBF29CE484222325
     for byte in name.encode():

@@ -9,11 +9,19 @@ import logging
 import re
 import struct
 import unicodedata
-from typing import Any
 
 import numpy as np
 
-from streamreg.storage.migrations.renaming import MASK, TIMES, Tree, group_of, key_of, rename_features, term_names
+from streamreg.storage.migrations.renaming import (
+    MASK,
+    TIMES,
+    Tree,
+    group_of,
+    key_of,
+    rename_features,
+    rename_keys,
+    term_names,
+)
 from streamreg_base.arrays import strings
 from streamreg_base.errors import listing
 
@@ -29,8 +37,7 @@ def upgrade_values(tree: Tree) -> None:
     model, encoder = tree["model"], tree["model"]["encoder"]
     categorical = _columns_of_amounts(term_names(encoder["vocabulary"]), encoder["columns"]["names"], model["features"])
     _compose_features(encoder)
-    if model["keys"]:
-        _compose_keys(model["keys"]["directory"], (tree.get("trainer") or {}).get("join"))
+    rename_keys(tree, lambda name: _compose(name).strip(" "))
     encoder["types"] = {"categorical": categorical, "first_values": [], "events": 0, "early_numbers": []}
     encoder["classes"]["waiting"] = [[_label_key(int(key)), seen] for key, seen in encoder["classes"]["waiting"]]
 
@@ -75,24 +82,6 @@ def _compose_features(encoder: Tree) -> None:
         groups[source] -= count
         groups[target] += count
     encoder["vocabulary"]["group_counts"] = groups
-
-
-def _compose_keys(directory: Tree, join: Tree | None) -> None:
-    """The keys of `--by`, and those of the events that wait for labels. Each is a hash, and a name padded with NULs."""
-    hashes, names = directory["entries"]["hash"].copy(), directory["names"].copy()
-    _compose_tags(hashes, names, set(hashes.tolist()))
-    directory["entries"]["hash"], directory["names"] = hashes, names
-    if join and join["tags"] is not None:
-        tags = join["tags"] = join["tags"].copy()
-        _compose_tags(tags[:, 0], tags[:, 1:], set())
-
-
-def _compose_tags(hashes: Any, names: Any, taken: set[int]) -> None:
-    for row in np.flatnonzero((names & np.uint64(0x8080808080808080)).any(axis=1)).tolist():
-        old = names[row].tobytes().rstrip(b"\0").decode(errors="replace")
-        if key_of(old) == int(hashes[row]) and key_of(new := _compose(old).strip(" ")) not in taken:
-            size = names[row].nbytes
-            hashes[row], names[row] = key_of(new), np.frombuffer(new.encode().ljust(size, b"\0")[:size], np.uint64)
 
 
 def _label_key(key: int) -> str:
