@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 import threading
@@ -133,6 +134,7 @@ def test_a_frozen_broker_is_noticed_and_a_repeated_batch_stored_once(own):
         reader.until_rows(5).until(lambda: reader.ready)
         own.process.send_signal(signal.SIGSTOP)
         try:
+            os.waitpid(own.process.pid, os.WUNTRACED)  # Until all its threads have stopped, it can still store a batch.
             writing = pool.submit(deliver, sink, 5, 10)
             eventually(lambda: not reader.ready and not sink.status().ready)
         finally:
