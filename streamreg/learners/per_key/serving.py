@@ -76,6 +76,7 @@ class MixedKeysLearner(PerKeyLearner):
         """A learner that has just these keys, in slots 0, 1, ..., and shares all else with this one."""
         twin = object.__new__(PerKeyLearner)
         vars(twin).update(vars(self), struct=self.struct.with_own_table())
+        del vars(twin)["_spares"]  # It may join them, and such a cycle would keep each old snapshot in memory.
         by_key = {name: own[key_slots] for name, own in self._by_key.items()}
         by_key |= {name: np.repeat(by_key[name], len(self.struct.separate), -1) for name in WEIGHTS}
         twin.renew_keys(self.room, len(key_slots), len(key_slots), self.struct.arrays() | by_key)
